@@ -1,0 +1,21 @@
+"""The built-in applications, one to a module. Each module's `APP` is a `Builtin`."""
+
+from importlib import import_module
+
+from layoutevo.application import Builtin
+from layoutevo.errors import InputError, brief
+
+PAPER = ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "jacobi2d", "crout", "cholesky", "himeno")
+NAMES = (*PAPER, "transpose", "adi", "rotate", "raymarch", "lorentz", "deposit")
+
+
+def canonical_name(given: str) -> str:
+    """A built-in's name, whatever the letter case, hyphens and underscores."""
+    for name in NAMES:
+        if name.replace("-", "") == given.strip().lower().replace("-", "").replace("_", ""):
+            return name
+    raise InputError(f"Unknown application {brief(given)}. Use FILE.py:KERNEL or one of: {', '.join(NAMES)}.")
+
+
+def builtin(name: str) -> Builtin:
+    return import_module(f"layoutevo.applications.{canonical_name(name).replace('-', '_')}").APP

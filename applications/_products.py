@@ -1,0 +1,42 @@
+"""What the four matrix products share. A shape is M×N, or M×K×N to set the inner extent."""
+
+from typing import Any
+
+import numpy as np
+
+from layoutevo.application import Builtin, Launch
+from layoutevo.application.builtin import Arrays, randomise
+from layoutevo.layout import Shape
+
+# Loop order is a matter for CPUs. On a GPU each of the four has a thread for each element of C.
+_CUDA = """
+extern "C" __global__ void product(const real* A, const real* B, real* C, int m, int inner, int n) {{
+    int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y;
+    if (i >= m || j >= n) return;
+    real total = 0;
+    for (int k = 0; k < inner; k++) total += A(i, k) * B({b});
+    C(i, j) {assign} total;
+}}
+"""
+
+
+def product(summary: str, kernel: Any, *, transposed: bool, accumulates: bool) -> Builtin:
+    def arrays(shape: Shape) -> dict[str, Shape]:
+        m, inner, n = shape[0], shape[1], shape[-1]
+        return {"A": (m, inner), "B": (n, inner) if transposed else (inner, n), "C": (m, n)}
+
+    def reference(A: np.ndarray, B: np.ndarray, C: np.ndarray) -> Arrays:
+        return {"C": A @ (B.T if transposed else B) + (C if accumulates else 0)}
+
+    return Builtin(
+        summary,
+        kernel,
+        shape=(1024, 1024),
+        arrays=arrays,
+        fill=randomise,
+        reference=reference,
+        cuda=_CUDA.format(b="j, k" if transposed else "k, j", assign="+=" if accumulates else "="),
+        launches=lambda s: [Launch.covering("product", (s[0], s[-1]), m=s[0], inner=s[1], n=s[-1])],
+        gpu_shape=(4096, 4096),
+        ranks=(2, 3),
+    )

@@ -1,0 +1,17 @@
+"""C += A·B, a row of C at a time."""
+
+import numpy as np
+from numba import njit
+
+from layoutevo.applications._products import product
+
+
+@njit
+def kernel(A: np.ndarray, B: np.ndarray, C: np.ndarray) -> None:
+    for i in range(C.shape[0]):
+        for k in range(A.shape[1]):
+            for j in range(C.shape[1]):
+                C[i, j] += A[i, k] * B[k, j]
+
+
+APP = product("C += A·B, a row of C at a time", kernel, transposed=False, accumulates=True)

@@ -1,0 +1,19 @@
+"""C = A·Bᵀ, a dot product for each element."""
+
+import numpy as np
+from numba import njit
+
+from layoutevo.applications._products import product
+
+
+@njit
+def kernel(A: np.ndarray, B: np.ndarray, C: np.ndarray) -> None:
+    for i in range(C.shape[0]):
+        for j in range(C.shape[1]):
+            total = C.dtype.type(0)
+            for k in range(A.shape[1]):
+                total += A[i, k] * B[j, k]
+            C[i, j] = total
+
+
+APP = product("C = A·Bᵀ, a dot product for each element", kernel, transposed=True, accumulates=False)

@@ -1,0 +1,1 @@
+"""The catalogue: result files named `APPLICATION.MACHINE.json`, made by `experiments/catalogue.py`."""

@@ -1,0 +1,68 @@
+"""Find the memory layout that makes an array kernel fastest, and prove it on the hardware."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from layoutevo.errors import InputError, KernelError, LayoutevoError
+from layoutevo.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from layoutevo.api.evolve import evolve
+    from layoutevo.api.score import score
+    from layoutevo.api.validate import validate
+    from layoutevo.application import Call
+    from layoutevo.arrays.dispatch import prepare
+    from layoutevo.export.languages import source_code
+    from layoutevo.layout import Layout
+    from layoutevo.measure.gpu.kernel import CudaKernel
+    from layoutevo.report import plots
+    from layoutevo.report.page import html_report
+    from layoutevo.result.loading import catalogue, load
+    from layoutevo.result.model import Result
+
+# Each name loads on first use, so that `--help` is quick and loading a result needs no simulator.
+_HOMES = {
+    "Call": "application",
+    "CudaKernel": "measure.gpu.kernel",
+    "Layout": "layout",
+    "Result": "result.model",
+    "catalogue": "result.loading",
+    "evolve": "api.evolve",
+    "html_report": "report.page",
+    "load": "result.loading",
+    "prepare": "arrays.dispatch",
+    "score": "api.score",
+    "source_code": "export.languages",
+    "validate": "api.validate",
+}
+__all__ = [
+    "Call",
+    "CudaKernel",
+    "InputError",
+    "KernelError",
+    "Layout",
+    "LayoutevoError",
+    "Result",
+    "__version__",
+    "catalogue",
+    "evolve",
+    "html_report",
+    "load",
+    "plots",
+    "prepare",
+    "score",
+    "source_code",
+    "validate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("layoutevo.report.plots")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'layoutevo' has no attribute {name!r}")
+    return getattr(import_module(f"layoutevo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`python -m layoutevo`."""
+
+from layoutevo.cli.entry import main
+
+main()

@@ -1,0 +1,1 @@
+"""The jobs that the package does: evolve, score and validate."""

@@ -1,0 +1,140 @@
+"""Loading the applications that the command line names: built-ins, and `FILE.py:KERNEL`."""
+
+import importlib.util
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from layoutevo.api.assembly import from_builtins, from_calls, is_cuda
+from layoutevo.application import Application, Call, Origin
+from layoutevo.application.model import Device
+from layoutevo.applications import builtin, canonical_name
+from layoutevo.errors import InputError, brief
+from layoutevo.measure.gpu.kernel import CudaKernel
+
+DTYPES = ("float32", "float64")
+
+
+def is_file(app: str) -> bool:
+    return ":" in app or app.endswith(".py")
+
+
+def load_application(origin: Origin, device: Device | None) -> Application:
+    """With no device, built-ins take the CPU and a user's kernel takes the one that it is written for."""
+    for option, values in (("--weight", origin.weights), ("--inputs", origin.inputs)):
+        if len(values) not in (0, 1, len(origin.apps)) and len(origin.apps) > 1:
+            raise InputError(f"Give {option} once for each of the {len(origin.apps)} kernels, or not at all.")
+    count = max(len(origin.apps), len(origin.inputs))
+    if len(origin.weights) not in (0, count) or not all(0 < weight < 1e30 for weight in origin.weights):
+        raise InputError(f"Give one positive --weight for each of the {count} calls, or none.")
+    weights = origin.weights or (1.0,) * count
+    if not any(map(is_file, origin.apps)):
+        return _builtins(origin, weights, device or "cpu")
+    if origin.shape or origin.dtype or not all(map(is_file, origin.apps)):
+        raise InputError(
+            "A kernel from a file gets its shapes and dtypes from inputs(). Leave out --shape, --dtype and built-ins."
+        )
+    application = _files(origin, weights)
+    if device not in (None, application.device):
+        kind = "CUDA C" if application.device == "gpu" else "a numba kernel"
+        raise InputError(
+            f"{application.name} is {kind}, which runs on the {application.device}. Use --device {application.device}."
+        )
+    return application
+
+
+def _builtins(origin: Origin, weights: tuple[float, ...], device: Device) -> Application:
+    names = tuple(map(canonical_name, origin.apps))
+    if origin.inputs:
+        raise InputError("--inputs names a function in FILE.py. For a built-in, use --shape and --dtype.")
+    dtype = (origin.dtype or DTYPES[0]).lower()
+    if dtype not in DTYPES:
+        raise InputError(f"The dtype {brief(origin.dtype)} is not available. Use {' or '.join(DTYPES)}.")
+    first = builtin(names[0])
+    shape = origin.shape or (first.shape if device == "cpu" else first.gpu_shape)
+    apps = [
+        (name, builtin(name), builtin(name).fitted(shape), weight) for name, weight in zip(names, weights)
+    ]
+    return from_builtins(apps, device, replace(origin, apps=names, shape=first.fitted(shape), dtype=dtype))
+
+
+def _files(origin: Origin, weights: tuple[float, ...]) -> Application:
+    load, calls, apps = cache(_import), [], []
+
+    @cache
+    def arguments(path: Path, name: str) -> Any:
+        function = getattr(load(path), name, None)
+        if not callable(function):
+            raise InputError(
+                f"{path} has no function {name}(). Add one that returns the kernel's arguments, or pass --inputs NAME."
+            )
+        return _guarded(function, f"{name}() in {path}", path)
+
+    for n, weight in enumerate(weights):
+        file, _, name = origin.apps[n % len(origin.apps)].rpartition(":")
+        if not file or not name:
+            raise InputError(
+                f"{brief(origin.apps[n % len(origin.apps)])} names no kernel. Write FILE.py:KERNEL."
+            )
+        path = Path(file).expanduser().resolve()
+        kernel = _kernel(load(path), path, name)
+        given = arguments(path, origin.inputs[n % len(origin.inputs)] if origin.inputs else "inputs")
+        calls.append(_call(kernel, given, weight))
+        apps.append(f"{path}:{name}")
+    return from_calls(calls, replace(origin, apps=tuple(apps[: len(origin.apps)])))
+
+
+def _call(kernel: Any, given: Any, weight: float) -> Call:
+    """A tuple holds the arguments in order. A dict holds them by name, and may serve several kernels."""
+    if isinstance(given, dict) and hasattr(kernel, "py_func"):
+        code = kernel.py_func.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        return Call(kernel, (), {name: given[name] for name in names if name in given}, weight)
+    return Call(kernel, tuple(given) if isinstance(given, tuple | list) else (given,), weight=weight)
+
+
+def _kernel(module: ModuleType, path: Path, name: str) -> Any:
+    """A jitted function, a CuPy kernel, or CUDA source in a string."""
+    members = vars(module)
+    if isinstance(members.get(name), str):
+        found = re.findall(r"__global__[^;{]*?(\w+)\s*\([^{;()]*\)\s*\{", members[name])
+        if len(found) != 1 and name not in found:
+            raise InputError(f"The string {name} must hold one __global__ function, and holds {len(found)}.")
+        return CudaKernel(members[name], name if name in found else found[0])
+    if name not in members:
+        kernels = [key for key, value in members.items() if hasattr(value, "py_func") or is_cuda(value)]
+        raise InputError(
+            f"{path} has no kernel {brief(name)}. Its kernels are: {', '.join(kernels) or 'none'}."
+        )
+    return members[name]
+
+
+def _import(path: Path) -> ModuleType:
+    """Import a file under its own name where that is free, as numba's disk cache expects."""
+    taken = getattr(sys.modules.get(path.stem), "__file__", str(path)) != str(path)
+    name = f"{path.stem}_kernels" if taken else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or not spec or not spec.loader:
+        raise InputError(f"There is no Python file {path}. Check the path.")
+    module, loader = importlib.util.module_from_spec(spec), spec.loader
+    sys.modules[name] = module
+    sys.path.insert(0, str(path.parent))
+    _guarded(lambda: loader.exec_module(module), f"Importing {path}", path)
+    return module
+
+
+def _guarded(work: Callable[[], Any], what: str, path: Path) -> Any:
+    try:
+        return work()
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        place = f" on line {lines[-1]}" if lines else ""
+        raise InputError(f"{what} raised {type(error).__name__}{place}: {error}. Fix that first.") from error

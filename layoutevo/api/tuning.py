@@ -1,0 +1,323 @@
+"""One run from start to end: trace, search, time, and put the result together."""
+
+import math
+import platform
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import UTC, datetime
+from importlib import metadata
+from typing import Any
+
+from layoutevo.api.choices import build_space
+from layoutevo.api.clock import Clock
+from layoutevo.api.contest import Contest, line_up
+from layoutevo.api.scorer import Scorer, texts
+from layoutevo.api.targets import Target, trace_digest
+from layoutevo.application import Step
+from layoutevo.errors import KernelError
+from layoutevo.layout import Layout, Plan
+from layoutevo.machine import Machine
+from layoutevo.measure import statistics
+from layoutevo.measure.bench import plan_key
+from layoutevo.measure.race import Entry, Race
+from layoutevo.result import parts
+from layoutevo.result.folder import RunFolder
+from layoutevo.result.model import Result
+from layoutevo.search.genetic import Evolution
+from layoutevo.search.strategy import Shortlist, search
+from layoutevo.simulate.estimate import FIDELITIES
+from layoutevo.simulate.gpu import GpuSimulator
+from layoutevo.simulate.workers import Workers
+from layoutevo.version import VERSION
+
+Progress = Callable[[str, float], None]
+"""Hears what the run is doing, and how far it has come, from 0 to 1."""
+
+_RANKED_IN_RESULT, _MOST_GENERATIONS_IN_RESULT = 20, 2000
+_EVOLVED_ROWS = 12
+_EFFORT_OF_NEXT_FIDELITY = 8
+
+
+class Tuning:
+    """Its attributes fill as the run goes, so that `result` has the best so far at any moment."""
+
+    def __init__(
+        self,
+        target: Target,
+        machine: Machine,
+        settings: parts.Settings,
+        clock: Clock,
+        folder: RunFolder | None,
+        progress: Progress,
+    ) -> None:
+        self._target, self._application, self._machine = target, target.application, machine
+        self._settings, self._clock, self._folder, self._progress = settings, clock, folder, progress
+        self._tuned: tuple[str, ...] = ()
+        self._notes: list[str] = []
+        self._log: list[parts.Generation] = []
+        self._scorer: Scorer | None = None
+        self._simulators: Sequence[Any] = ()
+
+    def run(self, timed: bool, executor: Any, threads: int | None) -> Result:
+        try:
+            with ExitStack() as stack:
+                result = self._run(
+                    timed, lambda: stack.enter_context(Workers(self._simulators, executor, threads))
+                )
+        except KeyboardInterrupt:
+            self._save(self._interrupted())
+            raise
+        self._save(result)
+        return result
+
+    def _run(self, timed: bool, start_workers: Callable[[], Workers]) -> Result:
+        settings, clock = self._settings, self._clock
+        self._report("Compiling")
+        space, self._notes = build_space(self._target, self._machine, settings)
+        self._tuned = tuple(
+            name for name in self._application.arrays if any(name in s.names for s in space.slots)
+        )
+        self._report("Tracing")
+        self._simulators = self._target.simulators(
+            self._machine,
+            settings.model,
+            clock.patience(0.5 if timed else 0.8),
+            self._folder and self._folder.path,
+        )
+        if not space.slots:
+            return self._result(
+                "keep" if timed else "simulated", [parts.Candidate(parts.AS_GIVEN, {}, 1.0)], 0
+            )
+        race = self._start_race() if timed else None
+        scorer = self._scorer = self._start_scorer(start_workers())
+        evolution = Evolution(space, scorer, settings.seed)
+        seconds = clock.search_seconds(race.given.wall if race else None)
+        shortlist = self._search(evolution, scorer, seconds)
+        plans = line_up(space, shortlist, self._application.device == "gpu")
+        fidelity = self._final_fidelity(scorer, len(plans), 0.3 * seconds if race else clock.left)
+        front = [space.plan(one.chromosome) for one in evolution.front()] if len(self._simulators) > 1 else []
+        if race:
+            scorer.scores([{}, *(plan for _, plan in plans)], fidelity)
+            end = clock.race_end(race.given.wall)
+            Contest(race, evolution, end).run(plans, [space.given, *shortlist.orders, *shortlist.finalists])
+            result = self._measured(race, scorer, fidelity, end)
+        else:
+            result = self._simulated(
+                [(parts.AS_GIVEN, space.plan(space.given) if space.shared else {}), *plans],
+                scorer,
+                fidelity,
+                space.allows,
+            )
+        return replace(result, front=tuple(scorer.scores(front, evolution.fidelity)))
+
+    def _report(self, stage: str) -> None:
+        generations = self._settings.generations
+        done = len(self._log) / (generations + 2) if generations is not None else 0
+        self._progress(stage, min(max(self._clock.elapsed / self._clock.budget, done), 1))
+
+    def _start_race(self) -> Race:
+        def timed(entry: Entry, seconds: Sequence[float]) -> None:
+            self._report("Timing")
+            if self._folder:
+                self._folder.add_timing(texts(entry.plan), seconds)
+
+        self._report("Timing")
+        race = Race(self._target.bench, timed)
+        if not race.given.seconds:
+            raise KernelError(f"The kernel {self._application.name} was {race.given.remark}.")
+        call = sum(race.given.seconds) / min(step.weight for step in self._application.steps)
+        self._clock.require_room(self._application.name, min(call, race.given.wall))
+        # A bad layout may be far slower than the arrays as given, and is no reason to give up.
+        self._target.bench.limit = max(self._target.bench.limit, 100 * race.given.wall)
+        return race
+
+    def _start_scorer(self, workers: Workers) -> Scorer:
+        folder, digest = self._folder, trace_digest(self._simulators)
+        accesses = [simulator.accesses for simulator in self._simulators]
+        saved = folder.saved_scores(digest) if folder else []
+        return Scorer(
+            self._application,
+            accesses,
+            workers,
+            saved,
+            lambda s: folder.add_score(digest, s) if folder else None,
+        )
+
+    def _search(self, evolution: Evolution, scorer: Scorer, seconds: float) -> Shortlist:
+        def logged() -> None:
+            entry = evolution.logbook[-1]
+            self._log.append(
+                parts.Generation(
+                    len(self._log),
+                    evaluations=scorer.evaluations,
+                    seconds=round(self._clock.elapsed, 2),
+                    **entry,
+                )
+            )
+            self._report("Searching")
+
+        self._report("Searching")
+        start, generations = time.monotonic(), self._settings.generations
+        shortlist = search(evolution, generations, lambda: (time.monotonic() - start) / seconds, logged)
+        if generations is not None and len(self._log) <= generations:
+            self._notes.append(
+                f"The budget ended the search after {len(self._log) - 1} of {generations} generations."
+            )
+        return shortlist
+
+    def _final_fidelity(self, scorer: Scorer, count: int, seconds: float) -> int:
+        """The highest that there is time for. All rows of the table get the same one."""
+        each = scorer.seconds_each(1) or _EFFORT_OF_NEXT_FIDELITY * (scorer.seconds_each(0) or 0)
+        if self._settings.generations is not None and len(self._log) > self._settings.generations:
+            return FIDELITIES - 1
+        return (
+            2
+            if count * each * _EFFORT_OF_NEXT_FIDELITY < seconds
+            else 1
+            if count * each < max(seconds, 1)
+            else 0
+        )
+
+    def _row(self, label: str, plan: Plan, score: parts.Ranked | None) -> parts.Candidate:
+        arrays = self._application.arrays
+        stored = sum(
+            arrays[name].nbytes * (plan[name].overhead if name in plan else 1) for name in self._tuned
+        )
+        overhead = stored / sum(arrays[name].nbytes for name in self._tuned) if self._tuned else 1.0
+        return parts.Candidate(label, texts(plan), overhead, score and score.fitness, score and score.error)
+
+    def _simulated(
+        self, plans: list[tuple[str, Plan]], scorer: Scorer, fidelity: int, allows: Callable[[Plan], bool]
+    ) -> Result:
+        distinct: dict[Any, tuple[str, Plan]] = {}
+        paper = self._settings.family == "paper"
+        for label, plan in plans:
+            changes = self._application.changes(plan)
+            distinct.setdefault(plan_key(changes), (label, plan if paper else changes))
+        rows = [*distinct.values()]
+        scores = scorer.scores([plan for _, plan in rows], fidelity)
+        allowed = [
+            n
+            for n, (label, plan) in enumerate(rows)
+            if allows(plan) and not (paper and label == parts.PADDED)
+        ]
+        chosen = max(allowed, key=lambda n: scores[n].fitness)
+        candidates = [self._row(label, plan, score) for (label, plan), score in zip(rows, scores)]
+        return self._explained(self._result("simulated", candidates, chosen), rows[chosen][1])
+
+    def _measured(self, race: Race, scorer: Scorer, fidelity: int, end: float) -> Result:
+        challenger = race.challenger()
+        evolved = [e for e in race.contenders if e.label == parts.EVOLVED][:_EVOLVED_ROWS]
+        entries = [
+            e
+            for e in race.entries
+            if e.label != parts.EVOLVED or e in evolved or e is challenger or e.remark.startswith("rejected")
+        ]
+        self._report("Explaining")
+        # Rows that measured generations added were only screened; one fidelity must serve the whole table.
+        scores = scorer.scores(
+            [entry.plan for entry in entries],
+            min(fidelity, self._final_fidelity(scorer, len(evolved), 0.1 * (end - time.monotonic()))),
+        )
+        explained = self._explained(
+            self._result("keep", [self._row(parts.AS_GIVEN, {}, None)], 0),
+            challenger.plan if challenger else {},
+        )
+        proof = race.confirm(challenger, entries.index(challenger), end) if challenger else None
+        candidates = [
+            replace(
+                self._row(entry.label, entry.plan, score),
+                seconds=tuple(entry.seconds),
+                speedup=proof.speedup if proof and entry is challenger else race.speedup(entry),
+                remark=entry.remark or ("" if entry.eligible else "outside the limits"),
+            )
+            for entry, score in zip(entries, scores)
+        ]
+        switch = proof is not None and statistics.clears(proof.speedup)
+        result = self._result(
+            "switch" if switch else "keep", candidates, proof.challenger if proof and switch else 0, proof
+        )
+        return replace(result, before=explained.before, after=explained.after)
+
+    def _explained(self, result: Result, plan: Plan) -> Result:
+        return replace(result, before=self._explain({}), after=self._explain(self._application.changes(plan)))
+
+    def _explain(self, plan: Plan) -> parts.Explanation:
+        totals: dict[tuple[str, str], parts.Misses] = {}
+        for step, simulator in zip(self._application.steps, self._simulators):
+            for row in simulator.explain(plan):
+                old = totals.get((row.array, row.level), parts.Misses(row.array, row.level, 0, 0))
+                totals[row.array, row.level] = replace(
+                    old,
+                    conflict=round(old.conflict + step.weight * row.conflict, 1),
+                    capacity=round(old.capacity + step.weight * row.capacity, 1),
+                )
+        gpus = [simulator for simulator in self._simulators if isinstance(simulator, GpuSimulator)]
+        return parts.Explanation(
+            tuple(totals.values()), tuple(row for gpu in gpus for row in gpu.coalescing(plan))
+        )
+
+    def _interrupted(self) -> Result:
+        rows = [self._row(parts.AS_GIVEN, {}, None)]
+        for best in self._scorer.ranking()[:1] if self._scorer else ():
+            plan = {
+                name: Layout.parse(text, self._application.arrays[name].shape)
+                for name, text in best.layouts.items()
+            }
+            rows.append(self._row(parts.EVOLVED, plan, best))
+        return replace(self._result("simulated", rows, len(rows) - 1), finished=False)
+
+    def _result(
+        self,
+        verdict: parts.Verdict,
+        candidates: list[parts.Candidate],
+        chosen: int,
+        proof: parts.Proof | None = None,
+    ) -> Result:
+        application = self._application
+        return Result(
+            name=application.name,
+            verdict=verdict,
+            machine=self._machine,
+            settings=self._settings,
+            arrays=application.arrays,
+            tuned=self._tuned,
+            calls=tuple(
+                parts.Signature(step.name, _parameters(step), step.arrays, step.weight)
+                for step in application.steps
+            ),
+            candidates=tuple(candidates),
+            chosen=chosen,
+            evaluations=self._scorer.evaluations if self._scorer else 0,
+            seconds=round(self._clock.elapsed, 2),
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            versions=_versions(application.device),
+            origin=application.origin,
+            proof=proof,
+            log=tuple(self._log[:: math.ceil(len(self._log) / _MOST_GENERATIONS_IN_RESULT) or 1]),
+            ranking=tuple(self._scorer.ranking()[:_RANKED_IN_RESULT]) if self._scorer else (),
+            notes=tuple(self._notes),
+        )
+
+    def _save(self, result: Result) -> None:
+        if self._folder:
+            self._folder.save(result, self._scorer.ranking() if self._scorer else [])
+
+
+def _parameters(step: Step) -> tuple[str, ...]:
+    if not hasattr(step.kernel, "py_func"):
+        return tuple(step.outline())
+    code = step.kernel.py_func.__code__
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+def _versions(device: str) -> dict[str, str]:
+    names = ["numpy", "numba", "deap", "pycachesim"]
+    names += (
+        [d.name for d in metadata.distributions() if d.name.startswith("cupy")] if device == "gpu" else []
+    )
+    return {"layoutevo": VERSION, "python": platform.python_version()} | {
+        name: metadata.version(name) for name in names
+    }

@@ -1,0 +1,23 @@
+"""The options that several commands have."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Source = Annotated[str, Argument(metavar="RESULT", help="A run folder, a result file, or a catalogue name.")]
+Shape = Annotated[str | None, Option("--shape", help="A built-in's shape: 2048x2048, or 2048.")]
+Dtype = Annotated[
+    str | None, Option("--dtype", help="A built-in's element type: float32 (default) or float64.")
+]
+Machine = Annotated[str | None, Option("--machine", help="host (default), haswell, zen3, h100 or FILE.yaml.")]
+Device = Annotated[str | None, Option("--device", help="cpu or gpu.")]
+Model = Annotated[str | None, Option("--model", help="The fitness model: default or paper.")]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--inputs", help="The function in FILE.py that returns the arguments, if not inputs()."),
+]
+Trace = Annotated[
+    str | None, Option("--trace", help="Take the GPU trace from this run folder, so that no GPU is needed.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]

@@ -1,0 +1,78 @@
+"""CSV files of layouts, as ALEX, this program or a spreadsheet saves them."""
+
+import csv
+import io
+from dataclasses import dataclass
+
+from layoutevo.errors import InputError
+from layoutevo.files import PathLike, read_text
+
+_LAYOUT_HEADERS = ("layout", "individual", "chromosome")
+_PER_ARRAY = "layout "
+MAX_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class LayoutRow:
+    layout: str
+    pattern: str = ""
+
+
+def is_csv(argument: str) -> bool:
+    return argument.lower().endswith((".csv", ".tsv"))
+
+
+def read_layouts(path: PathLike) -> list[LayoutRow]:
+    """The rows below the first that names a layout column. Title rows and blank rows are passed over."""
+    text = read_text(path)
+    for delimiter in ";\t,":
+        try:
+            records = [
+                [cell.strip() for cell in record]
+                for record in csv.reader(io.StringIO(text), delimiter=delimiter)
+            ]
+        except csv.Error as error:
+            raise InputError(f"{path} is not valid CSV ({error}). Save it again as CSV.") from None
+        for n, header in enumerate(records):
+            if _is_header(header, records[n + 1 : n + 20]):
+                return _rows(path, header, records[n + 1 :], n + 2, delimiter)
+    raise InputError(f"{path} has no header row with a column named layout or individual. Add one.")
+
+
+def _is_header(cells: list[str], following: list[list[str]]) -> bool:
+    def names(row: list[str]) -> bool:
+        return any(cell.lower() in _LAYOUT_HEADERS for cell in row)
+
+    # A title such as "Layout study" looks like the column of one array, but has no fitness beside it.
+    per_array = any(cell.lower().startswith(_PER_ARRAY) for cell in cells) and "fitness" in map(
+        str.lower, cells
+    )
+    return (names(cells) or per_array) and not any(map(names, following))
+
+
+def _rows(
+    path: PathLike, header: list[str], records: list[list[str]], first: int, delimiter: str
+) -> list[LayoutRow]:
+    keys, rows = [cell.lower() for cell in header], []
+    single = next((key for key in _LAYOUT_HEADERS if key in keys), None)
+    for line, record in enumerate(records, first):
+        if not any(record):
+            continue
+        if len(keys) == 1:
+            record = [delimiter.join(record)]
+        if any(record[len(keys) :]):
+            raise InputError(
+                f"Row {line} of {path} has more cells than the header. Put each layout in quotes."
+            )
+        cells = dict(zip(keys, record))
+        arrays = [
+            f"{name[len(_PER_ARRAY) :]}: {cell}"
+            for name, cell in zip(header, record)
+            if name.lower().startswith(_PER_ARRAY)
+        ]
+        if not (layout := cells.get(single, "") if single else "; ".join(arrays)):
+            raise InputError(f"Row {line} of {path} has no layout. Fill it in or remove the row.")
+        rows.append(LayoutRow(layout, cells.get("pattern", "")))
+    if not 0 < len(rows) <= MAX_ROWS:
+        raise InputError(f"{path} has {len(rows)} layouts. Give from 1 to {MAX_ROWS}.")
+    return rows

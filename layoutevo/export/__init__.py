@@ -1,0 +1,1 @@
+"""Exports: a result as one source file that needs nothing of this package."""

@@ -1,0 +1,92 @@
+"""The text form of a layout: `[cell/][TILE/]GRID[+PAD]`, a bare chromosome, or `morton`."""
+
+import re
+from typing import NamedTuple
+
+from layoutevo.errors import InputError, brief
+from layoutevo.layout.shapes import MAX_RANK, Shape, format_shape, index_bits, parse_shape
+
+_NUMBERS = r"[0-9]{1,9}(?:,[0-9]{1,9})*"
+_FORM = re.compile(
+    rf"(?P<cell>cell/)?(?:(?P<morton>morton)|(?P<pure>{_NUMBERS})|(?:(?P<tile>{_NUMBERS})/)?"
+    rf"(?P<grid>c|f|axes={_NUMBERS})(?:\+(?P<pad>{_NUMBERS}))?)"
+)
+_LONGEST_TEXT = 1000
+
+
+class Fields(NamedTuple):
+    shape: Shape
+    tile: tuple[int, ...]
+    order: tuple[int, ...]
+    pad: tuple[int, ...]
+    cell: bool
+
+
+def morton_bits(shape: Shape) -> tuple[int, ...]:
+    """One bit of each axis in turn, last axis first, until every axis is used up."""
+    bits = [index_bits(extent) for extent in shape]
+    return tuple(axis for n in range(max(bits)) for axis in reversed(range(len(shape))) if n < bits[axis])
+
+
+def read(text: str, shape: Shape | None) -> Fields:
+    """The fields that `text` stands for. With no shape, the smallest that shows the layout is taken."""
+    form = _match(text)
+    cell = bool(form["cell"])
+    tile, pad = _numbers(form["pure"] or form["tile"]), _numbers(form["pad"])
+    order = _numbers((form["grid"] or "").partition("=")[2])
+    if shape is None:
+        rank = max(max(tile + order, default=0) + 1, len(pad), 1 if form["pure"] else 2)
+        if rank > MAX_RANK:
+            raise InputError(f"The layout {brief(text)} names axis {rank - 1}. Axes are 0 to {MAX_RANK - 1}.")
+        tiles = 1 if form["pure"] else 2 if tile else 16
+        shape = parse_shape([tiles << tile.count(axis) for axis in range(rank)] + [3] * cell)
+    extents = shape[: len(shape) - cell]
+    if not extents:
+        raise InputError(f"The layout {brief(text)} needs an axis besides the cell's. Leave out 'cell/'.")
+    if form["morton"]:
+        tile = morton_bits(extents)
+    needed = [index_bits(extent) for extent in extents]
+    if form["pure"] and sorted(tile) != [axis for axis, bits in enumerate(needed) for _ in range(bits)]:
+        counts = " and ".join(f"{bits} of axis {axis}" for axis, bits in enumerate(needed))
+        raise InputError(
+            f"The layout {brief(text)} does not fit the shape {format_shape(shape)}, which needs these "
+            f"bits: {counts}. Change the shape, or append /C to use the bits as a tile."
+        )
+    axes = tuple(range(len(extents)))
+    order = order or (axes[::-1] if form["grid"] == "f" else axes)
+    if len(pad) <= 1:
+        pad = tuple(sum(pad) if axis == order[-1] else 0 for axis in axes)
+    return Fields(shape, tile, order, pad, cell)
+
+
+def write(fields: Fields) -> str:
+    shape, tile, order, pad, cell = fields
+    axes = tuple(range(len(order)))
+    prefix = "cell/" if cell else ""
+    covers = all(tile.count(axis) == index_bits(shape[axis]) for axis in axes)
+    if tile and covers and order == axes and not any(pad):
+        return prefix + _joined(tile)
+    grid = "C" if order == axes else "F" if order == axes[::-1] else f"axes={_joined(order)}"
+    if any(pad):
+        grid += f"+{pad[order[-1]]}" if sum(pad) == pad[order[-1]] else f"+{_joined(pad)}"
+    return prefix + (f"{_joined(tile)}/" if tile else "") + grid
+
+
+def _match(text: str) -> re.Match[str]:
+    if isinstance(text, str) and len(text) <= _LONGEST_TEXT:
+        bare = re.sub(r"""[][(){}"']""", " ", text.lower())
+        bare = re.sub(r"(?<=[0-9])\s+(?=[0-9])", ",", bare)
+        if form := _FORM.fullmatch(re.sub(r"\s", "", bare).removesuffix(",")):
+            return form
+    raise InputError(
+        f"{brief(text)} is not a layout. Write C, F, morton, a chromosome such as 1,0,1,0, "
+        "padded rows such as C+16, or tiles such as 1,1,0,0/C."
+    )
+
+
+def _numbers(text: str | None) -> tuple[int, ...]:
+    return tuple(map(int, text.split(","))) if text else ()
+
+
+def _joined(numbers: tuple[int, ...]) -> str:
+    return ",".join(map(str, numbers))

@@ -1,0 +1,1 @@
+"""The hardware's word: checking outputs and timing layouts."""

@@ -1,0 +1,1 @@
+"""Showing results: progress, tables, plots and the HTML page."""

@@ -1,0 +1,36 @@
+"""A result's tables as pandas DataFrames."""
+
+import numpy as np
+import pandas as pd
+
+from layoutevo.result.model import Result
+from layoutevo.result.parts import Candidate, Ranked
+
+
+def _layouts(result: Result, row: Candidate | Ranked) -> dict[str, str]:
+    return {f"layout {name}": row.layouts.get(name, str(result.arrays[name].layout)) for name in result.tuned}
+
+
+def timings_frame(result: Result) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "label": row.label,
+            **_layouts(result, row),
+            "overhead": row.overhead,
+            "fitness": row.fitness,
+            "seconds": np.median(row.seconds) if row.seconds else np.nan,
+            "timings": len(row.seconds),
+            "speedup": row.speedup.value if row.speedup else np.nan,
+            "low": row.speedup.low if row.speedup else np.nan,
+            "high": row.speedup.high if row.speedup else np.nan,
+            "chosen": n == result.chosen,
+        }
+        for n, row in enumerate(result.candidates)
+    )
+
+
+def ranking_frame(result: Result) -> pd.DataFrame:
+    return pd.DataFrame(
+        {**_layouts(result, row), "fidelity": row.fidelity, "fitness": row.fitness, "error": row.error}
+        for row in result.ranking
+    )

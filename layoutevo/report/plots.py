@@ -1,0 +1,209 @@
+"""Plots of layouts and results. Each returns a matplotlib figure that reads without colour."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from layoutevo.errors import InputError
+from layoutevo.layout import Layout
+from layoutevo.report import wording
+from layoutevo.report.picture import corner
+from layoutevo.result.model import Result
+
+__all__ = ["correlation", "fitness_against_time", "front", "generations", "layout", "misses", "timings"]
+_DARK, _LIGHT = "#1f4e79", "#c9d7e4"
+
+
+class _Figure(Figure):
+    """Shows in a notebook without pyplot, and leaves nothing in pyplot's list of figures."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=100)
+        return buffer.getvalue()
+
+
+def _axes(width: float = 6.4, height: float = 3.6, **labels: str) -> tuple[Figure, Any]:
+    figure = _Figure((width, height), layout="constrained")
+    axes = figure.subplots()
+    axes.set(**{key: _literal(text) for key, text in labels.items()})
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", r"\$")
+
+
+def _fitness_label(gpu: bool) -> str:
+    return f"fitness ({'warp requests per ns' if gpu else 'accesses per cycle'})"
+
+
+def _require(holds: object, what: str) -> None:
+    if not holds:
+        raise InputError(f"This result has no {what} to plot.")
+
+
+def layout(layout: Layout, itemsize: int = 4, line: int = 64) -> Figure:
+    """The first elements of an array: cache lines as outlined patches, and the memory order as a path."""
+    view = corner(layout, itemsize, line, columns=32)
+    height, width = view.lines.shape
+    down = f"index on axis {view.axes[0]}" if len(view.axes) > 1 else ""
+    figure, axes = _axes(
+        6.4, 1.5 + 5.6 * min(height / width, 0.6), xlabel=f"index on axis {view.axes[-1]}", ylabel=down
+    )
+    axes.imshow(colormaps["Pastel1"](view.lines % 7))
+    edges = [[(j + 0.5, i - 0.5), (j + 0.5, i + 0.5)] for i, j in np.argwhere(np.diff(view.lines, axis=1))]
+    edges += [[(j - 0.5, i + 0.5), (j + 0.5, i + 0.5)] for i, j in np.argwhere(np.diff(view.lines, axis=0))]
+    axes.add_collection(LineCollection(edges, colors="black", linewidths=1.3))
+    order = np.argsort(view.offsets, axis=None)
+    points, lines = np.column_stack([order % width, order // width]), view.lines.ravel()[order]
+    for number in range(lines[-1] + 1):
+        path = points[lines == number]
+        axes.plot(*path.T, color="#555555", linewidth=0.6)
+        axes.text(
+            *path[0],
+            str(number),
+            ha="center",
+            va="center",
+            fontsize=6.5,
+            bbox={"fc": "white", "ec": "none", "pad": 0.4},
+        )
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 4, 8], min_n_ticks=1))
+    axes.spines[:].set_visible(True)
+    axes.set_title(f"Outlined: cache lines of {view.per_line} elements, numbered in memory order", fontsize=9)
+    figure.suptitle(layout.describe(), fontsize=10, wrap=True)
+    return figure
+
+
+def timings(result: Result) -> Figure:
+    """Each candidate's speed-up over the arrays as given, with its 95% interval."""
+    rows = [row for row in wording.rows(result) if row.candidate.seconds]
+    _require(rows, "timings")
+    figure, axes = _axes(
+        height=1 + 0.32 * len(rows), xlabel="speed-up over the arrays as given (×), with 95% interval"
+    )
+    for n, row in enumerate(rows):
+        value, low, high = (s.value, s.low, s.high) if (s := row.candidate.speedup) else (1, 1, 1)
+        axes.barh(n, value, 0.65, color=_LIGHT, edgecolor=_DARK, hatch="///" * row.chosen)
+        axes.errorbar(
+            value, n, xerr=[[max(value - low, 0)], [max(high - value, 0)]], color="black", capsize=3
+        )
+        axes.annotate(
+            f"{value:.2f}×", (max(high, 1), n), (5, 0), textcoords="offset points", va="center", fontsize=9
+        )
+    axes.axvline(1, color="black", linestyle=":", linewidth=1)
+    axes.set_yticks(range(len(rows)), [_literal(row.label) + " (chosen)" * row.chosen for row in rows])
+    axes.margins(x=0.12)
+    axes.invert_yaxis()
+    return figure
+
+
+def misses(result: Result) -> Figure:
+    """Simulated misses for each array and level, before and after, split into capacity and conflict."""
+    before, after = (side.misses if side else () for side in (result.before, result.after))
+    _require(before and after, "miss counts")
+    levels = [*dict.fromkeys(row.level for row in before)]
+    names = [*dict.fromkeys(row.array for row in before)]
+    figure = _Figure((8, 1.4 + 0.55 * len(names)), layout="constrained")
+    panels = figure.subplots(1, len(levels), sharey=True, squeeze=False)[0]
+    for axes, level in zip(panels, levels):
+        for side, shift in ((before, 0), (after, 1)):
+            rows = [row for row in side if row.level == level]
+            places, capacity = (
+                [2.6 * names.index(row.array) + shift for row in rows],
+                [row.capacity for row in rows],
+            )
+            axes.barh(places, capacity, color=_LIGHT, edgecolor=_DARK, label="capacity and first touch")
+            axes.barh(places, [row.conflict for row in rows], left=capacity, color=_DARK, label="conflict")
+        axes.set_xlabel(_literal(f"{level} {'sector ' * bool(result.machine.gpu)}misses per call"))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.use_sticky_edges = False
+        axes.set_xlim(left=0)
+        axes.spines[["top", "right"]].set_visible(False)
+    ticks = [
+        (2.6 * n + shift, f"{_literal(name)} {when}")
+        for n, name in enumerate(names)
+        for shift, when in enumerate(("before", "after"))
+    ]
+    panels[0].set_yticks(*zip(*ticks))
+    panels[0].invert_yaxis()
+    figure.legend(
+        *(part[:2] for part in panels[0].get_legend_handles_labels()),
+        loc="outside upper center",
+        ncols=2,
+        frameon=False,
+    )
+    return figure
+
+
+def generations(result: Result) -> Figure:
+    """The population's fitness by generation. Lines break where the fidelity changes."""
+    _require(result.log, "generations")
+    figure, axes = _axes(xlabel="generation", ylabel=_fitness_label(bool(result.machine.gpu)))
+    for n, fidelity in enumerate(dict.fromkeys(entry.fidelity for entry in result.log)):
+        stage = [entry for entry in result.log if entry.fidelity == fidelity]
+        x = [entry.generation for entry in stage]
+        axes.plot(x, [e.best for e in stage], ".-", color=_DARK, markersize=3, label=None if n else "best")
+        axes.plot(x, [e.mean for e in stage], "--", color="#777777", label=None if n else "mean")
+        if n:
+            axes.axvline(
+                x[0] - 0.5, color="black", linestyle=":", linewidth=1, label="promoted to longer windows"
+            )
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def correlation(
+    fitness: Sequence[float], seconds: Sequence[float], title: str = "", gpu: bool = False
+) -> Figure:
+    """Simulated fitness against measured time, with the rank correlation of fitness and speed."""
+    rho = pd.DataFrame({"fitness": fitness, "speed": np.negative(seconds)}).corr("spearman").iloc[0, 1]
+    heading = f"{title}{': ' * bool(title)}rank correlation with speed {rho:.2f} over {len(fitness)} layouts"
+    figure, axes = _axes(xlabel=_fitness_label(gpu), ylabel="measured time (ms)", title=heading)
+    axes.scatter(fitness, np.multiply(seconds, 1e3), facecolor=_LIGHT, edgecolor=_DARK)
+    axes.title.set_fontsize(10)
+    axes.set_ylim(0, max(seconds) * 1.08e3)
+    return figure
+
+
+def fitness_against_time(result: Result) -> Figure:
+    """`correlation` for the candidates that a run timed."""
+    rows = [
+        (row.fitness, float(np.median(row.seconds)))
+        for row in result.candidates
+        if row.seconds and row.fitness
+    ]
+    _require(len(rows) > 2, "timings")
+    return correlation([row[0] for row in rows], [row[1] for row in rows], gpu=bool(result.machine.gpu))
+
+
+def front(result: Result) -> Figure:
+    """The Pareto front of a run with several calls: the first call's cost against each other's."""
+    _require(result.front, "Pareto front")
+    unit = "ns per warp request" if result.machine.gpu else "cycles per access"
+    others = result.calls[1].name if len(result.calls) == 2 else "other calls"
+    figure, axes = _axes(xlabel=f"{result.calls[0].name} ({unit})", ylabel=f"{others} ({unit})")
+    costs = np.array(sorted(row.costs for row in result.front))
+    best = max(result.front, key=lambda row: row.fitness).costs
+    for n, call in enumerate(result.calls[1:], 1):
+        axes.plot(
+            costs[:, 0],
+            costs[:, n],
+            "os^vD"[(n - 1) % 5],
+            markerfacecolor="none",
+            label=_literal(call.name) if len(best) > 2 else "on the front",
+        )
+    axes.plot([best[0]] * (len(best) - 1), best[1:], "k*", markersize=11, label="best weighted cost")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return figure

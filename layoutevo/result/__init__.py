@@ -1,0 +1,1 @@
+"""Results: what a run found, and the files that hold it."""

@@ -1,0 +1,1 @@
+"""Fitness: replaying a trace through pycachesim under a candidate's layouts."""

@@ -1,0 +1,179 @@
+"""The fitness of a plan on a CPU, from a sample of the run or from all of it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from layoutevo.application import ArrayInfo
+from layoutevo.layout import Plan
+from layoutevo.machine import Cache, Machine
+from layoutevo.result.parts import Misses
+from layoutevo.simulate.arithmetic import Arithmetic
+from layoutevo.simulate.backend import Hierarchy
+from layoutevo.simulate.estimate import FIDELITIES, Estimate
+from layoutevo.simulate.models import WEIGHTS, DefaultReplay, PaperReplay, latencies, misses_at
+from layoutevo.simulate.placement import Placement, place
+from layoutevo.simulate.replay import replay_sampled_sets
+from layoutevo.trace.model import CpuTrace, History
+
+T = TypeVar("T")
+AnyReplay = PaperReplay | DefaultReplay
+# By fidelity: how many windows, what part of each, and how many histories.
+_WINDOWS, _PART, _HISTORIES = (4, 8, 32), (6, 2, 1), (0, 4, 32)
+_LARGEST_NEAR_CACHE = 4 << 20
+_SAMPLE_BITS = 6
+# Covers what the spread among windows cannot show: the ends of the run, and finite warm-up.
+_LEAST_ERROR = 0.01
+
+
+def near_caches(machine: Machine) -> tuple[Cache, ...]:
+    """The levels that short windows can warm up. A large last level needs histories."""
+    far = len(machine.caches) > 1 and machine.caches[-1].size > _LARGEST_NEAR_CACHE
+    return machine.caches[:-1] if far else machine.caches
+
+
+def cache_elements(machine: Machine, arrays: Sequence[ArrayInfo]) -> tuple[int, int]:
+    """How many elements a window and a history must warm up. No history if all arrays fit easily."""
+    itemsize = max(arrays, key=lambda array: array.nbytes).itemsize if arrays else 8
+    near, last = near_caches(machine)[-1], machine.caches[-1]
+    spills = near is not last and sum(array.nbytes for array in arrays) > last.size / 2
+    return near.size // itemsize, last.size // itemsize if spills else 0
+
+
+class CpuSimulator:
+    def __init__(
+        self, trace: CpuTrace, arrays: Mapping[str, ArrayInfo], machine: Machine, model: str
+    ) -> None:
+        self.trace, self.accesses = trace, float(trace.accesses)
+        self._arrays, self._machine, self._paper = arrays, machine, model == "paper"
+        self._kind = PaperReplay if self._paper else DefaultReplay
+        self._arithmetic = Arithmetic(trace.arrays, arrays, [w.measured[:8192] for w in trace.windows])
+        # Screening replays no history. It takes the arrays as given for a guide to the last level.
+        self._typical = self._last_level({}, self._place({}), 1)
+
+    def estimate(self, plan: Plan, fidelity: int) -> Estimate:
+        if not self.trace.windows:
+            return Estimate(1.0, 0.0)
+        if fidelity == FIDELITIES - 1 and self.trace.whole is not None:
+            replay = self.start(plan)
+            replay.feed(self.trace.whole)
+            return self.finish(plan, replay, self.trace.accesses)
+        near, last = self._sample(plan, self._place(plan), fidelity, near_caches(self._machine))
+        mean_near, mean_last, extra = near.mean(axis=0), last.mean(axis=0), self._extra_cycles(plan)
+        cost = self._cycles(mean_near, mean_last) + extra
+        by_window = [self._cycles(counts, mean_last) for counts in near]
+        by_history = [self._cycles(mean_near, missed) for missed in last]
+        error = 2 * math.hypot(_standard_error(by_window), _standard_error(by_history)) / max(cost, 1e-9)
+        return Estimate(max(cost, 1e-9), math.hypot(error, _LEAST_ERROR))
+
+    def start(self, plan: Plan) -> AnyReplay:
+        """Cold caches for an exact replay. Feed them every access, then call `finish`."""
+        return self._kind(self._machine, self._machine.caches, self._place(plan))
+
+    def finish(self, plan: Plan, replay: AnyReplay, accesses: int) -> Estimate:
+        replay.hierarchy.write_back()
+        if not accesses:
+            return Estimate(1.0, 0.0)
+        return Estimate(
+            self._kind.cycles(self._machine, replay.counts() / accesses) + self._extra_cycles(plan), 0.0
+        )
+
+    def terms(self, plan: Plan, fidelity: int) -> dict[str, float]:
+        """What the default model's weights multiply, per access."""
+        near, last = self._sample(plan, self._place(plan), fidelity, near_caches(self._machine))
+        counts = self._complete(near.mean(axis=0), last.mean(axis=0))
+        return latencies(self._machine, counts) | self._instruction_terms(plan)
+
+    def explain(self, plan: Plan) -> tuple[Misses, ...]:
+        """Each array's misses. Those that remain when any line may go anywhere count as capacity."""
+        if self._paper:
+            return CpuSimulator(self.trace, self._arrays, self._machine, "default").explain(plan)
+        if not self.trace.windows:
+            return ()
+        caches, placement = near_caches(self._machine), self._place(plan)
+        scattered = placement._replace(pages=np.full_like(placement.pages, caches[0].line.bit_length() - 1))
+        roomy = [
+            replace(c, sets=max(c.sets * c.ways // 64, 1), ways=min(c.sets * c.ways, 64)) for c in caches
+        ]
+        real, ideal = (
+            self._complete(*(part.mean(axis=0) for part in self._sample(plan, where, 1, levels)))
+            for where, levels in ((placement, caches), (scattered, roomy))
+        )
+        rows = []
+        for level, cache in enumerate(self._machine.caches):
+            totals = (misses_at(counts, level).sum(axis=1) * self.accesses for counts in (real, ideal))
+            for name, missed, unavoidable in zip(self.trace.arrays, *totals):
+                capacity = float(min(missed, unavoidable))
+                rows.append(Misses(name, cache.name, float(missed) - capacity, capacity))
+        return tuple(rows)
+
+    def _place(self, plan: Plan) -> Placement:
+        return place(self.trace.arrays, self._arrays, plan, None if self._paper else self._machine.page)
+
+    def _sample(
+        self, plan: Plan, placement: Placement, fidelity: int, caches: Sequence[Cache]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Events per access: in the near caches for each window, and in the last for each history."""
+        near = []
+        for window in _evenly(self.trace.windows, _WINDOWS[fidelity]):
+            replay = self._kind(self._machine, caches, placement)
+            replay.feed(window.warm[len(window.warm) - len(window.warm) // _PART[fidelity] :])
+            before, measured = replay.counts(), window.measured[: -(-len(window.measured) // _PART[fidelity])]
+            replay.feed(measured)
+            near.append((replay.counts() - before) / len(measured))
+        return np.array(near), self._last_level(plan, placement, fidelity) if fidelity else self._typical
+
+    def _last_level(self, plan: Plan, placement: Placement, fidelity: int) -> np.ndarray:
+        if self.trace.histories:
+            chosen = _evenly(self.trace.histories, _HISTORIES[fidelity])
+            return np.array([self._history(history, n, placement) for n, history in enumerate(chosen)])
+        # Everything fits, so each line comes from memory once.
+        line = self._machine.caches[-1].line
+        return np.array([[self._arrays[name].nbytes / line for name in self.trace.arrays]]) / max(
+            self.accesses, 1
+        )
+
+    def _history(self, history: History, number: int, placement: Placement) -> np.ndarray:
+        last = self._machine.caches[-1]
+        bits = min(_SAMPLE_BITS, (last.sets & -last.sets).bit_length() - 1)
+        cache = Hierarchy([replace(last, sets=last.sets >> bits)])
+        chosen = (27 * number + 11) % (1 << bits)
+        for runs in np.split(history.runs, [history.warm]):
+            counts = np.zeros(len(placement.sizes), np.int64)
+            replay_sampled_sets(
+                runs, *placement, cache.addresses[0], last.line.bit_length() - 1, bits, chosen, counts
+            )
+        return counts * (1 << bits) / history.accesses
+
+    def _complete(self, near: np.ndarray, last: np.ndarray) -> np.ndarray:
+        if near_caches(self._machine) == self._machine.caches:
+            return near
+        return self._kind.with_last_level(near, len(self._machine.caches), last)
+
+    def _cycles(self, near: np.ndarray, last: np.ndarray) -> float:
+        return self._kind.cycles(self._machine, self._complete(near, last))
+
+    def _instruction_terms(self, plan: Plan) -> dict[str, float]:
+        return {
+            "access": 1.0,
+            "operation": self._arithmetic.operations(plan, deposit=True),
+            "scattered": self._arithmetic.scattered(plan) if self.trace.vectorised else 0.0,
+        }
+
+    def _extra_cycles(self, plan: Plan) -> float:
+        if self._paper:
+            return 0.0
+        return sum(WEIGHTS[name] * amount for name, amount in self._instruction_terms(plan).items())
+
+
+def _evenly(items: Sequence[T], count: int) -> list[T]:
+    count = min(count, len(items))
+    return [items[(2 * n + 1) * len(items) // (2 * count)] for n in range(count)]
+
+
+def _standard_error(values: Sequence[float]) -> float:
+    """Of the mean of samples taken along a run. Differences of neighbours leave out a smooth trend."""
+    return math.sqrt(np.mean(np.diff(values) ** 2) / 2 / len(values)) if len(values) > 1 else 0.0

@@ -1,0 +1,111 @@
+"""The fitness of a plan on a GPU: coalescing, L1 and L2 with resident warps interleaved, and arithmetic."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from layoutevo.application import ArrayInfo
+from layoutevo.layout import Plan
+from layoutevo.machine import Machine
+from layoutevo.result.parts import Coalescing, Misses
+from layoutevo.simulate import replay
+from layoutevo.simulate.arithmetic import Arithmetic
+from layoutevo.simulate.backend import Hierarchy
+from layoutevo.simulate.estimate import Estimate
+from layoutevo.simulate.placement import Placement, place
+from layoutevo.trace.model import Blocks, GpuTrace
+
+_PART_OF_BLOCKS = (4, 1, 1)
+_INSTRUCTIONS_PER_REQUEST = 8
+# Units work side by side, so the busiest sets the pace: their times add up as a norm of this order.
+_OVERLAP = 2.0
+_MOST_RESIDENT_BLOCKS = 32
+
+
+class GpuSimulator:
+    def __init__(self, trace: GpuTrace, arrays: Mapping[str, ArrayInfo], machine: Machine) -> None:
+        assert machine.gpu is not None
+        self.trace, self._arrays, self._machine, self._gpu = trace, arrays, machine, machine.gpu
+        self._requests = [s.scale * int((s.words >= 0).any(axis=3).sum()) for s in trace.samples]
+        self.accesses = float(sum(self._requests))
+        self._arithmetic = [Arithmetic(trace.arrays, arrays, _threads(sample)) for sample in trace.samples]
+
+    def estimate(self, plan: Plan, fidelity: int) -> Estimate:
+        """The cost is in nanoseconds of the device's time for each warp request."""
+        if not self.accesses:
+            return Estimate(1.0, 0.0)
+        placement = self._place(plan)
+        halves = np.zeros(2)
+        for sample, requests, arithmetic in zip(self.trace.samples, self._requests, self._arithmetic):
+            operations = arithmetic.operations(plan, deposit=False)
+            blocks = sample.words[: -(-len(sample.words) // _PART_OF_BLOCKS[fidelity])]
+            parts = [blocks, blocks[: -(-len(blocks) // 2)]] if fidelity == 2 else [blocks]
+            times = [
+                self.time(self.count(part, sample.grid, placement), operations, sample.grid) for part in parts
+            ]
+            halves += np.array(times) * requests / self.accesses
+        # The blocks are consecutive, so the error is judged by how far half of them would be off.
+        return Estimate(float(halves[0]), max(float(abs(halves[1] / halves[0] - 1)), 0.01))
+
+    def count(self, words: np.ndarray, grid: int, placement: Placement) -> np.ndarray:
+        """Replay consecutive blocks on as large a share of the device as they would fill."""
+        gpu, (l1, l2) = self._gpu, self._machine.caches
+        fit = max(min(gpu.resident_warps // words.shape[1], _MOST_RESIDENT_BLOCKS), 1)
+        each = min(fit, -(-grid // gpu.multiprocessors))
+        processors = min(-(-len(words) // each), gpu.multiprocessors)
+        l1s = [Hierarchy([l1]) for _ in range(processors)]
+        shared = Hierarchy([replace(l2, sets=max(l2.sets * processors // gpu.multiprocessors, 1))])
+        counts = np.zeros((len(self.trace.arrays), replay.GPU_COLUMNS), np.int64)
+        addresses = np.concatenate([cache.addresses for cache in l1s])
+        replay.replay_warps(
+            words, placement.tables, addresses, shared.addresses[0], processors * each, counts
+        )
+        if sum(self._arrays[name].nbytes for name in self.trace.arrays) < l2.size / 2:
+            counts[:, [replay.MEMORY_LINES, replay.MEMORY_SECTORS]] = 0  # L2 keeps them between launches
+        return counts
+
+    def explain(self, plan: Plan) -> tuple[Misses, ...]:
+        """Sector misses. A GPU hashes addresses to sets, so none is put down to conflict."""
+        levels = zip(self._machine.caches, (replay.L2_SECTORS, replay.MEMORY_SECTORS))
+        counts = self._totals(plan)
+        return tuple(
+            Misses(name, cache.name, 0.0, float(row[column]))
+            for cache, column in levels
+            for name, row in zip(self.trace.arrays, counts)
+        )
+
+    def coalescing(self, plan: Plan) -> tuple[Coalescing, ...]:
+        return tuple(
+            Coalescing(name, float(row[replay.SECTORS] / requests), float(row[replay.LANES] / requests / 32))
+            for name, row in zip(self.trace.arrays, self._totals(plan))
+            if (requests := row[replay.REQUESTS])
+        )
+
+    def _place(self, plan: Plan) -> Placement:
+        return place(self.trace.arrays, self._arrays, plan, self._machine.page)
+
+    def _totals(self, plan: Plan) -> np.ndarray:
+        totals = np.zeros((len(self.trace.arrays), replay.GPU_COLUMNS))
+        for sample in self.trace.samples:
+            totals += self.count(sample.words, sample.grid, self._place(plan)) * sample.scale
+        return totals
+
+    def time(self, counts: np.ndarray, operations: float, grid: int) -> float:
+        gpu, each = self._gpu, counts.sum(axis=0) / max(counts[:, replay.REQUESTS].sum(), 1)
+        idle = max(gpu.multiprocessors / grid, 1)  # a small grid has fewer L1s and cores to work with
+        units = (
+            idle * gpu.instruction * (_INSTRUCTIONS_PER_REQUEST + operations),
+            idle * gpu.l1_line * each[replay.LINES],
+            gpu.l2_line * each[replay.L2_LINES] + gpu.l2_sector * each[replay.L2_SECTORS],
+            gpu.memory_line * each[replay.MEMORY_LINES] + gpu.memory_sector * each[replay.MEMORY_SECTORS],
+        )
+        return float(np.linalg.norm(units, _OVERLAP)) / 1000
+
+
+def _threads(sample: Blocks) -> list[np.ndarray]:
+    """The accesses of the busiest lane of a few warps, each in its own order."""
+    warps = sample.words.reshape(-1, *sample.words.shape[2:])
+    warps = warps[(warps >= 0).any(axis=(1, 2))]
+    lanes = [warp[:, (warp >= 0).sum(axis=0).argmax()] for warp in warps[:: len(warps) // 16 + 1]]
+    return [lane[lane >= 0] for lane in lanes]

@@ -1,0 +1,234 @@
+"""The compiled loops that feed pycachesim.
+
+They share their helpers and so share a file: numba's disk cache notices changes to this file only.
+"""
+
+import numpy as np
+from numba import njit, uint64
+
+from layoutevo.machine.spec import MAX_LEVELS
+from layoutevo.simulate.backend import cache_load, cache_store, misses
+from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, SITE_SHIFT, SITES, STORE
+
+# Columns of the CPU's counts. From MISSES on, each level has one for each kind of miss.
+SKIPPED_LOADS, SKIPPED_STORES, NEAR_TLB, FAR_TLB, MISSES = range(5)
+RANDOM, STRIDED, STREAMED = range(3)
+KINDS = 3
+COLUMNS = MISSES + KINDS * MAX_LEVELS
+# Columns of the GPU's counts.
+REQUESTS, LANES, LINES, SECTORS, L2_LINES, L2_SECTORS, MEMORY_LINES, MEMORY_SECTORS, CONFLICTS = range(9)
+GPU_COLUMNS = 9
+
+STREAM_SLOTS = 1024
+_STREAM_AGE = 48
+
+
+@njit(inline="always")
+def _address(tables: np.ndarray, array: int, word: int) -> int:
+    row = uint64(array)
+    low = tables[row, 0, uint64(word & 2047)] + tables[row, 1, uint64(word >> 11 & 2047)]
+    return low + tables[row, 2, uint64(word >> 22 & 2047)] + tables[row, 3, uint64(word >> 33 & 2047)]
+
+
+@njit(inline="always")
+def _physical(address: int, page: int) -> int:
+    """Move a page to its frame. Both steps are one-to-one, so pages never collide."""
+    if page == 0:
+        return address
+    frame = (address >> page) * 0x9E3779B97F4A7C1 & (1 << 52 - page) - 1
+    return (frame ^ frame >> 19) << page | address & (1 << page) - 1
+
+
+@njit(inline="always")
+def _kind_of_miss(line: int, site: int, streams: np.ndarray, strides: np.ndarray) -> int:
+    """Whether a prefetcher could have seen this miss coming, and which."""
+    clock = streams[STREAM_SLOTS, 0] = streams[STREAM_SLOTS, 0] + 1
+    step = line - strides[site, 0]
+    kind = STRIDED if step == strides[site, 1] else RANDOM
+    strides[site, 0], strides[site, 1] = line, step
+    for neighbour in (line - 1, line + 1):
+        slot = uint64(neighbour * 0x9E3779B1 >> 22 & STREAM_SLOTS - 1)
+        if streams[slot, 0] == neighbour and clock - streams[slot, 1] < _STREAM_AGE:
+            kind = STREAMED
+    slot = uint64(line * 0x9E3779B1 >> 22 & STREAM_SLOTS - 1)
+    streams[slot, 0], streams[slot, 1] = line, clock
+    return kind
+
+
+@njit(nogil=True, cache=True)
+def replay_plainly(
+    words: np.ndarray,
+    tables: np.ndarray,
+    sizes: np.ndarray,
+    first: int,
+    line_bits: int,
+    holds_stores: bool,
+    newest: np.ndarray,
+    skipped: np.ndarray,
+) -> None:
+    """Replay loads and stores as they are.
+
+    `newest` holds twice the line that was last loaded into each group of sets, plus 1 once it is
+    dirty. Touching that line again would change nothing but a counter, so it is only counted.
+    """
+    groups = len(newest) - 1
+    loads = stores = 0
+    for word in words:
+        array = word >> ARRAY_SHIFT & ARRAYS - 1
+        address, size = _address(tables, array, word), sizes[uint64(array)]
+        line, last = address >> line_bits, address + size - 1 >> line_bits
+        group = uint64(line & groups)
+        known = newest[group] if line == last else -1
+        if not word & STORE:
+            if known >> 1 == line:
+                loads += 1
+                continue
+            cache_load(first, address, size)
+            newest[group] = 2 * line
+            newest[uint64(last & groups)] = 2 * last
+        elif known == 2 * line + 1:
+            stores += 1
+        else:
+            before = misses(first)
+            cache_store(first, address, size, 0)
+            if holds_stores and line == last and (known >> 1 == line or misses(first) != before):
+                newest[group] = 2 * line + 1
+            elif not holds_stores or line != last:
+                newest[group] = newest[uint64(last & groups)] = -1
+    skipped[SKIPPED_LOADS] += loads
+    skipped[SKIPPED_STORES] += stores
+
+
+@njit(nogil=True, cache=True)
+def replay_with_causes(
+    words: np.ndarray,
+    tables: np.ndarray,
+    pages: np.ndarray,
+    caches: np.ndarray,
+    tlbs: np.ndarray,
+    line_bits: int,
+    newest: np.ndarray,
+    streams: np.ndarray,
+    strides: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Replay through caches and TLBs, and count each array's misses by level and kind.
+
+    A store needs its line just as a load does, so it is replayed as one. `newest` is as above.
+    """
+    groups, first = len(newest) - 1, caches[0]
+    seen = np.array([misses(cache) for cache in caches])
+    for word in words:
+        array = word >> ARRAY_SHIFT & ARRAYS - 1
+        address, page = _address(tables, array, word), pages[uint64(array)]
+        physical = _physical(address, page)
+        line = physical >> line_bits
+        if newest[uint64(line & groups)] == 2 * line:
+            continue
+        newest[uint64(line & groups)] = 2 * line
+        site = word >> SITE_SHIFT & SITES - 1
+        if strides[site, 2] != address >> page:
+            strides[site, 2] = address >> page
+            near, far = misses(tlbs[0]), misses(tlbs[1])
+            cache_load(tlbs[0], physical >> page << 12, 1)
+            counts[array, NEAR_TLB] += misses(tlbs[0]) - near
+            counts[array, FAR_TLB] += misses(tlbs[1]) - far
+        cache_load(first, physical, 1)
+        if misses(first) == seen[0]:
+            continue
+        kind = _kind_of_miss(address >> line_bits, site, streams, strides)
+        for level in range(len(caches)):
+            if misses(caches[level]) == seen[level]:
+                break
+            seen[level] += 1
+            counts[array, MISSES + KINDS * level + kind] += 1
+
+
+@njit(nogil=True, cache=True)
+def replay_sampled_sets(
+    runs: np.ndarray,
+    tables: np.ndarray,
+    sizes: np.ndarray,
+    pages: np.ndarray,
+    cache: int,
+    line_bits: int,
+    sample_bits: int,
+    chosen: int,
+    counts: np.ndarray,
+) -> None:
+    """Replay, into a cache with that many times fewer sets, one line in every 2**sample_bits."""
+    period, previous = (1 << line_bits + sample_bits) - 1, -1
+    for row in range(len(runs)):
+        word, step = runs[row, 0], runs[row, 1]
+        array = word >> ARRAY_SHIFT & ARRAYS - 1
+        # Moved so, an element that touches a chosen line at all lies at the start of a period.
+        shift = sizes[array] - 1 - (chosen << line_bits)
+        reach, before = (1 << line_bits) + sizes[array] - 1, misses(cache)
+        for _ in range(runs[row, 2]):
+            address = _address(tables, array, word) + shift
+            word += step
+            if address & period < reach and address | period != previous:
+                previous = address | period
+                line = _physical((address & ~period) + (chosen << line_bits), pages[array]) >> line_bits
+                cache_load(cache, line >> sample_bits << line_bits, 1)
+        counts[array] += misses(cache) - before
+
+
+@njit(nogil=True, cache=True)
+def replay_warps(
+    words: np.ndarray,
+    tables: np.ndarray,
+    l1s: np.ndarray,
+    l2: int,
+    resident: int,
+    counts: np.ndarray,
+) -> None:
+    """Replay `words[block, warp, request, lane]`, with the warps of `resident` blocks taking turns.
+
+    Each request is coalesced into 32-byte sectors and 128-byte lines. Blocks go round the L1s, and
+    stores go past them.
+    """
+    blocks, warps, depth, lanes = words.shape
+    lines, wanted = np.empty(lanes, np.int64), np.empty(lanes, np.int64)
+    tally, banks = np.zeros(GPU_COLUMNS, np.int64), np.zeros(4, np.int64)
+    for wave in range(0, blocks, resident):
+        for request in range(depth):
+            for block in range(wave, min(wave + resident, blocks)):
+                l1 = l1s[block % len(l1s)]
+                for warp in range(warps):
+                    found = active = array = stores = 0
+                    for lane in range(lanes):
+                        word = words[block, warp, request, lane]
+                        if word < 0:
+                            continue
+                        array, stores, active = word >> ARRAY_SHIFT & ARRAYS - 1, word & STORE, active + 1
+                        sector = _address(tables, array, word) >> 5
+                        slot = found - 1
+                        while slot >= 0 and lines[slot] != sector >> 2:
+                            slot -= 1
+                        if slot < 0:
+                            slot, found = found, found + 1
+                            lines[slot], wanted[slot] = sector >> 2, 0
+                        wanted[slot] |= 1 << (sector & 3)
+                    if not active:
+                        continue
+                    tally[:], banks[:] = 0, 0
+                    tally[REQUESTS], tally[LANES], tally[LINES] = 1, active, found
+                    for slot in range(found):
+                        start, asked, fetched = _physical(lines[slot] << 7, 7), 0, misses(l2)
+                        for part in range(4):
+                            if wanted[slot] >> part & 1:
+                                banks[part] += 1
+                                before = misses(l1)
+                                if not stores:
+                                    cache_load(l1, start + 32 * part, 1)
+                                if stores or misses(l1) != before:
+                                    cache_load(l2, start + 32 * part, 1)
+                                    asked += 1
+                        fetched = misses(l2) - fetched
+                        tally[L2_LINES] += asked > 0
+                        tally[L2_SECTORS] += asked
+                        tally[MEMORY_LINES] += fetched > 0
+                        tally[MEMORY_SECTORS] += fetched
+                    tally[SECTORS], tally[CONFLICTS] = banks.sum(), banks.max()
+                    counts[array] += tally

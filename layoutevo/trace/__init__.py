@@ -1,0 +1,1 @@
+"""Traces: the indices that a kernel touches, with no layout in them yet."""
