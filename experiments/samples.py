@@ -13,9 +13,11 @@ from layoutevo.search.genetic import Evolution
 from layoutevo.search.operators import random_chromosome
 
 
-def random_plans(target: Target, machine: Machine, count: int, seed: int) -> list[Plan]:
+def random_plans(
+    target: Target, machine: Machine, count: int, seed: int, settings: Settings | None = None
+) -> list[Plan]:
     """Distinct plans, drawn as the search draws its first strangers."""
-    space, _ = build_space(target, machine, Settings())
+    space, _ = build_space(target, machine, settings or Settings())
     plans: dict[Any, Plan] = {}
     with Evolution(space, lambda *_: [], seed).drawing():
         while len(plans) < count:

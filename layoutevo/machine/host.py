@@ -22,8 +22,10 @@ def detect_cpu() -> Machine:
     """This CPU's caches as Linux reports them, with typical latencies."""
     try:
         found = [_level(folder) for folder in CACHES.glob("index*") if _read(folder, "type") != "Instruction"]
-        model = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-        huge = _HUGE_PAGES.exists() and "[never]" not in _HUGE_PAGES.read_text()
+        facts = Path("/proc/cpuinfo").read_text()
+        model = re.search(r"^model name\s*:\s*(.+)", facts, re.MULTILINE)
+        # A guest's huge pages may be small ones on its host. Only calibration can tell.
+        huge = _HUGE_PAGES.exists() and "[never]" not in _HUGE_PAGES.read_text() and "hypervisor" not in facts
         return Machine(
             name=model[1] if model else platform.machine(),
             caches=tuple(sorted(found, key=lambda cache: cache.name)),

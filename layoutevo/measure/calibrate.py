@@ -12,7 +12,7 @@ from layoutevo.arrays.mapped import aligned_empty
 from layoutevo.machine import Machine
 
 _STEPS = 1 << 20
-_PAGE = 4096
+_PAGE, _HUGE_PAGE = 4096, 2 << 20
 _CYCLES_PER_MIX = 4  # a multiplication of three, and an exclusive or of one
 
 
@@ -68,21 +68,22 @@ def calibrate_cpu(machine: Machine) -> Machine:
         below = cache.size
     memory = _ring(links, np.arange(0, len(links), line)) / cycle
     stream = _fastest(_sweep, links, line) / (len(links) // line) / cycle
+    # NumPy asks for huge pages, and a bytearray does not.
+    pages = min(4 * machine.tlb_entries, links.nbytes // _PAGE)
+    small = _tlb_seconds(np.frombuffer(bytearray(pages * _PAGE), np.int64), pages, line)
     return replace(
         machine,
+        page=_HUGE_PAGE if _tlb_seconds(links, pages, line) < small / 2 else _PAGE,
         caches=tuple(caches),
         memory_latency=round(memory, 1),
         stream_latency=round(stream, 1),
-        tlb_latency=round(max(_tlb_seconds(machine, line) / cycle, 1), 1),
+        tlb_latency=round(max(small / cycle, 1), 1),
         calibrated=True,
     )
 
 
-def _tlb_seconds(machine: Machine, line: int) -> float:
+def _tlb_seconds(links: np.ndarray, pages: int, line: int) -> float:
     """The same number of lines, each on a small page of its own, against side by side."""
-    pages = 4 * machine.tlb_entries
-    # NumPy asks for huge pages, and a bytearray does not.
-    links = np.frombuffer(bytearray(pages * _PAGE), np.int64)
     numbers = np.arange(pages)
     apart = _ring(links, numbers * (_PAGE // 8) + numbers * line % (_PAGE // 8))
     return apart - _ring(links, numbers * line)

@@ -9,6 +9,7 @@ import numpy as np
 
 from layoutevo.application import ArrayInfo
 from layoutevo.layout import Plan
+from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.machine import Cache, Machine
 from layoutevo.result.parts import Misses
 from layoutevo.simulate.arithmetic import Arithmetic
@@ -22,7 +23,7 @@ from layoutevo.trace.model import CpuTrace, History
 T = TypeVar("T")
 AnyReplay = PaperReplay | DefaultReplay
 # By fidelity: how many windows, what part of each, and how many histories.
-_WINDOWS, _PART, _HISTORIES = (4, 8, 32), (6, 2, 1), (0, 4, 32)
+_WINDOWS, _PART, _HISTORIES = (4, 8, 32), (6, 2, 1), (0, 4, 24)
 _LARGEST_NEAR_CACHE = 4 << 20
 _SAMPLE_BITS = 6
 # Covers what the spread among windows cannot show: the ends of the run, and finite warm-up.
@@ -51,8 +52,10 @@ class CpuSimulator:
         self._arrays, self._machine, self._paper = arrays, machine, model == "paper"
         self._kind = PaperReplay if self._paper else DefaultReplay
         self._arithmetic = Arithmetic(trace.arrays, arrays, [w.measured[:8192] for w in trace.windows])
-        # Screening replays no history. It takes the arrays as given for a guide to the last level.
-        self._typical = self._last_level({}, self._place({}), 1)
+        # Screening replays no history. It assumes the last level's misses of a decent layout.
+        morton = {name: parse_for_cells("morton", arrays[name].shape).capped(2) for name in trace.arrays}
+        guides = [self._last_level(self._place(plan), 1).mean(axis=0) for plan in ({}, morton)]
+        self._typical = np.min(guides, axis=0, keepdims=True)
 
     def estimate(self, plan: Plan, fidelity: int) -> Estimate:
         if not self.trace.windows:
@@ -61,7 +64,7 @@ class CpuSimulator:
             replay = self.start(plan)
             replay.feed(self.trace.whole)
             return self.finish(plan, replay, self.trace.accesses)
-        near, last = self._sample(plan, self._place(plan), fidelity, near_caches(self._machine))
+        near, last = self._sample(self._place(plan), fidelity, near_caches(self._machine))
         mean_near, mean_last, extra = near.mean(axis=0), last.mean(axis=0), self._extra_cycles(plan)
         cost = self._cycles(mean_near, mean_last) + extra
         by_window = [self._cycles(counts, mean_last) for counts in near]
@@ -83,7 +86,7 @@ class CpuSimulator:
 
     def terms(self, plan: Plan, fidelity: int) -> dict[str, float]:
         """What the default model's weights multiply, per access."""
-        near, last = self._sample(plan, self._place(plan), fidelity, near_caches(self._machine))
+        near, last = self._sample(self._place(plan), fidelity, near_caches(self._machine))
         counts = self._complete(near.mean(axis=0), last.mean(axis=0))
         return latencies(self._machine, counts) | self._instruction_terms(plan)
 
@@ -99,7 +102,7 @@ class CpuSimulator:
             replace(c, sets=max(c.sets * c.ways // 64, 1), ways=min(c.sets * c.ways, 64)) for c in caches
         ]
         real, ideal = (
-            self._complete(*(part.mean(axis=0) for part in self._sample(plan, where, 1, levels)))
+            self._complete(*(part.mean(axis=0) for part in self._sample(where, 1, levels)))
             for where, levels in ((placement, caches), (scattered, roomy))
         )
         rows = []
@@ -114,7 +117,7 @@ class CpuSimulator:
         return place(self.trace.arrays, self._arrays, plan, None if self._paper else self._machine.page)
 
     def _sample(
-        self, plan: Plan, placement: Placement, fidelity: int, caches: Sequence[Cache]
+        self, placement: Placement, fidelity: int, caches: Sequence[Cache]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Events per access: in the near caches for each window, and in the last for each history."""
         near = []
@@ -124,9 +127,9 @@ class CpuSimulator:
             before, measured = replay.counts(), window.measured[: -(-len(window.measured) // _PART[fidelity])]
             replay.feed(measured)
             near.append((replay.counts() - before) / len(measured))
-        return np.array(near), self._last_level(plan, placement, fidelity) if fidelity else self._typical
+        return np.array(near), self._last_level(placement, fidelity) if fidelity else self._typical
 
-    def _last_level(self, plan: Plan, placement: Placement, fidelity: int) -> np.ndarray:
+    def _last_level(self, placement: Placement, fidelity: int) -> np.ndarray:
         if self.trace.histories:
             chosen = _evenly(self.trace.histories, _HISTORIES[fidelity])
             return np.array([self._history(history, n, placement) for n, history in enumerate(chosen)])

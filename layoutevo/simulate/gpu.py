@@ -35,7 +35,7 @@ class GpuSimulator:
         """The cost is in nanoseconds of the device's time for each warp request."""
         if not self.accesses:
             return Estimate(1.0, 0.0)
-        placement = self._place(plan)
+        placement = self.place(plan)
         halves = np.zeros(2)
         for sample, requests, arithmetic in zip(self.trace.samples, self._requests, self._arithmetic):
             operations = arithmetic.operations(plan, deposit=False)
@@ -82,13 +82,13 @@ class GpuSimulator:
             if (requests := row[replay.REQUESTS])
         )
 
-    def _place(self, plan: Plan) -> Placement:
+    def place(self, plan: Plan) -> Placement:
         return place(self.trace.arrays, self._arrays, plan, self._machine.page)
 
     def _totals(self, plan: Plan) -> np.ndarray:
         totals = np.zeros((len(self.trace.arrays), replay.GPU_COLUMNS))
         for sample in self.trace.samples:
-            totals += self.count(sample.words, sample.grid, self._place(plan)) * sample.scale
+            totals += self.count(sample.words, sample.grid, self.place(plan)) * sample.scale
         return totals
 
     def time(self, counts: np.ndarray, operations: float, grid: int) -> float:

@@ -50,4 +50,4 @@ def place(names: Sequence[str], arrays: Mapping[str, ArrayInfo], plan: Plan, pag
             tables[n, 0] += n * _ARRAY_SPACING + (0 if name in plan else array.start)
             huge = layout.size * array.itemsize >= _HUGE_PAGES_FROM
             pages[n] = page.bit_length() - 1 if huge else _SMALL_PAGE_BITS
-    return Placement(tables, np.array([arrays[name].itemsize for name in names], np.int64), pages)
+    return Placement(tables.ravel(), np.array([arrays[name].itemsize for name in names], np.int64), pages)

@@ -25,9 +25,10 @@ _STREAM_AGE = 48
 
 @njit(inline="always")
 def _address(tables: np.ndarray, array: int, word: int) -> int:
-    row = uint64(array)
-    low = tables[row, 0, uint64(word & 2047)] + tables[row, 1, uint64(word >> 11 & 2047)]
-    return low + tables[row, 2, uint64(word >> 22 & 2047)] + tables[row, 3, uint64(word >> 33 & 2047)]
+    at = array << 13  # four tables of 2048 entries for each array
+    low = tables[uint64(at + (word & 2047))] + tables[uint64(at + 2048 + (word >> 11 & 2047))]
+    high = tables[uint64(at + 4096 + (word >> 22 & 2047))] + tables[uint64(at + 6144 + (word >> 33 & 2047))]
+    return low + high
 
 
 @njit(inline="always")

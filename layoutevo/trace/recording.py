@@ -19,7 +19,7 @@ from layoutevo.arrays.mapped import I64, MappedModel, MappedType
 from layoutevo.trace import words
 
 CHUNK = 1 << 18
-_SKIP, _FILL, _ARRAY, _AXIS, _INDEX = range(5)
+_SKIP, _ARRAY, _AXIS, _INDEX = range(4)
 _NEVER = 1 << 62
 _HEARTBEAT = 1 << 28
 
@@ -61,8 +61,8 @@ class Tape:
             return self._start
         finally:
             self._consumer = None  # numba keeps types, and so this tape, for ever
-        if consumer and self.state[_FILL]:
-            consumer.take(self._start, self.buffer[: self.state[_FILL]])
+        if consumer and self.state[_SKIP] < 0:
+            consumer.take(self._start, self.buffer[: -self.state[_SKIP]])
         return self._start - int(self.state[_SKIP])
 
     @property
@@ -76,7 +76,7 @@ class Tape:
             return False
         # A long skip is cut short now and then, so that a cancelled run ends.
         self._start = min(wanted, position + _HEARTBEAT)
-        self.state[[_SKIP, _FILL]] = self._start - position, 0
+        self.state[_SKIP] = self._start - position
         return True
 
     def _drain(self) -> int:
@@ -110,7 +110,7 @@ class Recording:
         self.array = array
         # The array's number travels in the pointer's top byte, since a group shares one type.
         self.address = array.ctypes.data | number << 56
-        strides, writable = None if hollow else array.strides, array.flags.writeable
+        strides, writable = None if hollow else array.strides, hollow or array.flags.writeable
         spec = from_dtype(array.dtype), array.shape, writable, strides, counts_only, group, tape
         self._numba_type_ = RecordingType(RecordingSpec(*spec))
 
@@ -140,28 +140,29 @@ class RecordingType(MappedType):
         number = builder.lshr(builder.ptrtoint(array.data, I64), I64(56))
         if self.spec.strides is not None:
             self._check(context, builder, number, index)
-        skip = builder.sub(builder.load(self._slot(builder, _SKIP)), I64(1))
-        builder.store(skip, self._slot(builder, _SKIP))
-        if self.spec.counts_only:
-            return
-        with cgutils.if_unlikely(builder, builder.icmp_signed("<", skip, I64(0))):
-            if self.spec.strides is None:
-                self._check(context, builder, number, index)
-            site = next(self.spec.tape.sites) % words.SITES << words.SITE_SHIFT
-            word = builder.or_(builder.shl(number, I64(words.ARRAY_SHIFT)), I64(site | flag))
-            for i, shift in zip(index, words.shifts(self.spec.shape)):
-                word = builder.or_(word, builder.shl(i, I64(shift)))
-            fill = builder.load(self._slot(builder, _FILL))
-            buffer = builder.inttoptr(I64(self.spec.tape.addresses[1]), I64.as_pointer())
-            builder.store(word, builder.gep(buffer, [fill]))
-            fill = builder.add(fill, I64(1))
-            builder.store(fill, self._slot(builder, _FILL))
-            with cgutils.if_unlikely(builder, builder.icmp_signed(">=", fill, I64(CHUNK))):
-                drain = builder.inttoptr(
-                    I64(self.spec.tape.addresses[2]), ir.FunctionType(I64, []).as_pointer()
-                )
-                with builder.if_then(builder.icmp_signed("!=", builder.call(drain, []), I64(0))):
-                    context.call_conv.return_user_exc(builder, Stop, ())
+        # The count is stored after the branch, so the compiler can carry it round a loop in a register.
+        skip = cgutils.alloca_once(builder, I64)
+        builder.store(builder.sub(builder.load(self._slot(builder, _SKIP)), I64(1)), skip)
+        if not self.spec.counts_only:
+            with cgutils.if_unlikely(builder, builder.icmp_signed("<", builder.load(skip), I64(0))):
+                if self.spec.strides is None:
+                    self._check(context, builder, number, index)
+                self._write(context, builder, builder.shl(number, I64(words.ARRAY_SHIFT)), index, flag, skip)
+        builder.store(builder.load(skip), self._slot(builder, _SKIP))
+
+    def _write(self, context: Any, builder: Any, word: Any, index: list[Any], flag: int, skip: Any) -> None:
+        _, buffer, callback = self.spec.tape.addresses
+        word = builder.or_(word, I64(next(self.spec.tape.sites) % words.SITES << words.SITE_SHIFT | flag))
+        for i, shift in zip(index, words.shifts(self.spec.shape)):
+            word = builder.or_(word, builder.shl(i, I64(shift)))
+        # While recording, the count runs on below zero, and so gives the place in the buffer.
+        place = builder.not_(builder.load(skip))
+        builder.store(word, builder.gep(builder.inttoptr(I64(buffer), I64.as_pointer()), [place]))
+        with cgutils.if_unlikely(builder, builder.icmp_signed("==", place, I64(CHUNK - 1))):
+            drain = builder.inttoptr(I64(callback), ir.FunctionType(I64, []).as_pointer())
+            with builder.if_then(builder.icmp_signed("!=", builder.call(drain, []), I64(0))):
+                context.call_conv.return_user_exc(builder, Stop, ())
+            builder.store(builder.load(self._slot(builder, _SKIP)), skip)
 
     def _check(self, context: Any, builder: Any, number: Any, index: list[Any]) -> None:
         for axis, (i, extent) in enumerate(zip(index, self.spec.shape)):

@@ -13,7 +13,7 @@ from layoutevo.trace.model import CpuTrace, History, Window
 from layoutevo.trace.recording import CHUNK
 from layoutevo.trace.words import SITE_SHIFT, SITES
 
-WINDOWS, HISTORIES = 32, 32
+WINDOWS, HISTORIES = 32, 24
 _LONGEST_WHOLE_RUN = 1 << 24
 _MEASURED = 1 << 18
 _MOST_WARM_UP = 1 << 20

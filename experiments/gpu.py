@@ -1,0 +1,111 @@
+"""On a GPU: how well fitness ranks measured speed, and how fast packing is.
+
+The speed-ups come from `experiments.catalogue h100`. Traces are saved with the timings, so that
+`correlation` can be worked out again with no GPU.
+"""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from experiments.harness import OUT, application, in_turns, remembered, spearman, table
+from experiments.samples import timed_plans
+from layoutevo import Layout, load
+from layoutevo.api.machines import machine_for
+from layoutevo.api.targets import GpuTarget
+from layoutevo.applications import NAMES
+from layoutevo.machine import Machine
+from layoutevo.measure.gpu.kernel import elapsed
+from layoutevo.measure.gpu.runtime import cupy
+from layoutevo.result.folder import TRACE_FILE
+
+app = typer.Typer()
+SHAPES = {
+    "mmt-ijk": "2048",
+    "mm-ijk": "2048",
+    "jacobi2d": "8192",
+    "transpose": "8192",
+    "rotate": "8192",
+    "raymarch": "512",
+    "himeno": "192",
+    "lorentz": None,
+    "deposit": "384",
+    "adi": "4096",
+}
+
+
+def _measure(name: str, machine: Machine, layouts: int, seed: int, folder: Path) -> object:
+    target = GpuTarget(application(name, SHAPES[name], "gpu"), True, 60)
+    target.simulators(machine, "default", 60, folder)
+    return timed_plans(target, machine, layouts, seed, 2)
+
+
+@app.command()
+def correlation(layouts: int = 32, seed: int = 0, out: Path = OUT / "gpu") -> None:
+    """Rank correlation of fitness with measured speed, on random layouts."""
+    machine, rows, points = machine_for("h100", "gpu"), [], {}
+    for name, shape in SHAPES.items():
+        folder = out / f"{name}-{seed}"
+        timed = remembered(folder / "times.json", partial(_measure, name, machine, layouts, seed, folder))
+        target = GpuTarget(application(name, shape, "gpu"), False, 60, folder / TRACE_FILE)
+        (simulator,), arrays = target.simulators(machine, "default", 60), target.application.arrays
+        plans = [
+            {key: Layout.parse(text, arrays[key].shape) for key, text in row["layouts"].items()}
+            for row in timed
+        ]
+        costs, times = (
+            [simulator.estimate(plan, 1).cost for plan in plans],
+            [min(row["seconds"]) for row in timed],
+        )
+        rows.append((name, len(plans), spearman(costs, times)))
+        points[name] = {
+            "fitness": [float(f"{1 / c:.4g}") for c in costs],
+            "seconds": [float(f"{t:.4g}") for t in times],
+        }
+    (out / "points.json").unlink(missing_ok=True)
+    remembered(out / "points.json", lambda: points)
+    print(
+        table(
+            ["application", "layouts", "Spearman"],
+            [*rows, ("mean", "", float(np.mean([row[2] for row in rows])))],
+        )
+    )
+
+
+@app.command()
+def packing(results: Path | None = None) -> None:
+    """Pack and unpack against a device copy, for the largest array that each winner changes."""
+    cp, rows = cupy(), []
+    for name in NAMES:
+        result = load(results / f"{name}.h100.json" if results else f"{name}/h100")
+        if plan := result.plan(result.candidates[result.chosen]):
+            layout = max(plan.values(), key=lambda layout: layout.size)
+            array = cp.ones(layout.shape, np.float32)
+            work = {
+                "copy": array.copy,
+                "pack": partial(layout.pack, array),
+                "unpack": layout.pack(array).unpack,
+            }
+            # Ten at a time, so that the device's time is measured and not Python's.
+            times = in_turns(
+                {
+                    key: partial(elapsed, lambda f=f: [f() is None for _ in range(10)])
+                    for key, f in work.items()
+                }
+            )
+            rows.append(
+                (
+                    name,
+                    f"`{layout}`",
+                    array.nbytes >> 20,
+                    times["copy"] / times["pack"],
+                    times["copy"] / times["unpack"],
+                )
+            )
+    print(table(["application", "layout", "MiB", "pack / copy rate", "unpack / copy rate"], rows))
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,295 @@
+"""Reproduce the three results of Swatman et al. (ICPE 2024): correlation, evolution and measured speed-up.
+
+DATA is a copy of their archive (doi:10.5281/zenodo.10567243). Finished steps are kept in --out, so
+the same command carries on after an interruption. --quick runs each step small, and needs no DATA.
+"""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import typer
+
+import layoutevo as le
+from experiments.harness import OUT, application, command, remembered, spearman, table
+from experiments.samples import random_plans
+from layoutevo.api.score import plans_for
+from layoutevo.api.targets import CpuTarget
+from layoutevo.applications import PAPER, canonical_name
+from layoutevo.files import write_atomically
+from layoutevo.machine import find_machine
+from layoutevo.result.parts import Settings
+from layoutevo.simulate.cpu import CpuSimulator
+from layoutevo.simulate.workers import Workers
+
+CPUS = {"haswell": "Intel_Xeon_E5-2660_v3", "zen3": "AMD_EPYC_7413"}
+SEARCH_SHAPES = dict(zip(PAPER, ("2048",) * 4 + ("32768", "4096", "4096", "1024x512x512")))
+STEPS = ("exact", "correlation", "evolution", "sampling", "confirmation", "speedup")
+_RANKING_ROWS = 40
+
+
+def _shape(chromosome: str) -> str:
+    return "x".join(map(str, le.Layout.parse(chromosome).shape))
+
+
+def _fitness(
+    name: str, shape: str, machine: str, models: list[str], layouts: list[str], fidelity: int
+) -> dict[str, Any]:
+    """Sampled fitness under each model, from one trace."""
+    target, spec = CpuTarget(application(name, shape), False, 600), find_machine(machine)
+    trace, found = target.simulators(spec, models[0], 600)[0].trace, {}
+    plans = [target.application.changes(plan) for plan in plans_for(target.application, layouts)]
+    for model in models:
+        start = time.monotonic()
+        with Workers([CpuSimulator(trace, target.application.arrays, spec, model)]) as workers:
+            estimates = [one[0] for _, one in sorted(workers.estimates(plans, fidelity))]
+        each = (time.monotonic() - start) / len(plans)
+        found[model] = {
+            "fitness": [1 / e.cost for e in estimates],
+            "error": [e.error for e in estimates],
+            "each": each,
+        }
+    return found
+
+
+def _exactly(name: str, shape: str, machine: str, layouts: list[str]) -> list[float]:
+    return [
+        one.fitness
+        for one in le.score(name, layouts=layouts, shape=shape, machine=machine, model="paper", exact=True)
+    ]
+
+
+@dataclass
+class Reproduction:
+    """With no `data`, problems are small, and our own timings stand in for the published ones."""
+
+    data: Path | None
+    out: Path
+    budget: float
+
+    @property
+    def problems(self) -> list[tuple[str, str]]:
+        return [(name, machine) for name in PAPER for machine in CPUS] if self.data else [("mm-ijk", "zen3")]
+
+    def shape(self, name: str) -> str:
+        return SEARCH_SHAPES[name] if self.data else "128"
+
+    def published(self, pattern: str, name: str) -> pd.DataFrame:
+        assert self.data
+        for path in self.data.rglob(pattern):
+            rows = pd.read_csv(path, float_precision="round_trip").rename(columns={"individual": "layout"})
+            names = (
+                rows["pattern"] if "pattern" in rows else pd.Series(path.name.partition("-")[0], rows.index)
+            )
+            if len(chosen := rows[names.map(canonical_name) == name]):
+                return chosen
+        raise typer.BadParameter(f"{self.data} has no file {pattern} for {name}.")
+
+    def validation(self, name: str, machine: str) -> pd.DataFrame:
+        if self.data:
+            return self.published(f"bench_fitness_output_{CPUS[machine]}.csv", name)
+        target = CpuTarget(application(name, self.shape(name)), True, 60)
+        plans = random_plans(target, find_machine(machine), 6, 0, Settings(family="paper"))
+        seconds = [target.bench.sample(plan)[0] for plan in [{}, *plans]][1:]
+        return pd.DataFrame(
+            {"layout": [str(next(iter(p.values()))) for p in plans], "runtime": np.multiply(seconds, 1e9)}
+        )
+
+    def ranking(self, name: str, machine: str) -> pd.DataFrame:
+        """The winner, and rows from the whole of the published ranking."""
+        rows = self.published(f"*-{CPUS[machine]}-ranking.csv", name)
+        return rows.iloc[np.linspace(0, len(rows) - 1, _RANKING_ROWS).astype(int)]
+
+    def kept(self, step: str, name: str, machine: str, compute: Any) -> Any:
+        return remembered(self.out / f"{step}-{name}-{machine}.json", compute)
+
+    def exact(self) -> str:
+        rows = []
+        for name, machine in self.problems if self.data else ():
+            given = self.validation(name, machine).head(20 if name == "himeno" else 3)
+            layouts = [*given.layout]
+            ours = self.kept(
+                "exact", name, machine, partial(_exactly, name, _shape(layouts[0]), machine, layouts)
+            )
+            rows.append(
+                (
+                    name,
+                    machine,
+                    len(ours),
+                    f"{abs(ours / given.fitness - 1).max():.1e}",
+                    spearman(ours, given.fitness),
+                )
+            )
+        return table(["application", "machine", "rows", "largest relative difference", "Spearman"], rows)
+
+    def correlation(self) -> str:
+        rows = []
+        for name, machine in self.problems:
+            given = self.validation(name, machine)
+            layouts, seconds = [*given.layout], given.runtime / 1e9
+            ours = self.kept(
+                "correlation",
+                name,
+                machine,
+                partial(_fitness, name, _shape(layouts[0]), machine, ["paper", "default"], layouts, 1),
+            )
+            fitness = [
+                given.get("fitness", ours["paper"]["fitness"]),
+                ours["paper"]["fitness"],
+                ours["default"]["fitness"],
+            ]
+            rows.append((name, machine, *(spearman(one, -seconds) for one in fitness)))
+            le.plots.correlation(fitness[2], [*seconds], f"{name}, {machine}").savefig(
+                self.out / f"correlation-{name}-{machine}.png"
+            )
+        machines = dict.fromkeys(row[1] for row in rows)
+        means = [
+            ("mean", m, *np.mean([row[2:] for row in rows if row[1] == m], axis=0).tolist()) for m in machines
+        ]
+        return table(
+            ["application", "machine", "published fitness", "--model paper", "default model"], [*rows, *means]
+        )
+
+    def search(self, name: str, machine: str) -> dict[str, Any]:
+        def run() -> dict[str, Any]:
+            folder = self.out / f"run-{name}-{machine}-{time.time_ns()}"
+            options = ["--family", "paper", "--model", "paper", "--budget", self.budget, "--out", folder]
+            return command("evolve", name, "--shape", self.shape(name), "--machine", machine, *options)
+
+        found = self.kept("search", name, machine, run)
+        return found | {"winner": [*found["output"]["layouts"].values()][-1]}
+
+    def rescored(self, name: str, machine: str) -> dict[str, Any]:
+        """Our winner, then the published ranking's rows, at the highest sampled fidelity."""
+        layouts = [
+            self.search(name, machine)["winner"],
+            *(self.ranking(name, machine).layout if self.data else ["C"]),
+        ]
+        return self.kept(
+            "rescored",
+            name,
+            machine,
+            partial(_fitness, name, self.shape(name), machine, ["paper"], layouts, 2),
+        )["paper"]
+
+    def evolution(self) -> str:
+        rows = []
+        for name, machine in self.problems:
+            found, (ours, theirs, *_) = self.search(name, machine), self.rescored(name, machine)["fitness"]
+            rows.append(
+                (
+                    name,
+                    machine,
+                    round(found["seconds"]),
+                    found["gib"],
+                    found["output"]["evaluations"],
+                    f"{ours / theirs:.3f}",
+                )
+            )
+            le.plots.generations(le.load(found["output"]["folder"])).savefig(
+                self.out / f"evolution-{name}-{machine}.png"
+            )
+        return table(
+            ["application", "machine", "seconds", "GiB", "layouts scored", "fitness / published winner's"],
+            rows,
+        )
+
+    def sampling(self) -> str:
+        rows = []
+        for name, machine in self.problems if self.data else ():
+            ours, given = self.rescored(name, machine), self.ranking(name, machine).fitness.to_numpy()
+            errors = abs(ours["fitness"][1:] / given - 1)
+            shares = (np.median(errors), np.percentile(errors, 95), np.mean(errors <= ours["error"][1:]))
+            rows.append(
+                (
+                    name,
+                    machine,
+                    *(f"{share:.1%}" for share in shares),
+                    f"{spearman(ours['fitness'][1:], given):.3f}",
+                    ours["each"],
+                )
+            )
+        return table(
+            [
+                "application",
+                "machine",
+                "median error",
+                "95th percentile",
+                "within the stated error",
+                "Spearman",
+                "seconds a layout",
+            ],
+            rows,
+        )
+
+    def confirmation(self) -> str:
+        """Exact replay of our winners where that takes minutes, not hours. Their fitness is exact already."""
+        rows = []
+        for name, machine in (("mm-ijk", "haswell"), ("jacobi2d", "zen3")) if self.data else ():
+            winner, theirs = self.search(name, machine)["winner"], self.ranking(name, machine).fitness.iloc[0]
+            (ours,) = self.kept(
+                "confirmed", name, machine, partial(_exactly, name, self.shape(name), machine, [winner])
+            )
+            rows.append(
+                (name, machine, f"`{winner}`", f"{ours:.5f}", f"{theirs:.5f}", f"{ours / theirs:.3f}")
+            )
+        return table(
+            ["application", "machine", "our winner", "exact fitness", "published winner's", "ratio"], rows
+        )
+
+    def speedup(self) -> str:
+        """Winners for Zen 3 on this machine, at the sizes that they were evolved for."""
+        rows = []
+        for name in ("mm-ijk", "mmt-ikj", "cholesky", "crout") if self.data else ("mm-ijk",):
+            layouts = ["C", "C+16", self.search(name, "zen3")["winner"]]
+            layouts += [self.ranking(name, "zen3").layout.iloc[0]] if self.data else ["morton"]
+            given, *others = self.kept("speedup", name, "host", partial(self._timed, name, layouts))
+            rows.append((name, given, *(given / seconds for seconds in others)))
+        frame = pd.DataFrame(
+            rows,
+            columns=[
+                "application",
+                "C order (s)",
+                "padded rows",
+                "our winner",
+                "published winner" if self.data else "Morton",
+            ],
+        )
+        axes = (
+            frame.set_index("application")
+            .iloc[:, 1:]
+            .plot.bar(ylabel="speed-up over C order (×)", rot=0, colormap="cividis")
+        )
+        axes.figure.savefig(self.out / "speedup.png")
+        return table([*frame.columns], rows)
+
+    def _timed(self, name: str, layouts: list[str]) -> list[float]:
+        target = CpuTarget(application(name, self.shape(name)), True, 3600)
+        return [
+            target.bench.sample(target.application.changes(plan))[0]
+            for plan in plans_for(target.application, layouts)
+        ]
+
+
+def main(
+    data: Annotated[Path | None, typer.Argument()] = None,
+    quick: bool = False,
+    step: Annotated[list[str] | None, typer.Option(help=", ".join(STEPS))] = None,
+    out: Path = OUT / "paper",
+    budget: float = 110,
+) -> None:
+    if not (data or quick) or set(step or ()) - set(STEPS):
+        raise typer.BadParameter(f"Give DATA or --quick, and steps among: {', '.join(STEPS)}.")
+    work = Reproduction(None, out / "quick", 4) if quick else Reproduction(data, out, budget)
+    for name in step or (("correlation", "evolution", "speedup") if quick else STEPS):
+        text = getattr(work, name)()
+        write_atomically(work.out / f"{name}.md", text + "\n")
+        print(f"## {name}\n\n{text}\n", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import layoutevo as le
+from layoutevo.measure.gpu import runtime
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def private_calibration(tmp_path_factory, monkeypatch):
+    """A calibration that the developer stored must not reach the tests, nor the other way round."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(scope="session")
+def cp():
+    """CuPy with a GPU. Where LAYOUTEVO_GPU=1 declares one, its absence is a failure."""
+    try:
+        return runtime.cupy()
+    except le.InputError as error:
+        if os.environ.get("LAYOUTEVO_GPU") == "1":
+            pytest.fail(f"LAYOUTEVO_GPU=1, but: {error}")
+        pytest.skip("no GPU (set LAYOUTEVO_GPU=1 to require one)")

@@ -1,0 +1,113 @@
+"""Oracles and builders that several test files use."""
+
+import importlib.util
+import math
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from hypothesis import strategies as st
+
+import layoutevo as le
+from layoutevo.application import ArrayInfo
+from layoutevo.layout import index_bits
+from layoutevo.machine import find_machine
+from layoutevo.result import parts
+
+ROOT = Path(__file__).parent.parent
+SMALL_SHAPES = {
+    "mm-ijk": (19, 23, 17),
+    "mmt-ijk": (19, 23, 17),
+    "mm-ikj": (19, 23),
+    "mmt-ikj": (19, 23),
+    "jacobi2d": (37, 45),
+    "crout": (37, 37),
+    "cholesky": (37, 37),
+    "himeno": (13, 11, 17),
+    "transpose": (45, 45),
+    "adi": (37, 45),
+    "rotate": (37, 45),
+    "raymarch": (21, 19, 25),
+    "lorentz": (21, 19, 25, 3),
+    "deposit": (13, 11, 17),
+}
+
+
+def random_layout(rng, shape):
+    cell = len(shape) > 1 and rng.random() < 0.2
+    axes = range(len(shape) - cell)
+    bits = [axis for axis in axes for _ in range(index_bits(shape[axis]))]
+    tile = rng.sample(bits, rng.choice([0, len(bits), rng.randint(0, len(bits)), rng.randint(0, len(bits))]))
+    pad = tuple(rng.choice([0, 0, 1, 16]) for _ in axes)
+    return le.Layout(tuple(shape), tuple(tile), tuple(rng.sample(axes, len(axes))), pad, cell)
+
+
+@st.composite
+def layouts(draw):
+    rank = draw(st.integers(1, 6))
+    shape = draw(st.lists(st.integers(1, round(3000 ** (1 / rank))), min_size=rank, max_size=rank))
+    return random_layout(random.Random(draw(st.integers(0, 2**32))), shape)
+
+
+def all_offsets(layout):
+    """Offsets from the definition, one bit and one grid axis at a time, with none of the library's arithmetic."""
+    index = list(np.indices(layout.shape))
+    unit = layout.shape[-1] if layout.cell else 1
+    offsets = index.pop() if layout.cell else np.zeros(layout.shape, int)
+    for axis in layout.tile:
+        offsets = offsets + (index[axis] & 1) * unit
+        index[axis], unit = index[axis] >> 1, unit * 2
+    for axis in reversed(layout.order):
+        offsets = offsets + index[axis] * unit
+        unit = unit * math.ceil(layout.shape[axis] / 2 ** layout.tile.count(axis)) + layout.pad[axis]
+    return offsets
+
+
+def made_up_result(plan, name="kernel", dtype="float32", parameters=None):
+    """A simulated result that recommends this plan."""
+    rows = (
+        parts.Candidate(parts.AS_GIVEN, {}, 1.0),
+        parts.Candidate(parts.EVOLVED, {k: str(v) for k, v in plan.items()}, 1.0),
+    )
+    return le.Result(
+        name=name,
+        verdict="simulated",
+        machine=find_machine("zen3"),
+        settings=parts.Settings(),
+        arrays={k: ArrayInfo(v.shape, dtype, tuple(range(len(v.shape)))) for k, v in plan.items()},
+        tuned=tuple(plan),
+        calls=(parts.Signature(name, parameters or tuple(plan), {k: k for k in plan}),),
+        candidates=rows,
+        chosen=1,
+        evaluations=0,
+        seconds=0.0,
+        created="",
+        versions={},
+    )
+
+
+def import_file(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def run_python(*arguments, cwd=None, env=None, **options):
+    line = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        line, cwd=cwd, env=os.environ | (env or {}), capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def assert_matches_reference(app, inputs, outputs):
+    expected = app.reference(*inputs.values())
+    tolerance = 2e-4 if next(iter(inputs.values())).dtype == np.float32 else 1e-10
+    for name, before in inputs.items():
+        wanted = expected.get(name, before)
+        np.testing.assert_allclose(
+            outputs[name], wanted, rtol=0, atol=tolerance * abs(wanted).max(), err_msg=name
+        )

@@ -1,0 +1,88 @@
+"""The verdict's rules, on made-up timings, and the output check, on real kernels."""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numba import njit
+from scipy import stats
+
+import layoutevo as le
+from layoutevo.api.evolve import application_of
+from layoutevo.api.targets import CpuTarget
+from layoutevo.measure import statistics
+from layoutevo.measure.bench import Unusable
+from layoutevo.measure.outputs import Check, WrongOutput
+from layoutevo.measure.race import Race
+
+
+def test_students_t_is_scipys():
+    assert all(statistics.student(n) == pytest.approx(stats.t.ppf(0.975, n), rel=2e-3) for n in range(1, 40))
+
+
+@pytest.mark.parametrize("pairs", [3, 6, 20])
+def test_intervals_cover_the_truth_19_times_in_20(pairs):
+    rng = np.random.default_rng(0)
+    found = [
+        statistics.paired(2 * rng.lognormal(0, 0.1, pairs), rng.lognormal(0, 0.1, pairs)) for _ in range(1000)
+    ]
+    assert 0.92 < np.mean([one.low < 2 < one.high for one in found]) < 0.98
+
+
+def race_of(seconds, noise, seed=0):
+    """A race whose hardware takes `seconds[text]` for each layout, with noise."""
+    rng = np.random.default_rng(seed)
+    bench = SimpleNamespace(
+        application=application_of("transpose", (), None, 64),
+        sample=lambda plan: (seconds[str(plan.get("A", "C"))] * rng.lognormal(0, noise),),
+        packing_seconds=lambda plan: (3.0, 2.0),
+        check="",
+    )
+    race = Race(bench, lambda *_: None)
+    for text in [*seconds][1:]:
+        race.time(race.enter(text, {"A": le.Layout.parse(text, (64, 64))}))
+    race.rounds(math.inf)
+    return race, race.confirm(race.challenger(), 0, math.inf)
+
+
+def test_the_best_of_many_equals_is_not_called_a_gain():
+    seconds = {"C": 1.0} | {f"C+{n}": 1.0 for n in range(1, 20)}
+    proofs = [race_of(seconds, 0.1, seed)[1] for seed in range(60)]
+    assert not any(statistics.clears(proof.speedup) for proof in proofs)
+    assert np.mean([proof.speedup.value for proof in proofs]) == pytest.approx(1, abs=0.015)
+
+
+def test_a_real_gain_under_3_percent_is_not_enough():
+    assert not statistics.clears(race_of({"C": 1.0, "F": 0.98}, 0.001)[1].speedup)
+
+
+def test_losers_drop_out_and_ties_go_to_the_simplest():
+    race, proof = race_of({"C": 2.0, "1,0,1,0/C": 0.995, "F": 1.0, "C+16": 1.9}, 0.001)
+    assert race.challenger().label == "F" and statistics.clears(proof.speedup) and proof.break_even in (5, 6)
+    assert len(race.entries[3].seconds) == 1
+
+
+def test_a_layout_that_changes_the_answer_is_rejected():
+    @njit
+    def peeks(A):
+        A[0, 0] = A.strides[0]
+
+    bench = CpuTarget(application_of(peeks, (np.zeros((40, 40)),), None), True, 60).bench
+    bench.sample({})
+    with pytest.raises(Unusable, match="rejected: A came out different"):
+        bench.sample({"A": le.Layout.parse("F", (40, 40))})
+
+
+def test_rounding_is_tolerated_only_with_a_reason():
+    exact = np.array([1.0, 0.0, np.nan])
+    nudged = {"A": exact + np.array([1e-15, 0, 0])}
+    for outputs in (nudged, {"A": np.array([1.0, -0.0, np.nan])}):
+        with pytest.raises(WrongOutput):
+            Check({"A": exact}, "", lambda: {"A": exact}).verify(outputs)
+    for flag, again, reason in (("fastmath", {"A": exact}, "uses fastmath"), ("", nudged, "two runs")):
+        check = Check({"A": exact}, flag, lambda again=again: again)
+        check.verify(nudged)
+        assert reason in check.description
+        with pytest.raises(WrongOutput):
+            check.verify({"A": exact + 1e-6})

@@ -1,0 +1,88 @@
+import random
+from itertools import permutations
+
+import pytest
+
+import layoutevo as le
+from layoutevo.layout import index_bits
+from layoutevo.measure.bench import plan_key
+from layoutevo.search import operators
+from layoutevo.search.genetic import Evolution
+from layoutevo.search.space import Slot, Space, padded
+from layoutevo.search.strategy import search
+
+
+def slot(name, shape, **options):
+    return Slot((name,), le.Layout.parse("C", shape), 16, **options)
+
+
+def paper_space(shape):
+    return Space((slot("A", shape),), 1.25, {"A": shape})
+
+
+SPACES = {
+    "full": Space((slot("A", (100, 300)), slot("B", (100, 300)), slot("C", (21, 21, 31, 3))), 1.25),
+    "limits": Space((slot("A", (64, 90), reserve=(1, 3)), slot("B", (50, 50), strided_only=True)), 1.25),
+    "paper": paper_space((512, 64, 32)),
+}
+
+
+@pytest.mark.parametrize("name", SPACES)
+def test_operators_keep_chromosomes_valid(name):
+    space = SPACES[name]
+    with Evolution(space, None, 0).drawing():
+        pool = [operators.random_chromosome(space) for _ in range(10)]
+        for _ in range(600):
+            pool.append(operators.mutate(space, operators.crossover(space, *random.sample(pool, 2))))
+    assert len(set(pool)) > 100
+    for plan in map(space.plan, pool):
+        assert space.allows(plan) and all(
+            le.Layout.parse(str(one), one.shape) == one for one in plan.values()
+        )
+        assert name != "limits" or plan["B"].strides
+        assert name != "paper" or len(plan["A"].tile) == sum(map(index_bits, plan["A"].shape))
+
+
+def run(space, cost, seed, generations=25):
+    calls = []
+
+    def score(plans, fidelity):
+        calls.extend((plan_key(plan), fidelity) for plan in plans)
+        return [(cost(plan),) for plan in plans]
+
+    evolution = Evolution(space, score, seed)
+    return evolution, search(evolution, generations, lambda: 0, lambda: None), calls
+
+
+def distance_to(goal):
+    return lambda plan: (
+        1
+        + sum(
+            abs(index_bits(a) - index_bits(b))
+            for x, y in zip(plan["A"].weights, goal.weights)
+            for a, b in zip(x, y)
+        )
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_finds_what_exhaustive_search_finds_and_scores_nothing_twice(seed):
+    goal = le.Layout.parse(
+        ",".join(random.Random(seed).choice(sorted(set(permutations("00001111"))))) + ",0,1,1,0"
+    )
+    evolution, shortlist, calls = run(paper_space(goal.shape), distance_to(goal), seed)
+    assert shortlist.finalists[0] == (goal,) and len(calls) == len(set(calls))
+    best = evolution.logbook.select("best")
+    assert best == sorted(best) and len(best) == 26
+
+
+def test_a_seed_repeats_and_the_callers_random_state_is_kept():
+    random.seed(5)
+    state, cost = random.getstate(), lambda plan: 1 + plan["A"].offset(50, 77) % 97
+    first, second, other = (run(SPACES["full"], cost, seed, 3)[2] for seed in (1, 1, 2))
+    assert first == second != other and random.getstate() == state
+
+
+@pytest.mark.parametrize("shape", [(64, 1024), (64, 1000), (64, 1040), (32, 64, 64)])
+def test_padding_makes_every_stride_an_odd_number_of_lines(shape):
+    assert all(stride % 32 == 16 for stride in padded(le.Layout.parse("C", shape), 16).strides[:-1])

@@ -1,0 +1,207 @@
+"""The compiled replay against pycachesim's Python API, and sampling against exact replay."""
+
+import random
+
+import cachesim
+import numpy as np
+import pytest
+from numba import njit
+
+import layoutevo as le
+from layoutevo.api.evolve import application_of
+from layoutevo.api.score import replay_exactly
+from layoutevo.api.targets import CpuTarget
+from layoutevo.application import ArrayInfo
+from layoutevo.machine import Cache, Machine, find_machine
+from layoutevo.simulate import replay
+from layoutevo.simulate.gpu import GpuSimulator
+from layoutevo.simulate.models import DefaultReplay, PaperReplay, misses_at
+from layoutevo.simulate.placement import place
+from layoutevo.trace import words
+from layoutevo.trace.model import Blocks, GpuTrace, load_gpu_traces, save_gpu_traces
+from tests.support import all_offsets, random_layout
+
+SHAPE = (40, 50)
+ARRAYS = dict.fromkeys("AB", ArrayInfo(SHAPE, "float32", (0, 1)))
+CHAINS = {
+    "plain": (Cache("L1", 4, 2, 64, 4), Cache("L2", 8, 4, 64, 12), Cache("L3", 25, 3, 64, 40)),
+    "odd sets, FIFO": (Cache("L1", 6, 3, 32, 4, "FIFO"), Cache("L2", 7, 5, 64, 12)),
+    "write-through": (Cache("L1", 4, 2, 64, 4, "LRU", False, False), Cache("L2", 8, 4, 64, 12)),
+    "no allocation": (Cache("L1", 2, 2, 64, 4, "LRU", True, False), Cache("L2", 8, 4, 64, 12)),
+}
+
+
+def word(array, i, j, store=False, shape=SHAPE):
+    return array << words.ARRAY_SHIFT | store * words.STORE | i << words.shifts(shape)[0] | j
+
+
+def accesses(seed):
+    """A walk that often stays within a line, so that the replay's short cut is taken."""
+    rng, found, i, j = random.Random(seed), [], 0, 0
+    for _ in range(4000):
+        i, j = (i + rng.choice([0, 0, 0, 1, 7])) % 40, (j + rng.choice([0, 1, 1, -1, 11])) % 50
+        found.append((rng.randrange(2), i, j, rng.random() < 0.35))
+    return found
+
+
+def oracle(chain):
+    levels = []
+    for c in reversed(chain):
+        below = levels[0] if levels else None
+        levels.insert(
+            0,
+            cachesim.Cache(
+                c.name,
+                c.sets,
+                c.ways,
+                c.line,
+                c.replacement,
+                c.write_back,
+                c.write_allocate,
+                load_from=below,
+                store_to=below,
+            ),
+        )
+    memory = cachesim.MainMemory()
+    memory.load_to(levels[-1])
+    memory.store_from(levels[-1])
+    return cachesim.CacheSimulator(levels[0], memory)
+
+
+@pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.parametrize("seed", range(4))
+def test_counters_equal_those_of_the_python_api(chain, seed):
+    caches, stream, layout = CHAINS[chain], accesses(seed), random_layout(random.Random(seed), SHAPE)
+    machine, offsets, theirs = Machine("test", caches, 200), all_offsets(layout), oracle(caches)
+    addresses = [(array * (2**32 - 1) + 4 * int(offsets[i, j]), store) for array, i, j, store in stream]
+    theirs.loadstore([(None, [a]) if store else ([a], None) for a, store in addresses], length=4)
+    theirs.force_write_back()
+    ours = PaperReplay(machine, caches, place("AB", ARRAYS, {"A": layout, "B": layout}, None))
+    for part in np.array_split(np.array([word(*access) for access in stream]), 3):
+        ours.feed(part)
+    ours.hierarchy.write_back()
+    stats = [*theirs.stats()]
+    assert ours.skipped.sum() > 0
+    assert [*ours.counts()] == [
+        stats[0]["LOAD_count"] + stats[0]["STORE_count"],
+        *(s["HIT_count"] for s in stats),
+    ]
+    for name in ("MISS", "EVICT"):
+        assert [*ours.hierarchy.counter(name)] == [level[f"{name}_count"] for level in stats[:-1]]
+
+
+def test_default_model_attributes_the_misses_that_the_python_api_counts():
+    caches, stream = CHAINS["plain"], accesses(0)
+    theirs = oracle(caches)
+    theirs.loadstore(
+        [([array * (2**32 - 1) + 4 * (50 * i + j)], None) for array, i, j, _ in stream], length=1
+    )
+    ours = DefaultReplay(Machine("test", caches, 200), caches, place("AB", ARRAYS, {}, None))
+    ours.feed(np.array([word(*access) for access in stream]))
+    assert [misses_at(ours.counts(), n).sum() for n in range(3)] == [s["MISS_count"] for s in theirs.stats()][
+        :3
+    ]
+
+
+def test_a_published_fitness():
+    """From the data of Swatman et al., doi:10.5281/zenodo.10567243."""
+    chromosome = "0,0,0,1,1,1,1,0,1,1,1,0,0,0,1,0,1,0"
+    (exact,) = le.score("MMijk", layouts=[chromosome], shape=512, machine="zen3", model="paper", exact=True)
+    assert exact.fitness == pytest.approx(0.15656145700552415, rel=1e-12) and exact.error == 0
+
+
+@pytest.mark.parametrize("model", ["paper", "default"])
+@pytest.mark.parametrize(("name", "shape"), [("mm-ijk", 220), ("jacobi2d", 2048)])
+def test_sampling_is_close_to_exact_replay(name, shape, model):
+    machine = Machine(
+        "small", (Cache("L1", 64, 8, 64, 4), Cache("L2", 256, 8, 64, 12), Cache("L3", 8192, 16, 64, 40)), 200
+    )
+    target = CpuTarget(application_of(name, (), None, shape), False, 60)
+    (simulator,) = target.simulators(machine, model, 60)
+    assert simulator.trace.whole is None and bool(simulator.trace.histories) == (name == "jacobi2d")
+    plans = [
+        {key: le.Layout.parse(text, (shape, shape)) for key in target.application.arrays}
+        for text in ("F", "morton")
+    ]
+    for plan, exact in zip(plans, replay_exactly(target.tracers[0], simulator, plans)):
+        assert simulator.estimate(plan, 2).cost == pytest.approx(exact.cost, rel=0.05)
+
+
+def test_the_trace_spans_the_run_and_does_not_grow_with_it():
+    @njit
+    def rows(A, repeats):
+        for i in range(A.shape[0]):
+            for _ in range(repeats):
+                for j in range(A.shape[1]):
+                    A[i, j] = 0
+
+    sizes = []
+    for repeats in (8, 80):
+        target = CpuTarget(
+            application_of(
+                le.Call(rows, (np.zeros((2048, 2048)), repeats), value_independent=True), (), None
+            ),
+            False,
+            60,
+        )
+        trace = target.tracers[0].record(1 << 16, 0, 60)
+        firsts = [int(window.measured[0]) >> 11 & 2047 for window in trace.windows]
+        assert trace.accesses == repeats << 22 and [row // 64 for row in firsts] == [*range(32)]
+        sizes.append(sum(len(w.warm) + len(w.measured) for w in trace.windows))
+    assert sizes[0] == sizes[1]
+
+
+def test_conflict_misses_are_told_from_capacity_misses():
+    target = CpuTarget(application_of("mm-ijk", (), None, 256), False, 60)
+    (simulator,) = target.simulators(find_machine("zen3"), "default", 60)
+    plain, padded = (
+        next(row for row in simulator.explain(plan) if (row.array, row.level) == ("B", "L1"))
+        for plan in ({}, {"B": le.Layout.parse("C+16", (256, 256))})
+    )
+    assert plain.conflict > 5 * plain.capacity and padded.conflict < plain.conflict / 10
+
+
+def warps(requests):
+    """A GPU simulator for one block of one warp. Each request lists its lanes' (i, j), or None."""
+    array = [
+        [-1 if lane is None else word(0, *lane, shape=(64, 64)) for lane in request] for request in requests
+    ]
+    trace = GpuTrace(("A",), (Blocks(np.array([[array]]), 1.0, 1),))
+    return GpuSimulator(trace, {"A": ArrayInfo((64, 64), "float32", (0, 1), start=0)}, find_machine("h100"))
+
+
+@pytest.mark.parametrize(
+    ("lanes", "text", "sectors", "active"),
+    [
+        ([(0, j) for j in range(32)], "C", 4, 1),
+        ([(0, j + 1) for j in range(32)], "C", 5, 1),
+        ([(i, 0) for i in range(32)], "C", 32, 1),
+        ([(i, 0) for i in range(32)], "F", 4, 1),
+        ([(i, 0) for i in range(32)], "0,0,1/C", 8, 1),
+        ([(3, 3)] * 32, "C", 1, 1),
+        ([(i, 0) for i in range(8)] + [None] * 24, "C", 8, 0.25),
+    ],
+)
+def test_gpu_coalescing(lanes, text, sectors, active):
+    (found,) = warps([lanes]).coalescing({"A": le.Layout.parse(text, (64, 64))})
+    assert (found.sectors_per_request, found.active_lanes) == (sectors, active)
+
+
+def test_gpu_l1_serves_reuse_and_arithmetic_costs():
+    simulator = warps([[(i, j) for i in range(32)] for j in range(16)])
+    counts = simulator.count(simulator.trace.samples[0].words, 1, simulator.place({}))[0]
+    assert [*counts[[replay.LINES, replay.SECTORS, replay.L2_SECTORS]]] == [512, 512, 64]
+    assert (
+        simulator.estimate({"A": le.Layout.parse("F", (64, 64))}, 1).cost < simulator.estimate({}, 1).cost / 2
+    )
+    along_rows = warps([[(i, j) for j in range(32)] for i in range(16)])
+    same_lines = {"A": le.Layout.parse("1,1,1,1,1,0,1/C", (64, 64))}
+    assert along_rows.estimate(same_lines, 1).cost > along_rows.estimate({}, 1).cost
+
+
+def test_gpu_traces_are_saved_whole(tmp_path):
+    trace, path = warps([[(i, 0) for i in range(8)] + [None] * 24]).trace, tmp_path / "trace.npz"
+    save_gpu_traces(path, [trace], "k")
+    np.testing.assert_array_equal(load_gpu_traces(path, "k")[0].samples[0].words, trace.samples[0].words)
+    with pytest.raises(le.InputError, match="recorded for k, not for other"):
+        load_gpu_traces(path, "other")
