@@ -20,6 +20,7 @@ from layoutevo.machine import Machine
 from layoutevo.measure.gpu.kernel import elapsed
 from layoutevo.measure.gpu.runtime import cupy
 from layoutevo.result.folder import TRACE_FILE
+from layoutevo.simulate.workers import Workers
 
 app = typer.Typer()
 SHAPES = {
@@ -55,8 +56,10 @@ def correlation(layouts: int = 32, seed: int = 0, out: Path = OUT / "gpu") -> No
             {key: Layout.parse(text, arrays[key].shape) for key, text in row["layouts"].items()}
             for row in timed
         ]
+        with Workers([simulator]) as workers:
+            estimates = [one[0] for _, one in sorted(workers.estimates(plans, 1))]
         costs, times = (
-            [simulator.estimate(plan, 1).cost for plan in plans],
+            [estimate.cost for estimate in estimates],
             [min(row["seconds"]) for row in timed],
         )
         rows.append((name, len(plans), spearman(costs, times)))

@@ -81,7 +81,7 @@ class Reproduction:
     def published(self, pattern: str, name: str) -> pd.DataFrame:
         assert self.data
         for path in self.data.rglob(pattern):
-            rows = pd.read_csv(path, float_precision="round_trip").rename(columns={"individual": "layout"})
+            rows = pd.read_csv(path).rename(columns={"individual": "layout"})
             names = (
                 rows["pattern"] if "pattern" in rows else pd.Series(path.name.partition("-")[0], rows.index)
             )

@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -111,3 +112,10 @@ def assert_matches_reference(app, inputs, outputs):
         np.testing.assert_allclose(
             outputs[name], wanted, rtol=0, atol=tolerance * abs(wanted).max(), err_msg=name
         )
+
+
+def mdspan_flags():
+    """Compiler flags for NVIDIA's mdspan, a real implementation that comes as a wheel."""
+    files = metadata.distribution("nvidia-cuda-cccl").files
+    header = next(file for file in files if file.as_posix().endswith("cuda/std/mdspan"))
+    return ["-isystem", str(header.locate().parents[2])]

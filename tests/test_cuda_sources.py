@@ -35,7 +35,9 @@ def test_application_compiles_plain_mapped_and_recording(name):
     assert errors_of(with_layouts(app.program(SMALL_SHAPES[name], "float64"), doubles)) == ""
 
 
-@pytest.mark.parametrize(("itemsize", "rank", "wide"), [(1, 1, True), (4, 2, False), (16, 6, False)])
+@pytest.mark.parametrize(
+    ("itemsize", "rank", "wide"), [(1, 1, True), (2, 3, False), (4, 2, False), (8, 2, True), (16, 6, False)]
+)
 def test_packing_compiles(itemsize, rank, wide):
     assert errors_of(copy_source(itemsize, rank, wide)) == ""
 

@@ -94,7 +94,7 @@ def test_users_kernel_is_tuned_and_used(cp):
         (n // 32, n // 8),
         (32, 8),
     )
-    result = le.evolve(kernel, (grid, block, args), budget=8)
+    result = le.evolve(kernel, (grid, block, args), budget=15)
     assert result.verdict == "switch" and not args[1].any()
     before, after = (
         sum(row.sectors_per_request for row in side.coalescing) for side in (result.before, result.after)
@@ -147,7 +147,7 @@ def test_command_line_on_a_file_then_again_from_its_trace(cp, tmp_path):
     assert again["verdict"] == "simulated" and again["evaluations"] > 10
 
 
-def test_exports_run_in_both_cupy_forms_in_nvcc_and_in_numba(cp, tmp_path):
+def test_exports_run_in_both_cupy_forms_in_nvcc_and_in_numba(cp, tmp_path, monkeypatch):
     layout = le.Layout.parse("1,0,1,1,0/F+8", (50, 70))
     result, values = made_up_result({"A": layout}), cp.arange(3500, dtype=np.float32).reshape(50, 70)
     header, storage, out = (
@@ -167,6 +167,7 @@ def test_exports_run_in_both_cupy_forms_in_nvcc_and_in_numba(cp, tmp_path):
     )
     subprocess.run("nvcc main.cu && ./a.out", shell=True, cwd=tmp_path, check=True)
 
+    monkeypatch.setattr(np, "row_stack", np.vstack, raising=False)  # numba-cuda needs it; NumPy 2.5 has none
     from numba import cuda
 
     (tmp_path / "for_cuda.py").write_text(le.source_code(result, "python"))

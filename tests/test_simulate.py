@@ -190,7 +190,7 @@ def test_gpu_coalescing(lanes, text, sectors, active):
 def test_gpu_l1_serves_reuse_and_arithmetic_costs():
     simulator = warps([[(i, j) for i in range(32)] for j in range(16)])
     counts = simulator.count(simulator.trace.samples[0].words, 1, simulator.place({}))[0]
-    assert [*counts[[replay.LINES, replay.SECTORS, replay.L2_SECTORS]]] == [512, 512, 64]
+    assert [*counts[[replay.CONFLICTS, replay.SECTORS, replay.L2_SECTORS]]] == [512, 512, 64]
     assert (
         simulator.estimate({"A": le.Layout.parse("F", (64, 64))}, 1).cost < simulator.estimate({}, 1).cost / 2
     )

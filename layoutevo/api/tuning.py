@@ -159,6 +159,7 @@ class Tuning:
             self._report("Searching")
 
         self._report("Searching")
+        scorer.scores([{}], 0)  # the first call may compile, which is not the search's time
         start, generations = time.monotonic(), self._settings.generations
         shortlist = search(evolution, generations, lambda: (time.monotonic() - start) / seconds, logged)
         if generations is not None and len(self._log) <= generations:
@@ -231,7 +232,7 @@ class Tuning:
                 self._row(entry.label, entry.plan, score),
                 seconds=tuple(entry.seconds),
                 speedup=proof.speedup if proof and entry is challenger else race.speedup(entry),
-                remark=entry.remark or ("" if entry.eligible else "outside the limits"),
+                remark=entry.remark or ("" if entry.eligible else "not eligible"),
             )
             for entry, score in zip(entries, scores)
         ]

@@ -8,7 +8,7 @@ import numpy as np
 from numba import typed
 from numpy.lib.array_utils import byte_bounds
 
-from layoutevo.arrays.mapped import aligned_empty
+from layoutevo.arrays.mapped import aligned_zeros
 from layoutevo.errors import InputError
 
 _PAGE = 4096
@@ -37,7 +37,7 @@ def copy_arguments(args: Sequence[Any]) -> list[Any]:
             spans[-1][1] = max(spans[-1][1], high)
         else:
             spans.append([low - low % _PAGE, high])
-    blocks = [(low, high, aligned_empty(high - low, np.uint8)) for low, high in spans]
+    blocks = [(low, high, aligned_zeros(high - low, np.uint8)) for low, high in spans]
 
     def twin(value: Any) -> Any:
         if isinstance(value, np.ndarray) and value.size:

@@ -18,10 +18,10 @@ I64 = ir.IntType(64)
 Runs = tuple[tuple[int, int, int], ...]  # (shift, width, weight) of each group of index bits
 
 
-def aligned_empty(size: int, dtype: Any) -> np.ndarray:
+def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
     """Storage that starts on a page, so that tiles start on cache lines."""
     length = size * np.dtype(dtype).itemsize
-    raw = np.empty(length + 4096, np.uint8)
+    raw = np.zeros(length + 4096, np.uint8)
     start = -raw.ctypes.data % 4096
     return raw[start : start + length].view(dtype)
 

@@ -7,11 +7,11 @@ from numba import njit, uint64
 from numpy.lib.stride_tricks import as_strided
 
 from layoutevo.arrays.boxes import Weights, plan_boxes, stride_weights
-from layoutevo.arrays.mapped import Mapped, aligned_empty
+from layoutevo.arrays.mapped import Mapped, aligned_zeros
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Shape
 
-_BOX_BITS = 12
+_BOX_BITS, _ROW = 13, 32
 _BY_SIZE = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 
 
@@ -60,9 +60,7 @@ def pack(layout: Layout, array: Any) -> Packed | np.ndarray:
         raise InputError(f"Cannot pack {array.dtype}. Convert it to a bool, integer, float or complex type.")
     if not array.flags.aligned or any(stride % array.itemsize for stride in array.strides):
         array = array.copy()
-    storage = aligned_empty(layout.size, array.dtype)
-    if layout.size > array.size:
-        storage.fill(0)
+    storage = aligned_zeros(layout.size, array.dtype)
     _copy(layout.shape, array, _weights(array), storage, layout.weights)
     storage.flags.writeable = array.flags.writeable
     if layout.strides is None:
@@ -76,20 +74,16 @@ def _weights(array: np.ndarray) -> Weights:
 
 def _copy(shape: Shape, source: np.ndarray, ours: Weights, target: np.ndarray, theirs: Weights) -> None:
     boxes = plan_boxes(shape, ours, theirs, _BOX_BITS)
-    # Elements that are adjacent on both sides move together, a whole run at a time.
-    together = (boxes.offsets == np.arange(len(boxes.slots))).all(axis=0) & (boxes.slots == boxes.offsets[0])
-    run = 1 << int(np.append(together, False).argmin()).bit_length() - 1
     first, unsigned = source[(slice(0, 1),) * source.ndim], _BY_SIZE[source.itemsize]
     first = first.reshape(1).view(unsigned)
     first.flags.writeable = False
-    _copy_boxes(first, target.reshape(-1).view(unsigned), run, *boxes)
+    _copy_boxes(first, target.reshape(-1).view(unsigned), *boxes)
 
 
 @njit(nogil=True, cache=True)
 def _copy_boxes(
     source: np.ndarray,
     target: np.ndarray,
-    run: int,
     counts: np.ndarray,
     starts: np.ndarray,
     corners: np.ndarray,
@@ -101,9 +95,14 @@ def _copy_boxes(
 ) -> None:
     # `source` is only the first element. Unsigned indices keep numba from wrapping negative
     # offsets, which reversed views have.
-    size = len(slots)
-    buffer = np.empty(size, target.dtype)
-    reads, writes = offsets[0], offsets[1]
+    size, reads, writes = len(slots), offsets[0], offsets[1]
+    row = min(size, _ROW)
+    # Offsets are sums over bits, so each row of a box is the first row, moved.
+    adjacent = np.arange(row) if row == _ROW else np.full(row, -1)
+    in_a_line = np.all(reads[:row] == adjacent), np.all(writes[:row] == adjacent)
+    direct = in_a_line[0] and in_a_line[1] and np.all(slots[:row] == adjacent)
+    places = slots + slots // 512 * 16  # gaps keep a stride through the buffer from meeting one cache set
+    buffer = np.empty(size + size // 32, target.dtype)
     for box in range(counts.prod()):
         origin, goal, limit, rest = 0, 0, 0, box
         for axis in range(len(counts) - 1, -1, -1):
@@ -112,17 +111,30 @@ def _copy_boxes(
             origin += corners[0, entry]
             goal += corners[1, entry]
             limit += limits[entry]
-        if (limit - coordinates[0, size - 1]) & guard != guard:
-            for n in range(size):
-                if (limit - coordinates[1, n]) & guard == guard:
-                    target[uint64(goal + writes[n])] = source[uint64(origin + reads[uint64(slots[n])])]
-        elif run >= 8:
-            for n in range(0, size, run):
-                here, there = origin + reads[uint64(slots[n])], goal + writes[n]
-                for k in range(run):
-                    target[uint64(there + k)] = source[uint64(here + k)]
-        else:
-            for n in range(size):
-                buffer[n] = source[uint64(origin + reads[n])]
-            for n in range(size):
-                target[uint64(goal + writes[n])] = buffer[uint64(slots[n])]
+        for n in range(0, 0 if direct else size, row):
+            room, here, there = limit - coordinates[0, n], origin + reads[n], n + n // 512 * 16
+            if in_a_line[0] and (room - coordinates[0, row - 1]) & guard == guard:
+                _move(buffer, there, source, here)
+            elif room & guard == guard:
+                for k in range(row):
+                    if (room - coordinates[0, k]) & guard == guard:
+                        buffer[uint64(there + k)] = source[uint64(here + reads[k])]
+        for n in range(0, size, row):
+            room, there = limit - coordinates[1, n], goal + writes[n]
+            here = origin + reads[slots[n]] if direct else places[n]
+            if (room - coordinates[1, row - 1]) & guard != guard or not in_a_line[1]:
+                for k in range(row if room & guard == guard else 0):
+                    if (room - coordinates[1, k]) & guard == guard:
+                        at = uint64(here + places[k])
+                        target[uint64(there + writes[k])] = source[at] if direct else buffer[at]
+            elif direct:
+                _move(target, there, source, here)
+            else:
+                for k in range(row):
+                    target[uint64(there + k)] = buffer[uint64(here + places[k])]
+
+
+@njit(inline="always")
+def _move(target: np.ndarray, there: int, source: np.ndarray, here: int) -> None:
+    for k in range(_ROW):  # a fixed count becomes a few vector moves
+        target[uint64(there + k)] = source[uint64(here + k)]

@@ -57,16 +57,16 @@ class Gpu:
     multiprocessors: int
     resident_warps: int
     instruction: float  # one integer instruction of one warp
-    l1_line: float  # each line that a request touches
-    l2_line: float  # each line that a request needs from L2
+    l1_pass: float  # one pass over the 32 banks; a request makes one for each word in its fullest bank
+    l2_span: float  # each 1 KiB span that a request needs from L2
     l2_sector: float
-    memory_line: float  # each line that is opened in device memory
+    memory_page: float  # each 4 KiB page that is opened in device memory
     memory_sector: float
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             _require(0 <= value < 1e6, f"gpu.{name}", value, "from 0 to 1000000")
-        for name in ("multiprocessors", "resident_warps", "l1_line"):
+        for name in ("multiprocessors", "resident_warps", "l1_pass"):
             _require(getattr(self, name) > 0, f"gpu.{name}", 0, "positive")
 
 

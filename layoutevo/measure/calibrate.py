@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit, uint64
 
-from layoutevo.arrays.mapped import aligned_empty
+from layoutevo.arrays.mapped import aligned_zeros
 from layoutevo.machine import Machine
 
 _STEPS = 1 << 20
@@ -58,7 +58,7 @@ def _ring(links: np.ndarray, places: np.ndarray) -> float:
 def calibrate_cpu(machine: Machine) -> Machine:
     cycle = _fastest(_mix, 3, 8 * _STEPS) / (8 * _STEPS * _CYCLES_PER_MIX)
     line = machine.caches[0].line // 8
-    links = aligned_empty(min(max(8 * machine.caches[-1].size, 256 << 20), 1 << 30) // 8, np.int64)
+    links = aligned_zeros(min(max(8 * machine.caches[-1].size, 256 << 20), 1 << 30) // 8, np.int64)
     links.fill(0)
     caches, below = [], 0
     for cache in machine.caches:

@@ -30,7 +30,7 @@ def search(
     def over(share: float) -> bool:
         return spent() >= (share if generations is None else 1)
 
-    orders = _descend(evolution, space.given, space.orders, over)
+    orders = _descend(evolution, space.given, space.orders, lambda share: False)  # a baseline: never skipped
     strided = _descend(evolution, orders[0], lambda slot: _strided(space, slot), over)
     tiled = _descend(evolution, strided[0], space.tilings, over)
     uniform = [

@@ -7,7 +7,7 @@ import numpy as np
 
 from layoutevo.application import ArrayInfo
 from layoutevo.layout import Plan
-from layoutevo.machine import Machine
+from layoutevo.machine import Cache, Machine
 from layoutevo.result.parts import Coalescing, Misses
 from layoutevo.simulate import replay
 from layoutevo.simulate.arithmetic import Arithmetic
@@ -19,7 +19,9 @@ from layoutevo.trace.model import Blocks, GpuTrace
 _PART_OF_BLOCKS = (4, 1, 1)
 _INSTRUCTIONS_PER_REQUEST = 8
 # Units work side by side, so the busiest sets the pace: their times add up as a norm of this order.
-_OVERLAP = 2.0
+_OVERLAP = 3.0
+_OPEN_PAGES = 8192
+_COPIES_IN_L2 = 2  # each half of a large L2 keeps its own copy of a line
 _MOST_RESIDENT_BLOCKS = 32
 
 
@@ -42,7 +44,8 @@ class GpuSimulator:
             blocks = sample.words[: -(-len(sample.words) // _PART_OF_BLOCKS[fidelity])]
             parts = [blocks, blocks[: -(-len(blocks) // 2)]] if fidelity == 2 else [blocks]
             times = [
-                self.time(self.count(part, sample.grid, placement), operations, sample.grid) for part in parts
+                self._time(self.count(part, sample.grid, placement), operations, sample.grid)
+                for part in parts
             ]
             halves += np.array(times) * requests / self.accesses
         # The blocks are consecutive, so the error is judged by how far half of them would be off.
@@ -54,15 +57,21 @@ class GpuSimulator:
         fit = max(min(gpu.resident_warps // words.shape[1], _MOST_RESIDENT_BLOCKS), 1)
         each = min(fit, -(-grid // gpu.multiprocessors))
         processors = min(-(-len(words) // each), gpu.multiprocessors)
-        l1s = [Hierarchy([l1]) for _ in range(processors)]
-        shared = Hierarchy([replace(l2, sets=max(l2.sets * processors // gpu.multiprocessors, 1))])
+        share = processors / gpu.multiprocessors
+        pages = Cache("pages", max(round(_OPEN_PAGES * share) // 16, 1), 16, 4096, 1)
+        caches = [
+            *_tags_and_sectors(l1, 1) * processors,
+            *_tags_and_sectors(l2, share / _COPIES_IN_L2),
+            pages,
+        ]
+        simulated = [Hierarchy([cache]) for cache in caches]
+        addresses = np.concatenate([cache.addresses for cache in simulated])
         counts = np.zeros((len(self.trace.arrays), replay.GPU_COLUMNS), np.int64)
-        addresses = np.concatenate([cache.addresses for cache in l1s])
         replay.replay_warps(
-            words, placement.tables, addresses, shared.addresses[0], processors * each, counts
+            words, placement.tables, addresses[:-3].reshape(-1, 2), addresses[-3:], processors * each, counts
         )
         if sum(self._arrays[name].nbytes for name in self.trace.arrays) < l2.size / 2:
-            counts[:, [replay.MEMORY_LINES, replay.MEMORY_SECTORS]] = 0  # L2 keeps them between launches
+            counts[:, [replay.MEMORY_PAGES, replay.MEMORY_SECTORS]] = 0  # L2 keeps them between launches
         return counts
 
     def explain(self, plan: Plan) -> tuple[Misses, ...]:
@@ -91,14 +100,14 @@ class GpuSimulator:
             totals += self.count(sample.words, sample.grid, self.place(plan)) * sample.scale
         return totals
 
-    def time(self, counts: np.ndarray, operations: float, grid: int) -> float:
+    def _time(self, counts: np.ndarray, operations: float, grid: int) -> float:
         gpu, each = self._gpu, counts.sum(axis=0) / max(counts[:, replay.REQUESTS].sum(), 1)
         idle = max(gpu.multiprocessors / grid, 1)  # a small grid has fewer L1s and cores to work with
         units = (
             idle * gpu.instruction * (_INSTRUCTIONS_PER_REQUEST + operations),
-            idle * gpu.l1_line * each[replay.LINES],
-            gpu.l2_line * each[replay.L2_LINES] + gpu.l2_sector * each[replay.L2_SECTORS],
-            gpu.memory_line * each[replay.MEMORY_LINES] + gpu.memory_sector * each[replay.MEMORY_SECTORS],
+            idle * gpu.l1_pass * each[replay.CONFLICTS],
+            gpu.l2_span * each[replay.L2_SPANS] + gpu.l2_sector * each[replay.L2_SECTORS],
+            gpu.memory_page * each[replay.MEMORY_PAGES] + gpu.memory_sector * each[replay.MEMORY_SECTORS],
         )
         return float(np.linalg.norm(units, _OVERLAP)) / 1000
 
@@ -109,3 +118,8 @@ def _threads(sample: Blocks) -> list[np.ndarray]:
     warps = warps[(warps >= 0).any(axis=(1, 2))]
     lanes = [warp[:, (warp >= 0).sum(axis=0).argmax()] for warp in warps[:: len(warps) // 16 + 1]]
     return [lane[lane >= 0] for lane in lanes]
+
+
+def _tags_and_sectors(cache: Cache, share: float) -> list[Cache]:
+    sets = max(round(cache.size * share) // (128 * cache.ways), 1)
+    return [replace(cache, sets=sets, line=128), replace(cache, sets=4 * sets, line=32)]

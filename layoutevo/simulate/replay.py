@@ -16,9 +16,10 @@ RANDOM, STRIDED, STREAMED = range(3)
 KINDS = 3
 COLUMNS = MISSES + KINDS * MAX_LEVELS
 # Columns of the GPU's counts.
-REQUESTS, LANES, LINES, SECTORS, L2_LINES, L2_SECTORS, MEMORY_LINES, MEMORY_SECTORS, CONFLICTS = range(9)
-GPU_COLUMNS = 9
+REQUESTS, LANES, CONFLICTS, SECTORS, L2_SPANS, L2_SECTORS, MEMORY_PAGES, MEMORY_SECTORS = range(8)
+GPU_COLUMNS = 8
 
+_BURST = 8  # loads that a warp issues before it waits for one
 STREAM_SLOTS = 1024
 _STREAM_AGE = 48
 
@@ -175,61 +176,85 @@ def replay_sampled_sets(
         counts[array] += misses(cache) - before
 
 
+@njit(inline="always")
+def _missed(cache: int, address: int) -> int:
+    before = misses(cache)
+    cache_load(cache, address, 1)
+    return misses(cache) - before
+
+
+@njit(inline="always")
+def _coalesce(
+    request: np.ndarray,
+    tables: np.ndarray,
+    lines: np.ndarray,
+    wanted: np.ndarray,
+    banks: np.ndarray,
+    counts: np.ndarray,
+) -> tuple[int, int]:
+    """Find a request's 128-byte lines and the words wanted of each. Returns their number and one lane's word."""
+    found, active, last = 0, 0, 0
+    banks[:] = 0
+    for word in request:
+        if word >= 0:
+            address = _address(tables, word >> ARRAY_SHIFT & ARRAYS - 1, word)
+            line, bank, slot = address >> 7, address >> 2 & 31, found - 1
+            while slot >= 0 and lines[slot] != line:
+                slot -= 1
+            if slot < 0:
+                slot, found = found, found + 1
+                lines[slot], wanted[slot] = line, 0
+            banks[bank] += ~wanted[slot] >> bank & 1
+            wanted[slot] |= 1 << bank
+            active, last = active + 1, word
+    if active:
+        array = last >> ARRAY_SHIFT & ARRAYS - 1
+        counts[array, REQUESTS] += 1
+        counts[array, LANES] += active
+        counts[array, CONFLICTS] += banks.max()
+    return found, last
+
+
 @njit(nogil=True, cache=True)
 def replay_warps(
     words: np.ndarray,
     tables: np.ndarray,
     l1s: np.ndarray,
-    l2: int,
+    shared: np.ndarray,
     resident: int,
     counts: np.ndarray,
 ) -> None:
-    """Replay `words[block, warp, request, lane]`, with the warps of `resident` blocks taking turns.
+    """Replay `words[block, warp, request, lane]`. The warps of `resident` blocks take turns, a burst each.
 
-    Each request is coalesced into 32-byte sectors and 128-byte lines. Blocks go round the L1s, and
-    stores go past them.
+    A GPU cache tags lines but fetches sectors, so each is a pair of caches: its lines, then its sectors.
+    `l1s` has a pair for each multiprocessor; stores go past them. `shared` is L2's pair, then the pages
+    that are open in memory.
     """
     blocks, warps, depth, lanes = words.shape
-    lines, wanted = np.empty(lanes, np.int64), np.empty(lanes, np.int64)
-    tally, banks = np.zeros(GPU_COLUMNS, np.int64), np.zeros(4, np.int64)
+    lines, wanted, banks = np.empty(lanes, np.int64), np.empty(lanes, np.int64), np.empty(32, np.int64)
     for wave in range(0, blocks, resident):
-        for request in range(depth):
-            for block in range(wave, min(wave + resident, blocks)):
-                l1 = l1s[block % len(l1s)]
-                for warp in range(warps):
-                    found = active = array = stores = 0
-                    for lane in range(lanes):
-                        word = words[block, warp, request, lane]
-                        if word < 0:
-                            continue
-                        array, stores, active = word >> ARRAY_SHIFT & ARRAYS - 1, word & STORE, active + 1
-                        sector = _address(tables, array, word) >> 5
-                        slot = found - 1
-                        while slot >= 0 and lines[slot] != sector >> 2:
-                            slot -= 1
-                        if slot < 0:
-                            slot, found = found, found + 1
-                            lines[slot], wanted[slot] = sector >> 2, 0
-                        wanted[slot] |= 1 << (sector & 3)
-                    if not active:
-                        continue
-                    tally[:], banks[:] = 0, 0
-                    tally[REQUESTS], tally[LANES], tally[LINES] = 1, active, found
-                    for slot in range(found):
-                        start, asked, fetched = _physical(lines[slot] << 7, 7), 0, misses(l2)
-                        for part in range(4):
-                            if wanted[slot] >> part & 1:
-                                banks[part] += 1
-                                before = misses(l1)
-                                if not stores:
-                                    cache_load(l1, start + 32 * part, 1)
-                                if stores or misses(l1) != before:
-                                    cache_load(l2, start + 32 * part, 1)
-                                    asked += 1
-                        fetched = misses(l2) - fetched
-                        tally[L2_LINES] += asked > 0
-                        tally[L2_SECTORS] += asked
-                        tally[MEMORY_LINES] += fetched > 0
-                        tally[MEMORY_SECTORS] += fetched
-                    tally[SECTORS], tally[CONFLICTS] = banks.sum(), banks.max()
-                    counts[array] += tally
+        for burst, place, warp, step in np.ndindex(
+            -(-depth // _BURST), min(resident, blocks - wave), warps, _BURST
+        ):
+            block, request = wave + place, burst * _BURST + step
+            if request >= depth:
+                continue
+            found, word = _coalesce(words[block, warp, request], tables, lines, wanted, banks, counts)
+            array, own = word >> ARRAY_SHIFT & ARRAYS - 1, block % len(l1s)
+            for slot in range(found):
+                start, asked, fetched, evicted = _physical(lines[slot] << 7, 7), 0, 0, 0
+                absent = 1 if word & STORE else _missed(l1s[own, 0], start)
+                for part in range(4):
+                    if wanted[slot] >> 8 * part & 255:
+                        counts[array, SECTORS] += 1
+                        if word & STORE or _missed(l1s[own, 1], start + 32 * part) or absent:
+                            evicted = evicted if asked else _missed(shared[0], start)
+                            asked += 1
+                            fetched += _missed(shared[1], start + 32 * part) | evicted
+                counts[array, L2_SECTORS] += asked
+                counts[array, MEMORY_SECTORS] += fetched
+                for other in range(slot):
+                    asked = 0 if lines[other] >> 3 == lines[slot] >> 3 else asked
+                counts[array, L2_SPANS] += asked > 0
+                if fetched:
+                    counts[array, MEMORY_PAGES] += _missed(shared[2], _physical(lines[slot] << 7, 12))

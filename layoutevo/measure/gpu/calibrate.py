@@ -34,20 +34,20 @@ def calibrate_gpu(machine: Machine) -> Machine:
         )
 
     def line_and_sector(size: int) -> tuple[float, float]:
-        """32 sectors lie in 32 lines or in 8: two equations for the two costs."""
+        """32 sectors lie in 32 far-apart lines or in 8: two equations for the two costs."""
         apart, together = gather(size, 1, True), gather(size, 4, True)
         line = min(max(apart - together, 0) / 24, together / 8)
         return round(line, 2), round((together - 8 * line) / 32, 2)
 
-    l2_line, l2_sector = line_and_sector(machine.caches[1].size // 8)
-    memory_line, memory_sector = line_and_sector(data.nbytes)
+    l2_span, l2_sector = line_and_sector(machine.caches[1].size // 8)
+    memory_page, memory_sector = line_and_sector(data.nbytes)
     gpu = replace(
         machine.gpu,
         instruction=round(picoseconds("compute", out, np.uint32(3)) / 4, 2),
-        l1_line=round(gather(16 << 10, 1, False) / 32, 2),
-        l2_line=l2_line,
+        l1_pass=round(gather(16 << 10, 1, False) / 32, 2),
+        l2_span=l2_span,
         l2_sector=l2_sector,
-        memory_line=memory_line,
+        memory_page=memory_page,
         memory_sector=memory_sector,
     )
     return replace(machine, gpu=gpu, calibrated=True)

@@ -11,7 +11,7 @@ from layoutevo.layout import Layout
 from layoutevo.measure.gpu.runtime import compile_module, cupy
 from layoutevo.measure.gpu.source import read_source
 
-_ITEMS = {1: "char", 2: "short", 4: "int", 8: "long long", 16: "double2"}
+_ITEMS = {1: "char", 2: "short", 4: "int", 8: "int2", 16: "double2"}
 _BOX_BITS = 11
 _MOST_BLOCKS = 4096
 

@@ -1,0 +1,99 @@
+"""The genetic algorithm against random search and hill climbing at equal evaluations, and against exhaustion."""
+
+from collections.abc import Callable, Sequence
+from itertools import combinations
+
+import numpy as np
+import typer
+
+from experiments.harness import application, table
+from layoutevo import Layout
+from layoutevo.api.choices import build_space
+from layoutevo.api.scorer import Scorer
+from layoutevo.api.targets import CpuTarget
+from layoutevo.layout import Plan
+from layoutevo.machine import find_machine
+from layoutevo.result.parts import Settings
+from layoutevo.search import operators
+from layoutevo.search.genetic import POPULATION, Evolution
+from layoutevo.simulate.workers import Workers
+
+PROBLEMS = (
+    ("mm-ijk", "128", "paper"),
+    ("crout", "1024", "paper"),
+    ("mmt-ikj", "1024", "paper"),
+    ("crout", "1024", "full"),
+)
+
+
+def genetic(evolution: Evolution, more: Callable[[], bool]) -> None:
+    evolution.start([evolution.space.given], 0, strangers=POPULATION)
+    while more() and evolution.step():
+        pass
+
+
+def random_search(evolution: Evolution, more: Callable[[], bool]) -> None:
+    while more():
+        evolution.start([evolution.space.given], 0, strangers=POPULATION)
+
+
+def hill_climbing(evolution: Evolution, more: Callable[[], bool]) -> None:
+    """First improvement, with the genetic algorithm's mutations and starting points. It walks on plateaus."""
+    evolution.start([evolution.space.given], 0, strangers=POPULATION)
+    here = evolution.population[0]
+    for _ in range(20_000):
+        with evolution.drawing():
+            neighbour = operators.mutate(evolution.space, here.chromosome)
+        here = min([*evolution.evaluate([neighbour], 0), here], key=lambda one: one.cost)
+        if not more():
+            return
+
+
+def main(seeds: int = 10, evaluations: int = 300) -> None:
+    machine, rows = find_machine("zen3"), []
+    for name, shape, family in PROBLEMS:
+        target = CpuTarget(application(name, shape), False, 60)
+        space, _ = build_space(target, machine, Settings(family=family))
+        simulators = target.simulators(machine, "paper" if family == "paper" else "default", 60)
+        with Workers(simulators) as workers:
+            scorer = Scorer(target.application, [simulators[0].accesses], workers, [], lambda score: None)
+
+            def best(
+                method: Callable[[Evolution, Callable[[], bool]], None], seed: int, scorer: Scorer = scorer
+            ) -> float:
+                costs: list[float] = []
+
+                def score(plans: Sequence[Plan], fidelity: int) -> list[tuple[float, ...]]:
+                    found = scorer(plans, fidelity)
+                    costs.extend(map(sum, found))
+                    return found
+
+                method(Evolution(space, score, seed), lambda: len(costs) < evaluations)  # noqa: B023
+                return 1 / min(costs[:evaluations])
+
+            found = np.array(
+                [
+                    [best(method, seed) for seed in range(seeds)]
+                    for method in (genetic, hill_climbing, random_search)
+                ]
+            )
+            top, basis = found.max(), "best found"
+            if shape == "128":
+                every = [",".join("01"[n in ones] for n in range(14)) for ones in combinations(range(14), 7)]
+                top = max(
+                    one.fitness
+                    for one in scorer.scores([space.plan((Layout.parse(text),)) for text in every], 0)
+                )
+                basis = f"optimum of {len(every)}"
+        rows.append(
+            (
+                f"{name} {shape}², {family}",
+                basis,
+                *(f"{row.mean() / top:.3f} ({row.min() / top:.3f})" for row in found),
+            )
+        )
+    print(table(["problem", "relative to", "genetic: mean (worst)", "hill climbing", "random search"], rows))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,203 @@
+"""The speed of the parts: replay, index arithmetic, packing, exports, and growth with size."""
+
+import runpy
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import typer
+from numba import njit, uint64
+
+import layoutevo as le
+from experiments.harness import application, command, in_turns, seconds, table
+from layoutevo.api.score import plans_for, replay_exactly
+from layoutevo.api.targets import CpuTarget
+from layoutevo.applications import NAMES, builtin
+from layoutevo.machine import find_machine
+from layoutevo.simulate.backend import Hierarchy, cache_load
+from layoutevo.trace import words
+
+app = typer.Typer()
+
+
+@njit
+def _bare_loop(cache: int, addresses: np.ndarray) -> None:
+    for address in addresses:
+        cache_load(cache, address, 4)
+
+
+@app.command()
+def replay() -> None:
+    """Exact replay, with its tracing and mapping, against a loop over addresses that are ready."""
+    machine, rows = find_machine("zen3"), []
+    for name, shape in (("mm-ijk", "200"), ("crout", "256"), ("jacobi2d", "1024")):
+        target = CpuTarget(application(name, shape), False, 60)
+        (simulator,) = target.simulators(machine, "paper", 60)
+        stream = simulator.trace.whole
+        assert stream is not None
+        for text, plan in zip(("C", "F", "morton"), plans_for(target.application, ("C", "F", "morton"))):
+            tables = simulator.start(plan).placement.tables.reshape(-1, 4, 2048)
+            array = stream >> words.ARRAY_SHIFT & words.ARRAYS - 1
+            addresses = sum(tables[array, n, stream >> 11 * n & 2047] for n in range(4))
+            caches = Hierarchy(machine.caches)
+            work = {
+                "bare": partial(_bare_loop, caches.addresses[0], addresses),
+                "ours": partial(replay_exactly, target.tracers[0], simulator, [plan]),
+            }
+            times = in_turns({key: partial(seconds, f) for key, f in work.items()}, 3)
+            rows.append(
+                (
+                    f"{name} {shape}²",
+                    text,
+                    *(t / len(stream) * 1e9 for t in times.values()),
+                    times["bare"] / times["ours"],
+                )
+            )
+    print(table(["application", "layout", "bare loop (ns)", "exact replay (ns)", "rate / bare rate"], rows))
+
+
+@njit(inline="always")
+def _in_tiles(i: int, j: int) -> int:
+    """8×8 tiles in row order, for 2048 columns."""
+    return uint64((i >> 3 << 14) + (j >> 3 << 6) + ((i & 7) << 3) + (j & 7))
+
+
+@njit
+def _transpose_by_hand(A: np.ndarray) -> None:
+    for i in range(2048):
+        for j in range(i + 1, 2048):
+            A[_in_tiles(i, j)], A[_in_tiles(j, i)] = A[_in_tiles(j, i)], A[_in_tiles(i, j)]
+
+
+@njit
+def _columns(A: np.ndarray) -> float:
+    total = 0.0
+    for j in range(2048):
+        for i in range(2048):
+            total += A[i, j]
+    return total
+
+
+@njit
+def _columns_by_hand(A: np.ndarray) -> float:
+    total = 0.0
+    for j in range(2048):
+        for i in range(2048):
+            total += A[_in_tiles(i, j)]
+    return total
+
+
+@app.command()
+def arithmetic() -> None:
+    """A mapped kernel against the same kernel with its offsets written out."""
+    packed = le.Layout.parse("1,1,1,0,0,0/C", (2048, 2048)).pack(np.ones((2048, 2048), np.float32))
+    rows = []
+    for name, mapped, by_hand in (
+        ("transpose", builtin("transpose").kernel, _transpose_by_hand),
+        ("column sums", _columns, _columns_by_hand),
+    ):
+        times = in_turns(
+            {
+                "mapped": partial(seconds, partial(mapped, packed)),
+                "hand": partial(seconds, partial(by_hand, packed.storage)),
+            },
+            41,
+        )
+        rows.append((name, times["mapped"] / times["hand"]))
+    print(table(["kernel, 2048² in 8×8 tiles", "mapped time / hand-written time"], rows))
+
+
+@app.command()
+def packing(machine: str = "epyc") -> None:
+    """Packing against `np.copy`, for the largest array that each of the catalogue's winners changes."""
+    rows = []
+    for name in NAMES:
+        result = le.load(f"{name}/{machine}")
+        if plan := result.plan(result.candidates[result.chosen]):
+            layout = max(plan.values(), key=lambda layout: layout.size)
+            array = np.ones(layout.shape, np.float32)
+            times = in_turns(
+                {
+                    "copy": partial(seconds, partial(np.copy, array)),
+                    "pack": partial(seconds, partial(layout.pack, array)),
+                }
+            )
+            rows.append((name, f"`{layout}`", array.nbytes >> 20, times["copy"] / times["pack"]))
+    print(table(["application", "layout", "MiB", "pack rate / copy rate"], rows))
+
+
+_C_PROGRAM = """
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include "layouts.h"
+#define TIMED(at) { double start = clock(); \\
+    for (size_t i = 0; i < N; i++) for (size_t j = i + 1; j < N; j++) { \\
+        float held = a[at(i, j)]; a[at(i, j)] = a[at(j, i)]; a[at(j, i)] = held; } \\
+    printf("%f ", (clock() - start) / CLOCKS_PER_SEC); }
+#define PLAIN(i, j) ((i) * N + (j))
+int main(void) {
+    float *a = aligned_alloc(4096, 4 * transpose_A_SIZE + 4096 - 4 * transpose_A_SIZE % 4096);
+    for (size_t n = 0; n < transpose_A_SIZE; n++) a[n] = n;
+    for (int round = 0; round < 9; round++) { TIMED(PLAIN) TIMED(transpose_A_index) }
+    return a[1] < 0;
+}
+"""
+
+
+@app.command()
+def export(source: str = "transpose/epyc") -> None:
+    """The exported layout in numba, against the code that `evolve` timed, and its gain in a C program."""
+    result = le.load(source)
+    layout, kernel = result.layouts["A"], builtin("transpose").kernel
+    target = CpuTarget(application("transpose", str(layout.shape[0])), True, 60)
+    target.bench.sample({})
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, text in (
+            ("layouts.py", le.source_code(result, "python")),
+            ("layouts.h", le.source_code(result, "c")),
+            ("main.c", _C_PROGRAM),
+        ):
+            (folder / file).write_text(text)
+        exported, A = runpy.run_path(str(folder / "layouts.py")), np.ones(layout.shape, np.float32)
+
+        def from_export() -> float:
+            packed = exported["pack"](A)
+            return float(np.median([seconds(partial(kernel, *packed)) for _ in range(3)][1:]))
+
+        times = in_turns(
+            {"evolve": lambda: target.bench.sample(result.layouts)[0], "export": from_export}, 25
+        )
+        subprocess.run(
+            ["cc", "-O2", "-march=native", f"-DN={layout.shape[0]}", "main.c"], cwd=folder, check=True
+        )
+        output = subprocess.run(folder / "a.out", capture_output=True, check=True).stdout
+    plain, tuned = np.median(np.array(output.split(), float).reshape(-1, 2), axis=0)
+    rows = [
+        ("exported time / time as `evolve` measures it", times["export"] / times["evolve"]),
+        ("speed-up in C", float(plain / tuned)),
+    ]
+    print(table([f"transpose, `{layout}`", "ratio"], rows))
+
+
+@app.command()
+def scaling() -> None:
+    """A search of ten generations, at the default size and at ten times the elements."""
+    rows: list[Any] = []
+    for name, shape in (("crout", 1024), ("crout", 3238), ("transpose", 4096), ("transpose", 12953)):
+        with tempfile.TemporaryDirectory() as folder:
+            run = command(
+                "evolve", name, "--shape", shape, "--machine", "zen3", "--generations", 10, "--out", folder
+            )
+            result = le.load(folder)
+        first = result.log[0].seconds
+        rows.append((name, f"{shape}²", first, run["seconds"] - first, run["gib"]))
+    print(table(["application", "shape", "tracing and seeding (s)", "the rest (s)", "peak GiB"], rows))
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,52 @@
+"""All 14 applications at a power-of-two size and another, against every baseline, each validated separately."""
+
+from functools import partial
+from pathlib import Path
+
+import typer
+
+from experiments.catalogue import against_baselines, make
+from experiments.harness import OUT, command, remembered, table
+from layoutevo.result.parts import AXIS_ORDER, MORTON, PADDED
+
+SHAPES = {
+    **dict.fromkeys(("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "crout", "cholesky"), ("1024", "900")),
+    **dict.fromkeys(("jacobi2d", "transpose", "adi", "rotate"), ("4096", "3000")),
+    **dict.fromkeys(("raymarch", "deposit"), ("256", "200")),
+    "himeno": ("256x128x128", "200x150x150"),
+    "lorentz": ("201x201x301", "128x256x256"),
+}
+
+
+def main(budget: int = 35, only: list[str] | None = None, sizes: int = 2, out: Path = OUT / "suite") -> None:
+    lines = []
+    for name, shape in [(name, shapes[n]) for n in range(sizes) for name, shapes in SHAPES.items()]:
+        if only and name not in only:
+            continue
+        path = out / f"{name}-{shape}.json"
+        # A call of a matrix product can take seconds, and a proof takes at least six.
+        allowed = 60 if name.startswith("mm") and shape == "1024" else budget
+        result = make([name, "--shape", shape, "--budget", str(allowed)], path)
+        baselines, ours, again = against_baselines(result), result.speedup or 1.0, ""
+        if result.verdict == "switch":
+            found = remembered(
+                path.with_suffix(".validated"), partial(command, "validate", path, "--budget", 9)
+            )
+            again = f"{found['output']['speedup']:.2f}, {found['output']['verdict']}"
+        cells = [baselines.get(label, "") for label in (AXIS_ORDER, PADDED, MORTON)]
+        lines.append(
+            (
+                name,
+                shape,
+                *cells,
+                f"**{ours:.2f}**, {result.verdict}",
+                ours / max(1, *baselines.values()),
+                again,
+            )
+        )
+    header = ["application", "shape", AXIS_ORDER, PADDED, MORTON, "ours", "ours / best baseline", "validate"]
+    print(table(header, sorted(lines, key=lambda line: [*SHAPES].index(line[0]))))
+
+
+if __name__ == "__main__":
+    typer.run(main)
