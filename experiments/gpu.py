@@ -86,8 +86,9 @@ def packing(results: Path | None = None) -> None:
         if plan := result.plan(result.candidates[result.chosen]):
             layout = max(plan.values(), key=lambda layout: layout.size)
             array = cp.ones(layout.shape, np.float32)
+            spare = cp.empty_like(array)
             work = {
-                "copy": array.copy,
+                "copy": partial(spare.data.copy_from_device_async, array.data, array.nbytes),
                 "pack": partial(layout.pack, array),
                 "unpack": layout.pack(array).unpack,
             }

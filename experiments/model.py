@@ -17,7 +17,7 @@ from layoutevo.simulate.cpu import CpuSimulator
 from layoutevo.simulate.models import WEIGHTS
 
 app = typer.Typer()
-# Beyond L2, and quick enough to time 40 layouts three times each.
+# Beyond L2, and quick enough to time 40 layouts five times each.
 SHAPES = {
     **dict.fromkeys(("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "crout"), "512"),
     **{"cholesky": "768", "jacobi2d": "4096", "himeno": "128", "transpose": "4096", "adi": "3000"},
@@ -37,11 +37,11 @@ def _simulate(name: str, machine: Machine, timed: list[dict[str, Any]]) -> list[
 
 
 def _time(name: str, machine: Machine, seed: int) -> object:
-    return timed_plans(CpuTarget(application(name, SHAPES[name]), True, 600), machine, 40, seed, 3)
+    return timed_plans(CpuTarget(application(name, SHAPES[name]), True, 600), machine, 40, seed, 5)
 
 
 def gather(seed: int, out: Path) -> dict[str, dict[str, np.ndarray]]:
-    """For each application: the model's terms, the paper's cost, and the best of three timings."""
+    """For each application: the model's terms, the paper's cost, and the best of five timings."""
     machine, data = find_machine("host"), {}
     for name in SHAPES:
         timed = remembered(out / f"{name}-{seed}.json", partial(_time, name, machine, seed))
@@ -50,6 +50,7 @@ def gather(seed: int, out: Path) -> dict[str, dict[str, np.ndarray]]:
             "terms": np.array([[row["terms"][key] for key in WEIGHTS] for row in simulated]),
             "paper": np.array([row["paper"] for row in simulated]),
             "seconds": np.array([min(row["seconds"]) for row in timed]),
+            "halves": np.array([[min(row["seconds"][n::2]) for row in timed] for n in range(2)]),
         }
     return data
 
@@ -84,27 +85,19 @@ def fit(seed: int = 0, out: Path = OUT / "model") -> None:
 
 
 @app.command()
-def judge(seed: int = 0, out: Path = OUT / "model") -> None:
+def judge(seed: int = 1, out: Path = OUT / "model") -> None:
     """Rank correlations: the paper's model, the shipped weights, and weights fitted without that application."""
-    data, rows = gather(seed, out), []
+    data, training, rows = gather(seed, out), gather(0, out), []
     for name, one in data.items():
-        held_out = one["terms"] @ fitted([other for key, other in data.items() if key != name])
+        held_out = one["terms"] @ fitted([other for key, other in training.items() if key != name])
         costs = (one["paper"], one["terms"] @ [*WEIGHTS.values()], held_out)
-        rows.append(
-            [
-                name,
-                *(spearman(c, one["seconds"]) for c in costs),
-                *(_regret(c, one["seconds"]) for c in costs),
-            ]
-        )
+        correlations = [spearman(cost, one["seconds"]) for cost in costs] + [spearman(*one["halves"])]
+        rows.append([name, *correlations, *(_regret(cost, one["seconds"]) for cost in costs)])
     figures = np.array([row[1:] for row in rows])
-    summary = [
-        "mean; within 5%",
-        *figures[:, :3].mean(axis=0).tolist(),
-        *(figures[:, 3:] <= 1.05).sum(axis=0).tolist(),
-    ]
+    summary = [*figures[:, :4].mean(axis=0).tolist(), *(figures[:, 4:] <= 1.05).sum(axis=0).tolist()]
     models = ("paper", "default", "left out")
-    print(table(["application", *models, *(f"top five, {model}" for model in models)], [*rows, summary]))
+    header = ["application", *models, "timings with themselves", *(f"top five, {model}" for model in models)]
+    print(table(header, [*rows, ["mean; count within 5%", *summary]]))
 
 
 if __name__ == "__main__":

@@ -28,8 +28,8 @@ PROBLEMS = (
 
 def genetic(evolution: Evolution, more: Callable[[], bool]) -> None:
     evolution.start([evolution.space.given], 0, strangers=POPULATION)
-    while more() and evolution.step():
-        pass
+    while more():
+        evolution.step()
 
 
 def random_search(evolution: Evolution, more: Callable[[], bool]) -> None:

@@ -18,7 +18,7 @@ from layoutevo.api.targets import CpuTarget
 from layoutevo.applications import NAMES, builtin
 from layoutevo.machine import find_machine
 from layoutevo.simulate.backend import Hierarchy, cache_load
-from layoutevo.trace import words
+from layoutevo.simulate.replay import addresses_of
 
 app = typer.Typer()
 
@@ -39,9 +39,7 @@ def replay() -> None:
         stream = simulator.trace.whole
         assert stream is not None
         for text, plan in zip(("C", "F", "morton"), plans_for(target.application, ("C", "F", "morton"))):
-            tables = simulator.start(plan).placement.tables.reshape(-1, 4, 2048)
-            array = stream >> words.ARRAY_SHIFT & words.ARRAYS - 1
-            addresses = sum(tables[array, n, stream >> 11 * n & 2047] for n in range(4))
+            addresses = addresses_of(stream, simulator.start(plan).placement.tables)
             caches = Hierarchy(machine.caches)
             work = {
                 "bare": partial(_bare_loop, caches.addresses[0], addresses),

@@ -22,6 +22,7 @@ _PROMOTED = 6
 _TOURNAMENT = 3
 _CROSSOVER = 0.4
 _ATTEMPTS = 12
+_SETTLED = 6
 
 
 @cache
@@ -57,6 +58,8 @@ class Evolution:
         self.logbook = tools.Logbook()
         self._score, self._random = score, random.Random(seed)
         self._scored: dict[int, dict[Hashable, Individual]] = {}
+        self._champions: list[Individual] = []
+        self._settled = 0
         self._toolbox = base.Toolbox()
         self._toolbox.register("mate", operators.crossover, space)
         self._toolbox.register("mutate", operators.mutate, space)
@@ -81,21 +84,31 @@ class Evolution:
         return _best_first([*front])
 
     def start(self, seeds: Sequence[Chromosome], fidelity: int, strangers: int = 0) -> None:
-        """Begin a stage from these seeds, the population so far, and some random chromosomes."""
-        with self.drawing():
-            drawn = [self._toolbox.draw() for _ in range(strangers)]
+        """Begin a stage from these seeds, the best so far, and some random chromosomes."""
+        best = [
+            *self._survivors(self.ranking(self.fidelity), POPULATION - 6),
+            *_best_first(self._champions)[:6],
+        ]
         self.fidelity = fidelity
-        self._select(self.evaluate([*seeds, *(one.chromosome for one in self.population), *drawn], fidelity))
+        self._select(
+            self.evaluate([*seeds, *(one.chromosome for one in best), *self._strangers(strangers)], fidelity)
+        )
 
-    def step(self) -> bool:
-        """One generation. False if it found nothing new to try."""
+    def step(self) -> None:
+        """One generation. While screening, a population that has settled makes way for a new one."""
+        leader = self.population[0]
+        if self._settled >= _SETTLED and not self.fidelity and len(leader.fitness.values) == 1:
+            self._champions.append(leader)
+            self._settled = 0
+            self._select(self.evaluate(self._strangers(CHILDREN), 0))
+            return
         children = self.breed(self.population, CHILDREN, self._scored[self.fidelity].keys())
         if self.fidelity:
             # Screening weeds out the hopeless. It cannot see the last cache, so it only shortlists.
             screened = self._survivors(self.evaluate(children, 0), _PROMOTED)
             children = [one.chromosome for one in screened]
         self._select(self.population + self.evaluate(children, self.fidelity))
-        return bool(children)
+        self._settled = 0 if self.population[0].cost * 1.005 < leader.cost else self._settled + 1
 
     def breed(self, parents: Sequence[Individual], count: int, seen: Iterable[Hashable]) -> list[Chromosome]:
         """Up to `count` children that are not among those seen."""
@@ -144,14 +157,16 @@ class Evolution:
             ]
         return [ranked[0], *tools.selNSGA2(ranked[1:], count - 1)]
 
+    def _strangers(self, count: int) -> list[Chromosome]:
+        with self.drawing():
+            return [self._toolbox.draw(runs=n % 4 > 0) for n in range(count)]
+
     def _select(self, pool: Sequence[Individual]) -> None:
         self.population = self._survivors(pool, POPULATION)
-        costs = [one.cost for one in self.population]
+        fitness = np.reciprocal([one.cost for one in self.population])
+        best = 1 / min(one.cost for one in self._scored[self.fidelity].values())
         self.logbook.record(
-            fidelity=self.fidelity,
-            best=1 / min(costs),
-            mean=float(np.mean(np.reciprocal(costs))),
-            worst=1 / max(costs),
+            fidelity=self.fidelity, best=best, mean=float(fitness.mean()), worst=float(fitness.min())
         )
 
 

@@ -6,6 +6,7 @@ They draw from the global `random`, as DEAP's own do. `genetic` swaps a private 
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from deap import tools
 
@@ -45,12 +46,18 @@ def mutate(space: Space, chromosome: Chromosome) -> Chromosome:
     )
 
 
-def random_chromosome(space: Space) -> Chromosome:
+def random_chromosome(space: Space, runs: bool = False) -> Chromosome:
+    """Bits in any order or, with `runs`, in a few stretches of one axis, as good layouts often have them."""
     layouts = []
     for slot in space.slots:
         layout = _reorder(slot, _regroup(slot, slot.given) if random.random() < 0.5 else slot.given)
         bits = all_bits(layout)
-        random.shuffle(bits)
+        pieces = [[bit] for bit in bits]
+        if runs:
+            cuts = [n for n in range(1, len(bits)) if bits[n] != bits[n - 1] or random.random() < 0.2]
+            pieces = [bits[start:end] for start, end in pairwise([0, *cuts, len(bits)])]
+        random.shuffle(pieces)
+        bits = [bit for piece in pieces for bit in piece]
         layout = replace(layout, tile=tuple(bits if space.shared else bits[: random.randint(0, len(bits))]))
         layouts.append(padded(layout, slot.line) if random.random() < 0.3 else layout)
     return space.chromosome(layouts)

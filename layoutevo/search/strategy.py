@@ -7,8 +7,8 @@ from layoutevo.layout import Layout, index_bits
 from layoutevo.search.genetic import POPULATION, Evolution, identity
 from layoutevo.search.space import Chromosome, Slot, Space, all_bits, padded
 
-_SCREENING_SHARE = 0.6
-_PATIENCE = (40, 12)
+_SCREENING_SHARE = 0.65
+_PATIENCE = (100, 12)
 _FINALISTS = 6
 _NEGLIGIBLE = 1.004
 
@@ -59,15 +59,15 @@ def search(
 def _run(
     evolution: Evolution, generations: int | None, over: Callable[[], bool], logged: Callable[[], None]
 ) -> None:
-    done, stalled, best = 0, 0, evolution.population[0].cost
+    done, stalled, best = 0, 0, evolution.logbook[-1]["best"]
     while not over() and (
         stalled < _PATIENCE[evolution.fidelity] if generations is None else done < generations
     ):
         evolution.step()
         logged()
         done, stalled = done + 1, stalled + 1
-        if evolution.population[0].cost * 1.001 < best:
-            stalled, best = 0, evolution.population[0].cost
+        if evolution.logbook[-1]["best"] > 1.001 * best:
+            stalled, best = 0, evolution.logbook[-1]["best"]
 
 
 def _flipped(slot: Slot) -> Layout:

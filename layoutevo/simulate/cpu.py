@@ -13,21 +13,19 @@ from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.machine import Cache, Machine
 from layoutevo.result.parts import Misses
 from layoutevo.simulate.arithmetic import Arithmetic
-from layoutevo.simulate.backend import Hierarchy
 from layoutevo.simulate.estimate import FIDELITIES, Estimate
+from layoutevo.simulate.last_level import SetSampler
 from layoutevo.simulate.models import WEIGHTS, DefaultReplay, PaperReplay, latencies, misses_at
 from layoutevo.simulate.placement import Placement, place
-from layoutevo.simulate.replay import replay_sampled_sets
-from layoutevo.trace.model import CpuTrace, History
+from layoutevo.trace.model import CpuTrace
 
 T = TypeVar("T")
 AnyReplay = PaperReplay | DefaultReplay
 # By fidelity: how many windows, what part of each, and how many histories.
 _WINDOWS, _PART, _HISTORIES = (4, 8, 32), (6, 2, 1), (0, 4, 24)
 _LARGEST_NEAR_CACHE = 4 << 20
-_SAMPLE_BITS = 6
 # Covers what the spread among windows cannot show: the ends of the run, and finite warm-up.
-_LEAST_ERROR = 0.01
+_LEAST_ERROR = 0.02
 
 
 def near_caches(machine: Machine) -> tuple[Cache, ...]:
@@ -52,6 +50,7 @@ class CpuSimulator:
         self._arrays, self._machine, self._paper = arrays, machine, model == "paper"
         self._kind = PaperReplay if self._paper else DefaultReplay
         self._arithmetic = Arithmetic(trace.arrays, arrays, [w.measured[:8192] for w in trace.windows])
+        self._samplers = [SetSampler(h, machine.caches[-1]) for h in trace.histories if h.warm < len(h.runs)]
         # Screening replays no history. It assumes the last level's misses of a decent layout.
         morton = {name: parse_for_cells("morton", arrays[name].shape).capped(2) for name in trace.arrays}
         guides = [self._last_level(self._place(plan), 1).mean(axis=0) for plan in ({}, morton)]
@@ -130,26 +129,14 @@ class CpuSimulator:
         return np.array(near), self._last_level(placement, fidelity) if fidelity else self._typical
 
     def _last_level(self, placement: Placement, fidelity: int) -> np.ndarray:
-        if self.trace.histories:
-            chosen = _evenly(self.trace.histories, _HISTORIES[fidelity])
-            return np.array([self._history(history, n, placement) for n, history in enumerate(chosen)])
+        if self._samplers:
+            chosen = _evenly(self._samplers, _HISTORIES[fidelity])
+            return np.array([sampler.misses(placement, n) for n, sampler in enumerate(chosen)])
         # Everything fits, so each line comes from memory once.
         line = self._machine.caches[-1].line
         return np.array([[self._arrays[name].nbytes / line for name in self.trace.arrays]]) / max(
             self.accesses, 1
         )
-
-    def _history(self, history: History, number: int, placement: Placement) -> np.ndarray:
-        last = self._machine.caches[-1]
-        bits = min(_SAMPLE_BITS, (last.sets & -last.sets).bit_length() - 1)
-        cache = Hierarchy([replace(last, sets=last.sets >> bits)])
-        chosen = (27 * number + 11) % (1 << bits)
-        for runs in np.split(history.runs, [history.warm]):
-            counts = np.zeros(len(placement.sizes), np.int64)
-            replay_sampled_sets(
-                runs, *placement, cache.addresses[0], last.line.bit_length() - 1, bits, chosen, counts
-            )
-        return counts * (1 << bits) / history.accesses
 
     def _complete(self, near: np.ndarray, last: np.ndarray) -> np.ndarray:
         if near_caches(self._machine) == self._machine.caches:

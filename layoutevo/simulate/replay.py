@@ -158,7 +158,7 @@ def replay_sampled_sets(
     chosen: int,
     counts: np.ndarray,
 ) -> None:
-    """Replay, into a cache with that many times fewer sets, one line in every 2**sample_bits."""
+    """Replay one line in every 2**sample_bits, into a cache with that many times fewer sets."""
     period, previous = (1 << line_bits + sample_bits) - 1, -1
     for row in range(len(runs)):
         word, step = runs[row, 0], runs[row, 1]
@@ -174,6 +174,14 @@ def replay_sampled_sets(
                 line = _physical((address & ~period) + (chosen << line_bits), pages[array]) >> line_bits
                 cache_load(cache, line >> sample_bits << line_bits, 1)
         counts[array] += misses(cache) - before
+
+
+@njit(nogil=True, cache=True)
+def addresses_of(words: np.ndarray, tables: np.ndarray) -> np.ndarray:
+    addresses = np.empty_like(words)
+    for n, word in enumerate(words):
+        addresses[n] = _address(tables, word >> ARRAY_SHIFT & ARRAYS - 1, word)
+    return addresses
 
 
 @njit(inline="always")

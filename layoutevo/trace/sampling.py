@@ -20,7 +20,7 @@ _MOST_WARM_UP = 1 << 20
 _MOST_FAR_ELEMENTS = 1 << 24
 _ROWS_IN_ALL, _ROWS_IN_ONE = 4 << 20, 2 << 20
 _LONGEST_ROW = 4096
-_GOLDEN = 0.6180339887498949
+GOLDEN = 0.6180339887498949
 
 
 def spread(total: int, count: int, length: int) -> list[int]:
@@ -29,7 +29,7 @@ def spread(total: int, count: int, length: int) -> list[int]:
     They are shifted by different amounts, so that they do not all meet a loop in the same phase.
     """
     part = total / count
-    shifts = [((n + 1) * _GOLDEN % 1 - 0.5) / 2 for n in range(count)]
+    shifts = [((n + 1) * GOLDEN % 1 - 0.5) / 2 for n in range(count)]
     slack = max(part - length, 0)
     return [int(n * part + slack * (0.5 + shift)) for n, shift in enumerate(shifts)]
 
