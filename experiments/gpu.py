@@ -4,6 +4,7 @@ The speed-ups come from `experiments.catalogue h100`. Traces are saved with the 
 `correlation` can be worked out again with no GPU.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +13,10 @@ import typer
 
 from experiments.harness import OUT, application, in_turns, remembered, spearman, table
 from experiments.samples import timed_plans
-from layoutevo import Layout, load
+from layoutevo import load
 from layoutevo.api.machines import machine_for
 from layoutevo.api.targets import GpuTarget
+from layoutevo.application import parse_plan
 from layoutevo.applications import NAMES
 from layoutevo.machine import Machine
 from layoutevo.measure.gpu.kernel import elapsed
@@ -52,10 +54,7 @@ def correlation(layouts: int = 32, seed: int = 0, out: Path = OUT / "gpu") -> No
         timed = remembered(folder / "times.json", partial(_measure, name, machine, layouts, seed, folder))
         target = GpuTarget(application(name, shape, "gpu"), False, 60, folder / TRACE_FILE)
         (simulator,), arrays = target.simulators(machine, "default", 60), target.application.arrays
-        plans = [
-            {key: Layout.parse(text, arrays[key].shape) for key, text in row["layouts"].items()}
-            for row in timed
-        ]
+        plans = [parse_plan(row["layouts"], arrays) for row in timed]
         with Workers([simulator]) as workers:
             estimates = [one[0] for _, one in sorted(workers.estimates(plans, 1))]
         costs, times = (
@@ -77,6 +76,12 @@ def correlation(layouts: int = 32, seed: int = 0, out: Path = OUT / "gpu") -> No
     )
 
 
+def _ten_times(work: Callable[[], object]) -> None:
+    """In a row, so that the device's time is measured and not Python's."""
+    for _ in range(10):
+        work()
+
+
 @app.command()
 def packing(results: Path | None = None) -> None:
     """Pack and unpack against a device copy, for the largest array that each winner changes."""
@@ -92,13 +97,7 @@ def packing(results: Path | None = None) -> None:
                 "pack": partial(layout.pack, array),
                 "unpack": layout.pack(array).unpack,
             }
-            # Ten at a time, so that the device's time is measured and not Python's.
-            times = in_turns(
-                {
-                    key: partial(elapsed, lambda f=f: [f() is None for _ in range(10)])
-                    for key, f in work.items()
-                }
-            )
+            times = in_turns({key: partial(elapsed, partial(_ten_times, f)) for key, f in work.items()})
             rows.append(
                 (
                     name,

@@ -10,8 +10,8 @@ from scipy.optimize import least_squares
 
 from experiments.harness import OUT, application, remembered, spearman, table
 from experiments.samples import timed_plans
-from layoutevo import Layout
 from layoutevo.api.targets import CpuTarget
+from layoutevo.application import parse_plan
 from layoutevo.machine import Machine, find_machine
 from layoutevo.simulate.cpu import CpuSimulator
 from layoutevo.simulate.models import WEIGHTS
@@ -23,16 +23,14 @@ SHAPES = {
     **{"cholesky": "768", "jacobi2d": "4096", "himeno": "128", "transpose": "4096", "adi": "3000"},
     **{"rotate": "3000", "raymarch": "256", "lorentz": "160", "deposit": "200"},
 }
-_PULL_TO_PRIOR = 0.15
+_PULL_TO_PRIOR = 1.0  # timings are noisy, and a freer fit predicts left-out applications no better
 
 
 def _simulate(name: str, machine: Machine, timed: list[dict[str, Any]]) -> list[dict[str, Any]]:
     target = CpuTarget(application(name, SHAPES[name]), False, 600)
     (ours,), arrays = target.simulators(machine, "default", 600), target.application.arrays
     paper = CpuSimulator(ours.trace, arrays, machine, "paper")
-    plans = [
-        {key: Layout.parse(text, arrays[key].shape) for key, text in row["layouts"].items()} for row in timed
-    ]
+    plans = [parse_plan(row["layouts"], arrays) for row in timed]
     return [{"terms": ours.terms(plan, 1), "paper": paper.estimate(plan, 1).cost} for plan in plans]
 
 
@@ -86,7 +84,7 @@ def fit(seed: int = 0, out: Path = OUT / "model") -> None:
 
 @app.command()
 def judge(seed: int = 1, out: Path = OUT / "model") -> None:
-    """Rank correlations: the paper's model, the shipped weights, and weights fitted without that application."""
+    """The paper's model, the shipped weights, and weights fitted without that application."""
     data, training, rows = gather(seed, out), gather(0, out), []
     for name, one in data.items():
         held_out = one["terms"] @ fitted([other for key, other in training.items() if key != name])

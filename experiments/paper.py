@@ -127,7 +127,7 @@ class Reproduction:
         return table(["application", "machine", "rows", "largest relative difference", "Spearman"], rows)
 
     def correlation(self) -> str:
-        rows = []
+        rows: list[Any] = []
         for name, machine in self.problems:
             given = self.validation(name, machine)
             layouts, seconds = [*given.layout], given.runtime / 1e9

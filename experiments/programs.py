@@ -115,7 +115,8 @@ def killed_and_resumed(folder: Path, trials: int, seed: int = 0) -> list[bool]:
 def kills(trials: int = 20) -> None:
     with tempfile.TemporaryDirectory() as folder:
         print(
-            f"{sum(killed_and_resumed(Path(folder), trials))} of {trials} killed runs ended on the unbroken run's result"
+            f"{sum(killed_and_resumed(Path(folder), trials))} of {trials} killed runs ended on the "
+            "unbroken run's result"
         )
 
 
@@ -152,10 +153,12 @@ def cluster() -> None:
         rows.append((workers, result.seconds, span, busy))
     print(table(["workers", "whole run (s)", "search (s)", "simulation, summed (s)"], rows))
     print(
-        f"\nEfficiency on two workers: {rows[0][2] / rows[1][2] / 2:.0%} of the search, {rows[0][1] / rows[1][1] / 2:.0%} of the whole run"
+        f"\nEfficiency on two workers: {rows[0][2] / rows[1][2] / 2:.0%} of the search, "
+        f"{rows[0][1] / rows[1][1] / 2:.0%} of the whole run"
     )
     print(
-        f"Serial share: {1 - rows[0][3] / rows[0][2]:.0%} of the search, {1 - rows[0][3] / rows[0][1]:.0%} of the whole run"
+        f"Serial share: {1 - rows[0][3] / rows[0][2]:.0%} of the search, "
+        f"{1 - rows[0][3] / rows[0][1]:.0%} of the whole run"
     )
 
 

@@ -1,4 +1,4 @@
-"""The genetic algorithm against random search and hill climbing at equal evaluations, and against exhaustion."""
+"""The genetic algorithm against hill climbing, random search and exhaustion, at equal evaluations."""
 
 from collections.abc import Callable, Sequence
 from itertools import combinations

@@ -1,7 +1,8 @@
-"""All 14 applications at a power-of-two size and another, against every baseline, each validated separately."""
+"""All 14 applications at two sizes, against every baseline, each validated separately."""
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -19,7 +20,7 @@ SHAPES = {
 
 
 def main(budget: int = 35, only: list[str] | None = None, sizes: int = 2, out: Path = OUT / "suite") -> None:
-    lines = []
+    lines: list[Any] = []
     for name, shape in [(name, shapes[n]) for n in range(sizes) for name, shapes in SHAPES.items()]:
         if only and name not in only:
             continue

@@ -4,12 +4,15 @@ import importlib.util
 import math
 import os
 import random
+import re
+import shutil
 import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import layoutevo as le
@@ -54,7 +57,7 @@ def layouts(draw):
 
 
 def all_offsets(layout):
-    """Offsets from the definition, one bit and one grid axis at a time, with none of the library's arithmetic."""
+    """Offsets from the definition, bit by bit, with none of the library's arithmetic."""
     index = list(np.indices(layout.shape))
     unit = layout.shape[-1] if layout.cell else 1
     offsets = index.pop() if layout.cell else np.zeros(layout.shape, int)
@@ -116,6 +119,24 @@ def assert_matches_reference(app, inputs, outputs):
 
 def mdspan_flags():
     """Compiler flags for NVIDIA's mdspan, a real implementation that comes as a wheel."""
+    if not shutil.which("c++") or sys.platform != "linux":
+        pytest.skip("needs a C++ compiler, on Linux")
     files = metadata.distribution("nvidia-cuda-cccl").files
     header = next(file for file in files if file.as_posix().endswith("cuda/std/mdspan"))
     return ["-isystem", str(header.locate().parents[2])]
+
+
+def doc_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+
+
+def run_example(code, folder):
+    """Run an example as a script with no `__main__` guard, on a smaller budget."""
+    (folder / "example.py").write_text(re.sub(r"budget=\d+", "budget=4", code))
+    done = run_python("example.py", cwd=folder)
+    assert done.returncode == 0, done.stderr
+
+
+def run_exports(folder):
+    for line in doc_blocks("docs/export.md", "sh")[0].splitlines():
+        assert run_python("-m", *line.split(), cwd=folder).returncode == 0

@@ -68,7 +68,10 @@ def test_argument_types_are_checked_through_typedefs(change, message):
 
 
 def test_recording_tells_loads_from_stores():
-    source = "__global__ void k(float* A) { A(0, 0) = A(0, 1); A((1), 0) += 1; atomicAdd(&A(1, 1), A(2, 2) == 1); }"
+    source = (
+        "__global__ void k(float* A) { A(0, 0) = A(0, 1); A((1), 0) += 1; atomicAdd(&A(1, 1), "
+        "A(2, 2) == 1); }"
+    )
     text = with_recording(
         CudaProgram(source, (Launch("k", (1,), (1,)),)), {"A": np.zeros((4, 4), np.float32)}, ["A"]
     )

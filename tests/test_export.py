@@ -7,6 +7,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from llvmlite import binding
 
 import layoutevo as le
 from layoutevo.export.languages import identifiers
@@ -16,7 +17,7 @@ STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-O1"]
 SHAPES = [(70,), (33, 50), (64, 64), (300, 9), (9, 10, 11), (6, 7, 5, 3), (1, 5), (2, 3, 4, 2, 3, 2)]
 PLAN = {f"A{n}": random_layout(random.Random(n), SHAPES[n % 8]) for n in range(24)}
 PLAN["cells"] = le.Layout.parse("cell/2,1,0,2,1,0/C", (9, 10, 11, 3))
-HAS_BMI2 = "bmi2" in Path("/proc/cpuinfo").read_text()
+HAS_BMI2 = binding.get_host_cpu_features().get("bmi2", False)
 TARGETS = [
     [],
     pytest.param(["-mbmi2"], marks=pytest.mark.skipif(not HAS_BMI2, reason="this CPU has no BMI2")),
@@ -54,14 +55,18 @@ def program(language):
         loops = "".join(f"for (size_t {i} = 0; {i} < {n}; {i}++) " for i, n in zip("ijklmn", layout.shape))
         view, offset = "", f"kernel_{name}_index({indices})"
         if language == "cpp":
-            view = f"cuda::std::mdspan<int64_t, cuda::std::dextents<size_t, {len(layout.shape)}>, kernel_{name}_layout> view(packed, {extents});"
+            view = (
+                f"cuda::std::mdspan<int64_t, cuda::std::dextents<size_t, {len(layout.shape)}>, "
+                f"kernel_{name}_layout> view(packed, {extents});"
+            )
             offset = f"&view({indices}) - packed"
         blocks.append(f"""{{
             static int64_t plain[{count}], back[{count}], packed[kernel_{name}_SIZE]; {view}
             for (int n = 0; n < {count}; n++) plain[n] = n + 1;
             memset(packed, 7, sizeof packed);
             {loops}{{ int64_t at = (int64_t)({offset}); fwrite(&at, 8, 1, stdout); }}
-            if (kernel_{name}_pack(packed, plain, 1 + {extents}) != -1 || kernel_{name}_pack(packed, plain, {extents})) return 1;
+            if (kernel_{name}_pack(packed, plain, 1 + {extents}) != -1) return 1;
+            if (kernel_{name}_pack(packed, plain, {extents})) return 1;
             kernel_{name}_unpack(back, packed);
             fwrite(packed, sizeof packed, 1, stdout); fwrite(back, sizeof back, 1, stdout);
         }}""")
@@ -97,7 +102,9 @@ def test_compiled_exports(tmp_path, language, flags):
 def test_mdspan_refuses_other_extents(tmp_path):
     main = """#include <cuda/std/mdspan>
 #include "layouts.h"
-int main() { float a[1]; try { cuda::std::mdspan<float, cuda::std::dextents<int, 2>, kernel_A_layout> v(a, 8, 9); }
+int main() {
+float a[1];
+try { cuda::std::mdspan<float, cuda::std::dextents<int, 2>, kernel_A_layout> v(a, 8, 9); }
 catch (const std::invalid_argument &) { return 0; } return 1; }"""
     assert (
         compile_and_run(tmp_path, made_up_result({"A": le.Layout.parse("morton", (8, 8))}), "cpp", main)
@@ -106,7 +113,7 @@ catch (const std::invalid_argument &) { return 0; } return 1; }"""
 
 
 def test_python_export(tmp_path):
-    plan = {name: PLAN[name] for name in [*PLAN][:8] + ["cells"]}
+    plan = {name: PLAN[name] for name in (*[*PLAN][:8], "cells")}
     (tmp_path / "exported.py").write_text(le.source_code(made_up_result(plan), "python"))
     module = import_file(tmp_path / "exported.py")
     for name, layout in plan.items():

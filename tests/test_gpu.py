@@ -18,9 +18,12 @@ from tests.support import (
     SMALL_SHAPES,
     all_offsets,
     assert_matches_reference,
+    doc_blocks,
     import_file,
     made_up_result,
     random_layout,
+    run_example,
+    run_exports,
     run_python,
 )
 
@@ -112,7 +115,7 @@ def test_bad_arguments_and_indices_are_named(cp):
         kernel((2, 8), (32, 8), (A, A))
     with pytest.raises(le.InputError, match="argument n of flip is a Python int"):
         kernel((2, 8), (32, 8), (A, A, A, 64))
-    with pytest.raises(le.KernelError, match="indexes [AB] out of range: index 64"):
+    with pytest.raises(le.KernelError, match=r"indexes [AB] out of range: index 64"):
         le.evolve(kernel, ((3, 9), (32, 8), (A, A.copy(), A.copy(), np.int32(65))), budget=5)
     with pytest.raises(le.InputError, match="GiB of GPU memory"):
         le.evolve("jacobi2d", shape=200000, device="gpu")
@@ -159,7 +162,10 @@ def test_exports_run_in_both_cupy_forms_in_nvcc_and_in_numba(cp, tmp_path, monke
         "T value", "raw T packed", "packed[kernel_A_from_plain(i)] = value", preamble=header
     )(values, storage)
     assert bool((storage == layout.pack(values).storage).all())
-    read = 'extern "C" __global__ void get(const float* A, float* out) { out[blockIdx.x * 70 + threadIdx.x] = kernel_A_at(A, blockIdx.x, threadIdx.x); }'
+    read = (
+        'extern "C" __global__ void get(const float* A, float* out) { out[blockIdx.x * 70 + '
+        "threadIdx.x] = kernel_A_at(A, blockIdx.x, threadIdx.x); }"
+    )
     cp.RawKernel(header + read, "get")((50,), (70,), (storage, out))
     assert bool((out == values).all())
     (tmp_path / "main.cu").write_text(
@@ -180,3 +186,9 @@ def test_exports_run_in_both_cupy_forms_in_nvcc_and_in_numba(cp, tmp_path, monke
     negate[50, 70](storage, out)
     cuda.synchronize()
     assert bool((out == -values).all())
+
+
+def test_the_manuals_gpu_examples(cp, tmp_path):
+    run_example(doc_blocks("docs/gpus.md", "python")[0], tmp_path)
+    run_exports(tmp_path)
+    run_example(doc_blocks("docs/export.md", "python")[1], tmp_path)

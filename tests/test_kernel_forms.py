@@ -1,4 +1,4 @@
-"""Kernels as people write them: each is traced, run on interleaved arrays, and compared with the plain run."""
+"""Kernels as people write them: traced, run on interleaved arrays, and compared with a plain run."""
 
 import copy
 

@@ -6,9 +6,11 @@ from layoutevo.machine.yaml_file import format_machine, parse_machine
 
 ALEX = """
 caches:
-  L1: {sets: 64, ways: 8, line: 64, replacement: LRU, write_back: true, store_to: L2, load_from: L2, latency: 4}
+  L1: {sets: 64, ways: 8, line: 64, replacement: LRU, write_back: true,
+       store_to: L2, load_from: L2, latency: 4}
   L3: {sets: 32768, ways: 16, line: 64, replacement: LRU, latency: 46}
-  L2: {sets: 1024, ways: 8, line: 64, replacement: LRU, store_to: L3, load_from: L3, victim_to: L3, latency: 12}
+  L2: {sets: 1024, ways: 8, line: 64, replacement: LRU,
+       store_to: L3, load_from: L3, victim_to: L3, latency: 12}
 memory: {first: L1, last: L3, latency: 200}
 """
 
@@ -28,7 +30,10 @@ def test_presets_round_trip(name):
 
 
 def test_sizes_with_units():
-    text = "caches:\n  L1: {Size: 32K, ways: 8, line: 64, latency: 4}\n  L2: {size: 1 MiB, ways: 16, line: 64 B, latency: 9}\nmemory: {latency: 99}"
+    text = (
+        "caches:\n  L1: {Size: 32K, ways: 8, line: 64, latency: 4}\n  L2: {size: 1 MiB, ways: "
+        "16, line: 64 B, latency: 9}\nmemory: {latency: 99}"
+    )
     assert [cache.sets for cache in parse_machine(text, "m").caches] == [64, 1024]
 
 
@@ -57,7 +62,7 @@ def test_bad_machines_are_refused_before_pycachesim_sees_them(old, new, message)
 
 def test_the_host_is_read_from_sysfs_or_explained(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "CACHES", tmp_path)
-    with pytest.raises(le.InputError, match="--machine mine.yaml"):
+    with pytest.raises(le.InputError, match=r"--machine mine\.yaml"):
         find_machine("host")
     for n, (level, kind, size) in enumerate(
         [(1, "Data", "48K"), (1, "Instruction", "32K"), (2, "Unified", "1536K")]

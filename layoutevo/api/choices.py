@@ -87,7 +87,8 @@ def build_space(target: Target, machine: Machine, settings: Settings) -> tuple[S
             )
     if not slots:
         notes.append(
-            f"No array can be tuned. That takes two or more axes and, unless it is named, {SMALLEST_TUNED_BYTES} bytes."
+            "No array can be tuned. That takes two or more axes and, unless it is named, "
+            f"{SMALLEST_TUNED_BYTES} bytes."
         )
     space = Space(tuple(slots), settings.max_overhead or DEFAULT_OVERHEAD)
     if settings.family == "paper" and slots:
@@ -110,7 +111,8 @@ def _paper_space(space: Space, cap: float | None) -> Space:
     needed = max(layout.overhead for layout in shared_plan("morton", shared).values())
     if cap and needed > cap:
         raise InputError(
-            f"Pure chromosomes take {needed:.2f}× memory at this shape. Raise --max-overhead, or use --family full."
+            f"Pure chromosomes take {needed:.2f}× memory at this shape. Raise --max-overhead, "
+            "or use --family full."
         )
     slot = replace(largest, names=tuple(shared), given=Layout.ordered(shape, range(len(shape))))
     return Space((slot,), max(needed, space.max_overhead), shared)

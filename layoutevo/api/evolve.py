@@ -18,6 +18,7 @@ from layoutevo.application.model import Device
 from layoutevo.errors import InputError
 from layoutevo.files import PathLike
 from layoutevo.layout import format_shape, parse_shape
+from layoutevo.layout.shapes import ShapeLike
 from layoutevo.machine import Machine
 from layoutevo.report.progress import showing
 from layoutevo.result.folder import TRACE_FILE, Run, RunFolder, read_run
@@ -41,7 +42,7 @@ def evolve(
     arrays: Sequence[str] = (),
     reserve: Mapping[str, Sequence[int]] | None = None,
     max_overhead: float | None = None,
-    shape: str | Sequence[int] | None = None,
+    shape: ShapeLike | None = None,
     dtype: str | None = None,
     device: Device | None = None,
     out: PathLike | None = None,
@@ -85,7 +86,9 @@ def evolve(
 def _calls(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> list[Call]:
     if isinstance(kernel, list | tuple):
         return [
-            Call(*call[:2], {}, *call[2:3]) if isinstance(call, tuple) and len(call) > 1 else call
+            Call(call[0], call[1], weight=call[2] if call[2:] else 1)
+            if isinstance(call, tuple) and call[1:]
+            else call
             for call in kernel
         ]
     return [kernel if isinstance(kernel, Call) else Call(kernel, args, kwargs or {})]
@@ -95,7 +98,7 @@ def application_of(
     kernel: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any] | None,
-    shape: str | Sequence[int] | None = None,
+    shape: ShapeLike | None = None,
     dtype: str | None = None,
     device: Device | None = None,
 ) -> Application:
@@ -177,7 +180,8 @@ def _refuse_changes(old: Run, new: Run, folder: PathLike) -> None:
     if old.machine != new.machine:
         fields = [key for key, value in vars(old.machine).items() if value != getattr(new.machine, key)]
         changes.append(
-            f"the machine changed ({old.machine.name} then, {new.machine.name} now; it differs in {', '.join(fields)})"
+            f"the machine changed ({old.machine.name} then, {new.machine.name} now; "
+            f"it differs in {', '.join(fields)})"
         )
     for key, value in vars(old.settings).items():
         if key != "budget" and value != getattr(new.settings, key):

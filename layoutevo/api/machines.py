@@ -31,7 +31,8 @@ def machine_for(given: PathLike | Machine, device: Device) -> Machine:
     machine = with_calibration(detect_gpu()) if is_host(given) and device == "gpu" else _found(given)
     if machine.device != device:
         raise InputError(
-            f"The machine {machine.name} is a {machine.device.upper()}, and the kernel runs on a {device.upper()}. Choose another."
+            f"The machine {machine.name} is a {machine.device.upper()}, "
+            f"and the kernel runs on a {device.upper()}. Choose another."
         )
     return machine
 

@@ -18,6 +18,7 @@ from layoutevo.application.model import Device
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike
 from layoutevo.layout import Layout, Plan, Shape
+from layoutevo.layout.shapes import ShapeLike
 from layoutevo.layout.sharing import shared_plan
 from layoutevo.machine import Machine
 from layoutevo.simulate.cpu import CpuSimulator
@@ -48,7 +49,7 @@ def score(
     machine: PathLike | Machine = "host",
     model: str = "default",
     exact: bool = False,
-    shape: str | Sequence[int] | None = None,
+    shape: ShapeLike | None = None,
     dtype: str | None = None,
     device: Device | None = None,
 ) -> list[Score]:
@@ -93,16 +94,17 @@ def score_layouts(
         raise InputError("A GPU trace is a sample of blocks, so it has no exact replay. Leave out --exact.")
     spec = machine_for(machine, application.device)
     target = target_for(application, False, _PATIENCE, trace)
-    simulators = target.simulators(spec, model, _PATIENCE)
+    simulators: Sequence[Any] = target.simulators(spec, model, _PATIENCE)
     if not any(simulator.accesses for simulator in simulators):
         raise InputError(
-            f"{application.name} indexes no single elements, so there is nothing to replay. Use evolve to time it."
+            f"{application.name} indexes no single elements, so there is nothing to replay. "
+            "Use evolve to time it."
         )
     if exact:
         assert isinstance(target, CpuTarget)
         by_call = [
             replay_exactly(tracer, simulator, plans) for tracer, simulator in zip(target.tracers, simulators)
-        ]  # type: ignore[arg-type]
+        ]
         estimates = dict(enumerate(map(list, zip(*by_call))))
     else:
         with Workers(simulators) as workers:

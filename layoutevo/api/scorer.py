@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from layoutevo.application import Application
-from layoutevo.layout import Layout, Plan
+from layoutevo.application import Application, parse_plan
+from layoutevo.layout import Plan
 from layoutevo.measure.bench import plan_key
 from layoutevo.result.parts import Ranked
 from layoutevo.simulate.estimate import Estimate
@@ -41,8 +41,10 @@ class Scorer:
     ) -> None:
         self._application, self._workers, self._scored = application, workers, scored
         self._shares = shares(application, accesses)
-        self._saved = {self._key(self._plan(score), score.fidelity): score for score in saved}
-        self._scores: dict[Hashable, Ranked] = {}
+        self._saved = {
+            self._key(parse_plan(score.layouts, application.arrays), score.fidelity): score for score in saved
+        }
+        self._scores: dict[tuple[Hashable, int], Ranked] = {}
         self._effort: dict[int, list[float]] = {}
 
     def __call__(self, plans: Sequence[Plan], fidelity: int) -> list[tuple[float, ...]]:
@@ -70,7 +72,7 @@ class Scorer:
     @property
     def evaluations(self) -> int:
         """The number of distinct plans scored, at any fidelity."""
-        return len({key[0] for key in self._scores})  # type: ignore[index]
+        return len({key[0] for key in self._scores})
 
     def ranking(self) -> list[Ranked]:
         """Highest fidelity first, and best first within each."""
@@ -78,11 +80,5 @@ class Scorer:
             self._scores.values(), key=lambda s: (-s.fidelity, -s.fitness, sorted(s.layouts.items()))
         )
 
-    def _plan(self, score: Ranked) -> Plan:
-        return {
-            name: Layout.parse(text, self._application.arrays[name].shape)
-            for name, text in score.layouts.items()
-        }
-
-    def _key(self, plan: Plan, fidelity: int) -> Hashable:
+    def _key(self, plan: Plan, fidelity: int) -> tuple[Hashable, int]:
         return plan_key(self._application.changes(plan)), fidelity

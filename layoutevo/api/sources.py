@@ -1,6 +1,7 @@
 """Loading the applications that the command line names: built-ins, and `FILE.py:KERNEL`."""
 
 import importlib.util
+import inspect
 import re
 import sys
 import traceback
@@ -38,13 +39,15 @@ def load_application(origin: Origin, device: Device | None) -> Application:
         return _builtins(origin, weights, device or "cpu")
     if origin.shape or origin.dtype or not all(map(is_file, origin.apps)):
         raise InputError(
-            "A kernel from a file gets its shapes and dtypes from inputs(). Leave out --shape, --dtype and built-ins."
+            "A kernel from a file gets its shapes and dtypes from inputs(). Leave out --shape, "
+            "--dtype and built-ins."
         )
     application = _files(origin, weights)
     if device not in (None, application.device):
         kind = "CUDA C" if application.device == "gpu" else "a numba kernel"
         raise InputError(
-            f"{application.name} is {kind}, which runs on the {application.device}. Use --device {application.device}."
+            f"{application.name} is {kind}, which runs on the {application.device}. "
+            f"Use --device {application.device}."
         )
     return application
 
@@ -72,7 +75,8 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Application:
         function = getattr(load(path), name, None)
         if not callable(function):
             raise InputError(
-                f"{path} has no function {name}(). Add one that returns the kernel's arguments, or pass --inputs NAME."
+                f"{path} has no function {name}(). Add one that returns the kernel's arguments, "
+                "or pass --inputs NAME."
             )
         return _guarded(function, f"{name}() in {path}", path)
 
@@ -93,8 +97,7 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Application:
 def _call(kernel: Any, given: Any, weight: float) -> Call:
     """A tuple holds the arguments in order. A dict holds them by name, and may serve several kernels."""
     if isinstance(given, dict) and hasattr(kernel, "py_func"):
-        code = kernel.py_func.__code__
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        names = inspect.signature(kernel.py_func).parameters
         return Call(kernel, (), {name: given[name] for name in names if name in given}, weight)
     return Call(kernel, tuple(given) if isinstance(given, tuple | list) else (given,), weight=weight)
 

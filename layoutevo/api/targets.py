@@ -1,16 +1,12 @@
 """What differs between tuning for a CPU and for a GPU: how to trace, simulate and time."""
 
-import hashlib
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from types import CodeType
-from typing import Any
 
-import numpy as np
 import psutil
 
+from layoutevo.api.provenance import digest, essence
 from layoutevo.application import Application, Step
 from layoutevo.arrays.dispatch import Twins
 from layoutevo.errors import InputError
@@ -35,13 +31,10 @@ def _require_memory(application: Application, copies: float, free: int, where: s
     needed = copies * sum(array.nbytes for array in application.arrays.values())
     if needed > free:
         raise InputError(
-            f"This run needs about {needed / 2**30:.1f} GiB of {where} memory, and {free / 2**30:.1f} GiB is free. "
+            f"This run needs about {needed / 2**30:.1f} GiB of {where} memory, "
+            f"and {free / 2**30:.1f} GiB is free. "
             "Use a smaller shape."
         )
-
-
-def _digest(parts: Iterable[Any]) -> str:
-    return hashlib.sha256(repr([*parts]).encode()).hexdigest()[:16]
 
 
 class CpuTarget:
@@ -60,7 +53,7 @@ class CpuTarget:
         return [Tracer(step, self._twins[step.name]) for step in self.application.steps]
 
     def kernel_digests(self) -> dict[str, str]:
-        return {name: _digest(map(_essence, twins.functions)) for name, twins in self._twins.items()}
+        return {name: digest(map(essence, twins.functions)) for name, twins in self._twins.items()}
 
     def simulators(
         self, machine: Machine, model: str, seconds: float, folder: Path | None = None
@@ -124,7 +117,7 @@ class GpuTarget:
 
     def kernel_digests(self) -> dict[str, str]:
         return {
-            s.name: _digest([s.kernel.code.split(), [(n.grid, n.block) for n in s.kernel.launches]])
+            s.name: digest([s.kernel.code.split(), [(n.grid, n.block) for n in s.kernel.launches]])
             for s in self.application.steps
         }
 
@@ -149,7 +142,7 @@ class GpuTarget:
         arrays = ", ".join(
             f"{name} {format_shape(a.shape)} {a.dtype}" for name, a in self.application.arrays.items()
         )
-        return f"{self.application.name} ({arrays}; code {_digest(self.kernel_digests().values())[:8]})"
+        return f"{self.application.name} ({arrays}; code {digest(self.kernel_digests().values())[:8]})"
 
 
 Target = CpuTarget | GpuTarget
@@ -161,42 +154,3 @@ def target_for(application: Application, timed: bool, limit: float, trace: PathL
     if trace is not None:
         raise InputError("--trace repeats a GPU search. A CPU kernel is traced anew, so leave it out.")
     return CpuTarget(application, timed, limit)
-
-
-def trace_digest(simulators: Iterable[CpuSimulator | GpuSimulator]) -> str:
-    """Tells whether saved scores came from the same accesses."""
-    parts: list[Any] = []
-    for simulator in simulators:
-        cpu = isinstance(simulator, CpuSimulator)
-        stretches = (
-            [w.measured for w in simulator.trace.windows]
-            if cpu
-            else [s.words for s in simulator.trace.samples]
-        )  # type: ignore[union-attr]
-        parts += [simulator.accesses, *(zlib.crc32(np.ascontiguousarray(words).data) for words in stretches)]
-    return _digest(parts)
-
-
-def _essence(dispatcher: Any) -> Any:
-    """What a jitted function does, wherever in its file it stands."""
-
-    def of(code: CodeType) -> Any:
-        constants = [
-            of(c) if isinstance(c, CodeType) else c
-            for c in code.co_consts
-            if not isinstance(c, str | frozenset)
-        ]
-        return code.co_code, code.co_names, constants
-
-    function = dispatcher.py_func
-    reached = [
-        *map(function.__globals__.get, function.__code__.co_names),
-        *(c.cell_contents for c in function.__closure__ or ()),
-    ]
-    numbers = [value for value in reached if isinstance(value, int | float | complex | np.number)]
-    return (
-        of(function.__code__),
-        numbers,
-        function.__defaults__,
-        [bool(dispatcher.targetoptions.get(f)) for f in ("parallel", "fastmath")],
-    )

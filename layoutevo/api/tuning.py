@@ -1,23 +1,23 @@
 """One run from start to end: trace, search, time, and put the result together."""
 
 import math
-import platform
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
-from importlib import metadata
 from typing import Any
 
 from layoutevo.api.choices import build_space
 from layoutevo.api.clock import Clock
 from layoutevo.api.contest import Contest, line_up
+from layoutevo.api.explaining import explain
+from layoutevo.api.provenance import trace_digest, versions
 from layoutevo.api.scorer import Scorer, texts
-from layoutevo.api.targets import Target, trace_digest
-from layoutevo.application import Step
+from layoutevo.api.targets import Target
+from layoutevo.application import parse_plan
 from layoutevo.errors import KernelError
-from layoutevo.layout import Layout, Plan
+from layoutevo.layout import Plan
 from layoutevo.machine import Machine
 from layoutevo.measure import statistics
 from layoutevo.measure.bench import plan_key
@@ -28,9 +28,7 @@ from layoutevo.result.model import Result
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.strategy import Shortlist, search
 from layoutevo.simulate.estimate import FIDELITIES
-from layoutevo.simulate.gpu import GpuSimulator
 from layoutevo.simulate.workers import Workers
-from layoutevo.version import VERSION
 
 Progress = Callable[[str, float], None]
 """Hears what the run is doing, and how far it has come, from 0 to 1."""
@@ -59,6 +57,9 @@ class Tuning:
         self._log: list[parts.Generation] = []
         self._scorer: Scorer | None = None
         self._simulators: Sequence[Any] = ()
+        self._allows: Callable[[Plan], bool] = lambda plan: True
+        self._before: parts.Explanation | None = None
+        self._after: parts.Explanation | None = None
 
     def run(self, timed: bool, executor: Any, threads: int | None) -> Result:
         try:
@@ -79,12 +80,13 @@ class Tuning:
         self._tuned = tuple(
             name for name in self._application.arrays if any(name in s.names for s in space.slots)
         )
+        self._allows = space.allows
         self._report("Tracing")
         self._simulators = self._target.simulators(
             self._machine,
             settings.model,
             clock.patience(0.5 if timed else 0.8),
-            self._folder and self._folder.path,
+            self._folder.path if self._folder else None,
         )
         if not space.slots:
             return self._result(
@@ -108,7 +110,6 @@ class Tuning:
                 [(parts.AS_GIVEN, space.plan(space.given) if space.shared else {}), *plans],
                 scorer,
                 fidelity,
-                space.allows,
             )
         return replace(result, front=tuple(scorer.scores(front, evolution.fidelity)))
 
@@ -134,7 +135,7 @@ class Tuning:
         return race
 
     def _start_scorer(self, workers: Workers) -> Scorer:
-        folder, digest = self._folder, trace_digest(self._simulators)
+        folder, digest = self._folder, trace_digest(simulator.trace for simulator in self._simulators)
         accesses = [simulator.accesses for simulator in self._simulators]
         saved = folder.saved_scores(digest) if folder else []
         return Scorer(
@@ -187,11 +188,10 @@ class Tuning:
             arrays[name].nbytes * (plan[name].overhead if name in plan else 1) for name in self._tuned
         )
         overhead = stored / sum(arrays[name].nbytes for name in self._tuned) if self._tuned else 1.0
-        return parts.Candidate(label, texts(plan), overhead, score and score.fitness, score and score.error)
+        row = parts.Candidate(label, texts(plan), overhead)
+        return replace(row, fitness=score.fitness, fitness_error=score.error) if score else row
 
-    def _simulated(
-        self, plans: list[tuple[str, Plan]], scorer: Scorer, fidelity: int, allows: Callable[[Plan], bool]
-    ) -> Result:
+    def _simulated(self, plans: list[tuple[str, Plan]], scorer: Scorer, fidelity: int) -> Result:
         distinct: dict[Any, tuple[str, Plan]] = {}
         paper = self._settings.family == "paper"
         for label, plan in plans:
@@ -202,11 +202,12 @@ class Tuning:
         allowed = [
             n
             for n, (label, plan) in enumerate(rows)
-            if allows(plan) and not (paper and label == parts.PADDED)
+            if self._allows(plan) and not (paper and label == parts.PADDED)
         ]
         chosen = max(allowed, key=lambda n: scores[n].fitness)
         candidates = [self._row(label, plan, score) for (label, plan), score in zip(rows, scores)]
-        return self._explained(self._result("simulated", candidates, chosen), rows[chosen][1])
+        self._explain(rows[chosen][1])
+        return self._result("simulated", candidates, chosen)
 
     def _measured(self, race: Race, scorer: Scorer, fidelity: int, end: float) -> Result:
         challenger = race.challenger()
@@ -222,10 +223,7 @@ class Tuning:
             [entry.plan for entry in entries],
             min(fidelity, self._final_fidelity(scorer, len(evolved), 0.1 * (end - time.monotonic()))),
         )
-        explained = self._explained(
-            self._result("keep", [self._row(parts.AS_GIVEN, {}, None)], 0),
-            challenger.plan if challenger else {},
-        )
+        self._explain(challenger.plan if challenger else {})
         proof = race.confirm(challenger, entries.index(challenger), end) if challenger else None
         candidates = [
             replace(
@@ -237,37 +235,18 @@ class Tuning:
             for entry, score in zip(entries, scores)
         ]
         switch = proof is not None and statistics.clears(proof.speedup)
-        result = self._result(
-            "switch" if switch else "keep", candidates, proof.challenger if proof and switch else 0, proof
-        )
-        return replace(result, before=explained.before, after=explained.after)
+        chosen = proof.challenger if proof and switch else 0
+        return self._result("switch" if switch else "keep", candidates, chosen, proof)
 
-    def _explained(self, result: Result, plan: Plan) -> Result:
-        return replace(result, before=self._explain({}), after=self._explain(self._application.changes(plan)))
-
-    def _explain(self, plan: Plan) -> parts.Explanation:
-        totals: dict[tuple[str, str], parts.Misses] = {}
-        for step, simulator in zip(self._application.steps, self._simulators):
-            for row in simulator.explain(plan):
-                old = totals.get((row.array, row.level), parts.Misses(row.array, row.level, 0, 0))
-                totals[row.array, row.level] = replace(
-                    old,
-                    conflict=round(old.conflict + step.weight * row.conflict, 1),
-                    capacity=round(old.capacity + step.weight * row.capacity, 1),
-                )
-        gpus = [simulator for simulator in self._simulators if isinstance(simulator, GpuSimulator)]
-        return parts.Explanation(
-            tuple(totals.values()), tuple(row for gpu in gpus for row in gpu.coalescing(plan))
-        )
+    def _explain(self, plan: Plan) -> None:
+        self._before, self._after = (explain(self._application, self._simulators, one) for one in ({}, plan))
 
     def _interrupted(self) -> Result:
         rows = [self._row(parts.AS_GIVEN, {}, None)]
-        for best in self._scorer.ranking()[:1] if self._scorer else ():
-            plan = {
-                name: Layout.parse(text, self._application.arrays[name].shape)
-                for name, text in best.layouts.items()
-            }
-            rows.append(self._row(parts.EVOLVED, plan, best))
+        for score in self._scorer.ranking() if self._scorer else ():
+            if self._allows(plan := parse_plan(score.layouts, self._application.arrays)):
+                rows.append(self._row(parts.EVOLVED, plan, score))
+                break
         return replace(self._result("simulated", rows, len(rows) - 1), finished=False)
 
     def _result(
@@ -286,7 +265,7 @@ class Tuning:
             arrays=application.arrays,
             tuned=self._tuned,
             calls=tuple(
-                parts.Signature(step.name, _parameters(step), step.arrays, step.weight)
+                parts.Signature(step.name, step.parameters, step.arrays, step.weight)
                 for step in application.steps
             ),
             candidates=tuple(candidates),
@@ -294,31 +273,16 @@ class Tuning:
             evaluations=self._scorer.evaluations if self._scorer else 0,
             seconds=round(self._clock.elapsed, 2),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
-            versions=_versions(application.device),
+            versions=versions(application.device),
             origin=application.origin,
             proof=proof,
             log=tuple(self._log[:: math.ceil(len(self._log) / _MOST_GENERATIONS_IN_RESULT) or 1]),
             ranking=tuple(self._scorer.ranking()[:_RANKED_IN_RESULT]) if self._scorer else (),
+            before=self._before,
+            after=self._after,
             notes=tuple(self._notes),
         )
 
     def _save(self, result: Result) -> None:
         if self._folder:
             self._folder.save(result, self._scorer.ranking() if self._scorer else [])
-
-
-def _parameters(step: Step) -> tuple[str, ...]:
-    if not hasattr(step.kernel, "py_func"):
-        return tuple(step.outline())
-    code = step.kernel.py_func.__code__
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-
-
-def _versions(device: str) -> dict[str, str]:
-    names = ["numpy", "numba", "deap", "pycachesim"]
-    names += (
-        [d.name for d in metadata.distributions() if d.name.startswith("cupy")] if device == "gpu" else []
-    )
-    return {"layoutevo": VERSION, "python": platform.python_version()} | {
-        name: metadata.version(name) for name in names
-    }

@@ -15,6 +15,7 @@ from layoutevo.application import Application, Origin
 from layoutevo.application.model import Device
 from layoutevo.errors import InputError, KernelError, LayoutevoError
 from layoutevo.layout import Plan, parse_shape
+from layoutevo.layout.shapes import ShapeLike
 from layoutevo.measure import statistics
 from layoutevo.measure.race import Race
 from layoutevo.report.progress import showing
@@ -50,7 +51,7 @@ def validate(
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
     *,
-    shape: str | Sequence[int] | None = None,
+    shape: ShapeLike | None = None,
     device: Device | None = None,
     budget: float = DEFAULT_BUDGET,
     progress: bool | Progress | None = None,
@@ -69,7 +70,7 @@ def validate(
 
 
 def application_for(
-    result: Result, origin: Origin | None, shape: str | Sequence[int] | None, device: Device | None
+    result: Result, origin: Origin | None, shape: ShapeLike | None, device: Device | None
 ) -> Application:
     if origin is None:
         raise InputError(
@@ -86,7 +87,8 @@ def carried(result: Result, application: Application) -> Plan:
     plan = result.plan(result.candidates[result.chosen])
     if missing := [name for name in plan if name not in application.arrays]:
         raise InputError(
-            f"The result has a layout for {missing[0]}, which {application.name} lacks. Pass the kernel that was tuned."
+            f"The result has a layout for {missing[0]}, which {application.name} lacks. "
+            "Pass the kernel that was tuned."
         )
     return {
         name: layout.resized(application.arrays[name].shape)

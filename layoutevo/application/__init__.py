@@ -2,6 +2,16 @@
 
 from layoutevo.application.builtin import Builtin
 from layoutevo.application.cuda import CudaProgram, Launch
-from layoutevo.application.model import Application, ArrayInfo, Call, Origin, Step
+from layoutevo.application.model import Application, ArrayInfo, Call, Origin, Step, parse_plan
 
-__all__ = ["Application", "ArrayInfo", "Builtin", "Call", "CudaProgram", "Launch", "Origin", "Step"]
+__all__ = [
+    "Application",
+    "ArrayInfo",
+    "Builtin",
+    "Call",
+    "CudaProgram",
+    "Launch",
+    "Origin",
+    "Step",
+    "parse_plan",
+]

@@ -1,5 +1,6 @@
 """An application as the rest of the package sees it."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -58,6 +59,10 @@ class ArrayInfo:
         return Layout.ordered(self.shape, self.order)
 
 
+def parse_plan(texts: Mapping[str, str], arrays: Mapping[str, ArrayInfo]) -> Plan:
+    return {name: Layout.parse(text, arrays[name].shape) for name, text in texts.items()}
+
+
 @dataclass(frozen=True)
 class Origin:
     """How to load an application again: built-in names or `FILE.py:KERNEL`, and their options."""
@@ -85,6 +90,12 @@ class Step:
     outline: Callable[[], dict[str, Any]]
     weight: float = 1.0
     value_independent: bool = False
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """All of the kernel's, those left at their defaults too."""
+        jitted = hasattr(self.kernel, "py_func")
+        return tuple(inspect.signature(self.kernel.py_func).parameters if jitted else self.outline())
 
     def layouts(self, plan: Plan) -> Plan:
         """The part of a plan that this call uses, by parameter."""

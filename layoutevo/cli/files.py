@@ -1,4 +1,4 @@
-"""`layoutevo export`, `report` and `show`: the commands that turn a result or a layout into something to read."""
+"""`layoutevo export`, `report` and `show`: turning a result or a layout into something to read."""
 
 import io
 from pathlib import Path

@@ -46,7 +46,7 @@ def score(
     jobs = [
         job for text in layouts for job in (_csv_jobs(text, origin) if is_csv(text) else [(origin, text)])
     ]
-    scores = {}
+    scores: dict[Any, Any] = {}
     with console.working() as progress:
         groups = [
             (load_application(key, device_for(device, machine or "host")), key, texts)
@@ -109,7 +109,8 @@ def validate(
             (found,) = time_plans(application, [carried(result, application)], Clock(start, budget), progress)
         return console.show_json(_document(found)) if json else console.show(*_lines(found))
     jobs = _csv_jobs(source, _origin(app[0] if app else "", inputs, shape, dtype))
-    groups, timed = _grouped(jobs), {}
+    groups = _grouped(jobs)
+    timed: dict[Any, Validation] = {}
     with console.working() as progress:
         for key, texts in groups.items():
             application, clock = load_application(key, where), Clock(time.monotonic(), budget / len(groups))
@@ -136,7 +137,7 @@ def _origin(app: str, inputs: list[str] | None, shape: str | None, dtype: str | 
 
 
 def _csv_jobs(path: str, origin: "Origin") -> list[tuple["Origin", str]]:
-    """Each row that is for this application, or for any if none is named. A chromosome gives its own shape."""
+    """The rows for this application, or all if none is named. A chromosome gives its own shape."""
     from layoutevo.api.sources import is_file
     from layoutevo.applications import canonical_name
     from layoutevo.layout import Layout
@@ -202,6 +203,7 @@ def _lines(found: "Validation") -> list[str]:
     )
     return [
         "; ".join(f"{name}: {text}" for name, text in found.layouts.items()),
-        f"{duration(found.seconds)} against {duration(found.given_seconds)} as given: {found.interval}. {verdict}.",
+        f"{duration(found.seconds)} against {duration(found.given_seconds)} as given: "
+        f"{found.interval}. {verdict}.",
         *proof_lines(found.proof),
     ]

@@ -11,7 +11,7 @@ from typing import Any
 
 from layoutevo.errors import InputError
 from layoutevo.layout import notation, words
-from layoutevo.layout.shapes import MAX_ELEMENTS, Shape, format_shape, index_bits, parse_shape
+from layoutevo.layout.shapes import MAX_ELEMENTS, Shape, ShapeLike, format_shape, index_bits, parse_shape
 
 DEFAULT_OVERHEAD = 1.25
 Run = tuple[int, int, int]
@@ -53,7 +53,7 @@ class Layout:
         raise InputError(f"The layout does not fit the shape {format_shape(self.shape)}: {problem}.")
 
     @classmethod
-    def parse(cls, text: str, shape: str | Sequence[int] | None = None) -> Layout:
+    def parse(cls, text: str, shape: ShapeLike | None = None) -> Layout:
         """Read the text form. A bare chromosome needs no shape: its bits give one."""
         return cls(*notation.read(text, None if shape is None else parse_shape(shape)))
 
@@ -182,7 +182,7 @@ class Layout:
             layout = layout._halved()
         return layout if layout.overhead <= overhead else replace(layout, pad=(0,) * len(self.pad))
 
-    def resized(self, shape: str | Sequence[int]) -> Layout:
+    def resized(self, shape: ShapeLike) -> Layout:
         """Carry the layout to another shape of the same rank.
 
         Tile, axis order and padding stay. Tile bits that the new shape lacks are dropped, and so are

@@ -4,23 +4,26 @@ import math
 import operator
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from layoutevo.errors import InputError, brief
 
 Shape = tuple[int, ...]
+ShapeLike = str | int | Sequence[int]
 MAX_RANK = 6
 MAX_ELEMENTS = 1 << 36
 _LONGEST_COMPONENT_AXIS = 9
 
 
-def parse_shape(given: str | int | Sequence[int]) -> Shape:
+def parse_shape(given: ShapeLike) -> Shape:
     """Read `2048x2048`, `2048,2048`, `2048×2048`, `2048` or a sequence of extents."""
     try:
         if isinstance(given, str):
             parts = re.split(r"\s*[xX×,*]\s*|\s+", given.strip().strip("()[]").strip().removesuffix(","))
             shape = tuple(int(part) for part in parts)
         else:
-            shape = tuple(map(operator.index, given if isinstance(given, Sequence) else [given]))
+            extents: Any = given if isinstance(given, Sequence) else [given]
+            shape = tuple(map(operator.index, extents))
     except (TypeError, ValueError):
         raise InputError(f"{brief(given)} is not a shape. Write whole numbers, as in 2048x2048.") from None
     if not 1 <= len(shape) <= MAX_RANK:

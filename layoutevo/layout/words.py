@@ -45,7 +45,7 @@ def _tiles(layout: Layout) -> str:
 
 def _levels(tile: tuple[int, ...], rank: int) -> list[Shape]:
     """The shapes of the nested tiles. One ends where an axis comes up for the second time."""
-    ends, seen = [], set()
+    ends, seen = [], set[int]()
     for place, axis in enumerate(tile):
         if axis in seen and tile[place - 1] != axis:
             ends.append(place)

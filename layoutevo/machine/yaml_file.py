@@ -115,7 +115,9 @@ def _chain(levels: dict[str, dict[str, Any]], memory: dict[str, Any]) -> list[st
 
 
 def _cache(name: str, level: dict[str, Any]) -> dict[str, Any]:
-    fields = {key: value for key, value in level.items() if key not in _LINKS} | {"name": name}
+    fields: dict[str, Any] = {key: value for key, value in level.items() if key not in _LINKS} | {
+        "name": name
+    }
     if "line" in fields:
         fields["line"] = parse_size(fields["line"])
     if isinstance(fields.get("replacement"), str):

@@ -48,7 +48,7 @@ class Bench(ABC):
     def run(
         self, step: Step, arguments: dict[str, Any], timer: Callable[[Callable[[], tuple[float, Any]]], Any]
     ) -> Any:
-        """Compile for these arguments. Give `timer` a function that makes one call and returns (seconds, value)."""
+        """Compile, then give `timer` a function that makes one call and returns (seconds, value)."""
 
     @abstractmethod
     def reordering(self, step: Step) -> str:
@@ -137,7 +137,7 @@ class Bench(ABC):
         )
 
     def _repeat(self, written: list[Any], call: Callable[[], tuple[float, Any]]) -> float:
-        """Time one call or, if that is brief, the median of several after it, with inputs restored between."""
+        """Time one call or, if that is brief, the median of several more from restored inputs."""
         storages = [getattr(value, "storage", value) for value in written]
         if not all(hasattr(storage, "strides") for storage in storages):
             return call()[0]

@@ -20,7 +20,7 @@ def student(degrees: int) -> float:
 
 
 def paired(given: Sequence[float], other: Sequence[float]) -> Speedup:
-    """From pairs timed side by side: the 20% trimmed mean, whose interval a few disturbed pairs cannot blow up."""
+    """From pairs timed side by side: the 20% trimmed mean, which a few disturbed pairs cannot sway."""
     logs = np.sort(np.log(given) - np.log(other))
     count, cut = len(logs), len(logs) // 5
     kept = logs[cut : count - cut]

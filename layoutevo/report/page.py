@@ -55,7 +55,7 @@ def html_report(result: Result) -> str:
 
 
 def _code(result: Result) -> str:
-    """Python that applies the layouts without the result file. Names that are not identifiers are replaced."""
+    """Python that applies the layouts. Names that are not identifiers are replaced."""
     plan, call = result.plan(result.candidates[result.chosen]), result.calls[0]
     if not plan:
         return ""

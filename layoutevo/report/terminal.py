@@ -56,7 +56,8 @@ def layout_view(layout: Layout, itemsize: int) -> Group:
     return Group(
         Text(f"{layout} for {format_shape(layout.shape)}: {layout.describe()}", "bold"),
         Text(
-            f"The first elements, {directions}. A letter is a cache line of {view.per_line} elements, in memory order; a number is the place in it."
+            f"The first elements, {directions}. A letter is a cache line of {view.per_line} elements, "
+            "in memory order; a number is the place in it."
         ),
         *grid,
     )

@@ -83,7 +83,8 @@ def proof_lines(proof: Proof) -> list[str]:
     if proof.break_even is not None:
         calls = "1 call" if proof.break_even == 1 else f"{proof.break_even:,} calls"
         lines.append(
-            f"Packing takes {duration(proof.pack_seconds)} and unpacking {duration(proof.unpack_seconds)}: it pays after {calls}."
+            f"Packing takes {duration(proof.pack_seconds)} and unpacking "
+            f"{duration(proof.unpack_seconds)}: it pays after {calls}."
         )
     if len(proof.kernels) > 1:
         lines += [f"{kernel.name} (weight {kernel.weight:g}): {kernel.speedup}" for kernel in proof.kernels]

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from layoutevo.application import ArrayInfo, Origin
+from layoutevo.application import ArrayInfo, Origin, parse_plan
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike, write_atomically
-from layoutevo.layout import Layout, Plan
+from layoutevo.layout import Plan
 from layoutevo.machine import Machine
 from layoutevo.records import encode
 from layoutevo.result import parts
@@ -68,7 +68,7 @@ class Result:
 
     def plan(self, row: parts.Candidate | parts.Ranked) -> Plan:
         """The layouts of the arrays that a row changes."""
-        return {name: Layout.parse(text, self.arrays[name].shape) for name, text in row.layouts.items()}
+        return parse_plan(row.layouts, self.arrays)
 
     @cached_property
     def layouts(self) -> Plan:

@@ -31,7 +31,7 @@ def mutate(space: Space, chromosome: Chromosome) -> Chromosome:
     n = random.randrange(len(chromosome))
     slot, layout = space.slots[n], chromosome[n]
     changes = (_move_bit, _move_run, _swap_bits, _invert, _resize_tile, _reorder, _pad, _transpose, _regroup)
-    weights = (6, 3, 3, 1, 3, 2, 3, 1, has_components(slot.shape))
+    weights = (6, 3, 3, 1, 3, 2, 3, 1, int(has_components(slot.shape)))
     if slot.strided_only:
         weights = (0, 0, 0, 0, 0, 1, 1, 0, 0)
     elif space.shared:

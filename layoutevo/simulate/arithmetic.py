@@ -13,7 +13,7 @@ _SHARING_DISTANCE = 24
 
 
 class Arithmetic:
-    """For each array and axis, the share of all accesses that need a new term. It is the same for all layouts."""
+    """For each array and axis, the share of all accesses that need a new term, under any layout."""
 
     def __init__(
         self, names: Sequence[str], arrays: Mapping[str, ArrayInfo], streams: Sequence[np.ndarray]

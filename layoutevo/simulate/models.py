@@ -15,19 +15,19 @@ MODELS = ("default", "paper")
 # an index instruction and a lost vector lane take. `experiments/model.py fit` gives these.
 WEIGHTS = {
     "access": 1.0,
-    "operation": 0.3,
-    "scattered": 1.0,
-    "near random": 0.15,
-    "near strided": 0.15,
-    "near streamed": 0.05,
-    "far random": 0.15,
-    "far strided": 0.15,
-    "far streamed": 0.05,
-    "memory random": 0.15,
-    "memory strided": 0.15,
-    "memory streamed": 0.5,
-    "near tlb": 0.03,
-    "far tlb": 0.3,
+    "operation": 0.12,
+    "scattered": 0.16,
+    "near random": 0.067,
+    "near strided": 0.066,
+    "near streamed": 0.063,
+    "far random": 0.062,
+    "far strided": 0.19,
+    "far streamed": 0.11,
+    "memory random": 0.095,
+    "memory strided": 0.037,
+    "memory streamed": 0.1,
+    "near tlb": 0.028,
+    "far tlb": 0.11,
 }
 _KIND_NAMES = ("random", "strided", "streamed")
 

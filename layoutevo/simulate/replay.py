@@ -200,7 +200,7 @@ def _coalesce(
     banks: np.ndarray,
     counts: np.ndarray,
 ) -> tuple[int, int]:
-    """Find a request's 128-byte lines and the words wanted of each. Returns their number and one lane's word."""
+    """Find a request's lines and the words wanted of each. Returns their number and a lane's word."""
     found, active, last = 0, 0, 0
     banks[:] = 0
     for word in request:

@@ -63,7 +63,7 @@ def single_launch(
             f"Give grid, block and args as three tuples, as for RawKernel, not {brief((grid, block))}."
         )
     program = CudaProgram(
-        kernel.code, (Launch(kernel.name, *extents, {}, shared_mem),), tuple(kernel.options)
+        kernel.code, (Launch(kernel.name, extents[0], extents[1], {}, shared_mem),), tuple(kernel.options)
     )
     parameters = program.parameters(kernel.name)
     if len(parameters) != len(args):

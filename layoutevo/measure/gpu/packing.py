@@ -62,7 +62,7 @@ def copy_source(itemsize: int, rank: int, wide: bool) -> str:
 @lru_cache(maxsize=64)
 def _launcher(layout: Layout, strides: tuple[int, ...], itemsize: int, packing: bool, device: int) -> Any:
     sides = (stride_weights(layout.shape, [stride // itemsize for stride in strides]), layout.weights)
-    boxes = plan_boxes(layout.shape, *(sides if packing else sides[::-1]), _BOX_BITS)
+    boxes = plan_boxes(layout.shape, sides[not packing], sides[packing], _BOX_BITS)
     source = copy_source(itemsize, len(layout.shape), bool(abs(boxes.offsets).max() >> 31))
     count = int(boxes.counts.prod())
     tables = [cupy().asarray(table, np.int64) for table in boxes[:-1]]

@@ -98,7 +98,10 @@ def _offset(name: str, array: Any) -> str:
         )
     kind = cuda_index_type(size)
     parameters = ", ".join(f"{kind} {i}" for i in index_names(len(runs)))
-    return f"__device__ __forceinline__ {kind} le_offset_{name}({parameters}) {{ return {' + '.join(terms(runs))}; }}"
+    return (
+        f"__device__ __forceinline__ {kind} le_offset_{name}({parameters}) "
+        f"{{ return {' + '.join(terms(runs))}; }}"
+    )
 
 
 def _assemble(program: CudaProgram, values: Mapping[str, Any], prelude: list[str], body: str) -> str:
@@ -115,11 +118,20 @@ def _check(kernel: str, position: int, name: str, value: Any) -> str:
     """The compiler knows the parameter's real type, typedefs and all, so it does the comparing."""
     if isinstance(value, bool | int | float | complex) and not isinstance(value, np.generic):
         dtype = np.dtype(type(value))
-        given = f"a Python {type(value).__name__}, which CuPy passes as {dtype}; wrap it, as in np.int32(n) or np.float32(x)"
+        given = (
+            f"a Python {type(value).__name__}, which CuPy passes as {dtype}; wrap it, "
+            "as in np.int32(n) or np.float32(x)"
+        )
     elif hasattr(value, "dtype"):
         dtype = value.dtype
-        given = f"{'an array of' if is_array(value) else 'a scalar'} {dtype}; pass the type that the kernel declares"
+        given = (
+            f"{'an array of' if is_array(value) else 'a scalar'} {dtype}; "
+            "pass the type that the kernel declares"
+        )
     else:
         raise InputError(f"The argument {name} is {type(value).__name__}. Pass an array or a NumPy scalar.")
     facts = f"{int(is_array(value))}, {_KINDS.get(dtype.kind, 0)}, {dtype.itemsize}"
-    return f'static_assert(le_takes<decltype({kernel}), {position}, {facts}>::value, "argument {name} of {kernel} is {given}");'
+    return (
+        f"static_assert(le_takes<decltype({kernel}), {position}, {facts}>::value, "
+        f'"argument {name} of {kernel} is {given}");'
+    )

@@ -1,0 +1,67 @@
+"""The examples in the README, the manual and the notebooks run."""
+
+import re
+import shlex
+import subprocess
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from typer.testing import CliRunner
+
+from layoutevo.cli.app import app
+from layoutevo.machine.yaml_file import parse_machine
+from tests.support import ROOT, doc_blocks, mdspan_flags, run_example, run_exports, run_python
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/kernels.md", "docs/programs.md", "docs/layouts.md"])
+def test_python_examples(page, tmp_path):
+    (code,) = doc_blocks(page, "python")
+    run_example(code, tmp_path)
+
+
+def test_readme_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(
+        r"(?:^|bin/)layoutevo ([^#\n]+)", "".join(doc_blocks("README.md", "sh")), re.MULTILINE
+    )
+    assert len(commands) >= 4
+    for command in commands:
+        small = ["--shape", "128", "--budget", "3"] * command.startswith(("evolve", "validate"))
+        done = CliRunner().invoke(app, [*shlex.split(command), *small])
+        assert done.exit_code == 0, done.output
+
+
+def test_the_export_page(tmp_path):
+    run_exports(tmp_path)
+    run_example(doc_blocks("docs/export.md", "python")[0], tmp_path)
+    (tmp_path / "main.cpp").write_text(doc_blocks("docs/export.md", "cpp")[0])
+    subprocess.run(["c++", "-std=c++17", *mdspan_flags(), "main.cpp"], cwd=tmp_path, check=True)
+    assert subprocess.run(tmp_path / "a.out").returncode == 0
+
+
+def test_the_machine_file_example():
+    assert parse_machine(doc_blocks("docs/machines.md", "yaml")[0], "example").caches[1].sets == 1024
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_notebook(path, monkeypatch):
+    monkeypatch.setenv("LAYOUTEVO_QUICK", "1")
+    notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": path.parent}}).execute()
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in data or "<img" in data.get("text/html", "") for data in shown) >= 2
+
+
+def test_the_papers_reproduction_in_quick_mode_resumes(tmp_path):
+    first, second = (
+        run_python("-m", "experiments.paper", "--quick", "--out", tmp_path, cwd=ROOT) for _ in range(2)
+    )
+    assert first.returncode == 0, first.stderr
+    assert first.stdout == second.stdout and "wrote" in first.stderr and "wrote" not in second.stderr
+    assert first.stdout.count("| mm-ijk |") == 3 and len([*tmp_path.rglob("*.png")]) == 3
