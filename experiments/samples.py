@@ -9,7 +9,7 @@ from layoutevo.layout import Plan
 from layoutevo.machine import Machine
 from layoutevo.measure.bench import plan_key
 from layoutevo.result.parts import Settings
-from layoutevo.search.genetic import Evolution
+from layoutevo.search.dice import Dice
 from layoutevo.search.operators import random_chromosome
 
 
@@ -19,10 +19,10 @@ def random_plans(
     """Distinct plans, drawn as the search draws its first strangers."""
     space, _ = build_space(target, machine, settings or Settings())
     plans: dict[Any, Plan] = {}
-    with Evolution(space, lambda *_: [], seed).drawing():
-        while len(plans) < count:
-            plan = target.application.changes(space.plan(random_chromosome(space)))
-            plans[plan_key(plan)] = plan
+    dice = Dice(seed)
+    while len(plans) < count:
+        plan = target.application.changes(space.plan(random_chromosome(dice, space)))
+        plans[plan_key(plan)] = plan
     return [*plans.values()]
 
 

@@ -42,8 +42,7 @@ def hill_climbing(evolution: Evolution, more: Callable[[], bool]) -> None:
     evolution.start([evolution.space.given], 0, strangers=POPULATION)
     here = evolution.population[0]
     for _ in range(20_000):
-        with evolution.drawing():
-            neighbour = operators.mutate(evolution.space, here.chromosome)
+        neighbour = operators.mutate(evolution.dice, evolution.space, here.chromosome)
         here = min([*evolution.evaluate([neighbour], 0), here], key=lambda one: one.cost)
         if not more():
             return

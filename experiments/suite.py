@@ -19,7 +19,7 @@ SHAPES = {
 }
 
 
-def main(budget: int = 35, only: list[str] | None = None, sizes: int = 2, out: Path = OUT / "suite") -> None:
+def main(budget: int = 30, only: list[str] | None = None, sizes: int = 2, out: Path = OUT / "suite") -> None:
     lines: list[Any] = []
     for name, shape in [(name, shapes[n]) for n in range(sizes) for name, shapes in SHAPES.items()]:
         if only and name not in only:
@@ -31,7 +31,7 @@ def main(budget: int = 35, only: list[str] | None = None, sizes: int = 2, out: P
         baselines, ours, again = against_baselines(result), result.speedup or 1.0, ""
         if result.verdict == "switch":
             found = remembered(
-                path.with_suffix(".validated"), partial(command, "validate", path, "--budget", 9)
+                path.with_suffix(".validated"), partial(command, "validate", path, "--budget", 7)
             )
             again = f"{found['output']['speedup']:.2f}, {found['output']['verdict']}"
         cells = [baselines.get(label, "") for label in (AXIS_ORDER, PADDED, MORTON)]

@@ -331,3 +331,31 @@ assert "pdep" not in read.inspect_llvm(read.signatures[0])
 def test_bad_kernels_are_explained(kernel, args, message):
     with pytest.raises(le.InputError, match=message):
         tuned(kernel, copy.copy(args))
+
+
+def test_a_kernel_that_only_slices_is_tuned_by_timing():
+    result = tuned(njit(lambda A: A[:, 0].sum()), (grid(),), machine="host", budget=5)
+    assert result.proof and result.layouts["A"].strides and len(result.candidates) > 2
+
+
+@pytest.mark.parametrize("value_independent", [False, True])
+def test_other_mutable_arguments_are_not_modified(value_independent):
+    @njit
+    def touch(A, pair, raw, record, kind):
+        pair[0][0] += kind(A[0, 0] + 1)
+        raw[0] += 1
+        record.n += 1
+
+    args = (grid(), (np.zeros(2),), bytearray(2), np.zeros(1, [("n", int)])[0], np.float32)
+    target = CpuTarget(
+        application_of(le.Call(touch, args, value_independent=value_independent), (), None), True, 60
+    )
+    target.simulators(find_machine("zen3"), "default", 60)
+    assert target.bench.sample({}) and target.bench.sample({"A": le.Layout.parse(TILES, (37, 45))})
+    assert not args[1][0].any() and not any(args[2]) and args[3]["n"] == 0
+
+
+def test_one_object_has_one_name_across_calls():
+    X, Y, Z = grid(), grid(), grid()
+    first, second = application_of([le.Call(ping_pong, (X, Y)), le.Call(ping_pong, (Z, X))], (), None).steps
+    assert second.arrays["B"] == first.arrays["A"] != second.arrays["A"]

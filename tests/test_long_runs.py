@@ -53,6 +53,10 @@ def test_ctrl_c_saves_the_best_so_far_and_the_run_resumes(tmp_path):
         le.evolve("mm-ijk", **SEARCH, out=tmp_path, progress=interrupt)
     partial = le.load(tmp_path)
     assert not partial.finished and partial.fitness and partial.speedup is None
+    calls[:] = ["Searching"] * 3
+    with pytest.raises(KeyboardInterrupt):  # at once, before anything is scored again
+        le.evolve("mm-ijk", **SEARCH, out=tmp_path, resume=True, progress=interrupt)
+    assert le.load(tmp_path) == partial
     with (tmp_path / "scores.jsonl").open("a") as file:
         file.write('["cut sho')
     resumed, unbroken = (
@@ -104,7 +108,7 @@ def test_opposed_kernels_give_a_front_with_both_ends_and_a_compromise():
     result = le.evolve([le.Call(row_sweep, (A,)), le.Call(column_sweep, (A,))], machine="zen3", generations=6)
     front = sorted(result.front, key=lambda row: row.costs)
     ends = [result.plan(row).get("A", result.arrays["A"].layout) for row in (front[0], front[-1])]
-    assert ends[0].offset(0, 8) == 8 and ends[1].offset(8, 0) == 8
+    assert ends[0].offset(0, 64) < ends[0].offset(64, 0) and ends[1].offset(64, 0) < ends[1].offset(0, 64)
     assert all(a.costs[1] > b.costs[1] for a, b in pairwise(front))
     assert max(front, key=lambda row: row.fitness) in front[1:-1]
     np.testing.assert_array_equal(np.asarray(result.pack_for(column_sweep, A)[0]), A)

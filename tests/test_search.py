@@ -7,6 +7,7 @@ import layoutevo as le
 from layoutevo.layout import index_bits
 from layoutevo.measure.bench import plan_key
 from layoutevo.search import operators
+from layoutevo.search.dice import Dice
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Slot, Space, padded
 from layoutevo.search.strategy import search
@@ -29,11 +30,10 @@ SPACES = {
 
 @pytest.mark.parametrize("name", SPACES)
 def test_operators_keep_chromosomes_valid(name):
-    space = SPACES[name]
-    with Evolution(space, None, 0).drawing():
-        pool = [operators.random_chromosome(space) for _ in range(10)]
-        for _ in range(600):
-            pool.append(operators.mutate(space, operators.crossover(space, *random.sample(pool, 2))))
+    space, dice = SPACES[name], Dice(0)
+    pool = [operators.random_chromosome(dice, space) for _ in range(10)]
+    for _ in range(600):
+        pool.append(operators.mutate(dice, space, operators.crossover(dice, space, *dice.sample(pool, 2))))
     assert len(set(pool)) > 100
     for plan in map(space.plan, pool):
         assert space.allows(plan) and all(

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def from_calls(calls: Sequence[Call], origin: Origin | None = None) -> Applicati
         raise InputError("numba and CUDA kernels cannot be tuned together. Tune each device on its own.")
     builder = _Builder("gpu" if is_cuda(calls[0].kernel) else "cpu")
     for call in calls:
-        if not isinstance(call.weight, int | float) or not 0 < call.weight < math.inf:
+        if not isinstance(call.weight, Real) or not 0 < float(call.weight) < math.inf:
             raise InputError(
                 f"The weight {brief(call.weight)} is not a positive number. Say how often the call is made."
             )
@@ -109,18 +110,16 @@ class _Builder:
         if any(step.name == name for step in self._steps):
             name = f"{name}#{len(self._steps) + 1}"
         arrays: dict[str, str] = {}
-        for parameter, value in outline.items():
-            if _is_tunable(value, self._device):
-                info = _describe(value, unallocated, self._device)
-                shared = self._names.get(id(value), parameter)
-                if (
-                    shared in arrays.values()
-                    or self._arrays.get(shared, info).shape != info.shape
-                    or self._arrays.get(shared, info).dtype != info.dtype
-                ):
-                    shared = parameter if parameter not in self._arrays else f"{name}.{parameter}"
-                arrays[parameter] = self._names[id(value)] = shared
-                self._arrays.setdefault(shared, info)
+        tunable = {key: value for key, value in outline.items() if _is_tunable(value, self._device)}
+        known = {key: self._names[id(value)] for key, value in tunable.items() if id(value) in self._names}
+        for parameter, value in tunable.items():
+            info, shared = _describe(value, unallocated, self._device), known.get(parameter, parameter)
+            other = self._arrays.get(shared, info)
+            taken = shared in arrays.values() or (parameter not in known and shared in known.values())
+            if taken or (other.shape, other.dtype) != (info.shape, info.dtype):
+                shared = parameter if parameter not in self._arrays else f"{name}.{parameter}"
+            arrays[parameter] = self._names[id(value)] = shared
+            self._arrays.setdefault(shared, info)
         if len(arrays) > ARRAYS:
             raise InputError(
                 f"{name} takes {len(arrays)} arrays, and the limit is {ARRAYS}. Split the kernel."

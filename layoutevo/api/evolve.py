@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from layoutevo.api.assembly import from_calls
 from layoutevo.api.choices import check_settings
 from layoutevo.api.clock import Clock
@@ -62,8 +64,10 @@ def evolve(
     """
     start = time.monotonic()
     names = (arrays,) if isinstance(arrays, str) else tuple(arrays)
-    reserved = {name: tuple(value) for name, value in (reserve or {}).items()}
-    settings = Settings(model, family, seed, budget, generations, max_overhead, names, reserved)
+    reserved = {name: tuple(np.ravel(value).tolist()) for name, value in (reserve or {}).items()}
+    numbers = {"seed": seed, "budget": budget, "generations": generations, "max_overhead": max_overhead}
+    plain: dict[str, Any] = {key: n.item() if isinstance(n, np.generic) else n for key, n in numbers.items()}
+    settings = Settings(model, family, arrays=names, reserve=reserved, **plain)
     if resume and out is None:
         raise InputError("To resume, pass the run's folder as out.")
     application = application_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))

@@ -32,27 +32,25 @@ def trace_digest(traces: Iterable[CpuTrace | GpuTrace]) -> str:
 
 def essence(dispatcher: Any) -> Any:
     """What a jitted function does, wherever in its file it stands."""
-
-    def of(code: CodeType) -> Any:
-        constants = [
-            of(c) if isinstance(c, CodeType) else c
-            for c in code.co_consts
-            if not isinstance(c, str | frozenset)
-        ]
-        return code.co_code, code.co_names, constants
-
     function = dispatcher.py_func
-    reached = [
-        *map(function.__globals__.get, function.__code__.co_names),
-        *(c.cell_contents for c in function.__closure__ or ()),
-    ]
-    numbers = [value for value in reached if isinstance(value, int | float | complex | np.number)]
-    return (
-        of(function.__code__),
-        numbers,
-        function.__defaults__,
-        [bool(dispatcher.targetoptions.get(f)) for f in ("parallel", "fastmath")],
-    )
+
+    def of(value: Any) -> Any:
+        if isinstance(value, CodeType):
+            constants = [of(constant) for constant in value.co_consts if constant is not function.__doc__]
+            return (
+                value.co_code,
+                constants,
+                [(name, of(function.__globals__.get(name))) for name in value.co_names],
+            )
+        if isinstance(value, tuple):
+            return [*map(of, value)]
+        if isinstance(value, np.ndarray):
+            return value.shape, zlib.crc32(value.tobytes())
+        return value if isinstance(value, int | float | complex | str | np.number) else None
+
+    closure = tuple(cell.cell_contents for cell in function.__closure__ or ())
+    flags = [bool(dispatcher.targetoptions.get(flag)) for flag in ("parallel", "fastmath")]
+    return of((function.__code__, closure, function.__defaults__)), flags
 
 
 def versions(device: str) -> dict[str, str]:

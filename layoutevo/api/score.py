@@ -45,7 +45,7 @@ def score(
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
     *,
-    layouts: Sequence[str | Layout],
+    layouts: str | Layout | Sequence[str | Layout],
     machine: PathLike | Machine = "host",
     model: str = "default",
     exact: bool = False,
@@ -55,16 +55,20 @@ def score(
 ) -> list[Score]:
     """The fitness of each layout, applied to all arrays. The other arguments are those of `evolve`."""
     application = application_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))
-    return score_layouts(application, [*map(str, layouts)], machine, model, exact)
+    return score_layouts(
+        application, [layouts] if isinstance(layouts, str | Layout) else layouts, machine, model, exact
+    )
 
 
-def plans_for(application: Application, layouts: Sequence[str]) -> list[Plan]:
+def plans_for(application: Application, layouts: Sequence[str | Layout]) -> list[Plan]:
     shapes = {
         name: array.shape for name, array in application.arrays.items() if name not in application.fixed
     }
     if not shapes:
         raise InputError(f"{application.name} has no array whose layout can change. Pass separate arrays.")
-    return [_plan_by_name(text, shapes) if ":" in text else shared_plan(text, shapes) for text in layouts]
+    return [
+        _plan_by_name(str(one), shapes) if ":" in str(one) else shared_plan(one, shapes) for one in layouts
+    ]
 
 
 def _plan_by_name(text: str, shapes: Mapping[str, Shape]) -> Plan:
@@ -82,7 +86,7 @@ def _plan_by_name(text: str, shapes: Mapping[str, Shape]) -> Plan:
 
 def score_layouts(
     application: Application,
-    layouts: Sequence[str],
+    layouts: Sequence[str | Layout],
     machine: PathLike | Machine,
     model: str,
     exact: bool,
@@ -111,7 +115,7 @@ def score_layouts(
             estimates = dict(workers.estimates(plans, FIDELITIES - 1))
     parts = shares(application, [simulator.accesses for simulator in simulators])
     scores = [combine(plan, FIDELITIES - 1, estimates[n], parts) for n, plan in enumerate(plans)]
-    return [Score(text, score.fitness, score.error) for text, score in zip(layouts, scores)]
+    return [Score(str(text), score.fitness, score.error) for text, score in zip(layouts, scores)]
 
 
 def replay_exactly(tracer: Tracer, simulator: CpuSimulator, plans: Sequence[Plan]) -> list[Estimate]:

@@ -25,7 +25,13 @@ def combine(plan: Plan, fidelity: int, estimates: Sequence[Estimate], parts: Seq
     """Fitness is accesses for each unit of cost, over all calls."""
     cost = sum(share * estimate.cost for share, estimate in zip(parts, estimates))
     error = sum(share * estimate.cost * estimate.error for share, estimate in zip(parts, estimates)) / cost
-    return Ranked(texts(plan), fidelity, 1 / cost, error, tuple(estimate.cost for estimate in estimates))
+    return Ranked(
+        texts(plan),
+        fidelity,
+        float(1 / cost),
+        float(error),
+        tuple(float(estimate.cost) for estimate in estimates),
+    )
 
 
 class Scorer:
@@ -68,6 +74,11 @@ class Scorer:
     def seconds_each(self, fidelity: int) -> float | None:
         effort = self._effort.get(fidelity)
         return sum(effort) / len(effort) if effort else None
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether the search has gone past the scores that were saved."""
+        return bool(self._scores.keys() - self._saved.keys())
 
     @property
     def evaluations(self) -> int:

@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -69,6 +70,7 @@ def _builtins(origin: Origin, weights: tuple[float, ...], device: Device) -> App
 
 def _files(origin: Origin, weights: tuple[float, ...]) -> Application:
     load, calls, apps = cache(_import), [], []
+    offered: dict[str, Any] = {}
 
     @cache
     def arguments(path: Path, name: str) -> Any:
@@ -90,7 +92,12 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Application:
         kernel = _kernel(load(path), path, name)
         given = arguments(path, origin.inputs[n % len(origin.inputs)] if origin.inputs else "inputs")
         calls.append(_call(kernel, given, weight))
+        offered |= given if isinstance(given, dict) else {}
         apps.append(f"{path}:{name}")
+    if strays := [key for key in offered if not any(key in call.kwargs for call in calls)]:
+        warnings.warn(
+            f"No kernel takes the input {', '.join(map(brief, strays))}, so it is unused.", stacklevel=1
+        )
     return from_calls(calls, replace(origin, apps=tuple(apps[: len(origin.apps)])))
 
 

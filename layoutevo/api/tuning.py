@@ -68,7 +68,9 @@ class Tuning:
                     timed, lambda: stack.enter_context(Workers(self._simulators, executor, threads))
                 )
         except KeyboardInterrupt:
-            self._save(self._interrupted())
+            # A resumed run must not replace a saved best until it has caught up with it.
+            if not (self._folder and self._folder.has_result) or (self._scorer and self._scorer.caught_up):
+                self._save(self._interrupted())
             raise
         self._save(result)
         return result
@@ -174,13 +176,9 @@ class Tuning:
         each = scorer.seconds_each(1) or _EFFORT_OF_NEXT_FIDELITY * (scorer.seconds_each(0) or 0)
         if self._settings.generations is not None and len(self._log) > self._settings.generations:
             return FIDELITIES - 1
-        return (
-            2
-            if count * each * _EFFORT_OF_NEXT_FIDELITY < seconds
-            else 1
-            if count * each < max(seconds, 1)
-            else 0
-        )
+        if count * each * _EFFORT_OF_NEXT_FIDELITY < seconds:
+            return 2
+        return 1 if count * each < max(seconds, 1) else 0
 
     def _row(self, label: str, plan: Plan, score: parts.Ranked | None) -> parts.Candidate:
         arrays = self._application.arrays

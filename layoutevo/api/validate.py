@@ -14,11 +14,13 @@ from layoutevo.api.tuning import Progress
 from layoutevo.application import Application, Origin
 from layoutevo.application.model import Device
 from layoutevo.errors import InputError, KernelError, LayoutevoError
+from layoutevo.files import PathLike
 from layoutevo.layout import Plan, parse_shape
 from layoutevo.layout.shapes import ShapeLike
 from layoutevo.measure import statistics
 from layoutevo.measure.race import Race
 from layoutevo.report.progress import showing
+from layoutevo.result.loading import load
 from layoutevo.result.model import Result
 from layoutevo.result.parts import Proof, Speedup, Verdict
 
@@ -46,7 +48,7 @@ class Validation:
 
 
 def validate(
-    result: Result,
+    result: Result | PathLike,
     kernel: Any = None,
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
@@ -61,6 +63,7 @@ def validate(
     With no `kernel`, the result's own built-in application or file is loaded, which runs that file.
     """
     start = time.monotonic()
+    result = result if isinstance(result, Result) else load(result)
     if kernel is None:
         application = application_for(result, result.origin, shape, device)
     else:

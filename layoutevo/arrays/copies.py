@@ -1,5 +1,6 @@
 """Private copies of a kernel's arguments, so that the caller's are never touched."""
 
+import array
 import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from layoutevo.arrays.mapped import aligned_zeros
 from layoutevo.errors import InputError
 
 _PAGE = 4096
+_MUTABLE = np.random.Generator | np.void | set | bytearray | array.array
 
 
 def arrays_in(value: Any) -> Iterator[np.ndarray]:
@@ -25,14 +27,14 @@ def arrays_in(value: Any) -> Iterator[np.ndarray]:
 
 def overlapping(args: Sequence[Any]) -> set[int]:
     """The positions of the arrays that may share memory with another argument."""
-    found = [(n, array) for n, value in enumerate(args) for array in arrays_in(value)]
+    found = [(n, a) for n, value in enumerate(args) for a in arrays_in(value)]
     return {n for n, a in found if any(n != m and np.may_share_memory(a, b) for m, b in found)}
 
 
 def copy_arguments(args: Sequence[Any]) -> list[Any]:
     """Copies with the originals' strides, flags, aliasing and place within a page."""
     spans: list[list[int]] = []
-    for low, high in sorted(byte_bounds(array) for array in arrays_in(tuple(args)) if array.size):
+    for low, high in sorted(byte_bounds(a) for a in arrays_in(tuple(args)) if a.size):
         if spans and low < spans[-1][1]:
             spans[-1][1] = max(spans[-1][1], high)
         else:
@@ -43,10 +45,10 @@ def copy_arguments(args: Sequence[Any]) -> list[Any]:
         if isinstance(value, np.ndarray) and value.size:
             address = value.ctypes.data
             low, _, block = next(entry for entry in blocks if entry[0] <= address < entry[1])
-            array = np.ndarray(value.shape, value.dtype, block, address - low, value.strides)
-            array[...] = value
-            array.flags.writeable = value.flags.writeable
-            return array
+            view = np.ndarray(value.shape, value.dtype, block, address - low, value.strides)
+            view[...] = value
+            view.flags.writeable = value.flags.writeable
+            return view
         if isinstance(value, tuple):
             return getattr(type(value), "_make", tuple)(map(twin, value))
         if isinstance(value, list | typed.List):
@@ -57,6 +59,6 @@ def copy_arguments(args: Sequence[Any]) -> list[Any]:
             return entries
         if hasattr(getattr(value, "_numba_type_", None), "class_type"):
             raise InputError("A jitclass argument cannot be copied between runs. Pass its arrays instead.")
-        return copy.deepcopy(value) if isinstance(value, np.random.Generator | np.void | set) else value
+        return copy.deepcopy(value) if isinstance(value, _MUTABLE) else value
 
     return [twin(value) for value in args]

@@ -68,6 +68,7 @@ def evolve(
     from layoutevo.application import Origin
     from layoutevo.layout import parse_shape
     from layoutevo.result.folder import fresh_folder, read_run
+    from layoutevo.result.loading import RUN_FILE
     from layoutevo.result.parts import Settings
     from layoutevo.simulate.workers import connect
 
@@ -127,7 +128,7 @@ def evolve(
             )
         except KeyboardInterrupt:
             saved = f" The best so far is saved. Carry on with: {console.typed('evolve', '--resume', folder)}"
-            console.say("Interrupted." + saved * (folder / "run.json").exists())
+            console.say("Interrupted." + saved * (folder / RUN_FILE).exists())
             raise Exit(1) from None
         finally:
             if not out:

@@ -70,20 +70,18 @@ def show(
     from layoutevo.files import write_atomically
     from layoutevo.layout import Layout, parse_shape
     from layoutevo.report.terminal import layout_view, result_view
-    from layoutevo.result.loading import catalogue, load
+    from layoutevo.result.loading import load, locate
 
-    if not out and (
-        text in catalogue()
-        or text.endswith(".json")
-        or (len(text) < 250 and (Path(text) / "run.json").exists())
-    ):
+    if locate(text):
+        if out:
+            raise InputError("--out draws one layout. For a result's pictures, use `layoutevo report`.")
         return console.show(result_view(load(text)))
     if dtype not in np.sctypeDict or np.dtype(dtype).kind not in "biufc":
         raise InputError(f"Unknown dtype {brief(dtype)}. Use a NumPy name such as float32 or int16.")
-    layout, itemsize = Layout.parse(text) if shape is None else None, np.dtype(dtype).itemsize
-    if layout is None:
-        extents = parse_shape(shape or "")
-        layout = Layout.parse(text, extents * len(Layout.parse(text).shape) if len(extents) == 1 else extents)
+    extents = None if shape is None else parse_shape(shape)
+    if extents and len(extents) == 1:
+        extents *= len(Layout.parse(text).shape)
+    layout, itemsize = Layout.parse(text, extents), np.dtype(dtype).itemsize
     if not out:
         return console.show(layout_view(layout, itemsize))
     if (kind := out.suffix[1:].lower()) not in _IMAGE_FORMATS:

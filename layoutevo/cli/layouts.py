@@ -141,10 +141,16 @@ def _csv_jobs(path: str, origin: "Origin") -> list[tuple["Origin", str]]:
     from layoutevo.api.sources import is_file
     from layoutevo.applications import canonical_name
     from layoutevo.layout import Layout
+    from layoutevo.result.folder import read_run
+    from layoutevo.result.loading import RUN_FILE
 
     app, rows, jobs = origin.apps[0], read_layouts(path), []
     if is_file(app):
         return [(origin, row.layout) for row in rows]
+    if (Path(path).parent / RUN_FILE).exists() and (saved := read_run(Path(path).parent).origin):
+        # A run's ranking is for that run's problem.
+        origin = replace(origin, shape=origin.shape or saved.shape, dtype=origin.dtype or saved.dtype)
+        app = app or saved.apps[0]
     for row in rows:
         try:
             # ALEX's rankings name their pattern at the start of the file's name.

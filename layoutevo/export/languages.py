@@ -136,6 +136,7 @@ def source_code(result: Result, language: str) -> str:
         header=header,
         prefix=identifiers([result.name])[result.name],
         guard=f"LAYOUTEVO_{language.upper()}_{hashlib.sha256(str(header).encode()).hexdigest()[:8].upper()}",
+        first=identifiers([call.name])[call.name],
         arrays=arrays,
         packers={
             n: ids[call.arrays[p]] for n, p in enumerate(call.parameters) if call.arrays.get(p) in changed

@@ -24,7 +24,7 @@ def parse_for_cells(text: str, shape: Shape) -> Layout:
     return Layout.parse(text, shape)
 
 
-def shared_plan(text: str, shapes: Mapping[str, Shape]) -> Plan:
+def shared_plan(given: str | Layout, shapes: Mapping[str, Shape]) -> Plan:
     """The layout for every array that it fits, and resized for others of the same rank.
 
     It must fit one of the largest arrays. An array of another rank stays as it is.
@@ -32,7 +32,8 @@ def shared_plan(text: str, shapes: Mapping[str, Shape]) -> Plan:
     plan, errors = {}, {}
     for name, shape in shapes.items():
         try:
-            plan[name] = parse_for_cells(text, shape)
+            exact = isinstance(given, Layout) and given.shape == shape
+            plan[name] = Layout.parse(str(given), shape) if exact else parse_for_cells(str(given), shape)
         except InputError as error:
             errors[name] = error
     rank = len(max(shapes.values(), key=math.prod))

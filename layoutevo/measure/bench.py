@@ -139,7 +139,7 @@ class Bench(ABC):
     def _repeat(self, written: list[Any], call: Callable[[], tuple[float, Any]]) -> float:
         """Time one call or, if that is brief, the median of several more from restored inputs."""
         storages = [getattr(value, "storage", value) for value in written]
-        if not all(hasattr(storage, "strides") for storage in storages):
+        if not all(getattr(s, "ndim", 0) and getattr(s.flags, "writeable", True) for s in storages):
             return call()[0]
         saved = [storage.copy(order="K") for storage in storages]
         start, times = time.perf_counter(), [call()[0]]

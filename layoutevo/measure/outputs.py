@@ -18,9 +18,11 @@ def flatten(values: Mapping[str, Any]) -> Outputs:
     """Every array and number in some values, by a name that says where it is."""
     found: Outputs = {}
     for name, value in values.items():
+        if isinstance(value, type | np.dtype):
+            continue
         if hasattr(value, "unpack"):
             found[name] = value.unpack()
-        elif hasattr(value, "dtype") or isinstance(value, int | float | complex | str):
+        elif hasattr(value, "dtype") or isinstance(value, int | float | complex | str | bytes | bytearray):
             found[name] = value if hasattr(value, "__cuda_array_interface__") else np.asarray(value)
         elif hasattr(value, "__len__") and hasattr(value, "__iter__"):
             items = value.items() if isinstance(value, Mapping) else enumerate(value)

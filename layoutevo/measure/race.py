@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from layoutevo.errors import LayoutevoError
 from layoutevo.layout import Plan
 from layoutevo.measure import statistics
 from layoutevo.measure.bench import Bench, Unusable, plan_key
@@ -113,7 +114,11 @@ class Race:
             if number >= LEAST_PAIRS and time.monotonic() + self.given.wall + entry.wall > deadline:
                 break
             for side in [*samples][:: 1 if number % 2 else -1]:
-                samples[side].append(self.time(side))
+                if not (calls := self.time(side)):
+                    raise LayoutevoError(
+                        f"The confirmation was {side.remark}. Free some memory and resume the run."
+                    )
+                samples[side].append(calls)
         given, winner = np.array(samples[self.given]), np.array(samples[entry])
         kernels = tuple(
             KernelTimes(

@@ -42,7 +42,14 @@ def html_report(result: Result) -> str:
         (name, layout, embedded(plots.layout(layout, result.arrays[name].itemsize, line)))
         for name, layout in result.layouts.items()
     ]
-    drawn = (plots.timings, plots.misses, plots.generations, plots.fitness_against_time, plots.front)
+    drawn = (
+        plots.timings,
+        plots.misses,
+        plots.coalescing,
+        plots.generations,
+        plots.fitness_against_time,
+        plots.front,
+    )
     return TEMPLATES.get_template("page.j2").render(
         result=result,
         title=wording.title(result),

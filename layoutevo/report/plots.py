@@ -17,7 +17,16 @@ from layoutevo.report import wording
 from layoutevo.report.picture import corner
 from layoutevo.result.model import Result
 
-__all__ = ["correlation", "fitness_against_time", "front", "generations", "layout", "misses", "timings"]
+__all__ = [
+    "coalescing",
+    "correlation",
+    "fitness_against_time",
+    "front",
+    "generations",
+    "layout",
+    "misses",
+    "timings",
+]
 _DARK, _LIGHT = "#1f4e79", "#c9d7e4"
 
 
@@ -57,7 +66,7 @@ def layout(layout: Layout, itemsize: int = 4, line: int = 64) -> Figure:
     height, width = view.lines.shape
     down = f"index on axis {view.axes[0]}" if len(view.axes) > 1 else ""
     figure, axes = _axes(
-        6.4, 1.5 + 5.6 * min(height / width, 0.6), xlabel=f"index on axis {view.axes[-1]}", ylabel=down
+        6.4, 1.1 + 5.6 * min(height / width, 0.6), xlabel=f"index on axis {view.axes[-1]}", ylabel=down
     )
     axes.imshow(colormaps["Pastel1"](view.lines % 7))
     edges = [[(j + 0.5, i - 0.5), (j + 0.5, i + 0.5)] for i, j in np.argwhere(np.diff(view.lines, axis=1))]
@@ -127,8 +136,8 @@ def misses(result: Result) -> Figure:
         axes.set_xlabel(_literal(f"{level} {'sector ' * bool(result.machine.gpu)}misses per call"))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_major_locator(MaxNLocator(3))
-        axes.use_sticky_edges = False
-        axes.set_xlim(left=0)
+        most = max(row.capacity + row.conflict for row in (*before, *after) if row.level == level)
+        axes.set_xlim(0, max(1.08 * most, 3))
         axes.spines[["top", "right"]].set_visible(False)
     ticks = [
         (2.6 * n + shift, f"{_literal(name)} {when}")
@@ -143,6 +152,20 @@ def misses(result: Result) -> Figure:
         ncols=2,
         frameon=False,
     )
+    return figure
+
+
+def coalescing(result: Result) -> Figure:
+    """On a GPU, the 32-byte sectors that one warp request touches, for each array, before and after."""
+    before, after = (side.coalescing if side else () for side in (result.before, result.after))
+    _require(before and after, "warp requests")
+    figure, axes = _axes(height=1.3 + 0.55 * len(before), xlabel="32-byte sectors for each warp request")
+    for rows, shift, colour, label in ((before, -0.2, _LIGHT, "before"), (after, 0.2, _DARK, "after")):
+        widths = [row.sectors_per_request for row in rows]
+        axes.barh(np.arange(len(rows)) + shift, widths, 0.36, color=colour, edgecolor=_DARK, label=label)
+    axes.set_yticks(range(len(before)), [_literal(row.array) for row in before])
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure
 
 

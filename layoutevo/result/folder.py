@@ -17,11 +17,11 @@ from layoutevo.errors import InputError
 from layoutevo.files import PathLike, read_text, write_atomically, writing
 from layoutevo.machine import Machine
 from layoutevo.records import decode, encode
-from layoutevo.result.loading import RESULT_FILE
+from layoutevo.result.loading import RESULT_FILE, RUN_FILE
 from layoutevo.result.model import Result
 from layoutevo.result.parts import Generation, Ranked, Settings
 
-_RUN, _SCORES, _TIMINGS, _LOCK = "run.json", "scores.jsonl", "timings.jsonl", ".lock"
+_SCORES, _TIMINGS, _LOCK = "scores.jsonl", "timings.jsonl", ".lock"
 TRACE_FILE = "trace.npz"
 
 
@@ -40,7 +40,7 @@ class Run:
 
 
 def read_run(folder: PathLike) -> Run:
-    path = Path(folder) / _RUN
+    path = Path(folder) / RUN_FILE
     if not path.exists():
         raise InputError(f"{folder} holds no run to resume. Pass a folder that evolve made, or start again.")
     text = read_text(path)
@@ -86,21 +86,25 @@ class RunFolder:
             raise InputError(f"Another run is using {self.path}. Choose another folder with --out.") from None
         if resume:
             return
-        ours = (_RUN, RESULT_FILE, _SCORES, _TIMINGS, TRACE_FILE, "log.csv", "ranking.csv")
+        ours = (RUN_FILE, RESULT_FILE, _SCORES, _TIMINGS, TRACE_FILE, "log.csv", "ranking.csv")
         if taken := [name for name in ours if (self.path / name).exists()]:
             raise InputError(
                 f"{self.path} already holds {taken[0]}, which is never overwritten. Choose another folder "
                 "with --out, or carry on an unfinished run with --resume."
             )
-        write_atomically(self.path / _RUN, json.dumps(encode(run), indent=1))
+        write_atomically(self.path / RUN_FILE, json.dumps(encode(run), indent=1))
+
+    @property
+    def has_result(self) -> bool:
+        return (self.path / RESULT_FILE).exists()
 
     def close(self) -> None:
         self._lock.close()
 
     def discard_if_unused(self) -> None:
         """Free the folder of a run that failed before it scored anything, so that it can be tried again."""
-        if not (self.path / _SCORES).exists() and not (self.path / RESULT_FILE).exists():
-            for name in (_RUN, _LOCK, TRACE_FILE):
+        if not (self.path / _SCORES).exists() and not self.has_result:
+            for name in (RUN_FILE, _LOCK, TRACE_FILE):
                 (self.path / name).unlink(missing_ok=True)
             if not any(self.path.iterdir()):
                 self.path.rmdir()

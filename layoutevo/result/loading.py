@@ -1,6 +1,7 @@
 """Finding and reading result files. Reading one never runs code."""
 
 import json
+import os
 from pathlib import Path
 
 from layoutevo.errors import InputError, brief
@@ -8,7 +9,7 @@ from layoutevo.files import PathLike, read_text
 from layoutevo.records import decode
 from layoutevo.result.model import FORMAT, FORMAT_VERSION, Result
 
-RESULT_FILE = "result.json"
+RESULT_FILE, RUN_FILE = "result.json", "run.json"
 
 
 def catalogue() -> dict[str, Path]:
@@ -21,7 +22,15 @@ def catalogue() -> dict[str, Path]:
 
 def load(source: PathLike) -> Result:
     """Read a result file, a run folder or a name in the catalogue."""
-    path = _find(source)
+    if not (path := locate(source)):
+        raise InputError(
+            f"{brief(str(source))} is not a file, a run folder or a catalogue name. "
+            "`layoutevo catalogue` lists the names."
+        )
+    if path.is_dir():
+        if not (path / RESULT_FILE).exists():
+            raise InputError(f"The run in {path} has no result yet. Finish it with evolve --resume.")
+        path /= RESULT_FILE
     text = read_text(path)
     try:
         return parse_result(text)
@@ -51,20 +60,10 @@ def parse_result(text: str) -> Result:
         ) from None
 
 
-def _find(source: PathLike) -> Path:
+def locate(source: PathLike) -> Path | None:
+    """The file or run folder that a `RESULT` names, if there is one."""
     path = Path(source)
-    if path.is_dir():
-        if not (path / RESULT_FILE).exists() and (path / "run.json").exists():
-            raise InputError(
-                f"The run in {path} has no result yet. Finish it: layoutevo evolve --resume {path}"
-            )
-        return path / RESULT_FILE
-    if path.exists():
+    if os.path.isfile(path) or any(os.path.isfile(path / name) for name in (RESULT_FILE, RUN_FILE)):
         return path
-    for name, entry in catalogue().items():
-        if name.replace("-", "") == str(source).lower().replace("-", "").replace("_", ""):
-            return entry
-    raise InputError(
-        f"{brief(str(source))} is not a file, a run folder or a catalogue name. "
-        "`layoutevo catalogue` lists the names."
-    )
+    plain = str(source).lower().replace("-", "").replace("_", "")
+    return next((entry for name, entry in catalogue().items() if name.replace("-", "") == plain), None)

@@ -112,10 +112,11 @@ class Result:
         """`pack` for one of several calls, given by its kernel, its name or its position."""
         from layoutevo.result.arguments import pack_arguments
 
-        for n, signature in enumerate(self.calls):
-            kernel = self.kernels[n] if self.kernels else None
-            if call is kernel or getattr(call, "__name__", call) in (n, signature.name):
-                return pack_arguments(self, signature, call if callable(call) else kernel, args, kwargs)
+        same = [n for n, kernel in enumerate(self.kernels) if kernel is call]
+        named = [n for n, one in enumerate(self.calls) if getattr(call, "__name__", call) in (n, one.name)]
+        for n in same or named:
+            kernel = call if callable(call) else self.kernels[n] if self.kernels else None
+            return pack_arguments(self, self.calls[n], kernel, args, kwargs)
         raise InputError(
             f"The result has no call {brief(call)}. It has: {', '.join(c.name for c in self.calls)}."
         )

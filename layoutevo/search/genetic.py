@@ -1,8 +1,6 @@
 """The genetic algorithm: (μ + λ) with tournaments, or NSGA-II when there are several objectives."""
 
-import random
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,6 +10,7 @@ from deap import base, tools
 
 from layoutevo.layout import Plan
 from layoutevo.search import operators
+from layoutevo.search.dice import Dice
 from layoutevo.search.space import Chromosome, Space
 
 Score = Callable[[Sequence[Plan], int], Sequence[tuple[float, ...]]]
@@ -56,14 +55,14 @@ class Evolution:
         self.space, self.fidelity = space, 0
         self.population: list[Individual] = []
         self.logbook = tools.Logbook()
-        self._score, self._random = score, random.Random(seed)
+        self._score, self.dice = score, Dice(seed)
         self._scored: dict[int, dict[Hashable, Individual]] = {}
         self._champions: list[Individual] = []
         self._settled = 0
         self._toolbox = base.Toolbox()
-        self._toolbox.register("mate", operators.crossover, space)
-        self._toolbox.register("mutate", operators.mutate, space)
-        self._toolbox.register("draw", operators.random_chromosome, space)
+        self._toolbox.register("mate", operators.crossover, self.dice, space)
+        self._toolbox.register("mutate", operators.mutate, self.dice, space)
+        self._toolbox.register("draw", operators.random_chromosome, self.dice, space)
 
     def evaluate(self, chromosomes: Iterable[Chromosome], fidelity: int) -> list[Individual]:
         """The distinct ones among these chromosomes, scored, best first."""
@@ -113,38 +112,26 @@ class Evolution:
     def breed(self, parents: Sequence[Individual], count: int, seen: Iterable[Hashable]) -> list[Chromosome]:
         """Up to `count` children that are not among those seen."""
         taken, children = set(seen), []
-        with self.drawing():
-            for _ in range(count):
-                mother, father = self._parents(parents)
-                child = self._toolbox.mate(mother, father) if random.random() < _CROSSOVER else mother
-                # A child that is already known walks on from there, which also leads out of a local optimum.
-                for _ in range(_ATTEMPTS):
-                    if (key := identity(child)) not in taken:
-                        taken.add(key)
-                        children.append(child)
-                        break
-                    child = self._toolbox.mutate(child if random.random() < 0.3 else mother)
+        for _ in range(count):
+            mother, father = self._parents(parents)
+            child = self._toolbox.mate(mother, father) if self.dice.random() < _CROSSOVER else mother
+            # A child that is already known walks on from there, which also leads out of a local optimum.
+            for _ in range(_ATTEMPTS):
+                if (key := identity(child)) not in taken:
+                    taken.add(key)
+                    children.append(child)
+                    break
+                child = self._toolbox.mutate(child if self.dice.random() < 0.3 else mother)
         return children
 
     def measured(self, chromosome: Chromosome, seconds: float) -> Individual:
         """An individual whose cost is a measured time."""
         return Individual(chromosome, _fitness_type(1)((seconds,)))
 
-    @contextmanager
-    def drawing(self) -> Iterator[None]:
-        """Let DEAP draw from our random state, and leave the caller's as it was."""
-        theirs = random.getstate()
-        random.setstate(self._random.getstate())
-        try:
-            yield
-        finally:
-            self._random.setstate(random.getstate())
-            random.setstate(theirs)
-
     def _parents(self, pool: Sequence[Individual]) -> list[Chromosome]:
         # With several objectives, half the matings ignore the weights, to keep the whole front alive.
-        anywhere = len(pool[0].fitness.values) > 1 and random.random() < 0.5
-        chosen = tools.selTournament(pool, 2, 1 if anywhere else _TOURNAMENT, fit_attr="merit")
+        anywhere = len(pool[0].fitness.values) > 1 and self.dice.random() < 0.5
+        chosen = self.dice.tournament(pool, 2, 1 if anywhere else _TOURNAMENT, fit_attr="merit")
         return [one.chromosome for one in chosen]
 
     def _survivors(self, pool: Sequence[Individual], count: int) -> list[Individual]:
@@ -158,8 +145,7 @@ class Evolution:
         return [ranked[0], *tools.selNSGA2(ranked[1:], count - 1)]
 
     def _strangers(self, count: int) -> list[Chromosome]:
-        with self.drawing():
-            return [self._toolbox.draw(runs=n % 4 > 0) for n in range(count)]
+        return [self._toolbox.draw(runs=n % 4 > 0) for n in range(count)]
 
     def _select(self, pool: Sequence[Individual]) -> None:
         self.population = self._survivors(pool, POPULATION)

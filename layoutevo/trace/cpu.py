@@ -117,9 +117,12 @@ class Tracer:
         return f"{code.co_filename}:{code.co_firstlineno}"
 
     def _run(self, consumer: Consumer | None, limit: float) -> int:
-        given = self._given
-        if not self._hollow:
-            given = dict(zip(given, copy_arguments([*given.values()])))
+        real = {
+            name: value
+            for name, value in self._given.items()
+            if not (self._hollow and name in self._step.arrays)
+        }
+        given = self._given | dict(zip(real, copy_arguments([*real.values()])))
         # With no data and nothing to record, the compiler reduces most loops to a sum.
         args = self._arguments(given, self.groups, counts=self._hollow and consumer is None)
         entry = self._twins.compile(args).entry_point
@@ -127,8 +130,11 @@ class Tracer:
             total = run_kernel(
                 self._step.name, lambda: self._tape.play(lambda: entry(*args), consumer), limit
             )
-        except BaseException:
+        except BaseException as error:
             self._tape.cancelled = True
+            if isinstance(error.__cause__, IndexError) and self.strided:
+                suspects = ", ".join(f"{name} {given[name].shape}" for name in self.strided)
+                raise KernelError(f"{error} The index is into a local array, or into {suspects}.") from error
             raise
         if fault := self._tape.fault:
             name = [*self._step.arrays][fault[0]]

@@ -28,7 +28,7 @@ def spread(total: int, count: int, length: int) -> list[int]:
 
     They are shifted by different amounts, so that they do not all meet a loop in the same phase.
     """
-    part = total / count
+    part = total / max(count, 1)
     shifts = [((n + 1) * GOLDEN % 1 - 0.5) / 2 for n in range(count)]
     slack = max(part - length, 0)
     return [int(n * part + slack * (0.5 + shift)) for n, shift in enumerate(shifts)]
