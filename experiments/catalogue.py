@@ -21,7 +21,7 @@ from layoutevo.result.parts import EVOLVED
 OPTIONS = {
     "haswell": ["--machine", "haswell", "--generations", "10"],
     "zen3": ["--machine", "zen3", "--generations", "10"],
-    "host": ["--budget", "30"],
+    "host": [],
     "gpu": ["--device", "gpu", "--budget", "30"],
 }
 

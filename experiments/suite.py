@@ -25,15 +25,20 @@ def main(budget: int = 30, only: list[str] | None = None, sizes: int = 2, out: P
         if only and name not in only:
             continue
         path = out / f"{name}-{shape}.json"
-        # A call of a matrix product can take seconds, and a proof takes at least six.
+        # A call of a matrix product can take seconds, and a proof takes at least five.
         allowed = 60 if name.startswith("mm") and shape == "1024" else budget
         result = make([name, "--shape", shape, "--budget", str(allowed)], path)
         baselines, ours, again = against_baselines(result), result.speedup or 1.0, ""
-        if result.verdict == "switch":
+        # A short validation has few pairs, and so a wide interval. One that cannot tell is made longer.
+        for seconds, suffix in (
+            ((7, ".validated"), (25, ".revalidated")) if result.verdict == "switch" else ()
+        ):
             found = remembered(
-                path.with_suffix(".validated"), partial(command, "validate", path, "--budget", 7)
+                path.with_suffix(suffix), partial(command, "validate", path, "--budget", seconds)
             )
-            again = f"{found['output']['speedup']:.2f}, {found['output']['verdict']}"
+            again = f"{found['output']['speedup']:.2f}, {found['output']['verdict']}" + " †" * (seconds > 7)
+            if found["output"]["verdict"] == "switch":
+                break
         cells = [baselines.get(label, "") for label in (AXIS_ORDER, PADDED, MORTON)]
         lines.append(
             (

@@ -13,7 +13,7 @@ DEFAULT_BUDGET = 60.0
 _UNBUDGETED_KERNEL, _UNBUDGETED_RACE = 240.0, 30.0
 # Compiling alone takes some seconds, so a tiny budget is no proof that a kernel is slow.
 _LEAST_PATIENCE = 6.0
-_CALLS_TO_TIME = LEAST_PAIRS + 3
+_CALLS_TO_TIME = LEAST_PAIRS + 2
 _CLOSING = 0.04
 
 

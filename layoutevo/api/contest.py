@@ -28,6 +28,9 @@ def line_up(space: Space, shortlist: Shortlist, gpu: bool) -> list[tuple[str, Pl
         for label, bits in _GPU_TILES.items():
             plans.append((label, {name: _tiled(morton[name], *bits) for name in shapes}))
     plans += [(EVOLVED, space.plan(chromosome)) for chromosome in shortlist.finalists]
+    if not space.shared and not space.allows(morton):  # then the nearest that is allowed must run too
+        nearest = [morton.get(slot.names[0], slot.given) for slot in space.slots]
+        plans.append((EVOLVED, space.plan(space.chromosome(nearest))))
     return plans + [(AXIS_ORDER, plan) for plan in orders[1:]]
 
 

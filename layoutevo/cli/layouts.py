@@ -198,10 +198,12 @@ def _document(found: "Validation") -> dict[str, Any]:
 
 
 def _lines(found: "Validation") -> list[str]:
+    from layoutevo.measure.statistics import LEAST_GAIN
     from layoutevo.report.wording import duration, proof_lines
 
     if not found.proof:
         return [f"Keep your layout: the result changes no array. One call takes {duration(found.seconds)}."]
+    undecided = found.verdict == "keep" and found.speedup > LEAST_GAIN
     verdict = (
         "Switch: the gain is confirmed"
         if found.verdict == "switch"
@@ -211,5 +213,6 @@ def _lines(found: "Validation") -> list[str]:
         "; ".join(f"{name}: {text}" for name, text in found.layouts.items()),
         f"{duration(found.seconds)} against {duration(found.given_seconds)} as given: "
         f"{found.interval}. {verdict}.",
+        *["The interval is too wide to tell. A larger --budget narrows it."] * undecided,
         *proof_lines(found.proof),
     ]

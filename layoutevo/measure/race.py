@@ -17,6 +17,7 @@ LEAST_PAIRS, _MOST_PAIRS = 3, 25
 _MOST_ROUNDS = 9
 _MOST_IN_THE_RUNNING = 8
 _TIE = 1.015
+_BRIEF = 0.7
 
 
 @dataclass(eq=False)
@@ -111,7 +112,9 @@ class Race:
         most = 2 * LEAST_PAIRS if entry.time > 1.1 * self.given.time else _MOST_PAIRS
         samples: dict[Entry, list[tuple[float, ...]]] = {self.given: [], entry: []}
         for number in range(most):
-            if number >= LEAST_PAIRS and time.monotonic() + self.given.wall + entry.wall > deadline:
+            pair = self.given.wall + entry.wall
+            # A few more pairs of a brief kernel are worth a moment past the deadline.
+            if number >= LEAST_PAIRS and number * pair > _BRIEF and time.monotonic() + pair > deadline:
                 break
             for side in [*samples][:: 1 if number % 2 else -1]:
                 if not (calls := self.time(side)):
