@@ -25,8 +25,8 @@ def main(budget: int = 30, only: list[str] | None = None, sizes: int = 2, out: P
         if only and name not in only:
             continue
         path = out / f"{name}-{shape}.json"
-        # A call of a matrix product can take seconds, and a proof takes at least five.
-        allowed = 60 if name.startswith("mm") and shape == "1024" else budget
+        # These take seconds a call, and a proof takes at least five.
+        allowed = 60 if name == "lorentz" or (name.startswith("mm") and shape == "1024") else budget
         result = make([name, "--shape", shape, "--budget", str(allowed)], path)
         baselines, ours, again = against_baselines(result), result.speedup or 1.0, ""
         # A short validation has few pairs, and so a wide interval. One that cannot tell is made longer.

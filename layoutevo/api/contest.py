@@ -53,7 +53,10 @@ class Contest:
         race, space = self._race, self._evolution.space
         entries = [race.enter(label, plan, space.allows(plan)) for label, plan in plans]
         # The first finalist and one of each baseline are timed even when time is short.
-        essential = [*{label: entry for (label, _), entry in zip(plans[::-1], entries[::-1])}.values()]
+        firsts: dict[str, Entry] = {}
+        for (label, _), entry in zip(plans, entries):
+            firsts.setdefault(label, entry)
+        essential = [firsts.pop(EVOLVED), *firsts.values()]
         for entry in dict.fromkeys([*essential, *entries]):
             if entry.seconds or entry.remark:
                 continue

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -129,12 +129,16 @@ def replay_exactly(tracer: Tracer, simulator: CpuSimulator, plans: Sequence[Plan
         ]
     replays = [simulator.start(plan) for plan in plans]
     with ThreadPoolExecutor(cores()) as pool:
+        jobs: list[Future[None]] = []
 
         def take(position: int, words: np.ndarray) -> None:
-            others = [pool.submit(replay.feed, words) for replay in replays[1:]]
-            replays[0].feed(words)
-            for job in others:
+            """The kernel records the next chunk while this one is replayed."""
+            chunk = words.copy()
+            for job in jobs:
                 job.result()
+            jobs[:] = [pool.submit(replay.feed, chunk) for replay in replays]
 
         accesses = tracer.stream(Consumer(lambda position: position, take))
+        for job in jobs:
+            job.result()
     return [simulator.finish(plan, replay, accesses) for plan, replay in zip(plans, replays)]

@@ -114,7 +114,8 @@ def _copy_boxes(
         for n in range(0, 0 if direct else size, row):
             room, here, there = limit - coordinates[0, n], origin + reads[n], n + n // 512 * 16
             if in_a_line[0] and (room - coordinates[0, row - 1]) & guard == guard:
-                _move(buffer, there, source, here)
+                for k in range(_ROW):  # a fixed count becomes a few vector moves
+                    buffer[uint64(there + k)] = source[uint64(here + k)]
             elif room & guard == guard:
                 for k in range(row):
                     if (room - coordinates[0, k]) & guard == guard:
@@ -128,13 +129,8 @@ def _copy_boxes(
                         at = uint64(here + places[k])
                         target[uint64(there + writes[k])] = source[at] if direct else buffer[at]
             elif direct:
-                _move(target, there, source, here)
+                for k in range(_ROW):
+                    target[uint64(there + k)] = source[uint64(here + k)]
             else:
-                for k in range(row):
+                for k in range(_ROW):
                     target[uint64(there + k)] = buffer[uint64(here + places[k])]
-
-
-@njit(inline="always")
-def _move(target: np.ndarray, there: int, source: np.ndarray, here: int) -> None:
-    for k in range(_ROW):  # a fixed count becomes a few vector moves
-        target[uint64(there + k)] = source[uint64(here + k)]

@@ -91,7 +91,16 @@ class DefaultReplay(Replay):
     def feed(self, words: np.ndarray) -> None:
         tables, _, pages = self.placement
         caches, state = self.hierarchy.addresses, (self._newest, self._streams, self._strides, self._counts)
-        replay.replay_with_causes(words, tables, pages, caches, self._tlbs.addresses, self._line_bits, *state)
+        replay.replay_with_causes(
+            words,
+            tables,
+            pages,
+            caches,
+            self.hierarchy.counter("MISS"),
+            self._tlbs.addresses,
+            self._line_bits,
+            *state,
+        )
 
     def counts(self) -> np.ndarray:
         """A row for each array, with the columns that `replay` names."""

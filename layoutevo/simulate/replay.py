@@ -22,6 +22,8 @@ GPU_COLUMNS = 8
 _BURST = 8  # loads that a warp issues before it waits for one
 STREAM_SLOTS = 1024
 _STREAM_AGE = 48
+# Without `_nrt=False`, each call of a helper would count references to its arrays, atomically.
+_hot = njit(nogil=True, cache=True, _nrt=False)
 
 
 @njit(inline="always")
@@ -57,7 +59,7 @@ def _kind_of_miss(line: int, site: int, streams: np.ndarray, strides: np.ndarray
     return kind
 
 
-@njit(nogil=True, cache=True)
+@_hot
 def replay_plainly(
     words: np.ndarray,
     tables: np.ndarray,
@@ -101,12 +103,13 @@ def replay_plainly(
     skipped[SKIPPED_STORES] += stores
 
 
-@njit(nogil=True, cache=True)
+@_hot
 def replay_with_causes(
     words: np.ndarray,
     tables: np.ndarray,
     pages: np.ndarray,
     caches: np.ndarray,
+    seen: np.ndarray,
     tlbs: np.ndarray,
     line_bits: int,
     newest: np.ndarray,
@@ -116,10 +119,10 @@ def replay_with_causes(
 ) -> None:
     """Replay through caches and TLBs, and count each array's misses by level and kind.
 
-    A store needs its line just as a load does, so it is replayed as one. `newest` is as above.
+    A store needs its line just as a load does, so it is replayed as one. `newest` is as above, and
+    `seen` has the number of misses that each cache has had.
     """
     groups, first = len(newest) - 1, caches[0]
-    seen = np.array([misses(cache) for cache in caches])
     for word in words:
         array = word >> ARRAY_SHIFT & ARRAYS - 1
         address, page = _address(tables, array, word), pages[uint64(array)]
@@ -146,7 +149,7 @@ def replay_with_causes(
             counts[array, MISSES + KINDS * level + kind] += 1
 
 
-@njit(nogil=True, cache=True)
+@_hot
 def replay_sampled_sets(
     runs: np.ndarray,
     tables: np.ndarray,
