@@ -92,12 +92,13 @@ class Reproduction:
     def validation(self, name: str, machine: str) -> pd.DataFrame:
         if self.data:
             return self.published(f"bench_fitness_output_{CPUS[machine]}.csv", name)
+        return pd.DataFrame(self.kept("validation", name, machine, partial(self._own_timings, name, machine)))
+
+    def _own_timings(self, name: str, machine: str) -> dict[str, Any]:
         target = CpuTarget(application(name, self.shape(name)), True, 60)
         plans = random_plans(target, find_machine(machine), 6, 0, Settings(family="paper"))
         seconds = [target.bench.sample(plan)[0] for plan in [{}, *plans]][1:]
-        return pd.DataFrame(
-            {"layout": [str(next(iter(p.values()))) for p in plans], "runtime": np.multiply(seconds, 1e9)}
-        )
+        return {"layout": [str(next(iter(p.values()))) for p in plans], "runtime": [s * 1e9 for s in seconds]}
 
     def ranking(self, name: str, machine: str) -> pd.DataFrame:
         """The winner, and rows from the whole of the published ranking."""
@@ -163,23 +164,17 @@ class Reproduction:
         found = self.kept("search", name, machine, run)
         return found | {"winner": [*found["output"]["layouts"].values()][-1]}
 
-    def rescored(self, name: str, machine: str) -> dict[str, Any]:
-        """Our winner, then the published ranking's rows, at the highest sampled fidelity."""
-        layouts = [
-            self.search(name, machine)["winner"],
-            *(self.ranking(name, machine).layout if self.data else ["C"]),
-        ]
-        return self.kept(
-            "rescored",
-            name,
-            machine,
-            partial(_fitness, name, self.shape(name), machine, ["paper"], layouts, 2),
-        )["paper"]
+    def rescored(self, step: str, name: str, machine: str, layouts: list[str]) -> dict[str, Any]:
+        """At the highest sampled fidelity."""
+        compute = partial(_fitness, name, self.shape(name), machine, ["paper"], layouts, 2)
+        return self.kept(step, name, machine, compute)["paper"]
 
     def evolution(self) -> str:
         rows = []
         for name, machine in self.problems:
-            found, (ours, theirs, *_) = self.search(name, machine), self.rescored(name, machine)["fitness"]
+            found = self.search(name, machine)
+            rival = self.ranking(name, machine).layout.iloc[0] if self.data else "C"
+            ours, theirs = self.rescored("winners", name, machine, [found["winner"], rival])["fitness"]
             rows.append(
                 (
                     name,
@@ -201,15 +196,19 @@ class Reproduction:
     def sampling(self) -> str:
         rows = []
         for name, machine in self.problems if self.data else ():
-            ours, given = self.rescored(name, machine), self.ranking(name, machine).fitness.to_numpy()
-            errors = abs(ours["fitness"][1:] / given - 1)
-            shares = (np.median(errors), np.percentile(errors, 95), np.mean(errors <= ours["error"][1:]))
+            published = self.ranking(name, machine)
+            ours, given = (
+                self.rescored("ranking", name, machine, [*published.layout]),
+                published.fitness.to_numpy(),
+            )
+            errors = abs(ours["fitness"] / given - 1)
+            shares = (np.median(errors), np.percentile(errors, 95), np.mean(errors <= ours["error"]))
             rows.append(
                 (
                     name,
                     machine,
                     *(f"{share:.1%}" for share in shares),
-                    f"{spearman(ours['fitness'][1:], given):.3f}",
+                    f"{spearman(ours['fitness'], given):.3f}",
                     ours["each"],
                 )
             )

@@ -38,6 +38,7 @@ def race_of(seconds, noise, seed=0):
         sample=lambda plan: (seconds[str(plan.get("A", "C"))] * rng.lognormal(0, noise),),
         packing_seconds=lambda plan: (3.0, 2.0),
         check="",
+        compiling=0,
     )
     race = Race(bench, lambda *_: None)
     for text in [*seconds][1:]:

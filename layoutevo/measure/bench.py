@@ -32,6 +32,7 @@ class Bench(ABC):
 
     def __init__(self, application: Application) -> None:
         self.application = application
+        self.compiling = 0.0  # seconds so far; a plan pays them once, so they predict nothing
         self._checks: dict[str, Check] = {}
         self._written: dict[str, set[str]] = {}
         self._verified: set[Hashable] = set()

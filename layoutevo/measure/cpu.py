@@ -35,10 +35,12 @@ class CpuBench(Bench):
         self, step: Step, arguments: dict[str, Any], timer: Callable[[Callable[[], tuple[float, Any]]], Any]
     ) -> Any:
         twins, args = self._twins[step.name], full_arguments(step.kernel, arguments)
+        start = time.monotonic()
         try:
             entry = twins.compile(args).entry_point
         except (NumbaError, TypeError, NotImplementedError) as error:
             raise Unusable("not timed: numba cannot compile the kernel for it") from error
+        self.compiling += time.monotonic() - start
 
         def call() -> tuple[float, Any]:
             reseed()

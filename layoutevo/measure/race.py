@@ -29,7 +29,7 @@ class Entry:
     eligible: bool = True
     seconds: list[float] = field(default_factory=list)
     remark: str = ""
-    wall: float = 0.0  # what its last timing took, with the copying
+    wall: float = 0.0  # what its last timing took, with the copying but not the compiling
 
     @property
     def time(self) -> float:
@@ -66,14 +66,14 @@ class Race:
         return sorted(timed, key=lambda entry: entry.time)
 
     def time(self, entry: Entry) -> tuple[float, ...]:
-        start = time.monotonic()
+        start = time.monotonic() - self._bench.compiling
         try:
             calls = self._bench.sample(entry.plan)
         except Unusable as error:
             entry.remark, entry.eligible = str(error), False
             return ()
         entry.seconds.append(float(self._weights @ calls))
-        entry.wall = time.monotonic() - start
+        entry.wall = time.monotonic() - self._bench.compiling - start
         self._timed(entry, calls)
         return calls
 

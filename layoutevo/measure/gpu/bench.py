@@ -1,6 +1,7 @@
 """Timing CUDA kernels."""
 
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +37,9 @@ class GpuBench(Bench):
     def run(
         self, step: Step, arguments: dict[str, Any], timer: Callable[[Callable[[], tuple[float, Any]]], Any]
     ) -> Any:
+        start = time.monotonic()
         compiled = Compiled(step.kernel, with_layouts(step.kernel, arguments))
+        self.compiling += time.monotonic() - start
         launches = [compiled.bound(launch, arguments) for launch in step.kernel.launches]
         return timer(lambda: (elapsed(lambda: [launch() for launch in launches], self.limit), None))
 
