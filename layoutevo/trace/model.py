@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,8 +95,8 @@ def load_gpu_traces(path: Path, identity: str) -> list[GpuTrace]:
                 )
                 for n in range(sum(name.startswith("arrays") for name in archive.files))
             ]
-    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile):
-        raise InputError(f"{path} is missing or damaged. Pass the folder of a run made on a GPU.") from None
+    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {error}. Pass the folder of a run made on a GPU.") from error
     if version != GPU_TRACE_VERSION:
         raise InputError(f"{path} has trace format {version}. Upgrade layoutevo to read it.")
     if saved != identity:
