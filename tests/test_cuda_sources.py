@@ -18,7 +18,8 @@ nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has wheels for 
 def errors_of(source):
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"test.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=compute_90"])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    # NVRTC writes into this. One byte of `bytes` would be an object that the whole interpreter shares.
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     return "" if status == nvrtc.nvrtcResult.NVRTC_SUCCESS else log.decode()
 
