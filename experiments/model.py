@@ -1,73 +1,97 @@
 """How well fitness ranks measured speed on this machine, and where the default model's weights come from."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import typer
-from scipy.optimize import least_squares
+from scipy.optimize import minimize
+from scipy.stats import iqr, rankdata
 
 from experiments.harness import OUT, application, remembered, spearman, table
-from experiments.samples import timed_plans
+from experiments.samples import steady, timed_plans
 from layoutevo.api.targets import CpuTarget
 from layoutevo.application import parse_plan
+from layoutevo.layout import Plan
 from layoutevo.machine import Machine, find_machine
+from layoutevo.machine.host import detect_cpu
 from layoutevo.simulate.cpu import CpuSimulator
 from layoutevo.simulate.models import WEIGHTS
+from layoutevo.simulate.workers import cores
 
 app = typer.Typer()
-# Beyond L2, and quick enough to time 40 layouts five times each.
+# Beyond L2, and short: other tenants disturb neighbouring timings alike only if those are close in time.
 SHAPES = {
-    **dict.fromkeys(("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "crout"), "512"),
-    **{"cholesky": "768", "jacobi2d": "4096", "himeno": "128", "transpose": "4096", "adi": "3000"},
-    **{"rotate": "3000", "raymarch": "256", "lorentz": "160", "deposit": "200"},
+    **dict.fromkeys(("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj"), "16x1024x1024"),
+    **{"crout": "400", "cholesky": "600", "jacobi2d": "2048", "himeno": "64x64x128", "transpose": "2048"},
+    **{"adi": "1500", "rotate": "1500", "raymarch": "128", "lorentz": "80", "deposit": "120"},
 }
-_PULL_TO_PRIOR = 1.0  # timings are noisy, and a freer fit predicts left-out applications no better
+_ROUNDS = 24
+_TERMS = ("terms", "uncalibrated")
+# Ranks fix only the ratios of the weights. These give the scale: a core does four operations a cycle.
+_FIXED = {"access": 1.0, "operation": 0.25}
+_PRIOR, _PULL_TO_PRIOR = 0.3, 0.002  # for terms that random plans say little about
+_SOFTNESS = 0.12  # of the costs' interquartile range: the gap at which two plans begin to count as ordered
 
 
-def _simulate(name: str, machine: Machine, timed: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    target = CpuTarget(application(name, SHAPES[name]), False, 600)
+def _simulate(name: str, timed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    target, machine = CpuTarget(application(name, SHAPES[name]), False, 600), find_machine("host")
     (ours,), arrays = target.simulators(machine, "default", 600), target.application.arrays
     paper = CpuSimulator(ours.trace, arrays, machine, "paper")
-    plans = [parse_plan(row["layouts"], arrays) for row in timed]
-    return [{"terms": ours.terms(plan, 1), "paper": paper.estimate(plan, 1).cost} for plan in plans]
+    plain = CpuSimulator(ours.trace, arrays, detect_cpu(), "default")
+
+    def row(plan: Plan) -> dict[str, Any]:
+        terms = {key: simulator.terms(plan, 1) for key, simulator in zip(_TERMS, (ours, plain))}
+        return terms | {"paper": paper.estimate(plan, 1).cost}
+
+    with ThreadPoolExecutor(cores()) as pool:
+        return [*pool.map(row, [parse_plan(one["layouts"], arrays) for one in timed])]
 
 
 def _time(name: str, machine: Machine, seed: int) -> object:
-    return timed_plans(CpuTarget(application(name, SHAPES[name]), True, 600), machine, 40, seed, 5)
+    return timed_plans(CpuTarget(application(name, SHAPES[name]), True, 600), machine, 40, seed, _ROUNDS)
 
 
 def gather(seed: int, out: Path) -> dict[str, dict[str, np.ndarray]]:
-    """For each application: the model's terms, the paper's cost, and the best of five timings."""
+    """For each application: the model's terms, the paper's cost, and the times, whole and by halves."""
     machine, data = find_machine("host"), {}
-    for name in SHAPES:
-        timed = remembered(out / f"{name}-{seed}.json", partial(_time, name, machine, seed))
-        simulated = remembered(out / f"{name}-{seed}-terms.json", partial(_simulate, name, machine, timed))
+    timings = {
+        name: remembered(out / f"{name}-{seed}.json", partial(_time, name, machine, seed)) for name in SHAPES
+    }
+    for name, timed in timings.items():
+        simulated = remembered(out / f"{name}-{seed}-terms.json", partial(_simulate, name, timed))
+        seconds, turns = (np.array([row[key] for row in timed]) for key in ("seconds", "turns"))
         data[name] = {
-            "terms": np.array([[row["terms"][key] for key in WEIGHTS] for row in simulated]),
+            **{key: np.array([[row[key][term] for term in WEIGHTS] for row in simulated]) for key in _TERMS},
             "paper": np.array([row["paper"] for row in simulated]),
-            "seconds": np.array([min(row["seconds"]) for row in timed]),
-            "halves": np.array([[min(row["seconds"][n::2]) for row in timed] for n in range(2)]),
+            "seconds": steady(seconds, turns),
+            "halves": np.array([*map(steady, np.hsplit(seconds, 2), np.hsplit(turns, 2))]),
         }
     return data
 
 
 def fitted(data: list[dict[str, np.ndarray]]) -> np.ndarray:
-    """Weights that predict log time. Each application has a scale and an amount of arithmetic of its own."""
-    count = len(WEIGHTS) - 1
-    prior = np.log([0.3 if key in ("operation", "scattered") else 0.1 for key in [*WEIGHTS][1:]])
+    """The weights with the highest mean of a smooth form of Spearman's correlation."""
+    terms = np.array([one["terms"] for one in data])
+    ranks = np.array([rankdata(one["seconds"]) for one in data])
+    gaps = ranks[:, :, None] - ranks[:, None]
+    free = np.array([key not in _FIXED for key in WEIGHTS])
 
-    def residuals(values: np.ndarray) -> np.ndarray:
-        errors = [
-            np.log(np.exp(base) + one["terms"][:, 1:] @ np.exp(values[:count])) - np.log(one["seconds"])
-            for one, base in zip(data, values[count:])
-        ]
-        centred = [(e - e.mean()) / (np.log(one["seconds"]).std() + 0.1) for e, one in zip(errors, data)]
-        return np.concatenate([*centred, _PULL_TO_PRIOR * (values[:count] - prior), values[count:]])
+    def weights(logs: np.ndarray) -> np.ndarray:
+        values = np.array([_FIXED.get(key, _PRIOR) for key in WEIGHTS])
+        values[free] *= np.exp(logs)
+        return values
 
-    solution = least_squares(residuals, np.concatenate([prior, np.zeros(len(data))]), loss="soft_l1").x
-    return np.concatenate([[1], np.exp(solution[:count])])
+    def loss(logs: np.ndarray) -> float:
+        costs = terms @ weights(logs)
+        costs /= _SOFTNESS * iqr(costs, axis=1, keepdims=True)
+        apart = costs[:, :, None] - costs[:, None]
+        agreement = (gaps * apart / np.hypot(1, apart)).sum() / abs(gaps).sum()
+        return _PULL_TO_PRIOR * (logs**2).sum() - agreement
+
+    return weights(minimize(loss, np.zeros(free.sum()), method="L-BFGS-B", options={"eps": 1e-4}).x)
 
 
 def _regret(costs: np.ndarray, seconds: np.ndarray) -> float:
@@ -84,17 +108,17 @@ def fit(seed: int = 0, out: Path = OUT / "model") -> None:
 
 @app.command()
 def judge(seed: int = 1, out: Path = OUT / "model") -> None:
-    """The paper's model, the shipped weights, and weights fitted without that application."""
+    """The paper's model, weights fitted without that application, and the shipped weights."""
     data, training, rows = gather(seed, out), gather(0, out), []
     for name, one in data.items():
         held_out = one["terms"] @ fitted([other for key, other in training.items() if key != name])
-        costs = (one["paper"], one["terms"] @ [*WEIGHTS.values()], held_out)
+        costs = (one["paper"], held_out, *(one[key] @ [*WEIGHTS.values()] for key in _TERMS))
         correlations = [spearman(cost, one["seconds"]) for cost in costs] + [spearman(*one["halves"])]
-        rows.append([name, *correlations, *(_regret(cost, one["seconds"]) for cost in costs)])
+        rows.append([name, *correlations, *(_regret(cost, one["seconds"]) for cost in costs[:2])])
     figures = np.array([row[1:] for row in rows])
-    summary = [*figures[:, :4].mean(axis=0).tolist(), *(figures[:, 4:] <= 1.05).sum(axis=0).tolist()]
-    models = ("paper", "default", "left out")
-    header = ["application", *models, "timings with themselves", *(f"top five, {model}" for model in models)]
+    summary = [*figures[:, :5].mean(axis=0).tolist(), *(figures[:, 5:] <= 1.05).sum(axis=0).tolist()]
+    models = ("paper", "left out", "shipped", "uncalibrated")
+    header = ["application", *models, "timings with themselves", *(f"top five, {m}" for m in models[:2])]
     print(table(header, [*rows, ["mean; count within 5%", *summary]]))
 
 

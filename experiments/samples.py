@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+from scipy.stats import trim_mean
+
 from layoutevo.api.choices import build_space
 from layoutevo.api.scorer import texts
 from layoutevo.api.targets import Target
@@ -11,6 +14,8 @@ from layoutevo.measure.bench import plan_key
 from layoutevo.result.parts import Settings
 from layoutevo.search.dice import Dice
 from layoutevo.search.operators import random_chromosome
+
+_NEIGHBOURS = 5
 
 
 def random_plans(
@@ -26,8 +31,24 @@ def random_plans(
     return [*plans.values()]
 
 
+def steady(seconds: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """Each row's typical time, once the disturbance that its neighbours in time show is taken out."""
+    logs, places = np.log(seconds), turns.ravel().argsort().argsort().reshape(turns.shape)
+    neighbours = np.insert(np.ones(2 * _NEIGHBOURS), _NEIGHBOURS, 0)
+    typical, excess = np.median(logs, axis=1), np.empty(logs.size)
+    for _ in range(4):
+        excess[places] = logs - typical[:, None]
+        shared, count = (np.convolve(values, neighbours, "same") for values in (excess, np.ones(logs.size)))
+        typical = trim_mean(logs - (shared / count)[places], 0.15, axis=1)
+    return np.exp(typical)
+
+
 def timed_plans(target: Target, machine: Machine, count: int, seed: int, rounds: int) -> list[dict[str, Any]]:
-    plans = random_plans(target, machine, count, seed)
+    """Each round takes the plans in a new order. `turns` says when each timing was made."""
+    plans, rng = random_plans(target, machine, count, seed), np.random.default_rng(seed)
+    rows: list[dict[str, Any]] = [{"layouts": texts(plan), "seconds": [], "turns": []} for plan in plans]
     target.bench.sample({})
-    times = [[target.bench.sample(plan)[0] for plan in plans] for _ in range(rounds)]
-    return [{"layouts": texts(plan), "seconds": [row[n] for row in times]} for n, plan in enumerate(plans)]
+    for turn, n in enumerate(np.concatenate([rng.permutation(count) for _ in range(rounds)])):
+        rows[n]["seconds"].append(target.bench.sample(plans[n])[0])
+        rows[n]["turns"].append(turn)
+    return rows

@@ -237,7 +237,9 @@ class Tuning:
         return self._result("switch" if switch else "keep", candidates, chosen, proof)
 
     def _explain(self, plan: Plan) -> None:
-        self._before, self._after = (explain(self._application, self._simulators, one) for one in ({}, plan))
+        self._before = self._after = explain(self._application, self._simulators, {})
+        if self._application.changes(plan):
+            self._after = explain(self._application, self._simulators, plan)
 
     def _interrupted(self) -> Result:
         rows = [self._row(parts.AS_GIVEN, {}, None)]

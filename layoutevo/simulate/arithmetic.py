@@ -1,71 +1,98 @@
-"""What index arithmetic costs: only the axes whose index changes need their term worked out again."""
+"""What index arithmetic costs on a CPU: the instructions that a compiler leaves in the loop."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from layoutevo.application import ArrayInfo
-from layoutevo.layout import Layout, Plan, index_bits
-from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, SITE_SHIFT, shifts
+from layoutevo.arrays.mapped import Runs, depositable
+from layoutevo.layout import Layout, Plan
+from layoutevo.trace.words import indices_by_array
 
-# Accesses of one loop body that use the same index on an axis share its term.
-_SHARING_DISTANCE = 24
+_LOOP_BODY = 32  # accesses to one array, among which a term can be shared
+_ALWAYS, _RARELY = 0.9, 0.05
+_UNROLLED_BITS = 2
 
 
 class Arithmetic:
-    """For each array and axis, the share of all accesses that need a new term, under any layout."""
+    """For each array and axis, the terms that an access works out on average, under any layout.
+
+    `terms[name][axis]` has those of loop counters, then those of other indices.
+    """
 
     def __init__(
         self, names: Sequence[str], arrays: Mapping[str, ArrayInfo], streams: Sequence[np.ndarray]
     ) -> None:
         self._arrays = arrays
         self.share = dict.fromkeys(names, 0.0)
-        self.fresh = {name: np.zeros(len(arrays[name].shape)) for name in names}
+        self.terms = {name: np.zeros((len(arrays[name].shape), 2)) for name in names}
         total = sum(map(len, streams))
         for stream in streams:
-            for number, name in enumerate(names):
-                words = stream[stream >> ARRAY_SHIFT & ARRAYS - 1 == number]
-                self.share[name] += len(words) / total
-                self.fresh[name] += _fresh_terms(words, arrays[name].shape) / total
+            for name, (sites, indices) in zip(
+                names, indices_by_array(stream, [arrays[n].shape for n in names])
+            ):
+                self.share[name] += len(sites) / total
+                self.terms[name] += _terms(sites, indices) / total
 
-    def operations(self, plan: Plan, deposit: bool) -> float:
-        """Instructions for each access, beyond what plain strides need."""
+    def operations(self, plan: Plan) -> float:
+        """Instructions for each access."""
         return sum(
-            share * _operations(len(runs), deposit)
-            for name, shares in self.fresh.items()
-            if name in plan
-            for share, runs in zip(shares, plan[name].runs)
+            counted * _operations(runs, counter=True) + other * _operations(runs, counter=False)
+            for name, terms in self.terms.items()
+            for (counted, other), runs in zip(terms, plan.get(name, self._arrays[name].layout).runs)
         )
 
-    def scattered(self, plan: Plan) -> float:
+    def lost_vectors(self, plan: Plan) -> float:
         """The share of accesses that a compiler can no longer prove adjacent, and so cannot vectorise."""
         return sum(
             self.share[name]
-            for name, shares in self.fresh.items()
+            for name, terms in self.terms.items()
             if name in plan
-            and shares.max() > self.share[name] / 16
+            and (shares := terms[:, 0]).max() > self.share[name] / 16
             and _is_contiguous(self._arrays[name].layout, int(shares.argmax()))
             and not _is_contiguous(plan[name], int(shares.argmax()))
         )
 
 
-def _fresh_terms(words: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    by_site = np.argsort(words >> SITE_SHIFT, kind="stable")
+def _terms(places: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+    """A term is worked out on every visit to a place in the code, with two exceptions.
+
+    One whose index rarely changes is hoisted out of the loop. One that always has the index of an
+    earlier place shares its term.
+    """
+    _, site, visits = np.unique(places, return_inverse=True, return_counts=True)
+    by_site = np.argsort(site, kind="stable")
+    again = np.diff(site[by_site]) == 0
+
+    def share(sites: np.ndarray, holds: np.ndarray, skipped: int = 1) -> np.ndarray:
+        return np.bincount(sites[holds], minlength=len(visits)) / np.maximum(visits - skipped, 1)
+
     counts = []
-    for extent, shift in zip(shape, shifts(tuple(shape))):
-        index = words >> shift & (1 << index_bits(extent)) - 1
-        fresh = np.ones(len(words), bool)
-        fresh[by_site[1:]] = np.diff(index[by_site]) != 0
-        for distance in range(1, _SHARING_DISTANCE):
-            fresh[distance:] &= index[distance:] != index[:-distance]
-        counts.append(fresh.sum())
+    for index in indices:
+        sites, steps = site[by_site[1:]][again], np.diff(index[by_site])[again]
+        changing, counter = share(sites, steps != 0), share(sites, abs(steps) == 1) > _ALWAYS
+        each = visits * np.where(changing < _RARELY, changing, 1)
+        for n in range(1, min(_LOOP_BODY, len(index))):
+            each[share(site[n:], (index[n:] == index[:-n]) & (site[n:] > site[:-n]), 0) > _ALWAYS] = 0
+        counter |= changing < _RARELY
+        counts.append((each[counter].sum(), each[~counter].sum()))
     return np.array(counts)
 
 
-def _operations(runs: int, deposit: bool) -> float:
-    if runs < 2:
-        return 0
-    return min(runs, 3) if deposit else 2 * runs - 1
+def _operations(runs: Runs, counter: bool) -> float:
+    """For one term. A counter's multiple becomes a sum, and its lowest bits go when the loop is unrolled."""
+    if len(runs) < 2:
+        return any(weight.bit_count() > 1 for _, _, weight in runs) and not counter
+    count, _, unit = depositable(runs)
+    if count < 2:
+        if counter and len(runs) == 2 and runs[0][1] <= _UNROLLED_BITS:
+            return 0
+        count, first = 0, 0
+    else:
+        first = 2 + (unit > 1)
+    # Each other run is shifted, masked, multiplied and added, where it needs to be.
+    rest = [(shift > 0) + 2 + (weight > 1) for shift, _, weight in runs[count:]]
+    return first + sum(rest) - bool(rest) - 1
 
 
 def _is_contiguous(layout: Layout, axis: int) -> bool:

@@ -15,7 +15,7 @@ from layoutevo.result.parts import Misses
 from layoutevo.simulate.arithmetic import Arithmetic
 from layoutevo.simulate.estimate import FIDELITIES, Estimate
 from layoutevo.simulate.last_level import SetSampler
-from layoutevo.simulate.models import WEIGHTS, DefaultReplay, PaperReplay, latencies, misses_at
+from layoutevo.simulate.models import WEIGHTS, DefaultReplay, PaperReplay, delays, misses_at
 from layoutevo.simulate.placement import Placement, place
 from layoutevo.trace.model import CpuTrace
 
@@ -49,7 +49,8 @@ class CpuSimulator:
         self.trace, self.accesses = trace, float(trace.accesses)
         self._arrays, self._machine, self._paper = arrays, machine, model == "paper"
         self._kind = PaperReplay if self._paper else DefaultReplay
-        self._arithmetic = Arithmetic(trace.arrays, arrays, [w.measured[:8192] for w in trace.windows])
+        streams = [window.measured[:8192] for window in _evenly(trace.windows, 8)]
+        self._arithmetic = Arithmetic(trace.arrays, arrays, streams)
         self._samplers = [SetSampler(h, machine.caches[-1]) for h in trace.histories if h.warm < len(h.runs)]
         # Screening replays no history. It assumes the last level's misses of a decent layout.
         morton = {name: parse_for_cells("morton", arrays[name].shape).capped(2) for name in trace.arrays}
@@ -87,7 +88,7 @@ class CpuSimulator:
         """What the default model's weights multiply, per access."""
         near, last = self._sample(self._place(plan), fidelity, near_caches(self._machine))
         counts = self._complete(near.mean(axis=0), last.mean(axis=0))
-        return latencies(self._machine, counts) | self._instruction_terms(plan)
+        return delays(self._machine, counts) | self._instruction_terms(plan)
 
     def explain(self, plan: Plan) -> tuple[Misses, ...]:
         """Each array's misses. Those that remain when any line may go anywhere count as capacity."""
@@ -149,8 +150,8 @@ class CpuSimulator:
     def _instruction_terms(self, plan: Plan) -> dict[str, float]:
         return {
             "access": 1.0,
-            "operation": self._arithmetic.operations(plan, deposit=True),
-            "scattered": self._arithmetic.scattered(plan) if self.trace.vectorised else 0.0,
+            "operation": self._arithmetic.operations(plan),
+            "lost vector": self._arithmetic.lost_vectors(plan) if self.trace.vectorised else 0.0,
         }
 
     def _extra_cycles(self, plan: Plan) -> float:

@@ -10,11 +10,11 @@ from layoutevo.layout import Plan
 from layoutevo.machine import Cache, Machine
 from layoutevo.result.parts import Coalescing, Misses
 from layoutevo.simulate import replay
-from layoutevo.simulate.arithmetic import Arithmetic
 from layoutevo.simulate.backend import Hierarchy
 from layoutevo.simulate.estimate import Estimate
+from layoutevo.simulate.gpu_arithmetic import GpuArithmetic
 from layoutevo.simulate.placement import Placement, place
-from layoutevo.trace.model import Blocks, GpuTrace
+from layoutevo.trace.model import GpuTrace
 
 _PART_OF_BLOCKS = (4, 1, 1)
 _INSTRUCTIONS_PER_REQUEST = 8
@@ -31,7 +31,7 @@ class GpuSimulator:
         self.trace, self._arrays, self._machine, self._gpu = trace, arrays, machine, machine.gpu
         self._requests = [s.scale * int((s.words >= 0).any(axis=3).sum()) for s in trace.samples]
         self.accesses = float(sum(self._requests))
-        self._arithmetic = [Arithmetic(trace.arrays, arrays, _threads(sample)) for sample in trace.samples]
+        self._arithmetic = [GpuArithmetic(trace.arrays, arrays, sample) for sample in trace.samples]
 
     def estimate(self, plan: Plan, fidelity: int) -> Estimate:
         """The cost is in nanoseconds of the device's time for each warp request."""
@@ -40,7 +40,7 @@ class GpuSimulator:
         placement = self.place(plan)
         halves = np.zeros(2)
         for sample, requests, arithmetic in zip(self.trace.samples, self._requests, self._arithmetic):
-            operations = arithmetic.operations(plan, deposit=False)
+            operations = arithmetic.operations(plan)
             blocks = sample.words[: -(-len(sample.words) // _PART_OF_BLOCKS[fidelity])]
             parts = [blocks, blocks[: -(-len(blocks) // 2)]] if fidelity == 2 else [blocks]
             times = [
@@ -110,14 +110,6 @@ class GpuSimulator:
             gpu.memory_page * each[replay.MEMORY_PAGES] + gpu.memory_sector * each[replay.MEMORY_SECTORS],
         )
         return float(np.linalg.norm(units, _OVERLAP)) / 1000
-
-
-def _threads(sample: Blocks) -> list[np.ndarray]:
-    """The accesses of the busiest lane of a few warps, each in its own order."""
-    warps = sample.words.reshape(-1, *sample.words.shape[2:])
-    warps = warps[(warps >= 0).any(axis=(1, 2))]
-    lanes = [warp[:, (warp >= 0).sum(axis=0).argmax()] for warp in warps[:: len(warps) // 16 + 1]]
-    return [lane[lane >= 0] for lane in lanes]
 
 
 def _tags_and_sectors(cache: Cache, share: float) -> list[Cache]:

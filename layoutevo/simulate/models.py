@@ -11,25 +11,18 @@ from layoutevo.simulate.placement import Placement
 
 MODELS = ("default", "paper")
 
-# The share of each event's latency that a kernel really waits for, and the cycles that an access,
-# an index instruction and a lost vector lane take. `experiments/model.py fit` gives these.
+# The cycles that each term of `CpuSimulator.terms` costs. `python -m experiments.model fit` gives these.
 WEIGHTS = {
     "access": 1.0,
-    "operation": 0.12,
-    "scattered": 0.16,
-    "near random": 0.067,
-    "near strided": 0.066,
-    "near streamed": 0.063,
-    "far random": 0.062,
-    "far strided": 0.19,
-    "far streamed": 0.11,
-    "memory random": 0.095,
-    "memory strided": 0.037,
-    "memory streamed": 0.1,
-    "near tlb": 0.028,
-    "far tlb": 0.11,
+    "operation": 0.25,
+    "lost vector": 0.3,
+    "new line": 0.5,
+    "near miss": 0.062,
+    "far miss": 0.075,
+    "leading miss": 1.3,
+    "memory traffic": 0.29,
+    "tlb miss": 0.35,
 }
-_KIND_NAMES = ("random", "strided", "streamed")
 
 
 class Replay:
@@ -77,30 +70,21 @@ class PaperReplay(Replay):
 
 
 class DefaultReplay(Replay):
-    """Misses by level and by whether a prefetcher could hide them, and TLB misses."""
+    """Changes of line, TLB misses, and cache misses by level and by whether the core waits for them."""
 
     def __init__(self, machine: Machine, caches: Sequence[Cache], placement: Placement) -> None:
         super().__init__(caches, placement)
-        self._tlbs = Hierarchy(
-            [Cache("near", 8, 8, 4096, 1), Cache("far", machine.tlb_entries // 8, 8, 4096, 1)]
-        )
-        self._streams = np.zeros((replay.STREAM_SLOTS + 1, 2), np.int64)
-        self._strides = np.zeros((replay.SITES, 3), np.int64)
+        self._tlb = Hierarchy([Cache("TLB", machine.tlb_entries // 8, 8, 4096, 1)])
+        self._tlb_page, self._accesses = machine.page.bit_length() - 1, 0
         self._counts = np.zeros((len(placement.sizes), replay.COLUMNS), np.int64)
+        shapes = [(len(caches), 3), (replay.SITES, 2), (len(caches), replay.PAGE_SLOTS, 2)]
+        self._state = (self._newest, *(np.zeros(shape, np.int64) for shape in shapes), self._counts)
 
     def feed(self, words: np.ndarray) -> None:
         tables, _, pages = self.placement
-        caches, state = self.hierarchy.addresses, (self._newest, self._streams, self._strides, self._counts)
-        replay.replay_with_causes(
-            words,
-            tables,
-            pages,
-            caches,
-            self.hierarchy.counter("MISS"),
-            self._tlbs.addresses,
-            self._line_bits,
-            *state,
-        )
+        hardware = (self.hierarchy.addresses, self._tlb.addresses[0], self._tlb_page, self._line_bits)
+        replay.replay_with_causes(words, tables, pages, *hardware, self._accesses, *self._state)
+        self._accesses += len(words)
 
     def counts(self) -> np.ndarray:
         """A row for each array, with the columns that `replay` names."""
@@ -116,7 +100,7 @@ class DefaultReplay(Replay):
 
     @staticmethod
     def cycles(machine: Machine, counts: np.ndarray) -> float:
-        return sum(WEIGHTS[name] * amount for name, amount in latencies(machine, counts).items())
+        return sum(WEIGHTS[name] * amount for name, amount in delays(machine, counts).items())
 
 
 def misses_at(counts: np.ndarray, level: int) -> np.ndarray:
@@ -125,17 +109,17 @@ def misses_at(counts: np.ndarray, level: int) -> np.ndarray:
     return counts[:, start : start + replay.KINDS]
 
 
-def latencies(machine: Machine, counts: np.ndarray) -> dict[str, float]:
-    """The cycles that each kind of event would take if nothing overlapped it."""
-    terms = {f"{place} {kind}": 0.0 for place in ("near", "far", "memory") for kind in _KIND_NAMES}
-    for level in range(len(machine.caches)):
-        last = level == len(machine.caches) - 1
-        latency = machine.memory_latency if last else machine.caches[level + 1].latency
-        place = "memory" if last else "far" if level else "near"
-        for kind, count in zip(_KIND_NAMES, misses_at(counts, level).sum(axis=0)):
-            terms[f"{place} {kind}"] += count * (
-                machine.stream_latency if last and kind == "streamed" else latency
-            )
-    terms["near tlb"] = counts[:, replay.NEAR_TLB].sum() * machine.tlb_latency
-    terms["far tlb"] = counts[:, replay.FAR_TLB].sum() * machine.tlb_latency
-    return terms
+def delays(machine: Machine, counts: np.ndarray) -> dict[str, float]:
+    """What the weights multiply. A latency counts by its root, since a core overlaps more of a long one."""
+    missed = np.array([misses_at(counts, level).sum(axis=0) for level in range(len(machine.caches))])
+    near, *far = np.sqrt([*(cache.latency for cache in machine.caches[1:]), machine.memory_latency])
+    # Each further level adds to the wait for the one before.
+    hidden, leading = np.maximum(np.diff(far, prepend=0), 0) @ missed[1:]
+    return {
+        "new line": counts[:, replay.NEW_LINES].sum(),
+        "near miss": missed[0].sum() * near,
+        "far miss": hidden + leading,
+        "leading miss": leading,
+        "memory traffic": missed[-1].sum() * machine.stream_latency,
+        "tlb miss": counts[:, replay.TLB_MISSES].sum() * machine.tlb_latency**0.5,
+    }

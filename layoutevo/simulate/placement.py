@@ -12,19 +12,20 @@ import numpy as np
 from layoutevo.application import ArrayInfo
 from layoutevo.arrays.boxes import subset_sums
 from layoutevo.layout import Plan
+from layoutevo.simulate.replay import SMALL_PAGE_BITS
 from layoutevo.trace.words import COORDINATE_BITS
 
 TABLE_BITS = 11
-_SMALL_PAGE_BITS = 12
+_RUN_BITS = 15  # even the small pages of a large array get their frames in runs
 _HUGE_PAGES_FROM = 4 << 20
 _ARRAY_SPACING = 1 << 44
 
 
 class Placement(NamedTuple):
-    """For each array: its address tables, its element size, and its page size as a power of two.
+    """For each array: its address tables, its element size, and log2 of its contiguous stretches.
 
-    Each page goes to a pseudo-random frame, as the operating system would put it. With a page size
-    of 0, addresses are used as they are.
+    Each stretch goes to a pseudo-random place, as the operating system would put it. With 0,
+    addresses are used as they are.
     """
 
     tables: np.ndarray
@@ -49,5 +50,5 @@ def place(names: Sequence[str], arrays: Mapping[str, ArrayInfo], plan: Plan, pag
             # Packed storage starts on a page. An array as given starts where it really does.
             tables[n, 0] += n * _ARRAY_SPACING + (0 if name in plan else array.start)
             huge = layout.size * array.itemsize >= _HUGE_PAGES_FROM
-            pages[n] = page.bit_length() - 1 if huge else _SMALL_PAGE_BITS
+            pages[n] = max(page.bit_length() - 1, _RUN_BITS) if huge else SMALL_PAGE_BITS
     return Placement(tables.ravel(), np.array([arrays[name].itemsize for name in names], np.int64), pages)

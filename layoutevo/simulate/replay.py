@@ -10,18 +10,24 @@ from layoutevo.machine.spec import MAX_LEVELS
 from layoutevo.simulate.backend import cache_load, cache_store, misses
 from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, SITE_SHIFT, SITES, STORE
 
-# Columns of the CPU's counts. From MISSES on, each level has one for each kind of miss.
-SKIPPED_LOADS, SKIPPED_STORES, NEAR_TLB, FAR_TLB, MISSES = range(5)
-RANDOM, STRIDED, STREAMED = range(3)
-KINDS = 3
+SKIPPED_LOADS, SKIPPED_STORES = range(2)
+# Columns of the default model's counts. From MISSES on, each level has one for each kind of miss.
+NEW_LINES, TLB_MISSES, MISSES = range(3)
+HIDDEN, LEADING = range(2)
+KINDS = 2
 COLUMNS = MISSES + KINDS * MAX_LEVELS
 # Columns of the GPU's counts.
 REQUESTS, LANES, CONFLICTS, SECTORS, L2_SPANS, L2_SECTORS, MEMORY_PAGES, MEMORY_SECTORS = range(8)
 GPU_COLUMNS = 8
 
 _BURST = 8  # loads that a warp issues before it waits for one
-STREAM_SLOTS = 1024
-_STREAM_AGE = 48
+PAGE_SLOTS = 1024
+_OPEN_PAGES = 32  # that a prefetcher follows at once
+_IN_FLIGHT = 16  # accesses that a core runs ahead of a miss
+SMALL_PAGE_BITS = 12
+# What is kept for each place in the code, and for each level.
+_LINE, _PAGE = range(2)
+_SEEN, _LEADER, _OPENED = range(3)
 # Without `_nrt=False`, each call of a helper would count references to its arrays, atomically.
 _hot = njit(nogil=True, cache=True, _nrt=False)
 
@@ -44,18 +50,21 @@ def _physical(address: int, page: int) -> int:
 
 
 @njit(inline="always")
-def _kind_of_miss(line: int, site: int, streams: np.ndarray, strides: np.ndarray) -> int:
-    """Whether a prefetcher could have seen this miss coming, and which."""
-    clock = streams[STREAM_SLOTS, 0] = streams[STREAM_SLOTS, 0] + 1
-    step = line - strides[site, 0]
-    kind = STRIDED if step == strides[site, 1] else RANDOM
-    strides[site, 0], strides[site, 1] = line, step
-    for neighbour in (line - 1, line + 1):
-        slot = uint64(neighbour * 0x9E3779B1 >> 22 & STREAM_SLOTS - 1)
-        if streams[slot, 0] == neighbour and clock - streams[slot, 1] < _STREAM_AGE:
-            kind = STREAMED
-    slot = uint64(line * 0x9E3779B1 >> 22 & STREAM_SLOTS - 1)
-    streams[slot, 0], streams[slot, 1] = line, clock
+def _missed(cache: int, address: int) -> int:
+    before = misses(cache)
+    cache_load(cache, address, 1)
+    return misses(cache) - before
+
+
+@njit(inline="always")
+def _kind_of_miss(page: int, now: int, level: int, levels: np.ndarray, recent: np.ndarray) -> int:
+    """A core waits for a miss on a page that no prefetcher follows, unless it is waiting for one already."""
+    slot, kind = uint64(page * 0x9E3779B1 >> 22 & PAGE_SLOTS - 1), HIDDEN
+    if recent[level, slot, 0] != page or levels[level, _OPENED] - recent[level, slot, 1] >= _OPEN_PAGES:
+        levels[level, _OPENED] += 1
+        if now - levels[level, _LEADER] >= _IN_FLIGHT:
+            levels[level, _LEADER], kind = now, LEADING
+    recent[level, slot, 0], recent[level, slot, 1] = page, levels[level, _OPENED]
     return kind
 
 
@@ -109,43 +118,47 @@ def replay_with_causes(
     tables: np.ndarray,
     pages: np.ndarray,
     caches: np.ndarray,
-    seen: np.ndarray,
-    tlbs: np.ndarray,
+    tlb: int,
+    tlb_page: int,
     line_bits: int,
+    start: int,
     newest: np.ndarray,
-    streams: np.ndarray,
-    strides: np.ndarray,
+    levels: np.ndarray,
+    sites: np.ndarray,
+    recent: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Replay through caches and TLBs, and count each array's misses by level and kind.
+    """Replay through the caches and the TLB, and count each array's misses by level and kind.
 
-    A store needs its line just as a load does, so it is replayed as one. `newest` is as above, and
-    `seen` has the number of misses that each cache has had.
+    A store needs its line just as a load does, so it is replayed as one. `start` accesses came before
+    these, and `newest` is as above. `recent` has each level's pages that missed lately.
     """
     groups, first = len(newest) - 1, caches[0]
-    for word in words:
-        array = word >> ARRAY_SHIFT & ARRAYS - 1
-        address, page = _address(tables, array, word), pages[uint64(array)]
-        physical = _physical(address, page)
-        line = physical >> line_bits
-        if newest[uint64(line & groups)] == 2 * line:
+    for n, word in enumerate(words):
+        array, site = uint64(word >> ARRAY_SHIFT & ARRAYS - 1), uint64(word >> SITE_SHIFT & SITES - 1)
+        address = _address(tables, word >> ARRAY_SHIFT & ARRAYS - 1, word)
+        line = address >> line_bits
+        counts[array, NEW_LINES] += sites[site, _LINE] != line
+        sites[site, _LINE] = line
+        physical = _physical(address, pages[array])
+        group = uint64(physical >> line_bits & groups)
+        if newest[group] == 2 * line:
             continue
-        newest[uint64(line & groups)] = 2 * line
-        site = word >> SITE_SHIFT & SITES - 1
-        if strides[site, 2] != address >> page:
-            strides[site, 2] = address >> page
-            near, far = misses(tlbs[0]), misses(tlbs[1])
-            cache_load(tlbs[0], physical >> page << 12, 1)
-            counts[array, NEAR_TLB] += misses(tlbs[0]) - near
-            counts[array, FAR_TLB] += misses(tlbs[1]) - far
+        newest[group] = 2 * line
+        page = address >> (tlb_page if pages[array] > SMALL_PAGE_BITS else SMALL_PAGE_BITS)
+        if sites[site, _PAGE] != page:
+            sites[site, _PAGE] = page
+            counts[array, TLB_MISSES] += _missed(tlb, page << SMALL_PAGE_BITS)
         cache_load(first, physical, 1)
-        if misses(first) == seen[0]:
-            continue
-        kind = _kind_of_miss(address >> line_bits, site, streams, strides)
         for level in range(len(caches)):
-            if misses(caches[level]) == seen[level]:
+            if misses(caches[level]) == levels[level, _SEEN]:
                 break
-            seen[level] += 1
+            levels[level, _SEEN] += 1
+            kind = (
+                _kind_of_miss(address >> SMALL_PAGE_BITS, start + n, level, levels, recent)
+                if level
+                else HIDDEN
+            )
             counts[array, MISSES + KINDS * level + kind] += 1
 
 
@@ -185,13 +198,6 @@ def addresses_of(words: np.ndarray, tables: np.ndarray) -> np.ndarray:
     for n, word in enumerate(words):
         addresses[n] = _address(tables, word >> ARRAY_SHIFT & ARRAYS - 1, word)
     return addresses
-
-
-@njit(inline="always")
-def _missed(cache: int, address: int) -> int:
-    before = misses(cache)
-    cache_load(cache, address, 1)
-    return misses(cache) - before
 
 
 @njit(inline="always")
