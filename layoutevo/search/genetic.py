@@ -1,4 +1,4 @@
-"""The genetic algorithm: (μ + λ) with tournaments, or NSGA-II when there are several objectives."""
+"""The genetic algorithm: (μ + λ) with local search on the elite, and NSGA-II for several objectives."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -17,11 +17,12 @@ Score = Callable[[Sequence[Plan], int], Sequence[tuple[float, ...]]]
 """Gives each plan's costs at a fidelity: one for each objective, weighted so that they add up."""
 
 POPULATION, CHILDREN = 16, 16
+_NEIGHBOURS = 8  # the children that are mutations of the elite
 _PROMOTED = 6
 _TOURNAMENT = 3
 _CROSSOVER = 0.4
 _ATTEMPTS = 12
-_SETTLED = 6
+_SETTLED = 12
 
 
 @cache
@@ -58,6 +59,7 @@ class Evolution:
         self._score, self.dice = score, Dice(seed)
         self._scored: dict[int, dict[Hashable, Individual]] = {}
         self._champions: list[Individual] = []
+        self._elite: Individual | None = None
         self._settled = 0
         self._toolbox = base.Toolbox()
         self._toolbox.register("mate", operators.crossover, self.dice, space)
@@ -88,7 +90,7 @@ class Evolution:
             *self._survivors(self.ranking(self.fidelity), POPULATION - 6),
             *_best_first(self._champions)[:6],
         ]
-        self.fidelity = fidelity
+        self.fidelity, self._elite = fidelity, None
         self._select(
             self.evaluate([*seeds, *(one.chromosome for one in best), *self._strangers(strangers)], fidelity)
         )
@@ -98,15 +100,20 @@ class Evolution:
         leader = self.population[0]
         if self._settled >= _SETTLED and not self.fidelity and len(leader.fitness.values) == 1:
             self._champions.append(leader)
-            self._settled = 0
+            self._settled, self._elite = 0, None
             self._select(self.evaluate(self._strangers(CHILDREN), 0))
             return
-        children = self.breed(self.population, CHILDREN, self._scored[self.fidelity].keys())
+        elite, seen = self._elite or leader, self._scored[self.fidelity].keys()
+        children = self.breed([elite], _NEIGHBOURS, seen)
+        children += self.breed(self.population, CHILDREN - _NEIGHBOURS, [*seen, *map(identity, children)])
         if self.fidelity:
             # Screening weeds out the hopeless. It cannot see the last cache, so it only shortlists.
             screened = self._survivors(self.evaluate(children, 0), _PROMOTED)
             children = [one.chromosome for one in screened]
-        self._select(self.population + self.evaluate(children, self.fidelity))
+        scored = self.evaluate(children, self.fidelity)
+        # A child that only ties takes the elite's place too, so the local search crosses plateaus.
+        self._elite = min([*scored, elite], key=lambda one: one.cost)
+        self._select(self.population + scored)
         self._settled = 0 if self.population[0].cost * 1.005 < leader.cost else self._settled + 1
 
     def breed(self, parents: Sequence[Individual], count: int, seen: Iterable[Hashable]) -> list[Chromosome]:
