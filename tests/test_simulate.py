@@ -14,6 +14,7 @@ from layoutevo.api.targets import CpuTarget
 from layoutevo.application import ArrayInfo
 from layoutevo.machine import Cache, Machine, find_machine
 from layoutevo.simulate import replay
+from layoutevo.simulate.arithmetic import Arithmetic
 from layoutevo.simulate.gpu import GpuSimulator
 from layoutevo.simulate.models import DefaultReplay, PaperReplay, misses_at
 from layoutevo.simulate.placement import place
@@ -125,6 +126,50 @@ def test_sampling_is_close_to_exact_replay(name, shape, model):
     ]
     for plan, exact in zip(plans, replay_exactly(target.tracers[0], simulator, plans)):
         assert simulator.estimate(plan, 2).cost == pytest.approx(exact.cost, rel=0.05)
+
+
+def test_a_repeated_sweep_that_thrashes_the_last_cache_is_counted_each_time():
+    @njit
+    def sweeps(A):
+        total = 0.0
+        for j in range(0, A.shape[1], 16):
+            for _ in range(80):
+                for i in range(A.shape[0]):
+                    total += A[i, j]
+        return total
+
+    caches = (Cache("L1", 64, 8, 64, 4), Cache("L2", 256, 8, 64, 12), Cache("L3", 8192, 16, 64, 40))
+    call = le.Call(sweeps, (np.zeros((512, 8192), np.float32),), value_independent=True)
+    target = CpuTarget(application_of(call, (), None), False, 60)
+    (simulator,) = target.simulators(Machine("small", caches, 200), "paper", 60)
+    (exact,) = replay_exactly(target.tracers[0], simulator, [{}])
+    assert simulator.trace.whole is None and exact.cost > 190
+    assert simulator.estimate({}, 2).cost == pytest.approx(exact.cost, rel=0.1)
+
+
+def test_the_default_model_counts_what_the_core_waits_for():
+    """A sweep along rows waits once for each page. One down the columns waits as often as it can."""
+    caches, shape = CHAINS["plain"], (128, 2048)
+    arrays, found = {"A": ArrayInfo(shape, "float32", (0, 1))}, []
+    for indices in (np.ndindex(shape), ((i, j) for j, i in np.ndindex(shape[::-1]))):
+        ours = DefaultReplay(Machine("test", caches, 200), caches, place("A", arrays, {}, None))
+        ours.feed(np.array([word(0, i, j, shape=shape) for i, j in indices]))
+        found.append((ours.counts()[0, replay.NEW_LINES], misses_at(ours.counts(), 2)[0, replay.LEADING]))
+    size = 128 * 2048
+    np.testing.assert_allclose(found, [(size / 16, size / 1024), (size, size / 16)], atol=1)
+
+
+def test_index_arithmetic_is_charged_where_a_compiler_leaves_it():
+    def site(number, i, j):
+        return number << words.SITE_SHIFT | word(0, i, j, shape=(64, 256))
+
+    stream = [site(n, i, j + (n == 2)) for i in range(8) for j in range(255) for n in range(3)]
+    arrays = {"A": ArrayInfo((64, 256), "float32", (0, 1))}
+    arithmetic = Arithmetic("A", arrays, [np.array(stream)])
+    # The row's term is hoisted, and two of the three places share the column's.
+    np.testing.assert_allclose(arithmetic.terms["A"], [[0, 0], [2 / 3, 0]], atol=0.01)
+    costs = [arithmetic.operations({"A": le.Layout.parse(text, (64, 256))}) for text in ("F", "morton")]
+    assert costs == pytest.approx([0, 2 / 3], abs=0.01)
 
 
 def test_the_trace_spans_the_run_and_does_not_grow_with_it():

@@ -23,12 +23,11 @@ _CROWDED = 3  # times its fair share. Such a group also warms up sooner, and so 
 class SetSampler:
     def __init__(self, history: History, cache: Cache) -> None:
         self._history, self._cache = history, cache
-        first, step, count = history.runs[history.warm :].T
-        ends = np.cumsum(count)
-        self._kept = int(ends[-1])
-        places = (np.arange(_PROBES) * GOLDEN % 1 * self._kept).astype(np.int64)
+        first, step, count, times = history.runs[history.warm :].T
+        ends, self._kept = np.cumsum(count * times), int(count.sum())
+        places = (np.arange(_PROBES) * GOLDEN % 1 * ends[-1]).astype(np.int64)
         rows = np.searchsorted(ends, places, side="right")
-        self._probes = first[rows] + step[rows] * (ends[rows] - 1 - places)
+        self._probes = first[rows] + step[rows] * ((ends[rows] - 1 - places) % count[rows])
 
     def misses(self, placement: Placement, number: int) -> np.ndarray:
         """Each array's misses for each access. Successive `number`s draw different groups."""

@@ -189,7 +189,7 @@ def replay_sampled_sets(
                 previous = address | period
                 line = _physical((address & ~period) + (chosen << line_bits), pages[array]) >> line_bits
                 cache_load(cache, line >> sample_bits << line_bits, 1)
-        counts[array] += misses(cache) - before
+        counts[array] += (misses(cache) - before) * runs[row, 3]
 
 
 @njit(nogil=True, cache=True)

@@ -24,7 +24,7 @@ class Window:
 
 @dataclass(frozen=True)
 class History:
-    """A stretch long enough to fill the last cache, as rows of (first word, step, count).
+    """A stretch long enough to fill the last cache, as rows of (first word, step, count, times it ran).
 
     The rows from `warm` on are measured. They stand for `accesses` accesses of the run.
     """

@@ -65,7 +65,7 @@ class Sampler:
             else []
         )
         self._rows = 0
-        self._scratch = np.empty((CHUNK, 3), np.int64)
+        self._scratch = np.empty((CHUNK, 4), np.int64)
 
     def wants(self, position: int) -> int | None:
         if self._whole is not None:
@@ -121,8 +121,9 @@ class Sampler:
 
 @njit(nogil=True, cache=True)
 def _encode(words: np.ndarray, rows: np.ndarray) -> int:
-    """Run-length code each site's words. A run that repeats the site's last one is dropped."""
-    state = np.zeros((SITES, 7), np.int64)  # first, step, count, next word; then the last row written
+    """Run-length code each site's words. Repeats of a run share one row, and those of one word need none."""
+    # first, step, count and next word; then the first, step, count and repeat row of the last run written
+    state = np.zeros((SITES, 8), np.int64)
     filled = 0
     for n in range(len(words) + SITES):
         word = words[n] if n < len(words) else -1
@@ -139,9 +140,13 @@ def _encode(words: np.ndarray, rows: np.ndarray) -> int:
         if count:
             step = state[site, 1] if count > 1 else 0
             count = count if step else 1
-            if first != state[site, 4] or step != state[site, 5] or count != state[site, 6]:
-                rows[filled, 0], rows[filled, 1], rows[filled, 2] = first, step, count
+            repeat = first == state[site, 4] and step == state[site, 5] and count == state[site, 6]
+            if repeat and state[site, 7]:
+                rows[state[site, 7], 3] += 1
+            elif not repeat or count > 1:
+                rows[filled, 0], rows[filled, 1], rows[filled, 2], rows[filled, 3] = first, step, count, 1
                 state[site, 4], state[site, 5], state[site, 6] = first, step, count
+                state[site, 7] = filled if repeat else 0
                 filled += 1
         state[site, 0], state[site, 2] = word, 1
     return filled
