@@ -279,7 +279,7 @@ def main(
     quick: bool = False,
     step: Annotated[list[str] | None, typer.Option(help=", ".join(STEPS))] = None,
     out: Path = OUT / "paper",
-    budget: float = 90,
+    budget: float = 110,
 ) -> None:
     if not (data or quick) or set(step or ()) - set(STEPS):
         raise typer.BadParameter(f"Give DATA or --quick, and steps among: {', '.join(STEPS)}.")

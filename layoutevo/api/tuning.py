@@ -101,6 +101,7 @@ class Tuning:
         shortlist = self._search(evolution, scorer, seconds)
         plans = line_up(space, shortlist, self._application.device == "gpu")
         fidelity = self._final_fidelity(scorer, len(plans), 0.3 * seconds if race else clock.left)
+        fidelity = fidelity if race else max(fidelity, evolution.fidelity)
         front = [space.plan(one.chromosome) for one in evolution.front()] if len(self._simulators) > 1 else []
         if race:
             scorer.scores([{}, *(plan for _, plan in plans)], fidelity)

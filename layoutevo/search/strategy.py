@@ -7,8 +7,9 @@ from layoutevo.layout import Layout, index_bits
 from layoutevo.search.genetic import POPULATION, Evolution, identity
 from layoutevo.search.space import Chromosome, Slot, Space, all_bits, padded
 
-_SCREENING_SHARE = 0.65
-_PATIENCE = (100, 12)
+_SCREENED_GENERATIONS, _SCREENING_TIME = 0.65, 0.4
+_PATIENCE = (60, 8, 2)
+_LAST_STAGE = 9  # times as long as the first promotion: enough for the second, and a generation or two
 _FINALISTS = 6
 _NEGLIGIBLE = 1.004
 
@@ -40,26 +41,33 @@ def search(
     seeds = [space.given, orders[0], strided[0], tiled[0], *uniform]
     evolution.start(seeds, 0, strangers=0 if over(0.5) else POPULATION)
     logged()
-    screening = None if generations is None else round(generations * _SCREENING_SHARE)
-    _run(evolution, screening, lambda: over(_SCREENING_SHARE), logged)
+    screening = None if generations is None else round(generations * _SCREENED_GENERATIONS)
+    _run(evolution, screening, lambda: over(_SCREENING_TIME), logged)
     if not over(1):
-        evolution.start(seeds, 1)
-        evolution.logbook.pop(-1)  # promotion is no generation
-        _run(
-            evolution,
-            None if generations is None else generations - (screening or 0),
-            lambda: over(1),
-            logged,
-        )
+        start = spent()
+        _promote(evolution, seeds)
+        # A search ends on plans that flatter its sample. Where time allows, the whole trace judges them.
+        switch = 1 - _LAST_STAGE * (spent() - start)
+        thorough = generations is None and spent() < switch
+        left = None if generations is None else generations - (screening or 0)
+        _run(evolution, left, lambda: over(switch if thorough else 1), logged)
+        if thorough:
+            _promote(evolution, seeds)
+            _run(evolution, None, lambda: over(1), logged)
     finalists = [_pruned(evolution, one, lambda: spent() >= 1.15) for one in _diverse(evolution)]
     finalists.insert(1, strided[0])
     return Shortlist(orders[:3], [*finalists, tiled[0], *_unseen_by_simulation(space, finalists[0])])
 
 
+def _promote(evolution: Evolution, seeds: Sequence[Chromosome]) -> None:
+    evolution.start(seeds, evolution.fidelity + 1)
+    evolution.logbook.pop(-1)  # promotion is no generation
+
+
 def _run(
     evolution: Evolution, generations: int | None, over: Callable[[], bool], logged: Callable[[], None]
 ) -> None:
-    done, stalled, best = 0, 0, evolution.logbook[-1]["best"]
+    done, stalled, best = 0, 0, 1 / evolution.population[0].cost
     while not over() and (
         stalled < _PATIENCE[evolution.fidelity] if generations is None else done < generations
     ):
