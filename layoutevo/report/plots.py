@@ -179,9 +179,8 @@ def generations(result: Result) -> Figure:
         axes.plot(x, [e.best for e in stage], ".-", color=_DARK, markersize=3, label=None if n else "best")
         axes.plot(x, [e.mean for e in stage], "--", color="#777777", label=None if n else "mean")
         if n:
-            axes.axvline(
-                x[0] - 0.5, color="black", linestyle=":", linewidth=1, label="promoted to longer windows"
-            )
+            label = "promoted to longer windows" if n == 1 else None
+            axes.axvline(x[0] - 0.5, color="black", linestyle=":", linewidth=1, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
