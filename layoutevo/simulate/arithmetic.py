@@ -25,12 +25,11 @@ class Arithmetic:
     ) -> None:
         self._arrays = arrays
         self.share = dict.fromkeys(names, 0.0)
-        self.terms = {name: np.zeros((len(arrays[name].shape), 2)) for name in names}
+        shapes = {name: arrays[name].shape for name in names}
+        self.terms = {name: np.zeros((len(shape), 2)) for name, shape in shapes.items()}
         total = sum(map(len, streams))
         for stream in streams:
-            for name, (sites, indices) in zip(
-                names, indices_by_array(stream, [arrays[n].shape for n in names])
-            ):
+            for name, sites, indices in indices_by_array(stream, shapes):
                 self.share[name] += len(sites) / total
                 self.terms[name] += _terms(sites, indices) / total
 
@@ -63,14 +62,15 @@ def _terms(places: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
     _, site, visits = np.unique(places, return_inverse=True, return_counts=True)
     by_site = np.argsort(site, kind="stable")
     again = np.diff(site[by_site]) == 0
+    revisited = site[by_site[1:]][again]
 
     def share(sites: np.ndarray, holds: np.ndarray, skipped: int = 1) -> np.ndarray:
         return np.bincount(sites[holds], minlength=len(visits)) / np.maximum(visits - skipped, 1)
 
     counts = []
     for index in indices:
-        sites, steps = site[by_site[1:]][again], np.diff(index[by_site])[again]
-        changing, counter = share(sites, steps != 0), share(sites, abs(steps) == 1) > _ALWAYS
+        steps = np.diff(index[by_site])[again]
+        changing, counter = share(revisited, steps != 0), share(revisited, abs(steps) == 1) > _ALWAYS
         each = visits * np.where(changing < _RARELY, changing, 1)
         for n in range(1, min(_LOOP_BODY, len(index))):
             each[share(site[n:], (index[n:] == index[:-n]) & (site[n:] > site[:-n]), 0) > _ALWAYS] = 0

@@ -17,13 +17,12 @@ class GpuArithmetic:
     """For each array and axis, the share of all accesses that need a new term, under any layout."""
 
     def __init__(self, names: Sequence[str], arrays: Mapping[str, ArrayInfo], sample: Blocks) -> None:
-        self._fresh = {name: np.zeros(len(arrays[name].shape)) for name in names}
+        shapes = {name: arrays[name].shape for name in names}
+        self._fresh = {name: np.zeros(len(shape)) for name, shape in shapes.items()}
         threads = _threads(sample)
         total = sum(map(len, threads))
         for thread in threads:
-            for name, (sites, indices) in zip(
-                names, indices_by_array(thread, [arrays[n].shape for n in names])
-            ):
+            for name, sites, indices in indices_by_array(thread, shapes):
                 self._fresh[name] += [_fresh_terms(sites, index) / total for index in indices]
 
     def operations(self, plan: Plan) -> float:

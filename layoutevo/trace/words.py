@@ -1,6 +1,6 @@
 """One access as one 64-bit word: its coordinates, whether it stores, its array and its place in the code."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -18,9 +18,10 @@ def shifts(shape: Shape) -> list[int]:
 
 
 def indices_by_array(
-    words: np.ndarray, shapes: Sequence[Shape]
-) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """For each array in turn: the places in the code of its accesses, and their indices on each axis."""
-    for number, shape in enumerate(shapes):
+    words: np.ndarray, shapes: Mapping[str, Shape]
+) -> Iterator[tuple[str, np.ndarray, list[np.ndarray]]]:
+    """For each array in turn: its name, the places in the code that access it, and each axis's indices."""
+    for number, (name, shape) in enumerate(shapes.items()):
         own = words[words >> ARRAY_SHIFT & ARRAYS - 1 == number]
-        yield own >> SITE_SHIFT, [own >> at & (1 << index_bits(n)) - 1 for n, at in zip(shape, shifts(shape))]
+        indices = [own >> at & (1 << index_bits(n)) - 1 for n, at in zip(shape, shifts(shape))]
+        yield name, own >> SITE_SHIFT, indices
