@@ -10,7 +10,7 @@ from numba.core.errors import NumbaError
 from layoutevo.application import Application, Step
 from layoutevo.arrays.copies import copy_arguments
 from layoutevo.arrays.dispatch import Twins, full_arguments
-from layoutevo.arrays.running import reseed, run_kernel
+from layoutevo.arrays.running import KernelThread, reseed
 from layoutevo.layout import Plan
 from layoutevo.measure.bench import Bench, Unusable
 
@@ -20,7 +20,7 @@ class CpuBench(Bench):
 
     def __init__(self, application: Application, twins: dict[str, Twins], limit: float) -> None:
         super().__init__(application)
-        self._twins, self.limit = twins, limit
+        self._twins, self.limit, self._thread = twins, limit, KernelThread()
 
     def inputs(self, step: Step) -> dict[str, Any]:
         return step.values()
@@ -48,7 +48,7 @@ class CpuBench(Bench):
             value = entry(*args)
             return time.perf_counter() - start, value
 
-        return run_kernel(step.name, lambda: timer(call), self.limit, parallel=twins.uses("parallel"))
+        return self._thread.run(step.name, lambda: timer(call), self.limit, parallel=twins.uses("parallel"))
 
     def reordering(self, step: Step) -> str:
         return next((flag for flag in ("fastmath", "parallel") if self._twins[step.name].uses(flag)), "")

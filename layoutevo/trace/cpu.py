@@ -13,7 +13,7 @@ from numba.core import ir
 from layoutevo.application import Step
 from layoutevo.arrays.copies import copy_arguments
 from layoutevo.arrays.dispatch import Twins, full_arguments
-from layoutevo.arrays.running import run_kernel
+from layoutevo.arrays.running import KernelThread
 from layoutevo.errors import KernelError, out_of_range
 from layoutevo.trace.model import CpuTrace
 from layoutevo.trace.recording import Consumer, Recording, Tape
@@ -127,7 +127,7 @@ class Tracer:
         args = self._arguments(given, self.groups, counts=self._hollow and consumer is None)
         entry = self._twins.compile(args).entry_point
         try:
-            total = run_kernel(
+            total = KernelThread().run(
                 self._step.name, lambda: self._tape.play(lambda: entry(*args), consumer), limit
             )
         except BaseException as error:
