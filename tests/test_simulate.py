@@ -13,13 +13,14 @@ from layoutevo.api.score import replay_exactly
 from layoutevo.api.targets import CpuTarget
 from layoutevo.application import ArrayInfo
 from layoutevo.machine import Cache, Machine, find_machine
-from layoutevo.simulate import replay
+from layoutevo.simulate import replay, sweeps
 from layoutevo.simulate.arithmetic import Arithmetic
 from layoutevo.simulate.gpu import GpuSimulator
+from layoutevo.simulate.last_level import SetSampler
 from layoutevo.simulate.models import DefaultReplay, PaperReplay, misses_at
 from layoutevo.simulate.placement import place
 from layoutevo.trace import words
-from layoutevo.trace.model import Blocks, GpuTrace, load_gpu_traces, save_gpu_traces
+from layoutevo.trace.model import Blocks, GpuTrace, History, load_gpu_traces, save_gpu_traces
 from tests.support import all_offsets, random_layout
 
 SHAPE = (40, 50)
@@ -130,7 +131,7 @@ def test_sampling_is_close_to_exact_replay(name, shape, model):
 
 def test_a_repeated_sweep_that_thrashes_the_last_cache_is_counted_each_time():
     @njit
-    def sweeps(A):
+    def columns(A):
         total = 0.0
         for j in range(0, A.shape[1], 16):
             for _ in range(80):
@@ -139,12 +140,38 @@ def test_a_repeated_sweep_that_thrashes_the_last_cache_is_counted_each_time():
         return total
 
     caches = (Cache("L1", 64, 8, 64, 4), Cache("L2", 256, 8, 64, 12), Cache("L3", 8192, 16, 64, 40))
-    call = le.Call(sweeps, (np.zeros((512, 8192), np.float32),), value_independent=True)
+    call = le.Call(columns, (np.zeros((512, 8192), np.float32),), value_independent=True)
     target = CpuTarget(application_of(call, (), None), False, 60)
     (simulator,) = target.simulators(Machine("small", caches, 200), "paper", 60)
     (exact,) = replay_exactly(target.tracers[0], simulator, [{}])
     assert simulator.trace.whole is None and exact.cost > 190
     assert simulator.estimate({}, 2).cost == pytest.approx(exact.cost, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_skipping_along_runs_misses_nothing_that_walking_them_finds(seed, monkeypatch):
+    rng, shape = random.Random(seed), (1500, 2500)
+    arrays = dict.fromkeys("AB", ArrayInfo(shape, rng.choice(["int8", "float32", "complex128"]), (0, 1)))
+    placement = place("AB", arrays, {"A": random_layout(rng, shape)}, rng.choice([None, 4096]))
+    runs = []
+    for _ in range(1500):
+        (di, dj), count = (
+            rng.choice([(0, 1), (1, 0), (0, -1), (-1, 0), (0, 2), (1, 1)]),
+            rng.randrange(1, 1200),
+        )
+        i, j = (rng.randrange(n - abs(d) * count) + count * (d < 0) for n, d in zip(shape, (di, dj)))
+        runs.append((word(rng.randrange(2), i, j, shape=shape), di * 4096 + dj, count, 1))
+    history, cache, found = (
+        History(np.array(runs), 500, 10**6),
+        Cache("L3", rng.choice([2, 512]), 4, 64, 40),
+        [],
+    )
+    for fewest, skips in ((1, True), (10**9, False)):
+        monkeypatch.setattr(sweeps, "_FEWEST_ELEMENTS", fewest)
+        assert (sweeps.Sweeps(history.runs).of_run >= 0).any() == skips
+        found.append([SetSampler(history, cache).misses(placement, n) for n in range(4)])
+    assert np.all(found[0])
+    np.testing.assert_array_equal(*found)
 
 
 def test_the_default_model_counts_what_the_core_waits_for():

@@ -12,6 +12,7 @@ from layoutevo.machine import Cache
 from layoutevo.simulate.backend import Hierarchy
 from layoutevo.simulate.placement import Placement
 from layoutevo.simulate.replay import addresses_of, replay_sampled_sets
+from layoutevo.simulate.sweeps import Sweeps
 from layoutevo.trace.model import History
 from layoutevo.trace.sampling import GOLDEN
 
@@ -22,7 +23,7 @@ _CROWDED = 3  # times its fair share. Such a group also warms up sooner, and so 
 
 class SetSampler:
     def __init__(self, history: History, cache: Cache) -> None:
-        self._history, self._cache = history, cache
+        self._history, self._cache, self._sweeps = history, cache, Sweeps(history.runs)
         first, step, count, times = history.runs[history.warm :].T
         ends, self._kept = np.cumsum(count * times), int(count.sum())
         places = (np.arange(_PROBES) * GOLDEN % 1 * ends[-1]).astype(np.int64)
@@ -43,7 +44,9 @@ class SetSampler:
         start = history.warm - int(part * history.warm)
         end = history.warm + max(int(part * (len(history.runs) - history.warm)), 1)
         caches = Hierarchy([replace(cache, sets=cache.sets >> bits)])
-        for runs in (history.runs[start : history.warm], history.runs[history.warm : end]):
-            counts = np.zeros(len(placement.sizes), np.int64)
-            replay_sampled_sets(runs, *placement, caches.addresses[0], line_bits, bits, drawn, counts)
+        skips = self._sweeps.tables(placement, line_bits, groups)
+        for rows in (slice(start, history.warm), slice(history.warm, end)):
+            runs, counts = history.runs[rows], np.zeros(len(placement.sizes), np.int64)
+            sample = (caches.addresses[0], line_bits, bits, drawn)
+            replay_sampled_sets(runs, *placement, self._sweeps.of_run[rows], *skips, *sample, counts)
         return counts / shares[drawn] * self._kept / runs[:, 2].sum() / history.accesses

@@ -25,6 +25,7 @@ PAGE_SLOTS = 1024
 _OPEN_PAGES = 32  # that a prefetcher follows at once
 _IN_FLIGHT = 16  # accesses that a core runs ahead of a miss
 SMALL_PAGE_BITS = 12
+SWEEP = 1 << 10  # indices in a table of `Sweeps`
 # What is kept for each place in the code, and for each level.
 _LINE, _PAGE = range(2)
 _SEEN, _LEADER, _OPENED = range(3)
@@ -162,33 +163,55 @@ def replay_with_causes(
             counts[array, MISSES + KINDS * level + kind] += 1
 
 
+@njit(inline="always")
+def _load_sampled(cache: int, line: int, page: int, line_bits: int, sample_bits: int) -> None:
+    cache_load(cache, _physical(line, page) >> line_bits + sample_bits << line_bits, 1)
+
+
 @_hot
 def replay_sampled_sets(
     runs: np.ndarray,
     tables: np.ndarray,
     sizes: np.ndarray,
     pages: np.ndarray,
+    sweep_of: np.ndarray,
+    shifts: np.ndarray,
+    offsets: np.ndarray,
+    following: np.ndarray,
     cache: int,
     line_bits: int,
     sample_bits: int,
     chosen: int,
     counts: np.ndarray,
 ) -> None:
-    """Replay one line in every 2**sample_bits, into a cache with that many times fewer sets."""
-    period, previous = (1 << line_bits + sample_bits) - 1, -1
+    """Replay one line in every 2**sample_bits, into a cache with that many times fewer sets.
+
+    A run with a sweep, as `Sweeps` describes them, visits only the elements near such a line.
+    """
+    period, previous, start = (1 << line_bits + sample_bits) - 1, -1, chosen << line_bits
     for row in range(len(runs)):
-        word, step = runs[row, 0], runs[row, 1]
+        word, step, left, sweep = runs[row, 0], runs[row, 1], runs[row, 2], sweep_of[row]
         array = word >> ARRAY_SHIFT & ARRAYS - 1
         # Moved so, an element that touches a chosen line at all lies at the start of a period.
-        shift = sizes[array] - 1 - (chosen << line_bits)
+        shift = sizes[array] - 1 - start
         reach, before = (1 << line_bits) + sizes[array] - 1, misses(cache)
-        for _ in range(runs[row, 2]):
+        for _ in range(left if sweep < 0 else 0):
             address = _address(tables, array, word) + shift
             word += step
             if address & period < reach and address | period != previous:
                 previous = address | period
-                line = _physical((address & ~period) + (chosen << line_bits), pages[array]) >> line_bits
-                cache_load(cache, line >> sample_bits << line_bits, 1)
+                _load_sampled(cache, (address & ~period) + start, pages[array], line_bits, sample_bits)
+        while sweep >= 0 and left:
+            at = (word if step > 0 else ~word) >> shifts[sweep] & SWEEP - 1
+            base, end = _address(tables, array, word) + shift - offsets[sweep, at], min(at + left, SWEEP)
+            word, left, group = word + step * (end - at), left - (end - at), (base & period) >> line_bits
+            at = following[sweep, group, at]
+            while at < end:
+                address = base + offsets[uint64(sweep), uint64(at)]
+                at = following[uint64(sweep), uint64(group), uint64(at + 1)]
+                if address & period < reach and address | period != previous:
+                    previous = address | period
+                    _load_sampled(cache, (address & ~period) + start, pages[array], line_bits, sample_bits)
         counts[array] += (misses(cache) - before) * runs[row, 3]
 
 
