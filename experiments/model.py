@@ -1,6 +1,7 @@
 """How well fitness ranks measured speed on this machine, and where the default model's weights come from."""
 
 from concurrent.futures import ThreadPoolExecutor
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,20 +16,31 @@ from experiments.samples import steady, timed_plans
 from layoutevo.api.targets import CpuTarget
 from layoutevo.application import parse_plan
 from layoutevo.layout import Plan
-from layoutevo.machine import Machine, find_machine
+from layoutevo.machine import find_machine
 from layoutevo.machine.host import detect_cpu
 from layoutevo.simulate.cpu import CpuSimulator
 from layoutevo.simulate.models import WEIGHTS
 from layoutevo.simulate.workers import cores
 
 app = typer.Typer()
-# Beyond L2, and short: other tenants disturb neighbouring timings alike only if those are close in time.
-SHAPES = {
-    **dict.fromkeys(("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj"), "16x1024x1024"),
-    **{"crout": "400", "cholesky": "600", "jacobi2d": "2048", "himeno": "64x64x128", "transpose": "2048"},
-    **{"adi": "1500", "rotate": "1500", "raymarch": "128", "lorentz": "80", "deposit": "120"},
+# The weights are fitted at half the default extents, and at sizes that are not powers of two. They are
+# judged at the default sizes, on other plans. Sixteen rows of a product stand for all of it.
+_SHAPES = {
+    **dict.fromkeys(
+        ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj"), ("16x1024x1024", "16x900x900", "16x1024x1024")
+    ),
+    "crout": ("512", "450", None),
+    "cholesky": ("512", "600", None),
+    "jacobi2d": ("2048", "1500", None),
+    "himeno": ("128x64x64", "100x75x75", None),
+    **dict.fromkeys(("transpose", "adi", "rotate"), ("2048", "1500", None)),
+    "raymarch": ("128", "100", None),
+    "lorentz": ("100x100x150", "80", None),
+    "deposit": ("128", "120", None),
 }
-_ROUNDS = 24
+Size = StrEnum("Size", ["half", "ragged", "default"])
+_TRAINING = {Size.half: 2, Size.ragged: 3}  # the seeds of their plans
+_PLANS, _ROUNDS = 40, 20
 _TERMS = ("terms", "uncalibrated")
 # Ranks fix only the ratios of the weights. These give the scale: a core does four operations a cycle.
 _FIXED = {"access": 1.0, "operation": 0.25}
@@ -36,8 +48,8 @@ _PRIOR, _PULL_TO_PRIOR = 0.3, 0.002  # for terms that random plans say little ab
 _SOFTNESS = 0.12  # of the costs' interquartile range: the gap at which two plans begin to count as ordered
 
 
-def _simulate(name: str, timed: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    target, machine = CpuTarget(application(name, SHAPES[name]), False, 600), find_machine("host")
+def _simulate(name: str, shape: str | None, timed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    target, machine = CpuTarget(application(name, shape), False, 600), find_machine("host")
     (ours,), arrays = target.simulators(machine, "default", 600), target.application.arrays
     paper = CpuSimulator(ours.trace, arrays, machine, "paper")
     plain = CpuSimulator(ours.trace, arrays, detect_cpu(), "default")
@@ -50,26 +62,34 @@ def _simulate(name: str, timed: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [*pool.map(row, [parse_plan(one["layouts"], arrays) for one in timed])]
 
 
-def _time(name: str, machine: Machine, seed: int) -> object:
-    return timed_plans(CpuTarget(application(name, SHAPES[name]), True, 600), machine, 40, seed, _ROUNDS)
+def _time(name: str, shape: str | None, seed: int) -> object:
+    return timed_plans(
+        CpuTarget(application(name, shape), True, 600), find_machine("host"), _PLANS, seed, _ROUNDS
+    )
 
 
-def gather(seed: int, out: Path) -> dict[str, dict[str, np.ndarray]]:
+def gather(size: Size, seed: int, out: Path) -> dict[str, dict[str, np.ndarray]]:
     """For each application: the model's terms, the paper's cost, and the times, whole and by halves."""
-    machine, data = find_machine("host"), {}
+    shapes, data = {name: row[[*Size].index(size)] for name, row in _SHAPES.items()}, {}
     timings = {
-        name: remembered(out / f"{name}-{seed}.json", partial(_time, name, machine, seed)) for name in SHAPES
+        name: remembered(out / f"{name}-{size}-{seed}.json", partial(_time, name, shape, seed))
+        for name, shape in shapes.items()
     }
     for name, timed in timings.items():
-        simulated = remembered(out / f"{name}-{seed}-terms.json", partial(_simulate, name, timed))
+        path = out / f"{name}-{size}-{seed}-terms.json"
+        simulated = remembered(path, partial(_simulate, name, shapes[name], timed))
         seconds, turns = (np.array([row[key] for row in timed]) for key in ("seconds", "turns"))
         data[name] = {
             **{key: np.array([[row[key][term] for term in WEIGHTS] for row in simulated]) for key in _TERMS},
             "paper": np.array([row["paper"] for row in simulated]),
             "seconds": steady(seconds, turns),
-            "halves": np.array([*map(steady, np.hsplit(seconds, 2), np.hsplit(turns, 2))]),
+            "halves": np.array([*map(steady, np.array_split(seconds, 2, 1), np.array_split(turns, 2, 1))]),
         }
     return data
+
+
+def _training(out: Path) -> list[tuple[str, dict[str, np.ndarray]]]:
+    return [item for size, seed in _TRAINING.items() for item in gather(size, seed, out).items()]
 
 
 def fitted(data: list[dict[str, np.ndarray]]) -> np.ndarray:
@@ -100,18 +120,18 @@ def _regret(costs: np.ndarray, seconds: np.ndarray) -> float:
 
 
 @app.command()
-def fit(seed: int = 0, out: Path = OUT / "model") -> None:
+def fit(out: Path = OUT / "model") -> None:
     """Print weights for `simulate/models.py`."""
-    for key, weight in zip(WEIGHTS, fitted([*gather(seed, out).values()])):
+    for key, weight in zip(WEIGHTS, fitted([one for _, one in _training(out)])):
         print(f'    "{key}": {weight:.2g},')
 
 
 @app.command()
-def judge(seed: int = 1, out: Path = OUT / "model") -> None:
+def judge(size: Size = Size.default, seed: int = 4, out: Path = OUT / "model") -> None:
     """The paper's model, weights fitted without that application, and the shipped weights."""
-    data, training, rows = gather(seed, out), gather(0, out), []
+    data, training, rows = gather(size, seed, out), _training(out), []
     for name, one in data.items():
-        held_out = one["terms"] @ fitted([other for key, other in training.items() if key != name])
+        held_out = one["terms"] @ fitted([other for key, other in training if key != name])
         costs = (one["paper"], held_out, *(one[key] @ [*WEIGHTS.values()] for key in _TERMS))
         correlations = [spearman(cost, one["seconds"]) for cost in costs] + [spearman(*one["halves"])]
         rows.append([name, *correlations, *(_regret(cost, one["seconds"]) for cost in costs[:2])])

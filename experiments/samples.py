@@ -1,5 +1,6 @@
 """Random plans with their measured times: the data on which fitness models are judged."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from layoutevo.result.parts import Settings
 from layoutevo.search.dice import Dice
 from layoutevo.search.operators import random_chromosome
 
-_NEIGHBOURS = 5
+_NEIGHBOURS = (1, 0.7, 0.4, 0.3, 0.2)  # what the nearest timings say about the disturbance of one
+_LEAST_ROUNDS, _ENOUGH_SECONDS = 6, 120
 
 
 def random_plans(
@@ -34,21 +36,25 @@ def random_plans(
 def steady(seconds: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """Each row's typical time, once the disturbance that its neighbours in time show is taken out."""
     logs, places = np.log(seconds), turns.ravel().argsort().argsort().reshape(turns.shape)
-    neighbours = np.insert(np.ones(2 * _NEIGHBOURS), _NEIGHBOURS, 0)
+    neighbours = np.array([*_NEIGHBOURS[::-1], 0, *_NEIGHBOURS])
     typical, excess = np.median(logs, axis=1), np.empty(logs.size)
     for _ in range(4):
         excess[places] = logs - typical[:, None]
         shared, count = (np.convolve(values, neighbours, "same") for values in (excess, np.ones(logs.size)))
-        typical = trim_mean(logs - (shared / count)[places], 0.15, axis=1)
+        typical = trim_mean(logs - (shared / count)[places], 0.3, axis=1)
     return np.exp(typical)
 
 
 def timed_plans(target: Target, machine: Machine, count: int, seed: int, rounds: int) -> list[dict[str, Any]]:
-    """Each round takes the plans in a new order. `turns` says when each timing was made."""
+    """Each round takes the plans in a new order; slow kernels get fewer. `turns` orders all timings."""
     plans, rng = random_plans(target, machine, count, seed), np.random.default_rng(seed)
     rows: list[dict[str, Any]] = [{"layouts": texts(plan), "seconds": [], "turns": []} for plan in plans]
     target.bench.sample({})
-    for turn, n in enumerate(np.concatenate([rng.permutation(count) for _ in range(rounds)])):
-        rows[n]["seconds"].append(target.bench.sample(plans[n])[0])
-        rows[n]["turns"].append(turn)
+    end = time.monotonic() + _ENOUGH_SECONDS
+    for number in range(rounds):
+        if number >= _LEAST_ROUNDS and time.monotonic() > end:
+            break
+        for turn, n in enumerate(rng.permutation(count), number * count):
+            rows[n]["seconds"].append(target.bench.sample(plans[n])[0])
+            rows[n]["turns"].append(turn)
     return rows

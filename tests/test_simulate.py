@@ -74,11 +74,11 @@ def oracle(chain):
 @pytest.mark.parametrize("seed", range(4))
 def test_counters_equal_those_of_the_python_api(chain, seed):
     caches, stream, layout = CHAINS[chain], accesses(seed), random_layout(random.Random(seed), SHAPE)
-    machine, offsets, theirs = Machine("test", caches, 200), all_offsets(layout), oracle(caches)
+    offsets, theirs = all_offsets(layout), oracle(caches)
     addresses = [(array * (2**32 - 1) + 4 * int(offsets[i, j]), store) for array, i, j, store in stream]
     theirs.loadstore([(None, [a]) if store else ([a], None) for a, store in addresses], length=4)
     theirs.force_write_back()
-    ours = PaperReplay(machine, caches, place("AB", ARRAYS, {"A": layout, "B": layout}, None))
+    ours = PaperReplay(caches, place("AB", ARRAYS, {"A": layout, "B": layout}, None))
     for part in np.array_split(np.array([word(*access) for access in stream]), 3):
         ours.feed(part)
     ours.hierarchy.write_back()
@@ -98,7 +98,7 @@ def test_default_model_attributes_the_misses_that_the_python_api_counts():
     theirs.loadstore(
         [([array * (2**32 - 1) + 4 * (50 * i + j)], None) for array, i, j, _ in stream], length=1
     )
-    ours = DefaultReplay(Machine("test", caches, 200), caches, place("AB", ARRAYS, {}, None))
+    ours = DefaultReplay(Machine("test", caches, 200), caches, place("AB", ARRAYS, {}, None), 0)
     ours.feed(np.array([word(*access) for access in stream]))
     assert [misses_at(ours.counts(), n).sum() for n in range(3)] == [s["MISS_count"] for s in theirs.stats()][
         :3
@@ -174,16 +174,33 @@ def test_skipping_along_runs_misses_nothing_that_walking_them_finds(seed, monkey
     np.testing.assert_array_equal(*found)
 
 
-def test_the_default_model_counts_what_the_core_waits_for():
-    """A sweep along rows waits once for each page. One down the columns waits as often as it can."""
-    caches, shape = CHAINS["plain"], (128, 2048)
-    arrays, found = {"A": ArrayInfo(shape, "float32", (0, 1))}, []
-    for indices in (np.ndindex(shape), ((i, j) for j, i in np.ndindex(shape[::-1]))):
-        ours = DefaultReplay(Machine("test", caches, 200), caches, place("A", arrays, {}, None))
-        ours.feed(np.array([word(0, i, j, shape=shape) for i, j in indices]))
-        found.append((ours.counts()[0, replay.NEW_LINES], misses_at(ours.counts(), 2)[0, replay.LEADING]))
-    size = 128 * 2048
-    np.testing.assert_allclose(found, [(size / 16, size / 1024), (size, size / 16)], atol=1)
+def delays_of(stream, shape, operations=0):
+    """The default model's counts for (i, j, store) in one array in C order, with small caches."""
+    caches, arrays = CHAINS["plain"], {"A": ArrayInfo(shape, "float32", (0, 1), start=0)}
+    ours = DefaultReplay(Machine("test", caches, 200), caches, place("A", arrays, {}, 4096), operations)
+    ours.feed(np.array([word(0, *access, shape=shape) for access in stream]))
+    return ours.counts()
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_sweep_along_rows_waits_only_until_the_prefetcher_follows_a_page(direction):
+    counts = delays_of([(i, j, False) for i, j in np.ndindex(16, 2048)][::direction], (16, 2048))
+    assert [*misses_at(counts, 2)[0]] == [32 * 63, 32]
+    assert counts[0, replay.NEAR_TLB_WAITS] == counts[0, replay.TLB_MISSES] == 32
+
+
+@pytest.mark.parametrize(("operations", "in_flight"), [(1, 20), (5, 10)])
+def test_index_arithmetic_lets_fewer_misses_overlap(operations, in_flight):
+    counts = delays_of([(i, j, False) for j in range(4) for i in range(2000)], (2000, 1024), operations)
+    assert misses_at(counts, 2)[0, replay.LEADING] == counts[0, replay.NEAR_TLB_WAITS] == 8000 / in_flight
+    assert misses_at(counts, 2).sum() == counts[0, replay.TLB_MISSES] == 8000
+
+
+@pytest.mark.parametrize(("width", "aliases"), [(1024, 512), (1024 + 64, 0)])
+def test_a_load_a_whole_page_from_a_recent_store_is_an_alias(width, aliases):
+    stream = [access for j in range(512) for access in ((0, j, True), (1, j, False), (0, j, False))]
+    counts = delays_of(stream, (2, width))[0]
+    assert (counts[replay.ALIASES], counts[replay.STORE_LINES]) == (aliases, 512 / 16 - 1)
 
 
 def test_index_arithmetic_is_charged_where_a_compiler_leaves_it():

@@ -36,9 +36,10 @@ class Arithmetic:
     def operations(self, plan: Plan) -> float:
         """Instructions for each access."""
         return sum(
-            counted * _operations(runs, counter=True) + other * _operations(runs, counter=False)
+            counted * _operations(runs, counter=True) + other * (_operations(runs, counter=False) + strides)
             for name, terms in self.terms.items()
-            for (counted, other), runs in zip(terms, plan.get(name, self._arrays[name].layout).runs)
+            for layout in [plan.get(name, self._arrays[name].layout)]
+            for (counted, other), runs, strides in zip(terms, layout.runs, _stride_operations(layout))
         )
 
     def lost_vectors(self, plan: Plan) -> float:
@@ -93,6 +94,17 @@ def _operations(runs: Runs, counter: bool) -> float:
     # Each other run is shifted, masked, multiplied and added, where it needs to be.
     rest = [(shift > 0) + 2 + (weight > 1) for shift, _, weight in runs[count:]]
     return first + sum(rest) - bool(rest) - 1
+
+
+def _stride_operations(layout: Layout) -> list[int]:
+    """For each axis. An `ndarray`'s strides are loaded and multiplied, unless its type says that one is 1."""
+    axes = tuple(range(len(layout.shape)))
+    dense = not any(layout.pad) and layout.order in (axes, axes[::-1])
+    return (
+        [0 if dense and stride == 1 else 2 for stride in layout.strides]
+        if layout.strides
+        else [0] * len(axes)
+    )
 
 
 def _is_contiguous(layout: Layout, axis: int) -> bool:

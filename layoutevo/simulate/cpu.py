@@ -1,8 +1,9 @@
 """The fitness of a plan on a CPU, from a sample of the run or from all of it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from layoutevo.result.parts import Misses
 from layoutevo.simulate.arithmetic import Arithmetic
 from layoutevo.simulate.estimate import FIDELITIES, Estimate
 from layoutevo.simulate.last_level import SetSampler
-from layoutevo.simulate.models import WEIGHTS, DefaultReplay, PaperReplay, delays, misses_at
+from layoutevo.simulate.models import WEIGHTS, DefaultReplay, PaperReplay, delays, misses_at, near_caches
 from layoutevo.simulate.placement import Placement, place
 from layoutevo.trace.model import CpuTrace
 
@@ -23,15 +24,8 @@ T = TypeVar("T")
 AnyReplay = PaperReplay | DefaultReplay
 # By fidelity: how many windows, what part of each, and how many histories.
 _WINDOWS, _PART, _HISTORIES = (4, 8, 32), (6, 2, 1), (0, 4, 24)
-_LARGEST_NEAR_CACHE = 4 << 20
 # Covers what the spread among windows cannot show: the ends of the run, and finite warm-up.
 _LEAST_ERROR = 0.02
-
-
-def near_caches(machine: Machine) -> tuple[Cache, ...]:
-    """The levels that short windows can warm up. A large last level needs histories."""
-    far = len(machine.caches) > 1 and machine.caches[-1].size > _LARGEST_NEAR_CACHE
-    return machine.caches[:-1] if far else machine.caches
 
 
 def cache_elements(machine: Machine, arrays: Sequence[ArrayInfo]) -> tuple[int, int]:
@@ -49,7 +43,7 @@ class CpuSimulator:
         self.trace, self.accesses = trace, float(trace.accesses)
         self._arrays, self._machine, self._paper = arrays, machine, model == "paper"
         self._kind = PaperReplay if self._paper else DefaultReplay
-        streams = [window.measured[:8192] for window in _evenly(trace.windows, 8)]
+        streams = [] if self._paper else [window.measured[:8192] for window in _evenly(trace.windows, 8)]
         self._arithmetic = Arithmetic(trace.arrays, arrays, streams)
         self._samplers = [SetSampler(h, machine.caches[-1]) for h in trace.histories if h.warm < len(h.runs)]
         # Screening replays no history. It assumes the last level's misses of a decent layout.
@@ -64,7 +58,7 @@ class CpuSimulator:
             replay = self.start(plan)
             replay.feed(self.trace.whole)
             return self.finish(plan, replay, self.trace.accesses)
-        near, last = self._sample(self._place(plan), fidelity, near_caches(self._machine))
+        near, last = self._sample(plan, self._place(plan), fidelity, near_caches(self._machine))
         mean_near, mean_last, extra = near.mean(axis=0), last.mean(axis=0), self._extra_cycles(plan)
         cost = self._cycles(mean_near, mean_last) + extra
         by_window = [self._cycles(counts, mean_last) for counts in near]
@@ -74,7 +68,7 @@ class CpuSimulator:
 
     def start(self, plan: Plan) -> AnyReplay:
         """Cold caches for an exact replay. Feed them every access, then call `finish`."""
-        return self._kind(self._machine, self._machine.caches, self._place(plan))
+        return self._replays(plan)(self._machine.caches, self._place(plan))
 
     def finish(self, plan: Plan, replay: AnyReplay, accesses: int) -> Estimate:
         replay.hierarchy.write_back()
@@ -86,7 +80,7 @@ class CpuSimulator:
 
     def terms(self, plan: Plan, fidelity: int) -> dict[str, float]:
         """What the default model's weights multiply, per access."""
-        near, last = self._sample(self._place(plan), fidelity, near_caches(self._machine))
+        near, last = self._sample(plan, self._place(plan), fidelity, near_caches(self._machine))
         counts = self._complete(near.mean(axis=0), last.mean(axis=0))
         return delays(self._machine, counts) | self._instruction_terms(plan)
 
@@ -97,12 +91,14 @@ class CpuSimulator:
         if not self.trace.windows:
             return ()
         caches, placement = near_caches(self._machine), self._place(plan)
-        scattered = placement._replace(pages=np.full_like(placement.pages, caches[0].line.bit_length() - 1))
+        scattered = placement._replace(
+            stretches=np.full_like(placement.stretches, caches[0].line.bit_length() - 1)
+        )
         roomy = [
             replace(c, sets=max(c.sets * c.ways // 64, 1), ways=min(c.sets * c.ways, 64)) for c in caches
         ]
         real, ideal = (
-            self._complete(*(part.mean(axis=0) for part in self._sample(where, 1, levels)))
+            self._complete(*(part.mean(axis=0) for part in self._sample(plan, where, 1, levels)))
             for where, levels in ((placement, caches), (scattered, roomy))
         )
         rows = []
@@ -116,13 +112,18 @@ class CpuSimulator:
     def _place(self, plan: Plan) -> Placement:
         return place(self.trace.arrays, self._arrays, plan, None if self._paper else self._machine.page)
 
+    def _replays(self, plan: Plan) -> Callable[[Sequence[Cache], Placement], AnyReplay]:
+        if self._paper:
+            return PaperReplay
+        return partial(DefaultReplay, self._machine, operations=self._arithmetic.operations(plan))
+
     def _sample(
-        self, placement: Placement, fidelity: int, caches: Sequence[Cache]
+        self, plan: Plan, placement: Placement, fidelity: int, caches: Sequence[Cache]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Events per access: in the near caches for each window, and in the last for each history."""
-        near = []
+        near, new_replay = [], self._replays(plan)
         for window in _evenly(self.trace.windows, _WINDOWS[fidelity]):
-            replay = self._kind(self._machine, caches, placement)
+            replay = new_replay(caches, placement)
             replay.feed(window.warm[len(window.warm) - len(window.warm) // _PART[fidelity] :])
             before, measured = replay.counts(), window.measured[: -(-len(window.measured) // _PART[fidelity])]
             replay.feed(measured)

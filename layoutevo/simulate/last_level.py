@@ -48,5 +48,5 @@ class SetSampler:
         for rows in (slice(start, history.warm), slice(history.warm, end)):
             runs, counts = history.runs[rows], np.zeros(len(placement.sizes), np.int64)
             sample = (caches.addresses[0], line_bits, bits, drawn)
-            replay_sampled_sets(runs, *placement, self._sweeps.of_run[rows], *skips, *sample, counts)
+            replay_sampled_sets(runs, *placement[:3], self._sweeps.of_run[rows], *skips, *sample, counts)
         return counts / shares[drawn] * self._kept / runs[:, 2].sum() / history.accesses

@@ -8,6 +8,7 @@ from layoutevo.machine import Cache, Machine
 from layoutevo.simulate import replay
 from layoutevo.simulate.backend import Hierarchy
 from layoutevo.simulate.placement import Placement
+from layoutevo.trace.words import SITES
 
 MODELS = ("default", "paper")
 
@@ -15,14 +16,25 @@ MODELS = ("default", "paper")
 WEIGHTS = {
     "access": 1.0,
     "operation": 0.25,
-    "lost vector": 0.3,
-    "new line": 0.5,
-    "near miss": 0.062,
-    "far miss": 0.075,
-    "leading miss": 1.3,
-    "memory traffic": 0.29,
-    "tlb miss": 0.35,
+    "lost vector": 0.21,
+    "store line": 0.28,
+    "alias": 0.51,
+    "near miss": 0.13,
+    "far miss": 0.04,
+    "leading miss": 0.35,
+    "memory traffic": 0.3,
+    "near tlb miss": 4.4,
+    "tlb miss": 0.85,
 }
+_LARGEST_NEAR_CACHE = 4 << 20
+_NEAR_TLB = Cache("TLB 1", 16, 4, 4096, 1)
+_IN_FLIGHT, _ACCESS = 80, 3  # instructions that a core runs ahead of a miss, and those of a plain access
+
+
+def near_caches(machine: Machine) -> tuple[Cache, ...]:
+    """The levels that short windows can warm up. A large last level needs histories."""
+    far = len(machine.caches) > 1 and machine.caches[-1].size > _LARGEST_NEAR_CACHE
+    return machine.caches[:-1] if far else machine.caches
 
 
 class Replay:
@@ -37,12 +49,12 @@ class Replay:
 class PaperReplay(Replay):
     """The published fitness: each hit costs its level's latency, as pycachesim counts hits."""
 
-    def __init__(self, machine: Machine, caches: Sequence[Cache], placement: Placement) -> None:
+    def __init__(self, caches: Sequence[Cache], placement: Placement) -> None:
         super().__init__(caches, placement)
         self.skipped = np.zeros(2, np.int64)
 
     def feed(self, words: np.ndarray) -> None:
-        tables, sizes, _ = self.placement
+        tables, sizes, *_ = self.placement
         holds_stores = self._first.write_back and self._first.write_allocate
         first = self.hierarchy.addresses[0]
         replay.replay_plainly(
@@ -70,20 +82,37 @@ class PaperReplay(Replay):
 
 
 class DefaultReplay(Replay):
-    """Changes of line, TLB misses, and cache misses by level and by whether the core waits for them."""
+    """Awkward stores, and misses of the TLBs and caches, by level and by whether the core waits for them.
 
-    def __init__(self, machine: Machine, caches: Sequence[Cache], placement: Placement) -> None:
+    The more `operations` an access needs, the fewer accesses are in flight, and the fewer misses overlap.
+    """
+
+    def __init__(
+        self, machine: Machine, caches: Sequence[Cache], placement: Placement, operations: float
+    ) -> None:
         super().__init__(caches, placement)
-        self._tlb = Hierarchy([Cache("TLB", machine.tlb_entries // 8, 8, 4096, 1)])
-        self._tlb_page, self._accesses = machine.page.bit_length() - 1, 0
+        # Timings fit half the nominal TLB: it is not true LRU, and code and a sibling thread use it too.
+        self._tlbs = Hierarchy([_NEAR_TLB, Cache("TLB 2", -(-machine.tlb_entries // 16), 8, 4096, 1)])
+        self._prefetching = min(len(near_caches(machine)) - 1, 1)
+        self._in_flight, self._accesses = round(_IN_FLIGHT / (_ACCESS + operations)), 0
         self._counts = np.zeros((len(placement.sizes), replay.COLUMNS), np.int64)
-        shapes = [(len(caches), 3), (replay.SITES, 2), (len(caches), replay.PAGE_SLOTS, 2)]
-        self._state = (self._newest, *(np.zeros(shape, np.int64) for shape in shapes), self._counts)
+        recent, stores = (replay.PAGE_SLOTS, replay.PAGE_FIELDS), (replay.STORE_SLOTS, replay.STORE_FIELDS)
+        core, site_pages = np.zeros(replay.CORE_FIELDS, np.int64), np.full(SITES, -1)
+        self._state = (
+            self._newest,
+            core,
+            site_pages,
+            np.full(recent, -1),
+            np.zeros(stores, np.int64),
+            self._counts,
+        )
 
     def feed(self, words: np.ndarray) -> None:
-        tables, _, pages = self.placement
-        hardware = (self.hierarchy.addresses, self._tlb.addresses[0], self._tlb_page, self._line_bits)
-        replay.replay_with_causes(words, tables, pages, *hardware, self._accesses, *self._state)
+        tables, _, stretches, pages = self.placement
+        memory = (tables, stretches, self.hierarchy.addresses, self._tlbs.addresses, pages, self._line_bits)
+        replay.replay_with_causes(
+            words, *memory, self._prefetching, self._in_flight, self._accesses, *self._state
+        )
         self._accesses += len(words)
 
     def counts(self) -> np.ndarray:
@@ -116,10 +145,12 @@ def delays(machine: Machine, counts: np.ndarray) -> dict[str, float]:
     # Each further level adds to the wait for the one before.
     hidden, leading = np.maximum(np.diff(far, prepend=0), 0) @ missed[1:]
     return {
-        "new line": counts[:, replay.NEW_LINES].sum(),
+        "store line": counts[:, replay.STORE_LINES].sum(),
+        "alias": counts[:, replay.ALIASES].sum(),
         "near miss": missed[0].sum() * near,
         "far miss": hidden + leading,
         "leading miss": leading,
         "memory traffic": missed[-1].sum() * machine.stream_latency,
+        "near tlb miss": counts[:, replay.NEAR_TLB_WAITS].sum(),
         "tlb miss": counts[:, replay.TLB_MISSES].sum() * machine.tlb_latency**0.5,
     }

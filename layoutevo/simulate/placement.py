@@ -16,13 +16,13 @@ from layoutevo.simulate.replay import SMALL_PAGE_BITS
 from layoutevo.trace.words import COORDINATE_BITS
 
 TABLE_BITS = 11
-_RUN_BITS = 15  # even the small pages of a large array get their frames in runs
+_RUN_BITS = 15  # even small pages get their frames in runs
 _HUGE_PAGES_FROM = 4 << 20
 _ARRAY_SPACING = 1 << 44
 
 
 class Placement(NamedTuple):
-    """For each array: its address tables, its element size, and log2 of its contiguous stretches.
+    """For each array: its address tables and element size, and log2 of its contiguous stretches and pages.
 
     Each stretch goes to a pseudo-random place, as the operating system would put it. With 0,
     addresses are used as they are.
@@ -30,13 +30,14 @@ class Placement(NamedTuple):
 
     tables: np.ndarray
     sizes: np.ndarray
+    stretches: np.ndarray
     pages: np.ndarray
 
 
 def place(names: Sequence[str], arrays: Mapping[str, ArrayInfo], plan: Plan, page: int | None) -> Placement:
     """Place arrays as the allocator does or, with no `page`, as the paper does."""
     tables = np.zeros((len(names), COORDINATE_BITS // TABLE_BITS, 1 << TABLE_BITS), np.int64)
-    pages = np.zeros(len(names), np.int64)
+    pages = np.full(len(names), SMALL_PAGE_BITS)
     for n, name in enumerate(names):
         array = arrays[name]
         layout = plan.get(name, array.layout)
@@ -49,6 +50,7 @@ def place(names: Sequence[str], arrays: Mapping[str, ArrayInfo], plan: Plan, pag
         else:
             # Packed storage starts on a page. An array as given starts where it really does.
             tables[n, 0] += n * _ARRAY_SPACING + (0 if name in plan else array.start)
-            huge = layout.size * array.itemsize >= _HUGE_PAGES_FROM
-            pages[n] = max(page.bit_length() - 1, _RUN_BITS) if huge else SMALL_PAGE_BITS
-    return Placement(tables.ravel(), np.array([arrays[name].itemsize for name in names], np.int64), pages)
+            if layout.size * array.itemsize >= _HUGE_PAGES_FROM:
+                pages[n] = page.bit_length() - 1
+    sizes = np.array([arrays[name].itemsize for name in names], np.int64)
+    return Placement(tables.ravel(), sizes, np.maximum(pages, _RUN_BITS) * (page is not None), pages)

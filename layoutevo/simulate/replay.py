@@ -12,7 +12,7 @@ from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, SITE_SHIFT, SITES, STORE
 
 SKIPPED_LOADS, SKIPPED_STORES = range(2)
 # Columns of the default model's counts. From MISSES on, each level has one for each kind of miss.
-NEW_LINES, TLB_MISSES, MISSES = range(3)
+STORE_LINES, ALIASES, NEAR_TLB_WAITS, TLB_MISSES, MISSES = range(5)
 HIDDEN, LEADING = range(2)
 KINDS = 2
 COLUMNS = MISSES + KINDS * MAX_LEVELS
@@ -21,14 +21,16 @@ REQUESTS, LANES, CONFLICTS, SECTORS, L2_SPANS, L2_SECTORS, MEMORY_PAGES, MEMORY_
 GPU_COLUMNS = 8
 
 _BURST = 8  # loads that a warp issues before it waits for one
-PAGE_SLOTS = 1024
-_OPEN_PAGES = 32  # that a prefetcher follows at once
-_IN_FLIGHT = 16  # accesses that a core runs ahead of a miss
 SMALL_PAGE_BITS = 12
 SWEEP = 1 << 10  # indices in a table of `Sweeps`
-# What is kept for each place in the code, and for each level.
-_LINE, _PAGE = range(2)
-_SEEN, _LEADER, _OPENED = range(3)
+PAGE_SLOTS, STORE_SLOTS = 4096, 1024
+_OPEN_PAGES, _AHEAD = 32, 8  # that a prefetcher follows at once, and the lines that it runs ahead
+_STORE_QUEUE = 32  # accesses for which a store may be mistaken for one to the same place in another page
+# What is kept for the whole core, for each page that missed lately, and for each place in a page.
+CORE_FIELDS, PAGE_FIELDS, STORE_FIELDS = 5 + MAX_LEVELS, 5, 2
+_STORED_LINE, _TLB_WAIT, _MISS_WAIT, _OPENED, _MISSED, _SEEN = range(6)
+_PAGE, _WHEN_OPENED, _WHEN_MISSED, _LINE, _FETCHED = range(PAGE_FIELDS)
+_ADDRESS, _UNTIL = range(STORE_FIELDS)
 # Without `_nrt=False`, each call of a helper would count references to its arrays, atomically.
 _hot = njit(nogil=True, cache=True, _nrt=False)
 
@@ -42,12 +44,12 @@ def _address(tables: np.ndarray, array: int, word: int) -> int:
 
 
 @njit(inline="always")
-def _physical(address: int, page: int) -> int:
-    """Move a page to its frame. Both steps are one-to-one, so pages never collide."""
-    if page == 0:
+def _physical(address: int, bits: int) -> int:
+    """Move a stretch of 2**bits bytes to its frame. Both steps are one-to-one, so frames never collide."""
+    if bits == 0:
         return address
-    frame = (address >> page) * 0x9E3779B97F4A7C1 & (1 << 52 - page) - 1
-    return (frame ^ frame >> 19) << page | address & (1 << page) - 1
+    frame = (address >> bits) * 0x9E3779B97F4A7C1 & (1 << 52 - bits) - 1
+    return (frame ^ frame >> 19) << bits | address & (1 << bits) - 1
 
 
 @njit(inline="always")
@@ -58,15 +60,36 @@ def _missed(cache: int, address: int) -> int:
 
 
 @njit(inline="always")
-def _kind_of_miss(page: int, now: int, level: int, levels: np.ndarray, recent: np.ndarray) -> int:
-    """A core waits for a miss on a page that no prefetcher follows, unless it is waiting for one already."""
-    slot, kind = uint64(page * 0x9E3779B1 >> 22 & PAGE_SLOTS - 1), HIDDEN
-    if recent[level, slot, 0] != page or levels[level, _OPENED] - recent[level, slot, 1] >= _OPEN_PAGES:
-        levels[level, _OPENED] += 1
-        if now - levels[level, _LEADER] >= _IN_FLIGHT:
-            levels[level, _LEADER], kind = now, LEADING
-    recent[level, slot, 0], recent[level, slot, 1] = page, levels[level, _OPENED]
-    return kind
+def _prefetched(address: int, core: np.ndarray, recent: np.ndarray) -> bool:
+    """Whether a missing line was on its way already.
+
+    A miss also fetches the other half of its 128 bytes and, in a page that is being followed, the next
+    lines in its direction. A page has a bit for each line that was so fetched and is not yet used.
+    """
+    page, line = address >> SMALL_PAGE_BITS, address >> 6 & 63
+    slot = uint64(page * 0x9E3779B1 >> 20 & PAGE_SLOTS - 1)
+    known = recent[slot, _PAGE] == page and core[_MISSED] - recent[slot, _WHEN_MISSED] < PAGE_SLOTS
+    fetched = recent[slot, _FETCHED] if known else 0
+    found = fetched >> line & 1
+    fetched |= 1 - found << (line ^ 1)
+    if known and core[_OPENED] - recent[slot, _WHEN_OPENED] < _OPEN_PAGES:
+        lowest, lines = line if line > recent[slot, _LINE] else line - _AHEAD, (2 << _AHEAD) - 1
+        fetched |= lines << lowest if lowest >= 0 else lines >> -lowest
+    else:
+        core[_OPENED] += 1
+    core[_MISSED] += 1
+    recent[slot, _PAGE], recent[slot, _LINE], recent[slot, _FETCHED] = page, line, fetched & ~(1 << line)
+    recent[slot, _WHEN_OPENED], recent[slot, _WHEN_MISSED] = core[_OPENED], core[_MISSED]
+    return found == 1
+
+
+@njit(inline="always")
+def _waits(core: np.ndarray, which: int, now: int, in_flight: int) -> bool:
+    """Whether a delay stalls the core. Those of the next accesses in flight then overlap with it."""
+    if now < core[which]:
+        return False
+    core[which] = now + in_flight
+    return True
 
 
 @_hot
@@ -117,55 +140,62 @@ def replay_plainly(
 def replay_with_causes(
     words: np.ndarray,
     tables: np.ndarray,
-    pages: np.ndarray,
+    stretches: np.ndarray,
     caches: np.ndarray,
-    tlb: int,
-    tlb_page: int,
+    tlbs: np.ndarray,
+    pages: np.ndarray,
     line_bits: int,
+    prefetching: int,
+    in_flight: int,
     start: int,
     newest: np.ndarray,
-    levels: np.ndarray,
-    sites: np.ndarray,
+    core: np.ndarray,
+    site_pages: np.ndarray,
     recent: np.ndarray,
+    stores: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Replay through the caches and the TLB, and count each array's misses by level and kind.
+    """Replay through the caches and both TLBs, and count what delays each array's accesses.
 
     A store needs its line just as a load does, so it is replayed as one. `start` accesses came before
-    these, and `newest` is as above. `recent` has each level's pages that missed lately.
+    these, and `newest` is as above. The level `prefetching` decides a miss's kind for those beyond it too.
     """
     groups, first = len(newest) - 1, caches[0]
-    for n, word in enumerate(words):
-        array, site = uint64(word >> ARRAY_SHIFT & ARRAYS - 1), uint64(word >> SITE_SHIFT & SITES - 1)
+    for now, word in enumerate(words, start):
+        array = uint64(word >> ARRAY_SHIFT & ARRAYS - 1)
         address = _address(tables, word >> ARRAY_SHIFT & ARRAYS - 1, word)
-        line = address >> line_bits
-        counts[array, NEW_LINES] += sites[site, _LINE] != line
-        sites[site, _LINE] = line
-        physical = _physical(address, pages[array])
+        line, place = address >> line_bits, uint64(address >> 2 & STORE_SLOTS - 1)
+        if word & STORE:
+            counts[array, STORE_LINES] += core[_STORED_LINE] != line
+            core[_STORED_LINE] = line
+            stores[place, _ADDRESS], stores[place, _UNTIL] = address, now + _STORE_QUEUE
+        elif now < stores[place, _UNTIL] and (stores[place, _ADDRESS] ^ address) >> SMALL_PAGE_BITS:
+            counts[array, ALIASES] += 1
+        physical = _physical(address, stretches[array])
         group = uint64(physical >> line_bits & groups)
         if newest[group] == 2 * line:
             continue
         newest[group] = 2 * line
-        page = address >> (tlb_page if pages[array] > SMALL_PAGE_BITS else SMALL_PAGE_BITS)
-        if sites[site, _PAGE] != page:
-            sites[site, _PAGE] = page
-            counts[array, TLB_MISSES] += _missed(tlb, page << SMALL_PAGE_BITS)
+        page, site = address >> pages[array], uint64(word >> SITE_SHIFT & SITES - 1)
+        if site_pages[site] != page:
+            site_pages[site], before = page, misses(tlbs[1])
+            if _missed(tlbs[0], page << SMALL_PAGE_BITS):
+                counts[array, NEAR_TLB_WAITS] += _waits(core, _TLB_WAIT, now, in_flight)
+                counts[array, TLB_MISSES] += misses(tlbs[1]) - before
         cache_load(first, physical, 1)
+        kind = HIDDEN
         for level in range(len(caches)):
-            if misses(caches[level]) == levels[level, _SEEN]:
+            if misses(caches[level]) == core[_SEEN + level]:
                 break
-            levels[level, _SEEN] += 1
-            kind = (
-                _kind_of_miss(address >> SMALL_PAGE_BITS, start + n, level, levels, recent)
-                if level
-                else HIDDEN
-            )
+            core[_SEEN + level] += 1
+            if level == prefetching and not _prefetched(address, core, recent):
+                kind = LEADING if _waits(core, _MISS_WAIT, now, in_flight) else HIDDEN
             counts[array, MISSES + KINDS * level + kind] += 1
 
 
 @njit(inline="always")
-def _load_sampled(cache: int, line: int, page: int, line_bits: int, sample_bits: int) -> None:
-    cache_load(cache, _physical(line, page) >> line_bits + sample_bits << line_bits, 1)
+def _load_sampled(cache: int, line: int, stretch: int, line_bits: int, sample_bits: int) -> None:
+    cache_load(cache, _physical(line, stretch) >> line_bits + sample_bits << line_bits, 1)
 
 
 @_hot
@@ -173,7 +203,7 @@ def replay_sampled_sets(
     runs: np.ndarray,
     tables: np.ndarray,
     sizes: np.ndarray,
-    pages: np.ndarray,
+    stretches: np.ndarray,
     sweep_of: np.ndarray,
     shifts: np.ndarray,
     offsets: np.ndarray,
@@ -200,7 +230,7 @@ def replay_sampled_sets(
             word += step
             if address & period < reach and address | period != previous:
                 previous = address | period
-                _load_sampled(cache, (address & ~period) + start, pages[array], line_bits, sample_bits)
+                _load_sampled(cache, (address & ~period) + start, stretches[array], line_bits, sample_bits)
         while sweep >= 0 and left:
             at = (word if step > 0 else ~word) >> shifts[sweep] & SWEEP - 1
             base, end = _address(tables, array, word) + shift - offsets[sweep, at], min(at + left, SWEEP)
@@ -211,7 +241,9 @@ def replay_sampled_sets(
                 at = following[uint64(sweep), uint64(group), uint64(at + 1)]
                 if address & period < reach and address | period != previous:
                     previous = address | period
-                    _load_sampled(cache, (address & ~period) + start, pages[array], line_bits, sample_bits)
+                    _load_sampled(
+                        cache, (address & ~period) + start, stretches[array], line_bits, sample_bits
+                    )
         counts[array] += (misses(cache) - before) * runs[row, 3]
 
 
