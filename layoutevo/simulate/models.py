@@ -17,14 +17,14 @@ WEIGHTS = {
     "access": 1.0,
     "operation": 0.25,
     "lost vector": 0.21,
-    "store line": 0.28,
-    "alias": 0.51,
+    "store line": 0.24,
+    "alias": 0.41,
     "near miss": 0.13,
-    "far miss": 0.04,
-    "leading miss": 0.35,
-    "memory traffic": 0.3,
-    "near tlb miss": 4.4,
-    "tlb miss": 0.85,
+    "far miss": 0.2,
+    "leading miss": 0.36,
+    "memory traffic": 0.31,
+    "near tlb miss": 4.3,
+    "tlb miss": 0.83,
 }
 _LARGEST_NEAR_CACHE = 4 << 20
 _NEAR_TLB = Cache("TLB 1", 16, 4, 4096, 1)
@@ -143,12 +143,12 @@ def delays(machine: Machine, counts: np.ndarray) -> dict[str, float]:
     missed = np.array([misses_at(counts, level).sum(axis=0) for level in range(len(machine.caches))])
     near, *far = np.sqrt([*(cache.latency for cache in machine.caches[1:]), machine.memory_latency])
     # Each further level adds to the wait for the one before.
-    hidden, leading = np.maximum(np.diff(far, prepend=0), 0) @ missed[1:]
+    leading = np.maximum(np.diff(far, prepend=0), 0) @ missed[1:, replay.LEADING]
     return {
         "store line": counts[:, replay.STORE_LINES].sum(),
         "alias": counts[:, replay.ALIASES].sum(),
         "near miss": missed[0].sum() * near,
-        "far miss": hidden + leading,
+        "far miss": missed[1:2].sum(),
         "leading miss": leading,
         "memory traffic": missed[-1].sum() * machine.stream_latency,
         "near tlb miss": counts[:, replay.NEAR_TLB_WAITS].sum(),
