@@ -5,6 +5,7 @@ the same command carries on after an interruption. --quick runs each step small,
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ import typer
 import layoutevo as le
 from experiments.harness import OUT, application, command, remembered, spearman, table
 from experiments.samples import random_plans
+from layoutevo.api.provenance import digest
 from layoutevo.api.score import plans_for
 from layoutevo.api.targets import CpuTarget
 from layoutevo.applications import PAPER, canonical_name
@@ -105,8 +107,10 @@ class Reproduction:
         rows = self.published(f"*-{CPUS[machine]}-ranking.csv", name)
         return rows.iloc[np.linspace(0, len(rows) - 1, _RANKING_ROWS).astype(int)]
 
-    def kept(self, step: str, name: str, machine: str, compute: Any) -> Any:
-        return remembered(self.out / f"{step}-{name}-{machine}.json", compute)
+    def kept(self, step: str, name: str, machine: str, compute: Any, layouts: Sequence[str] = ()) -> Any:
+        """Figures for `layouts` are kept apart, since a new search may have another winner."""
+        which = f"-{digest(layouts)[:8]}" if layouts else ""
+        return remembered(self.out / f"{step}-{name}-{machine}{which}.json", compute)
 
     def exact(self) -> str:
         rows = []
@@ -167,7 +171,7 @@ class Reproduction:
     def rescored(self, step: str, name: str, machine: str, layouts: list[str]) -> dict[str, Any]:
         """At the highest sampled fidelity."""
         compute = partial(_fitness, name, self.shape(name), machine, ["paper"], layouts, 2)
-        return self.kept(step, name, machine, compute)["paper"]
+        return self.kept(step, name, machine, compute, layouts)["paper"]
 
     def evolution(self) -> str:
         rows = []
@@ -185,9 +189,9 @@ class Reproduction:
                     f"{ours / theirs:.3f}",
                 )
             )
-            le.plots.generations(le.load(found["output"]["folder"])).savefig(
-                self.out / f"evolution-{name}-{machine}.png"
-            )
+            figure = le.plots.generations(le.load(found["output"]["folder"]))
+            figure.axes[0].set_title(f"{name}, {machine}", fontsize=10)
+            figure.savefig(self.out / f"evolution-{name}-{machine}.png")
         return table(
             ["application", "machine", "seconds", "GiB", "layouts scored", "fitness / published winner's"],
             rows,
@@ -230,9 +234,8 @@ class Reproduction:
         rows = []
         for name, machine in (("mm-ijk", "haswell"), ("jacobi2d", "zen3")) if self.data else ():
             winner, theirs = self.search(name, machine)["winner"], self.ranking(name, machine).fitness.iloc[0]
-            (ours,) = self.kept(
-                "confirmed", name, machine, partial(_exactly, name, self.shape(name), machine, [winner])
-            )
+            compute = partial(_exactly, name, self.shape(name), machine, [winner])
+            (ours,) = self.kept("confirmed", name, machine, compute, [winner])
             rows.append(
                 (name, machine, f"`{winner}`", f"{ours:.5f}", f"{theirs:.5f}", f"{ours / theirs:.3f}")
             )
@@ -246,7 +249,7 @@ class Reproduction:
         for name in ("mm-ijk", "mmt-ikj", "cholesky", "crout") if self.data else ("mm-ijk",):
             layouts = ["C", "C+16", self.search(name, "zen3")["winner"]]
             layouts += [self.ranking(name, "zen3").layout.iloc[0]] if self.data else ["morton"]
-            given, *others = self.kept("speedup", name, "host", partial(self._timed, name, layouts))
+            given, *others = self.kept("speedup", name, "host", partial(self._timed, name, layouts), layouts)
             rows.append((name, given, *(given / seconds for seconds in others)))
         frame = pd.DataFrame(
             rows,
@@ -263,6 +266,8 @@ class Reproduction:
             .iloc[:, 1:]
             .plot.bar(ylabel="speed-up over C order (×)", rot=0, colormap="cividis")
         )
+        axes.axhline(1, color="black", linestyle=":", linewidth=1)
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
         axes.figure.savefig(self.out / "speedup.png")
         return table([*frame.columns], rows)
 

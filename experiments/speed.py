@@ -184,9 +184,10 @@ def export(source: str = "transpose/epyc") -> None:
 
 @app.command()
 def scaling() -> None:
-    """A search of ten generations, at the default size and at ten times the elements."""
+    """A search of ten generations, at the default size, and at ten and a hundred times the elements."""
     rows: list[Any] = []
-    for name, shape in (("crout", 1024), ("crout", 3238), ("transpose", 4096), ("transpose", 12953)):
+    sizes = {"crout": (1024, 3238), "transpose": (4096, 12953, 40960)}
+    for name, shape in [(name, shape) for name, shapes in sizes.items() for shape in shapes]:
         with tempfile.TemporaryDirectory() as folder:
             run = command(
                 "evolve", name, "--shape", shape, "--machine", "zen3", "--generations", 10, "--out", folder

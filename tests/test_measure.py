@@ -1,6 +1,8 @@
 """The verdict's rules, on made-up timings, and the output check, on real kernels."""
 
 import math
+import threading
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,10 +13,22 @@ from scipy import stats
 import layoutevo as le
 from layoutevo.api.evolve import application_of
 from layoutevo.api.targets import CpuTarget
+from layoutevo.arrays.running import KernelThread
 from layoutevo.measure import statistics
 from layoutevo.measure.bench import Unusable
 from layoutevo.measure.outputs import Check, WrongOutput
 from layoutevo.measure.race import Race
+
+
+def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():
+    owner, arrays = KernelThread(), [np.ones(3)]
+    thread, array = owner.run("k", threading.current_thread, 60), weakref.ref(arrays[0])
+    assert owner.run("k", arrays.pop().sum, 60) == 3
+    assert owner.run("k", threading.current_thread, 60) is thread is not threading.current_thread()
+    assert array() is None
+    del owner
+    thread.join(60)
+    assert not thread.is_alive()
 
 
 def test_students_t_is_scipys():

@@ -216,6 +216,14 @@ def test_index_arithmetic_is_charged_where_a_compiler_leaves_it():
     assert costs == pytest.approx([0, 2 / 3], abs=0.01)
 
 
+@pytest.mark.parametrize(("text", "operations"), [("C", 2), ("F", 2), ("C+16", 5), ("0,1/C", 2)])
+def test_a_gather_from_an_ndarray_pays_for_strides_that_are_not_in_its_type(text, operations):
+    rng, shape = random.Random(0), (64, 256)
+    stream = [word(0, rng.randrange(64), rng.randrange(256), shape=shape) for _ in range(500)]
+    arithmetic = Arithmetic("A", {"A": ArrayInfo(shape, "float32", (0, 1))}, [np.array(stream)])
+    assert arithmetic.operations({"A": le.Layout.parse(text, shape)}) == pytest.approx(operations)
+
+
 def test_the_trace_spans_the_run_and_does_not_grow_with_it():
     @njit
     def rows(A, repeats):

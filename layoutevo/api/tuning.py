@@ -100,10 +100,9 @@ class Tuning:
         seconds = clock.search_seconds(race.given.wall if race else None)
         shortlist = self._search(evolution, scorer, seconds)
         plans = line_up(space, shortlist, self._application.device == "gpu")
-        fidelity = self._final_fidelity(scorer, len(plans), 0.3 * seconds if race else clock.left)
-        fidelity = fidelity if race else max(fidelity, evolution.fidelity)
         front = [space.plan(one.chromosome) for one in evolution.front()] if len(self._simulators) > 1 else []
         if race:
+            fidelity = self._final_fidelity(scorer, len(plans), 0.3 * seconds)
             scorer.scores([{}, *(plan for _, plan in plans)], fidelity)
             end = clock.race_end(race.given.wall)
             Contest(race, evolution, end).run(plans, [space.given, *shortlist.orders, *shortlist.finalists])
@@ -112,7 +111,7 @@ class Tuning:
             result = self._simulated(
                 [(parts.AS_GIVEN, space.plan(space.given) if space.shared else {}), *plans],
                 scorer,
-                fidelity,
+                max(self._final_fidelity(scorer, len(plans), clock.left), evolution.fidelity),
             )
         return replace(result, front=tuple(scorer.scores(front, evolution.fidelity)))
 
