@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import psutil
 
+from layoutevo import simulate
+from layoutevo.api.provenance import digest
 from layoutevo.api.sources import load_application
 from layoutevo.application import Application, Origin
 from layoutevo.application.model import Device
@@ -26,6 +28,11 @@ def remembered(path: Path, compute: Callable[[], Any]) -> Any:
         write_atomically(path, json.dumps(compute()))
         print(f"wrote {path}", file=sys.stderr, flush=True)
     return json.loads(path.read_text())
+
+
+def model_digest() -> str:
+    """For the names of simulated figures, so that those of an earlier model are not resumed."""
+    return digest(path.read_text() for path in sorted(Path(simulate.__path__[0]).glob("*.py")))[:8]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

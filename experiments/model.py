@@ -11,7 +11,7 @@ import typer
 from scipy.optimize import minimize
 from scipy.stats import iqr, rankdata
 
-from experiments.harness import OUT, application, remembered, spearman, table
+from experiments.harness import OUT, application, model_digest, remembered, spearman, table
 from experiments.samples import steady, timed_plans
 from layoutevo.api.targets import CpuTarget
 from layoutevo.application import parse_plan
@@ -24,11 +24,11 @@ from layoutevo.simulate.workers import cores
 
 app = typer.Typer()
 # The weights are fitted at half the default extents, and at sizes that are not powers of two. They are
-# judged at the default sizes, on other plans. Sixteen rows of a product stand for all of it.
+# judged at the default sizes, on other plans. Sixteen rows of a product stand for all of it, so its
+# half size is its default too, and the products are left out together.
+_PRODUCTS = ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj")
 _SHAPES = {
-    **dict.fromkeys(
-        ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj"), ("16x1024x1024", "16x900x900", "16x1024x1024")
-    ),
+    **dict.fromkeys(_PRODUCTS, ("16x1024x1024", "16x900x900", "16x1024x1024")),
     "crout": ("512", "450", None),
     "cholesky": ("512", "600", None),
     "jacobi2d": ("2048", "1500", None),
@@ -76,7 +76,7 @@ def gather(size: Size, seed: int, out: Path) -> dict[str, dict[str, np.ndarray]]
         for name, shape in shapes.items()
     }
     for name, timed in timings.items():
-        path = out / f"{name}-{size}-{seed}-terms.json"
+        path = out / f"{name}-{size}-{seed}-{model_digest()}.json"
         simulated = remembered(path, partial(_simulate, name, shapes[name], timed))
         seconds, turns = (np.array([row[key] for row in timed]) for key in ("seconds", "turns"))
         data[name] = {
@@ -131,7 +131,8 @@ def judge(size: Size = Size.default, seed: int = 4, out: Path = OUT / "model") -
     """The paper's model, weights fitted without that application, and the shipped weights."""
     data, training, rows = gather(size, seed, out), _training(out), []
     for name, one in data.items():
-        held_out = one["terms"] @ fitted([other for key, other in training if key != name])
+        alike = _PRODUCTS if name in _PRODUCTS else (name,)
+        held_out = one["terms"] @ fitted([other for key, other in training if key not in alike])
         costs = (one["paper"], held_out, *(one[key] @ [*WEIGHTS.values()] for key in _TERMS))
         correlations = [spearman(cost, one["seconds"]) for cost in costs] + [spearman(*one["halves"])]
         rows.append([name, *correlations, *(_regret(cost, one["seconds"]) for cost in costs[:2])])

@@ -16,7 +16,7 @@ import pandas as pd
 import typer
 
 import layoutevo as le
-from experiments.harness import OUT, application, command, remembered, spearman, table
+from experiments.harness import OUT, application, command, model_digest, remembered, spearman, table
 from experiments.samples import random_plans
 from layoutevo.api.provenance import digest
 from layoutevo.api.score import plans_for
@@ -137,7 +137,7 @@ class Reproduction:
             given = self.validation(name, machine)
             layouts, seconds = [*given.layout], given.runtime / 1e9
             ours = self.kept(
-                "correlation",
+                f"correlation-{model_digest()}",
                 name,
                 machine,
                 partial(_fitness, name, _shape(layouts[0]), machine, ["paper", "default"], layouts, 1),

@@ -17,7 +17,7 @@ from layoutevo.simulate import replay, sweeps
 from layoutevo.simulate.arithmetic import Arithmetic
 from layoutevo.simulate.gpu import GpuSimulator
 from layoutevo.simulate.last_level import SetSampler
-from layoutevo.simulate.models import DefaultReplay, PaperReplay, misses_at
+from layoutevo.simulate.models import DefaultReplay, PaperReplay, delays, misses_at
 from layoutevo.simulate.placement import place
 from layoutevo.trace import words
 from layoutevo.trace.model import Blocks, GpuTrace, History, load_gpu_traces, save_gpu_traces
@@ -174,11 +174,11 @@ def test_skipping_along_runs_misses_nothing_that_walking_them_finds(seed, monkey
     np.testing.assert_array_equal(*found)
 
 
-def delays_of(stream, shape, operations=0):
-    """The default model's counts for (i, j, store) in one array in C order, with small caches."""
-    caches, arrays = CHAINS["plain"], {"A": ArrayInfo(shape, "float32", (0, 1), start=0)}
-    ours = DefaultReplay(Machine("test", caches, 200), caches, place("A", arrays, {}, 4096), operations)
-    ours.feed(np.array([word(0, *access, shape=shape) for access in stream]))
+def delays_of(stream, shape, operations=0, names="A", caches=CHAINS["plain"]):
+    """The default model's counts when each array in turn, in C order, has each access (i, j, store)."""
+    arrays = dict.fromkeys(names, ArrayInfo(shape, "float32", (0, 1), start=0))
+    ours = DefaultReplay(Machine("test", caches, 200), caches, place(names, arrays, {}, 4096), operations)
+    ours.feed(np.array([word(n, *access, shape=shape) for access in stream for n in range(len(names))]))
     return ours.counts()
 
 
@@ -187,6 +187,26 @@ def test_a_sweep_along_rows_waits_only_until_the_prefetcher_follows_a_page(direc
     counts = delays_of([(i, j, False) for i, j in np.ndindex(16, 2048)][::direction], (16, 2048))
     assert [*misses_at(counts, 2)[0]] == [32 * 63, 32]
     assert counts[0, replay.NEAR_TLB_WAITS] == counts[0, replay.TLB_MISSES] == 32
+
+
+@pytest.mark.parametrize("line", [16, 64, 128])
+def test_a_prefetcher_follows_several_arrays_at_once(line):
+    caches = (Cache("L1", 4, 8, line, 4), Cache("L2", 8, 8, line, 12))
+    counts = delays_of([(0, j, False) for j in range(4096)], (1, 4096), 77, "ABC", caches)
+    assert [*misses_at(counts, 1)[:, replay.LEADING]] == [4 * 4096 / line / 64] * 3
+
+
+def test_a_few_pages_of_many_arrays_fit_the_first_tlb():
+    rng = random.Random(0)
+    counts = delays_of([(0, rng.randrange(4096), False) for _ in range(500)], (1, 4096), 77, "ABCDEFGH")
+    assert counts[:, replay.NEAR_TLB_WAITS].sum() == 8 * 4
+
+
+@pytest.mark.parametrize("levels", [1, 2, 3])
+def test_a_leading_miss_to_memory_costs_the_same_through_any_number_of_levels(levels):
+    caches = CHAINS["plain"][:levels]
+    counts = delays_of([(i, 0, False) for i in range(100)], (100, 1024), 77, caches=caches)
+    assert delays(Machine("test", caches, 225), counts)["leading miss"] == pytest.approx(100 * 15)
 
 
 @pytest.mark.parametrize(("operations", "in_flight"), [(1, 20), (5, 10)])
@@ -216,7 +236,7 @@ def test_index_arithmetic_is_charged_where_a_compiler_leaves_it():
     assert costs == pytest.approx([0, 2 / 3], abs=0.01)
 
 
-@pytest.mark.parametrize(("text", "operations"), [("C", 2), ("F", 2), ("C+16", 5), ("0,1/C", 2)])
+@pytest.mark.parametrize(("text", "operations"), [("C", 2), ("F", 2), ("C+16", 5), ("0,1/C", 1)])
 def test_a_gather_from_an_ndarray_pays_for_strides_that_are_not_in_its_type(text, operations):
     rng, shape = random.Random(0), (64, 256)
     stream = [word(0, rng.randrange(64), rng.randrange(256), shape=shape) for _ in range(500)]

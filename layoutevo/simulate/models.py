@@ -17,14 +17,14 @@ WEIGHTS = {
     "access": 1.0,
     "operation": 0.25,
     "lost vector": 0.21,
-    "store line": 0.24,
-    "alias": 0.41,
-    "near miss": 0.13,
+    "store line": 0.26,
+    "alias": 0.43,
+    "near miss": 0.14,
     "far miss": 0.2,
-    "leading miss": 0.36,
+    "leading miss": 0.37,
     "memory traffic": 0.31,
-    "near tlb miss": 4.3,
-    "tlb miss": 0.83,
+    "near tlb miss": 4.1,
+    "tlb miss": 0.79,
 }
 _LARGEST_NEAR_CACHE = 4 << 20
 _NEAR_TLB = Cache("TLB 1", 16, 4, 4096, 1)
@@ -141,13 +141,14 @@ def misses_at(counts: np.ndarray, level: int) -> np.ndarray:
 def delays(machine: Machine, counts: np.ndarray) -> dict[str, float]:
     """What the weights multiply. A latency counts by its root, since a core overlaps more of a long one."""
     missed = np.array([misses_at(counts, level).sum(axis=0) for level in range(len(machine.caches))])
-    near, *far = np.sqrt([*(cache.latency for cache in machine.caches[1:]), machine.memory_latency])
-    # Each further level adds to the wait for the one before.
-    leading = np.maximum(np.diff(far, prepend=0), 0) @ missed[1:, replay.LEADING]
+    waits = np.sqrt([*(cache.latency for cache in machine.caches[1:]), machine.memory_latency])
+    # Each further level adds to the wait for the one before. A core never waits for L2 alone.
+    far = min(len(missed) - 1, 1)
+    leading = np.maximum(np.diff(waits[far:], prepend=0), 0) @ missed[far:, replay.LEADING]
     return {
         "store line": counts[:, replay.STORE_LINES].sum(),
         "alias": counts[:, replay.ALIASES].sum(),
-        "near miss": missed[0].sum() * near,
+        "near miss": missed[0].sum() * waits[0],
         "far miss": missed[1:2].sum(),
         "leading miss": leading,
         "memory traffic": missed[-1].sum() * machine.stream_latency,

@@ -4,7 +4,7 @@ They share their helpers and so share a file: numba's disk cache notices changes
 """
 
 import numpy as np
-from numba import njit, uint64
+from numba import int64, njit, uint64
 
 from layoutevo.machine.spec import MAX_LEVELS
 from layoutevo.simulate.backend import cache_load, cache_store, misses
@@ -25,6 +25,7 @@ SMALL_PAGE_BITS = 12
 SWEEP = 1 << 10  # indices in a table of `Sweeps`
 PAGE_SLOTS, STORE_SLOTS = 4096, 1024
 _OPEN_PAGES, _AHEAD = 32, 8  # that a prefetcher follows at once, and the lines that it runs ahead
+_TLB_SPACING = (1 << 32) + 5  # pages between arrays, which so start in different sets
 _STORE_QUEUE = 32  # accesses for which a store may be mistaken for one to the same place in another page
 # What is kept for the whole core, for each page that missed lately, and for each place in a page.
 CORE_FIELDS, PAGE_FIELDS, STORE_FIELDS = 5 + MAX_LEVELS, 5, 2
@@ -60,14 +61,14 @@ def _missed(cache: int, address: int) -> int:
 
 
 @njit(inline="always")
-def _prefetched(address: int, core: np.ndarray, recent: np.ndarray) -> bool:
+def _prefetched(number: int, core: np.ndarray, recent: np.ndarray) -> bool:
     """Whether a missing line was on its way already.
 
-    A miss also fetches the other half of its 128 bytes and, in a page that is being followed, the next
-    lines in its direction. A page has a bit for each line that was so fetched and is not yet used.
+    A miss also fetches the other line of its pair and, in a page that is being followed, the next lines in
+    its direction. A page is 64 lines here, with a bit for each that was so fetched and is not yet used.
     """
-    page, line = address >> SMALL_PAGE_BITS, address >> 6 & 63
-    slot = uint64(page * 0x9E3779B1 >> 20 & PAGE_SLOTS - 1)
+    page, line = number >> 6, number & 63
+    slot = uint64(page * 0x9E3779B97F4A7C1 >> 48 & PAGE_SLOTS - 1)
     known = recent[slot, _PAGE] == page and core[_MISSED] - recent[slot, _WHEN_MISSED] < PAGE_SLOTS
     fetched = recent[slot, _FETCHED] if known else 0
     found = fetched >> line & 1
@@ -179,7 +180,7 @@ def replay_with_causes(
         page, site = address >> pages[array], uint64(word >> SITE_SHIFT & SITES - 1)
         if site_pages[site] != page:
             site_pages[site], before = page, misses(tlbs[1])
-            if _missed(tlbs[0], page << SMALL_PAGE_BITS):
+            if _missed(tlbs[0], (page & 0xFFFFFFFF) + int64(array) * _TLB_SPACING << SMALL_PAGE_BITS):
                 counts[array, NEAR_TLB_WAITS] += _waits(core, _TLB_WAIT, now, in_flight)
                 counts[array, TLB_MISSES] += misses(tlbs[1]) - before
         cache_load(first, physical, 1)
@@ -188,7 +189,7 @@ def replay_with_causes(
             if misses(caches[level]) == core[_SEEN + level]:
                 break
             core[_SEEN + level] += 1
-            if level == prefetching and not _prefetched(address, core, recent):
+            if level == prefetching and not _prefetched(line, core, recent):
                 kind = LEADING if _waits(core, _MISS_WAIT, now, in_flight) else HIDDEN
             counts[array, MISSES + KINDS * level + kind] += 1
 
