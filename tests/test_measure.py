@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numba import njit
+from numpy.lib.array_utils import byte_bounds
 from scipy import stats
 
 import layoutevo as le
@@ -29,6 +30,18 @@ def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():
     del owner
     thread.join(60)
     assert not thread.is_alive()
+
+
+def test_timed_arrays_lie_far_enough_apart_for_a_stencil_to_stay_vectorised():
+    application = application_of("jacobi2d", (), None, 512)
+    bench, (step,) = CpuTarget(application, True, 60).bench, application.steps
+    for plan in ({}, dict.fromkeys("AB", le.Layout.parse("F", (512, 512)))):
+        for array in bench.arguments(step, plan).values():
+            owner = array
+            while owner.base is not None:
+                owner = owner.base
+            (low, high), (start, end) = byte_bounds(array), byte_bounds(owner)
+            assert min(low - start, end - high) >= 16 * max(array.strides)
 
 
 def test_students_t_is_scipys():

@@ -19,10 +19,15 @@ Runs = tuple[tuple[int, int, int], ...]  # (shift, width, weight) of each group 
 
 
 def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
-    """Storage that starts on a page, so that tiles start on cache lines."""
+    """Storage that starts on a page, so that tiles start on cache lines, with unused room on both sides.
+
+    A vectorised loop first checks that its arrays do not overlap, by bounds that can reach a few rows past
+    their ends. An array right next to another would send it to its scalar form.
+    """
     length = size * np.dtype(dtype).itemsize
-    raw = np.zeros(length + 4096, np.uint8)
-    start = -raw.ctypes.data % 4096
+    margin = length // 16
+    raw = np.zeros(length + 2 * margin + 4096, np.uint8)
+    start = margin + -(raw.ctypes.data + margin) % 4096
     return raw[start : start + length].view(dtype)
 
 
