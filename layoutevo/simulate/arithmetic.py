@@ -35,12 +35,13 @@ class Arithmetic:
 
     def operations(self, plan: Plan) -> float:
         """Instructions for each access."""
-        return sum(
-            counted * _operations(runs, counter=True) + other * (_operations(runs, counter=False) + strides)
-            for name, terms in self.terms.items()
-            for layout in [plan.get(name, self._arrays[name].layout)]
-            for (counted, other), runs, strides in zip(terms, layout.runs, _stride_operations(layout))
-        )
+        total = 0.0
+        for name, terms in self.terms.items():
+            layout = plan.get(name, self._arrays[name].layout)
+            for axis, ((counted, other), runs) in enumerate(zip(terms, layout.runs)):
+                gathered = _operations(runs, counter=False) + _stride_operations(layout, axis)
+                total += counted * _operations(runs, counter=True) + other * gathered
+        return total
 
     def lost_vectors(self, plan: Plan) -> float:
         """The share of accesses that a compiler can no longer prove adjacent, and so cannot vectorise."""
@@ -96,15 +97,11 @@ def _operations(runs: Runs, counter: bool) -> float:
     return first + sum(rest) - bool(rest) - 1
 
 
-def _stride_operations(layout: Layout) -> list[int]:
-    """For each axis. An `ndarray`'s strides are loaded and multiplied, unless its type says that one is 1."""
+def _stride_operations(layout: Layout, axis: int) -> int:
+    """An `ndarray`'s stride is loaded and multiplied, unless its type, C or F, says that it is 1."""
     axes = tuple(range(len(layout.shape)))
-    dense = not any(layout.pad) and layout.order in (axes, axes[::-1])
-    return (
-        [0 if dense and stride == 1 else 2 for stride in layout.strides]
-        if layout.strides
-        else [0] * len(axes)
-    )
+    known = _is_contiguous(layout, axis) and layout.order in (axes, axes[::-1])
+    return 0 if known or layout.strides is None else 2
 
 
 def _is_contiguous(layout: Layout, axis: int) -> bool:

@@ -195,8 +195,15 @@ def replay_with_causes(
 
 
 @njit(inline="always")
-def _load_sampled(cache: int, line: int, stretch: int, line_bits: int, sample_bits: int) -> None:
-    cache_load(cache, _physical(line, stretch) >> line_bits + sample_bits << line_bits, 1)
+def _visit(address: int, previous: int, sample: tuple[int, int, int, int, int, int]) -> int:
+    """Load the chosen line that an address touches, unless that was the last. Returns the last one's mark."""
+    cache, line_bits, sample_bits, start, reach, stretch = sample
+    period = (1 << line_bits + sample_bits) - 1
+    if address & period >= reach or address | period == previous:
+        return previous
+    line = _physical((address & ~period) + start, stretch)
+    cache_load(cache, line >> line_bits + sample_bits << line_bits, 1)
+    return address | period
 
 
 @_hot
@@ -226,25 +233,20 @@ def replay_sampled_sets(
         # Moved so, an element that touches a chosen line at all lies at the start of a period.
         shift = sizes[array] - 1 - start
         reach, before = (1 << line_bits) + sizes[array] - 1, misses(cache)
-        for _ in range(left if sweep < 0 else 0):
-            address = _address(tables, array, word) + shift
-            word += step
-            if address & period < reach and address | period != previous:
-                previous = address | period
-                _load_sampled(cache, (address & ~period) + start, stretches[array], line_bits, sample_bits)
-        while sweep >= 0 and left:
-            at = (word if step > 0 else ~word) >> shifts[sweep] & SWEEP - 1
-            base, end = _address(tables, array, word) + shift - offsets[sweep, at], min(at + left, SWEEP)
-            word, left, group = word + step * (end - at), left - (end - at), (base & period) >> line_bits
-            at = following[sweep, group, at]
-            while at < end:
-                address = base + offsets[uint64(sweep), uint64(at)]
-                at = following[uint64(sweep), uint64(group), uint64(at + 1)]
-                if address & period < reach and address | period != previous:
-                    previous = address | period
-                    _load_sampled(
-                        cache, (address & ~period) + start, stretches[array], line_bits, sample_bits
-                    )
+        sample = (cache, line_bits, sample_bits, start, reach, stretches[array])
+        if sweep < 0:
+            for _ in range(left):
+                previous = _visit(_address(tables, array, word) + shift, previous, sample)
+                word += step
+        else:
+            while left:
+                at = (word if step > 0 else ~word) >> shifts[sweep] & SWEEP - 1
+                base, end = _address(tables, array, word) + shift - offsets[sweep, at], min(at + left, SWEEP)
+                word, left, group = word + step * (end - at), left - (end - at), (base & period) >> line_bits
+                at = following[sweep, group, at]
+                while at < end:
+                    previous = _visit(base + offsets[uint64(sweep), uint64(at)], previous, sample)
+                    at = following[uint64(sweep), uint64(group), uint64(at + 1)]
         counts[array] += (misses(cache) - before) * runs[row, 3]
 
 
