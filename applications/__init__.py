@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from layoutevo.application import Builtin
 from layoutevo.errors import InputError, brief
+from layoutevo.program import Builtin
 
 PAPER = ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "jacobi2d", "crout", "cholesky", "himeno")
 NAMES = (*PAPER, "transpose", "adi", "rotate", "raymarch", "lorentz", "deposit")

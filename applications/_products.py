@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.application import Builtin, Launch
-from layoutevo.application.builtin import Arrays, randomise
 from layoutevo.layout import Shape
+from layoutevo.program import Builtin, Launch
+from layoutevo.program.builtin import Arrays, randomise
 
 # Loop order is a matter for CPUs. On a GPU each of the four has a thread for each element of C.
 _CUDA = """

@@ -3,9 +3,9 @@
 import numpy as np
 from numba import njit
 
-from layoutevo.application import Builtin, Launch
-from layoutevo.application.builtin import Arrays, randomise
 from layoutevo.layout import Shape
+from layoutevo.program import Builtin, Launch
+from layoutevo.program.builtin import Arrays, randomise
 
 
 @njit

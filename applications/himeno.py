@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
-from layoutevo.application import Builtin, Launch
-from layoutevo.application.builtin import Arrays, randomise
+from layoutevo.program import Builtin, Launch
+from layoutevo.program.builtin import Arrays, randomise
 
 
 @njit

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numba import njit
 
-from layoutevo.application import Builtin, Launch
-from layoutevo.application.builtin import Arrays
 from layoutevo.applications._grids import MIX, interpolate, mix, scatter
 from layoutevo.errors import InputError
 from layoutevo.layout import Shape
+from layoutevo.program import Builtin, Launch
+from layoutevo.program.builtin import Arrays
 
 STEPS = 64
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numba import njit
 
-from layoutevo.application import Builtin, Launch
-from layoutevo.application.builtin import Arrays, randomise
 from layoutevo.applications._grids import MIX, clear_border, interpolate, mix, scatter
 from layoutevo.layout import Shape
+from layoutevo.program import Builtin, Launch
+from layoutevo.program.builtin import Arrays, randomise
 
 STEPS = 64
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numba import njit
 
-from layoutevo.application import Builtin, Launch
-from layoutevo.application.builtin import Arrays, randomise
 from layoutevo.applications._grids import clear_border, interpolate
+from layoutevo.program import Builtin, Launch
+from layoutevo.program.builtin import Arrays, randomise
 
 COS, SIN = math.cos(math.pi / 3), math.sin(math.pi / 3)
 

@@ -16,13 +16,13 @@ from experiments.samples import timed_plans
 from layoutevo import load
 from layoutevo.api.machines import machine_for
 from layoutevo.api.targets import GpuTarget
-from layoutevo.application import parse_plan
 from layoutevo.applications import NAMES
+from layoutevo.backends.cuda_c.kernel import elapsed
+from layoutevo.backends.cuda_c.runtime import cupy
+from layoutevo.fitness.workers import Workers
 from layoutevo.machine import Machine
-from layoutevo.measure.gpu.kernel import elapsed
-from layoutevo.measure.gpu.runtime import cupy
+from layoutevo.program import parse_plan
 from layoutevo.result.folder import TRACE_FILE
-from layoutevo.simulate.workers import Workers
 
 app = typer.Typer()
 SHAPES = {

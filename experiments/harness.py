@@ -14,10 +14,10 @@ import psutil
 from layoutevo import simulate
 from layoutevo.api.provenance import digest
 from layoutevo.api.sources import load_application
-from layoutevo.application import Application, Origin
-from layoutevo.application.model import Device
 from layoutevo.files import write_atomically
 from layoutevo.layout import parse_shape
+from layoutevo.program import Application, Origin
+from layoutevo.program.model import Device
 
 OUT = Path("experiments/out")
 

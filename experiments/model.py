@@ -14,13 +14,13 @@ from scipy.stats import iqr, rankdata
 from experiments.harness import OUT, application, model_digest, remembered, spearman, table
 from experiments.samples import steady, timed_plans
 from layoutevo.api.targets import CpuTarget
-from layoutevo.application import parse_plan
+from layoutevo.fitness.cpu import CpuSimulator
+from layoutevo.fitness.models import WEIGHTS
+from layoutevo.fitness.workers import cores
 from layoutevo.layout import Plan
 from layoutevo.machine import find_machine
 from layoutevo.machine.host import detect_cpu
-from layoutevo.simulate.cpu import CpuSimulator
-from layoutevo.simulate.models import WEIGHTS
-from layoutevo.simulate.workers import cores
+from layoutevo.program import parse_plan
 
 app = typer.Typer()
 # The weights are fitted at half the default extents, and at sizes that are not powers of two. They are

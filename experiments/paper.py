@@ -23,10 +23,10 @@ from layoutevo.api.score import plans_for
 from layoutevo.api.targets import CpuTarget
 from layoutevo.applications import PAPER, canonical_name
 from layoutevo.files import write_atomically
+from layoutevo.fitness.cpu import CpuSimulator
+from layoutevo.fitness.workers import Workers
 from layoutevo.machine import find_machine
 from layoutevo.result.parts import Settings
-from layoutevo.simulate.cpu import CpuSimulator
-from layoutevo.simulate.workers import Workers
 
 CPUS = {"haswell": "Intel_Xeon_E5-2660_v3", "zen3": "AMD_EPYC_7413"}
 SEARCH_SHAPES = dict(zip(PAPER, ("2048",) * 4 + ("32768", "4096", "4096", "1024x512x512")))

@@ -11,10 +11,10 @@ from layoutevo.api.scorer import texts
 from layoutevo.api.targets import Target
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
-from layoutevo.measure.bench import plan_key
 from layoutevo.result.parts import Settings
 from layoutevo.search.dice import Dice
 from layoutevo.search.operators import random_chromosome
+from layoutevo.timing.bench import plan_key
 
 _NEIGHBOURS = (1, 0.7, 0.4, 0.3, 0.2)  # what the nearest timings say about the disturbance of one
 _LEAST_ROUNDS, _ENOUGH_SECONDS = 6, 120

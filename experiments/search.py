@@ -11,12 +11,12 @@ from layoutevo import Layout
 from layoutevo.api.choices import build_space
 from layoutevo.api.scorer import Scorer
 from layoutevo.api.targets import CpuTarget
+from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
 from layoutevo.machine import find_machine
 from layoutevo.result.parts import Settings
 from layoutevo.search import operators
 from layoutevo.search.genetic import POPULATION, Evolution
-from layoutevo.simulate.workers import Workers
 
 PROBLEMS = (
     ("mm-ijk", "128", "paper"),

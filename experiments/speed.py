@@ -16,9 +16,9 @@ from experiments.harness import application, command, in_turns, seconds, table
 from layoutevo.api.score import plans_for, replay_exactly
 from layoutevo.api.targets import CpuTarget
 from layoutevo.applications import NAMES, builtin
+from layoutevo.fitness.backend import Hierarchy, cache_load
+from layoutevo.fitness.replay import addresses_of
 from layoutevo.machine import find_machine
-from layoutevo.simulate.backend import Hierarchy, cache_load
-from layoutevo.simulate.replay import addresses_of
 
 app = typer.Typer()
 

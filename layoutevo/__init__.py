@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from layoutevo.api.evolve import evolve
     from layoutevo.api.score import score
     from layoutevo.api.validate import validate
-    from layoutevo.application import Call
     from layoutevo.arrays.dispatch import prepare
+    from layoutevo.backends.cuda_c.kernel import CudaKernel
     from layoutevo.export.languages import source_code
     from layoutevo.layout import Layout
-    from layoutevo.measure.gpu.kernel import CudaKernel
+    from layoutevo.program import Call
     from layoutevo.report import plots
     from layoutevo.report.page import html_report
     from layoutevo.result.loading import catalogue, load
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 # Each name loads on first use, so that `--help` is quick and loading a result needs no simulator.
 _HOMES = {
-    "Call": "application",
-    "CudaKernel": "measure.gpu.kernel",
+    "Call": "program",
+    "CudaKernel": "backends.cuda_c.kernel",
     "Layout": "layout",
     "Result": "result.model",
     "catalogue": "result.loading",

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import layoutevo as le
-from layoutevo.measure.gpu import runtime
+from layoutevo.backends.cuda_c import runtime
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

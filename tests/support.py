@@ -16,9 +16,9 @@ import pytest
 from hypothesis import strategies as st
 
 import layoutevo as le
-from layoutevo.application import ArrayInfo
 from layoutevo.layout import index_bits
 from layoutevo.machine import find_machine
+from layoutevo.program import ArrayInfo
 from layoutevo.result import parts
 
 ROOT = Path(__file__).parent.parent

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.application import CudaProgram, Launch
 from layoutevo.applications import NAMES, builtin
-from layoutevo.measure.gpu.packing import DevicePacked, copy_source
-from layoutevo.measure.gpu.source import read_source, with_layouts, with_recording
+from layoutevo.backends.cuda_c.packing import DevicePacked, copy_source
+from layoutevo.backends.cuda_c.source import read_source, with_layouts, with_recording
+from layoutevo.program import CudaProgram, Launch
 from tests.support import SMALL_SHAPES, made_up_result, random_layout
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has wheels for Linux only")

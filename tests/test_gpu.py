@@ -10,10 +10,10 @@ import pytest
 import layoutevo as le
 from layoutevo.api.sources import load_application
 from layoutevo.api.targets import target_for
-from layoutevo.application import Origin
 from layoutevo.applications import NAMES, builtin
-from layoutevo.measure.gpu.record import record
-from layoutevo.measure.outputs import flatten
+from layoutevo.backends.cuda_c.record import record
+from layoutevo.program import Origin
+from layoutevo.timing.check import flatten
 from tests.support import (
     SMALL_SHAPES,
     all_offsets,

@@ -14,11 +14,11 @@ from scipy import stats
 import layoutevo as le
 from layoutevo.api.evolve import application_of
 from layoutevo.api.targets import CpuTarget
-from layoutevo.arrays.running import KernelThread
-from layoutevo.measure import statistics
-from layoutevo.measure.bench import Unusable
-from layoutevo.measure.outputs import Check, WrongOutput
-from layoutevo.measure.race import Race
+from layoutevo.backends.numba_cpu.running import KernelThread
+from layoutevo.timing import statistics
+from layoutevo.timing.bench import Unusable
+from layoutevo.timing.check import Check, WrongOutput
+from layoutevo.timing.race import Race
 
 
 def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():

@@ -5,12 +5,12 @@ import pytest
 
 import layoutevo as le
 from layoutevo.layout import index_bits
-from layoutevo.measure.bench import plan_key
 from layoutevo.search import operators
 from layoutevo.search.dice import Dice
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Slot, Space, padded
 from layoutevo.search.strategy import search
+from layoutevo.timing.bench import plan_key
 
 
 def slot(name, shape, **options):

@@ -11,14 +11,14 @@ import layoutevo as le
 from layoutevo.api.evolve import application_of
 from layoutevo.api.score import replay_exactly
 from layoutevo.api.targets import CpuTarget
-from layoutevo.application import ArrayInfo
+from layoutevo.fitness import replay, sweeps
+from layoutevo.fitness.arithmetic import Arithmetic
+from layoutevo.fitness.gpu import GpuSimulator
+from layoutevo.fitness.last_level import SetSampler
+from layoutevo.fitness.models import DefaultReplay, PaperReplay, delays, misses_at
+from layoutevo.fitness.placement import place
 from layoutevo.machine import Cache, Machine, find_machine
-from layoutevo.simulate import replay, sweeps
-from layoutevo.simulate.arithmetic import Arithmetic
-from layoutevo.simulate.gpu import GpuSimulator
-from layoutevo.simulate.last_level import SetSampler
-from layoutevo.simulate.models import DefaultReplay, PaperReplay, delays, misses_at
-from layoutevo.simulate.placement import place
+from layoutevo.program import ArrayInfo
 from layoutevo.trace import words
 from layoutevo.trace.model import Blocks, GpuTrace, History, load_gpu_traces, save_gpu_traces
 from tests.support import all_offsets, random_layout

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.application import Application, ArrayInfo, Builtin, Call, CudaProgram, Origin, Step
-from layoutevo.application.model import Device
-from layoutevo.arrays.copies import overlapping
 from layoutevo.arrays.packing import is_packable
+from layoutevo.backends.cuda_c.kernel import single_launch
+from layoutevo.backends.numba_cpu.copies import overlapping
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Shape, parse_shape
 from layoutevo.layout.shapes import MAX_RANK
-from layoutevo.measure.gpu.kernel import single_launch
+from layoutevo.program import Application, ArrayInfo, Builtin, Call, CudaProgram, Origin, Step
+from layoutevo.program.model import Device
 from layoutevo.trace.words import ARRAYS
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from layoutevo.api.targets import Target
-from layoutevo.application import Application
 from layoutevo.errors import InputError, brief
+from layoutevo.fitness.models import MODELS
 from layoutevo.layout import DEFAULT_OVERHEAD, Layout
 from layoutevo.layout.sharing import cell_shape, shared_plan
 from layoutevo.machine import Machine
+from layoutevo.program import Application
 from layoutevo.result.parts import Settings
 from layoutevo.search.space import Slot, Space
-from layoutevo.simulate.models import MODELS
 
 FAMILIES = ("full", "paper")
 SMALLEST_TUNED_BYTES = 4096

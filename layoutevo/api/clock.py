@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 
 from layoutevo.errors import KernelError
-from layoutevo.measure.race import LEAST_PAIRS
 from layoutevo.result.parts import Settings
+from layoutevo.timing.race import LEAST_PAIRS
 
 DEFAULT_BUDGET = 60.0
 # With --generations and no budget, the search has no limit, but tracing and timing still need one.

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from layoutevo.layout import Layout, Plan
 from layoutevo.layout.sharing import parse_for_cells
-from layoutevo.measure.race import LEAST_PAIRS, Entry, Race
 from layoutevo.result.parts import AXIS_ORDER, EVOLVED, MORTON, PADDED
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Chromosome, Space
 from layoutevo.search.strategy import Shortlist, next_to_time
+from layoutevo.timing.race import LEAST_PAIRS, Entry, Race
 
 _WANTED_PAIRS = 14
 _MEASURED_GENERATION, _PATIENCE = 4, 5

@@ -15,13 +15,13 @@ from layoutevo.api.machines import device_for, is_host, machine_for
 from layoutevo.api.sources import load_application
 from layoutevo.api.targets import target_for
 from layoutevo.api.tuning import Progress, Tuning
-from layoutevo.application import Application, Call, Origin
-from layoutevo.application.model import Device
 from layoutevo.errors import InputError
 from layoutevo.files import PathLike
 from layoutevo.layout import format_shape, parse_shape
 from layoutevo.layout.shapes import ShapeLike
 from layoutevo.machine import Machine
+from layoutevo.program import Application, Call, Origin
+from layoutevo.program.model import Device
 from layoutevo.report.progress import showing
 from layoutevo.result.folder import TRACE_FILE, Run, RunFolder, read_run
 from layoutevo.result.loading import RESULT_FILE, load

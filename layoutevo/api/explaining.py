@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from layoutevo.application import Application
+from layoutevo.fitness.estimate import Simulator
+from layoutevo.fitness.gpu import GpuSimulator
 from layoutevo.layout import Plan
+from layoutevo.program import Application
 from layoutevo.result.parts import Explanation, Misses
-from layoutevo.simulate.estimate import Simulator
-from layoutevo.simulate.gpu import GpuSimulator
 
 
 def explain(application: Application, simulators: Sequence[Simulator], plan: Plan) -> Explanation:

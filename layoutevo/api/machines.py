@@ -1,13 +1,13 @@
 """Choosing the machine and the device of a run, and calibrating this one."""
 
-from layoutevo.application.model import Device
+from layoutevo.backends.cuda_c.calibrate import calibrate_gpu
+from layoutevo.backends.cuda_c.runtime import detect_gpu
+from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike
 from layoutevo.machine import Machine, find_machine
 from layoutevo.machine.host import detect_cpu, store_calibration, with_calibration
-from layoutevo.measure.calibrate import calibrate_cpu
-from layoutevo.measure.gpu.calibrate import calibrate_gpu
-from layoutevo.measure.gpu.runtime import detect_gpu
+from layoutevo.program.model import Device
 
 
 def is_host(machine: PathLike | Machine) -> bool:

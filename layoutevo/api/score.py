@@ -13,19 +13,19 @@ from layoutevo.api.evolve import application_of
 from layoutevo.api.machines import device_for, machine_for
 from layoutevo.api.scorer import combine, shares
 from layoutevo.api.targets import CpuTarget, target_for
-from layoutevo.application import Application
-from layoutevo.application.model import Device
+from layoutevo.backends.numba_cpu.recording import Consumer
+from layoutevo.backends.numba_cpu.tracer import Tracer
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike
+from layoutevo.fitness.cpu import CpuSimulator
+from layoutevo.fitness.estimate import FIDELITIES, Estimate
+from layoutevo.fitness.workers import Workers, cores
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.layout.shapes import ShapeLike
 from layoutevo.layout.sharing import shared_plan
 from layoutevo.machine import Machine
-from layoutevo.simulate.cpu import CpuSimulator
-from layoutevo.simulate.estimate import FIDELITIES, Estimate
-from layoutevo.simulate.workers import Workers, cores
-from layoutevo.trace.cpu import Tracer
-from layoutevo.trace.recording import Consumer
+from layoutevo.program import Application
+from layoutevo.program.model import Device
 
 _PATIENCE = 3600.0
 _EXACT_AT_ONCE = 16

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from layoutevo.application import Application, parse_plan
+from layoutevo.fitness.estimate import Estimate
+from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
-from layoutevo.measure.bench import plan_key
+from layoutevo.program import Application, parse_plan
 from layoutevo.result.parts import Ranked
-from layoutevo.simulate.estimate import Estimate
-from layoutevo.simulate.workers import Workers
+from layoutevo.timing.bench import plan_key
 
 
 def texts(plan: Plan) -> dict[str, str]:

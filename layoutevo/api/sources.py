@@ -14,11 +14,11 @@ from types import ModuleType
 from typing import Any
 
 from layoutevo.api.assembly import from_builtins, from_calls, is_cuda
-from layoutevo.application import Application, Call, Origin
-from layoutevo.application.model import Device
 from layoutevo.applications import builtin, canonical_name
+from layoutevo.backends.cuda_c.kernel import CudaKernel
 from layoutevo.errors import InputError, brief
-from layoutevo.measure.gpu.kernel import CudaKernel
+from layoutevo.program import Application, Call, Origin
+from layoutevo.program.model import Device
 
 DTYPES = ("float32", "float64")
 

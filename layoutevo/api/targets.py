@@ -7,20 +7,20 @@ from pathlib import Path
 import psutil
 
 from layoutevo.api.provenance import digest, essence
-from layoutevo.application import Application, Step
 from layoutevo.arrays.dispatch import Twins
+from layoutevo.backends.cuda_c import runtime
+from layoutevo.backends.cuda_c.bench import GpuBench
+from layoutevo.backends.cuda_c.record import record
+from layoutevo.backends.numba_cpu.bench import CpuBench
+from layoutevo.backends.numba_cpu.tracer import Tracer
 from layoutevo.errors import InputError
 from layoutevo.files import PathLike
+from layoutevo.fitness.cpu import CpuSimulator, cache_elements
+from layoutevo.fitness.gpu import GpuSimulator
 from layoutevo.layout import format_shape
 from layoutevo.machine import Machine
-from layoutevo.measure.cpu import CpuBench
-from layoutevo.measure.gpu import runtime
-from layoutevo.measure.gpu.bench import GpuBench
-from layoutevo.measure.gpu.record import record
+from layoutevo.program import Application, Step
 from layoutevo.result.folder import TRACE_FILE
-from layoutevo.simulate.cpu import CpuSimulator, cache_elements
-from layoutevo.simulate.gpu import GpuSimulator
-from layoutevo.trace.cpu import Tracer
 from layoutevo.trace.model import GpuTrace, load_gpu_traces, save_gpu_traces
 
 # The inputs, the reference's outputs, a candidate's copy, and its outputs unpacked for the check.

@@ -15,20 +15,20 @@ from layoutevo.api.explaining import explain
 from layoutevo.api.provenance import trace_digest, versions
 from layoutevo.api.scorer import Scorer, texts
 from layoutevo.api.targets import Target
-from layoutevo.application import parse_plan
 from layoutevo.errors import KernelError
+from layoutevo.fitness.estimate import FIDELITIES
+from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
-from layoutevo.measure import statistics
-from layoutevo.measure.bench import plan_key
-from layoutevo.measure.race import Entry, Race
+from layoutevo.program import parse_plan
 from layoutevo.result import parts
 from layoutevo.result.folder import RunFolder
 from layoutevo.result.model import Result
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.strategy import Shortlist, search
-from layoutevo.simulate.estimate import FIDELITIES
-from layoutevo.simulate.workers import Workers
+from layoutevo.timing import statistics
+from layoutevo.timing.bench import plan_key
+from layoutevo.timing.race import Entry, Race
 
 Progress = Callable[[str, float], None]
 """Hears what the run is doing, and how far it has come, from 0 to 1."""

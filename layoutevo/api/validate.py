@@ -11,18 +11,18 @@ from layoutevo.api.scorer import texts
 from layoutevo.api.sources import load_application
 from layoutevo.api.targets import target_for
 from layoutevo.api.tuning import Progress
-from layoutevo.application import Application, Origin
-from layoutevo.application.model import Device
 from layoutevo.errors import InputError, KernelError, LayoutevoError
 from layoutevo.files import PathLike
 from layoutevo.layout import Plan, parse_shape
 from layoutevo.layout.shapes import ShapeLike
-from layoutevo.measure import statistics
-from layoutevo.measure.race import Race
+from layoutevo.program import Application, Origin
+from layoutevo.program.model import Device
 from layoutevo.report.progress import showing
 from layoutevo.result.loading import load
 from layoutevo.result.model import Result
 from layoutevo.result.parts import Proof, Speedup, Verdict
+from layoutevo.timing import statistics
+from layoutevo.timing.race import Race
 
 DEFAULT_BUDGET = 20.0
 _PATIENCE = 600.0

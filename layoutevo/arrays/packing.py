@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 from numpy.lib.stride_tricks import as_strided
 
 from layoutevo.arrays.boxes import Weights, plan_boxes, stride_weights
 from layoutevo.arrays.mapped import Mapped, aligned_zeros
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Shape
+from layoutevo.runtime.compiling import cached_jit
 
 _BOX_BITS, _ROW = 13, 32
 _BY_SIZE = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
@@ -80,7 +81,7 @@ def _copy(shape: Shape, source: np.ndarray, ours: Weights, target: np.ndarray, t
     _copy_boxes(first, target.reshape(-1).view(unsigned), *boxes)
 
 
-@njit(nogil=True, cache=True)
+@cached_jit(nogil=True)
 def _copy_boxes(
     source: np.ndarray,
     target: np.ndarray,

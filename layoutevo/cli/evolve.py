@@ -65,12 +65,12 @@ def evolve(
     from layoutevo.api.evolve import tune
     from layoutevo.api.machines import device_for
     from layoutevo.api.sources import load_application
-    from layoutevo.application import Origin
+    from layoutevo.fitness.workers import connect
     from layoutevo.layout import parse_shape
+    from layoutevo.program import Origin
     from layoutevo.result.folder import fresh_folder, read_run
     from layoutevo.result.loading import RUN_FILE
     from layoutevo.result.parts import Settings
-    from layoutevo.simulate.workers import connect
 
     origin, settings = Origin(()), Settings()
     if resume:

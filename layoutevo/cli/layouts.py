@@ -14,7 +14,7 @@ from layoutevo.errors import InputError
 
 if TYPE_CHECKING:
     from layoutevo.api.validate import Validation
-    from layoutevo.application import Origin
+    from layoutevo.program import Origin
 
 
 def score(
@@ -130,8 +130,8 @@ def validate(
 
 
 def _origin(app: str, inputs: list[str] | None, shape: str | None, dtype: str | None) -> "Origin":
-    from layoutevo.application import Origin
     from layoutevo.layout import parse_shape
+    from layoutevo.program import Origin
 
     return Origin((app,), tuple(inputs or ()), (), None if shape is None else parse_shape(shape), dtype)
 
@@ -198,8 +198,8 @@ def _document(found: "Validation") -> dict[str, Any]:
 
 
 def _lines(found: "Validation") -> list[str]:
-    from layoutevo.measure.statistics import LEAST_GAIN
     from layoutevo.report.wording import duration, proof_lines
+    from layoutevo.timing.statistics import LEAST_GAIN
 
     if not found.proof:
         return [f"Keep your layout: the result changes no array. One call takes {duration(found.seconds)}."]

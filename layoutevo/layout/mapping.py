@@ -159,7 +159,7 @@ class Layout:
                 "Layout.resized(shape) carries it to another shape."
             )
         if hasattr(array, "device") and array.device != "cpu":
-            from layoutevo.measure.gpu.packing import pack_on_device
+            from layoutevo.backends.cuda_c.packing import pack_on_device
 
             return pack_on_device(self, array)
         from layoutevo.arrays.packing import pack

@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from layoutevo.arrays.copies import overlapping
 from layoutevo.arrays.dispatch import prepare
+from layoutevo.backends.numba_cpu.copies import overlapping
 from layoutevo.errors import InputError
 from layoutevo.result.parts import Signature
 

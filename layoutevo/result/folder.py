@@ -12,10 +12,10 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from layoutevo.application import ArrayInfo, Origin
 from layoutevo.errors import InputError
 from layoutevo.files import PathLike, read_text, write_atomically, writing
 from layoutevo.machine import Machine
+from layoutevo.program import ArrayInfo, Origin
 from layoutevo.records import decode, encode
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
 from layoutevo.result.model import Result

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from layoutevo.application import ArrayInfo, Origin, parse_plan
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike, write_atomically
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
+from layoutevo.program import ArrayInfo, Origin, parse_plan
 from layoutevo.records import encode
 from layoutevo.result import parts
 

@@ -7,10 +7,10 @@ fill, so those stretches are kept as histories, with each access site's constant
 from dataclasses import dataclass, field
 
 import numpy as np
-from numba import njit
 
+from layoutevo.backends.numba_cpu.recording import CHUNK
+from layoutevo.runtime.compiling import cached_jit
 from layoutevo.trace.model import CpuTrace, History, Window
-from layoutevo.trace.recording import CHUNK
 from layoutevo.trace.words import SITE_SHIFT, SITES
 
 WINDOWS, HISTORIES = 32, 24
@@ -119,7 +119,7 @@ class Sampler:
         return CpuTrace(arrays, self._total, kept, tuple(histories), whole, vectorised)
 
 
-@njit(nogil=True, cache=True)
+@cached_jit(nogil=True)
 def _encode(words: np.ndarray, rows: np.ndarray) -> int:
     """Run-length code each site's words. Repeats of a run share one row, and those of one word need none."""
     # first, step, count and next word; then the first, step, count and repeat row of the last run written

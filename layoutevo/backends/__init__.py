@@ -1,0 +1,1 @@
+"""Back ends: one for each kind of kernel."""

@@ -1,0 +1,90 @@
+"""Measuring this CPU's latencies, in cycles, by chasing pointers."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numba import uint64
+
+from layoutevo.arrays.mapped import aligned_zeros
+from layoutevo.machine import Machine
+from layoutevo.runtime.compiling import cached_jit
+
+_STEPS = 1 << 20
+_PAGE, _HUGE_PAGE = 4096, 2 << 20
+_CYCLES_PER_MIX = 4  # a multiplication of three, and an exclusive or of one
+
+
+@cached_jit()
+def _chase(links: np.ndarray, steps: int) -> int:
+    at = 0
+    for _ in range(steps):
+        at = links[uint64(at)]
+    return at
+
+
+@cached_jit()
+def _mix(value: int, steps: int) -> int:
+    for n in range(steps):
+        value = value * value ^ n
+    return value
+
+
+@cached_jit()
+def _sweep(values: np.ndarray, stride: int) -> int:
+    total = 0
+    for n in range(0, len(values), stride):
+        total += values[n]
+    return total
+
+
+def _fastest(work: Callable[..., Any], *args: Any) -> float:
+    times = []
+    for _ in range(6):
+        start = time.perf_counter()
+        work(*args)
+        times.append(time.perf_counter() - start)
+    return min(times[1:])
+
+
+def _ring(links: np.ndarray, places: np.ndarray) -> float:
+    """Seconds for each step round these places in random order."""
+    order = np.random.default_rng(0).permutation(places)
+    links[order] = np.roll(order, -1)
+    return _fastest(_chase, links, _STEPS) / _STEPS
+
+
+def calibrate_cpu(machine: Machine) -> Machine:
+    cycle = _fastest(_mix, 3, 8 * _STEPS) / (8 * _STEPS * _CYCLES_PER_MIX)
+    line = machine.caches[0].line // 8
+    links = aligned_zeros(min(max(8 * machine.caches[-1].size, 256 << 20), 1 << 30) // 8, np.int64)
+    links.fill(0)
+    caches, below = [], 0
+    for cache in machine.caches:
+        # Well past the level before, and well within this one, which other cores may share.
+        size = min(cache.size // 2, 6 * below or cache.size)
+        caches.append(replace(cache, latency=round(_ring(links, np.arange(0, size // 8, line)) / cycle, 1)))
+        below = cache.size
+    memory = _ring(links, np.arange(0, len(links), line)) / cycle
+    stream = _fastest(_sweep, links, line) / (len(links) // line) / cycle
+    # NumPy asks for huge pages, and a bytearray does not.
+    pages = min(4 * machine.tlb_entries, links.nbytes // _PAGE)
+    small = _tlb_seconds(np.frombuffer(bytearray(pages * _PAGE), np.int64), pages, line)
+    return replace(
+        machine,
+        page=_HUGE_PAGE if _tlb_seconds(links, pages, line) < small / 2 else _PAGE,
+        caches=tuple(caches),
+        memory_latency=round(memory, 1),
+        stream_latency=round(stream, 1),
+        tlb_latency=round(max(small / cycle, 1), 1),
+        calibrated=True,
+    )
+
+
+def _tlb_seconds(links: np.ndarray, pages: int, line: int) -> float:
+    """The same number of lines, each on a small page of its own, against side by side."""
+    numbers = np.arange(pages)
+    apart = _ring(links, numbers * (_PAGE // 8) + numbers * line % (_PAGE // 8))
+    return apart - _ring(links, numbers * line)

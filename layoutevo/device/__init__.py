@@ -1,0 +1,1 @@
+"""Packed arrays on a GPU, through CuPy. Importing these modules needs neither CuPy nor a GPU."""

@@ -1,0 +1,52 @@
+"""Misses in a large last cache, from a history replayed into one in 64 of its sets.
+
+A bad layout crowds its accesses into a few sets, which a blind sample would miss. Where that happens,
+a group of sets is drawn in proportion to the lines that fall in it, and weighted by the inverse.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from layoutevo.fitness.backend import Hierarchy
+from layoutevo.fitness.placement import Placement
+from layoutevo.fitness.replay import addresses_of, replay_sampled_sets
+from layoutevo.fitness.sweeps import Sweeps
+from layoutevo.machine import Cache
+from layoutevo.trace.model import History
+from layoutevo.trace.sampling import GOLDEN
+
+_SAMPLE_BITS = 6
+_PROBES = 2048
+_CROWDED = 3  # times its fair share. Such a group also warms up sooner, and so replays less.
+
+
+class SetSampler:
+    def __init__(self, history: History, cache: Cache) -> None:
+        self._history, self._cache, self._sweeps = history, cache, Sweeps(history.runs)
+        first, step, count, times = history.runs[history.warm :].T
+        ends, self._kept = np.cumsum(count * times), int(count.sum())
+        places = (np.arange(_PROBES) * GOLDEN % 1 * ends[-1]).astype(np.int64)
+        rows = np.searchsorted(ends, places, side="right")
+        self._probes = first[rows] + step[rows] * ((ends[rows] - 1 - places) % count[rows])
+
+    def misses(self, placement: Placement, number: int) -> np.ndarray:
+        """Each array's misses for each access. Successive `number`s draw different groups."""
+        history, cache = self._history, self._cache
+        bits = min(_SAMPLE_BITS, (cache.sets & -cache.sets).bit_length() - 1)
+        line_bits, groups = cache.line.bit_length() - 1, 1 << bits
+        lines = np.unique(addresses_of(self._probes, placement.tables) >> line_bits)
+        shares = np.bincount(lines % groups, minlength=groups) / len(lines)
+        if shares.max() < _CROWDED / groups:
+            shares[:] = 1 / groups
+        drawn = min(int(np.searchsorted(np.cumsum(shares), (number + 0.5) * GOLDEN % 1)), groups - 1)
+        part = min(_CROWDED / groups / shares[drawn], 1)
+        start = history.warm - int(part * history.warm)
+        end = history.warm + max(int(part * (len(history.runs) - history.warm)), 1)
+        caches = Hierarchy([replace(cache, sets=cache.sets >> bits)])
+        skips = self._sweeps.tables(placement, line_bits, groups)
+        for rows in (slice(start, history.warm), slice(history.warm, end)):
+            runs, counts = history.runs[rows], np.zeros(len(placement.sizes), np.int64)
+            sample = (caches.addresses[0], line_bits, bits, drawn)
+            replay_sampled_sets(runs, *placement[:3], self._sweeps.of_run[rows], *skips, *sample, counts)
+        return counts / shares[drawn] * self._kept / runs[:, 2].sum() / history.accesses

@@ -1,0 +1,157 @@
+"""The two CPU fitness models: a replay that counts events, and the price of those events in cycles."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from layoutevo.fitness import replay
+from layoutevo.fitness.backend import Hierarchy
+from layoutevo.fitness.placement import Placement
+from layoutevo.machine import Cache, Machine
+from layoutevo.trace.words import SITES
+
+MODELS = ("default", "paper")
+
+# The cycles that each term of `CpuSimulator.terms` costs. `python -m experiments.model fit` gives these.
+WEIGHTS = {
+    "access": 1.0,
+    "operation": 0.25,
+    "lost vector": 0.21,
+    "store line": 0.26,
+    "alias": 0.43,
+    "near miss": 0.14,
+    "far miss": 0.2,
+    "leading miss": 0.37,
+    "memory traffic": 0.31,
+    "near tlb miss": 4.1,
+    "tlb miss": 0.79,
+}
+_LARGEST_NEAR_CACHE = 4 << 20
+_NEAR_TLB = Cache("TLB 1", 16, 4, 4096, 1)
+_IN_FLIGHT, _ACCESS = 80, 3  # instructions that a core runs ahead of a miss, and those of a plain access
+
+
+def near_caches(machine: Machine) -> tuple[Cache, ...]:
+    """The levels that short windows can warm up. A large last level needs histories."""
+    far = len(machine.caches) > 1 and machine.caches[-1].size > _LARGEST_NEAR_CACHE
+    return machine.caches[:-1] if far else machine.caches
+
+
+class Replay:
+    """Caches that keep their state from one `feed` to the next."""
+
+    def __init__(self, caches: Sequence[Cache], placement: Placement) -> None:
+        self.hierarchy, self.placement, self._first = Hierarchy(caches), placement, caches[0]
+        self._line_bits = self._first.line.bit_length() - 1
+        self._newest = np.full(self._first.sets & -self._first.sets, -1, np.int64)
+
+
+class PaperReplay(Replay):
+    """The published fitness: each hit costs its level's latency, as pycachesim counts hits."""
+
+    def __init__(self, caches: Sequence[Cache], placement: Placement) -> None:
+        super().__init__(caches, placement)
+        self.skipped = np.zeros(2, np.int64)
+
+    def feed(self, words: np.ndarray) -> None:
+        tables, sizes, *_ = self.placement
+        holds_stores = self._first.write_back and self._first.write_allocate
+        first = self.hierarchy.addresses[0]
+        replay.replay_plainly(
+            words, tables, sizes, first, self._line_bits, holds_stores, self._newest, self.skipped
+        )
+
+    def counts(self) -> np.ndarray:
+        """The first level's loads and stores, the hits of each level, and the misses of the last."""
+        counter = self.hierarchy.counter
+        counts = np.array([counter("LOAD")[0] + counter("STORE")[0], *counter("HIT"), counter("MISS")[-1]])
+        counts[:2] += self.skipped.sum(), self.skipped[replay.SKIPPED_LOADS]
+        return counts
+
+    @staticmethod
+    def with_last_level(counts: np.ndarray, levels: int, missed: np.ndarray) -> np.ndarray:
+        """Add the last level to counts that lack it, given each array's misses there."""
+        memory = min(missed.sum(), counts[-1])
+        return np.append(counts[:-1], [counts[-1] - memory, memory])
+
+    @staticmethod
+    def cycles(machine: Machine, counts: np.ndarray) -> float:
+        """Cycles for each of the first level's requests, of which a store that misses makes two."""
+        prices = [*(cache.latency for cache in machine.caches), machine.memory_latency]
+        return float(counts[1:] @ prices / counts[0])
+
+
+class DefaultReplay(Replay):
+    """Awkward stores, and misses of the TLBs and caches, by level and by whether the core waits for them.
+
+    The more `operations` an access needs, the fewer accesses are in flight, and the fewer misses overlap.
+    """
+
+    def __init__(
+        self, machine: Machine, caches: Sequence[Cache], placement: Placement, operations: float
+    ) -> None:
+        super().__init__(caches, placement)
+        # Timings fit half the nominal TLB: it is not true LRU, and code and a sibling thread use it too.
+        self._tlbs = Hierarchy([_NEAR_TLB, Cache("TLB 2", -(-machine.tlb_entries // 16), 8, 4096, 1)])
+        self._prefetching = min(len(near_caches(machine)) - 1, 1)
+        self._in_flight, self._accesses = round(_IN_FLIGHT / (_ACCESS + operations)), 0
+        self._counts = np.zeros((len(placement.sizes), replay.COLUMNS), np.int64)
+        recent, stores = (replay.PAGE_SLOTS, replay.PAGE_FIELDS), (replay.STORE_SLOTS, replay.STORE_FIELDS)
+        core, site_pages = np.zeros(replay.CORE_FIELDS, np.int64), np.full(SITES, -1)
+        self._state = (
+            self._newest,
+            core,
+            site_pages,
+            np.full(recent, -1),
+            np.zeros(stores, np.int64),
+            self._counts,
+        )
+
+    def feed(self, words: np.ndarray) -> None:
+        tables, _, stretches, pages = self.placement
+        memory = (tables, stretches, self.hierarchy.addresses, self._tlbs.addresses, pages, self._line_bits)
+        replay.replay_with_causes(
+            words, *memory, self._prefetching, self._in_flight, self._accesses, *self._state
+        )
+        self._accesses += len(words)
+
+    def counts(self) -> np.ndarray:
+        """A row for each array, with the columns that `replay` names."""
+        return self._counts.copy()
+
+    @staticmethod
+    def with_last_level(counts: np.ndarray, levels: int, missed: np.ndarray) -> np.ndarray:
+        counts = counts.astype(float)
+        above = misses_at(counts, levels - 2)
+        share = np.minimum(missed / np.maximum(above.sum(axis=1), 1e-30), 1)
+        misses_at(counts, levels - 1)[:] = above * share[:, None]
+        return counts
+
+    @staticmethod
+    def cycles(machine: Machine, counts: np.ndarray) -> float:
+        return sum(WEIGHTS[name] * amount for name, amount in delays(machine, counts).items())
+
+
+def misses_at(counts: np.ndarray, level: int) -> np.ndarray:
+    """A view of each array's misses at one level, by kind."""
+    start = replay.MISSES + replay.KINDS * level
+    return counts[:, start : start + replay.KINDS]
+
+
+def delays(machine: Machine, counts: np.ndarray) -> dict[str, float]:
+    """What the weights multiply. A latency counts by its root, since a core overlaps more of a long one."""
+    missed = np.array([misses_at(counts, level).sum(axis=0) for level in range(len(machine.caches))])
+    waits = np.sqrt([*(cache.latency for cache in machine.caches[1:]), machine.memory_latency])
+    # Each further level adds to the wait for the one before. A core never waits for L2 alone.
+    far = min(len(missed) - 1, 1)
+    leading = np.maximum(np.diff(waits[far:], prepend=0), 0) @ missed[far:, replay.LEADING]
+    return {
+        "store line": counts[:, replay.STORE_LINES].sum(),
+        "alias": counts[:, replay.ALIASES].sum(),
+        "near miss": missed[0].sum() * waits[0],
+        "far miss": missed[1:2].sum(),
+        "leading miss": leading,
+        "memory traffic": missed[-1].sum() * machine.stream_latency,
+        "near tlb miss": counts[:, replay.NEAR_TLB_WAITS].sum(),
+        "tlb miss": counts[:, replay.TLB_MISSES].sum() * machine.tlb_latency**0.5,
+    }

@@ -1,0 +1,100 @@
+"""Spreading simulation over local threads, a Dask cluster or the user's executor."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from layoutevo.errors import InputError, LayoutevoError
+from layoutevo.fitness.estimate import Estimate, Simulator
+from layoutevo.layout import Plan
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _estimate(simulators: Sequence[Simulator], plan: Plan, fidelity: int) -> list[Estimate]:
+    return [simulator.estimate(plan, fidelity) for simulator in simulators]
+
+
+@lru_cache(maxsize=1)
+def _read(path: str) -> Sequence[Simulator]:
+    return pickle.loads(Path(path).read_bytes())
+
+
+def _estimate_from_file(path: str, plan: Plan, fidelity: int) -> list[Estimate]:
+    return _estimate(_read(path), plan, fidelity)
+
+
+class _Parcel(tuple[Simulator, ...]):
+    """Dask takes a plain tuple apart, but sends this whole."""
+
+
+def connect(address: str) -> Any:
+    """A client of the Dask scheduler at an address."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install it with: pip install 'layoutevo[dask]'") from None
+    try:
+        return Client(address, timeout=5, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from None
+
+
+class Workers(ExitStack):
+    """Runs estimates. Each worker receives the traces once.
+
+    `executor` is None for local threads, a Dask client or its executor, or any other `Executor`.
+    """
+
+    def __init__(
+        self, simulators: Sequence[Simulator], executor: Any = None, threads: int | None = None
+    ) -> None:
+        super().__init__()
+        self._client = executor if hasattr(executor, "scatter") else getattr(executor, "_client", None)
+        self._task: Any = _estimate
+        self._payload: Any = simulators
+        if self._client:
+            try:
+                self._client.wait_for_workers(1, timeout=60)
+            except TimeoutError:
+                raise LayoutevoError("The Dask cluster has had no worker for 60 s. Start one.") from None
+            (self._payload,) = self._client.scatter([_Parcel(simulators)], broadcast=True, hash=False)
+        elif executor is None:
+            executor = ThreadPoolExecutor(threads or cores())
+            self.callback(executor.shutdown, wait=False, cancel_futures=True)
+        elif not isinstance(executor, Executor):
+            raise InputError("executor must be a concurrent.futures.Executor or a Dask client.")
+        elif not isinstance(executor, ThreadPoolExecutor):
+            path = Path(self.enter_context(tempfile.TemporaryDirectory())) / "simulators.pickle"
+            path.write_bytes(pickle.dumps(simulators))
+            self._task, self._payload = _estimate_from_file, str(path)
+        self._executor = executor
+
+    def estimates(self, plans: Sequence[Plan], fidelity: int) -> Iterator[tuple[int, list[Estimate]]]:
+        """Each plan's position and its estimate for each call, as they arrive."""
+        if self._client:
+            import distributed
+
+            jobs = [
+                self._client.submit(self._task, self._payload, plan, fidelity, pure=False) for plan in plans
+            ]
+            done = distributed.as_completed(jobs, loop=self._client.loop)
+        else:
+            jobs = [self._executor.submit(self._task, self._payload, plan, fidelity) for plan in plans]
+            done = as_completed(jobs)
+        positions = {job: n for n, job in enumerate(jobs)}
+        try:
+            for job in done:
+                yield positions[job], job.result()
+        finally:
+            for job in jobs:
+                if not job.done():
+                    job.cancel()

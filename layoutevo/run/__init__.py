@@ -1,0 +1,1 @@
+"""One run, as a short list of stages."""
