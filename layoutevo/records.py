@@ -1,15 +1,14 @@
-"""Dataclasses to and from JSON values, with every field checked against its annotation."""
+"""Dataclasses to and from JSON values. msgspec checks every field against its annotation."""
 
 import dataclasses
-import types
-from functools import cache
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar
+
+import msgspec
 
 from layoutevo.errors import InputError, brief
 
 T = TypeVar("T")
-_hints = cache(get_type_hints)
-_LARGEST = 1e30
+_LARGEST = 1e30  # far beyond any count or time, yet sums and products of a few stay finite
 
 
 def encode(value: Any) -> Any:
@@ -23,39 +22,41 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(kind: type[T], value: Any, where: str = "") -> T:
-    """Build a `kind` from a JSON value, or say which field is wrong."""
-    return _decode(kind, value, where)
+def decode(kind: type[T], value: Any) -> T:
+    """Build a `kind` from a JSON value, or say which field is wrong.
+
+    A union may hold one kind of record, beside lists, text, numbers and None.
+    """
+    try:
+        _refuse_absurd_numbers(value, "$")
+        record = msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
+        if isinstance(error.__cause__, InputError):  # a record's own check, which names its field
+            raise error.__cause__ from None
+        raise InputError(str(error)) from None
+    _refuse_unknown_keys(value, encode(record), "$")
+    return record
 
 
-def _decode(kind: Any, value: Any, where: str) -> Any:
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin is types.UnionType:
-        return None if value is None else _decode(parts[0], value, where)
-    if dataclasses.is_dataclass(kind) and isinstance(value, dict):
-        return _record(kind, value, where)
-    if origin is tuple and isinstance(value, list):
-        return tuple(_decode(parts[0], item, f"{where}[{n}]") for n, item in enumerate(value))
-    if origin is dict and isinstance(value, dict):
-        return {str(key): _decode(parts[1], item, f"{where}.{key}") for key, item in value.items()}
-    if origin is Literal and value in parts:
-        return value
-    if kind in (int, float) and type(value) in (int, kind) and abs(value) < _LARGEST:
-        return kind(value)
-    if kind in (str, bool) and type(value) is kind:
-        return value
-    names = {int: "a whole number", float: "a number", str: "text", bool: "true or false", tuple: "a list"}
-    wanted = " or ".join(parts) if origin is Literal else names.get(origin or kind, "a mapping")
-    raise InputError(f"{where.lstrip('.') or 'the content'} must be {wanted}, not {brief(value)}")
+def _refuse_absurd_numbers(value: Any, place: str) -> None:
+    if isinstance(value, int | float) and not abs(value) < _LARGEST:
+        raise InputError(f"`{place}` must be a number below {_LARGEST:g} in size")
+    for key, inner in _children(value, place):
+        _refuse_absurd_numbers(value[key], inner)
 
 
-def _record(kind: Any, value: dict[Any, Any], where: str) -> Any:
-    fields = {f.name: f for f in dataclasses.fields(kind) if f.init}
-    place = where.lstrip(".") or "the top level"
-    for key in value:
-        if key not in fields:
-            raise InputError(f"{place} has the unknown key {brief(key)} (known: {', '.join(fields)})")
-    for name, f in fields.items():
-        if name not in value and f.default is f.default_factory is dataclasses.MISSING:
-            raise InputError(f"{place} lacks the key '{name}'")
-    return kind(**{key: _decode(_hints(kind)[key], item, f"{where}.{key}") for key, item in value.items()})
+def _refuse_unknown_keys(given: Any, kept: Any, place: str) -> None:
+    """msgspec drops the keys that a dataclass lacks, which would hide a misspelt one."""
+    if not isinstance(kept, dict | list):
+        return
+    for key, inner in _children(given, place):
+        if isinstance(kept, dict) and key not in kept:
+            raise InputError(f"`{place}` has the unknown key {brief(key)} (known: {', '.join(kept)})")
+        _refuse_unknown_keys(given[key], kept[key], inner)
+
+
+def _children(value: Any, place: str) -> list[tuple[Any, str]]:
+    """The keys of a mapping or a list, each with its place as msgspec writes it."""
+    if isinstance(value, dict):
+        return [(key, f"{place}.{key}") for key in value]
+    return [(n, f"{place}[{n}]") for n in range(len(value))] if isinstance(value, list) else []

@@ -30,7 +30,7 @@ class Cache:
     ways: int
     line: int
     latency: float
-    replacement: Literal["LRU", "FIFO"] = "LRU"
+    replacement: str = "LRU"
     write_back: bool = True
     write_allocate: bool = True
 
@@ -42,6 +42,7 @@ class Cache:
         _require(lines <= MAX_LINES, "sets × ways" + of, lines, f"at most {MAX_LINES}")
         _require_power_of_two("line" + of, self.line, 16, 4096)
         _require(self.latency > 0, "latency" + of, self.latency, "positive")
+        _require(self.replacement in ("LRU", "FIFO"), "replacement" + of, self.replacement, "LRU or FIFO")
         holds = self.write_back or not self.write_allocate
         _require(holds, "write_allocate" + of, "true", "false in a write-through cache")
 
