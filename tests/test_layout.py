@@ -3,11 +3,13 @@ import pickle
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import layoutevo as le
 from layoutevo.layout import parse_shape
 from layoutevo.layout.expressions import index_names, terms
 from layoutevo.layout.sharing import shared_plan
+from layoutevo.runtime.expression import EXTENT, INDEX, NUMBER, evaluate
 from tests.support import all_offsets, layouts
 
 
@@ -118,3 +120,35 @@ def test_one_chromosome_serves_arrays_with_components():
     plan = shared_plan("0,1,2,0,1,2,0,1,2", {"A": (8, 8, 8, 3), "P": (8, 8, 8), "list": (100,)})
     assert plan.keys() == {"A", "P"}
     assert plan["A"].offset(3, 5, 6, 2) == 3 * plan["P"].offset(3, 5, 6) + 2
+
+
+@given(layouts())
+def test_a_scheme_gives_its_layouts_offsets_at_the_tuned_shape(layout):
+    geometry = layout.scheme.bind(layout.shape)
+    np.testing.assert_array_equal(geometry.offset(np.indices(layout.shape)), all_offsets(layout))
+    assert all_offsets(layout).max() < geometry.size <= layout.size
+    assert bool(layout.scheme.tile) == (layout.strides is None) or layout.cell or 1 in layout.shape
+
+
+@given(layouts(), st.data())
+def test_formulas_give_the_offsets_of_the_definition_at_any_extents(layout, data):
+    rank = len(layout.shape)
+    shape = data.draw(st.tuples(*[st.integers(1, round(5000 ** (1 / rank)))] * rank))
+    carried = layout.carried(shape)
+    for with_deposit in (False, True):
+        offset, numbers, size = layout.scheme.formula(with_deposit)
+        *values, stored = evaluate([*numbers, size], {EXTENT: shape})
+        (offsets,) = evaluate([offset], {INDEX: np.indices(shape), NUMBER: values})
+        np.testing.assert_array_equal(offsets, all_offsets(carried))
+        assert len(np.unique(offsets)) == offsets.size and offsets.max() < stored <= carried.size
+
+
+@pytest.mark.parametrize("shape", [(4097, 4097), (3000, 3), (3, 3000), (1, 1), (257, 1100)])
+def test_a_carried_tile_wastes_little_at_any_shape(shape):
+    assert le.Layout.parse("morton", (4096, 4096)).carried(shape).overhead <= 1.25
+
+
+@pytest.mark.parametrize("columns", [512, 1000, 1008, 4001, 8192])
+def test_padding_stays_an_odd_number_of_cache_lines(columns):
+    row = le.Layout.parse("C+16", (4096, 4096)).carried((100, columns)).strides[0]
+    assert row % 32 == 16 and columns <= row < columns + 32

@@ -12,8 +12,11 @@ from typing import Any
 from layoutevo.errors import InputError
 from layoutevo.layout import notation, words
 from layoutevo.layout.shapes import MAX_ELEMENTS, Shape, ShapeLike, format_shape, index_bits, parse_shape
+from layoutevo.runtime.scheme import SLACK_UNIT, Geometry, Padding, Scheme
 
 DEFAULT_OVERHEAD = 1.25
+_LINE_ELEMENTS = 32  # the longest cache line, in float32: a rule may pad to this unit however small the pad
+_RUN_OVER_PADDING = 4  # a shorter run goes unpadded, which keeps storage within DEFAULT_OVERHEAD
 Run = tuple[int, int, int]
 
 
@@ -82,23 +85,34 @@ class Layout:
         return self.shape[-1] if self.cell else 1
 
     @cached_property
+    def geometry(self) -> Geometry:
+        """Its arithmetic, at its own shape."""
+        return Scheme(self.tile, self.order, tuple(map(Padding, self.pad)), self.cell).bind(self.shape)
+
+    @property
     def grid(self) -> Shape:
         """The number of tiles along each axis."""
-        return tuple(-(-self.shape[axis] >> self.tile.count(axis)) for axis in range(len(self.order)))
-
-    @cached_property
-    def _steps(self) -> dict[int, int]:
-        """The distance between neighbouring tiles on each axis; under -1, the whole storage."""
-        steps, step = {}, self.cell_size << len(self.tile)
-        for axis in reversed(self.order):
-            steps[axis] = step
-            step = step * self.grid[axis] + self.pad[axis]
-        return steps | {-1: step}
+        return self.geometry.grid
 
     @property
     def size(self) -> int:
         """The number of elements of storage."""
-        return self._steps[-1]
+        return self.geometry.size
+
+    @cached_property
+    def scheme(self) -> Scheme:
+        """The layout without its extents. At this shape it gives these offsets."""
+        return _without_extents(self.simplified()._as_strides().geometry)
+
+    def carried(self, shape: ShapeLike) -> Layout:
+        """The same scheme at another shape: what `Result.pack` and the exports use there."""
+        extents = self._same_rank(shape)
+        if extents == self.shape:
+            return self
+        scheme, geometry = self.scheme, self.scheme.bind(extents)
+        layout = Layout(extents, scheme.tile[: geometry.depth], scheme.order, geometry.pad, scheme.cell)
+        vars(layout)["scheme"] = scheme  # so that both shapes share compiled code
+        return layout
 
     @property
     def overhead(self) -> float:
@@ -108,12 +122,10 @@ class Layout:
     @cached_property
     def weights(self) -> tuple[tuple[int, ...], ...]:
         """For each axis, what each bit of its index adds to the offset."""
-        weights = []
-        for axis, extent in enumerate(self.shape):
-            low = [self.cell_size << place for place, owner in enumerate(self.tile) if owner == axis]
-            step = self._steps.get(axis, 1)
-            weights.append((*low, *(step << n for n in range(index_bits(extent) - len(low)))))
-        return tuple(weights)
+        return tuple(
+            tuple(self.geometry.term(axis, 1 << n) for n in range(index_bits(extent)))
+            for axis, extent in enumerate(self.shape)
+        )
 
     @cached_property
     def runs(self) -> tuple[tuple[Run, ...], ...]:
@@ -144,11 +156,7 @@ class Layout:
         """The position of an element in the storage. Negative indices count from the end."""
         if len(index) != len(self.shape) or any(not -n <= i < n for i, n in zip(index, self.shape)):
             raise IndexError(f"The index {index} is outside the shape {format_shape(self.shape)}.")
-        return sum(
-            (operator.index(i) % extent >> shift) % (1 << width) * weight
-            for i, extent, runs in zip(index, self.shape, self.runs)
-            for shift, width, weight in runs
-        )
+        return self.geometry.offset([operator.index(i) % extent for i, extent in zip(index, self.shape)])
 
     def pack(self, array: Any) -> Any:
         """A copy of a NumPy or CuPy array in this layout. Kernels index it as they did the original."""
@@ -188,22 +196,59 @@ class Layout:
         Tile, axis order and padding stay. Tile bits that the new shape lacks are dropped, and so are
         the highest ones while storage exceeds both 1.25× and this layout's own overhead.
         """
-        extents = parse_shape(shape)
-        if len(extents) != len(self.shape):
-            raise InputError(
-                f"A layout for {format_shape(self.shape)} cannot serve {format_shape(extents)}. "
-                f"Give a shape with {len(self.shape)} axes."
-            )
+        extents = self._same_rank(shape)
         if extents == self.shape:
             return self
         old = self.simplified()
         tile = [a for n, a in enumerate(old.tile) if old.tile[:n].count(a) < index_bits(extents[a])]
         return replace(old, shape=extents, tile=tuple(tile)).capped(max(self.overhead, DEFAULT_OVERHEAD))
 
+    def _same_rank(self, shape: ShapeLike) -> Shape:
+        extents = parse_shape(shape)
+        if len(extents) != len(self.shape):
+            raise InputError(
+                f"A layout for {format_shape(self.shape)} cannot serve {format_shape(extents)}. "
+                f"Give a shape with {len(self.shape)} axes."
+            )
+        return extents
+
+    def _as_strides(self) -> Layout:
+        """Where a tile does no more than round extents up, the same offsets by padding."""
+        if not self.tile or (strides := self.strides) is None:
+            return self
+        ends = [self.size if extent == 1 else stride for extent, stride in zip(self.shape, strides)]
+        order = sorted(range(len(ends)), key=lambda axis: (-ends[axis], self.shape[axis] > 1))
+        if ends[order[-1]] != 1:
+            return self
+        outer = dict(zip(order, [self.size, *(ends[axis] for axis in order)]))
+        pad = tuple(outer[axis] - ends[axis] * extent for axis, extent in enumerate(self.shape))
+        return Layout(self.shape, (), tuple(order), pad)
+
     def _halved(self) -> Layout:
         """Move the tile's highest bit to the grid, where its axis becomes the fastest."""
         axis = self.tile[-1]
         return replace(self, tile=self.tile[:-1], order=(*(a for a in self.order if a != axis), axis))
+
+
+def _without_extents(geometry: Geometry) -> Scheme:
+    """Rules that give this tile and this padding at this shape, and their like at any other."""
+    fixed = geometry.scheme
+    share = DEFAULT_OVERHEAD ** (1 / max(len(set(fixed.tile)), 1))
+    slack, padding = [], []
+    for extent, bits, tiles, step, pad in zip(
+        geometry.shape, geometry.bits, geometry.grid, geometry.steps, geometry.pad
+    ):
+        slack.append(max((tiles << bits) * SLACK_UNIT // extent + 1, int(share * SLACK_UNIT)))
+        padding.append(_padding_rule(step * tiles, pad) if pad else Padding())
+    return replace(fixed, padding=tuple(padding), slack=tuple(slack) if fixed.tile else ())
+
+
+def _padding_rule(length: int, pad: int) -> Padding:
+    """The padded length is an odd multiple of some power of two, such as a cache line. It stays one."""
+    padded = length + pad
+    modulus = 2 * min(padded & -padded, 1 << index_bits(max(pad, _LINE_ELEMENTS)))
+    least = max(pad - modulus + 1, 0)
+    return Padding(least, modulus, padded % modulus, min(length, _RUN_OVER_PADDING * (least + modulus)))
 
 
 Plan = dict[str, Layout]
