@@ -14,15 +14,16 @@ import typer
 from experiments.harness import OUT, application, in_turns, remembered, spearman, table
 from experiments.samples import timed_plans
 from layoutevo import load
-from layoutevo.api.machines import machine_for
-from layoutevo.api.targets import GpuTarget
 from layoutevo.applications import NAMES
 from layoutevo.backends.cuda_c.kernel import elapsed
 from layoutevo.backends.cuda_c.runtime import cupy
+from layoutevo.backends.interface import TRACE_FILE
+from layoutevo.backends.registry import open_runner
+from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import Workers
 from layoutevo.machine import Machine
 from layoutevo.program import parse_plan
-from layoutevo.result.folder import TRACE_FILE
+from layoutevo.run.machines import machine_for
 
 app = typer.Typer()
 SHAPES = {
@@ -40,8 +41,8 @@ SHAPES = {
 
 
 def _measure(name: str, machine: Machine, layouts: int, seed: int, folder: Path) -> object:
-    target = GpuTarget(application(name, SHAPES[name], "gpu"), True, 60)
-    target.simulators(machine, "default", 60, folder)
+    target = open_runner(application(name, SHAPES[name], "gpu"), True, 60)
+    simulators_for(target, machine, "default", 60, folder)
     return timed_plans(target, machine, layouts, seed, 2)
 
 
@@ -52,8 +53,8 @@ def correlation(layouts: int = 32, seed: int = 0, out: Path = OUT / "gpu") -> No
     for name, shape in SHAPES.items():
         folder = out / f"{name}-{seed}"
         timed = remembered(folder / "times.json", partial(_measure, name, machine, layouts, seed, folder))
-        target = GpuTarget(application(name, shape, "gpu"), False, 60, folder / TRACE_FILE)
-        (simulator,), arrays = target.simulators(machine, "default", 60), target.application.arrays
+        target = open_runner(application(name, shape, "gpu"), False, 60, folder / TRACE_FILE)
+        (simulator,), arrays = simulators_for(target, machine, "default", 60), target.program.buffers
         plans = [parse_plan(row["layouts"], arrays) for row in timed]
         with Workers([simulator]) as workers:
             estimates = [one[0] for _, one in sorted(workers.estimates(plans, 1))]

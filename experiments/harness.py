@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import psutil
 
-from layoutevo import simulate
-from layoutevo.api.provenance import digest
-from layoutevo.api.sources import load_application
+from layoutevo import fitness
+from layoutevo.digests import digest
 from layoutevo.files import write_atomically
 from layoutevo.layout import parse_shape
-from layoutevo.program import Application, Origin
+from layoutevo.program import Origin, Program
 from layoutevo.program.model import Device
+from layoutevo.run.sources import load_program
 
 OUT = Path("experiments/out")
 
@@ -32,7 +32,7 @@ def remembered(path: Path, compute: Callable[[], Any]) -> Any:
 
 def model_digest() -> str:
     """For the names of simulated figures, so that those of an earlier model are not resumed."""
-    return digest(path.read_text() for path in sorted(Path(simulate.__path__[0]).glob("*.py")))[:8]
+    return digest(path.read_text() for path in sorted(Path(fitness.__path__[0]).glob("*.py")))[:8]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
@@ -44,8 +44,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     )
 
 
-def application(name: str, shape: str | None = None, device: Device = "cpu") -> Application:
-    return load_application(Origin((name,), shape=parse_shape(shape) if shape else None), device)
+def application(name: str, shape: str | None = None, device: Device = "cpu") -> Program:
+    return load_program(Origin((name,), shape=parse_shape(shape) if shape else None), device)
 
 
 def spearman(a: Sequence[float] | np.ndarray, b: Sequence[float] | np.ndarray) -> float:

@@ -13,9 +13,10 @@ from scipy.stats import iqr, rankdata
 
 from experiments.harness import OUT, application, model_digest, remembered, spearman, table
 from experiments.samples import steady, timed_plans
-from layoutevo.api.targets import CpuTarget
+from layoutevo.backends.registry import open_runner
 from layoutevo.fitness.cpu import CpuSimulator
 from layoutevo.fitness.models import WEIGHTS
+from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import cores
 from layoutevo.layout import Plan
 from layoutevo.machine import find_machine
@@ -49,8 +50,8 @@ _SOFTNESS = 0.12  # of the costs' interquartile range: the gap at which two plan
 
 
 def _simulate(name: str, shape: str | None, timed: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    target, machine = CpuTarget(application(name, shape), False, 600), find_machine("host")
-    (ours,), arrays = target.simulators(machine, "default", 600), target.application.arrays
+    target, machine = open_runner(application(name, shape), False, 600), find_machine("host")
+    (ours,), arrays = simulators_for(target, machine, "default", 600), target.program.buffers
     paper = CpuSimulator(ours.trace, arrays, machine, "paper")
     plain = CpuSimulator(ours.trace, arrays, detect_cpu(), "default")
 
@@ -64,7 +65,7 @@ def _simulate(name: str, shape: str | None, timed: list[dict[str, Any]]) -> list
 
 def _time(name: str, shape: str | None, seed: int) -> object:
     return timed_plans(
-        CpuTarget(application(name, shape), True, 600), find_machine("host"), _PLANS, seed, _ROUNDS
+        open_runner(application(name, shape), True, 600), find_machine("host"), _PLANS, seed, _ROUNDS
     )
 
 

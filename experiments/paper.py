@@ -18,15 +18,17 @@ import typer
 import layoutevo as le
 from experiments.harness import OUT, application, command, model_digest, remembered, spearman, table
 from experiments.samples import random_plans
-from layoutevo.api.provenance import digest
 from layoutevo.api.score import plans_for
-from layoutevo.api.targets import CpuTarget
 from layoutevo.applications import PAPER, canonical_name
+from layoutevo.backends.registry import open_runner
+from layoutevo.digests import digest
 from layoutevo.files import write_atomically
 from layoutevo.fitness.cpu import CpuSimulator
+from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import Workers
 from layoutevo.machine import find_machine
 from layoutevo.result.parts import Settings
+from layoutevo.timing.bench import Bench
 
 CPUS = {"haswell": "Intel_Xeon_E5-2660_v3", "zen3": "AMD_EPYC_7413"}
 SEARCH_SHAPES = dict(zip(PAPER, ("2048",) * 4 + ("32768", "4096", "4096", "1024x512x512")))
@@ -42,12 +44,12 @@ def _fitness(
     name: str, shape: str, machine: str, models: list[str], layouts: list[str], fidelity: int
 ) -> dict[str, Any]:
     """Sampled fitness under each model, from one trace."""
-    target, spec = CpuTarget(application(name, shape), False, 600), find_machine(machine)
-    trace, found = target.simulators(spec, models[0], 600)[0].trace, {}
-    plans = [target.application.changes(plan) for plan in plans_for(target.application, layouts)]
+    target, spec = open_runner(application(name, shape), False, 600), find_machine(machine)
+    trace, found = simulators_for(target, spec, models[0], 600)[0].trace, {}
+    plans = [target.program.changes(plan) for plan in plans_for(target.program, layouts)]
     for model in models:
         start = time.monotonic()
-        with Workers([CpuSimulator(trace, target.application.arrays, spec, model)]) as workers:
+        with Workers([CpuSimulator(trace, target.program.buffers, spec, model)]) as workers:
             estimates = [one[0] for _, one in sorted(workers.estimates(plans, fidelity))]
         each = (time.monotonic() - start) / len(plans)
         found[model] = {
@@ -97,9 +99,10 @@ class Reproduction:
         return pd.DataFrame(self.kept("validation", name, machine, partial(self._own_timings, name, machine)))
 
     def _own_timings(self, name: str, machine: str) -> dict[str, Any]:
-        target = CpuTarget(application(name, self.shape(name)), True, 60)
+        target = open_runner(application(name, self.shape(name)), True, 60)
         plans = random_plans(target, find_machine(machine), 6, 0, Settings(family="paper"))
-        seconds = [target.bench.sample(plan)[0] for plan in [{}, *plans]][1:]
+        bench = Bench(target)
+        seconds = [bench.sample(plan)[0] for plan in [{}, *plans]][1:]
         return {"layout": [str(next(iter(p.values()))) for p in plans], "runtime": [s * 1e9 for s in seconds]}
 
     def ranking(self, name: str, machine: str) -> pd.DataFrame:
@@ -272,11 +275,9 @@ class Reproduction:
         return table([*frame.columns], rows)
 
     def _timed(self, name: str, layouts: list[str]) -> list[float]:
-        target = CpuTarget(application(name, self.shape(name)), True, 3600)
-        return [
-            target.bench.sample(target.application.changes(plan))[0]
-            for plan in plans_for(target.application, layouts)
-        ]
+        target = open_runner(application(name, self.shape(name)), True, 3600)
+        bench = Bench(target)
+        return [bench.sample(target.program.changes(plan))[0] for plan in plans_for(target.program, layouts)]
 
 
 def main(

@@ -8,27 +8,27 @@ from scipy.stats import trim_mean
 
 from layoutevo.api.choices import build_space
 from layoutevo.api.scorer import texts
-from layoutevo.api.targets import Target
+from layoutevo.backends.interface import Runner
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
 from layoutevo.result.parts import Settings
 from layoutevo.search.dice import Dice
 from layoutevo.search.operators import random_chromosome
-from layoutevo.timing.bench import plan_key
+from layoutevo.timing.bench import Bench, plan_key
 
 _NEIGHBOURS = (1, 0.7, 0.4, 0.3, 0.2)  # what the nearest timings say about the disturbance of one
 _LEAST_ROUNDS, _ENOUGH_SECONDS = 6, 120
 
 
 def random_plans(
-    target: Target, machine: Machine, count: int, seed: int, settings: Settings | None = None
+    target: Runner, machine: Machine, count: int, seed: int, settings: Settings | None = None
 ) -> list[Plan]:
     """Distinct plans, drawn as the search draws its first strangers."""
-    space, _ = build_space(target, machine, settings or Settings())
+    space, _ = build_space(target.analysis, machine, settings or Settings())
     plans: dict[Any, Plan] = {}
     dice = Dice(seed)
     while len(plans) < count:
-        plan = target.application.changes(space.plan(random_chromosome(dice, space)))
+        plan = target.program.changes(space.plan(random_chromosome(dice, space)))
         plans[plan_key(plan)] = plan
     return [*plans.values()]
 
@@ -45,16 +45,17 @@ def steady(seconds: np.ndarray, turns: np.ndarray) -> np.ndarray:
     return np.exp(typical)
 
 
-def timed_plans(target: Target, machine: Machine, count: int, seed: int, rounds: int) -> list[dict[str, Any]]:
+def timed_plans(target: Runner, machine: Machine, count: int, seed: int, rounds: int) -> list[dict[str, Any]]:
     """Each round takes the plans in a new order; slow kernels get fewer. `turns` orders all timings."""
     plans, rng = random_plans(target, machine, count, seed), np.random.default_rng(seed)
     rows: list[dict[str, Any]] = [{"layouts": texts(plan), "seconds": [], "turns": []} for plan in plans]
-    target.bench.sample({})
+    bench = Bench(target)
+    bench.sample({})
     end = time.monotonic() + _ENOUGH_SECONDS
     for number in range(rounds):
         if number >= _LEAST_ROUNDS and time.monotonic() > end:
             break
         for turn, n in enumerate(rng.permutation(count), number * count):
-            rows[n]["seconds"].append(target.bench.sample(plans[n])[0])
+            rows[n]["seconds"].append(bench.sample(plans[n])[0])
             rows[n]["turns"].append(turn)
     return rows

@@ -10,7 +10,8 @@ from experiments.harness import application, table
 from layoutevo import Layout
 from layoutevo.api.choices import build_space
 from layoutevo.api.scorer import Scorer
-from layoutevo.api.targets import CpuTarget
+from layoutevo.backends.registry import open_runner
+from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
 from layoutevo.machine import find_machine
@@ -51,11 +52,11 @@ def hill_climbing(evolution: Evolution, more: Callable[[], bool]) -> None:
 def main(seeds: int = 10, evaluations: int = 300) -> None:
     machine, rows = find_machine("zen3"), []
     for name, shape, family in PROBLEMS:
-        target = CpuTarget(application(name, shape), False, 60)
-        space, _ = build_space(target, machine, Settings(family=family))
-        simulators = target.simulators(machine, "paper" if family == "paper" else "default", 60)
+        target = open_runner(application(name, shape), False, 60)
+        space, _ = build_space(target.analysis, machine, Settings(family=family))
+        simulators = simulators_for(target, machine, "paper" if family == "paper" else "default", 60)
         with Workers(simulators) as workers:
-            scorer = Scorer(target.application, [simulators[0].accesses], workers, [], lambda score: None)
+            scorer = Scorer(target.program, [simulators[0].accesses], workers, [], lambda score: None)
 
             def best(
                 method: Callable[[Evolution, Callable[[], bool]], None], seed: int, scorer: Scorer = scorer

@@ -13,12 +13,14 @@ from numba import njit, uint64
 
 import layoutevo as le
 from experiments.harness import application, command, in_turns, seconds, table
-from layoutevo.api.score import plans_for, replay_exactly
-from layoutevo.api.targets import CpuTarget
+from layoutevo.api.score import plans_for
 from layoutevo.applications import NAMES, builtin
+from layoutevo.backends.registry import open_runner
 from layoutevo.fitness.backend import Hierarchy, cache_load
 from layoutevo.fitness.replay import addresses_of
+from layoutevo.fitness.simulators import replay_exactly, simulators_for
 from layoutevo.machine import find_machine
+from layoutevo.timing.bench import Bench
 
 app = typer.Typer()
 
@@ -34,16 +36,16 @@ def replay() -> None:
     """Exact replay, with its tracing and mapping, against a loop over addresses that are ready."""
     machine, rows = find_machine("zen3"), []
     for name, shape in (("mm-ijk", "200"), ("crout", "256"), ("jacobi2d", "1024")):
-        target = CpuTarget(application(name, shape), False, 60)
-        (simulator,) = target.simulators(machine, "paper", 60)
+        target = open_runner(application(name, shape), False, 60)
+        (simulator,) = simulators_for(target, machine, "paper", 60)
         stream = simulator.trace.whole
         assert stream is not None
-        for text, plan in zip(("C", "F", "morton"), plans_for(target.application, ("C", "F", "morton"))):
+        for text, plan in zip(("C", "F", "morton"), plans_for(target.program, ("C", "F", "morton"))):
             addresses = addresses_of(stream, simulator.start(plan).placement.tables)
             caches = Hierarchy(machine.caches)
             work = {
                 "bare": partial(_bare_loop, caches.addresses[0], addresses),
-                "ours": partial(replay_exactly, target.tracers[0], simulator, [plan]),
+                "ours": partial(replay_exactly, target, target.program.steps[0], simulator, [plan]),
             }
             times = in_turns({key: partial(seconds, f) for key, f in work.items()}, 3)
             rows.append(
@@ -151,8 +153,9 @@ def export(source: str = "transpose/epyc") -> None:
     """The exported layout in numba, against the code that `evolve` timed, and its gain in a C program."""
     result = le.load(source)
     layout, kernel = result.layouts["A"], builtin("transpose").kernel
-    target = CpuTarget(application("transpose", str(layout.shape[0])), True, 60)
-    target.bench.sample({})
+    target = open_runner(application("transpose", str(layout.shape[0])), True, 60)
+    bench = Bench(target)
+    bench.sample({})
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for file, text in (
@@ -167,9 +170,7 @@ def export(source: str = "transpose/epyc") -> None:
             packed = exported["pack"](A)
             return float(np.median([seconds(partial(kernel, *packed)) for _ in range(3)][1:]))
 
-        times = in_turns(
-            {"evolve": lambda: target.bench.sample(result.layouts)[0], "export": from_export}, 25
-        )
+        times = in_turns({"evolve": lambda: bench.sample(result.layouts)[0], "export": from_export}, 25)
         subprocess.run(
             ["cc", "-O2", "-march=native", f"-DN={layout.shape[0]}", "main.c"], cwd=folder, check=True
         )

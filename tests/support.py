@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import layoutevo as le
 from layoutevo.layout import index_bits
 from layoutevo.machine import find_machine
-from layoutevo.program import ArrayInfo
+from layoutevo.program import Buffer, Signature
 from layoutevo.result import parts
 
 ROOT = Path(__file__).parent.parent
@@ -81,9 +81,9 @@ def made_up_result(plan, name="kernel", dtype="float32", parameters=None):
         verdict="simulated",
         machine=find_machine("zen3"),
         settings=parts.Settings(),
-        arrays={k: ArrayInfo(v.shape, dtype, tuple(range(len(v.shape)))) for k, v in plan.items()},
+        arrays={k: Buffer(v.shape, dtype, tuple(range(len(v.shape)))) for k, v in plan.items()},
         tuned=tuple(plan),
-        calls=(parts.Signature(name, parameters or tuple(plan), {k: k for k in plan}),),
+        calls=(Signature(name, parameters or tuple(plan), {k: k for k in plan}),),
         candidates=rows,
         chosen=1,
         evaluations=0,

@@ -8,12 +8,10 @@ import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.api.sources import load_application
-from layoutevo.api.targets import target_for
 from layoutevo.applications import NAMES, builtin
-from layoutevo.backends.cuda_c.record import record
+from layoutevo.backends.registry import open_runner
 from layoutevo.program import Origin
-from layoutevo.timing.check import flatten
+from layoutevo.run.sources import load_program
 from tests.support import (
     SMALL_SHAPES,
     all_offsets,
@@ -42,20 +40,20 @@ extern "C" __global__ void flip(const float* A, float* B, float* sums, int n) {
 @pytest.mark.parametrize(("dtype", "power_of_two"), [("float32", False), ("float64", True)])
 def test_application_matches_its_reference_in_many_layouts(cp, name, dtype, power_of_two):
     shape = builtin(name).fitted((32,)) if power_of_two else SMALL_SHAPES[name]
-    application = load_application(Origin((name,), shape=shape, dtype=dtype), "gpu")
-    bench, step, rng = target_for(application, True, 60).bench, application.steps[0], random.Random(name)
-    shapes = {key: array.shape for key, array in application.arrays.items()}
+    application = load_program(Origin((name,), shape=shape, dtype=dtype), "gpu")
+    runner, step, rng = open_runner(application, True, 60), application.steps[0], random.Random(name)
+    shapes = {key: array.shape for key, array in application.buffers.items()}
     plans = [
         {},
         *({key: le.Layout.parse(text, s) for key, s in shapes.items()} for text in ("F+3", "morton")),
     ]
     for plan in [*plans, {key: random_layout(rng, s) for key, s in shapes.items()}]:
-        arguments = bench.arguments(step, plan)
-        bench.run(step, arguments, lambda call: call())
+        trial = runner.prepare(step, plan)
+        trial.call()
         assert_matches_reference(
-            builtin(name), step.values(), {k: v.get() for k, v in flatten(arguments).items()}
+            builtin(name), step.values(), {k: v.get() for k, v in trial.outputs().items()}
         )
-    assert record(bench, step).samples
+    assert runner.traces(lambda buffers: (0, 0), 60)[0].samples
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64", "complex128"])

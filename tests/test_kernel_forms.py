@@ -8,10 +8,12 @@ import pytest
 from numba import njit, prange
 
 import layoutevo as le
-from layoutevo.api.evolve import application_of
-from layoutevo.api.targets import CpuTarget
+from layoutevo.api.evolve import program_of
+from layoutevo.backends.registry import open_runner
+from layoutevo.fitness.simulators import simulators_for
 from layoutevo.layout.sharing import shared_plan
 from layoutevo.machine import find_machine
+from layoutevo.timing.bench import Bench
 from tests.support import import_file, made_up_result, run_python
 
 TILES = "1,0,1,0/C+8"
@@ -174,7 +176,7 @@ FORMS = {
 
 
 def target_of(kernel, args, kwargs=None):
-    return CpuTarget(application_of(kernel, args, kwargs), True, 60)
+    return open_runner(program_of(kernel, args, kwargs), True, 60)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -183,10 +185,11 @@ def test_form_is_traced_and_gives_the_plain_kernels_values(form):
     args, plain = make(), make()
     expected = kernel(*plain, **kwargs)
     target = target_of(kernel, args, kwargs)
-    (simulator,) = target.simulators(find_machine("zen3"), "default", 60)
-    assert simulator.accesses > 0 and not target.strided()
-    plan = shared_plan(TILES, {name: array.shape for name, array in target.application.arrays.items()})
-    assert target.bench.sample({}) and target.bench.sample(plan) and target.bench.check == "bit for bit"
+    (simulator,) = simulators_for(target, find_machine("zen3"), "default", 60)
+    assert simulator.accesses > 0 and not target.analysis.strided
+    plan = shared_plan(TILES, {name: array.shape for name, array in target.program.buffers.items()})
+    bench = Bench(target)
+    assert bench.sample({}) and bench.sample(plan) and bench.check == "bit for bit"
     result = made_up_result(
         plan,
         kernel.__name__,
@@ -216,7 +219,7 @@ def test_an_array_that_is_sliced_gets_strided_layouts_and_its_line_is_named():
     assert [
         note
         for note in result.notes
-        if note.startswith("A competes") and f"test_kernel_forms.py:{line} " in note
+        if note.startswith("A competes") and f"test_kernel_forms.py:{line})" in note
     ]
     assert result.layouts.keys() == {"A", "B"} and not any(note.startswith("B") for note in result.notes)
     assert all(result.plan(row).get("A", result.arrays["A"].layout).strides for row in result.candidates)
@@ -240,7 +243,7 @@ def test_arrays_that_share_memory_stay_as_they_are(views):
     assert result.verdict == "keep" and any("shares memory" in note for note in result.notes)
     separate = made_up_result({name: le.Layout.parse(TILES, args[0].shape) for name in "AB"})
     assert all(mine is theirs for mine, theirs in zip(separate.pack(*args), args))
-    copies = target_of(ping_pong, args).bench.arguments(application_of(ping_pong, args, None).steps[0], {})
+    copies = target_of(ping_pong, args).prepare(program_of(ping_pong, args, None).steps[0], {}).arguments
     assert np.shares_memory(copies["A"], copies["B"]) and not np.shares_memory(copies["A"], base)
 
 
@@ -258,7 +261,7 @@ def test_an_index_out_of_range_is_named(index, message):
 
 
 def test_random_numbers_repeat_between_runs():
-    bench = target_of(draws, (grid(),)).bench
+    bench = Bench(target_of(draws, (grid(),)))
     assert bench.sample({}) and bench.sample({"A": le.Layout.parse(TILES, (37, 45))})
     assert bench.check == "bit for bit"
 
@@ -270,7 +273,7 @@ def test_arrays_inside_containers_are_not_modified():
         items[0][0] += 1
 
     args = (grid(), (np.zeros(3), 1), numba.typed.List([np.zeros(3)]))
-    bench = target_of(nested, args).bench
+    bench = Bench(target_of(nested, args))
     assert bench.sample({}) and bench.sample({"A": le.Layout.parse("F", (37, 45))})
     assert not args[1][0].any() and not args[2][0].any()
 
@@ -347,15 +350,16 @@ def test_other_mutable_arguments_are_not_modified(value_independent):
         record.n += 1
 
     args = (grid(), (np.zeros(2),), bytearray(2), np.zeros(1, [("n", int)])[0], np.float32)
-    target = CpuTarget(
-        application_of(le.Call(touch, args, value_independent=value_independent), (), None), True, 60
+    target = open_runner(
+        program_of(le.Call(touch, args, value_independent=value_independent), (), None), True, 60
     )
-    target.simulators(find_machine("zen3"), "default", 60)
-    assert target.bench.sample({}) and target.bench.sample({"A": le.Layout.parse(TILES, (37, 45))})
+    simulators_for(target, find_machine("zen3"), "default", 60)
+    bench = Bench(target)
+    assert bench.sample({}) and bench.sample({"A": le.Layout.parse(TILES, (37, 45))})
     assert not args[1][0].any() and not any(args[2]) and args[3]["n"] == 0
 
 
 def test_one_object_has_one_name_across_calls():
     X, Y, Z = grid(), grid(), grid()
-    first, second = application_of([le.Call(ping_pong, (X, Y)), le.Call(ping_pong, (Z, X))], (), None).steps
+    first, second = program_of([le.Call(ping_pong, (X, Y)), le.Call(ping_pong, (Z, X))], (), None).steps
     assert second.arrays["B"] == first.arrays["A"] != second.arrays["A"]

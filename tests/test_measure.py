@@ -12,11 +12,12 @@ from numpy.lib.array_utils import byte_bounds
 from scipy import stats
 
 import layoutevo as le
-from layoutevo.api.evolve import application_of
-from layoutevo.api.targets import CpuTarget
+from layoutevo.api.evolve import program_of
+from layoutevo.backends.interface import Unusable
 from layoutevo.backends.numba_cpu.running import KernelThread
+from layoutevo.backends.registry import open_runner
 from layoutevo.timing import statistics
-from layoutevo.timing.bench import Unusable
+from layoutevo.timing.bench import Bench
 from layoutevo.timing.check import Check, WrongOutput
 from layoutevo.timing.race import Race
 
@@ -33,10 +34,10 @@ def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():
 
 
 def test_timed_arrays_lie_far_enough_apart_for_a_stencil_to_stay_vectorised():
-    application = application_of("jacobi2d", (), None, 512)
-    bench, (step,) = CpuTarget(application, True, 60).bench, application.steps
+    application = program_of("jacobi2d", (), None, 512)
+    runner, (step,) = open_runner(application, True, 60), application.steps
     for plan in ({}, dict.fromkeys("AB", le.Layout.parse("F", (512, 512)))):
-        for array in bench.arguments(step, plan).values():
+        for array in runner.prepare(step, plan).arguments.values():
             owner = array
             while owner.base is not None:
                 owner = owner.base
@@ -61,11 +62,11 @@ def race_of(seconds, noise, seed=0):
     """A race whose hardware takes `seconds[text]` for each layout, with noise."""
     rng = np.random.default_rng(seed)
     bench = SimpleNamespace(
-        application=application_of("transpose", (), None, 64),
+        program=program_of("transpose", (), None, 64),
         sample=lambda plan: (seconds[str(plan.get("A", "C"))] * rng.lognormal(0, noise),),
         packing_seconds=lambda plan: (3.0, 2.0),
         check="",
-        compiling=0,
+        runner=SimpleNamespace(compiling=0),
     )
     race = Race(bench, lambda *_: None)
     for text in [*seconds][1:]:
@@ -96,7 +97,7 @@ def test_a_layout_that_changes_the_answer_is_rejected():
     def peeks(A):
         A[0, 0] = A.strides[0]
 
-    bench = CpuTarget(application_of(peeks, (np.zeros((40, 40)),), None), True, 60).bench
+    bench = Bench(open_runner(program_of(peeks, (np.zeros((40, 40)),), None), True, 60))
     bench.sample({})
     with pytest.raises(Unusable, match="rejected: A came out different"):
         bench.sample({"A": le.Layout.parse("F", (40, 40))})

@@ -1,4 +1,3 @@
-import json
 import os
 
 import numpy as np
@@ -15,7 +14,7 @@ def test_a_version_1_file_opens_whole(tmp_path):
     result = le.load(FIXTURE)
     assert (result.name, result.verdict, str(result.layouts["L"])) == ("crout", "switch", "0,0,0,0,0/C")
     result.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(FIXTURE.read_text())
+    assert le.load(tmp_path / "again.json") == result
 
 
 def test_a_file_saved_by_windows_opens(tmp_path):

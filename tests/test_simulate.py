@@ -8,23 +8,23 @@ import pytest
 from numba import njit
 
 import layoutevo as le
-from layoutevo.api.evolve import application_of
-from layoutevo.api.score import replay_exactly
-from layoutevo.api.targets import CpuTarget
+from layoutevo.api.evolve import program_of
+from layoutevo.backends.registry import open_runner
 from layoutevo.fitness import replay, sweeps
 from layoutevo.fitness.arithmetic import Arithmetic
 from layoutevo.fitness.gpu import GpuSimulator
 from layoutevo.fitness.last_level import SetSampler
 from layoutevo.fitness.models import DefaultReplay, PaperReplay, delays, misses_at
 from layoutevo.fitness.placement import place
+from layoutevo.fitness.simulators import replay_exactly, simulators_for
 from layoutevo.machine import Cache, Machine, find_machine
-from layoutevo.program import ArrayInfo
+from layoutevo.program import Buffer
 from layoutevo.trace import words
 from layoutevo.trace.model import Blocks, GpuTrace, History, load_gpu_traces, save_gpu_traces
 from tests.support import all_offsets, random_layout
 
 SHAPE = (40, 50)
-ARRAYS = dict.fromkeys("AB", ArrayInfo(SHAPE, "float32", (0, 1)))
+ARRAYS = dict.fromkeys("AB", Buffer(SHAPE, "float32", (0, 1)))
 CHAINS = {
     "plain": (Cache("L1", 4, 2, 64, 4), Cache("L2", 8, 4, 64, 12), Cache("L3", 25, 3, 64, 40)),
     "odd sets, FIFO": (Cache("L1", 6, 3, 32, 4, "FIFO"), Cache("L2", 7, 5, 64, 12)),
@@ -118,14 +118,14 @@ def test_sampling_is_close_to_exact_replay(name, shape, model):
     machine = Machine(
         "small", (Cache("L1", 64, 8, 64, 4), Cache("L2", 256, 8, 64, 12), Cache("L3", 8192, 16, 64, 40)), 200
     )
-    target = CpuTarget(application_of(name, (), None, shape), False, 60)
-    (simulator,) = target.simulators(machine, model, 60)
+    target = open_runner(program_of(name, (), None, shape), False, 60)
+    (simulator,) = simulators_for(target, machine, model, 60)
     assert simulator.trace.whole is None and bool(simulator.trace.histories) == (name == "jacobi2d")
     plans = [
-        {key: le.Layout.parse(text, (shape, shape)) for key in target.application.arrays}
+        {key: le.Layout.parse(text, (shape, shape)) for key in target.program.buffers}
         for text in ("F", "morton")
     ]
-    for plan, exact in zip(plans, replay_exactly(target.tracers[0], simulator, plans)):
+    for plan, exact in zip(plans, replay_exactly(target, target.program.steps[0], simulator, plans)):
         assert simulator.estimate(plan, 2).cost == pytest.approx(exact.cost, rel=0.05)
 
 
@@ -141,9 +141,9 @@ def test_a_repeated_sweep_that_thrashes_the_last_cache_is_counted_each_time():
 
     caches = (Cache("L1", 64, 8, 64, 4), Cache("L2", 256, 8, 64, 12), Cache("L3", 8192, 16, 64, 40))
     call = le.Call(columns, (np.zeros((512, 8192), np.float32),), value_independent=True)
-    target = CpuTarget(application_of(call, (), None), False, 60)
-    (simulator,) = target.simulators(Machine("small", caches, 200), "paper", 60)
-    (exact,) = replay_exactly(target.tracers[0], simulator, [{}])
+    target = open_runner(program_of(call, (), None), False, 60)
+    (simulator,) = simulators_for(target, Machine("small", caches, 200), "paper", 60)
+    (exact,) = replay_exactly(target, target.program.steps[0], simulator, [{}])
     assert simulator.trace.whole is None and exact.cost > 190
     assert simulator.estimate({}, 2).cost == pytest.approx(exact.cost, rel=0.1)
 
@@ -151,7 +151,7 @@ def test_a_repeated_sweep_that_thrashes_the_last_cache_is_counted_each_time():
 @pytest.mark.parametrize("seed", range(12))
 def test_skipping_along_runs_misses_nothing_that_walking_them_finds(seed, monkeypatch):
     rng, shape = random.Random(seed), (1500, 2500)
-    arrays = dict.fromkeys("AB", ArrayInfo(shape, rng.choice(["int8", "float32", "complex128"]), (0, 1)))
+    arrays = dict.fromkeys("AB", Buffer(shape, rng.choice(["int8", "float32", "complex128"]), (0, 1)))
     placement = place("AB", arrays, {"A": random_layout(rng, shape)}, rng.choice([None, 4096]))
     runs = []
     for _ in range(1500):
@@ -176,7 +176,7 @@ def test_skipping_along_runs_misses_nothing_that_walking_them_finds(seed, monkey
 
 def delays_of(stream, shape, operations=0, names="A", caches=CHAINS["plain"]):
     """The default model's counts when each array in turn, in C order, has each access (i, j, store)."""
-    arrays = dict.fromkeys(names, ArrayInfo(shape, "float32", (0, 1), start=0))
+    arrays = dict.fromkeys(names, Buffer(shape, "float32", (0, 1), start=0))
     ours = DefaultReplay(Machine("test", caches, 200), caches, place(names, arrays, {}, 4096), operations)
     ours.feed(np.array([word(n, *access, shape=shape) for access in stream for n in range(len(names))]))
     return ours.counts()
@@ -228,7 +228,7 @@ def test_index_arithmetic_is_charged_where_a_compiler_leaves_it():
         return number << words.SITE_SHIFT | word(0, i, j, shape=(64, 256))
 
     stream = [site(n, i, j + (n == 2)) for i in range(8) for j in range(255) for n in range(3)]
-    arrays = {"A": ArrayInfo((64, 256), "float32", (0, 1))}
+    arrays = {"A": Buffer((64, 256), "float32", (0, 1))}
     arithmetic = Arithmetic("A", arrays, [np.array(stream)])
     # The row's term is hoisted, and two of the three places share the column's.
     np.testing.assert_allclose(arithmetic.terms["A"], [[0, 0], [2 / 3, 0]], atol=0.01)
@@ -240,7 +240,7 @@ def test_index_arithmetic_is_charged_where_a_compiler_leaves_it():
 def test_a_gather_from_an_ndarray_pays_for_strides_that_are_not_in_its_type(text, operations):
     rng, shape = random.Random(0), (64, 256)
     stream = [word(0, rng.randrange(64), rng.randrange(256), shape=shape) for _ in range(500)]
-    arithmetic = Arithmetic("A", {"A": ArrayInfo(shape, "float32", (0, 1))}, [np.array(stream)])
+    arithmetic = Arithmetic("A", {"A": Buffer(shape, "float32", (0, 1))}, [np.array(stream)])
     assert arithmetic.operations({"A": le.Layout.parse(text, shape)}) == pytest.approx(operations)
 
 
@@ -254,14 +254,12 @@ def test_the_trace_spans_the_run_and_does_not_grow_with_it():
 
     sizes = []
     for repeats in (8, 80):
-        target = CpuTarget(
-            application_of(
-                le.Call(rows, (np.zeros((2048, 2048)), repeats), value_independent=True), (), None
-            ),
+        target = open_runner(
+            program_of(le.Call(rows, (np.zeros((2048, 2048)), repeats), value_independent=True), (), None),
             False,
             60,
         )
-        trace = target.tracers[0].record(1 << 16, 0, 60)
+        trace = target.traces(lambda buffers: (1 << 16, 0), 60)[0]
         firsts = [int(window.measured[0]) >> 11 & 2047 for window in trace.windows]
         assert trace.accesses == repeats << 22 and [row // 64 for row in firsts] == [*range(32)]
         sizes.append(sum(len(w.warm) + len(w.measured) for w in trace.windows))
@@ -269,8 +267,8 @@ def test_the_trace_spans_the_run_and_does_not_grow_with_it():
 
 
 def test_conflict_misses_are_told_from_capacity_misses():
-    target = CpuTarget(application_of("mm-ijk", (), None, 256), False, 60)
-    (simulator,) = target.simulators(find_machine("zen3"), "default", 60)
+    target = open_runner(program_of("mm-ijk", (), None, 256), False, 60)
+    (simulator,) = simulators_for(target, find_machine("zen3"), "default", 60)
     plain, padded = (
         next(row for row in simulator.explain(plan) if (row.array, row.level) == ("B", "L1"))
         for plan in ({}, {"B": le.Layout.parse("C+16", (256, 256))})
@@ -284,7 +282,7 @@ def warps(requests):
         [-1 if lane is None else word(0, *lane, shape=(64, 64)) for lane in request] for request in requests
     ]
     trace = GpuTrace(("A",), (Blocks(np.array([[array]]), 1.0, 1),))
-    return GpuSimulator(trace, {"A": ArrayInfo((64, 64), "float32", (0, 1), start=0)}, find_machine("h100"))
+    return GpuSimulator(trace, {"A": Buffer((64, 64), "float32", (0, 1), start=0)}, find_machine("h100"))
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from layoutevo.api.targets import Target
+from layoutevo.backends.interface import Analysis
 from layoutevo.errors import InputError, brief
 from layoutevo.fitness.models import MODELS
 from layoutevo.layout import DEFAULT_OVERHEAD, Layout
 from layoutevo.layout.sharing import cell_shape, shared_plan
 from layoutevo.machine import Machine
-from layoutevo.program import Application
+from layoutevo.program import Program
 from layoutevo.result.parts import Settings
 from layoutevo.search.space import Slot, Space
 
@@ -19,14 +19,14 @@ SMALLEST_TUNED_BYTES = 4096
 _GPU_LINE = 128
 
 
-def check_model(model: str, application: Application) -> None:
+def check_model(model: str, application: Program) -> None:
     if model not in MODELS:
         raise InputError(f"Unknown model {brief(model)}. Use {' or '.join(MODELS)}.")
     if model == "paper" and application.device == "gpu":
         raise InputError("The paper's model is for CPUs. Leave out --model on a GPU.")
 
 
-def check_settings(settings: Settings, application: Application) -> None:
+def check_settings(settings: Settings, application: Program) -> None:
     check_model(settings.model, application)
     if settings.family not in FAMILIES:
         raise InputError(f"Unknown family {brief(settings.family)}. Use {' or '.join(FAMILIES)}.")
@@ -35,12 +35,12 @@ def check_settings(settings: Settings, application: Application) -> None:
     _check_number("The number of generations", settings.generations, int, 0)
     _check_number("The overhead cap", settings.max_overhead, int | float, 1)
     for name in (*settings.arrays, *settings.reserve):
-        if name not in application.arrays:
+        if name not in application.buffers:
             raise InputError(
-                f"There is no array {brief(name)}. The arrays are: {', '.join(application.arrays)}."
+                f"There is no array {brief(name)}. The arrays are: {', '.join(application.buffers)}."
             )
     for name, reserve in settings.reserve.items():
-        rank = len(application.arrays[name].shape)
+        rank = len(application.buffers[name].shape)
         if len(reserve) != 2 or not -rank <= reserve[0] < rank or reserve[1] < 1:
             raise InputError(
                 f"Cannot reserve {reserve} of {name}. Give an axis from 0 to {rank - 1} and at least 1 bit."
@@ -54,9 +54,9 @@ def _check_number(what: str, value: Any, kind: Any, least: float) -> None:
         )
 
 
-def build_space(target: Target, machine: Machine, settings: Settings) -> tuple[Space, list[str]]:
+def build_space(analysis: Analysis, machine: Machine, settings: Settings) -> tuple[Space, list[str]]:
     """The space, and notes on the arrays that it limits or leaves out."""
-    arrays, fixed, strided = target.application.arrays, target.application.fixed, target.strided()
+    arrays, fixed, strided = analysis.program.buffers, analysis.fixed, analysis.strided
     wanted = settings.arrays or [
         name for name, array in arrays.items() if array.nbytes >= SMALLEST_TUNED_BYTES
     ]
@@ -65,13 +65,12 @@ def build_space(target: Target, machine: Machine, settings: Settings) -> tuple[S
     ]
     notes = [f"{name} stays as it is: {fixed[name]}." for name in wanted if name in fixed]
     notes += [
-        f"{name} competes with strided layouts only: at {strided[name]} it is used in a way that needs a "
-        "plain array, such as a slice or a whole-array call. Index single elements to lift this."
+        f"{name} competes with strided layouts only: {strided[name]}."
         for name in wanted
         if name in strided and name not in fixed
     ]
     groups = {name: {name} for name in arrays}
-    for tie in target.ties():
+    for tie in analysis.ties:
         merged = set().union(*(groups[name] for name in tie))
         groups |= dict.fromkeys(merged, merged)
     slots = []
@@ -93,7 +92,7 @@ def build_space(target: Target, machine: Machine, settings: Settings) -> tuple[S
     space = Space(tuple(slots), settings.max_overhead or DEFAULT_OVERHEAD)
     if settings.family == "paper" and slots:
         space = _paper_space(space, settings.max_overhead)
-    return space, notes + target.notes()
+    return space, notes + [f"Out of reach: {name}: {why}." for name, (why, _) in analysis.unreached.items()]
 
 
 def _paper_space(space: Space, cap: float | None) -> Space:

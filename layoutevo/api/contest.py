@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
-from layoutevo.layout import Layout, Plan
-from layoutevo.layout.sharing import parse_for_cells
+from layoutevo.backends.interface import Backend
+from layoutevo.layout import Plan
 from layoutevo.result.parts import AXIS_ORDER, EVOLVED, MORTON, PADDED
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Chromosome, Space
@@ -14,33 +13,19 @@ from layoutevo.timing.race import LEAST_PAIRS, Entry, Race
 
 _WANTED_PAIRS = 14
 _MEASURED_GENERATION, _PATIENCE = 4, 5
-_GPU_TILES = {"8×4 tiles": (3, 2), "4×8 tiles": (2, 3)}
 
 
-def line_up(space: Space, shortlist: Shortlist, gpu: bool) -> list[tuple[str, Plan]]:
+def line_up(space: Space, shortlist: Shortlist, backend: Backend) -> list[tuple[str, Plan]]:
     """The baselines, then the finalists. A plan that is both counts as the baseline."""
     rows, morton = space.baselines()
     orders = [space.plan(chromosome) for chromosome in shortlist.orders]
     plans = [(AXIS_ORDER, orders[0]), (PADDED, rows), (MORTON, morton)]
-    if gpu:
-        shapes = {name: layout.shape for name, layout in rows.items()}
-        plans.append(("F order", {name: parse_for_cells("F", shape) for name, shape in shapes.items()}))
-        for label, bits in _GPU_TILES.items():
-            plans.append((label, {name: _tiled(morton[name], *bits) for name in shapes}))
+    plans += backend.baselines({name: layout.shape for name, layout in rows.items()}).items()
     plans += [(EVOLVED, space.plan(chromosome)) for chromosome in shortlist.finalists]
     if not space.shared and not space.allows(morton):  # then the nearest that is allowed must run too
         nearest = [morton.get(slot.names[0], slot.given) for slot in space.slots]
         plans.append((EVOLVED, space.plan(space.chromosome(nearest))))
     return plans + [(AXIS_ORDER, plan) for plan in orders[1:]]
-
-
-def _tiled(morton: Layout, rows: int, columns: int) -> Layout:
-    """A tile on the last two axes, as large as the shape allows."""
-    last = len(morton.order) - 1
-    bits = [last] * min(columns, morton.tile.count(last)) + [last - 1] * min(
-        rows, morton.tile.count(last - 1)
-    )
-    return replace(morton, tile=tuple(bits))
 
 
 class Contest:

@@ -8,25 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.api.assembly import from_calls
 from layoutevo.api.choices import check_settings
 from layoutevo.api.clock import Clock
-from layoutevo.api.machines import device_for, is_host, machine_for
-from layoutevo.api.sources import load_application
-from layoutevo.api.targets import target_for
 from layoutevo.api.tuning import Progress, Tuning
+from layoutevo.backends.interface import TRACE_FILE
+from layoutevo.backends.registry import open_runner
 from layoutevo.errors import InputError
 from layoutevo.files import PathLike
 from layoutevo.layout import format_shape, parse_shape
 from layoutevo.layout.shapes import ShapeLike
 from layoutevo.machine import Machine
-from layoutevo.program import Application, Call, Origin
+from layoutevo.program import Call, Origin, Program
 from layoutevo.program.model import Device
 from layoutevo.report.progress import showing
-from layoutevo.result.folder import TRACE_FILE, Run, RunFolder, read_run
+from layoutevo.result.folder import Run, RunFolder, read_run
 from layoutevo.result.loading import RESULT_FILE, load
 from layoutevo.result.model import Result
 from layoutevo.result.parts import Settings
+from layoutevo.run.binding import from_calls
+from layoutevo.run.machines import device_for, is_host, machine_for
+from layoutevo.run.sources import load_program
 from layoutevo.version import VERSION
 
 
@@ -70,7 +71,7 @@ def evolve(
     settings = Settings(model, family, arrays=names, reserve=reserved, **plain)
     if resume and out is None:
         raise InputError("To resume, pass the run's folder as out.")
-    application = application_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))
+    application = program_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))
     with showing(progress) as report:
         result = tune(
             application,
@@ -98,17 +99,17 @@ def _calls(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -
     return [kernel if isinstance(kernel, Call) else Call(kernel, args, kwargs or {})]
 
 
-def application_of(
+def program_of(
     kernel: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any] | None,
     shape: ShapeLike | None = None,
     dtype: str | None = None,
     device: Device | None = None,
-) -> Application:
+) -> Program:
     if isinstance(kernel, str):
         origin = Origin((kernel,), shape=None if shape is None else parse_shape(shape), dtype=dtype)
-        return load_application(origin, device)
+        return load_program(origin, device)
     if shape or dtype:
         raise InputError(
             "shape and dtype are for built-in applications. Your kernel's come from its arguments."
@@ -122,7 +123,7 @@ def application_of(
 
 
 def tune(
-    application: Application,
+    application: Program,
     settings: Settings,
     machine: PathLike | Machine,
     start: float,
@@ -144,14 +145,14 @@ def tune(
     if resume and out and (Path(out) / TRACE_FILE).exists():
         read_run(out)
         trace = out
-    target = target_for(application, timed, clock.patience(0.25), trace)
+    target = open_runner(application, timed, clock.patience(0.25), None if trace is None else Path(trace))
     named = (
         ""
         if isinstance(machine, Machine)
         else str(Path(machine).resolve() if Path(machine).is_file() else machine)
     )
     run = Run(
-        application.origin, settings, named, timed, spec, application.arrays, target.kernel_digests(), VERSION
+        application.origin, settings, named, timed, spec, application.buffers, target.digests(), VERSION
     )
     with ExitStack() as stack:
         folder = None

@@ -8,11 +8,11 @@ import numpy as np
 from layoutevo.fitness.estimate import Simulator
 from layoutevo.fitness.gpu import GpuSimulator
 from layoutevo.layout import Plan
-from layoutevo.program import Application
+from layoutevo.program import Program
 from layoutevo.result.parts import Explanation, Misses
 
 
-def explain(application: Application, simulators: Sequence[Simulator], plan: Plan) -> Explanation:
+def explain(application: Program, simulators: Sequence[Simulator], plan: Plan) -> Explanation:
     plan = application.changes(plan)
     totals: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
     for step, simulator in zip(application.steps, simulators):

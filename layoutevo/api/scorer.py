@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from layoutevo.fitness.estimate import Estimate
 from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
-from layoutevo.program import Application, parse_plan
+from layoutevo.program import Program, parse_plan
 from layoutevo.result.parts import Ranked
 from layoutevo.timing.bench import plan_key
 
@@ -15,7 +15,7 @@ def texts(plan: Plan) -> dict[str, str]:
     return {name: str(layout) for name, layout in plan.items()}
 
 
-def shares(application: Application, accesses: Sequence[float]) -> list[float]:
+def shares(application: Program, accesses: Sequence[float]) -> list[float]:
     """Each call's share of the program's accesses, by its weight."""
     weighted = [step.weight * max(count, 1) for step, count in zip(application.steps, accesses)]
     return [part / sum(weighted) for part in weighted]
@@ -39,7 +39,7 @@ class Scorer:
 
     def __init__(
         self,
-        application: Application,
+        application: Program,
         accesses: Sequence[float],
         workers: Workers,
         saved: Iterable[Ranked],
@@ -48,7 +48,8 @@ class Scorer:
         self._application, self._workers, self._scored = application, workers, scored
         self._shares = shares(application, accesses)
         self._saved = {
-            self._key(parse_plan(score.layouts, application.arrays), score.fidelity): score for score in saved
+            self._key(parse_plan(score.layouts, application.buffers), score.fidelity): score
+            for score in saved
         }
         self._scores: dict[tuple[Hashable, int], Ranked] = {}
         self._effort: dict[int, list[float]] = {}

@@ -12,11 +12,11 @@ from layoutevo.api.choices import build_space
 from layoutevo.api.clock import Clock
 from layoutevo.api.contest import Contest, line_up
 from layoutevo.api.explaining import explain
-from layoutevo.api.provenance import trace_digest, versions
 from layoutevo.api.scorer import Scorer, texts
-from layoutevo.api.targets import Target
+from layoutevo.backends.interface import Runner
 from layoutevo.errors import KernelError
 from layoutevo.fitness.estimate import FIDELITIES
+from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
@@ -24,10 +24,11 @@ from layoutevo.program import parse_plan
 from layoutevo.result import parts
 from layoutevo.result.folder import RunFolder
 from layoutevo.result.model import Result
+from layoutevo.run.provenance import trace_digest, versions
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.strategy import Shortlist, search
 from layoutevo.timing import statistics
-from layoutevo.timing.bench import plan_key
+from layoutevo.timing.bench import Bench, plan_key
 from layoutevo.timing.race import Entry, Race
 
 Progress = Callable[[str, float], None]
@@ -43,14 +44,14 @@ class Tuning:
 
     def __init__(
         self,
-        target: Target,
+        target: Runner,
         machine: Machine,
         settings: parts.Settings,
         clock: Clock,
         folder: RunFolder | None,
         progress: Progress,
     ) -> None:
-        self._target, self._application, self._machine = target, target.application, machine
+        self._target, self._application, self._machine = target, target.program, machine
         self._settings, self._clock, self._folder, self._progress = settings, clock, folder, progress
         self._tuned: tuple[str, ...] = ()
         self._notes: list[str] = []
@@ -78,13 +79,15 @@ class Tuning:
     def _run(self, timed: bool, start_workers: Callable[[], Workers]) -> Result:
         settings, clock = self._settings, self._clock
         self._report("Compiling")
-        space, self._notes = build_space(self._target, self._machine, settings)
+        self._application = self._target.analysis.program
+        space, self._notes = build_space(self._target.analysis, self._machine, settings)
         self._tuned = tuple(
-            name for name in self._application.arrays if any(name in s.names for s in space.slots)
+            name for name in self._application.buffers if any(name in s.names for s in space.slots)
         )
         self._allows = space.allows
         self._report("Tracing")
-        self._simulators = self._target.simulators(
+        self._simulators = simulators_for(
+            self._target,
             self._machine,
             settings.model,
             clock.patience(0.5 if timed else 0.8),
@@ -99,7 +102,7 @@ class Tuning:
         evolution = Evolution(space, scorer, settings.seed)
         seconds = clock.search_seconds(race.given.wall if race else None)
         shortlist = self._search(evolution, scorer, seconds)
-        plans = line_up(space, shortlist, self._application.device == "gpu")
+        plans = line_up(space, shortlist, self._target.backend)
         front = [space.plan(one.chromosome) for one in evolution.front()] if len(self._simulators) > 1 else []
         if race:
             fidelity = self._final_fidelity(scorer, len(plans), 0.3 * seconds)
@@ -127,13 +130,13 @@ class Tuning:
                 self._folder.add_timing(texts(entry.plan), seconds)
 
         self._report("Timing")
-        race = Race(self._target.bench, timed)
+        race = Race(Bench(self._target), timed)
         if not race.given.seconds:
             raise KernelError(f"The kernel {self._application.name} was {race.given.remark}.")
         call = sum(race.given.seconds) / min(step.weight for step in self._application.steps)
         self._clock.require_room(self._application.name, min(call, race.given.wall))
         # A bad layout may be far slower than the arrays as given, and is no reason to give up.
-        self._target.bench.limit = max(self._target.bench.limit, 100 * race.given.wall)
+        self._target.limit = max(self._target.limit, 100 * race.given.wall)
         return race
 
     def _start_scorer(self, workers: Workers) -> Scorer:
@@ -181,7 +184,7 @@ class Tuning:
         return 1 if count * each < max(seconds, 1) else 0
 
     def _row(self, label: str, plan: Plan, score: parts.Ranked | None) -> parts.Candidate:
-        arrays = self._application.arrays
+        arrays = self._application.buffers
         stored = sum(
             arrays[name].nbytes * (plan[name].overhead if name in plan else 1) for name in self._tuned
         )
@@ -244,7 +247,7 @@ class Tuning:
     def _interrupted(self) -> Result:
         rows = [self._row(parts.AS_GIVEN, {}, None)]
         for score in self._scorer.ranking() if self._scorer else ():
-            if self._allows(plan := parse_plan(score.layouts, self._application.arrays)):
+            if self._allows(plan := parse_plan(score.layouts, self._application.buffers)):
                 rows.append(self._row(parts.EVOLVED, plan, score))
                 break
         return replace(self._result("simulated", rows, len(rows) - 1), finished=False)
@@ -262,18 +265,15 @@ class Tuning:
             verdict=verdict,
             machine=self._machine,
             settings=self._settings,
-            arrays=application.arrays,
+            arrays=application.buffers,
             tuned=self._tuned,
-            calls=tuple(
-                parts.Signature(step.name, step.parameters, step.arrays, step.weight)
-                for step in application.steps
-            ),
+            calls=tuple(step.signature for step in application.steps),
             candidates=tuple(candidates),
             chosen=chosen,
             evaluations=self._scorer.evaluations if self._scorer else 0,
             seconds=round(self._clock.elapsed, 2),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
-            versions=versions(application.device),
+            versions=versions(self._target.backend),
             origin=application.origin,
             proof=proof,
             log=tuple(self._log[:: math.ceil(len(self._log) / _MOST_GENERATIONS_IN_RESULT) or 1]),

@@ -6,22 +6,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from layoutevo.api.clock import Clock
-from layoutevo.api.evolve import application_of
+from layoutevo.api.evolve import program_of
 from layoutevo.api.scorer import texts
-from layoutevo.api.sources import load_application
-from layoutevo.api.targets import target_for
 from layoutevo.api.tuning import Progress
+from layoutevo.backends.registry import open_runner
 from layoutevo.errors import InputError, KernelError, LayoutevoError
 from layoutevo.files import PathLike
 from layoutevo.layout import Plan, parse_shape
 from layoutevo.layout.shapes import ShapeLike
-from layoutevo.program import Application, Origin
+from layoutevo.program import Origin, Program
 from layoutevo.program.model import Device
 from layoutevo.report.progress import showing
 from layoutevo.result.loading import load
 from layoutevo.result.model import Result
 from layoutevo.result.parts import Proof, Speedup, Verdict
+from layoutevo.run.sources import load_program
 from layoutevo.timing import statistics
+from layoutevo.timing.bench import Bench
 from layoutevo.timing.race import Race
 
 DEFAULT_BUDGET = 20.0
@@ -67,49 +68,48 @@ def validate(
     if kernel is None:
         application = application_for(result, result.origin, shape, device)
     else:
-        application = application_of(kernel, args, kwargs, shape, None, device)
+        application = program_of(kernel, args, kwargs, shape, None, device)
     with showing(progress) as report:
         return time_plans(application, [carried(result, application)], Clock(start, budget), report)[0]
 
 
 def application_for(
     result: Result, origin: Origin | None, shape: ShapeLike | None, device: Device | None
-) -> Application:
+) -> Program:
     if origin is None:
         raise InputError(
             "This result was made from Python, so it does not say where its kernel is. "
             "Pass --app FILE.py:KERNEL, or call layoutevo.validate(result, kernel, args)."
         )
-    return load_application(
+    return load_program(
         replace(origin, shape=parse_shape(shape)) if shape else origin, device or result.machine.device
     )
 
 
-def carried(result: Result, application: Application) -> Plan:
+def carried(result: Result, application: Program) -> Plan:
     """The recommended layouts, for this application's shapes."""
     plan = result.plan(result.candidates[result.chosen])
-    if missing := [name for name in plan if name not in application.arrays]:
+    if missing := [name for name in plan if name not in application.buffers]:
         raise InputError(
             f"The result has a layout for {missing[0]}, which {application.name} lacks. "
             "Pass the kernel that was tuned."
         )
     return {
-        name: layout.resized(application.arrays[name].shape)
+        name: layout.resized(application.buffers[name].shape)
         for name, layout in plan.items()
-        if name not in application.fixed
+        if name not in application.aliases
     }
 
 
 def time_plans(
-    application: Application, plans: Sequence[Plan], clock: Clock, progress: Progress
+    application: Program, plans: Sequence[Plan], clock: Clock, progress: Progress
 ) -> list[Validation]:
     """Each plan gets at least three pairs of timings, and more while the budget lasts."""
     if not 0 < clock.budget < 1e20:
         raise InputError(f"The budget is {clock.budget}. Give a positive number of seconds.")
-    target = target_for(application, True, _PATIENCE)
+    target = open_runner(application, True, _PATIENCE)
     progress("Compiling", 0)
-    target.strided()  # compiles the plain kernel, and says so clearly if that fails
-    race = Race(target.bench, lambda *_: progress("Timing", min(clock.elapsed / clock.budget, 1)))
+    race = Race(Bench(target), lambda *_: progress("Timing", min(clock.elapsed / clock.budget, 1)))
     if not race.given.seconds:
         raise KernelError(f"The kernel {application.name} was {race.given.remark}.")
     validations = []

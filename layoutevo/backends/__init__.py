@@ -1,1 +1,1 @@
-"""Back ends: one for each kind of kernel."""
+"""Back ends: all that depends on the kind of kernel. `interface.py` says what one must do."""

@@ -63,14 +63,14 @@ def evolve(
     """
     start = time.monotonic()
     from layoutevo.api.evolve import tune
-    from layoutevo.api.machines import device_for
-    from layoutevo.api.sources import load_application
     from layoutevo.fitness.workers import connect
     from layoutevo.layout import parse_shape
     from layoutevo.program import Origin
     from layoutevo.result.folder import fresh_folder, read_run
     from layoutevo.result.loading import RUN_FILE
     from layoutevo.result.parts import Settings
+    from layoutevo.run.machines import device_for
+    from layoutevo.run.sources import load_program
 
     origin, settings = Origin(()), Settings()
     if resume:
@@ -109,7 +109,7 @@ def evolve(
     machine = machine or "host"
     with ExitStack() as stack:
         progress = stack.enter_context(console.working())
-        application = load_application(origin, device_for(device, machine))
+        application = load_program(origin, device_for(device, machine))
         client = stack.enter_context(connect(scheduler)) if scheduler else None
         folder = out or fresh_folder(Path("runs"), application.name)
         try:

@@ -37,10 +37,10 @@ def score(
 
     Example: layoutevo score mm-ijk C F morton --shape 512 --machine zen3
     """
-    from layoutevo.api.machines import device_for
     from layoutevo.api.score import plans_for, score_layouts
-    from layoutevo.api.sources import load_application
     from layoutevo.report.terminal import plain_table
+    from layoutevo.run.machines import device_for
+    from layoutevo.run.sources import load_program
 
     origin = _origin(app, inputs, shape, dtype)
     jobs = [
@@ -49,7 +49,7 @@ def score(
     scores: dict[Any, Any] = {}
     with console.working() as progress:
         groups = [
-            (load_application(key, device_for(device, machine or "host")), key, texts)
+            (load_program(key, device_for(device, machine or "host")), key, texts)
             for key, texts in _grouped(jobs).items()
         ]
         for application, _, texts in groups:
@@ -88,11 +88,11 @@ def validate(
     """
     start = time.monotonic()
     from layoutevo.api.clock import Clock
-    from layoutevo.api.machines import device_for
     from layoutevo.api.score import plans_for
-    from layoutevo.api.sources import load_application
     from layoutevo.api.validate import application_for, carried, time_plans
     from layoutevo.result.loading import load
+    from layoutevo.run.machines import device_for
+    from layoutevo.run.sources import load_program
 
     where = device_for(device, "host")
     if not is_csv(source):
@@ -113,7 +113,7 @@ def validate(
     timed: dict[Any, Validation] = {}
     with console.working() as progress:
         for key, texts in groups.items():
-            application, clock = load_application(key, where), Clock(time.monotonic(), budget / len(groups))
+            application, clock = load_program(key, where), Clock(time.monotonic(), budget / len(groups))
             timed |= {
                 (key, text): one
                 for text, one in zip(
@@ -138,11 +138,11 @@ def _origin(app: str, inputs: list[str] | None, shape: str | None, dtype: str | 
 
 def _csv_jobs(path: str, origin: "Origin") -> list[tuple["Origin", str]]:
     """The rows for this application, or all if none is named. A chromosome gives its own shape."""
-    from layoutevo.api.sources import is_file
     from layoutevo.applications import canonical_name
     from layoutevo.layout import Layout
     from layoutevo.result.folder import read_run
     from layoutevo.result.loading import RUN_FILE
+    from layoutevo.run.sources import is_file
 
     app, rows, jobs = origin.apps[0], read_layouts(path), []
     if is_file(app):

@@ -6,7 +6,7 @@ import numpy as np
 
 from layoutevo.arrays.mapped import Runs, depositable
 from layoutevo.layout import Layout, Plan
-from layoutevo.program import ArrayInfo
+from layoutevo.program import Buffer
 from layoutevo.trace.words import indices_by_array
 
 _LOOP_BODY = 32  # accesses to one array, among which a term can be shared
@@ -21,7 +21,7 @@ class Arithmetic:
     """
 
     def __init__(
-        self, names: Sequence[str], arrays: Mapping[str, ArrayInfo], streams: Sequence[np.ndarray]
+        self, names: Sequence[str], arrays: Mapping[str, Buffer], streams: Sequence[np.ndarray]
     ) -> None:
         self._arrays = arrays
         self.share = dict.fromkeys(names, 0.0)

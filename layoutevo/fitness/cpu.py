@@ -16,7 +16,7 @@ from layoutevo.fitness.placement import Placement, place
 from layoutevo.layout import Plan
 from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.machine import Cache, Machine
-from layoutevo.program import ArrayInfo
+from layoutevo.program import Buffer
 from layoutevo.result.parts import Misses
 from layoutevo.trace.model import CpuTrace
 
@@ -28,7 +28,7 @@ _WINDOWS, _PART, _HISTORIES = (4, 8, 32), (6, 2, 1), (0, 4, 24)
 _LEAST_ERROR = 0.02
 
 
-def cache_elements(machine: Machine, arrays: Sequence[ArrayInfo]) -> tuple[int, int]:
+def cache_elements(machine: Machine, arrays: Sequence[Buffer]) -> tuple[int, int]:
     """How many elements a window and a history must warm up. No history if all arrays fit easily."""
     itemsize = max(arrays, key=lambda array: array.nbytes).itemsize if arrays else 8
     near, last = near_caches(machine)[-1], machine.caches[-1]
@@ -37,9 +37,7 @@ def cache_elements(machine: Machine, arrays: Sequence[ArrayInfo]) -> tuple[int, 
 
 
 class CpuSimulator:
-    def __init__(
-        self, trace: CpuTrace, arrays: Mapping[str, ArrayInfo], machine: Machine, model: str
-    ) -> None:
+    def __init__(self, trace: CpuTrace, arrays: Mapping[str, Buffer], machine: Machine, model: str) -> None:
         self.trace, self.accesses = trace, float(trace.accesses)
         self._arrays, self._machine, self._paper = arrays, machine, model == "paper"
         self._kind = PaperReplay if self._paper else DefaultReplay

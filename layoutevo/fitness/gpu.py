@@ -12,7 +12,7 @@ from layoutevo.fitness.gpu_arithmetic import GpuArithmetic
 from layoutevo.fitness.placement import Placement, place
 from layoutevo.layout import Plan
 from layoutevo.machine import Cache, Machine
-from layoutevo.program import ArrayInfo
+from layoutevo.program import Buffer
 from layoutevo.result.parts import Coalescing, Misses
 from layoutevo.trace.model import GpuTrace
 
@@ -26,7 +26,7 @@ _MOST_RESIDENT_BLOCKS = 32
 
 
 class GpuSimulator:
-    def __init__(self, trace: GpuTrace, arrays: Mapping[str, ArrayInfo], machine: Machine) -> None:
+    def __init__(self, trace: GpuTrace, arrays: Mapping[str, Buffer], machine: Machine) -> None:
         assert machine.gpu is not None
         self.trace, self._arrays, self._machine, self._gpu = trace, arrays, machine, machine.gpu
         self._requests = [s.scale * int((s.words >= 0).any(axis=3).sum()) for s in trace.samples]

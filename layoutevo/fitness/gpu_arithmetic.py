@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from layoutevo.layout import Plan
-from layoutevo.program import ArrayInfo
+from layoutevo.program import Buffer
 from layoutevo.trace.model import Blocks
 from layoutevo.trace.words import indices_by_array
 
@@ -16,7 +16,7 @@ _SHARING_DISTANCE = 24
 class GpuArithmetic:
     """For each array and axis, the share of all accesses that need a new term, under any layout."""
 
-    def __init__(self, names: Sequence[str], arrays: Mapping[str, ArrayInfo], sample: Blocks) -> None:
+    def __init__(self, names: Sequence[str], arrays: Mapping[str, Buffer], sample: Blocks) -> None:
         shapes = {name: arrays[name].shape for name in names}
         self._fresh = {name: np.zeros(len(shape)) for name, shape in shapes.items()}
         threads = _threads(sample)

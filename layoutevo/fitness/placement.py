@@ -12,7 +12,7 @@ import numpy as np
 from layoutevo.arrays.boxes import subset_sums
 from layoutevo.fitness.replay import SMALL_PAGE_BITS
 from layoutevo.layout import Plan
-from layoutevo.program import ArrayInfo
+from layoutevo.program import Buffer
 from layoutevo.trace.words import COORDINATE_BITS
 
 TABLE_BITS = 11
@@ -34,7 +34,7 @@ class Placement(NamedTuple):
     pages: np.ndarray
 
 
-def place(names: Sequence[str], arrays: Mapping[str, ArrayInfo], plan: Plan, page: int | None) -> Placement:
+def place(names: Sequence[str], arrays: Mapping[str, Buffer], plan: Plan, page: int | None) -> Placement:
     """Place arrays as the allocator does or, with no `page`, as the paper does."""
     tables = np.zeros((len(names), COORDINATE_BITS // TABLE_BITS, 1 << TABLE_BITS), np.int64)
     pages = np.full(len(names), SMALL_PAGE_BITS)

@@ -1,17 +1,21 @@
-"""Applications: kernels with their inputs."""
+"""Programs: calls of kernels over buffers."""
 
+from layoutevo.program.buffer import Buffer, Field, parse_plan
 from layoutevo.program.builtin import Builtin
 from layoutevo.program.cuda import CudaProgram, Launch
-from layoutevo.program.model import Application, ArrayInfo, Call, Origin, Step, parse_plan
+from layoutevo.program.model import Call, Device, Origin, Program, Signature, Step
 
 __all__ = [
-    "Application",
-    "ArrayInfo",
+    "Buffer",
     "Builtin",
     "Call",
     "CudaProgram",
+    "Device",
+    "Field",
     "Launch",
     "Origin",
+    "Program",
+    "Signature",
     "Step",
     "parse_plan",
 ]

@@ -1,7 +1,6 @@
 """The run folder. Scores and timings are appended as they arrive, so that a broken run can go on."""
 
 import csv
-import fcntl
 import io
 import itertools
 import json
@@ -12,17 +11,17 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from layoutevo.backends.interface import TRACE_FILE
 from layoutevo.errors import InputError
-from layoutevo.files import PathLike, read_text, write_atomically, writing
+from layoutevo.files import FolderLock, PathLike, read_text, write_atomically, writing
 from layoutevo.machine import Machine
-from layoutevo.program import ArrayInfo, Origin
+from layoutevo.program import Buffer, Origin
 from layoutevo.records import decode, encode
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
 from layoutevo.result.model import Result
 from layoutevo.result.parts import Generation, Ranked, Settings
 
-_SCORES, _TIMINGS, _LOCK = "scores.jsonl", "timings.jsonl", ".lock"
-TRACE_FILE = "trace.npz"
+_SCORES, _TIMINGS = "scores.jsonl", "timings.jsonl"
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Run:
     machine_given: str
     measured: bool
     machine: Machine
-    arrays: dict[str, ArrayInfo]
+    arrays: dict[str, Buffer]
     kernels: dict[str, str]
     version: str
 
@@ -70,9 +69,7 @@ class RunFolder:
 
     def __init__(self, path: PathLike, run: Run, *, resume: bool) -> None:
         self.path = Path(path)
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = (self.path / _LOCK).open("a")
+        self._lock = FolderLock(self.path)
         try:
             self._claim(run, resume)
         except BaseException:
@@ -80,10 +77,6 @@ class RunFolder:
             raise
 
     def _claim(self, run: Run, resume: bool) -> None:
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another run is using {self.path}. Choose another folder with --out.") from None
         if resume:
             return
         ours = (RUN_FILE, RESULT_FILE, _SCORES, _TIMINGS, TRACE_FILE, "log.csv", "ranking.csv")
@@ -104,7 +97,8 @@ class RunFolder:
     def discard_if_unused(self) -> None:
         """Free the folder of a run that failed before it scored anything, so that it can be tried again."""
         if not (self.path / _SCORES).exists() and not self.has_result:
-            for name in (RUN_FILE, _LOCK, TRACE_FILE):
+            self._lock.discard()
+            for name in (RUN_FILE, TRACE_FILE):
                 (self.path / name).unlink(missing_ok=True)
             if not any(self.path.iterdir()):
                 self.path.rmdir()

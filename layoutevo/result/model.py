@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from layoutevo.backends.registry import backend_on
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike, write_atomically
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
-from layoutevo.program import ArrayInfo, Origin, parse_plan
+from layoutevo.program import Buffer, Origin, Signature, parse_plan
 from layoutevo.records import encode
 from layoutevo.result import parts
 
@@ -29,9 +31,9 @@ class Result:
     verdict: parts.Verdict
     machine: Machine
     settings: parts.Settings
-    arrays: dict[str, ArrayInfo]
+    arrays: dict[str, Buffer]
     tuned: tuple[str, ...]
-    calls: tuple[parts.Signature, ...]
+    calls: tuple[Signature, ...]
     candidates: tuple[parts.Candidate, ...]
     chosen: int
     evaluations: int
@@ -110,13 +112,24 @@ class Result:
 
     def pack_for(self, call: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`pack` for one of several calls, given by its kernel, its name or its position."""
-        from layoutevo.result.arguments import pack_arguments
+        n = self._position(call)
+        kernel = call if callable(call) else self.kernels[n] if self.kernels else None
+        return backend_on(self.machine.device).pack(kernel, self.calls[n], self._by_place(n), args, kwargs)
 
+    def wrap(self, kernel: Any) -> Callable[..., Any]:
+        """A function that is called like `kernel`: it packs, runs, and writes the results back."""
+        n = self._position(kernel)
+        return backend_on(self.machine.device).wrap(kernel, self.calls[n], self._by_place(n))
+
+    def _by_place(self, n: int) -> Plan:
+        plan = self.plan(self.candidates[self.chosen])
+        return {place: plan[name] for place, name in self.calls[n].arrays.items() if name in plan}
+
+    def _position(self, call: Any) -> int:
+        name = getattr(call, "__name__", None) or getattr(call, "name", call)
         same = [n for n, kernel in enumerate(self.kernels) if kernel is call]
-        named = [n for n, one in enumerate(self.calls) if getattr(call, "__name__", call) in (n, one.name)]
-        for n in same or named:
-            kernel = call if callable(call) else self.kernels[n] if self.kernels else None
-            return pack_arguments(self, self.calls[n], kernel, args, kwargs)
+        for n in same or [n for n, one in enumerate(self.calls) if name in (n, one.name)]:
+            return n
         raise InputError(
             f"The result has no call {brief(call)}. It has: {', '.join(c.name for c in self.calls)}."
         )

@@ -103,16 +103,6 @@ class Explanation:
 
 
 @dataclass(frozen=True)
-class Signature:
-    """A call's parameters in order, and the array that each tunable one stands for."""
-
-    name: str
-    parameters: tuple[str, ...]
-    arrays: dict[str, str]
-    weight: float = 1.0
-
-
-@dataclass(frozen=True)
 class Settings:
     """The options that shape a search."""
 

@@ -7,29 +7,13 @@ import numpy as np
 
 from layoutevo.timing.tolerance import agrees, chunks, relative_rounding, shows_rounding
 
-Outputs = dict[str, Any]
+Outputs = Mapping[str, Any]
 BIT_FOR_BIT = "bit for bit"
 _WITHIN_SPREAD = "to each element's own spread or rounding, because two runs of the original differ"
 
 
 class WrongOutput(Exception):
     """A layout changed the answer. The message names what differs."""
-
-
-def flatten(values: Mapping[str, Any]) -> Outputs:
-    """Every array and number in some values, by a name that says where it is."""
-    found: Outputs = {}
-    for name, value in values.items():
-        if isinstance(value, type | np.dtype):
-            continue
-        if hasattr(value, "unpack"):
-            found[name] = value.unpack()
-        elif hasattr(value, "dtype") or isinstance(value, int | float | complex | str | bytes | bytearray):
-            found[name] = value if hasattr(value, "__cuda_array_interface__") else np.asarray(value)
-        elif hasattr(value, "__len__") and hasattr(value, "__iter__"):
-            items = value.items() if isinstance(value, Mapping) else enumerate(value)
-            found |= flatten({f"{name}[{key}]": item for key, item in items})
-    return found
 
 
 def identical(a: Any, b: Any) -> bool:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from layoutevo.backends.interface import Unusable
 from layoutevo.errors import LayoutevoError
 from layoutevo.layout import Plan
 from layoutevo.result.parts import AS_GIVEN, KernelTimes, Proof, Speedup
 from layoutevo.timing import statistics
-from layoutevo.timing.bench import Bench, Unusable, plan_key
+from layoutevo.timing.bench import Bench, plan_key
 
 LEAST_PAIRS, _MOST_PAIRS = 3, 25
 _MOST_ROUNDS = 9
@@ -45,14 +46,14 @@ class Race:
 
     def __init__(self, bench: Bench, timed: Callable[[Entry, Sequence[float]], None]) -> None:
         self._bench, self._timed = bench, timed
-        self._weights = np.array([step.weight for step in bench.application.steps])
+        self._weights = np.array([step.weight for step in bench.program.steps])
         self._entries: dict[Hashable, Entry] = {}
         self.given = self.enter(AS_GIVEN, {})
         self.time(self.given)
 
     def enter(self, label: str, plan: Plan, eligible: bool = True) -> Entry:
         """Add a plan, unless the same one is in already."""
-        plan = self._bench.application.changes(plan)
+        plan = self._bench.program.changes(plan)
         return self._entries.setdefault(plan_key(plan), Entry(label, plan, eligible))
 
     @property
@@ -66,14 +67,14 @@ class Race:
         return sorted(timed, key=lambda entry: entry.time)
 
     def time(self, entry: Entry) -> tuple[float, ...]:
-        start = time.monotonic() - self._bench.compiling
+        start = time.monotonic() - self._bench.runner.compiling
         try:
             calls = self._bench.sample(entry.plan)
         except Unusable as error:
             entry.remark, entry.eligible = str(error), False
             return ()
         entry.seconds.append(float(self._weights @ calls))
-        entry.wall = time.monotonic() - self._bench.compiling - start
+        entry.wall = time.monotonic() - self._bench.runner.compiling - start
         self._timed(entry, calls)
         return calls
 
@@ -127,7 +128,7 @@ class Race:
             KernelTimes(
                 step.name, step.weight, tuple(old.tolist()), tuple(new.tolist()), statistics.paired(old, new)
             )
-            for step, old, new in zip(self._bench.application.steps, given.T, winner.T)
+            for step, old, new in zip(self._bench.program.steps, given.T, winner.T)
         )
         speedup = statistics.paired(given @ self._weights, winner @ self._weights)
         saved = float(np.median(given @ self._weights)) * (1 - 1 / speedup.value)

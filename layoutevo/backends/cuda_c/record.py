@@ -1,11 +1,11 @@
 """Recording a CUDA kernel's own requests, by warp, for a sample of its launches and blocks."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from layoutevo.backends.cuda_c.bench import GpuBench
 from layoutevo.backends.cuda_c.kernel import Compiled, elapsed
 from layoutevo.backends.cuda_c.runtime import cupy
 from layoutevo.backends.cuda_c.source import with_recording
@@ -20,11 +20,16 @@ _MOST_BLOCKS = 2048
 _FAULTS = 5  # the first field of `le_recorder` that the kernel writes
 
 
-def record(bench: GpuBench, step: Step) -> GpuTrace:
+def record(step: Step, fresh_arguments: Callable[[], dict[str, Any]], limit: float) -> GpuTrace:
     """Run once to count each warp's requests, and again to record as many as there is room for."""
     launches = step.kernel.launches
     standing_for = _sampled(launches)
-    counted = _run(bench, step, {n: (min(_blocks(launches[n]), _MOST_BLOCKS), 0) for n in standing_for})
+    counted = _run(
+        step,
+        fresh_arguments(),
+        limit,
+        {n: (min(_blocks(launches[n]), _MOST_BLOCKS), 0) for n in standing_for},
+    )
     sizes = {}
     for n, (_, requests) in counted.items():
         depth = min(int(requests.max()), _DEEPEST)
@@ -32,7 +37,7 @@ def record(bench: GpuBench, step: Step) -> GpuTrace:
             room = _REQUESTS // len(counted) // (depth * requests.shape[1])
             sizes[n] = (min(max(room, 1), len(requests)), depth)
     samples = []
-    for n, (words, _) in _run(bench, step, sizes).items():
+    for n, (words, _) in _run(step, fresh_arguments(), limit, sizes).items():
         if recorded := int((words >= 0).any(axis=3).sum()):
             requests = counted[n][1].sum(axis=1).mean() * standing_for[n]
             samples.append(Blocks(words, float(requests / recorded), _blocks(launches[n])))
@@ -53,9 +58,11 @@ def _sampled(launches: tuple[Launch, ...]) -> dict[int, int]:
     return chosen
 
 
-def _run(bench: GpuBench, step: Step, sizes: dict[int, tuple[int, int]]) -> dict[int, tuple[Any, Any]]:
+def _run(
+    step: Step, arguments: dict[str, Any], limit: float, sizes: dict[int, tuple[int, int]]
+) -> dict[int, tuple[Any, Any]]:
     """The words and request counts of the middle blocks of some launches, given as (blocks, depth)."""
-    cp, arguments = cupy(), bench.arguments(step, {})
+    cp = cupy()
     compiled = Compiled(step.kernel, with_recording(step.kernel, arguments, [*step.arrays]))
     state = cp.ndarray(_FAULTS + 4, np.int64, compiled.module.get_global("le_state"))
     state.fill(0)
@@ -76,7 +83,7 @@ def _run(bench: GpuBench, step: Step, sizes: dict[int, tuple[int, int]]) -> dict
             if n in sizes:
                 state[:_FAULTS] = 0
 
-    elapsed(work, bench.limit)
+    elapsed(work, limit)
     faults, array, axis, index = state[_FAULTS:].tolist()
     if faults:
         name = [*step.arrays][array]

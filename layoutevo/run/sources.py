@@ -1,8 +1,6 @@
 """Loading the applications that the command line names: built-ins, and `FILE.py:KERNEL`."""
 
 import importlib.util
-import inspect
-import re
 import sys
 import traceback
 import warnings
@@ -13,12 +11,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from layoutevo.api.assembly import from_builtins, from_calls, is_cuda
 from layoutevo.applications import builtin, canonical_name
-from layoutevo.backends.cuda_c.kernel import CudaKernel
+from layoutevo.backends.registry import backend_for, backend_named, backend_on, backends
 from layoutevo.errors import InputError, brief
-from layoutevo.program import Application, Call, Origin
+from layoutevo.program import Origin, Program
 from layoutevo.program.model import Device
+from layoutevo.run.binding import from_builtins, from_calls
 
 DTYPES = ("float32", "float64")
 
@@ -27,7 +25,7 @@ def is_file(app: str) -> bool:
     return ":" in app or app.endswith(".py")
 
 
-def load_application(origin: Origin, device: Device | None) -> Application:
+def load_program(origin: Origin, device: Device | None) -> Program:
     """With no device, built-ins take the CPU and a user's kernel takes the one that it is written for."""
     for option, values in (("--weight", origin.weights), ("--inputs", origin.inputs)):
         if len(values) not in (0, 1, len(origin.apps)) and len(origin.apps) > 1:
@@ -45,7 +43,7 @@ def load_application(origin: Origin, device: Device | None) -> Application:
         )
     application = _files(origin, weights)
     if device not in (None, application.device):
-        kind = "CUDA C" if application.device == "gpu" else "a numba kernel"
+        kind = backend_named(application.backend).kind
         raise InputError(
             f"{application.name} is {kind}, which runs on the {application.device}. "
             f"Use --device {application.device}."
@@ -53,7 +51,7 @@ def load_application(origin: Origin, device: Device | None) -> Application:
     return application
 
 
-def _builtins(origin: Origin, weights: tuple[float, ...], device: Device) -> Application:
+def _builtins(origin: Origin, weights: tuple[float, ...], device: Device) -> Program:
     names = tuple(map(canonical_name, origin.apps))
     if origin.inputs:
         raise InputError("--inputs names a function in FILE.py. For a built-in, use --shape and --dtype.")
@@ -65,10 +63,12 @@ def _builtins(origin: Origin, weights: tuple[float, ...], device: Device) -> App
     apps = [
         (name, builtin(name), builtin(name).fitted(shape), weight) for name, weight in zip(names, weights)
     ]
-    return from_builtins(apps, device, replace(origin, apps=names, shape=first.fitted(shape), dtype=dtype))
+    return from_builtins(
+        apps, backend_on(device), replace(origin, apps=names, shape=first.fitted(shape), dtype=dtype)
+    )
 
 
-def _files(origin: Origin, weights: tuple[float, ...]) -> Application:
+def _files(origin: Origin, weights: tuple[float, ...]) -> Program:
     load, calls, apps = cache(_import), [], []
     offered: dict[str, Any] = {}
 
@@ -91,7 +91,7 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Application:
         path = Path(file).expanduser().resolve()
         kernel = _kernel(load(path), path, name)
         given = arguments(path, origin.inputs[n % len(origin.inputs)] if origin.inputs else "inputs")
-        calls.append(_call(kernel, given, weight))
+        calls.append(replace(backend_for(kernel).call_from(kernel, given), weight=weight))
         offered |= given if isinstance(given, dict) else {}
         apps.append(f"{path}:{name}")
     if strays := [key for key in offered if not any(key in call.kwargs for call in calls)]:
@@ -101,28 +101,15 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Application:
     return from_calls(calls, replace(origin, apps=tuple(apps[: len(origin.apps)])))
 
 
-def _call(kernel: Any, given: Any, weight: float) -> Call:
-    """A tuple holds the arguments in order. A dict holds them by name, and may serve several kernels."""
-    if isinstance(given, dict) and hasattr(kernel, "py_func"):
-        names = inspect.signature(kernel.py_func).parameters
-        return Call(kernel, (), {name: given[name] for name in names if name in given}, weight)
-    return Call(kernel, tuple(given) if isinstance(given, tuple | list) else (given,), weight=weight)
-
-
 def _kernel(module: ModuleType, path: Path, name: str) -> Any:
-    """A jitted function, a CuPy kernel, or CUDA source in a string."""
     members = vars(module)
-    if isinstance(members.get(name), str):
-        found = re.findall(r"__global__[^;{]*?(\w+)\s*\([^{;()]*\)\s*\{", members[name])
-        if len(found) != 1 and name not in found:
-            raise InputError(f"The string {name} must hold one __global__ function, and holds {len(found)}.")
-        return CudaKernel(members[name], name if name in found else found[0])
     if name not in members:
-        kernels = [key for key, value in members.items() if hasattr(value, "py_func") or is_cuda(value)]
+        kernels = [key for key, value in members.items() if any(b.accepts(value) for b in backends())]
         raise InputError(
             f"{path} has no kernel {brief(name)}. Its kernels are: {', '.join(kernels) or 'none'}."
         )
-    return members[name]
+    found = (backend.kernel_from(members[name], name) for backend in backends())
+    return next((kernel for kernel in found if kernel is not None), members[name])
 
 
 def _import(path: Path) -> ModuleType:

@@ -1,12 +1,10 @@
 """Choosing the machine and the device of a run, and calibrating this one."""
 
-from layoutevo.backends.cuda_c.calibrate import calibrate_gpu
-from layoutevo.backends.cuda_c.runtime import detect_gpu
-from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
+from layoutevo.backends.registry import backend_on
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike
 from layoutevo.machine import Machine, find_machine
-from layoutevo.machine.host import detect_cpu, store_calibration, with_calibration
+from layoutevo.machine.host import store_calibration, with_calibration
 from layoutevo.program.model import Device
 
 
@@ -28,7 +26,7 @@ def device_for(device: str | None, machine: PathLike | Machine) -> Device | None
 
 
 def machine_for(given: PathLike | Machine, device: Device) -> Machine:
-    machine = with_calibration(detect_gpu()) if is_host(given) and device == "gpu" else _found(given)
+    machine = with_calibration(backend_on(device).detect_machine()) if is_host(given) else _found(given)
     if machine.device != device:
         raise InputError(
             f"The machine {machine.name} is a {machine.device.upper()}, "
@@ -38,7 +36,8 @@ def machine_for(given: PathLike | Machine, device: Device) -> Machine:
 
 
 def calibrate_host(device: Device) -> Machine:
-    detected = detect_gpu() if device == "gpu" else detect_cpu()
-    calibrated = calibrate_gpu(detected) if device == "gpu" else calibrate_cpu(detected)
+    backend = backend_on(device)
+    detected = backend.detect_machine()
+    calibrated = backend.calibrate(detected)
     store_calibration(detected, calibrated)
     return calibrated

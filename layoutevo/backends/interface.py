@@ -1,0 +1,249 @@
+"""What a back end does for its kind of kernel.
+
+A `Backend` knows the kind of kernel, and has no state. A `Runner` is one program on this machine.
+A `Trial` is one call of it, compiled for a plan and with arguments of its own.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from layoutevo.backends.outputs import Outputs, is_within, leaves
+from layoutevo.errors import InputError
+from layoutevo.layout import Plan, Shape
+from layoutevo.machine import Machine
+from layoutevo.program import Buffer, Builtin, Call, Device, Program, Signature, Step
+from layoutevo.trace.model import CpuTrace, GpuTrace
+
+T = TypeVar("T")
+TRACE_FILE = "trace.npz"
+RETURNED = "the return value"
+CacheSizes = Callable[[Sequence[Buffer]], tuple[int, int]]
+"""For a call's buffers: the elements that a window and a history of its trace must warm up."""
+
+
+class Unusable(Exception):
+    """A plan cannot be timed, or must not be recommended. The message says why."""
+
+
+class Binding(NamedTuple):
+    """A call with its arguments by parameter. `parameters` also has those left at their defaults."""
+
+    name: str
+    kernel: Any
+    parameters: tuple[str, ...]
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why something is out of reach, as a clause such as "it is reshaped", and the `file:line` if any."""
+
+    reason: str
+    line: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.line})" if self.line else self.reason
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What the kernels do with their arrays. `program` also has the buffers that they allocate.
+
+    By buffer, `fixed` has those that must stay as they are, and `strided` those that can take only
+    strided layouts. The buffers of each of `ties` must share a layout. `untraced` has the buffers with
+    accesses that the trace cannot judge, as in a call into BLAS: timing decides among their strided layouts.
+    `unreached` has the arrays that are no buffers at all, by a name for the user, with their bytes.
+    """
+
+    program: Program
+    fixed: dict[str, Obstacle] = field(default_factory=dict)
+    strided: dict[str, Obstacle] = field(default_factory=dict)
+    ties: tuple[frozenset[str], ...] = ()
+    untraced: dict[str, Obstacle] = field(default_factory=dict)
+    unreached: dict[str, tuple[Obstacle, int]] = field(default_factory=dict)
+
+
+class Trial(ABC):
+    """`arguments` are fresh copies by parameter. Hold them in no reference cycle: they are large."""
+
+    arguments: dict[str, Any]
+    returned: Any = None
+
+    @abstractmethod
+    def call(self) -> float:
+        """Call the kernel once, keep what it returns in `returned`, and give the seconds that it took."""
+
+    def supervised(self, work: Callable[[], T]) -> T:
+        """Return `work()`, which makes one or several calls, from where the kernel has to run."""
+        return work()
+
+    def outputs(self) -> Outputs:
+        """Every array and number that the caller can see after a call."""
+        return Outputs(leaves(self.arguments | {RETURNED: self.returned}))
+
+    def storages(self, outputs: Collection[str]) -> list[Any] | None:
+        """The arrays that hold these outputs, or None if putting their values back would not undo a call."""
+        found = leaves(self.arguments)
+        storages: list[Any] = [getattr(found.get(name), "storage", found.get(name)) for name in outputs]
+        restorable = all(getattr(s, "ndim", 0) and getattr(s.flags, "writeable", True) for s in storages)
+        return storages if restorable else None
+
+
+class Runner(ABC):
+    """`limit` is how long one call may take, and `compiling` counts the seconds spent on compiling."""
+
+    def __init__(self, backend: "Backend", program: Program, limit: float) -> None:
+        self.backend, self.program, self.limit = backend, program, limit
+        self.compiling = 0.0
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        """From its first use on, `program` has the buffers that the kernels allocate."""
+        found = self.analyse()
+        self.program = found.program
+        shared = {
+            name: Obstacle(f"it shares memory with {' and '.join(others)}")
+            for name, others in self.program.aliases.items()
+        }
+        return replace(found, fixed=found.fixed | shared)
+
+    @abstractmethod
+    def analyse(self) -> Analysis:
+        """Raises `KernelError` if a kernel does not compile as it is. Others read `analysis`."""
+
+    @abstractmethod
+    def digests(self) -> dict[str, str]:
+        """For each call, a text that changes when what its kernel does changes."""
+
+    @abstractmethod
+    def traces(
+        self, cache_sizes: CacheSizes, seconds: float, folder: Path | None = None
+    ) -> Sequence[CpuTrace | GpuTrace]:
+        """One for each call, after `analysis`. A trace that needs the device is also saved in `folder`."""
+
+    def stream(self, step: Step, take: Callable[[np.ndarray], None]) -> int:
+        """Hand `take` the words of every access, a chunk at a time, and return their number."""
+        raise InputError("A GPU trace is a sample of blocks, so it has no exact replay. Leave out --exact.")
+
+    @abstractmethod
+    def inputs(self, step: Step) -> dict[str, Any]:
+        """The untouched arguments by parameter, where the kernel runs."""
+
+    @abstractmethod
+    def prepare(self, step: Step, plan: Plan) -> Trial:
+        """Compile for `step.layouts(plan)`, allocation sites included. May raise `Unusable`."""
+
+    @abstractmethod
+    def reordering(self, step: Step) -> str:
+        """What permits the kernel's rounding to vary, or nothing."""
+
+    @abstractmethod
+    def free_bytes(self) -> int:
+        """Of the memory that the kernels use."""
+
+    def wait(self) -> None:  # noqa: B027
+        """Wait for work that the device has queued."""
+
+    def packing_seconds(self, step: Step, layouts: Plan, written: Collection[str]) -> tuple[float, float]:
+        """The time to pack the arguments at these places, and to unpack those among the outputs `written`."""
+        arrays, totals = self.backend.arrays(self.inputs(step)), np.zeros(2)
+        for place, layout in layouts.items():
+            unpacks = any(is_within(output, place) for output in written)
+            for array in arrays.get(place, ()):  # an allocation site has nothing to pack
+                # The first time may compile.
+                totals += np.min([self._round_trip(partial(layout.pack, array), unpacks) for _ in (1, 2)], 0)
+        return float(totals[0]), float(totals[1])
+
+    def _round_trip(self, pack: Callable[[], Any], unpacks: bool) -> tuple[float, float]:
+        packing, packed = self._clocked(pack)
+        return packing, self._clocked(getattr(packed, "unpack", None) or packed.copy)[0] if unpacks else 0.0
+
+    def _clocked(self, work: Callable[[], T]) -> tuple[float, T]:
+        self.wait()
+        start = time.perf_counter()
+        value = work()
+        self.wait()
+        return time.perf_counter() - start, value
+
+
+class Backend(ABC):
+    name: str
+    """Its package, and what a result file calls it."""
+    device: Device
+    kind: str
+    """The kind of kernel in a message, as in "blur is a numba kernel"."""
+    export: tuple[str, str]
+    """The language that suits its kernels, and a name for the file."""
+    fresh_start: int
+    """Where in a page a newly allocated array begins."""
+
+    @abstractmethod
+    def accepts(self, kernel: Any) -> bool: ...
+
+    def kernel_from(self, value: Any, name: str) -> Any:
+        """The kernel that a file's global `name` stands for, or None if it is not of this kind."""
+        return value if self.accepts(value) else None
+
+    def call_from(self, kernel: Any, given: Any) -> Call:
+        """The call for what a file's `inputs()` returned."""
+        return Call(kernel, tuple(given) if isinstance(given, tuple | list) else (given,))
+
+    @abstractmethod
+    def builtin(self, app: Builtin, shape: Shape, dtype: str) -> Any:
+        """A built-in application's kernel, in the form that `bind` gives."""
+
+    @abstractmethod
+    def bind(self, call: Call) -> Binding:
+        """Raises `InputError` if the arguments do not suit the kernel."""
+
+    @abstractmethod
+    def arrays(self, values: Mapping[str, Any]) -> dict[str, list[Any]]:
+        """Every array among the arguments, by place. Several at one place must be alike."""
+
+    @abstractmethod
+    def describe(self, array: Any) -> Buffer | None:
+        """None for an array that cannot have a layout. It still counts as an alias of others."""
+
+    @abstractmethod
+    def open(self, program: Program, timed: bool, limit: float, saved_trace: Path | None) -> Runner:
+        """Refuses a program that would not fit in memory. `saved_trace` is a run's folder or trace file."""
+
+    @abstractmethod
+    def pack(
+        self, kernel: Any, signature: Signature, layouts: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, ...]:
+        """A call's arguments with the `layouts`, which are by place, carried to the arrays' extents.
+
+        `kernel` is None for a result that was loaded from a file.
+        """
+
+    @abstractmethod
+    def wrap(self, kernel: Any, signature: Signature, layouts: Plan) -> Callable[..., Any]:
+        """A function that is called like the kernel, on plain arrays or on what `pack` gave."""
+
+    def call_text(self, function: str, arguments: Sequence[str]) -> str:
+        """How a call is written, for the advice in a report."""
+        return f"{function}({', '.join(arguments)})"
+
+    def baselines(self, shapes: Mapping[str, Shape]) -> dict[str, Plan]:
+        """Well-known plans by label, besides axis orders, padding and Morton order."""
+        return {}
+
+    @abstractmethod
+    def detect_machine(self) -> Machine:
+        """This machine's device, with typical costs."""
+
+    @abstractmethod
+    def calibrate(self, detected: Machine) -> Machine:
+        """The machine with measured costs."""
+
+    def libraries(self) -> list[str]:
+        """The installed distributions, besides NumPy and numba, whose versions a result records."""
+        return []

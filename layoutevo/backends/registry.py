@@ -1,0 +1,39 @@
+"""Finding the back end for a kernel, a program or a device. None is imported before it is asked."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from layoutevo.backends.interface import Backend, Runner
+from layoutevo.errors import InputError, brief
+from layoutevo.program import Device, Program
+
+NAMES = ("numba_cpu", "cuda_c")
+"""Each is a package here, whose `backend.py` has a `BACKEND`. The first for a device runs the built-ins."""
+
+
+def backend_named(name: str) -> Backend:
+    if name not in NAMES:
+        raise InputError(f"Unknown back end {brief(name)}. This release has {', '.join(NAMES)}. Upgrade it.")
+    return import_module(f"layoutevo.backends.{name}.backend").BACKEND
+
+
+def backends() -> Iterator[Backend]:
+    return map(backend_named, NAMES)
+
+
+def backend_for(kernel: Any) -> Backend:
+    for backend in backends():
+        if backend.accepts(kernel):
+            return backend
+    raise InputError(f"{brief(kernel)} is not a numba kernel. Decorate the function with @numba.njit.")
+
+
+def backend_on(device: Device) -> Backend:
+    return next(backend for backend in backends() if backend.device == device)
+
+
+def open_runner(program: Program, timed: bool, limit: float, saved_trace: Path | None = None) -> Runner:
+    """See `Backend.open`."""
+    return backend_named(program.backend).open(program, timed, limit, saved_trace)

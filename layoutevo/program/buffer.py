@@ -1,0 +1,90 @@
+"""A buffer: the memory that gets one layout."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from layoutevo.errors import InputError, brief
+from layoutevo.layout import Layout, Plan, Shape, parse_shape
+
+PAGE_BYTES = 4096
+MALLOC_START = 16  # where in a page a large array from NumPy begins: after the allocator's header
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field of a record. `offset` is in bytes, and `shape` is that of a subarray."""
+
+    name: str
+    dtype: str
+    offset: int
+    shape: Shape = ()
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """An array as it was given, or as a kernel allocates it.
+
+    `order` lists its axes, slowest first, and `start` is its place in a page. `site` is the `file:line`
+    that allocates it, and is empty for an argument. It stands for `count` like arrays of one list.
+    A buffer of records has `fields`, and a `dtype` such as `void96` that gives only their size.
+    """
+
+    shape: Shape
+    dtype: str
+    order: tuple[int, ...]
+    dense: bool = True
+    start: int = MALLOC_START
+    site: str = ""
+    count: int = 1
+    fields: tuple[Field, ...] = ()
+
+    def __post_init__(self) -> None:
+        Layout.ordered(parse_shape(self.shape), self.order)
+        scalars = [field.dtype for field in self.fields] or [self.dtype]
+        if unknown := [name for name in scalars if name not in np.sctypeDict]:
+            raise InputError(f"{brief(unknown[0])} is not the name of a dtype")
+        if self.fields and not self.dtype.removeprefix("void").isdecimal():
+            raise InputError(f"{brief(self.dtype)} is not the size of a record, such as void96")
+        if self.count < 1:
+            raise InputError(f"a buffer stands for at least one array, not for {self.count}")
+
+    @classmethod
+    def of(cls, array: Any, address: int = 0) -> "Buffer":
+        """Describe a NumPy or CuPy array whose first element is at `address`."""
+        order = tuple(range(array.ndim))
+        if not array.flags.c_contiguous:
+            order = tuple(sorted(order, key=lambda axis: -abs(array.strides[axis])))
+        dense = bool(array.transpose(order).flags.c_contiguous)
+        fields = tuple(
+            Field(name, kind.base.name, offset, kind.shape)
+            for name, (kind, offset, *_) in (array.dtype.fields or {}).items()
+        )
+        return cls(array.shape, array.dtype.name, order, dense, address % PAGE_BYTES, fields=fields)
+
+    @property
+    def itemsize(self) -> int:
+        return int(self.dtype.removeprefix("void")) // 8 if self.fields else np.dtype(self.dtype).itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """Of all the arrays that it stands for."""
+        return self.count * math.prod(self.shape) * self.itemsize
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Its layout; for a view with gaps, the dense one with the same axis order."""
+        return Layout.ordered(self.shape, self.order)
+
+    def differs_only_in_size(self, other: "Buffer") -> bool:
+        """Whether one scheme can serve both, and leave both as they are."""
+        ours, theirs = ((b.dtype, b.fields, b.order, b.dense, b.site) for b in (self, other))
+        return ours == theirs
+
+
+def parse_plan(texts: Mapping[str, str], buffers: Mapping[str, Buffer]) -> Plan:
+    return {name: Layout.parse(text, buffers[name].shape) for name, text in texts.items()}

@@ -1,0 +1,121 @@
+"""Which arrays of a program's calls are one buffer, and which buffers share memory."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from layoutevo.program.buffer import Buffer
+from layoutevo.program.model import Step
+
+
+class View(NamedTuple):
+    """The elements that an array stands for. Host and device memory have one address space."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: Any
+
+    @classmethod
+    def of(cls, array: Any) -> "View":
+        interface = getattr(array, "__array_interface__", None) or array.__cuda_array_interface__
+        return cls(interface["data"][0], array.shape, array.strides, array.dtype)
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """Its first byte, and the one after its last."""
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides)]
+        low = self.address + sum(reach for reach in reaches if reach < 0)
+        return low, low + sum(map(abs, reaches)) + self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Use:
+    """The arrays at one place of one call. `buffer` is None where they cannot have a layout."""
+
+    step: int
+    place: str
+    views: tuple[View, ...]
+    buffer: Buffer | None
+
+
+@dataclass
+class _Naming:
+    """The buffers so far. `calls` has the calls that use each, and `places` where, by kernel."""
+
+    buffers: dict[str, Buffer] = field(default_factory=dict)
+    calls: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    places: dict[str, list[tuple[Any, str]]] = field(default_factory=lambda: defaultdict(list))
+
+    def name(self, group: Sequence[Use], steps: Sequence[Step]) -> str:
+        first, calls = group[0], {use.step for use in group}
+        step, buffer = steps[first.step], first.buffer
+        assert buffer is not None
+        like = [
+            name
+            for name, other in self.buffers.items()
+            if other.differs_only_in_size(buffer)
+            and not self.calls[name] & calls
+            and (
+                (_kernel_name(step), first.place) in self.places[name]
+                or (name == first.place and other.shape == buffer.shape)
+            )
+        ]
+        name = (
+            like[0] if like else f"{step.name}.{first.place}" if first.place in self.buffers else first.place
+        )
+        self.buffers.setdefault(name, buffer)
+        self.calls[name] |= calls
+        self.places[name] += [(_kernel_name(steps[use.step]), use.place) for use in group]
+        return name
+
+
+def _kernel_name(step: Step) -> str:
+    """A kernel's second call is named `kernel#2`."""
+    return step.name.partition("#")[0]
+
+
+def identify(
+    steps: Sequence[Step], uses: Sequence[Use]
+) -> tuple[tuple[Step, ...], dict[str, Buffer], dict[str, tuple[str, ...]]]:
+    """The steps with their arrays named, the buffers, and the aliases of each buffer that has some.
+
+    The same memory is one buffer, whatever the calls name it. Separate arrays share one too if no
+    call has both and they stand in for each other: like arrays under one name, or the arrays at one
+    place of one kernel, at any size.
+    """
+    groups: dict[Hashable, list[Use]] = defaultdict(list)
+    for use in uses:
+        if use.buffer:
+            twice = any(other.step == use.step for other in groups[use.views])
+            groups[use if twice else use.views].append(use)
+    naming = _Naming()
+    names = {use: name for group in groups.values() for name in [naming.name(group, steps)] for use in group}
+    named = []
+    for n, step in enumerate(steps):
+        own = [(use.place, names[use], use.buffer) for use in uses if use.step == n and use.buffer]
+        resized = {name: buffer for _, name, buffer in own if buffer.shape != naming.buffers[name].shape}
+        named.append(replace(step, arrays={place: name for place, name, _ in own}, resized=resized))
+    return tuple(named), naming.buffers, _aliases(uses, names)
+
+
+def _aliases(uses: Sequence[Use], names: dict[Use, str]) -> dict[str, tuple[str, ...]]:
+    """Sweep over the addresses, so that a list of many arrays costs no more than sorting them."""
+    spans = [(*view.bounds, n) for n, use in enumerate(uses) for view in use.views if all(view.shape)]
+    labels = [names.get(use, use.place) for use in uses]
+    found: dict[int, set[str]] = defaultdict(set)
+    reaching: dict[int, int] = {}
+    for low, high, n in sorted(spans):
+        reaching = {m: end for m, end in reaching.items() if end > low}
+        for m in reaching:
+            passed_on = uses[m].step != uses[n].step and uses[m].views == uses[n].views
+            if not passed_on:
+                found[n].add(labels[m])
+                found[m].add(labels[n])
+        reaching[n] = max(high, reaching.get(n, 0))
+    aliases: dict[str, set[str]] = defaultdict(set)
+    for n, others in found.items():
+        if uses[n].buffer:
+            aliases[labels[n]] |= others
+    return {name: tuple(sorted(others)) for name, others in aliases.items()}

@@ -1,0 +1,76 @@
+"""From calls, as the user gave them, to a program whose arrays have names."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from numbers import Real
+
+import numpy as np
+
+from layoutevo.backends.interface import Backend
+from layoutevo.backends.registry import backend_for
+from layoutevo.errors import InputError, brief
+from layoutevo.layout import Shape, parse_shape
+from layoutevo.program import Buffer, Builtin, Call, Origin, Program, Step
+from layoutevo.program.identity import Use, View, identify
+from layoutevo.trace.words import ARRAYS
+
+
+def from_calls(calls: Sequence[Call], origin: Origin | None = None) -> Program:
+    if not calls or not all(isinstance(call, Call) for call in calls):
+        raise InputError("To tune several kernels, pass a list of layoutevo.Call(kernel, args, weight=...).")
+    backend, *others = dict.fromkeys(backend_for(call.kernel) for call in calls)
+    if others:
+        raise InputError(
+            f"One kernel is {backend.kind} and another is {others[0].kind}, so they cannot be tuned "
+            "together. Tune each kind on its own."
+        )
+    steps: list[Step] = []
+    uses: list[Use] = []
+    for n, call in enumerate(calls):
+        if not isinstance(call.weight, Real) or not 0 < float(call.weight) < math.inf:
+            raise InputError(
+                f"The weight {brief(call.weight)} is not a positive number. Say how often the call is made."
+            )
+        name, kernel, parameters, values = backend.bind(call)
+        steps.append(
+            Step(
+                name, kernel, parameters, values.copy, values.copy, float(call.weight), call.value_independent
+            )
+        )
+        for place, arrays in backend.arrays(values).items():
+            buffer = backend.describe(arrays[0])
+            buffer = buffer and replace(buffer, count=len(arrays))
+            uses.append(Use(n, place, tuple(map(View.of, arrays)), buffer))
+    return _program(backend, steps, uses, origin)
+
+
+def from_builtins(
+    apps: Sequence[tuple[str, Builtin, Shape, float]], backend: Backend, origin: Origin
+) -> Program:
+    """Each of `apps` has its name, shape and weight. Nothing is allocated until a kernel needs its data."""
+    dtype, steps, uses = origin.dtype or "float32", [], []
+    for n, (name, app, shape, weight) in enumerate(apps):
+        shapes = {place: parse_shape(extents) for place, extents in app.arrays(shape).items()}
+        outline = {place: np.broadcast_to(np.zeros((), dtype), extents) for place, extents in shapes.items()}
+        kernel, values = backend.builtin(app, shape, dtype), cache(partial(app.inputs, shape, dtype))
+        steps.append(Step(name, kernel, tuple(shapes), values, outline.copy, weight, app.value_independent))
+        for place, extents in shapes.items():
+            buffer = Buffer(extents, dtype, tuple(range(len(extents))), start=backend.fresh_start)
+            uses.append(Use(n, place, (View.of(outline[place]),), buffer))
+    return _program(backend, steps, uses, origin)
+
+
+def _program(backend: Backend, steps: list[Step], uses: list[Use], origin: Origin | None) -> Program:
+    names = [step.name for step in steps]
+    distinct = [
+        replace(s, name=f"{s.name}#{n + 1}") if s.name in names[:n] else s for n, s in enumerate(steps)
+    ]
+    named, buffers, aliases = identify(distinct, uses)
+    for step in named:
+        if len(step.arrays) > ARRAYS:
+            raise InputError(
+                f"{step.name} takes {len(step.arrays)} arrays, and the limit is {ARRAYS}. Split the kernel."
+            )
+    return Program(named, buffers, backend.name, backend.device, aliases, origin)

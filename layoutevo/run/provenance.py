@@ -1,0 +1,31 @@
+"""What a run was made from: the versions of libraries, and a digest of its traces."""
+
+import platform
+import zlib
+from collections.abc import Iterable
+from importlib import metadata
+
+import numpy as np
+
+from layoutevo.backends.interface import Backend
+from layoutevo.digests import digest
+from layoutevo.trace.model import CpuTrace, GpuTrace
+from layoutevo.version import VERSION
+
+
+def trace_digest(traces: Iterable[CpuTrace | GpuTrace]) -> str:
+    parts = []
+    for trace in traces:
+        stretches = (
+            [window.measured for window in trace.windows]
+            if isinstance(trace, CpuTrace)
+            else [sample.words for sample in trace.samples]
+        )
+        parts += [zlib.crc32(np.ascontiguousarray(words).data) for words in stretches]
+    return digest(parts)
+
+
+def versions(backend: Backend) -> dict[str, str]:
+    names = ["numpy", "numba", "deap", "pycachesim", *backend.libraries()]
+    ours = {"layoutevo": VERSION, "python": platform.python_version()}
+    return ours | {name: metadata.version(name) for name in names}
