@@ -46,9 +46,10 @@ def writing(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        misplaced = PermissionError | FileNotFoundError | FileExistsError
-        kind = InputError if isinstance(error, misplaced | NotADirectoryError) else LayoutevoError
-        raise kind(
+        misplaced = PermissionError | FileNotFoundError | FileExistsError | NotADirectoryError
+        if isinstance(error, misplaced) or error.errno in (errno.EROFS, errno.ENAMETOOLONG):
+            raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+        raise LayoutevoError(
             f"Cannot write {path}: {error.strerror}. Free some space or choose another place; "
             "what was saved before is whole."
         ) from None
@@ -57,9 +58,9 @@ def writing(path: PathLike) -> Iterator[None]:
 def write_atomically(path: PathLike, content: str | bytes, *, overwrite: bool = True) -> None:
     """Write a whole file or leave the old one."""
     target = Path(path)
-    if target.is_dir():
+    if os.path.isdir(target):
         raise InputError(f"{target} is a folder. Give the name of a file.")
-    if not overwrite and target.exists():
+    if not overwrite and os.path.exists(target):
         raise InputError(f"{target} exists. Choose another name, or pass --force to replace it.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     with writing(target):

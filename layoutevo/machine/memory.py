@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
+from layoutevo.machine.facts import read_fact, read_number
+
 PROCESS = Path("/proc/self")
 
 
@@ -43,22 +45,22 @@ def _left_by_ulimits() -> Iterator[int]:
 
 def _left_by_cgroups() -> Iterator[int]:
     for folder, files in _cgroups():
-        limits = [int(text) for name in files.limits if (text := _read(folder / name)).isdigit()]
+        limits = [int(text) for name in files.limits if (text := read_fact(folder / name)).isdigit()]
         if limits:
-            stat = dict(line.split() for line in _read(folder / "memory.stat").splitlines())
+            stat = dict(line.split() for line in read_fact(folder / "memory.stat").splitlines())
             reclaimable = sum(int(stat.get(key, 0)) for key in files.page_cache)
-            used = int(_read(folder / files.usage) or 0) - reclaimable
+            used = read_number(folder / files.usage) - reclaimable
             yield min(limits) - max(used, 0)
 
 
 def _cgroups() -> Iterator[tuple[Path, _CgroupFiles]]:
     """This process's memory cgroup and all above it: Slurm, for one, sets the limit on an ancestor."""
     own = {}
-    for line in _read(PROCESS / "cgroup").splitlines():
+    for line in read_fact(PROCESS / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             own["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
-    for line in _read(PROCESS / "mountinfo").splitlines():
+    for line in read_fact(PROCESS / "mountinfo").splitlines():
         mount, _, file_system = line.partition(" - ")
         kind, *_, options = file_system.split()
         if kind not in own or (kind == "cgroup" and "memory" not in options.split(",")):
@@ -74,11 +76,3 @@ def _cgroups() -> Iterator[tuple[Path, _CgroupFiles]]:
 def _unescaped(path: str) -> str:
     """mountinfo writes spaces and backslashes as octal escapes."""
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
-
-
-def _read(path: Path) -> str:
-    """Empty for a file that this system lacks or hides."""
-    try:
-        return path.read_text(errors="surrogateescape").strip()
-    except OSError:
-        return ""

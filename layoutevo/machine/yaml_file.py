@@ -16,7 +16,9 @@ from layoutevo.records import decode
 
 MAX_BYTES = 64 << 10
 _EXTRAS = ("name", "page", "tlb_entries", "tlb_latency", "stream_latency", "calibrated", "gpu")
-_LINKS = ("load_from", "store_to", "victim_to")
+_LINKS = ("load_from", "store_to")
+# ALEX's keys for what pycachesim gets wrong or crashes on. ALEX itself passes over victim_to.
+_IGNORED = ("victims_to", "victim_to", "write_combining")
 
 
 class _Loader(yaml.SafeLoader):
@@ -43,8 +45,12 @@ def parse_machine(text: str, name: str) -> Machine:
     levels = {key: _mapping(level, f"cache {key}", lower=True) for key, level in caches.items()}
     memory = _mapping(top.get("memory"), "memory", ("first", "last", "latency"))
     chain = _chain(levels, memory)
-    if any("victim_to" in level for level in levels.values()):
-        warnings.warn(f"Machine {name}: victim_to is ignored, as it is by ALEX.", stacklevel=1)
+    for key in _IGNORED:
+        if any(level.get(key) for level in levels.values()):
+            why = (
+                "as it is by ALEX" if key == "victim_to" else "since pycachesim cannot simulate it correctly"
+            )
+            warnings.warn(f"Machine {name}: {key} is ignored, {why}.", stacklevel=1)
     fields = {"name": name} | {key: top[key] for key in _EXTRAS if key in top}
     if "page" in fields:
         fields["page"] = parse_size(fields["page"])
@@ -94,7 +100,7 @@ def _mapping(value: Any, what: str, known: tuple[str, ...] = (), lower: bool = F
 
 def _chain(levels: dict[str, dict[str, Any]], memory: dict[str, Any]) -> list[str]:
     """The caches from the first to the last: by their links or, with none, as they are listed."""
-    linked = any(level.get(link) is not None for level in levels.values() for link in _LINKS[:2])
+    linked = any(level.get(link) is not None for level in levels.values() for link in _LINKS)
     listed = dict(pairwise(levels))
     chain: list[str] = []
     current = memory.get("first", next(iter(levels)))
@@ -115,9 +121,8 @@ def _chain(levels: dict[str, dict[str, Any]], memory: dict[str, Any]) -> list[st
 
 
 def _cache(name: str, level: dict[str, Any]) -> dict[str, Any]:
-    fields: dict[str, Any] = {key: value for key, value in level.items() if key not in _LINKS} | {
-        "name": name
-    }
+    fields = {key: value for key, value in level.items() if key not in _LINKS + _IGNORED}
+    fields["name"] = name
     if "line" in fields:
         fields["line"] = parse_size(fields["line"])
     if isinstance(fields.get("replacement"), str):

@@ -1,7 +1,9 @@
 """Measuring this CPU's latencies, in cycles, by chasing pointers."""
 
+import mmap
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +11,14 @@ import numpy as np
 from numba import uint64
 
 from layoutevo.arrays.mapped import aligned_zeros
+from layoutevo.errors import LayoutevoError
 from layoutevo.machine import Machine
+from layoutevo.machine.host import huge_page
+from layoutevo.machine.memory import free_bytes
 from layoutevo.runtime.compiling import cached_jit
 
 _STEPS = 1 << 20
-_PAGE, _HUGE_PAGE = 4096, 2 << 20
+_PAGE = mmap.PAGESIZE
 _CYCLES_PER_MIX = 4  # a multiplication of three, and an exclusive or of one
 
 
@@ -57,9 +62,12 @@ def _ring(links: np.ndarray, places: np.ndarray) -> float:
 
 
 def calibrate_cpu(machine: Machine) -> Machine:
+    span = min(max(8 * machine.caches[-1].size, 256 << 20), 1 << 30)  # far beyond the last cache
+    if free_bytes() < 2 * span:
+        raise LayoutevoError(f"Calibrating needs {2 * span >> 20} MiB of free memory. Run it with more.")
     cycle = _fastest(_mix, 3, 8 * _STEPS) / (8 * _STEPS * _CYCLES_PER_MIX)
     line = machine.caches[0].line // 8
-    links = aligned_zeros(min(max(8 * machine.caches[-1].size, 256 << 20), 1 << 30) // 8, np.int64)
+    links = aligned_zeros(span // 8, np.int64)
     links.fill(0)
     caches, below = [], 0
     for cache in machine.caches:
@@ -69,18 +77,25 @@ def calibrate_cpu(machine: Machine) -> Machine:
         below = cache.size
     memory = _ring(links, np.arange(0, len(links), line)) / cycle
     stream = _fastest(_sweep, links, line) / (len(links) // line) / cycle
-    # NumPy asks for huge pages, and a bytearray does not.
     pages = min(4 * machine.tlb_entries, links.nbytes // _PAGE)
-    small = _tlb_seconds(np.frombuffer(bytearray(pages * _PAGE), np.int64), pages, line)
+    small = _tlb_seconds(on_small_pages(pages), pages, line)
     return replace(
         machine,
-        page=_HUGE_PAGE if _tlb_seconds(links, pages, line) < small / 2 else _PAGE,
+        page=huge_page() if _tlb_seconds(links, pages, line) < small / 2 else _PAGE,
         caches=tuple(caches),
         memory_latency=round(memory, 1),
         stream_latency=round(stream, 1),
         tlb_latency=round(max(small / cycle, 1), 1),
         calibrated=True,
     )
+
+
+def on_small_pages(pages: int) -> np.ndarray:
+    """Memory that opts out of huge pages. NumPy asks for them, and Linux can be set to give them unasked."""
+    memory = mmap.mmap(-1, pages * _PAGE, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # a system that has no huge pages
+        memory.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(memory, np.int64)
 
 
 def _tlb_seconds(links: np.ndarray, pages: int, line: int) -> float:
