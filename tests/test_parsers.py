@@ -94,3 +94,35 @@ def test_bad_csv_is_explained(tmp_path, content, message):
     (tmp_path / "l.csv").write_bytes(content)
     with pytest.raises(le.InputError, match=message):
         read_layouts(tmp_path / "l.csv")
+
+
+@pytest.mark.parametrize("bare", ["110010", "001101", "0011/F+16", "210", "01" * 12])
+def test_commas_between_axes_may_be_left_out(bare):
+    axes, slash, grid = bare.partition("/")
+    assert le.Layout.parse(bare) == le.Layout.parse(",".join(axes) + slash + grid)
+
+
+def test_lost_leading_zeros_do_not_fit_the_shape():
+    with pytest.raises(le.InputError, match="leading zeros"):
+        le.Layout.parse("1101", (8, 8))
+
+
+def layouts_in(tmp_path, cells):
+    (tmp_path / "l.csv").write_text("\n".join(["layout", *cells]))
+    return [row.layout for row in read_layouts(tmp_path / "l.csv")]
+
+
+@pytest.mark.parametrize(
+    "cells", [["1101"], ["110010", "1101"], ["1"], ["1.1001E+21"], ["10" * 7 + "1" + "0" * 7]]
+)
+def test_chromosomes_that_a_spreadsheet_took_for_numbers_are_refused(tmp_path, cells):
+    with pytest.raises(le.InputError, match=f"Row {len(cells) + 1} .* with commas"):
+        layouts_in(tmp_path, cells)
+
+
+@pytest.mark.filterwarnings("error")
+def test_chromosomes_without_commas_are_read_with_a_note_if_zeros_may_be_lost(tmp_path):
+    assert layouts_in(tmp_path, ["1101", "0111"]) == ["1101", "0111"]
+    for cells in (["110010"], ["1101", "1110"]):
+        with pytest.warns(UserWarning, match="leading zeros"):
+            assert layouts_in(tmp_path, cells) == cells

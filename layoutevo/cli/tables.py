@@ -2,6 +2,9 @@
 
 import csv
 import io
+import re
+import warnings
+from collections import Counter
 from dataclasses import dataclass
 
 from layoutevo.errors import InputError
@@ -10,6 +13,8 @@ from layoutevo.files import PathLike, read_text
 _LAYOUT_HEADERS = ("layout", "individual", "chromosome")
 _PER_ARRAY = "layout "
 MAX_ROWS = 100_000
+_SPREADSHEET_DIGITS = 15  # of a number, a spreadsheet keeps this many, and turns the rest into zeros
+_AS_TEXT = "Write the layouts with commas, as in 0,0,1,1, or import their column as text."
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ def _is_header(cells: list[str], following: list[list[str]]) -> bool:
 def _rows(
     path: PathLike, header: list[str], records: list[list[str]], first: int, delimiter: str
 ) -> list[LayoutRow]:
-    keys, rows = [cell.lower() for cell in header], []
+    keys, rows = [cell.lower() for cell in header], {}
     single = next((key for key in _LAYOUT_HEADERS if key in keys), None)
     for line, record in enumerate(records, first):
         if not any(record):
@@ -72,7 +77,35 @@ def _rows(
         ]
         if not (layout := cells.get(single, "") if single else "; ".join(arrays)):
             raise InputError(f"Row {line} of {path} has no layout. Fill it in or remove the row.")
-        rows.append(LayoutRow(layout, cells.get("pattern", "")))
+        rows[line] = LayoutRow(layout, cells.get("pattern", ""))
     if not 0 < len(rows) <= MAX_ROWS:
         raise InputError(f"{path} has {len(rows)} layouts. Give from 1 to {MAX_ROWS}.")
-    return rows
+    _check_for_lost_digits(path, rows)
+    return [*rows.values()]
+
+
+def _check_for_lost_digits(path: PathLike, rows: dict[int, LayoutRow]) -> None:
+    """A spreadsheet takes 001101 for the number 1101, which is a chromosome too, but of another shape."""
+    for line, row in rows.items():
+        if re.fullmatch(r"[0-9][.,]?[0-9]*e\+?[0-9]+", row.layout.lower()):
+            raise InputError(f"Row {line} of {path} has the number {row.layout} for a layout. {_AS_TEXT}")
+    bare = {line: row for line, row in rows.items() if re.fullmatch("[0-9]+", row.layout)}
+    if not bare or any(re.match("0.", row.layout) for row in bare.values()):
+        return  # one leading zero shows that the column was kept as text
+    sizes = Counter((row.pattern, *sorted(row.layout)) for row in bare.values())
+    patterns = Counter(row.pattern for row in bare.values())
+    for line, row in bare.items():
+        bits = [row.layout.count(str(axis)) for axis in range(max(int(max(row.layout)), 1) + 1)]
+        # Lost digits leave axes with unequal bits, and would hardly do so alike in every row.
+        agreed = 1 < sizes[row.pattern, *sorted(row.layout)] == patterns[row.pattern]
+        rounded = set(row.layout[_SPREADSHEET_DIGITS:]) == {"0"} and bits[0] > min(bits)
+        if (bits[0] < max(bits) or rounded or not min(bits)) and not agreed:
+            raise InputError(
+                f"Row {line} of {path} has the layout {row.layout}, which seems to have lost digits, such as "
+                f"its leading zeros, in a spreadsheet. {_AS_TEXT}"
+            )
+    warnings.warn(
+        f"No layout in {path} starts with 0. If a spreadsheet dropped leading zeros, they now stand for "
+        f"smaller arrays. {_AS_TEXT}",
+        stacklevel=1,
+    )

@@ -7,9 +7,10 @@ from layoutevo.errors import InputError, brief
 from layoutevo.layout.shapes import MAX_RANK, Shape, format_shape, index_bits, parse_shape
 
 _NUMBERS = r"[0-9]{1,9}(?:,[0-9]{1,9})*"
+_AXES = r"(?:[0-9](?:,[0-9])+|[0-9]+)"  # an axis is one digit, so ALEX lets the commas be left out
 _FORM = re.compile(
-    rf"(?P<cell>cell/)?(?:(?P<morton>morton)|(?P<pure>{_NUMBERS})|(?:(?P<tile>{_NUMBERS})/)?"
-    rf"(?P<grid>c|f|axes={_NUMBERS})(?:\+(?P<pad>{_NUMBERS}))?)"
+    rf"(?P<cell>cell/)?(?:(?P<morton>morton)|(?P<pure>{_AXES})|(?:(?P<tile>{_AXES})/)?"
+    rf"(?P<grid>c|f|axes={_AXES})(?:\+(?P<pad>{_NUMBERS}))?)"
 )
 _LONGEST_TEXT = 1000
 
@@ -32,8 +33,8 @@ def read(text: str, shape: Shape | None) -> Fields:
     """The fields that `text` stands for. With no shape, the smallest that shows the layout is taken."""
     form = _match(text)
     cell = bool(form["cell"])
-    tile, pad = _numbers(form["pure"] or form["tile"]), _numbers(form["pad"])
-    order = _numbers((form["grid"] or "").partition("=")[2])
+    tile, pad = _axes(form["pure"] or form["tile"]), _numbers(form["pad"])
+    order = _axes((form["grid"] or "").partition("=")[2])
     if shape is None:
         rank = max(max(tile + order, default=0) + 1, len(pad), 1 if form["pure"] else 2)
         if rank > MAX_RANK:
@@ -48,9 +49,12 @@ def read(text: str, shape: Shape | None) -> Fields:
     needed = [index_bits(extent) for extent in extents]
     if form["pure"] and sorted(tile) != [axis for axis, bits in enumerate(needed) for _ in range(bits)]:
         counts = " and ".join(f"{bits} of axis {axis}" for axis, bits in enumerate(needed))
+        short = form["pure"].isdigit() and tile.count(0) < needed[0]
         raise InputError(
             f"The layout {brief(text)} does not fit the shape {format_shape(shape)}, which needs these "
             f"bits: {counts}. Change the shape, or append /C to use the bits as a tile."
+            + " If a spreadsheet saved it, it may have lost its leading zeros."
+            * short
         )
     axes = tuple(range(len(extents)))
     order = order or (axes[::-1] if form["grid"] == "f" else axes)
@@ -82,6 +86,10 @@ def _match(text: str) -> re.Match[str]:
         f"{brief(text)} is not a layout. Write C, F, morton, a chromosome such as 1,0,1,0, "
         "padded rows such as C+16, or tiles such as 1,1,0,0/C."
     )
+
+
+def _axes(text: str | None) -> tuple[int, ...]:
+    return tuple(map(int, (text or "").replace(",", "")))
 
 
 def _numbers(text: str | None) -> tuple[int, ...]:
