@@ -3,16 +3,22 @@
 import os
 import pickle
 import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from layoutevo.errors import InputError, LayoutevoError
 from layoutevo.fitness.estimate import Estimate, Simulator
 from layoutevo.layout import Plan
+
+FIRST_WORKER_SECONDS = 60.0
+REPLACEMENT_SECONDS = 600.0  # a batch system may keep a lost worker's replacement in its queue
+POLL_SECONDS = 2.0
 
 
 def cores() -> int:
@@ -30,10 +36,6 @@ def _read(path: str) -> Sequence[Simulator]:
 
 def _estimate_from_file(path: str, plan: Plan, fidelity: int) -> list[Estimate]:
     return _estimate(_read(path), plan, fidelity)
-
-
-class _Parcel(tuple[Simulator, ...]):
-    """Dask takes a plain tuple apart, but sends this whole."""
 
 
 def connect(address: str) -> Any:
@@ -58,15 +60,16 @@ class Workers(ExitStack):
         self, simulators: Sequence[Simulator], executor: Any = None, threads: int | None = None
     ) -> None:
         super().__init__()
-        self._client = executor if hasattr(executor, "scatter") else getattr(executor, "_client", None)
+        self._client: Any = executor if hasattr(executor, "scatter") else getattr(executor, "_client", None)
         self._task: Any = _estimate
         self._payload: Any = simulators
         if self._client:
-            try:
-                self._client.wait_for_workers(1, timeout=60)
-            except TimeoutError:
-                raise LayoutevoError("The Dask cluster has had no worker for 60 s. Start one.") from None
-            (self._payload,) = self._client.scatter([_Parcel(simulators)], broadcast=True, hash=False)
+            self._require_worker(FIRST_WORKER_SECONDS)
+            # Scattered data dies with its last holder. A task stays with the scheduler, which runs it again.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                self._payload = self._client.submit(pickle.loads, pickle.dumps(simulators), pure=False)
+            self.callback(self._payload.release)
         elif executor is None:
             executor = ThreadPoolExecutor(threads or cores())
             self.callback(executor.shutdown, wait=False, cancel_futures=True)
@@ -81,20 +84,52 @@ class Workers(ExitStack):
     def estimates(self, plans: Sequence[Plan], fidelity: int) -> Iterator[tuple[int, list[Estimate]]]:
         """Each plan's position and its estimate for each call, as they arrive."""
         if self._client:
-            import distributed
-
             jobs = [
                 self._client.submit(self._task, self._payload, plan, fidelity, pure=False) for plan in plans
             ]
-            done = distributed.as_completed(jobs, loop=self._client.loop)
+            done = self._from_cluster(jobs)
         else:
             jobs = [self._executor.submit(self._task, self._payload, plan, fidelity) for plan in plans]
-            done = as_completed(jobs)
+            done = ((job, job.result()) for job in as_completed(jobs))
         positions = {job: n for n, job in enumerate(jobs)}
         try:
-            for job in done:
-                yield positions[job], job.result()
+            for job, estimates in done:
+                yield positions[job], estimates
         finally:
             for job in jobs:
                 if not job.done():
                     job.cancel()
+
+    def _from_cluster(self, jobs: list[Any]) -> Iterator[tuple[Any, list[Estimate]]]:
+        """Dask would wait for ever on a cluster with no workers, so each wait here is short."""
+        from distributed import KilledWorker
+
+        finished: SimpleQueue[Any] = SimpleQueue()
+        for job in jobs:
+            job.add_done_callback(finished.put)
+        left = len(jobs)
+        while left:
+            job = None
+            try:
+                job = finished.get(timeout=POLL_SECONDS)
+                estimates = job.result(timeout=POLL_SECONDS)
+            except (Empty, TimeoutError):
+                if job is not None:  # its worker died with the result, which is being computed again
+                    finished.put(job)
+                self._require_worker(REPLACEMENT_SECONDS)
+                continue
+            except KilledWorker:
+                raise LayoutevoError(
+                    "One simulation was on several Dask workers in turn when they died. See their logs, "
+                    "give them more memory, and carry on with --resume."
+                ) from None
+            left -= 1
+            yield job, estimates
+
+    def _require_worker(self, seconds: float) -> None:
+        try:
+            self._client.wait_for_workers(1, timeout=seconds)
+        except TimeoutError:
+            raise LayoutevoError(
+                f"The Dask cluster has had no worker for {seconds:g} s. Start one, and use --resume."
+            ) from None
