@@ -4,89 +4,132 @@ Commands that run a user's kernel do so in a child process. The parent can then 
 the child can leave at once on Ctrl-C, whatever its threads are doing.
 """
 
+import faulthandler
 import mmap
 import os
 import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from layoutevo.cli import stage
+from layoutevo.cli import crash, stage
 from layoutevo.cli.app import app
 
 _RUNS_KERNELS = ("evolve", "score", "validate")
-_REPEAT_SECONDS, _REPEATS = 0.6, 3
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_REPEAT_SECONDS = 0.6
+_GRACE_SECONDS = 8.0  # to save the best so far; Docker kills 10 s after its SIGTERM
+_IMPATIENT = 3  # pressing Ctrl-C this often ends the child at once
+_PIPE_BYTES = 1 << 20
 
 
 def main() -> None:
     if sys.argv[1:2] and sys.argv[1] in _RUNS_KERNELS:
         stage.board = mmap.mmap(-1, 256)
         alive, held = os.pipe()
+        stacks_read, stacks_written = os.pipe()
+        for end in (stacks_read, stacks_written):
+            os.set_blocking(end, False)
+        # Until each process has its handlers, a signal waits.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        parent = os.getpid()
         if child := os.fork():
             os.close(alive)
-            sys.exit(_supervise(child))
+            sys.exit(_supervise(child, stacks_read))
         os.close(held)
-        _work(alive)
+        faulthandler.enable(stacks_written)
+        _work(parent, alive)
     app(prog_name="layoutevo")
 
 
-def _work(alive: int) -> NoReturn:
+def _handle(numbers: tuple[signal.Signals, ...], handler: Callable[[int, Any], None]) -> None:
+    for number in numbers:
+        if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # as under nohup
+            signal.signal(number, handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+
+
+def _is_stopping() -> bool:
+    """Whether the code that is running is cleaning up after an interrupt."""
+    error = sys.exception()
+    while error and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None
+
+
+def _work(parent: int, alive: int) -> NoReturn:
     def end_with_parent() -> None:
         os.read(alive, 1)
         os._exit(1)
 
-    last = [0.0]
-
     def interrupt(*_: Any) -> None:
-        # A terminal signals both processes, and the parent passes its signal on. Once is enough.
-        if time.monotonic() - last[0] > 0.8 * _REPEAT_SECONDS:
-            last[0] = time.monotonic()
+        # A terminal signals both processes, and the parent repeats itself. Saving must not be cut short.
+        if not _is_stopping():
             raise KeyboardInterrupt
 
+    def tell_parent(number: int, _: Any) -> None:
+        if os.getppid() == parent:
+            os.kill(parent, number)
+        else:  # a process that the user's code forked, and now wants to end
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
     threading.Thread(target=end_with_parent, daemon=True).start()
-    signal.signal(signal.SIGINT, interrupt)
     status = 1
     try:
+        _handle((signal.SIGTERM, signal.SIGHUP), tell_parent)
+        _handle((signal.SIGINT,), interrupt)
         app(prog_name="layoutevo")
     except SystemExit as leaving:
         status = leaving.code if isinstance(leaving.code, int) else 0
     except Exception:
         sys.excepthook(*sys.exc_info())
     finally:
-        with suppress(OSError):
+        with suppress(OSError, KeyboardInterrupt):
             sys.stdout.flush()
             sys.stderr.flush()
         os._exit(status)
 
 
-def _supervise(child: int) -> int:
-    # Python drops a KeyboardInterrupt that lands in a finaliser, so the signal is repeated.
-    signals = [signal.SIGINT] * _REPEATS + [signal.SIGKILL]
+def _supervise(child: int, stacks: int) -> int:
+    received: list[int] = []
+    deadline = float("inf")
 
-    def pass_on(*_: Any) -> None:
-        if signals:
-            with suppress(ProcessLookupError):
-                os.kill(child, signals.pop(0))
-            signal.setitimer(signal.ITIMER_REAL, _REPEAT_SECONDS)
+    def stop_child(number: int, _: Any) -> None:
+        nonlocal deadline
+        if number != signal.SIGALRM:
+            received.append(number)
+        deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+        late = time.monotonic() > deadline or received.count(signal.SIGINT) >= _IMPATIENT
+        with suppress(ProcessLookupError):
+            os.kill(child, signal.SIGKILL if late else signal.SIGINT)
+        # Python drops a KeyboardInterrupt that lands in a finaliser, so the signal is repeated.
+        signal.setitimer(signal.ITIMER_REAL, _REPEAT_SECONDS)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
-        signal.signal(number, pass_on)
+    _handle((*_STOP_SIGNALS, signal.SIGALRM), stop_child)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    if status >= 0:
-        return status
-    name, doing = signal.Signals(-status).name, stage.current().lower() or "loading"
-    if not signals:
-        message = "Interrupted."
-    elif name == "SIGKILL":
-        message = (
-            f"Error: The run was killed while {doing}, most likely for lack of memory. Use smaller inputs."
+    signal.pthread_sigmask(signal.SIG_BLOCK, (*_STOP_SIGNALS, signal.SIGALRM))
+    doing, message = stage.current().lower() or "loading", ""
+    if received and status == -signal.SIGKILL:
+        status, message = (
+            1,
+            f"Stopped by {crash.signal_name(received[0])} while {doing}, with no time to save.",
         )
-    else:
-        message = (
-            f"Error: The kernel crashed ({name}) while {doing}. Check that it runs on these inputs by itself."
-        )
-    print(message, file=sys.stderr)
-    return 1 if name == "SIGKILL" else 2
+    elif status < 0:
+        status, message = crash.explain(-status, doing, _written_to(stacks))
+    elif status and received and received[0] != signal.SIGINT:
+        message = f"Stopped by {crash.signal_name(received[0])} while {doing}."
+    if message:
+        with suppress(OSError):  # after a hang-up there is no terminal
+            print(message, file=sys.stderr, flush=True)
+    return status
+
+
+def _written_to(pipe: int) -> str:
+    try:
+        return os.read(pipe, _PIPE_BYTES).decode()
+    except BlockingIOError:
+        return ""
