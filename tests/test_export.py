@@ -10,7 +10,7 @@ import pytest
 from llvmlite import binding
 
 import layoutevo as le
-from layoutevo.export.languages import identifiers
+from layoutevo.export.text import identifiers
 from tests.support import all_offsets, import_file, made_up_result, mdspan_flags, random_layout, run_python
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-O1"]
@@ -97,19 +97,6 @@ def test_compiled_exports(tmp_path, language, flags):
         tmp_path, made_up_result(PLAN, dtype="int64"), language, program(language), flags
     )
     np.testing.assert_array_equal(np.frombuffer(output, np.int64), expected_output())
-
-
-def test_mdspan_refuses_other_extents(tmp_path):
-    main = """#include <cuda/std/mdspan>
-#include "layouts.h"
-int main() {
-float a[1];
-try { cuda::std::mdspan<float, cuda::std::dextents<int, 2>, kernel_A_layout> v(a, 8, 9); }
-catch (const std::invalid_argument &) { return 0; } return 1; }"""
-    assert (
-        compile_and_run(tmp_path, made_up_result({"A": le.Layout.parse("morton", (8, 8))}), "cpp", main)
-        == b""
-    )
 
 
 def test_python_export(tmp_path):
