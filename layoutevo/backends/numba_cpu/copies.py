@@ -9,8 +9,8 @@ import numpy as np
 from numba import typed
 from numpy.lib.array_utils import byte_bounds
 
-from layoutevo.arrays.mapped import aligned_zeros
 from layoutevo.errors import InputError
+from layoutevo.runtime.storage import aligned_zeros
 
 _PAGE = 4096
 _MUTABLE = np.random.Generator | np.void | set | bytearray | array.array

@@ -1,0 +1,205 @@
+"""An array in a tiled layout, and its slices and transposes."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from layoutevo.runtime.argument import TiledArgument
+from layoutevo.runtime.copying import LOW_BITS, LOW_MASK, Terms, copy_elements
+from layoutevo.runtime.indexing import assignable_values, in_plain_order, plain_key, sliced_view
+from layoutevo.runtime.indirect import Indirect
+from layoutevo.runtime.scattered import Scattered, scattered_view
+from layoutevo.runtime.scheme import Geometry
+from layoutevo.runtime.standin import call_on_twins, check_unpack_target, plain_values
+from layoutevo.runtime.strides import Frame, Ints
+from layoutevo.runtime.view import View
+
+
+@lru_cache(maxsize=64)
+def terms_of(geometry: Geometry) -> Terms:
+    return Terms(geometry.shape, geometry.term)
+
+
+class GeometryArray(Indirect):
+    """A view of an array that lies in `storage` as its `geometry` says.
+
+    `whole_strides` are those of the plain array. All bulk access passes through `unpack_into` and `_store`.
+    """
+
+    view: View  # type: ignore[assignment]
+
+    def __init__(
+        self, geometry: Geometry, storage: Any, view: View, whole_strides: Ints, terms: Terms | None = None
+    ) -> None:
+        self.geometry, self.storage, self.view, self.whole_strides = geometry, storage, view, whole_strides
+        self._terms = terms or terms_of(geometry)
+
+    @classmethod
+    def whole(cls, geometry: Geometry, storage: Any, plain_strides: Ints) -> Self:
+        return cls(geometry, storage, View.whole(geometry.shape), plain_strides)
+
+    def viewed(self, view: View) -> Self:
+        """Another view of the geometry's array, on the same storage."""
+        return type(self)(self.geometry, self.storage, view, self.whole_strides, self._terms)
+
+    @property
+    def shape(self) -> Ints:  # type: ignore[override]
+        return self.view.shape
+
+    @property
+    def plain_strides(self) -> Ints:  # type: ignore[override]
+        return tuple(self.whole_strides[along] * step for along, step in zip(self.view.along, self.view.step))
+
+    def unpack_into(self, plain: Any) -> None:
+        check_unpack_target(self, plain)
+        if (
+            plain.dtype != self.dtype
+            or type(plain) is not np.ndarray
+            or np.may_share_memory(plain, self.storage)
+        ):
+            plain[...] = self.unpack()
+        else:
+            copy_elements(self.storage, self._terms, self.view, plain, packing=False)
+
+    def _store(self, plain: Any) -> None:
+        copy_elements(self.storage, self._terms, self.view, plain, packing=True)
+
+    def _is_whole(self) -> bool:
+        return self.view == View.whole(self.geometry.shape)
+
+    def _around(self, storage: Any, plain_strides: Ints) -> Self:
+        return type(self)(self.geometry, storage, self.view, plain_strides, self._terms)
+
+    def _footprint(self) -> tuple[Hashable, Sequence[Any]]:
+        return (id(self.storage), self.view.start), list(zip(*self.view[1:]))
+
+    def _live_view(self, twin: np.ndarray, view: np.ndarray) -> Any:
+        found = Frame.of(twin).locate(view) if view.ndim and view.itemsize == twin.itemsize else None
+        if found is None or (inner := self._view_for(*found, view.shape)) is None:
+            return scattered_view(self, twin, view)
+        storage = self.storage
+        if view.dtype != storage.dtype or view.flags.writeable != storage.flags.writeable:
+            storage = storage.view(view.dtype)
+            storage.flags.writeable = self._is_writable() and view.flags.writeable
+        return type(self)(self.geometry, storage, inner, self.whole_strides, self._terms)
+
+    def _view_for(self, first: Ints, moves: list[Ints], shape: Ints) -> View | None:
+        """The view for what `Frame.locate` found, if each of its axes follows one of ours."""
+        start, axes = list(self.view.start), []
+        for along, step, i in zip(self.view.along, self.view.step, first):
+            start[along] += step * i
+        for move, extent in zip(moves, shape):
+            courses = [
+                (along, step * n) for along, step, n in zip(self.view.along, self.view.step, move) if n
+            ]
+            if len(courses) != (extent > 1):
+                return None
+            axes.append(courses[0] if courses else (0, 0))
+        moving = [along for along, step in axes if step]
+        return View(tuple(start), *zip(*axes), shape) if len(set(moving)) == len(moving) else None  # type: ignore
+
+    @cached_property
+    def _element_plan(self) -> tuple[int, list[tuple[Any, ...]]]:
+        view, lists = self.view, self._terms.lists
+        axes = [
+            (extent, view.start[along], step, *lists[along]) if step else (extent, 0, 0, [0], [0])
+            for along, step, extent in zip(*view[1:])
+        ]
+        return self._terms.origin(view) if self.size else 0, axes
+
+    def _element_place(self, key: tuple[Any, ...]) -> int | None:
+        """The place in the storage, if the key is an integer within bounds for each axis."""
+        place, axes = self._element_plan
+        if len(key) != len(axes):
+            return None
+        for i, (extent, start, step, low, high) in zip(key, axes):
+            if type(i) is not int:
+                if not isinstance(i, np.integer):
+                    return None
+                i = int(i)
+            if not 0 <= i < extent:
+                if not -extent <= i < 0:
+                    return None
+                i += extent
+            i = start + i * step
+            place += low[i & LOW_MASK] + high[i >> LOW_BITS]
+        return place
+
+    @cached_property
+    def _axis_places(self) -> list[np.ndarray]:
+        """For each axis, its share of every element's place, as a broadcast array of this shape."""
+        if not self.size:
+            return [np.empty(self.shape, np.intp)]
+        shares = []
+        for axis, (along, step, extent) in enumerate(zip(*self.view[1:])):
+            indices = self.view.start[along] + step * np.arange(extent)
+            share = self.geometry.term(along, indices) if step else indices * 0
+            share = share + self._terms.origin(self.view) if axis == 0 else share
+            strides = [share.itemsize * (other == axis) for other in range(self.ndim)]
+            shares.append(np.ndarray(self.shape, share.dtype, share, 0, strides))
+        return shares
+
+    def _places_at(self, key: Any) -> np.ndarray:
+        first, *others = (share[key] for share in self._axis_places)
+        return sum(others, first)
+
+    def _places(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.storage, self._places_at(...)
+
+    def _is_whole_mask(self, key: tuple[Any, ...]) -> bool:
+        """Such a key takes time for every element, and then a twin is faster than finding their places."""
+        return (
+            len(key) == 1
+            and getattr(key[0], "dtype", None) == np.dtype(bool)
+            and np.shape(key[0]) == self.shape
+        )
+
+    def __getitem__(self, key: Any) -> Any:
+        key = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
+        if (place := self._element_place(key)) is not None:
+            return self.storage[place]
+        view = sliced_view(self.view, key)
+        if view is not None and view.shape:
+            return self.viewed(view)
+        if view is not None and any(part is Ellipsis for part in key):
+            return Scattered(self.storage, np.array(self._terms.origin(view)))
+        key = plain_key(key)
+        if self._is_whole_mask(key):
+            return self._twin()[key]
+        values = self.storage.take(self._places_at(key))
+        return in_plain_order(values, self.shape, self.plain_strides, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
+        if (place := self._element_place(key)) is not None:
+            self.storage[place] = value
+            return
+        if not self._is_writable():
+            raise ValueError("assignment destination is read-only")
+        view = sliced_view(self.view, key)
+        if view is not None and view.shape:
+            self.viewed(view)._assign(value)
+        elif view is not None:
+            place = self._terms.origin(view)
+            self.storage[(place, ...) if any(part is Ellipsis for part in key) else place] = plain_values(
+                value
+            )
+        elif self._is_whole_mask(key):
+            call_on_twins(np.ndarray.__setitem__, (self, key, value), {}, [self])
+        else:
+            self.storage[self._places_at(plain_key(key))] = plain_values(value)
+
+    def _assign(self, value: Any) -> None:
+        if isinstance(value, GeometryArray) and value.storage is self.storage and value.view == self.view:
+            return  # how `A[1:] += 1` ends
+        values = assignable_values(plain_values(value), self.shape, self.dtype)
+        self._store(values.copy() if np.may_share_memory(values, self.storage) else values)
+
+
+class Packed(TiledArgument, GeometryArray):  # type: ignore[misc]
+    """An array in a tiled layout. It gives the answers of the plain array that was packed, or raises.
+
+    `np.asarray` gives a read-only copy of it, and `unpack` a writable one.
+    """

@@ -1,0 +1,128 @@
+"""Arithmetic on NumPy's strides, which are in bytes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Ints = tuple[int, ...]
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def fastest_first(shape: Ints, strides: Ints) -> list[int]:
+    """The axes that lead to other memory, by the length of their strides."""
+    moving = [axis for axis in reversed(range(len(shape))) if shape[axis] > 1 and strides[axis]]
+    return sorted(moving, key=lambda axis: abs(strides[axis]))
+
+
+def dense_strides(shape: Ints, itemsize: int, axes: Sequence[int]) -> Ints:
+    """The strides of an array without gaps whose `axes` are listed slowest first."""
+    strides = [0] * len(shape)
+    for axis in reversed(axes):
+        strides[axis], itemsize = itemsize, itemsize * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def order_of(shape: Ints, strides: Ints, itemsize: int) -> str:
+    """What numba would say of such an array: "C", "F" or "A"."""
+    axes = range(len(shape))
+    for order, slowest_first in (("C", axes), ("F", axes[::-1])):
+        dense = dense_strides(shape, itemsize, slowest_first)
+        if 0 in shape or all(shape[axis] == 1 or strides[axis] == dense[axis] for axis in axes):
+            return order
+    return "A"
+
+
+def axes_of_copy(shape: Ints, strides: Ints, itemsize: int, order: str | None) -> list[int]:
+    """The axes, slowest first, of the copy that NumPy makes for an `order` argument."""
+    axes, wanted, given = list(range(len(shape))), (order or "K").upper(), order_of(shape, strides, itemsize)
+    if wanted not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    if wanted == "K" and given == "A":
+        return sorted(axes, key=lambda axis: -abs(strides[axis]))
+    return axes[::-1] if wanted == "F" or (wanted != "C" and given == "F") else axes
+
+
+def compact_strides(shape: Ints, strides: Ints, itemsize: int) -> Ints:
+    """Strides that NumPy treats as it does the given ones, in little more memory than the elements take.
+
+    NumPy's order of work, and with it its rounding, depends on the order and the signs of the strides, and
+    on where there is a gap. It does not depend on the length of a gap.
+    """
+    compact = {}
+    given_run = run = itemsize
+    for axis in fastest_first(shape, strides):
+        stride = run if abs(strides[axis]) == given_run else run + itemsize
+        compact[axis] = stride if strides[axis] > 0 else -stride
+        given_run, run = abs(strides[axis]) * shape[axis], stride * shape[axis]
+    return tuple(compact.get(axis, run if extent == 1 else 0) for axis, extent in enumerate(shape))
+
+
+def reach_of(shape: Ints, strides: Ints) -> tuple[int, int]:
+    """How far the lowest element lies before the first one, and the highest after it."""
+    before = after = 0
+    for extent, stride in zip(shape, strides):
+        if stride < 0:
+            before -= (extent - 1) * stride
+        else:
+            after += (extent - 1) * stride
+    return before, after
+
+
+def overlaps_itself(shape: Ints, strides: Ints, itemsize: int) -> bool:
+    """Whether two indices may name the same memory, as in a broadcast array or a sliding window."""
+    span = itemsize
+    for stride, extent in sorted(zip(map(abs, strides), shape)):
+        if extent > 1 and stride < span:
+            return 0 not in shape
+        span += (extent - 1) * stride
+    return False
+
+
+def empty_with_strides(shape: Ints, strides: Ints, dtype: Any) -> np.ndarray:
+    """A new array, whose `base` is its flat memory."""
+    if 0 in shape:
+        return np.empty(0, dtype).reshape(shape)
+    before, after = reach_of(shape, strides)
+    memory = np.empty((before + after) // np.dtype(dtype).itemsize + 1, dtype)
+    return np.ndarray(shape, dtype, memory, before, strides)
+
+
+class Frame(NamedTuple):
+    """Where an array lies whose elements do not overlap. It finds the indices of that array's views."""
+
+    address: int
+    shape: Ints
+    strides: Ints
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Frame":
+        return cls(address_of(array), array.shape, array.strides)
+
+    def index_at(self, address: int) -> list[int]:
+        rest = address - self.address + reach_of(self.shape, self.strides)[0]
+        index = [0] * len(self.shape)
+        for axis in reversed(fastest_first(self.shape, self.strides)):
+            count, rest = divmod(rest, abs(self.strides[axis]))
+            index[axis] = count if self.strides[axis] > 0 else self.shape[axis] - 1 - count
+        return index
+
+    def locate(self, view: np.ndarray) -> tuple[Ints, list[Ints]] | None:
+        """The index of a view's first element, and how a step along each of its axes changes that index.
+
+        None if the change is not the same for each step, as where `ravel` passes from one row to the next.
+        """
+        first = address_of(view)
+        start = self.index_at(first)
+        moves = [
+            tuple(to - at for to, at in zip(self.index_at(first + stride * (extent > 1)), start))
+            for extent, stride in zip(view.shape, view.strides)
+        ]
+        for axis, extent in enumerate(self.shape):
+            before, after = reach_of(view.shape, tuple(move[axis] for move in moves))
+            if start[axis] - before < 0 or start[axis] + after >= extent:
+                return None
+        return tuple(start), moves
