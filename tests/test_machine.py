@@ -57,6 +57,7 @@ def test_sizes_with_units():
         ("load_from: L2", "load_from: L9", "must equal load_from"),
         ("latency: 46", "latency: 46, colour: red", "unknown key 'colour'"),
         ("replacement: LRU", "replacement: MRU", "LRU or FIFO"),
+        ("sets: 64, ways: 8", "size: 32K, ways: '8'", "without quotes, but has '8'"),
         ("line: 64", "line: 48", "power of two"),
         ("latency: 200", "latency: .nan", "must be a number"),
         ("  L3:", "  L1:", "given twice"),
@@ -173,3 +174,16 @@ def test_a_calibration_is_stored_or_said_not_to_be(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="not stored.*XDG_CACHE_HOME"):
         host.store_calibration(detected, calibrated)
     assert host.with_calibration(detected) == detected
+
+
+def test_a_user_with_no_home_folder_gets_typical_costs(monkeypatch):
+    def unknown(_):
+        raise KeyError
+
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr("pwd.getpwuid", unknown)
+    detected = find_machine("zen3")
+    assert host.with_calibration(detected) == detected
+    with pytest.warns(UserWarning, match="not stored"):
+        host.store_calibration(detected, detected)

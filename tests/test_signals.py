@@ -110,3 +110,8 @@ def test_a_crash_is_blamed_on_what_was_running(tmp_path, body, status, message):
     done = run_python("-c", PROGRAM.format(body), cwd=tmp_path)
     assert done.returncode == status and message in done.stderr
     assert ("kernel" in done.stderr) == (status == 2)
+
+
+def test_output_survives_an_ascii_locale():
+    done = run_python("-m", "layoutevo", "show", "1,0,1,0", env={"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and r"4\xd74" in done.stdout

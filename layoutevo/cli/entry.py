@@ -5,6 +5,7 @@ the child can leave at once on Ctrl-C, whatever its threads are doing.
 """
 
 import faulthandler
+import io
 import mmap
 import os
 import signal
@@ -27,6 +28,8 @@ _PIPE_BYTES = 1 << 20
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale has no "×"
     if sys.argv[1:2] and sys.argv[1] in _RUNS_KERNELS:
         stage.board = mmap.mmap(-1, 256)
         alive, held = os.pipe()

@@ -104,18 +104,20 @@ def calibration_path(detected: Machine) -> Path:
 
 
 def with_calibration(detected: Machine) -> Machine:
-    path = calibration_path(detected)
+    try:
+        path = calibration_path(detected)
+    except RuntimeError:  # a user with no home folder, as in many containers
+        return detected
     return read_machine(path) if os.path.isfile(path) else detected
 
 
 def store_calibration(detected: Machine, calibrated: Machine) -> None:
     """A measurement that cannot be stored is still worth showing, so this only warns."""
-    path = calibration_path(detected)
     try:
-        write_atomically(path, format_machine(calibrated))
-    except LayoutevoError:
+        write_atomically(calibration_path(detected), format_machine(calibrated))
+    except (LayoutevoError, RuntimeError):
         warnings.warn(
-            f"The calibration is not stored, because {path.parent} cannot be written. Set XDG_CACHE_HOME to "
-            "a folder that can be, or save it with --yaml and pass that file to --machine, with --measure.",
+            "The calibration is not stored, because your cache folder cannot be written. Set XDG_CACHE_HOME "
+            "to a folder that can be, or save it with --yaml, and pass --machine FILE --measure.",
             stacklevel=1,
         )

@@ -131,7 +131,10 @@ def _cache(name: str, level: dict[str, Any]) -> dict[str, Any]:
         size, ways = parse_size(fields.pop("size")), fields.get("ways")
         row = ways * fields.get("line", 0) if type(ways) is int else 0
         if row <= 0:
-            raise InputError(f"{name} needs ways and line, both at least 1, beside its size")
+            raise InputError(
+                f"{name} needs ways and line beside its size, as numbers from 1 up and without quotes, "
+                f"but has {brief(ways)} and {brief(fields.get('line'))}"
+            )
         if fields.setdefault("sets", size // row) != size / row:
             raise InputError(f"size of {name} is {size}, which is not sets × ways × line")
     return fields

@@ -39,7 +39,7 @@ class Check:
         self.expected, self.description = dict(expected), BIT_FOR_BIT
         self._reordering = reordering
         self._rerun: Callable[[], Mapping[str, Any]] | None = rerun
-        self._unsteady: Outputs = {}  # those outputs of the second run that differ from the first
+        self._unsteady: dict[str, Any] = {}  # those outputs of the second run that differ from the first
 
     def verify(self, outputs: Mapping[str, Any]) -> None:
         """Raise `WrongOutput`, or record in `description` how close the outputs came."""
