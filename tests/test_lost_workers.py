@@ -13,7 +13,7 @@ from layoutevo.fitness import workers
 def test_all_workers_may_die_when_idle_or_busy_and_an_empty_cluster_is_reported(monkeypatch):
     class Doubler:  # local, so that it travels by value
         def estimate(self, plan, fidelity):
-            return 2 * plan
+            return os.getpid() if fidelity else 2 * plan
 
     def kill_all():
         for pid in client.run(os.getpid).values():
@@ -23,6 +23,7 @@ def test_all_workers_may_die_when_idle_or_busy_and_an_empty_cluster_is_reported(
     monkeypatch.setattr(workers, "POLL_SECONDS", 0.2)
     expected = {n: [2 * n] for n in range(20)}
     with loopback_cluster(2) as client, workers.Workers([Doubler()], client) as pool:
+        assert len({pid for _, (pid,) in pool.estimates(range(2), 1)}) == 2  # even a small batch is spread
         assert dict(pool.estimates(range(20), 0)) == expected
         kill_all()
         arriving = pool.estimates(range(20), 0)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from functools import lru_cache
+from itertools import cycle
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -84,9 +85,7 @@ class Workers(ExitStack):
     def estimates(self, plans: Sequence[Plan], fidelity: int) -> Iterator[tuple[int, list[Estimate]]]:
         """Each plan's position and its estimate for each call, as they arrive."""
         if self._client:
-            jobs = [
-                self._client.submit(self._task, self._payload, plan, fidelity, pure=False) for plan in plans
-            ]
+            jobs = self._deal(plans, fidelity)
             done = self._from_cluster(jobs)
         else:
             jobs = [self._executor.submit(self._task, self._payload, plan, fidelity) for plan in plans]
@@ -99,6 +98,16 @@ class Workers(ExitStack):
             for job in jobs:
                 if not job.done():
                     job.cancel()
+
+    def _deal(self, plans: Sequence[Plan], fidelity: int) -> list[Any]:
+        """Suggest a worker for each plan. Dask would pile a small batch on the holder of the traces."""
+        threads = self._client.nthreads()
+        seats = sorted((n, address) for address, count in threads.items() for n in range(count))
+        hints = [{"workers": [address], "allow_other_workers": True} for _, address in seats]
+        return [
+            self._client.submit(self._task, self._payload, plan, fidelity, pure=False, **hint)
+            for plan, hint in zip(plans, cycle(hints or [{}]))
+        ]
 
     def _from_cluster(self, jobs: list[Any]) -> Iterator[tuple[Any, list[Estimate]]]:
         """Dask would wait for ever on a cluster with no workers, so each wait here is short."""
