@@ -15,8 +15,8 @@ import typer
 import layoutevo as le
 from experiments.harness import command, table
 from layoutevo.applications import NAMES
+from layoutevo.candidate import EVOLVED
 from layoutevo.report.wording import rows
-from layoutevo.result.parts import EVOLVED
 
 OPTIONS = {
     "haswell": ["--machine", "haswell", "--generations", "10"],
@@ -37,10 +37,11 @@ def make(arguments: list[str], path: Path) -> le.Result:
 
 def against_baselines(result: le.Result) -> dict[str, float]:
     """Each baseline's speed-up over the arrays as given. One that changes nothing is left out."""
-    timed = [
-        row.candidate for row in rows(result) if row.candidate.speedup and row.candidate.label != EVOLVED
-    ]
-    return {row.label: row.speedup.value for row in timed if row.speedup}
+    return {
+        row.label: row.speedup.value
+        for row in rows(result)
+        if row.speedup and not row.label.startswith(EVOLVED)
+    }
 
 
 def main(

@@ -14,8 +14,9 @@ from scipy.stats import iqr, rankdata
 from experiments.harness import OUT, application, model_digest, remembered, spearman, table
 from experiments.samples import steady, timed_plans
 from layoutevo.backends.registry import open_runner
-from layoutevo.fitness.cpu import CpuSimulator
+from layoutevo.fitness.cpu import DefaultSimulator
 from layoutevo.fitness.models import WEIGHTS
+from layoutevo.fitness.paper import PaperSimulator
 from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import cores
 from layoutevo.layout import Plan
@@ -52,8 +53,8 @@ _SOFTNESS = 0.12  # of the costs' interquartile range: the gap at which two plan
 def _simulate(name: str, shape: str | None, timed: list[dict[str, Any]]) -> list[dict[str, Any]]:
     target, machine = open_runner(application(name, shape), False, 600), find_machine("host")
     (ours,), arrays = simulators_for(target, machine, "default", 600), target.program.buffers
-    paper = CpuSimulator(ours.trace, arrays, machine, "paper")
-    plain = CpuSimulator(ours.trace, arrays, detect_cpu(), "default")
+    paper = PaperSimulator(ours.trace, arrays, machine)
+    plain = DefaultSimulator(ours.trace, arrays, detect_cpu())
 
     def row(plan: Plan) -> dict[str, Any]:
         terms = {key: simulator.terms(plan, 1) for key, simulator in zip(_TERMS, (ours, plain))}

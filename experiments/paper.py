@@ -18,16 +18,15 @@ import typer
 import layoutevo as le
 from experiments.harness import OUT, application, command, model_digest, remembered, spearman, table
 from experiments.samples import random_plans
-from layoutevo.api.score import plans_for
 from layoutevo.applications import PAPER, canonical_name
 from layoutevo.backends.registry import open_runner
 from layoutevo.digests import digest
 from layoutevo.files import write_atomically
-from layoutevo.fitness.cpu import CpuSimulator
-from layoutevo.fitness.simulators import simulators_for
+from layoutevo.fitness.simulators import MODELS, simulators_for
 from layoutevo.fitness.workers import Workers
 from layoutevo.machine import find_machine
-from layoutevo.result.parts import Settings
+from layoutevo.result.settings import Settings
+from layoutevo.run.scoring import plans_for
 from layoutevo.timing.bench import Bench
 
 CPUS = {"haswell": "Intel_Xeon_E5-2660_v3", "zen3": "AMD_EPYC_7413"}
@@ -49,7 +48,7 @@ def _fitness(
     plans = [target.program.changes(plan) for plan in plans_for(target.program, layouts)]
     for model in models:
         start = time.monotonic()
-        with Workers([CpuSimulator(trace, target.program.buffers, spec, model)]) as workers:
+        with Workers([MODELS[model](trace, target.program.buffers, spec)]) as workers:
             estimates = [one[0] for _, one in sorted(workers.estimates(plans, fidelity))]
         each = (time.monotonic() - start) / len(plans)
         found[model] = {

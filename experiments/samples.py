@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.stats import trim_mean
 
-from layoutevo.api.choices import build_space
-from layoutevo.api.scorer import texts
 from layoutevo.backends.interface import Runner
+from layoutevo.candidate import plan_key
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
-from layoutevo.result.parts import Settings
-from layoutevo.search.dice import Dice
+from layoutevo.result.settings import Settings
+from layoutevo.run.space import build_space
 from layoutevo.search.operators import random_chromosome
-from layoutevo.timing.bench import Bench, plan_key
+from layoutevo.search.randomness import Randomness
+from layoutevo.timing.bench import Bench
 
 _NEIGHBOURS = (1, 0.7, 0.4, 0.3, 0.2)  # what the nearest timings say about the disturbance of one
 _LEAST_ROUNDS, _ENOUGH_SECONDS = 6, 120
@@ -24,11 +24,11 @@ def random_plans(
     target: Runner, machine: Machine, count: int, seed: int, settings: Settings | None = None
 ) -> list[Plan]:
     """Distinct plans, drawn as the search draws its first strangers."""
-    space, _ = build_space(target.analysis, machine, settings or Settings())
+    space = build_space(target.analysis, machine, settings or Settings())
     plans: dict[Any, Plan] = {}
-    dice = Dice(seed)
+    rng = Randomness(seed)
     while len(plans) < count:
-        plan = target.program.changes(space.plan(random_chromosome(dice, space)))
+        plan = target.program.changes(space.plan(random_chromosome(rng, space)))
         plans[plan_key(plan)] = plan
     return [*plans.values()]
 
@@ -48,7 +48,10 @@ def steady(seconds: np.ndarray, turns: np.ndarray) -> np.ndarray:
 def timed_plans(target: Runner, machine: Machine, count: int, seed: int, rounds: int) -> list[dict[str, Any]]:
     """Each round takes the plans in a new order; slow kernels get fewer. `turns` orders all timings."""
     plans, rng = random_plans(target, machine, count, seed), np.random.default_rng(seed)
-    rows: list[dict[str, Any]] = [{"layouts": texts(plan), "seconds": [], "turns": []} for plan in plans]
+    rows: list[dict[str, Any]] = [
+        {"layouts": {name: str(layout) for name, layout in plan.items()}, "seconds": [], "turns": []}
+        for plan in plans
+    ]
     bench = Bench(target)
     bench.sample({})
     end = time.monotonic() + _ENOUGH_SECONDS

@@ -8,14 +8,15 @@ import typer
 
 from experiments.harness import application, table
 from layoutevo import Layout
-from layoutevo.api.choices import build_space
-from layoutevo.api.scorer import Scorer
 from layoutevo.backends.registry import open_runner
+from layoutevo.candidate import Candidate
 from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
 from layoutevo.machine import find_machine
-from layoutevo.result.parts import Settings
+from layoutevo.result.settings import Settings
+from layoutevo.run.scorer import Scorer
+from layoutevo.run.space import build_space
 from layoutevo.search import operators
 from layoutevo.search.genetic import POPULATION, Evolution
 
@@ -43,7 +44,7 @@ def hill_climbing(evolution: Evolution, more: Callable[[], bool]) -> None:
     evolution.start([evolution.space.given], 0, strangers=POPULATION)
     here = evolution.population[0]
     for _ in range(20_000):
-        neighbour = operators.mutate(evolution.dice, evolution.space, here.chromosome)
+        neighbour = operators.mutate(evolution.rng, evolution.space, evolution.chromosome(here))
         here = min([*evolution.evaluate([neighbour], 0), here], key=lambda one: one.cost)
         if not more():
             return
@@ -53,19 +54,19 @@ def main(seeds: int = 10, evaluations: int = 300) -> None:
     machine, rows = find_machine("zen3"), []
     for name, shape, family in PROBLEMS:
         target = open_runner(application(name, shape), False, 60)
-        space, _ = build_space(target.analysis, machine, Settings(family=family))
+        space = build_space(target.analysis, machine, Settings(family=family))
         simulators = simulators_for(target, machine, "paper" if family == "paper" else "default", 60)
         with Workers(simulators) as workers:
-            scorer = Scorer(target.program, [simulators[0].accesses], workers, [], lambda score: None)
+            scorer = Scorer(target.program, [1.0], workers)
 
             def best(
                 method: Callable[[Evolution, Callable[[], bool]], None], seed: int, scorer: Scorer = scorer
             ) -> float:
                 costs: list[float] = []
 
-                def score(plans: Sequence[Plan], fidelity: int) -> list[tuple[float, ...]]:
+                def score(plans: Sequence[Plan], fidelity: int) -> list[Candidate]:
                     found = scorer(plans, fidelity)
-                    costs.extend(map(sum, found))
+                    costs.extend(one.cost for one in found)
                     return found
 
                 method(Evolution(space, score, seed), lambda: len(costs) < evaluations)  # noqa: B023
@@ -81,8 +82,7 @@ def main(seeds: int = 10, evaluations: int = 300) -> None:
             if shape == "128":
                 every = [",".join("01"[n in ones] for n in range(14)) for ones in combinations(range(14), 7)]
                 top = max(
-                    one.fitness
-                    for one in scorer.scores([space.plan((Layout.parse(text),)) for text in every], 0)
+                    1 / one.cost for one in scorer([space.plan((Layout.parse(text),)) for text in every], 0)
                 )
                 basis = f"optimum of {len(every)}"
         rows.append(

@@ -13,13 +13,13 @@ from numba import njit, uint64
 
 import layoutevo as le
 from experiments.harness import application, command, in_turns, seconds, table
-from layoutevo.api.score import plans_for
 from layoutevo.applications import NAMES, builtin
 from layoutevo.backends.registry import open_runner
 from layoutevo.fitness.backend import Hierarchy, cache_load
 from layoutevo.fitness.replay import addresses_of
 from layoutevo.fitness.simulators import replay_exactly, simulators_for
 from layoutevo.machine import find_machine
+from layoutevo.run.scoring import plans_for
 from layoutevo.timing.bench import Bench
 
 app = typer.Typer()

@@ -8,7 +8,7 @@ import typer
 
 from experiments.catalogue import against_baselines, make
 from experiments.harness import OUT, command, remembered, table
-from layoutevo.result.parts import AXIS_ORDER, MORTON, PADDED
+from layoutevo.candidate import AXIS_ORDER, MORTON, PADDED
 
 SHAPES = {
     **dict.fromkeys(("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "crout", "cholesky"), ("1024", "900")),

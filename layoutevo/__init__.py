@@ -17,19 +17,19 @@ if TYPE_CHECKING:
     from layoutevo.program import Call
     from layoutevo.report import plots
     from layoutevo.report.page import html_report
-    from layoutevo.result.loading import catalogue, load
-    from layoutevo.result.model import Result
+    from layoutevo.result.loading import catalogue
+    from layoutevo.api.result import Result, load
 
 # Each name loads on first use, so that `--help` is quick and loading a result needs no simulator.
 _HOMES = {
     "Call": "program",
     "CudaKernel": "backends.cuda_c.kernel",
     "Layout": "layout",
-    "Result": "result.model",
+    "Result": "api.result",
     "catalogue": "result.loading",
     "evolve": "api.evolve",
     "html_report": "report.page",
-    "load": "result.loading",
+    "load": "api.result",
     "prepare": "arrays.dispatch",
     "score": "api.score",
     "source_code": "export.languages",

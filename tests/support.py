@@ -16,10 +16,11 @@ import pytest
 from hypothesis import strategies as st
 
 import layoutevo as le
+from layoutevo.candidate import AS_GIVEN, EVOLVED, Candidate
 from layoutevo.layout import index_bits
 from layoutevo.machine import find_machine
 from layoutevo.program import Buffer, Signature
-from layoutevo.result import parts
+from layoutevo.result.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 SMALL_SHAPES = {
@@ -72,15 +73,12 @@ def all_offsets(layout):
 
 def made_up_result(plan, name="kernel", dtype="float32", parameters=None):
     """A simulated result that recommends this plan."""
-    rows = (
-        parts.Candidate(parts.AS_GIVEN, {}, 1.0),
-        parts.Candidate(parts.EVOLVED, {k: str(v) for k, v in plan.items()}, 1.0),
-    )
+    rows = (Candidate(AS_GIVEN, {}), Candidate(EVOLVED, dict(plan)))
     return le.Result(
         name=name,
         verdict="simulated",
         machine=find_machine("zen3"),
-        settings=parts.Settings(),
+        settings=Settings(),
         arrays={k: Buffer(v.shape, dtype, tuple(range(len(v.shape)))) for k, v in plan.items()},
         tuned=tuple(plan),
         calls=(Signature(name, parameters or tuple(plan), {k: k for k in plan}),),

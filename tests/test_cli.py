@@ -101,18 +101,16 @@ def test_the_papers_family_gives_one_chromosome_that_scores_the_same():
 def test_a_run_is_never_overwritten_and_changes_stop_a_resume():
     options = ["mes noyaux é.py:columns", *QUICK[2:]]
     first = document("evolve", *options, "--out", "a run")
+    resume = ["evolve", options[0], "--resume", "a run"]
     assert "never overwritten" in invoke("evolve", *options, "--out", "a run", status=2).stderr
-    assert document("evolve", "--resume", "a run") == first
-    assert (
-        "the machine changed"
-        in invoke("evolve", "--resume", "a run", "--machine", "haswell", status=2).stderr
-    )
+    assert document(*resume) == first
+    assert "the machine changed" in invoke(*resume, "--machine", "haswell", status=2).stderr
     for old, new, message in (
         ("*= scale", "+= scale", "the kernel changed (columns)"),
         ("128, 128", "64, 1280", "A changed from 128×128"),
     ):
         Path("mes noyaux é.py").write_text(KERNELS.replace(old, new) + "#" * len(message))
-        assert message in invoke("evolve", "--resume", "a run", status=2).stderr
+        assert message in invoke(*resume, status=2).stderr
 
 
 def test_several_kernels_and_several_inputs():

@@ -8,11 +8,11 @@ import pytest
 from numba import njit, prange
 
 import layoutevo as le
-from layoutevo.api.evolve import program_of
 from layoutevo.backends.registry import open_runner
 from layoutevo.fitness.simulators import simulators_for
 from layoutevo.layout.sharing import shared_plan
 from layoutevo.machine import find_machine
+from layoutevo.run.sources import program_of
 from layoutevo.timing.bench import Bench
 from tests.support import import_file, made_up_result, run_python
 

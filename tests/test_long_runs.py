@@ -14,8 +14,8 @@ import pytest
 
 import layoutevo as le
 from experiments.programs import column_sweep, killed_and_resumed, loopback_cluster, row_sweep
-from layoutevo.api.clock import Clock
-from layoutevo.result.folder import RunFolder, fresh_folder, read_run
+from layoutevo.result.folder import RunFolder, fresh_folder, read_header
+from layoutevo.run.budget import Budget
 from tests.support import run_python
 
 UNRULY = """
@@ -75,7 +75,7 @@ def test_ctrl_c_stops_a_kernel_that_never_returns(tmp_path):
         assert any("Tracing" in text for text in process.stderr)
         time.sleep(1)
         process.send_signal(signal.SIGINT)
-        assert "--resume run" in process.communicate(timeout=60)[1]
+        assert "k.py:endless --resume run" in process.communicate(timeout=60)[1]
     assert process.returncode == 1 and not le.load(tmp_path / "run").finished
 
 
@@ -90,14 +90,14 @@ def test_an_unruly_kernel_is_named_for_what_it_did(tmp_path, kernel, message):
 
 def test_a_slow_kernel_is_told_what_budget_it_needs():
     with pytest.raises(le.KernelError, match=r"one call takes 20.0 s. Pass --budget 320"):
-        Clock(0, 60).require_room("k", 20)
+        Budget(0, 60).require_room("k", 20)
 
 
 def test_runs_never_share_a_folder(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(lambda _: fresh_folder(tmp_path, "k"), range(30)))) == 30
     le.evolve("transpose", **SEARCH, out=tmp_path / "run")
-    held = RunFolder(tmp_path / "run", read_run(tmp_path / "run"), resume=True)
+    held = RunFolder(tmp_path / "run", read_header(tmp_path / "run"), resume=True)
     with pytest.raises(le.InputError, match="Another run is using"):
         le.evolve("transpose", **SEARCH, out=tmp_path / "run")
     held.close()

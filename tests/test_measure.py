@@ -12,10 +12,10 @@ from numpy.lib.array_utils import byte_bounds
 from scipy import stats
 
 import layoutevo as le
-from layoutevo.api.evolve import program_of
 from layoutevo.backends.interface import Unusable
 from layoutevo.backends.numba_cpu.running import KernelThread
 from layoutevo.backends.registry import open_runner
+from layoutevo.run.sources import program_of
 from layoutevo.timing import statistics
 from layoutevo.timing.bench import Bench
 from layoutevo.timing.check import Check, WrongOutput
@@ -72,7 +72,7 @@ def race_of(seconds, noise, seed=0):
     for text in [*seconds][1:]:
         race.time(race.enter(text, {"A": le.Layout.parse(text, (64, 64))}))
     race.rounds(math.inf)
-    return race, race.confirm(race.challenger(), 0, math.inf)
+    return race, race.confirm(race.leader(), math.inf)
 
 
 def test_the_best_of_many_equals_is_not_called_a_gain():
@@ -88,8 +88,8 @@ def test_a_real_gain_under_3_percent_is_not_enough():
 
 def test_losers_drop_out_and_ties_go_to_the_simplest():
     race, proof = race_of({"C": 2.0, "1,0,1,0/C": 0.995, "F": 1.0, "C+16": 1.9}, 0.001)
-    assert race.challenger().label == "F" and statistics.clears(proof.speedup) and proof.break_even in (5, 6)
-    assert len(race.entries[3].seconds) == 1
+    assert race.leader().label == "F" and statistics.clears(proof.speedup) and proof.break_even in (5, 6)
+    assert len(race.candidates[3].seconds) == 1
 
 
 def test_a_layout_that_changes_the_answer_is_rejected():

@@ -13,7 +13,7 @@ from layoutevo.layout import parse_shape
 from layoutevo.machine import find_machine
 from layoutevo.machine.yaml_file import format_machine, parse_machine
 from layoutevo.report import wording
-from layoutevo.result.loading import parse_result
+from layoutevo.result.document import parse_record
 from tests.support import ROOT
 
 MACHINE = format_machine(find_machine("h100"))
@@ -58,7 +58,7 @@ def test_results(rng, value):
         node = node[key]
     node[key] = value
     with contextlib.suppress(le.InputError):
-        result = parse_result(json.dumps(document))
+        result = parse_record(json.dumps(document))
         assert wording.rows(result) and result.sentence and isinstance(wording.details(result), list)
 
 

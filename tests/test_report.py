@@ -8,7 +8,7 @@ from rich.console import Console
 
 import layoutevo as le
 from layoutevo.report.terminal import result_view
-from layoutevo.result.loading import parse_result
+from layoutevo.result.document import parse_record
 from tests.support import ROOT
 
 FIXTURE = ROOT / "tests/fixtures/result-v1.json"
@@ -38,7 +38,7 @@ def test_a_report_is_self_contained(name):
 
 def test_names_with_markup_stay_text():
     name = "<script>alert(1)</script>[/bold]$x^{$"
-    result = parse_result(re.sub(r'"(L|crout)"', f'"{name}"', FIXTURE.read_text()))
+    result = le.Result.of(parse_record(re.sub(r'"(L|crout)"', f'"{name}"', FIXTURE.read_text())))
     for html in (le.html_report(result), result._repr_html_()):
         assert "script" not in Page(html).tags and name in Page(html).text
     console = Console(record=True, width=300)

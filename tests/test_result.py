@@ -25,7 +25,7 @@ def test_a_file_saved_by_windows_opens(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2, newer"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3, newer"),
         (lambda text: text[:900], "damaged or not JSON"),
         (lambda text: text.replace('"0,0,0,0,0/C"', '"7/C"'), "damaged"),
         (lambda text: "[]", "not a layoutevo result"),

@@ -4,13 +4,14 @@ from itertools import permutations
 import pytest
 
 import layoutevo as le
+from layoutevo.candidate import Candidate, plan_key
 from layoutevo.layout import index_bits
 from layoutevo.search import operators
-from layoutevo.search.dice import Dice
 from layoutevo.search.genetic import Evolution
+from layoutevo.search.paper import PaperSpace
+from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot, Space, padded
 from layoutevo.search.strategy import search
-from layoutevo.timing.bench import plan_key
 
 
 def slot(name, shape, **options):
@@ -18,7 +19,7 @@ def slot(name, shape, **options):
 
 
 def paper_space(shape):
-    return Space((slot("A", shape),), 1.25, {"A": shape})
+    return PaperSpace.within(Space((slot("A", shape),), 1.25), None)
 
 
 SPACES = {
@@ -30,10 +31,10 @@ SPACES = {
 
 @pytest.mark.parametrize("name", SPACES)
 def test_operators_keep_chromosomes_valid(name):
-    space, dice = SPACES[name], Dice(0)
-    pool = [operators.random_chromosome(dice, space) for _ in range(10)]
+    space, rng = SPACES[name], Randomness(0)
+    pool = [operators.random_chromosome(rng, space) for _ in range(10)]
     for _ in range(600):
-        pool.append(operators.mutate(dice, space, operators.crossover(dice, space, *dice.sample(pool, 2))))
+        pool.append(operators.mutate(rng, space, operators.crossover(rng, space, *rng.sample(pool, 2))))
     assert len(set(pool)) > 100
     for plan in map(space.plan, pool):
         assert space.allows(plan) and all(
@@ -48,7 +49,7 @@ def run(space, cost, seed, generations=25):
 
     def score(plans, fidelity):
         calls.extend((plan_key(plan), fidelity) for plan in plans)
-        return [(cost(plan),) for plan in plans]
+        return [Candidate("", plan, fitness=1 / cost(plan), costs=(cost(plan),)) for plan in plans]
 
     evolution = Evolution(space, score, seed)
     return evolution, search(evolution, generations, lambda: 0, lambda: None), calls

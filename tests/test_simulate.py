@@ -8,17 +8,18 @@ import pytest
 from numba import njit
 
 import layoutevo as le
-from layoutevo.api.evolve import program_of
 from layoutevo.backends.registry import open_runner
 from layoutevo.fitness import replay, sweeps
 from layoutevo.fitness.arithmetic import Arithmetic
 from layoutevo.fitness.gpu import GpuSimulator
 from layoutevo.fitness.last_level import SetSampler
-from layoutevo.fitness.models import DefaultReplay, PaperReplay, delays, misses_at
+from layoutevo.fitness.models import DefaultReplay, delays, misses_at
+from layoutevo.fitness.paper import PaperReplay
 from layoutevo.fitness.placement import place
 from layoutevo.fitness.simulators import replay_exactly, simulators_for
 from layoutevo.machine import Cache, Machine, find_machine
 from layoutevo.program import Buffer
+from layoutevo.run.sources import program_of
 from layoutevo.trace import words
 from layoutevo.trace.model import Blocks, GpuTrace, History, load_gpu_traces, save_gpu_traces
 from tests.support import all_offsets, random_layout
@@ -232,16 +233,26 @@ def test_index_arithmetic_is_charged_where_a_compiler_leaves_it():
     arithmetic = Arithmetic("A", arrays, [np.array(stream)])
     # The row's term is hoisted, and two of the three places share the column's.
     np.testing.assert_allclose(arithmetic.terms["A"], [[0, 0], [2 / 3, 0]], atol=0.01)
-    costs = [arithmetic.operations({"A": le.Layout.parse(text, (64, 256))}) for text in ("F", "morton")]
-    assert costs == pytest.approx([0, 2 / 3], abs=0.01)
+    texts = ("F", "1,0,1,0/C", "0,1,0,1/F")
+    costs = [arithmetic.operations({"A": le.Layout.parse(text, (64, 256))}) for text in texts]
+    # A deposit alone for the axis along which the tiles lie; for the other, a shift, a product and a sum too.
+    assert costs == pytest.approx([0, 2 / 3, 4 * 2 / 3], abs=0.01)
 
 
-@pytest.mark.parametrize(("text", "operations"), [("C", 2), ("F", 2), ("C+16", 5), ("0,1/C", 1)])
-def test_a_gather_from_an_ndarray_pays_for_strides_that_are_not_in_its_type(text, operations):
+@pytest.mark.parametrize(("text", "operations"), [("C", 1), ("F", 1), ("C+16", 1), ("1,0/C", 5)])
+def test_a_gather_pays_for_each_operation_of_its_offset(text, operations):
     rng, shape = random.Random(0), (64, 256)
     stream = [word(0, rng.randrange(64), rng.randrange(256), shape=shape) for _ in range(500)]
     arithmetic = Arithmetic("A", {"A": Buffer(shape, "float32", (0, 1))}, [np.array(stream)])
     assert arithmetic.operations({"A": le.Layout.parse(text, shape)}) == pytest.approx(operations)
+
+
+def test_padding_keeps_a_loops_vectors_and_another_axis_order_loses_them():
+    shape = (64, 256)
+    stream = np.array([word(0, i, j, shape=shape) for i in range(8) for j in range(256)])
+    arithmetic = Arithmetic("A", {"A": Buffer(shape, "float32", (0, 1))}, [stream])
+    lost = [arithmetic.lost_vectors({"A": le.Layout.parse(text, shape)}) for text in ("C+16", "F", "morton")]
+    assert lost == [0, 1, 1]
 
 
 def test_the_trace_spans_the_run_and_does_not_grow_with_it():
@@ -270,7 +281,7 @@ def test_conflict_misses_are_told_from_capacity_misses():
     target = open_runner(program_of("mm-ijk", (), None, 256), False, 60)
     (simulator,) = simulators_for(target, find_machine("zen3"), "default", 60)
     plain, padded = (
-        next(row for row in simulator.explain(plan) if (row.array, row.level) == ("B", "L1"))
+        next(row for row in simulator.explain(plan).misses if (row.array, row.level) == ("B", "L1"))
         for plan in ({}, {"B": le.Layout.parse("C+16", (256, 256))})
     )
     assert plain.conflict > 5 * plain.capacity and padded.conflict < plain.conflict / 10
@@ -298,7 +309,7 @@ def warps(requests):
     ],
 )
 def test_gpu_coalescing(lanes, text, sectors, active):
-    (found,) = warps([lanes]).coalescing({"A": le.Layout.parse(text, (64, 64))})
+    (found,) = warps([lanes]).explain({"A": le.Layout.parse(text, (64, 64))}).coalescing
     assert (found.sectors_per_request, found.active_lanes) == (sectors, active)
 
 

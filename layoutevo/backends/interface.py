@@ -107,12 +107,24 @@ class Runner(ABC):
     def analysis(self) -> Analysis:
         """From its first use on, `program` has the buffers that the kernels allocate."""
         found = self.analyse()
-        self.program = found.program
+        self.program = program = found.program.with_ties(found.ties)
         shared = {
             name: Obstacle(f"it shares memory with {' and '.join(others)}")
-            for name, others in self.program.aliases.items()
+            for name, others in program.aliases.items()
         }
-        return replace(found, fixed=found.fixed | shared)
+        unreached = self._without_layouts() | found.unreached
+        return replace(found, program=program, fixed=found.fixed | shared, unreached=unreached)
+
+    def _without_layouts(self) -> dict[str, tuple[Obstacle, int]]:
+        """The arguments whose elements could lie otherwise, but which the back end cannot describe."""
+        return {
+            place: (Obstacle(f"{array.ndim}-axis arrays of {kind} cannot be laid out"), array.nbytes)
+            for step in self.program.steps
+            for place, arrays in self.backend.arrays(step.outline()).items()
+            for array in arrays[:1]
+            if place not in step.arrays and (array.ndim > 1 or array.dtype.names)
+            for kind in ["records" if array.dtype.names else array.dtype]
+        }
 
     @abstractmethod
     def analyse(self) -> Analysis:

@@ -13,7 +13,8 @@ from layoutevo.cli import console, options
 from layoutevo.errors import InputError, brief
 
 if TYPE_CHECKING:
-    from layoutevo.result.model import Result
+    from layoutevo.program import Origin
+    from layoutevo.result.record import Record
 
 
 def evolve(
@@ -21,7 +22,7 @@ def evolve(
         list[str] | None,
         Argument(metavar="APP...", help="A built-in or FILE.py:KERNEL. Several share their arrays."),
     ] = None,
-    shape: options.Shape = None,
+    shape: options.Shapes = None,
     dtype: options.Dtype = None,
     inputs: options.Inputs = None,
     weight: Annotated[list[float] | None, Option(help="How often each call is made, in their order.")] = None,
@@ -29,7 +30,7 @@ def evolve(
     device: options.Device = None,
     model: options.Model = None,
     family: Annotated[
-        str | None, Option(help="full (default), or paper: one pure chromosome for all arrays.")
+        str | None, Option(help="full (default); strided: what NumPy can express; paper: one pure chromosome.")
     ] = None,
     seed: Annotated[int | None, Option(help="The search's seed; 0 by default.")] = None,
     budget: Annotated[
@@ -62,35 +63,27 @@ def evolve(
     Example: layoutevo evolve kernels.py:blur --budget 120
     """
     start = time.monotonic()
-    from layoutevo.api.evolve import tune
     from layoutevo.fitness.workers import connect
-    from layoutevo.layout import parse_shape
     from layoutevo.program import Origin
-    from layoutevo.result.folder import fresh_folder, read_run
+    from layoutevo.result.folder import fresh_folder, read_header
     from layoutevo.result.loading import RUN_FILE
-    from layoutevo.result.parts import Settings
-    from layoutevo.run.machines import device_for
-    from layoutevo.run.sources import load_program
+    from layoutevo.result.settings import Settings
+    from layoutevo.run.machines import device_for, is_host
+    from layoutevo.run.origins import naming_words
+    from layoutevo.run.sources import load_program, parse_shapes
+    from layoutevo.run.tuning import Request, tune
 
     origin, settings = Origin(()), Settings()
+    target: Any = machine or "host"
     if resume:
-        run = read_run(resume)
+        header = read_header(resume)
         if out and out.resolve() != resume.resolve():
             raise InputError("A resumed run stays in its folder. Leave out --out.")
-        origin, settings, out = run.origin or origin, run.settings, resume
-        machine, device, measure = (
-            machine or run.machine_given,
-            device or run.machine.device,
-            measure or run.measured,
-        )
-    origin = _updated(
-        origin,
-        apps=apps,
-        inputs=inputs,
-        weights=weight,
-        shape=None if shape is None else parse_shape(shape),
-        dtype=dtype,
-    )
+        origin, settings, out = _resumed_origin(header.origin, apps, inputs, resume), header.settings, resume
+        # The folder has the machine itself, so no file that it names is opened.
+        target = machine or ("host" if is_host(header.machine_given) else header.machine)
+        device, measure = device or header.machine.device, measure or header.measured
+    origin = _updated(origin, apps=apps, inputs=inputs, weights=weight, dtype=dtype).at(parse_shapes(shape))
     if not origin.apps:
         raise InputError("Name an application or FILE.py:KERNEL. `layoutevo apps` lists the built-ins.")
     names = [name.strip() for group in arrays or () for name in group.split(",")]
@@ -106,35 +99,39 @@ def evolve(
     settings = _updated(
         settings, arrays=names or None, reserve=dict(map(_reservation, reserve or ())) or None
     )
-    machine = machine or "host"
     with ExitStack() as stack:
         progress = stack.enter_context(console.working())
-        application = load_program(origin, device_for(device, machine))
+        program = load_program(origin, device_for(device, target))
         client = stack.enter_context(connect(scheduler)) if scheduler else None
-        folder = out or fresh_folder(Path("runs"), application.name)
+        folder = out or fresh_folder(Path("runs"), program.name)
+        request = Request(settings, target, start, measure, folder, bool(resume), trace, client, workers)
         try:
-            result = tune(
-                application,
-                settings,
-                machine,
-                start,
-                progress,
-                out=folder,
-                resume=bool(resume),
-                measure=measure,
-                trace=trace,
-                executor=client,
-                workers=workers,
-            )
+            result = tune(program, request, progress)
         except KeyboardInterrupt:
-            saved = f" The best so far is saved. Carry on with: {console.typed('evolve', '--resume', folder)}"
+            again = console.typed("evolve", *naming_words(origin), "--resume", folder)
+            saved = f" The best so far is saved. Carry on with: {again}"
             console.say("Interrupted." + saved * (folder / RUN_FILE).exists())
             raise Exit(1) from None
         finally:
             if not out:
                 with suppress(OSError):
                     folder.rmdir()  # only if the run left nothing in it
-    _print(result, folder, json)
+    if json:
+        _print_json(result, folder)
+    else:
+        _print(result, folder, origin)
+
+
+def _resumed_origin(
+    saved: "Origin | None", apps: list[str] | None, inputs: list[str] | None, folder: Path
+) -> "Origin":
+    """A saved file, or a function in one, is run only if this command names it too."""
+    from layoutevo.program import Origin
+    from layoutevo.run.origins import names_files, naming_words, refuse_unnamed_code
+
+    if saved and names_files(saved) and (not apps or (saved.inputs and not inputs)):
+        raise refuse_unnamed_code(f"The run in {folder}", ["evolve", *naming_words(saved), "--resume", str(folder)])
+    return replace(saved, inputs=()) if saved else Origin(())
 
 
 def _updated(record: Any, **given: Any) -> Any:
@@ -149,35 +146,48 @@ def _reservation(text: str) -> tuple[str, tuple[int, int]]:
     return parts[1], (int(parts[2]), int(parts[3]))
 
 
-def _print(result: "Result", folder: Path, json: bool) -> None:
+def _print_json(result: "Record", folder: Path) -> None:
     from layoutevo.records import encode
-    from layoutevo.report.terminal import result_view
+    from layoutevo.report.wording import numpy_advice
+    from layoutevo.result.conflicts import conflict_evidence
 
-    if json:
-        for note in result.notes:
-            console.say(f"Note: {note}")
-        switch = result.proof if result.verdict == "switch" else None
-        console.show_json(
-            {
-                "layouts": {name: str(layout) for name, layout in result.layouts.items()},
-                "fitness": result.fitness,
-                "fitness_error": result.candidates[result.chosen].fitness_error,
-                "evaluations": result.evaluations,
-                "verdict": result.verdict,
-                "speedup": result.speedup,
-                "interval": switch and [switch.speedup.low, switch.speedup.high],
-                "break_even": switch and switch.break_even,
-                "kernels": {k.name: encode(k.speedup) for k in switch.kernels} if switch else {},
-                "check": result.proof and result.proof.check,
-                "notes": result.notes,
-                "folder": str(folder),
-            }
-        )
-        return
-    language, file = ("cuda", "layouts.cuh") if result.machine.gpu else ("python", "layouts.py")
-    following = {
-        "switch": console.typed("export", folder, "--to", language, "--out", file),
-        "keep": console.typed("report", folder, "--out", "report.html"),
-        "simulated": console.typed("validate", folder) + "  (on that machine)",
-    }
-    console.show(result_view(result), f"Saved in {folder}. Next: {following[result.verdict]}")
+    for note in (*result.untried, *result.notes):
+        console.say(f"Note: {note}")
+    switch, strided = result.proof if result.verdict == "switch" else None, result.best_strided
+    conflicts = conflict_evidence(result)
+    console.show_json(
+        {
+            "layouts": {name: str(layout) for name, layout in result.layouts.items()},
+            "fitness": result.fitness,
+            "fitness_error": result.recommended.fitness_error,
+            "evaluations": result.evaluations,
+            "verdict": result.verdict,
+            "speedup": result.speedup,
+            "interval": switch and [switch.speedup.low, switch.speedup.high],
+            "break_even": switch and switch.break_even,
+            "kernels": {k.name: encode(k.speedup) for k in switch.kernels} if switch else {},
+            "sizes": encode(result.proof.sizes) if result.proof else [],
+            "cures_conflicts": conflicts and conflicts.is_cure,
+            "numpy": strided and {"code": numpy_advice(result)[1], "speedup": encode(strided.speedup)},
+            "check": result.proof and result.proof.check,
+            "untried": result.untried,
+            "notes": [*result.untried, *result.notes],
+            "folder": str(folder),
+        }
+    )
+
+
+def _print(result: "Record", folder: Path, origin: "Origin") -> None:
+    from layoutevo.backends.registry import backend_named
+    from layoutevo.report.terminal import numpy_text, result_view
+    from layoutevo.report.usage import usage_lines
+    from layoutevo.run.origins import naming_words
+
+    usage, following = [], console.typed("report", folder, "--out", "report.html")
+    if result.verdict == "switch":
+        language, file = backend_named(result.backend).export
+        usage = ["Use it:", *(f"    {line}" for line in usage_lines(result, str(folder)))]
+        following = console.typed("export", folder, "--to", language, "--out", file)
+    elif result.verdict == "simulated":
+        following = console.typed("validate", folder, *naming_words(origin, ["--app"])) + "  (on that machine)"
+    console.show(result_view(result), *numpy_text(result), *usage, f"Saved in {folder}. Next: {following}")

@@ -24,9 +24,9 @@ def export(
     """
     from layoutevo.export.languages import source_code
     from layoutevo.files import write_atomically
-    from layoutevo.result.loading import load
+    from layoutevo.result.loading import read_record
 
-    result = load(source)
+    result = read_record(source)
     write_atomically(out, source_code(result, to), overwrite=force)
     console.show(f"Wrote {out}. {result.sentence}")
 
@@ -41,9 +41,9 @@ def report(
     Example: layoutevo report crout/h100 --out crout.html
     """
     from layoutevo.files import write_atomically
-    from layoutevo.result.loading import load
+    from layoutevo.result.loading import read_record
 
-    result = load(source)
+    result = read_record(source)
     from layoutevo.report.page import html_report
 
     write_atomically(out, html_report(result), overwrite=force)
@@ -69,13 +69,14 @@ def show(
 
     from layoutevo.files import write_atomically
     from layoutevo.layout import Layout, parse_shape
-    from layoutevo.report.terminal import layout_view, result_view
-    from layoutevo.result.loading import load, locate
+    from layoutevo.report.terminal import layout_view, numpy_text, result_view
+    from layoutevo.result.loading import locate, read_record
 
     if locate(text):
         if out:
             raise InputError("--out draws one layout. For a result's pictures, use `layoutevo report`.")
-        return console.show(result_view(load(text)))
+        result = read_record(text)
+        return console.show(result_view(result), *numpy_text(result))
     if dtype not in np.sctypeDict or np.dtype(dtype).kind not in "biufc":
         raise InputError(f"Unknown dtype {brief(dtype)}. Use a NumPy name such as float32 or int16.")
     extents = None if shape is None else parse_shape(shape)

@@ -39,7 +39,7 @@ def catalogue(json: options.Json = False) -> None:
     from layoutevo.report.terminal import plain_table
     from layoutevo.result import loading
 
-    found = {name: loading.load(path) for name, path in loading.catalogue().items()}
+    found = {name: loading.read_record(path) for name, path in loading.catalogue().items()}
     if json:
         return console.show_json(
             [

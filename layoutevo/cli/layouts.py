@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from layoutevo.cli import console, options
-from layoutevo.cli.tables import is_csv, read_layouts
-from layoutevo.errors import InputError
+from layoutevo.cli.tables import LayoutRow, is_csv, read_layouts
+from layoutevo.errors import InputError, brief
 
 if TYPE_CHECKING:
-    from layoutevo.api.validate import Validation
     from layoutevo.program import Origin
+    from layoutevo.result.record import Record
+    from layoutevo.run.validation import Validation
 
 
 def score(
@@ -23,7 +24,7 @@ def score(
         list[str],
         Argument(metavar="LAYOUT...", help="Layouts for all arrays, 'A: F; B: C+16', or CSV files."),
     ],
-    shape: options.Shape = None,
+    shape: options.Shapes = None,
     dtype: options.Dtype = None,
     inputs: options.Inputs = None,
     machine: options.Machine = None,
@@ -37,9 +38,10 @@ def score(
 
     Example: layoutevo score mm-ijk C F morton --shape 512 --machine zen3
     """
-    from layoutevo.api.score import plans_for, score_layouts
+    from layoutevo.api.score import Score
     from layoutevo.report.terminal import plain_table
     from layoutevo.run.machines import device_for
+    from layoutevo.run.scoring import plans_for, score_layouts
     from layoutevo.run.sources import load_program
 
     origin = _origin(app, inputs, shape, dtype)
@@ -48,16 +50,15 @@ def score(
     ]
     scores: dict[Any, Any] = {}
     with console.working() as progress:
-        groups = [
-            (load_program(key, device_for(device, machine or "host")), key, texts)
-            for key, texts in _grouped(jobs).items()
-        ]
-        for application, _, texts in groups:
-            plans_for(application, texts)  # a bad layout is refused before any work
-        for n, (application, key, texts) in enumerate(groups):
+        where, groups = device_for(device, machine or "host"), _grouped(jobs)
+        programs = {key: load_program(key, where) for key in groups}
+        for key, texts in groups.items():
+            if len(groups) > 1:  # they are built-ins, and a bad layout is refused before any work
+                plans_for(programs[key], [text for text in texts if ":" not in text])
+        for n, (key, texts) in enumerate(groups.items()):
             progress("Scoring", n / len(groups))
-            found = score_layouts(application, texts, machine or "host", model or "default", exact, trace)
-            scores |= {(key, one.layout): one for one in found}
+            found = score_layouts(programs[key], texts, machine or "host", model or "default", exact, trace)
+            scores |= {(key, text): Score.of(text, one) for text, one in zip(texts, found)}
     if json:
         return console.show_json([asdict(scores[job]) for job in jobs])
     table = plain_table("layout", "fitness", "error (95%)")
@@ -74,8 +75,10 @@ def validate(
             metavar="RESULT", help="A run folder, a result file, a catalogue name, or a CSV of layouts."
         ),
     ],
-    app: Annotated[list[str] | None, Option(help="The application to time, if not the result's own.")] = None,
-    shape: options.Shape = None,
+    app: Annotated[
+        list[str] | None, Option(help="The kernel to time. A result's own built-in needs none.")
+    ] = None,
+    shape: options.Shapes = None,
     dtype: options.Dtype = None,
     inputs: options.Inputs = None,
     device: options.Device = None,
@@ -87,39 +90,34 @@ def validate(
     Example: layoutevo validate crout/zen3 --shape 1000x1000
     """
     start = time.monotonic()
-    from layoutevo.api.clock import Clock
-    from layoutevo.api.score import plans_for
-    from layoutevo.api.validate import application_for, carried, time_plans
-    from layoutevo.result.loading import load
+    from layoutevo.result.loading import read_record
+    from layoutevo.run.budget import Budget
     from layoutevo.run.machines import device_for
+    from layoutevo.run.scoring import plans_for
     from layoutevo.run.sources import load_program
+    from layoutevo.run.validation import recommended_plan, time_plans
 
-    where = device_for(device, "host")
+    where, allowed = device_for(device, "host"), Budget.for_validate(budget, start)
+    named = _origin(app[0] if app else "", inputs, shape, dtype)
     if not is_csv(source):
-        result = load(source)
-        origin = result.origin
-        if app:
-            weights = tuple(call.weight for call in result.calls) if len(app) == len(result.calls) else ()
-            origin = replace(_origin(app[0], None, None, None), apps=tuple(app), weights=weights)
-        origin = origin and replace(
-            origin, inputs=tuple(inputs or origin.inputs), dtype=dtype or origin.dtype
-        )
+        record = read_record(source)
+        origin = _validated_origin(record, source, replace(named, apps=tuple(app or ())))
         with console.working() as progress:
-            application = application_for(result, origin, shape, where)
-            (found,) = time_plans(application, [carried(result, application)], Clock(start, budget), progress)
+            program = load_program(origin, where or record.machine.device)
+            (found,) = time_plans(program, lambda seen: [recommended_plan(record, seen)], allowed, progress)
         return console.show_json(_document(found)) if json else console.show(*_lines(found))
-    jobs = _csv_jobs(source, _origin(app[0] if app else "", inputs, shape, dtype))
+    jobs = _csv_jobs(source, named)
     groups = _grouped(jobs)
     timed: dict[Any, Validation] = {}
     with console.working() as progress:
         for key, texts in groups.items():
-            application, clock = load_program(key, where), Clock(time.monotonic(), budget / len(groups))
-            timed |= {
-                (key, text): one
-                for text, one in zip(
-                    texts, time_plans(application, plans_for(application, texts), clock, progress)
-                )
-            }
+            validations = time_plans(
+                load_program(key, where),
+                lambda seen, texts=texts: plans_for(seen.program, texts, seen.fixed),  # type: ignore[misc]
+                Budget(time.monotonic(), budget / len(groups)),
+                progress,
+            )
+            timed |= {(key, text): one for text, one in zip(texts, validations)}
     if json:
         return console.show_json(
             [{"application": job[0].apps[0], "layout": job[1]} | _document(timed[job]) for job in jobs]
@@ -129,52 +127,87 @@ def validate(
     )
 
 
-def _origin(app: str, inputs: list[str] | None, shape: str | None, dtype: str | None) -> "Origin":
-    from layoutevo.layout import parse_shape
+def _origin(app: str, inputs: list[str] | None, shapes: list[str] | None, dtype: str | None) -> "Origin":
     from layoutevo.program import Origin
+    from layoutevo.run.sources import parse_shapes
 
-    return Origin((app,), tuple(inputs or ()), (), None if shape is None else parse_shape(shape), dtype)
+    return Origin((app,), tuple(inputs or ()), dtype=dtype).at(parse_shapes(shapes))
+
+
+def _validated_origin(record: "Record", source: str, named: "Origin") -> "Origin":
+    """What the command line names, completed from the result where that runs no code."""
+    from layoutevo.run.origins import names_files, naming_words, refuse_unnamed_code
+
+    saved = record.origin
+    if named.apps:
+        calls = max(len(named.apps), len(named.inputs))
+        return replace(
+            named, weights=tuple(c.weight for c in record.calls) if calls == len(record.calls) else ()
+        )
+    if saved is None:
+        raise InputError(
+            "This result was made from Python, so it does not say where its kernel is. "
+            "Pass --app FILE.py:KERNEL, or call layoutevo.validate(result, kernel, args)."
+        )
+    if names_files(saved):
+        words = naming_words(replace(saved, inputs=named.inputs or saved.inputs), ["--app"])
+        raise refuse_unnamed_code(source, ["validate", source, *words])
+    shapes = [named.shape, *named.more_shapes] if named.shape else []
+    return replace(saved, inputs=named.inputs, dtype=named.dtype or saved.dtype).at(shapes)
 
 
 def _csv_jobs(path: str, origin: "Origin") -> list[tuple["Origin", str]]:
     """The rows for this application, or all if none is named. A chromosome gives its own shape."""
     from layoutevo.applications import canonical_name
     from layoutevo.layout import Layout
-    from layoutevo.result.folder import read_run
-    from layoutevo.result.loading import RUN_FILE
-    from layoutevo.run.sources import is_file
+    from layoutevo.run.origins import is_file
 
-    app, rows, jobs = origin.apps[0], read_layouts(path), []
-    if is_file(app):
+    rows, jobs = read_layouts(path), []
+    if is_file(origin.apps[0]):
         return [(origin, row.layout) for row in rows]
-    if (Path(path).parent / RUN_FILE).exists() and (saved := read_run(Path(path).parent).origin):
-        # A run's ranking is for that run's problem.
-        origin = replace(origin, shape=origin.shape or saved.shape, dtype=origin.dtype or saved.dtype)
-        app = app or saved.apps[0]
+    origin = _with_saved_problem(path, origin)
+    app = origin.apps[0] and canonical_name(origin.apps[0])
     for row in rows:
-        try:
-            # ALEX's rankings name their pattern at the start of the file's name.
-            name = canonical_name(row.pattern or app or Path(path).name.partition("-")[0])
-        except InputError as error:
-            if app and row.pattern:
-                continue
-            raise (
-                error if app or row.pattern else InputError(f"{path} names no application. Pass --app.")
-            ) from None
-        if not app or name == canonical_name(app):
+        name = _application_of(row, path, app)
+        if app in ("", name):
             pure = not origin.shape and not re.search("[a-z]", row.layout.lower())
-            jobs.append(
-                (
-                    replace(
-                        origin, apps=(name,), shape=Layout.parse(row.layout).shape if pure else origin.shape
-                    ),
-                    row.layout,
-                )
-            )
+            shapes = [Layout.parse(row.layout).shape] if pure else []
+            jobs.append((replace(origin, apps=(name,)).at(shapes), row.layout))
     if not jobs:
         patterns = ", ".join(dict.fromkeys(row.pattern for row in rows))
-        raise InputError(f"{path} has no row for {canonical_name(app)}. Its patterns are: {patterns}.")
+        raise InputError(f"{path} has no row for {app}. Its patterns are: {patterns}.")
     return jobs
+
+
+def _with_saved_problem(path: str, origin: "Origin") -> "Origin":
+    """A run's ranking is for that run's problem."""
+    from layoutevo.result.folder import read_header
+    from layoutevo.result.loading import RUN_FILE
+    from layoutevo.run.origins import names_files, naming_words, refuse_unnamed_code
+
+    folder, (app,) = Path(path).parent, origin.apps
+    if not (folder / RUN_FILE).exists() or not (saved := read_header(folder).origin) or not saved.apps:
+        return origin
+    if not app and names_files(saved):
+        words = naming_words(replace(saved, apps=saved.apps[:1]), ["--app"])
+        raise refuse_unnamed_code(f"The run in {folder}", ["validate", path, *words])
+    origin = replace(origin, apps=(app or saved.apps[0],), dtype=origin.dtype or saved.dtype)
+    return origin if origin.shape else replace(origin, shape=saved.shape, more_shapes=saved.more_shapes)
+
+
+def _application_of(row: LayoutRow, path: str, app: str) -> str:
+    from layoutevo.applications import NAMES, canonical_name
+
+    try:
+        # ALEX's rankings name their pattern at the start of the file's name.
+        return canonical_name(row.pattern or app or Path(path).name.partition("-")[0])
+    except InputError:
+        if not row.pattern:
+            raise InputError(f"{path} names no application. Pass --app.") from None
+        raise InputError(
+            f"The row of {brief(row.layout)} in {path} has the unknown pattern {brief(row.pattern)}. "
+            f"Use one of: {', '.join(NAMES)}."
+        ) from None
 
 
 def _grouped(jobs: list[tuple["Origin", str]]) -> dict["Origin", list[str]]:
@@ -185,11 +218,14 @@ def _grouped(jobs: list[tuple["Origin", str]]) -> dict["Origin", list[str]]:
 
 
 def _document(found: "Validation") -> dict[str, Any]:
+    from layoutevo.records import encode
+
     return {
         "layouts": found.layouts,
         "verdict": found.verdict,
         "speedup": found.speedup,
         "interval": [found.interval.low, found.interval.high],
+        "sizes": encode(found.sizes),
         "seconds": found.seconds,
         "given_seconds": found.given_seconds,
         "check": found.proof and found.proof.check,
@@ -198,21 +234,24 @@ def _document(found: "Validation") -> dict[str, Any]:
 
 
 def _lines(found: "Validation") -> list[str]:
+    from layoutevo.layout import format_shape
     from layoutevo.report.wording import duration, proof_lines
     from layoutevo.timing.statistics import LEAST_GAIN
 
     if not found.proof:
         return [f"Keep your layout: the result changes no array. One call takes {duration(found.seconds)}."]
-    undecided = found.verdict == "keep" and found.speedup > LEAST_GAIN
-    verdict = (
-        "Switch: the gain is confirmed"
-        if found.verdict == "switch"
-        else "Keep your layout: the gain does not clear the noise and 3%"
-    )
+    verdict = "Keep your layout: the gain does not clear the noise and 3%"
+    if found.verdict == "switch":
+        verdict = "Switch: the gain is confirmed"
+    elif found.proof.losses:
+        verdict = (
+            f"Keep your layout: it loses at {' and '.join(format_shape(s.shape) for s in found.proof.losses)}"
+        )
+    too_noisy = found.verdict == "keep" and found.speedup > LEAST_GAIN and not found.proof.losses
     return [
         "; ".join(f"{name}: {text}" for name, text in found.layouts.items()),
         f"{duration(found.seconds)} against {duration(found.given_seconds)} as given: "
         f"{found.interval}. {verdict}.",
-        *["The interval is too wide to tell. A larger --budget narrows it."] * undecided,
+        *["The interval is too wide to tell. A larger --budget narrows it."] * too_noisy,
         *proof_lines(found.proof),
     ]

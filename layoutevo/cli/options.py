@@ -5,7 +5,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 Source = Annotated[str, Argument(metavar="RESULT", help="A run folder, a result file, or a catalogue name.")]
-Shape = Annotated[str | None, Option("--shape", help="A built-in's shape: 2048x2048, or 2048.")]
+Shapes = Annotated[
+    list[str] | None, Option("--shape", help="A built-in's shape: 2048x2048, or 2048. Repeat it for several.")
+]
 Dtype = Annotated[
     str | None, Option("--dtype", help="A built-in's element type: float32 (default) or float64.")
 ]
@@ -14,7 +16,7 @@ Device = Annotated[str | None, Option("--device", help="cpu or gpu.")]
 Model = Annotated[str | None, Option("--model", help="The fitness model: default or paper.")]
 Inputs = Annotated[
     list[str] | None,
-    Option("--inputs", help="The function in FILE.py that returns the arguments, if not inputs()."),
+    Option("--inputs", help="The function in FILE.py that returns the arguments, if not inputs(). Repeat it for several."),
 ]
 Trace = Annotated[
     str | None, Option("--trace", help="Take the GPU trace from this run folder, so that no GPU is needed.")

@@ -8,7 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from layoutevo.export.text import identifiers, quoted
 from layoutevo.layout import Layout
 from layoutevo.layout.source import EXTENT_NAMES, INDEX_NAMES
-from layoutevo.result.model import Result
+from layoutevo.result.record import Record
 from layoutevo.version import VERSION
 
 TEMPLATES = Environment(
@@ -45,7 +45,7 @@ class ExportedArray:
         return f"{quoted(self.name)}, {shape} {self.dtype}, layout {self.layout}: {words}"
 
 
-def exported_arrays(result: Result) -> list[ExportedArray]:
+def exported_arrays(result: Record) -> list[ExportedArray]:
     changed, ids = result.candidates[result.chosen].layouts, identifiers(result.layouts)
     return [
         ExportedArray(ids[name], name, layout, result.arrays[name].dtype, name in changed)
@@ -53,7 +53,7 @@ def exported_arrays(result: Result) -> list[ExportedArray]:
     ]
 
 
-def header_lines(result: Result) -> list[str]:
+def header_lines(result: Record) -> list[str]:
     """The opening comment: what was tuned, and what was gained."""
     gain = "none measured: this is a simulated result"
     if result.verdict == "switch" and result.proof:

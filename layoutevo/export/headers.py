@@ -9,7 +9,7 @@ from typing import Any
 from layoutevo.export.contents import TEMPLATES, ExportedArray, exported_arrays, header_lines
 from layoutevo.export.text import identifier
 from layoutevo.layout.source import Code, Language, Names, cuda_integer
-from layoutevo.result.model import Result
+from layoutevo.result.record import Record
 from layoutevo.runtime.expression import EXTENT, INDEX, NUMBER, Expression, in_order, leaves
 from layoutevo.runtime.scheme import Padding
 
@@ -100,7 +100,7 @@ def _distinct(bodies: Sequence[list[str]]) -> list[list[str]]:
     return [bodies[0], *(body for body in bodies[1:] if _DEPOSIT in "".join(body))]
 
 
-def header_file(result: Result, language: str) -> str:
+def header_file(result: Record, language: str) -> str:
     header, prefix = header_lines(result), identifier(result.name)
     arrays = exported_arrays(result)
     return TEMPLATES.get_template(f"{language}.j2").render(

@@ -3,12 +3,12 @@
 from layoutevo.errors import InputError, brief
 from layoutevo.export.headers import header_file
 from layoutevo.export.python import python_module
-from layoutevo.result.model import Result
+from layoutevo.result.record import Record
 
 LANGUAGES = ("python", "c", "cpp", "cuda")
 
 
-def source_code(result: Result, language: str) -> str:
+def source_code(result: Record, language: str) -> str:
     """The text of a file that gives each tuned array's storage size, index function, pack and unpack."""
     if language.lower() not in LANGUAGES:
         raise InputError(f"Cannot export to {brief(language)}. Use one of: {', '.join(LANGUAGES)}.")

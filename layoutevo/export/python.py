@@ -6,11 +6,11 @@ from layoutevo.arrays import mapped
 from layoutevo.export.contents import TEMPLATES, exported_arrays, header_lines
 from layoutevo.export.text import identifier
 from layoutevo.layout.source import PYTHON
-from layoutevo.result.model import Result
+from layoutevo.result.record import Record
 from layoutevo.runtime.expression import INDEX, leaves
 
 
-def python_module(result: Result) -> str:
+def python_module(result: Record) -> str:
     arrays, call = exported_arrays(result), result.calls[0]
     changed = {array.name: array.id for array in arrays if array.changed}
     runtime = inspect.getsource(mapped).split('"""', 2)[2].strip()

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from layoutevo.arrays.mapped import Runs, depositable
+from layoutevo.fitness.operations import run_time_terms
 from layoutevo.layout import Layout, Plan
 from layoutevo.program import Buffer
 from layoutevo.trace.words import indices_by_array
 
 _LOOP_BODY = 32  # accesses to one array, among which a term can be shared
-_ALWAYS, _RARELY = 0.9, 0.05
-_UNROLLED_BITS = 2
+_ALWAYS, _RARELY = 0.9, 0.05  # shares of the visits to a place in the code
+_SWEPT = 1 / 16  # an axis is swept by a loop if this share of an array's accesses count along it
 
 
 class Arithmetic:
@@ -38,9 +38,11 @@ class Arithmetic:
         total = 0.0
         for name, terms in self.terms.items():
             layout = plan.get(name, self._arrays[name].layout)
-            for axis, ((counted, other), runs) in enumerate(zip(terms, layout.runs)):
-                gathered = _operations(runs, counter=False) + _stride_operations(layout, axis)
-                total += counted * _operations(runs, counter=True) + other * gathered
+            stride_is_unknown = name not in plan and not _is_typed_contiguous(self._arrays[name])
+            for (counted, other), term in zip(terms, run_time_terms(layout)):
+                count = max(len(term.operations), stride_is_unknown)
+                # A multiple of a loop counter becomes a running sum, which the loop has anyway.
+                total += other * count + (0 if term.is_linear else counted * count)
         return total
 
     def lost_vectors(self, plan: Plan) -> float:
@@ -49,9 +51,10 @@ class Arithmetic:
             self.share[name]
             for name, terms in self.terms.items()
             if name in plan
-            and (shares := terms[:, 0]).max() > self.share[name] / 16
-            and _is_contiguous(self._arrays[name].layout, int(shares.argmax()))
-            and not _is_contiguous(plan[name], int(shares.argmax()))
+            and (shares := terms[:, 0]).max() > self.share[name] * _SWEPT
+            and _is_typed_contiguous(self._arrays[name])
+            and _has_unit_stride(self._arrays[name].layout, int(shares.argmax()))
+            and not _has_unit_stride(plan[name], int(shares.argmax()))
         )
 
 
@@ -81,29 +84,11 @@ def _terms(places: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
     return np.array(counts)
 
 
-def _operations(runs: Runs, counter: bool) -> float:
-    """For one term. A counter's multiple becomes a sum, and its lowest bits go when the loop is unrolled."""
-    if len(runs) < 2:
-        return any(weight.bit_count() > 1 for _, _, weight in runs) and not counter
-    count, _, unit = depositable(runs)
-    if count < 2:
-        if counter and len(runs) == 2 and runs[0][1] <= _UNROLLED_BITS:
-            return 0
-        count, first = 0, 0
-    else:
-        first = 2 + (unit > 1)
-    # Each other run is shifted, masked, multiplied and added, where it needs to be.
-    rest = [(shift > 0) + 2 + (weight > 1) for shift, _, weight in runs[count:]]
-    return first + sum(rest) - bool(rest) - 1
+def _is_typed_contiguous(buffer: Buffer) -> bool:
+    """numba knows a plain array's unit stride only in C or F order. A packed array's is in its type."""
+    axes = tuple(range(len(buffer.shape)))
+    return buffer.dense and buffer.order in (axes, axes[::-1])
 
 
-def _stride_operations(layout: Layout, axis: int) -> int:
-    """An `ndarray`'s stride is loaded and multiplied, unless its type, C or F, says that it is 1."""
-    axes = tuple(range(len(layout.shape)))
-    known = _is_contiguous(layout, axis) and layout.order in (axes, axes[::-1])
-    return 0 if known or layout.strides is None else 2
-
-
-def _is_contiguous(layout: Layout, axis: int) -> bool:
-    # numba takes a padded view for one with unknown strides.
-    return layout.strides is not None and layout.strides[axis] == 1 and not any(layout.pad)
+def _has_unit_stride(layout: Layout, axis: int) -> bool:
+    return layout.strides is not None and layout.strides[axis] == 1

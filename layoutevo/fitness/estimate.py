@@ -3,11 +3,18 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from layoutevo.fitness.explanation import Explanation
 from layoutevo.layout import Plan
-from layoutevo.result.parts import Misses
+from layoutevo.machine import Machine
 
+_GPU_LINE = 128
 FIDELITIES = 3
 """Fidelity 0 screens, 1 ranks the promising, and 2 uses the whole trace. They are not comparable."""
+
+
+def line_bytes(machine: Machine) -> int:
+    """The unit in which neighbours come together. A GPU's machine file gives only the sector."""
+    return _GPU_LINE if machine.gpu else machine.caches[0].line
 
 
 @dataclass(frozen=True)
@@ -25,4 +32,7 @@ class Simulator(Protocol):
 
     def estimate(self, plan: Plan, fidelity: int) -> Estimate: ...
 
-    def explain(self, plan: Plan) -> tuple[Misses, ...]: ...
+    def explain(self, plan: Plan) -> Explanation: ...
+
+    def shares(self) -> dict[str, float]:
+        """Each buffer's share of the accesses."""

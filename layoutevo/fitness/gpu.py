@@ -13,7 +13,8 @@ from layoutevo.fitness.placement import Placement, place
 from layoutevo.layout import Plan
 from layoutevo.machine import Cache, Machine
 from layoutevo.program import Buffer
-from layoutevo.result.parts import Coalescing, Misses
+from layoutevo.fitness.explanation import Coalescing, Explanation, Misses
+from layoutevo.program.model import carried
 from layoutevo.trace.model import GpuTrace
 
 _PART_OF_BLOCKS = (4, 1, 1)
@@ -26,17 +27,18 @@ _MOST_RESIDENT_BLOCKS = 32
 
 
 class GpuSimulator:
-    def __init__(self, trace: GpuTrace, arrays: Mapping[str, Buffer], machine: Machine) -> None:
+    def __init__(self, trace: GpuTrace, buffers: Mapping[str, Buffer], machine: Machine) -> None:
         assert machine.gpu is not None
-        self.trace, self._arrays, self._machine, self._gpu = trace, arrays, machine, machine.gpu
+        self.trace, self._buffers, self._machine, self._gpu = trace, buffers, machine, machine.gpu
         self._requests = [s.scale * int((s.words >= 0).any(axis=3).sum()) for s in trace.samples]
         self.accesses = float(sum(self._requests))
-        self._arithmetic = [GpuArithmetic(trace.arrays, arrays, sample) for sample in trace.samples]
+        self._arithmetic = [GpuArithmetic(trace.arrays, buffers, sample) for sample in trace.samples]
 
     def estimate(self, plan: Plan, fidelity: int) -> Estimate:
         """The cost is in nanoseconds of the device's time for each warp request."""
         if not self.accesses:
             return Estimate(1.0, 0.0)
+        plan = carried(plan, self._buffers)
         placement = self.place(plan)
         halves = np.zeros(2)
         for sample, requests, arithmetic in zip(self.trace.samples, self._requests, self._arithmetic):
@@ -70,29 +72,32 @@ class GpuSimulator:
         replay.replay_warps(
             words, placement.tables, addresses[:-3].reshape(-1, 2), addresses[-3:], processors * each, counts
         )
-        if sum(self._arrays[name].nbytes for name in self.trace.arrays) < l2.size / 2:
+        if sum(self._buffers[name].nbytes for name in self.trace.arrays) < l2.size / 2:
             counts[:, [replay.MEMORY_PAGES, replay.MEMORY_SECTORS]] = 0  # L2 keeps them between launches
         return counts
 
-    def explain(self, plan: Plan) -> tuple[Misses, ...]:
+    def explain(self, plan: Plan) -> Explanation:
         """Sector misses. A GPU hashes addresses to sets, so none is put down to conflict."""
         levels = zip(self._machine.caches, (replay.L2_SECTORS, replay.MEMORY_SECTORS))
-        counts = self._totals(plan)
-        return tuple(
+        counts = dict(zip(self.trace.arrays, self._totals(carried(plan, self._buffers))))
+        misses = tuple(
             Misses(name, cache.name, 0.0, float(row[column]))
             for cache, column in levels
-            for name, row in zip(self.trace.arrays, counts)
+            for name, row in counts.items()
         )
-
-    def coalescing(self, plan: Plan) -> tuple[Coalescing, ...]:
-        return tuple(
+        coalescing = tuple(
             Coalescing(name, float(row[replay.SECTORS] / requests), float(row[replay.LANES] / requests / 32))
-            for name, row in zip(self.trace.arrays, self._totals(plan))
+            for name, row in counts.items()
             if (requests := row[replay.REQUESTS])
         )
+        return Explanation(misses, coalescing)
+
+    def shares(self) -> dict[str, float]:
+        requests = self._totals({})[:, replay.REQUESTS]
+        return dict(zip(self.trace.arrays, (requests / max(requests.sum(), 1)).tolist()))
 
     def place(self, plan: Plan) -> Placement:
-        return place(self.trace.arrays, self._arrays, plan, self._machine.page)
+        return place(self.trace.arrays, self._buffers, plan, self._machine.page)
 
     def _totals(self, plan: Plan) -> np.ndarray:
         totals = np.zeros((len(self.trace.arrays), replay.GPU_COLUMNS))

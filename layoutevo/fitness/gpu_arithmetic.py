@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from layoutevo.fitness.operations import constant_terms
 from layoutevo.layout import Plan
 from layoutevo.program import Buffer
 from layoutevo.trace.model import Blocks
@@ -26,13 +27,13 @@ class GpuArithmetic:
                 self._fresh[name] += [_fresh_terms(sites, index) / total for index in indices]
 
     def operations(self, plan: Plan) -> float:
-        """Masks and shifts for each access, beyond what plain strides need."""
+        """Masks and shifts for each access, beyond what plain strides need. An addition fuses with them."""
         return sum(
-            share * (2 * len(runs) - 1)
+            share * (len(term.operations) - term.operations.count("+"))
             for name, shares in self._fresh.items()
             if name in plan
-            for share, runs in zip(shares, plan[name].runs)
-            if len(runs) > 1
+            for share, term in zip(shares, constant_terms(plan[name]))
+            if not term.is_linear
         )
 
 

@@ -1,5 +1,6 @@
-"""The two CPU fitness models: a replay that counts events, and the price of those events in cycles."""
+"""The default CPU fitness model: a replay that counts events, and the price of those events in cycles."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,9 +11,7 @@ from layoutevo.fitness.placement import Placement
 from layoutevo.machine import Cache, Machine
 from layoutevo.trace.words import SITES
 
-MODELS = ("default", "paper")
-
-# The cycles that each term of `CpuSimulator.terms` costs. `python -m experiments.model fit` gives these.
+# The cycles that each term of `DefaultSimulator.terms` costs, from `python -m experiments.model fit`.
 WEIGHTS = {
     "access": 1.0,
     "operation": 0.25,
@@ -37,7 +36,7 @@ def near_caches(machine: Machine) -> tuple[Cache, ...]:
     return machine.caches[:-1] if far else machine.caches
 
 
-class Replay:
+class Replay(ABC):
     """Caches that keep their state from one `feed` to the next."""
 
     def __init__(self, caches: Sequence[Cache], placement: Placement) -> None:
@@ -45,40 +44,21 @@ class Replay:
         self._line_bits = self._first.line.bit_length() - 1
         self._newest = np.full(self._first.sets & -self._first.sets, -1, np.int64)
 
+    @abstractmethod
+    def feed(self, words: np.ndarray) -> None: ...
 
-class PaperReplay(Replay):
-    """The published fitness: each hit costs its level's latency, as pycachesim counts hits."""
-
-    def __init__(self, caches: Sequence[Cache], placement: Placement) -> None:
-        super().__init__(caches, placement)
-        self.skipped = np.zeros(2, np.int64)
-
-    def feed(self, words: np.ndarray) -> None:
-        tables, sizes, *_ = self.placement
-        holds_stores = self._first.write_back and self._first.write_allocate
-        first = self.hierarchy.addresses[0]
-        replay.replay_plainly(
-            words, tables, sizes, first, self._line_bits, holds_stores, self._newest, self.skipped
-        )
-
+    @abstractmethod
     def counts(self) -> np.ndarray:
-        """The first level's loads and stores, the hits of each level, and the misses of the last."""
-        counter = self.hierarchy.counter
-        counts = np.array([counter("LOAD")[0] + counter("STORE")[0], *counter("HIT"), counter("MISS")[-1]])
-        counts[:2] += self.skipped.sum(), self.skipped[replay.SKIPPED_LOADS]
-        return counts
+        """The events so far."""
 
     @staticmethod
+    @abstractmethod
     def with_last_level(counts: np.ndarray, levels: int, missed: np.ndarray) -> np.ndarray:
         """Add the last level to counts that lack it, given each array's misses there."""
-        memory = min(missed.sum(), counts[-1])
-        return np.append(counts[:-1], [counts[-1] - memory, memory])
 
     @staticmethod
-    def cycles(machine: Machine, counts: np.ndarray) -> float:
-        """Cycles for each of the first level's requests, of which a store that misses makes two."""
-        prices = [*(cache.latency for cache in machine.caches), machine.memory_latency]
-        return float(counts[1:] @ prices / counts[0])
+    @abstractmethod
+    def cycles(machine: Machine, counts: np.ndarray) -> float: ...
 
 
 class DefaultReplay(Replay):

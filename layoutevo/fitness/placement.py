@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layoutevo.arrays.boxes import subset_sums
 from layoutevo.fitness.replay import SMALL_PAGE_BITS
 from layoutevo.layout import Plan
 from layoutevo.program import Buffer
@@ -43,8 +42,9 @@ def place(names: Sequence[str], arrays: Mapping[str, Buffer], plan: Plan, page: 
         layout = plan.get(name, array.layout)
         weights = [weight * array.itemsize for axis in reversed(layout.weights) for weight in axis]
         for part, table in enumerate(tables[n]):
-            sums = subset_sums(weights[part * TABLE_BITS : (part + 1) * TABLE_BITS])
-            table[: len(sums)] = sums
+            # Entry n is the sum of the weights that the bits of n pick.
+            for bit, weight in enumerate(weights[part * TABLE_BITS : (part + 1) * TABLE_BITS]):
+                np.add(table[: 1 << bit], weight, out=table[1 << bit : 2 << bit])
         if page is None:
             tables[n, 0] += n * (2**32 - 1)
         else:

@@ -9,16 +9,26 @@ from typing import Any
 import numpy as np
 
 from layoutevo.backends.interface import Runner
-from layoutevo.fitness.cpu import CpuSimulator, cache_elements
+from layoutevo.fitness.cpu import CpuSimulator, DefaultSimulator, cache_elements
 from layoutevo.fitness.estimate import Estimate
 from layoutevo.fitness.gpu import GpuSimulator
+from layoutevo.fitness.paper import PaperSimulator
 from layoutevo.fitness.workers import cores
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
-from layoutevo.program import Buffer, Step
+from layoutevo.program import Buffer, Device, Step
+from layoutevo.errors import InputError, brief
 from layoutevo.trace.model import CpuTrace, GpuTrace
 
-_EXACT_AT_ONCE = 16  # plans that share one run of the kernel; each has caches of its own
+MODELS: dict[str, type[CpuSimulator]] = {"default": DefaultSimulator, "paper": PaperSimulator}
+_EXACT_AT_ONCE = 16  # plans that share one call of the kernel; each has caches of its own
+
+
+def check_model(model: str, device: Device) -> None:
+    if model not in MODELS:
+        raise InputError(f"Unknown model {brief(model)}. Use {' or '.join(MODELS)}.")
+    if model != "default" and device == "gpu":
+        raise InputError(f"The model {brief(model)} is for CPUs. Leave out --model on a GPU.")
 
 
 def simulators_for(
@@ -38,13 +48,13 @@ def _simulator(
 ) -> CpuSimulator | GpuSimulator:
     if isinstance(trace, GpuTrace):
         return GpuSimulator(trace, buffers, machine)
-    return CpuSimulator(trace, buffers, machine, model)
+    return MODELS[model](trace, buffers, machine)
 
 
 def replay_exactly(
     runner: Runner, step: Step, simulator: CpuSimulator, plans: Sequence[Plan]
 ) -> list[Estimate]:
-    """Stream every access through caches for each plan. Memory does not depend on the run's length."""
+    """Stream every access through caches for each plan. Memory does not depend on their number."""
     batches = [plans[start : start + _EXACT_AT_ONCE] for start in range(0, len(plans), _EXACT_AT_ONCE)]
     return [estimate for batch in batches for estimate in _replay_together(runner, step, simulator, batch)]
 

@@ -58,7 +58,7 @@ class _Naming:
             if other.differs_only_in_size(buffer)
             and not self.calls[name] & calls
             and (
-                (_kernel_name(step), first.place) in self.places[name]
+                (step.kernel_name, first.place) in self.places[name]
                 or (name == first.place and other.shape == buffer.shape)
             )
         ]
@@ -67,19 +67,14 @@ class _Naming:
         )
         self.buffers.setdefault(name, buffer)
         self.calls[name] |= calls
-        self.places[name] += [(_kernel_name(steps[use.step]), use.place) for use in group]
+        self.places[name] += [(steps[use.step].kernel_name, use.place) for use in group]
         return name
-
-
-def _kernel_name(step: Step) -> str:
-    """A kernel's second call is named `kernel#2`."""
-    return step.name.partition("#")[0]
 
 
 def identify(
     steps: Sequence[Step], uses: Sequence[Use]
-) -> tuple[tuple[Step, ...], dict[str, Buffer], dict[str, tuple[str, ...]]]:
-    """The steps with their arrays named, the buffers, and the aliases of each buffer that has some.
+) -> tuple[tuple[Step, ...], dict[str, tuple[str, ...]]]:
+    """The steps with their arrays named, and the aliases of each buffer that has some.
 
     The same memory is one buffer, whatever the calls name it. Separate arrays share one too if no
     call has both and they stand in for each other: like arrays under one name, or the arrays at one
@@ -95,9 +90,9 @@ def identify(
     named = []
     for n, step in enumerate(steps):
         own = [(use.place, names[use], use.buffer) for use in uses if use.step == n and use.buffer]
-        resized = {name: buffer for _, name, buffer in own if buffer.shape != naming.buffers[name].shape}
-        named.append(replace(step, arrays={place: name for place, name, _ in own}, resized=resized))
-    return tuple(named), naming.buffers, _aliases(uses, names)
+        arrays, buffers = {place: name for place, name, _ in own}, {name: buffer for _, name, buffer in own}
+        named.append(replace(step, arrays=arrays, buffers=buffers))
+    return tuple(named), _aliases(uses, names)
 
 
 def _aliases(uses: Sequence[Use], names: dict[Use, str]) -> dict[str, tuple[str, ...]]:

@@ -4,8 +4,10 @@ A *place* says where a call has an array. Its back end chooses the text: a param
 into one (`bodies.position`, `pair[0]`, `frames[*]`), or an allocation site (`helper:table`).
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from layoutevo.layout import Plan, Shape
@@ -38,6 +40,11 @@ class Origin:
     weights: tuple[float, ...] = ()
     shape: Shape | None = None
     dtype: str | None = None
+    more_shapes: tuple[Shape, ...] = ()
+
+    def at(self, shapes: Sequence[Shape]) -> "Origin":
+        """With a built-in's sizes replaced, if any are given."""
+        return replace(self, shape=shapes[0], more_shapes=tuple(shapes[1:])) if shapes else self
 
 
 @dataclass(frozen=True)
@@ -54,8 +61,7 @@ class Signature:
 class Step:
     """A call whose arrays have names.
 
-    `arrays` maps places to the names of buffers. `resized` has those buffers, by name, that have other
-    extents in this call than in the first that uses them.
+    `arrays` maps places to the names of buffers, and `buffers` has those at the extents of this call.
 
     `values()` gives the arguments by parameter, and builds them on first use. `outline()` gives them
     too, but may stand a zero-stride array in for each array.
@@ -69,7 +75,12 @@ class Step:
     weight: float = 1.0
     value_independent: bool = False
     arrays: dict[str, str] = field(default_factory=dict)
-    resized: dict[str, Buffer] = field(default_factory=dict)
+    buffers: dict[str, Buffer] = field(default_factory=dict)
+
+    @property
+    def kernel_name(self) -> str:
+        """A kernel's second call is named `kernel#2`."""
+        return self.name.partition("#")[0]
 
     @property
     def signature(self) -> Signature:
@@ -77,7 +88,7 @@ class Step:
 
     def layouts(self, plan: Plan) -> Plan:
         """The part of a plan that this call uses, by place and at this call's extents."""
-        plan = carried(plan, self.resized)
+        plan = carried(plan, self.buffers)
         return {place: plan[name] for place, name in self.arrays.items() if name in plan}
 
 
@@ -86,38 +97,96 @@ def carried(plan: Plan, buffers: Mapping[str, Buffer]) -> Plan:
     return plan | {name: plan[name].carried(buffers[name].shape) for name in plan if name in buffers}
 
 
+def with_ties(plan: Plan, ties: Iterable[Sequence[str]], buffers: Mapping[str, Buffer]) -> Plan:
+    """Give all the buffers of a tie the scheme of the first of them that the plan names."""
+    plan = dict(plan)
+    for tie in ties:
+        if layout := next((plan[name] for name in tie if name in plan), None):
+            plan |= {name: layout.carried(buffers[name].shape) for name in tie}
+    return plan
+
+
+def largest(steps: Iterable[Step]) -> dict[str, Buffer]:
+    """Each buffer at the largest of its sizes."""
+    found: dict[str, Buffer] = {}
+    for step in steps:
+        for name, buffer in step.buffers.items():
+            found[name] = max(found.get(name, buffer), buffer, key=lambda one: one.nbytes)
+    return found
+
+
 @dataclass(frozen=True)
 class Program:
-    """`backend` names the kind of its kernels. `aliases` lists what shares memory with each buffer."""
+    """`backend` names the kind of its kernels.
+
+    `aliases` lists what shares memory with each buffer that has some. The buffers of each of `ties` must
+    have one scheme, and the largest comes first.
+    """
 
     steps: tuple[Step, ...]
-    buffers: dict[str, Buffer]
     backend: str
     device: Device
     aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    ties: tuple[tuple[str, ...], ...] = ()
     origin: Origin | None = None
 
     @property
     def name(self) -> str:
-        return "+".join(step.name for step in self.steps)
+        return "+".join(self.steps[n].name for n in self.sizes[0])
+
+    @cached_property
+    def buffers(self) -> dict[str, Buffer]:
+        """Each at the largest of its sizes. A plan's layouts are for these shapes."""
+        return largest(self.steps)
 
     @property
     def nbytes(self) -> int:
         """Of all buffers, at each of their sizes."""
-        resized = {item for step in self.steps for item in step.resized.items()}
-        return sum(buffer.nbytes for _, buffer in [*self.buffers.items(), *resized])
+        sized = {(name, b.shape): b.nbytes for step in self.steps for name, b in step.buffers.items()}
+        return sum(sized.values())
+
+    @cached_property
+    def sizes(self) -> list[list[int]]:
+        """The positions of the calls at each size. A kernel's nth set of extents belongs to size n."""
+        extents: dict[str, list[Any]] = defaultdict(list)
+        positions: dict[int, list[int]] = defaultdict(list)
+        for n, step in enumerate(self.steps):
+            seen, shapes = extents[step.kernel_name], sorted(b.shape for b in step.buffers.values())
+            seen += [shapes] * (shapes not in seen)
+            positions[seen.index(shapes)].append(n)
+        return [*positions.values()]
+
+    def largest_shape(self, positions: Iterable[int]) -> Shape:
+        """What names a size: the shape of the largest buffer of its calls."""
+        buffers = [buffer for n in positions for buffer in self.steps[n].buffers.values()]
+        return max(buffers, key=lambda buffer: buffer.nbytes).shape
 
     def buffers_of(self, step: Step) -> dict[str, Buffer]:
         """The buffers that a call uses, by name and at its extents."""
-        return {name: step.resized.get(name, self.buffers[name]) for name in step.arrays.values()}
+        return step.buffers
 
     def changes(self, plan: Plan) -> Plan:
-        """A plan in its simplest words, without the buffers that it leaves as they are."""
-        return {
+        """A plan in its simplest words, without the buffers that it leaves as they are at every size."""
+        changed = {
             name: layout.simplified()
             for name, layout in plan.items()
-            if not self.buffers[name].dense or layout.runs != self.buffers[name].layout.runs
+            if any(
+                not buffer.dense or layout.carried(buffer.shape).runs != buffer.layout.runs
+                for step in self.steps
+                if (buffer := step.buffers.get(name))
+            )
         }
+        return with_ties(changed, self.ties, self.buffers)
+
+    def with_ties(self, groups: Iterable[Collection[str]]) -> "Program":
+        """Groups that have a buffer in common become one tie."""
+        merged = {name: {name} for name in self.buffers}
+        for group in groups:
+            union = set[str]().union(*(merged[name] for name in group))
+            merged |= dict.fromkeys(union, union)
+        by_size = sorted(self.buffers, key=lambda name: -self.buffers[name].nbytes)
+        ties = dict.fromkeys(tuple(name for name in by_size if name in group) for group in merged.values())
+        return replace(self, ties=tuple(tie for tie in ties if len(tie) > 1))
 
     def with_allocations(self, step_name: str, allocated: Mapping[str, Buffer]) -> "Program":
         """Add the buffers that one call allocates, given by place.
@@ -125,15 +194,13 @@ class Program:
         Each is named after its variable, which follows the place's last colon, where that name is free.
         A site that several calls reach is one buffer.
         """
-        buffers = dict(self.buffers)
         step = next(step for step in self.steps if step.name == step_name)
-        arrays, resized = dict(step.arrays), dict(step.resized)
+        arrays, buffers = dict(step.arrays), dict(step.buffers)
         for place, buffer in allocated.items():
             earlier = [other.arrays[place] for other in self.steps if place in other.arrays]
-            shared = [name for name in earlier if buffers[name].differs_only_in_size(buffer)]
-            free = [n for n in (place.rpartition(":")[2], place, f"{step.name}.{place}") if n not in buffers]
-            arrays[place] = name = [*shared, *free][0]
-            if buffers.setdefault(name, buffer).shape != buffer.shape:
-                resized[name] = buffer
-        changed = replace(step, arrays=arrays, resized=resized)
-        return replace(self, steps=tuple(changed if s is step else s for s in self.steps), buffers=buffers)
+            shared = [name for name in earlier if self.buffers[name].differs_only_in_size(buffer)]
+            wanted = (place.rpartition(":")[2], place, f"{step.name}.{place}")
+            arrays[place] = [*shared, *(name for name in wanted if name not in self.buffers | buffers)][0]
+            buffers[arrays[place]] = buffer
+        changed = replace(step, arrays=arrays, buffers=buffers)
+        return replace(self, steps=tuple(changed if one is step else one for one in self.steps))

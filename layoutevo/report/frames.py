@@ -3,15 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from layoutevo.result.model import Result
-from layoutevo.result.parts import Candidate, Ranked
+from layoutevo.result.record import Record
+from layoutevo.candidate import Candidate
 
 
-def _layouts(result: Result, row: Candidate | Ranked) -> dict[str, str]:
+def _layouts(result: Record, row: Candidate) -> dict[str, str]:
     return {f"layout {name}": row.layouts.get(name, str(result.arrays[name].layout)) for name in result.tuned}
 
 
-def timings_frame(result: Result) -> pd.DataFrame:
+def timings_frame(result: Record) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "label": row.label,
@@ -29,8 +29,8 @@ def timings_frame(result: Result) -> pd.DataFrame:
     )
 
 
-def ranking_frame(result: Result) -> pd.DataFrame:
+def ranking_frame(result: Record) -> pd.DataFrame:
     return pd.DataFrame(
-        {**_layouts(result, row), "fidelity": row.fidelity, "fitness": row.fitness, "error": row.error}
+        {**_layouts(result, row), "fidelity": row.fidelity, "fitness": row.fitness, "error": row.fitness_error}
         for row in result.ranking
     )

@@ -15,7 +15,7 @@ from layoutevo.errors import InputError
 from layoutevo.layout import Layout
 from layoutevo.report import wording
 from layoutevo.report.picture import corner
-from layoutevo.result.model import Result
+from layoutevo.result.record import Record
 
 __all__ = [
     "coalescing",
@@ -93,16 +93,16 @@ def layout(layout: Layout, itemsize: int = 4, line: int = 64) -> Figure:
     return figure
 
 
-def timings(result: Result) -> Figure:
+def timings(result: Record) -> Figure:
     """Each candidate's speed-up over the arrays as given, with its 95% interval."""
-    rows = [row for row in wording.rows(result) if row.candidate.seconds]
+    rows = [row for row in wording.rows(result) if row.seconds]
     _require(rows, "timings")
     figure, axes = _axes(
         height=1 + 0.32 * len(rows), xlabel="speed-up over the arrays as given (×), with 95% interval"
     )
     for n, row in enumerate(rows):
-        value, low, high = (s.value, s.low, s.high) if (s := row.candidate.speedup) else (1, 1, 1)
-        axes.barh(n, value, 0.65, color=_LIGHT, edgecolor=_DARK, hatch="///" * row.chosen)
+        value, low, high = (s.value, s.low, s.high) if (s := row.speedup) else (1, 1, 1)
+        axes.barh(n, value, 0.65, color=_LIGHT, edgecolor=_DARK, hatch="///" * wording.is_chosen(result, row))
         axes.errorbar(
             value, n, xerr=[[max(value - low, 0)], [max(high - value, 0)]], color="black", capsize=3
         )
@@ -110,13 +110,13 @@ def timings(result: Result) -> Figure:
             f"{value:.2f}×", (max(high, 1), n), (5, 0), textcoords="offset points", va="center", fontsize=9
         )
     axes.axvline(1, color="black", linestyle=":", linewidth=1)
-    axes.set_yticks(range(len(rows)), [_literal(row.label) + " (chosen)" * row.chosen for row in rows])
+    axes.set_yticks(range(len(rows)), [_literal(row.label) + " (chosen)" * wording.is_chosen(result, row) for row in rows])
     axes.margins(x=0.12)
     axes.invert_yaxis()
     return figure
 
 
-def misses(result: Result) -> Figure:
+def misses(result: Record) -> Figure:
     """Simulated misses for each array and level, before and after, split into capacity and conflict."""
     before, after = (side.misses if side else () for side in (result.before, result.after))
     _require(before and after, "miss counts")
@@ -155,7 +155,7 @@ def misses(result: Result) -> Figure:
     return figure
 
 
-def coalescing(result: Result) -> Figure:
+def coalescing(result: Record) -> Figure:
     """On a GPU, the 32-byte sectors that one warp request touches, for each array, before and after."""
     before, after = (side.coalescing if side else () for side in (result.before, result.after))
     _require(before and after, "warp requests")
@@ -169,7 +169,7 @@ def coalescing(result: Result) -> Figure:
     return figure
 
 
-def generations(result: Result) -> Figure:
+def generations(result: Record) -> Figure:
     """The population's fitness by generation. Lines break where the fidelity changes."""
     _require(result.log, "generations")
     figure, axes = _axes(xlabel="generation", ylabel=_fitness_label(bool(result.machine.gpu)))
@@ -199,7 +199,7 @@ def correlation(
     return figure
 
 
-def fitness_against_time(result: Result) -> Figure:
+def fitness_against_time(result: Record) -> Figure:
     """`correlation` for the candidates that a run timed."""
     rows = [
         (row.fitness, float(np.median(row.seconds)))
@@ -210,14 +210,14 @@ def fitness_against_time(result: Result) -> Figure:
     return correlation([row[0] for row in rows], [row[1] for row in rows], gpu=bool(result.machine.gpu))
 
 
-def front(result: Result) -> Figure:
+def front(result: Record) -> Figure:
     """The Pareto front of a run with several calls: the first call's cost against each other's."""
     _require(result.front, "Pareto front")
     unit = "ns per warp request" if result.machine.gpu else "cycles per access"
     others = result.calls[1].name if len(result.calls) == 2 else "other calls"
     figure, axes = _axes(xlabel=f"{result.calls[0].name} ({unit})", ylabel=f"{others} ({unit})")
     costs = np.array(sorted(row.costs for row in result.front))
-    best = max(result.front, key=lambda row: row.fitness).costs
+    best = max(result.front, key=lambda row: row.fitness or 0).costs
     for n, call in enumerate(result.calls[1:], 1):
         axes.plot(
             costs[:, 0],

@@ -10,7 +10,7 @@ from rich.text import Text
 from layoutevo.layout import Layout, format_shape
 from layoutevo.report import wording
 from layoutevo.report.picture import corner
-from layoutevo.result.model import Result
+from layoutevo.result.record import Record
 
 _COLOURS = (153, 223, 151, 218, 189, 229, 116)
 
@@ -22,17 +22,21 @@ def plain_table(*headers: str) -> Table:
     return table
 
 
-def result_view(result: Result) -> Group:
-    count = 2 if result.verdict == "simulated" else 4
-    table = plain_table("", "layout", *("memory", "fitness", "time", "speed-up (95%)")[:count])
+def result_view(result: Record) -> Group:
+    table = plain_table("", "layout", *wording.headers(result))
     for row in wording.rows(result):
-        cells = [f"{row.label}{' *' * row.chosen}", "\n".join(row.layouts), *row.cells[:count]]
-        table.add_row(*map(Text, cells), style="bold" if row.chosen else "")
+        chosen, layouts = wording.is_chosen(result, row), "\n".join(wording.layout_lines(result, row))
+        cells = [row.label + " *" * chosen, layouts, *wording.cells(result, row)]
+        table.add_row(*map(Text, cells), style="bold" if chosen else "")
     layouts = "; ".join(f"{name}: {layout}" for name, layout in result.layouts.items())
     lines = [f"* {layouts}"] * bool(layouts) + wording.details(result)
-    return Group(
-        Text(wording.title(result), "bold"), table, "", Text(result.sentence, "bold"), *map(Text, lines)
-    )
+    return Group(Text(wording.title(result), "bold"), table, "", Text(result.sentence, "bold"), *map(Text, lines))
+
+
+def numpy_text(result: Record) -> list[str]:
+    """Plain lines, which a terminal does not break, so that the code can be copied."""
+    advice, code = wording.numpy_advice(result)
+    return [advice] * bool(advice) + [f"    {line}" for line in code]
 
 
 def layout_view(layout: Layout, itemsize: int) -> Group:

@@ -1,81 +1,67 @@
 """The words and numbers of a result, the same in the terminal, on the page and in a notebook."""
 
-import statistics
-from dataclasses import dataclass
+import math
+from dataclasses import replace
 
-from layoutevo.layout import Plan, format_shape
+from layoutevo.candidate import EVOLVED, Candidate
+from layoutevo.layout import format_shape
 from layoutevo.layout.words import describe
-from layoutevo.result.model import Result
-from layoutevo.result.parts import EVOLVED, Candidate, Proof
+from layoutevo.report.numpy_code import Strides, numpy_lines
+from layoutevo.result.conflicts import conflict_evidence
+from layoutevo.result.record import Record
+from layoutevo.timing.proof import Proof
 
 _EVOLVED_ROWS = 4
 
 
-@dataclass(frozen=True)
-class Row:
-    candidate: Candidate
-    label: str
-    layouts: list[str]
-    chosen: bool
-
-    @property
-    def cells(self) -> list[str]:
-        """Memory, fitness, time and speed-up."""
-        row = self.candidate
-        return [
-            f"{row.overhead:.2f}×",
-            f"{row.fitness:.4g} ±{row.fitness_error or 0:.0%}" if row.fitness else "",
-            duration(statistics.median(row.seconds)) if row.seconds else "",
-            "; ".join(filter(None, [str(row.speedup or ""), row.remark])),
-        ]
-
-
 def duration(seconds: float) -> str:
-    return (
-        f"{seconds:.3g} s"
-        if seconds >= 1
-        else f"{seconds * 1e3:.3g} ms"
-        if seconds >= 1e-3
-        else f"{seconds * 1e6:.3g} µs"
-    )
+    if seconds >= 1:
+        return f"{seconds:.3g} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.3g} µs"
 
 
-def title(result: Result) -> str:
-    largest = max(result.arrays.values(), key=lambda array: array.nbytes, default=None)
+def title(record: Record) -> str:
+    largest = max(record.arrays.values(), key=lambda array: array.nbytes, default=None)
     size = f", {format_shape(largest.shape)} {largest.dtype}" if largest else ""
-    return f"{result.name}{size}, on {result.machine.name}"
+    return f"{record.name}{size}, on {record.machine.name}"
 
 
-def plan_words(plan: Plan) -> list[str]:
-    """A line for each distinct layout, after the names of the arrays that have it."""
+def rows(record: Record) -> list[Candidate]:
+    """The best of each baseline, the winner, and the best few other evolved plans, which get numbers."""
+    given, *others = record.candidates
+    winner = record.candidates[record.proof.challenger if record.proof else record.chosen]
+    others.sort(key=lambda row: (row is not winner, row.time if row.seconds else math.inf, -(row.fitness or 0)))
+    labels = dict.fromkeys(row.label for row in record.candidates[1:] if row.label != EVOLVED)
+    baselines = [next(row for row in others if row.label == label) for label in labels]
+    evolved = [row for row in others if row.label == EVOLVED][:_EVOLVED_ROWS]
+    return [given, *baselines, *(replace(row, label=f"{EVOLVED} {n}") for n, row in enumerate(evolved, 1))]
+
+
+def is_chosen(record: Record, row: Candidate) -> bool:
+    return row.plan == record.recommended.plan
+
+
+def layout_lines(record: Record, row: Candidate) -> list[str]:
+    """A line for each distinct layout of a row, after the names of the arrays that have it."""
     names: dict[str, list[str]] = {}
-    for name, layout in plan.items():
+    for name, layout in (row.plan or {name: record.arrays[name].layout for name in record.tuned}).items():
         names.setdefault(describe(layout.simplified()), []).append(name)
     return [f"{', '.join(arrays)}: {words}" for words, arrays in names.items()]
 
 
-def rows(result: Result) -> list[Row]:
-    """The baselines, the winner, and the best few of the other evolved plans."""
-    winner = result.proof.challenger if result.proof else result.chosen
+def headers(record: Record) -> list[str]:
+    """Of the columns that follow the layout."""
+    return ["memory", "fitness", *["time", "speed-up (95%)"] * (record.verdict != "simulated")]
 
-    def rank(n: int) -> tuple[bool, float]:
-        row = result.candidates[n]
-        return n != winner, statistics.median(row.seconds) if row.seconds else 1e9 - (row.fitness or 0)
 
-    order = sorted(range(1, len(result.candidates)), key=rank)
-    shown = [0]
-    for label in dict.fromkeys([*(row.label for row in result.candidates if row.label != EVOLVED), EVOLVED]):
-        shown += [n for n in order if result.candidates[n].label == label][
-            : _EVOLVED_ROWS if label == EVOLVED else 1
-        ]
-    table, evolved = [], 0
-    for n in shown:
-        row = result.candidates[n]
-        evolved += row.label == EVOLVED
-        plan = result.plan(row) or {name: result.arrays[name].layout for name in result.tuned}
-        label = f"{row.label} {evolved}" if row.label == EVOLVED else row.label
-        table.append(Row(row, label, plan_words(plan), n == result.chosen))
-    return table
+def cells(record: Record, row: Candidate) -> list[str]:
+    remark = row.remark or ("" if row.eligible else "not eligible")
+    return [
+        f"{row.overhead:.2f}×",
+        f"{row.fitness:.4g} ±{row.fitness_error or 0:.0%}" if row.fitness else "",
+        duration(row.time) if row.seconds else "",
+        "; ".join(filter(None, [str(row.speedup or ""), remark])),
+    ][: len(headers(record))]
 
 
 def proof_lines(proof: Proof) -> list[str]:
@@ -86,21 +72,58 @@ def proof_lines(proof: Proof) -> list[str]:
             f"Packing takes {duration(proof.pack_seconds)} and unpacking "
             f"{duration(proof.unpack_seconds)}: it pays after {calls}."
         )
-    if len(proof.kernels) > 1:
+    if len(proof.sizes) > 1:
+        lines += [f"At {format_shape(s.shape)}: {s.speedup}{', a loss' * s.is_loss}" for s in proof.sizes]
+    if len(proof.kernels) > len(proof.sizes):
         lines += [f"{kernel.name} (weight {kernel.weight:g}): {kernel.speedup}" for kernel in proof.kernels]
     return lines
 
 
-def coalescing_lines(result: Result) -> list[str]:
-    if not result.before or not result.after:
+def details(record: Record) -> list[str]:
+    """What follows the verdict."""
+    return [
+        *(proof_lines(record.proof) if record.proof else ()),
+        *_conflict_lines(record),
+        *_coalescing_lines(record),
+        *(() if record.verdict == "undecided" else record.untried),
+        *record.notes,
+    ]
+
+
+def numpy_advice(record: Record) -> tuple[str, list[str]]:
+    """A sentence on the best plan that NumPy itself can express, and that plan as lines of Python."""
+    best = record.best_strided
+    if not best:
+        timed = record.verdict == "switch"
+        return "No layout that NumPy can express was proved faster than the arrays as given." * timed, []
+    sentence = "The best layout that NumPy can express"
+    sentence += f" is {best.speedup} as fast" if best.speedup else ", in simulation"
+    if not record.machine.gpu and not all(Strides.of(layout).is_c_or_f for layout in best.plan.values()):
+        sentence += " when packed. As plain views, numba takes these for non-contiguous and may gain less"
+    return f"{sentence}:", numpy_lines(record, best.plan)
+
+
+def _conflict_lines(record: Record) -> list[str]:
+    if not (evidence := conflict_evidence(record)):
+        return []
+    facts = []
+    if evidence.padding_gain is not None:
+        facts.append(f"padding alone gives {evidence.padding_gain:.2f}×")
+    if evidence.conflict_share is not None:
+        facts.append(f"{evidence.conflict_share:.0%} of the simulated misses that it removes are conflicts")
+    if not evidence.is_cure:
+        return [f"The gain is not mainly a cure for cache conflicts ({'; '.join(facts)})."]
+    return [
+        f"The gain is {'mostly' if evidence.by_timing else 'partly'} a cure for cache conflicts at this size "
+        f"({'; '.join(facts)}), so it may not carry. Validate it at your other sizes."
+    ]
+
+
+def _coalescing_lines(record: Record) -> list[str]:
+    if not record.before or not record.after:
         return []
     return [
         f"{old.array}: {old.sectors_per_request:.1f} → {new.sectors_per_request:.1f} sectors a request, "
         f"{old.active_lanes:.0%} → {new.active_lanes:.0%} of lanes active"
-        for old, new in zip(result.before.coalescing, result.after.coalescing)
+        for old, new in zip(record.before.coalescing, record.after.coalescing)
     ]
-
-
-def details(result: Result) -> list[str]:
-    """What follows the verdict."""
-    return [*(proof_lines(result.proof) if result.proof else ()), *coalescing_lines(result), *result.notes]

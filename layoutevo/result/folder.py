@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -18,15 +18,20 @@ from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Origin
 from layoutevo.records import decode, encode
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
-from layoutevo.result.model import Result
-from layoutevo.result.parts import Generation, Ranked, Settings
+from layoutevo.candidate import Candidate
+from layoutevo.result.document import FORMAT_VERSION, decode_candidate, encode_candidate, write_record
+from layoutevo.result.record import Generation, Record
+from layoutevo.result.settings import Settings
 
 _SCORES, _TIMINGS = "scores.jsonl", "timings.jsonl"
 
 
 @dataclass(frozen=True)
-class Run:
-    """What a run was started with. `kernels` holds a digest of each call's code."""
+class Header:
+    """What a run was started with. `kernels` holds a digest of each call's code.
+
+    `machine_given` is `host` or the name of another machine. `version` is layoutevo's.
+    """
 
     origin: Origin | None
     settings: Settings
@@ -36,17 +41,21 @@ class Run:
     arrays: dict[str, Buffer]
     kernels: dict[str, str]
     version: str
+    format: int = FORMAT_VERSION
 
 
-def read_run(folder: PathLike) -> Run:
+def read_header(folder: PathLike) -> Header:
     path = Path(folder) / RUN_FILE
     if not path.exists():
         raise InputError(f"{folder} holds no run to resume. Pass a folder that evolve made, or start again.")
     text = read_text(path)
     try:
-        return decode(Run, json.loads(text))
-    except ValueError as error:
+        document = {"format": 1} | decode(dict[str, Any], json.loads(text))  # format 1 did not say so
+        if decode(int, document["format"]) <= FORMAT_VERSION:
+            return decode(Header, document)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}). Start a new run.") from None
+    raise InputError(f"{path} has format {document['format']}, newer than this release's. Upgrade layoutevo.")
 
 
 def fresh_folder(parent: Path, name: str) -> Path:
@@ -67,25 +76,23 @@ def fresh_folder(parent: Path, name: str) -> Path:
 class RunFolder:
     """Holds a lock on the folder until `close`. The lock dies with the process."""
 
-    def __init__(self, path: PathLike, run: Run, *, resume: bool) -> None:
+    def __init__(self, path: PathLike, header: Header, *, resume: bool) -> None:
         self.path = Path(path)
         self._lock = FolderLock(self.path)
         try:
-            self._claim(run, resume)
+            self._claim(header, resume)
         except BaseException:
             self.close()
             raise
 
-    def _claim(self, run: Run, resume: bool) -> None:
-        if resume:
-            return
+    def _claim(self, header: Header, resume: bool) -> None:
         ours = (RUN_FILE, RESULT_FILE, _SCORES, _TIMINGS, TRACE_FILE, "log.csv", "ranking.csv")
-        if taken := [name for name in ours if (self.path / name).exists()]:
+        if not resume and (taken := [name for name in ours if (self.path / name).exists()]):
             raise InputError(
                 f"{self.path} already holds {taken[0]}, which is never overwritten. Choose another folder "
                 "with --out, or carry on an unfinished run with --resume."
             )
-        write_atomically(self.path / RUN_FILE, json.dumps(encode(run), indent=1))
+        write_atomically(self.path / RUN_FILE, json.dumps(encode(header), indent=1))
 
     @property
     def has_result(self) -> bool:
@@ -103,7 +110,7 @@ class RunFolder:
             if not any(self.path.iterdir()):
                 self.path.rmdir()
 
-    def saved_scores(self, trace: str) -> list[Ranked]:
+    def saved_scores(self, trace: str, buffers: Mapping[str, Buffer]) -> list[Candidate]:
         """The scores so far for the trace with this digest.
 
         A line that a crash cut short is left out, and will be scored again.
@@ -112,34 +119,34 @@ class RunFolder:
         for line in path.read_bytes().splitlines() if path.exists() else ():
             try:
                 digest, score = json.loads(line)
-                scores += [decode(Ranked, score)] if digest == trace else []
+                scores += [decode_candidate(score, buffers)] if digest == trace else []
             except (ValueError, TypeError):
                 continue
         if path.exists():
             self._append(_SCORES, None)
-        return scores
+        return [score for score in scores if score.fitness and score.costs]
 
-    def add_score(self, trace: str, score: Ranked) -> None:
-        self._append(_SCORES, [trace, encode(score)])
+    def add_score(self, trace: str, score: Candidate) -> None:
+        self._append(_SCORES, [trace, encode_candidate(score)])
 
     def add_timing(self, layouts: dict[str, str], seconds: Sequence[float]) -> None:
         self._append(_TIMINGS, {"layouts": layouts, "seconds": [*seconds]})
 
-    def save(self, result: Result, ranking: Sequence[Ranked]) -> None:
-        result.save(self.path / RESULT_FILE)
-        self._write_csv("log.csv", [f.name for f in fields(Generation)], map(astuple, result.log))
+    def save(self, record: Record, ranking: Sequence[Candidate]) -> None:
+        write_record(record, self.path / RESULT_FILE)
+        self._write_csv("log.csv", [f.name for f in fields(Generation)], map(astuple, record.log))
         rows = (
             (
-                *(row.layouts.get(name, result.arrays[name].layout) for name in result.tuned),
+                *(row.plan.get(name, record.arrays[name].layout) for name in record.tuned),
                 row.fidelity,
                 row.fitness,
-                row.error,
+                row.fitness_error,
             )
             for row in ranking
         )
         self._write_csv(
             "ranking.csv",
-            [*(f"layout {name}" for name in result.tuned), "fidelity", "fitness", "error"],
+            [*(f"layout {name}" for name in record.tuned), "fidelity", "fitness", "error"],
             rows,
         )
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike, read_text
 from layoutevo.records import decode
-from layoutevo.result.model import FORMAT, FORMAT_VERSION, Result
+from layoutevo.result.document import parse_record
+from layoutevo.result.record import Record
 
 RESULT_FILE, RUN_FILE = "result.json", "run.json"
 
@@ -20,7 +21,7 @@ def catalogue() -> dict[str, Path]:
     return {path.stem.replace(".", "/"): path for path in paths}
 
 
-def load(source: PathLike) -> Result:
+def read_record(source: PathLike) -> Record:
     """Read a result file, a run folder or a name in the catalogue."""
     if not (path := locate(source)):
         raise InputError(
@@ -33,31 +34,9 @@ def load(source: PathLike) -> Result:
         path /= RESULT_FILE
     text = read_text(path)
     try:
-        return parse_result(text)
+        return parse_record(text)
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from None
-
-
-def parse_result(text: str) -> Result:
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"it is damaged or not JSON ({error}). Restore it or run evolve again.") from None
-    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
-        raise InputError("it is not a layoutevo result. Pass a run folder or its result.json.")
-    version = document.pop("version", None)
-    if type(version) is int and version > FORMAT_VERSION:
-        raise InputError(
-            f"it has format version {version}, newer than this release's {FORMAT_VERSION}. Upgrade layoutevo."
-        )
-    try:
-        if version != FORMAT_VERSION:
-            raise InputError(f"its version is {brief(version)}")
-        return decode(Result, document)
-    except InputError as error:
-        raise InputError(
-            f"it is damaged ({str(error).rstrip('.')}). Restore it or run evolve again."
-        ) from None
 
 
 def locate(source: PathLike) -> Path | None:

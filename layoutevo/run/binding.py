@@ -67,10 +67,10 @@ def _program(backend: Backend, steps: list[Step], uses: list[Use], origin: Origi
     distinct = [
         replace(s, name=f"{s.name}#{n + 1}") if s.name in names[:n] else s for n, s in enumerate(steps)
     ]
-    named, buffers, aliases = identify(distinct, uses)
+    named, aliases = identify(distinct, uses)
     for step in named:
         if len(step.arrays) > ARRAYS:
             raise InputError(
                 f"{step.name} takes {len(step.arrays)} arrays, and the limit is {ARRAYS}. Split the kernel."
             )
-    return Program(named, buffers, backend.name, backend.device, aliases, origin)
+    return Program(named, backend.name, backend.device, aliases, origin=origin)

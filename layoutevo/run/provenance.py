@@ -9,12 +9,14 @@ import numpy as np
 
 from layoutevo.backends.interface import Backend
 from layoutevo.digests import digest
+from layoutevo.result.document import FORMAT_VERSION
 from layoutevo.trace.model import CpuTrace, GpuTrace
 from layoutevo.version import VERSION
 
 
 def trace_digest(traces: Iterable[CpuTrace | GpuTrace]) -> str:
-    parts = []
+    """It covers the release too, since another one's model gives other scores for the same trace."""
+    parts: list[object] = [VERSION, FORMAT_VERSION]
     for trace in traces:
         stretches = (
             [window.measured for window in trace.windows]

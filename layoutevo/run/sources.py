@@ -1,10 +1,10 @@
-"""Loading the applications that the command line names: built-ins, and `FILE.py:KERNEL`."""
+"""The program that the user names: calls from Python, built-ins, or `FILE.py:KERNEL`."""
 
 import importlib.util
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -14,15 +14,59 @@ from typing import Any
 from layoutevo.applications import builtin, canonical_name
 from layoutevo.backends.registry import backend_for, backend_named, backend_on, backends
 from layoutevo.errors import InputError, brief
-from layoutevo.program import Origin, Program
+from layoutevo.layout import Shape, parse_shape
+from layoutevo.layout.shapes import ShapeLike
+from layoutevo.program import Call, Origin, Program
 from layoutevo.program.model import Device
 from layoutevo.run.binding import from_builtins, from_calls
+from layoutevo.run.origins import is_file
 
+Shapes = ShapeLike | Sequence[ShapeLike]
 DTYPES = ("float32", "float64")
 
 
-def is_file(app: str) -> bool:
-    return ":" in app or app.endswith(".py")
+def parse_shapes(given: Shapes | None) -> list[Shape]:
+    """One shape, or several. A sequence of numbers is one shape, so each of several is text or a sequence."""
+    if given is None:
+        return []
+    several = isinstance(given, list | tuple) and any(isinstance(part, str | list | tuple) for part in given)
+    shapes: Any = given if several else [given]
+    return [parse_shape(shape) for shape in shapes]
+
+
+def calls_of(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> list[Call]:
+    """A list may have tuples of a kernel, its arguments and perhaps a weight, in place of `Call`s."""
+    if not isinstance(kernel, list | tuple):
+        return [kernel if isinstance(kernel, Call) else Call(kernel, args, kwargs or {})]
+    return [
+        Call(call[0], call[1], weight=call[2] if call[2:] else 1)
+        if isinstance(call, tuple) and call[1:]
+        else call
+        for call in kernel
+    ]
+
+
+def program_of(
+    kernel: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None,
+    shape: Shapes | None = None,
+    dtype: str | None = None,
+    device: Device | None = None,
+) -> Program:
+    """From the arguments of `evolve`, `score` or `validate`."""
+    if isinstance(kernel, str):
+        return load_program(Origin((kernel,), dtype=dtype).at(parse_shapes(shape)), device)
+    if shape or dtype:
+        raise InputError(
+            "shape and dtype are for built-in applications. Your kernel's come from its arguments."
+        )
+    program = from_calls(calls_of(kernel, args, kwargs))
+    if device not in (None, program.device):
+        raise InputError(
+            f"The kernel runs on the {program.device}, not the {device}. Pass a kernel for that device."
+        )
+    return program
 
 
 def load_program(origin: Origin, device: Device | None) -> Program:
@@ -41,14 +85,13 @@ def load_program(origin: Origin, device: Device | None) -> Program:
             "A kernel from a file gets its shapes and dtypes from inputs(). Leave out --shape, "
             "--dtype and built-ins."
         )
-    application = _files(origin, weights)
-    if device not in (None, application.device):
-        kind = backend_named(application.backend).kind
+    program = _files(origin, weights)
+    if device not in (None, program.device):
+        kind = backend_named(program.backend).kind
         raise InputError(
-            f"{application.name} is {kind}, which runs on the {application.device}. "
-            f"Use --device {application.device}."
+            f"{program.name} is {kind}, which runs on the {program.device}. Use --device {program.device}."
         )
-    return application
+    return program
 
 
 def _builtins(origin: Origin, weights: tuple[float, ...], device: Device) -> Program:
@@ -59,13 +102,14 @@ def _builtins(origin: Origin, weights: tuple[float, ...], device: Device) -> Pro
     if dtype not in DTYPES:
         raise InputError(f"The dtype {brief(origin.dtype)} is not available. Use {' or '.join(DTYPES)}.")
     first = builtin(names[0])
-    shape = origin.shape or (first.shape if device == "cpu" else first.gpu_shape)
+    given = [origin.shape or (first.shape if device == "cpu" else first.gpu_shape), *origin.more_shapes]
+    shapes = {first.fitted(shape): shape for shape in given}
     apps = [
-        (name, builtin(name), builtin(name).fitted(shape), weight) for name, weight in zip(names, weights)
+        (name, builtin(name), builtin(name).fitted(shape), weight)
+        for shape in shapes.values()
+        for name, weight in zip(names, weights)
     ]
-    return from_builtins(
-        apps, backend_on(device), replace(origin, apps=names, shape=first.fitted(shape), dtype=dtype)
-    )
+    return from_builtins(apps, backend_on(device), replace(origin, apps=names, dtype=dtype).at([*shapes]))
 
 
 def _files(origin: Origin, weights: tuple[float, ...]) -> Program:

@@ -1,52 +1,64 @@
 """The genetic algorithm: (μ + λ) with local search on the elite, and NSGA-II for several objectives."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 from deap import base, tools
 
+from layoutevo.candidate import Candidate, plan_key
 from layoutevo.layout import Plan
 from layoutevo.search import operators
-from layoutevo.search.dice import Dice
+from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Chromosome, Space
 
-Score = Callable[[Sequence[Plan], int], Sequence[tuple[float, ...]]]
-"""Gives each plan's costs at a fidelity: one for each objective, weighted so that they add up."""
+Score = Callable[[Sequence[Plan], int], Sequence[Candidate]]
+"""Gives each plan its fitness at a fidelity, and its cost for each objective."""
 
 POPULATION, CHILDREN = 16, 16
 _NEIGHBOURS = 8  # the children that are mutations of the elite
-_PROMOTED = 6
+_PROMOTED = 6  # the children that get past screening
+_CHAMPIONS = 6  # the leaders of earlier populations that join a new stage
 _TOURNAMENT = 3
-_CROSSOVER = 0.4
-_ATTEMPTS = 12
-_SETTLED = 12
+_CROSSOVER = 0.4  # the share of children that have two parents
+_UNWEIGHTED = 0.5  # the share of matings that ignore the calls' weights, which keeps the whole front alive
+_ATTEMPTS = 12  # mutations in search of a child that is new
+_WALK_ON = 0.3  # the chance that the next attempt starts from a known child, which leads out of an optimum
+_SETTLED, _PROGRESS = 12, 1.005  # a population has settled after so many generations without such a gain
+_ALIKE = 1e-4  # costs this close count as one, so that twins of the best do not fill the population
+
+
+class _ForDeap(NamedTuple):
+    """DEAP's operators look for a `fitness` attribute of their own kind."""
+
+    fitness: Any
+    candidate: Candidate
 
 
 @cache
-def _fitness_type(objectives: int) -> Any:
+def _costs_type(objectives: int) -> Any:
     return type("Costs", (base.Fitness,), {"weights": (-1.0,) * objectives})
 
 
-@dataclass(eq=False)
-class Individual:
-    chromosome: Chromosome
-    fitness: Any
+def _with_objectives(candidates: Iterable[Candidate]) -> list[_ForDeap]:
+    return [_ForDeap(_costs_type(len(one.costs))(one.costs), one) for one in candidates]
 
-    @property
-    def cost(self) -> float:
-        return sum(self.fitness.values)
 
-    @property
-    def merit(self) -> tuple[float, int]:
-        """Higher is better. Among equals, the simpler wins."""
-        return -self.cost, -sum(layout.complexity for layout in self.chromosome)
+def _merit(candidate: Candidate) -> tuple[float, int]:
+    """Higher is better. Measured time counts where there is one, and among equals the simpler wins."""
+    return -(candidate.time if candidate.seconds else candidate.cost), -candidate.complexity[0]
+
+
+def _best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=_merit, reverse=True)
 
 
 def identity(chromosome: Chromosome) -> Hashable:
-    return tuple(layout.runs for layout in chromosome)
+    return plan_key({str(n): layout for n, layout in enumerate(chromosome)})
 
 
 class Evolution:
@@ -54,51 +66,52 @@ class Evolution:
 
     def __init__(self, space: Space, score: Score, seed: int) -> None:
         self.space, self.fidelity = space, 0
-        self.population: list[Individual] = []
+        self.population: list[Candidate] = []
         self.logbook = tools.Logbook()
-        self._score, self.dice = score, Dice(seed)
-        self._scored: dict[int, dict[Hashable, Individual]] = {}
-        self._champions: list[Individual] = []
-        self._elite: Individual | None = None
+        self._score, self.rng = score, Randomness(seed)
+        self._scored: dict[int, dict[Hashable, Candidate]] = {}
+        self._champions: list[Candidate] = []
+        self._elite: Candidate | None = None
         self._settled = 0
         self._toolbox = base.Toolbox()
-        self._toolbox.register("mate", operators.crossover, self.dice, space)
-        self._toolbox.register("mutate", operators.mutate, self.dice, space)
-        self._toolbox.register("draw", operators.random_chromosome, self.dice, space)
+        self._toolbox.register("mate", operators.crossover, self.rng, space)
+        self._toolbox.register("mutate", operators.mutate, self.rng, space)
+        self._toolbox.register("draw", operators.random_chromosome, self.rng, space)
 
-    def evaluate(self, chromosomes: Iterable[Chromosome], fidelity: int) -> list[Individual]:
+    def chromosome(self, candidate: Candidate) -> Chromosome:
+        return self.space.chromosome_of(candidate.plan)
+
+    def evaluate(self, chromosomes: Iterable[Chromosome], fidelity: int) -> list[Candidate]:
         """The distinct ones among these chromosomes, scored, best first."""
         known = self._scored.setdefault(fidelity, {})
         distinct = {identity(chromosome): chromosome for chromosome in chromosomes}
-        new = [key for key in distinct if key not in known]
-        for key, costs in zip(new, self._score([self.space.plan(distinct[key]) for key in new], fidelity)):
-            known[key] = Individual(distinct[key], _fitness_type(len(costs))(costs))
-        return _best_first([known[key] for key in distinct])
+        new = {key: self.space.plan(chromosome) for key, chromosome in distinct.items() if key not in known}
+        for (key, plan), scored in zip(new.items(), self._score([*new.values()], fidelity)):
+            known[key] = replace(scored, plan=plan)  # a score from the cache may spell the plan otherwise
+        return _best_first(known[key] for key in distinct)
 
-    def ranking(self, fidelity: int) -> list[Individual]:
-        return _best_first([*self._scored.get(fidelity, {}).values()])
+    def ranking(self, fidelity: int) -> list[Candidate]:
+        return _best_first(self._scored.get(fidelity, {}).values())
 
-    def front(self) -> list[Individual]:
-        """The plans that no other beats on every objective, at the current fidelity."""
-        front = tools.ParetoFront(similar=lambda a, b: True)
-        front.update(self.ranking(self.fidelity))
-        return _best_first([*front])
+    def front(self) -> list[Candidate]:
+        """The plans that no other beats on every objective, at the current fidelity. One for each point."""
+        distinct = {one.costs: one for one in reversed(self.ranking(self.fidelity))}
+        fronts = tools.sortNondominated(_with_objectives(distinct.values()), 1, first_front_only=True)
+        return _best_first(one.candidate for one in fronts[0])
 
     def start(self, seeds: Sequence[Chromosome], fidelity: int, strangers: int = 0) -> None:
         """Begin a stage from these seeds, the best so far, and some random chromosomes."""
         best = [
-            *self._survivors(self.ranking(self.fidelity), POPULATION - 6),
-            *_best_first(self._champions)[:6],
+            *self._survivors(self.ranking(self.fidelity), POPULATION - _CHAMPIONS),
+            *_best_first(self._champions)[:_CHAMPIONS],
         ]
         self.fidelity, self._elite = fidelity, None
-        self._select(
-            self.evaluate([*seeds, *(one.chromosome for one in best), *self._strangers(strangers)], fidelity)
-        )
+        self._select(self.evaluate([*seeds, *map(self.chromosome, best), *self._strangers(strangers)], fidelity))
 
     def step(self) -> None:
         """One generation. While screening, a population that has settled makes way for a new one."""
         leader = self.population[0]
-        if self._settled >= _SETTLED and not self.fidelity and len(leader.fitness.values) == 1:
+        if self._settled >= _SETTLED and not self.fidelity and len(leader.costs) == 1:
             self._champions.append(leader)
             self._settled, self._elite = 0, None
             self._select(self.evaluate(self._strangers(CHILDREN), 0))
@@ -108,60 +121,50 @@ class Evolution:
         children += self.breed(self.population, CHILDREN - _NEIGHBOURS, [*seen, *map(identity, children)])
         if self.fidelity:
             # Screening weeds out the hopeless. It cannot see the last cache, so it only shortlists.
-            screened = self._survivors(self.evaluate(children, 0), _PROMOTED)
-            children = [one.chromosome for one in screened]
+            children = [*map(self.chromosome, self._survivors(self.evaluate(children, 0), _PROMOTED))]
         scored = self.evaluate(children, self.fidelity)
         # A child that only ties takes the elite's place too, so the local search crosses plateaus.
-        self._elite = min([*scored, elite], key=lambda one: one.cost)
+        self._elite = min([*scored, elite], key=attrgetter("cost"))
         self._select(self.population + scored)
-        self._settled = 0 if self.population[0].cost * 1.005 < leader.cost else self._settled + 1
+        self._settled = 0 if self.population[0].cost * _PROGRESS < leader.cost else self._settled + 1
 
-    def breed(self, parents: Sequence[Individual], count: int, seen: Iterable[Hashable]) -> list[Chromosome]:
-        """Up to `count` children that are not among those seen."""
+    def breed(self, parents: Sequence[Candidate], count: int, seen: Iterable[Hashable]) -> list[Chromosome]:
+        """Up to `count` children whose `identity` is not among those seen."""
         taken, children = set(seen), []
         for _ in range(count):
             mother, father = self._parents(parents)
-            child = self._toolbox.mate(mother, father) if self.dice.random() < _CROSSOVER else mother
-            # A child that is already known walks on from there, which also leads out of a local optimum.
+            child = self._toolbox.mate(mother, father) if self.rng.random() < _CROSSOVER else mother
             for _ in range(_ATTEMPTS):
                 if (key := identity(child)) not in taken:
                     taken.add(key)
                     children.append(child)
                     break
-                child = self._toolbox.mutate(child if self.dice.random() < 0.3 else mother)
+                child = self._toolbox.mutate(child if self.rng.random() < _WALK_ON else mother)
         return children
 
-    def measured(self, chromosome: Chromosome, seconds: float) -> Individual:
-        """An individual whose cost is a measured time."""
-        return Individual(chromosome, _fitness_type(1)((seconds,)))
+    def _parents(self, pool: Sequence[Candidate]) -> list[Chromosome]:
+        anywhere = len(pool[0].costs) > 1 and self.rng.random() < _UNWEIGHTED
+        entrants = [_ForDeap(_merit(one), one) for one in pool]
+        chosen = self.rng.tournament(entrants, 2, 1 if anywhere else _TOURNAMENT)
+        return [self.chromosome(one.candidate) for one in chosen]
 
-    def _parents(self, pool: Sequence[Individual]) -> list[Chromosome]:
-        # With several objectives, half the matings ignore the weights, to keep the whole front alive.
-        anywhere = len(pool[0].fitness.values) > 1 and self.dice.random() < 0.5
-        chosen = self.dice.tournament(pool, 2, 1 if anywhere else _TOURNAMENT, fit_attr="merit")
-        return [one.chromosome for one in chosen]
-
-    def _survivors(self, pool: Sequence[Individual], count: int) -> list[Individual]:
+    def _survivors(self, pool: Sequence[Candidate], count: int) -> list[Candidate]:
         ranked = _best_first(pool)
-        if not ranked or len(ranked[0].fitness.values) == 1:
-            # Many layouts score alike. Without this, twins of the best would fill the population.
-            firsts = {round(np.log(one.cost) * 1e4): one for one in reversed(ranked)}
-            return [*_best_first([*firsts.values()]), *(one for one in ranked if one not in firsts.values())][
-                :count
-            ]
-        return [ranked[0], *tools.selNSGA2(ranked[1:], count - 1)]
+        if ranked and len(ranked[0].costs) > 1:
+            others = tools.selNSGA2(_with_objectives(ranked[1:]), count - 1)
+            return [ranked[0], *(one.candidate for one in others)]
+        firsts = {round(math.log(one.cost) / _ALIKE): one for one in reversed(ranked)}.values()
+        twins = [one for one in ranked if not any(one is first for first in firsts)]
+        return [*_best_first(firsts), *twins][:count]
 
     def _strangers(self, count: int) -> list[Chromosome]:
-        return [self._toolbox.draw(runs=n % 4 > 0) for n in range(count)]
+        """One in four has its bits in any order."""
+        return [self._toolbox.draw(in_stretches=n % 4 > 0) for n in range(count)]
 
-    def _select(self, pool: Sequence[Individual]) -> None:
+    def _select(self, pool: Sequence[Candidate]) -> None:
         self.population = self._survivors(pool, POPULATION)
         fitness = np.reciprocal([one.cost for one in self.population])
         best = 1 / min(one.cost for one in self._scored[self.fidelity].values())
         self.logbook.record(
             fidelity=self.fidelity, best=best, mean=float(fitness.mean()), worst=float(fitness.min())
         )
-
-
-def _best_first(individuals: Sequence[Individual]) -> list[Individual]:
-    return tools.selBest(individuals, len(individuals), fit_attr="merit")

@@ -1,22 +1,29 @@
 """The layouts that a search may choose from, and the well-known ones that it starts with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import permutations
+from typing import ClassVar
 
+from layoutevo.candidate import MORTON, PADDED
 from layoutevo.layout import Layout, Plan, Shape, index_bits
 from layoutevo.layout.shapes import has_components
-from layoutevo.layout.sharing import parse_for_cells, shared_plan
+from layoutevo.layout.sharing import parse_for_cells
 
 Chromosome = tuple[Layout, ...]
 """One layout for each slot of a space."""
 
+_SHORTEST_PADDED_LINES = 4  # a shorter row shares its sets with its neighbours anyway
+_MOST_PERMUTED_AXES = 3  # four have 24 orders, too many to try for each array
+_TILE_BITS_OVER_A_LINE = (0, 2, 4, 6)  # tiles from one cache line to one page
+
 
 @dataclass(frozen=True)
 class Slot:
-    """Arrays that share one layout. `line` is a cache line in elements.
+    """Buffers that share one scheme. `given` is the first one's layout, and `line` a cache line in elements.
 
-    `reserve` is the axis and the number of its bits that must be the lowest of the offset.
+    `reserve` is the axis and the number of its bits that must be the lowest of the offset. The simulation
+    cannot judge an `untraced` slot. `shapes` has those of its buffers whose shape is not the first one's.
     """
 
     names: tuple[str, ...]
@@ -24,10 +31,30 @@ class Slot:
     line: int
     strided_only: bool = False
     reserve: tuple[int, ...] = ()
+    untraced: bool = False
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
 
     @property
     def shape(self) -> Shape:
         return self.given.shape
+
+    def plan(self, layout: Layout) -> Plan:
+        return {name: layout.carried(self.shapes.get(name, self.shape)) for name in self.names}
+
+    def has_reserve(self, layout: Layout) -> bool:
+        if not self.reserve:
+            return True
+        axis, bits = self.reserve
+        return all(weight == 1 << n for n, weight in enumerate(layout.weights[axis][:bits]))
+
+    def with_reserve(self, layout: Layout) -> Layout:
+        if self.has_reserve(layout):
+            return layout
+        axis, bits = self.reserve
+        if layout.cell or self.strided_only:
+            return Layout.ordered(self.shape, (*(a for a in self.given.order if a != axis), axis))
+        rest = [a for n, a in enumerate(layout.tile) if a != axis or layout.tile[:n].count(a) >= bits]
+        return replace(layout, tile=(axis,) * min(bits, index_bits(self.shape[axis])) + tuple(rest))
 
 
 def all_bits(layout: Layout) -> list[int]:
@@ -37,11 +64,11 @@ def all_bits(layout: Layout) -> list[int]:
 
 
 def padded(layout: Layout, line: int) -> Layout:
-    """Pad each long run of tiles to an odd number of cache lines, so that it visits every set."""
+    """Pad each long row of tiles to an odd number of cache lines, so that it visits every set."""
     pad, step = [0] * len(layout.order), layout.cell_size << len(layout.tile)
     for axis in layout.order[:0:-1]:
         step *= layout.grid[axis]
-        if step >= 4 * line:
+        if step >= _SHORTEST_PADDED_LINES * line:
             pad[axis] = (line - step) % (2 * line) or 2 * line
         step += pad[axis]
     return replace(layout, pad=tuple(pad))
@@ -49,48 +76,66 @@ def padded(layout: Layout, line: int) -> Layout:
 
 @dataclass(frozen=True)
 class Space:
-    """With `shared`, the space is the paper's: its one slot is a pure chromosome for all those arrays."""
+    """Each slot may have a tile, an axis order and padding of its own."""
 
     slots: tuple[Slot, ...]
     max_overhead: float
-    shared: dict[str, Shape] = field(default_factory=dict)
+
+    is_pure: ClassVar[bool] = False
+    """Whether a layout is nothing but an order of all index bits, and so has nothing to simplify."""
+
+    @property
+    def names(self) -> list[str]:
+        return [name for slot in self.slots for name in slot.names]
 
     def plan(self, chromosome: Chromosome) -> Plan:
-        if self.shared:
-            return shared_plan(str(chromosome[0]), self.shared)
-        return {name: layout for slot, layout in zip(self.slots, chromosome) for name in slot.names}
-
-    def repaired(self, slot: Slot, layout: Layout) -> Layout:
-        """The nearest layout that the space allows."""
-        if slot.strided_only:
-            layout = replace(layout, tile=())
-        if slot.reserve and not self._reserves(slot, layout):
-            layout = self._with_reserve(slot, layout)
-        if self.shared:
-            return replace(Layout.ordered(slot.shape, range(len(slot.shape))), tile=tuple(all_bits(layout)))
-        layout = replace(
-            layout, pad=tuple(0 if a == layout.order[0] else p for a, p in enumerate(layout.pad))
-        )
-        return layout.capped(self.max_overhead).simplified()
-
-    def allows(self, plan: Plan) -> bool:
-        chosen = [(slot, plan[name]) for slot in self.slots for name in slot.names if name in plan]
-        return all(
-            layout.overhead <= self.max_overhead and self._reserves(slot, layout) for slot, layout in chosen
-        )
+        plans = [slot.plan(layout) for slot, layout in zip(self.slots, chromosome)]
+        return {name: layout for plan in plans for name, layout in plan.items()}
 
     def chromosome(self, layouts: Sequence[Layout]) -> Chromosome:
+        """The nearest to these layouts that the space allows."""
         return tuple(map(self.repaired, self.slots, layouts))
+
+    def chromosome_of(self, plan: Plan) -> Chromosome:
+        """The inverse of `plan`. A slot that the plan leaves out is as given."""
+        return tuple(plan.get(slot.names[0], slot.given) for slot in self.slots)
+
+    def changed(self, chromosome: Chromosome, n: int, layout: Layout) -> Chromosome:
+        return (*chromosome[:n], self.repaired(self.slots[n], layout), *chromosome[n + 1 :])
 
     @property
     def given(self) -> Chromosome:
         return self.chromosome([slot.given for slot in self.slots])
 
+    def repaired(self, slot: Slot, layout: Layout) -> Layout:
+        """The nearest layout that the space allows."""
+        layout = slot.with_reserve(replace(layout, tile=()) if slot.strided_only else layout)
+        inner_pad = tuple(0 if axis == layout.order[0] else pad for axis, pad in enumerate(layout.pad))
+        return replace(layout, pad=inner_pad).capped(self.max_overhead).simplified()
+
+    def allows(self, plan: Plan) -> bool:
+        chosen = [(slot, plan[name]) for slot in self.slots for name in slot.names if name in plan]
+        return all(
+            layout.overhead <= self.max_overhead
+            and slot.has_reserve(layout)
+            and not (slot.strided_only and layout.strides is None)
+            for slot, layout in chosen
+        )
+
+    def mutations(self, slot: Slot) -> dict[str, int]:
+        """How often each kind of change in `operators.py` is made."""
+        if slot.strided_only:
+            return {"reorder": 1, "pad": 1}
+        bits = {"move bit": 6, "move bits": 3, "swap bits": 3, "invert": 1}
+        rest = {"resize tile": 3, "reorder": 2, "pad": 3, "transpose": 1}
+        return bits | rest | {"regroup": int(has_components(slot.shape))}
+
     def orders(self, slot: Slot) -> list[Layout]:
         """Every axis order of up to three axes, with components first or last; rotations beyond that."""
         rank = len(slot.shape) - has_components(slot.shape)
         axes = tuple(range(rank))
-        orders = [*permutations(axes)] if rank <= 3 else [axes[::-1], *(axes[n:] + axes[:n] for n in axes)]
+        rotations = [axes[::-1], *(axes[n:] + axes[:n] for n in axes)]
+        orders = [*permutations(axes)] if rank <= _MOST_PERMUTED_AXES else rotations
         if rank < len(slot.shape):
             orders = [(*order, rank) for order in orders] + [(rank, *order) for order in orders]
         return [Layout.ordered(slot.shape, order) for order in orders]
@@ -98,38 +143,15 @@ class Space:
     def tilings(self, slot: Slot) -> list[Layout]:
         """Morton order, and plain tiles from a line to a page in size."""
         morton = parse_for_cells("morton", slot.shape)
-        line = index_bits(slot.line)
-        depths = (line, line + 2, line + 4, line + 6)
+        depths = [index_bits(slot.line) + bits for bits in _TILE_BITS_OVER_A_LINE]
         tiles = [replace(morton, tile=tuple(sorted(morton.tile[:depth], reverse=True))) for depth in depths]
         return [morton, *tiles, *(padded(tiling, slot.line) for tiling in tiles)]
 
-    def baselines(self) -> tuple[Plan, Plan]:
-        """Padded rows and plain Morton order. They may lie outside the space."""
-        slots = self.slots
-        if self.shared:
-            rows = {name: Layout.ordered(shape, range(len(shape))) for name, shape in self.shared.items()}
-            slots = tuple(replace(slots[0], names=(name,), given=layout) for name, layout in rows.items())
-        return (
-            {name: padded(slot.given, slot.line) for slot in slots for name in slot.names},
-            {
-                name: parse_for_cells("morton", s.shape)
-                for s in slots
-                for name in s.names
-                if not s.strided_only
-            },
-        )
-
-    @staticmethod
-    def _reserves(slot: Slot, layout: Layout) -> bool:
-        if not slot.reserve:
-            return True
-        axis, bits = slot.reserve
-        return all(weight == 1 << n for n, weight in enumerate(layout.weights[axis][:bits]))
-
-    @staticmethod
-    def _with_reserve(slot: Slot, layout: Layout) -> Layout:
-        axis, bits = slot.reserve
-        if layout.cell or slot.strided_only:
-            return Layout.ordered(slot.shape, (*(a for a in slot.given.order if a != axis), axis))
-        rest = [a for n, a in enumerate(layout.tile) if a != axis or layout.tile[:n].count(a) >= bits]
-        return replace(layout, tile=(axis,) * min(bits, index_bits(slot.shape[axis])) + tuple(rest))
+    def baselines(self) -> dict[str, Plan]:
+        """Padded rows and plain Morton order, by label. They may lie outside the space."""
+        rows: Plan = {}
+        morton: Plan = {}
+        for slot in self.slots:
+            rows |= slot.plan(padded(slot.given, slot.line))
+            morton |= {} if slot.strided_only else slot.plan(parse_for_cells("morton", slot.shape))
+        return {PADDED: rows, MORTON: morton}

@@ -2,16 +2,24 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
+from layoutevo.candidate import Candidate
 from layoutevo.layout import Layout, index_bits
 from layoutevo.search.genetic import POPULATION, Evolution, identity
 from layoutevo.search.space import Chromosome, Slot, Space, all_bits, padded
 
-_SCREENED_GENERATIONS, _SCREENING_TIME = 0.65, 0.4
-_PATIENCE = (60, 8, 2)
+# Shares of the search's generations or time. What it may spend in all is the caller's to say.
+_SCREENED_GENERATIONS = 0.65
+_SCREENING_ENDS, _SEEDING_ENDS, _PRUNING_ENDS = 0.4, 0.5, 1.15
 _LAST_STAGE = 9  # times as long as the first promotion: enough for the second, and a generation or two
-_FINALISTS = 6
-_NEGLIGIBLE = 1.004
+
+_PATIENCE = (60, 8, 2)  # by fidelity: the generations without `_PROGRESS` that end a stage
+_PROGRESS = 1.001
+_NEGLIGIBLE = 1.004  # a complication that gains less is left out
+_FINALISTS, _ORDERS, _RUNNERS_UP = 6, 3, 4  # on the shortlist
+_CUTS_TRIED, _SIMPLIFICATIONS_KEPT = 4, 2  # in pruning a tile; those kept go on to the next fidelity
+_TIMED_PARENTS, _SCREENED_PER_CHILD = 4, 4  # in a generation whose fitness is measured time
 
 
 @dataclass(frozen=True)
@@ -31,18 +39,18 @@ def search(
     def over(share: float) -> bool:
         return spent() >= (share if generations is None else 1)
 
-    orders = _descend(evolution, space.given, space.orders, lambda share: False)  # a baseline: never skipped
-    strided = _descend(evolution, orders[0], lambda slot: _strided(space, slot), over)
-    tiled = _descend(evolution, strided[0], space.tilings, over)
+    orders = _descend(evolution, space.given, space.orders, lambda: False)  # a baseline: never skipped
+    strided = _descend(evolution, orders[0], lambda slot: _strided(space, slot), lambda: over(_SEEDING_ENDS))
+    tiled = _descend(evolution, strided[0], space.tilings, lambda: over(_SEEDING_ENDS))
     uniform = [
         space.chromosome([pick(slot) for slot in space.slots])
-        for pick in (lambda s: space.tilings(s)[0], lambda s: padded(s.given, s.line), _flipped)
+        for pick in (lambda s: space.tilings(s)[0], lambda s: padded(s.given, s.line), flipped)
     ]
     seeds = [space.given, orders[0], strided[0], tiled[0], *uniform]
-    evolution.start(seeds, 0, strangers=0 if over(0.5) else POPULATION)
+    evolution.start(seeds, 0, strangers=0 if over(_SEEDING_ENDS) else POPULATION)
     logged()
     screening = None if generations is None else round(generations * _SCREENED_GENERATIONS)
-    _run(evolution, screening, lambda: over(_SCREENING_TIME), logged)
+    _evolve(evolution, screening, lambda: over(_SCREENING_ENDS), logged)
     if not over(1):
         start = spent()
         _promote(evolution, seeds)
@@ -50,13 +58,25 @@ def search(
         switch = 1 - _LAST_STAGE * (spent() - start)
         thorough = generations is None and spent() < switch
         left = None if generations is None else generations - (screening or 0)
-        _run(evolution, left, lambda: over(switch if thorough else 1), logged)
+        _evolve(evolution, left, lambda: over(switch if thorough else 1), logged)
         if thorough:
             _promote(evolution, seeds)
-            _run(evolution, None, lambda: over(1), logged)
-    finalists = [_pruned(evolution, one, lambda: spent() >= 1.15) for one in _diverse(evolution)]
+            _evolve(evolution, None, lambda: over(1), logged)
+    finalists = [_pruned(evolution, one, lambda: spent() >= _PRUNING_ENDS) for one in _diverse(evolution)]
     finalists.insert(1, strided[0])
-    return Shortlist(orders[:3], [*finalists, tiled[0], *_unseen_by_simulation(space, finalists[0])])
+    return Shortlist(orders[:_ORDERS], [*finalists, tiled[0], *_unseen_by_simulation(space, finalists[0])])
+
+
+def flipped(slot: Slot) -> Layout:
+    """F order for an array in C order, and the other way round."""
+    return Layout.ordered(slot.shape, slot.given.order[::-1])
+
+
+def next_to_time(evolution: Evolution, timed: Sequence[Candidate], count: int) -> list[Candidate]:
+    """Children of the fastest plans on the hardware, screened in simulation."""
+    fastest = sorted(timed, key=attrgetter("time"))[:_TIMED_PARENTS]
+    seen = [identity(evolution.chromosome(one)) for one in timed]
+    return evolution.evaluate(evolution.breed(fastest, _SCREENED_PER_CHILD * count, seen), 0)[:count]
 
 
 def _promote(evolution: Evolution, seeds: Sequence[Chromosome]) -> None:
@@ -64,7 +84,7 @@ def _promote(evolution: Evolution, seeds: Sequence[Chromosome]) -> None:
     evolution.logbook.pop(-1)  # promotion is no generation
 
 
-def _run(
+def _evolve(
     evolution: Evolution, generations: int | None, over: Callable[[], bool], logged: Callable[[], None]
 ) -> None:
     done, stalled, best = 0, 0, 1 / evolution.population[0].cost
@@ -74,40 +94,33 @@ def _run(
         evolution.step()
         logged()
         done, stalled = done + 1, stalled + 1
-        if evolution.logbook[-1]["best"] > 1.001 * best:
+        if evolution.logbook[-1]["best"] > _PROGRESS * best:
             stalled, best = 0, evolution.logbook[-1]["best"]
-
-
-def _flipped(slot: Slot) -> Layout:
-    return Layout.ordered(slot.shape, slot.given.order[::-1])
 
 
 def _strided(space: Space, slot: Slot) -> list[Layout]:
     return [*space.orders(slot), *(padded(order, slot.line) for order in space.orders(slot))]
 
 
-def _changed(space: Space, chromosome: Chromosome, n: int, layout: Layout) -> Chromosome:
-    return (*chromosome[:n], space.repaired(space.slots[n], layout), *chromosome[n + 1 :])
-
-
 def _descend(
     evolution: Evolution,
     start: Chromosome,
     options: Callable[[Slot], list[Layout]],
-    over: Callable[[float], bool],
+    over: Callable[[], bool],
 ) -> list[Chromosome]:
     """Give each array in turn the best of its options. Returns all that were tried, best first."""
     space, best, tried = evolution.space, evolution.evaluate([start], 0)[0], [start]
     for n, slot in enumerate(space.slots):
-        if not over(0.5):
-            trials = [_changed(space, best.chromosome, n, layout) for layout in options(slot)]
+        if not over():
+            trials = [space.changed(evolution.chromosome(best), n, layout) for layout in options(slot)]
             tried += trials
             if (found := evolution.evaluate(trials, 0)[0]).cost * _NEGLIGIBLE < best.cost:
                 best = found
-    return [best.chromosome, *(one.chromosome for one in evolution.evaluate(tried, 0) if one is not best)]
+    others = [one for one in evolution.evaluate(tried, 0) if one is not best]
+    return [*map(evolution.chromosome, [best, *others])]
 
 
-def _family(space: Space, chromosome: Chromosome) -> Hashable:
+def _traits(space: Space, chromosome: Chromosome) -> Hashable:
     """What hardware may tell apart though simulation cannot: the shape of a line, and the arithmetic."""
     return tuple(
         (tuple(sorted(all_bits(layout)[: index_bits(slot.line)])), layout.strides is None)
@@ -116,40 +129,37 @@ def _family(space: Space, chromosome: Chromosome) -> Hashable:
 
 
 def _diverse(evolution: Evolution) -> list[Chromosome]:
-    """The best of each family, then the ends of the Pareto front, if there is one."""
+    """The best for each set of traits, then the ends of the Pareto front, if there is one."""
     ranking = evolution.ranking(evolution.fidelity)
-    leaders: dict[Hashable, Chromosome] = {}
+    leaders: dict[Hashable, Candidate] = {}
     for one in ranking:
-        leaders.setdefault(_family(evolution.space, one.chromosome), one.chromosome)
-    objectives = range(len(ranking[0].fitness.values))
-    ends = [min(ranking, key=lambda one: one.fitness.values[n]).chromosome for n in objectives]
-    runners_up = [one.chromosome for one in ranking[:4]] if evolution.space.shared else []
-    return [*{identity(c): c for c in [*[*leaders.values()][:_FINALISTS], *ends, *runners_up]}.values()]
+        leaders.setdefault(_traits(evolution.space, evolution.chromosome(one)), one)
+    ends = [min(ranking, key=lambda one: one.costs[n]) for n in range(len(ranking[0].costs))]
+    runners_up = ranking[:_RUNNERS_UP] if evolution.space.is_pure else []  # they have few traits
+    chosen = map(evolution.chromosome, [*[*leaders.values()][:_FINALISTS], *ends, *runners_up])
+    return [*{identity(chromosome): chromosome for chromosome in chosen}.values()]
 
 
 def _pruned(evolution: Evolution, chromosome: Chromosome, over: Callable[[], bool]) -> Chromosome:
     """Undo what drift added: take each simplification that costs next to nothing."""
     space, fidelity = evolution.space, evolution.fidelity
-    if space.shared:
+    if space.is_pure:
         return chromosome
     limits = [evolution.evaluate([chromosome], level)[0].cost * _NEGLIGIBLE for level in range(fidelity + 1)]
     for n, slot in enumerate(space.slots):
         layout = chromosome[n]
         if over() or layout == space.given[n]:
             continue
-        cuts = [
-            depth
-            for depth in range(len(layout.tile))
-            if not depth or layout.tile[depth - 1] != layout.tile[depth]
-        ]
-        simpler = [slot.given, *(replace(layout, tile=layout.tile[:depth]) for depth in cuts[:4])]
+        tile = layout.tile
+        cuts = [depth for depth in range(len(tile)) if not depth or tile[depth - 1] != tile[depth]]
+        simpler = [slot.given, *(replace(layout, tile=tile[:depth]) for depth in cuts[:_CUTS_TRIED])]
         simpler.append(replace(layout, pad=(0,) * len(layout.pad)))
-        trials = [_changed(space, chromosome, n, option) for option in simpler]
+        trials = [space.changed(chromosome, n, option) for option in simpler]
         for level, limit in enumerate(limits):
-            passed = {
-                identity(one.chromosome) for one in evolution.evaluate(trials, level) if one.cost <= limit
-            }
-            trials = sorted((t for t in trials if identity(t) in passed), key=lambda t: t[n].complexity)[:2]
+            good = [one for one in evolution.evaluate(trials, level) if one.cost <= limit]
+            passed = {identity(evolution.chromosome(one)) for one in good}
+            trials = sorted((t for t in trials if identity(t) in passed), key=lambda t: t[n].complexity)
+            trials = trials[:_SIMPLIFICATIONS_KEPT]
         chromosome = trials[0] if trials else chromosome
     return chromosome
 
@@ -157,17 +167,8 @@ def _pruned(evolution: Evolution, chromosome: Chromosome, over: Callable[[], boo
 def _unseen_by_simulation(space: Space, best: Chromosome) -> list[Chromosome]:
     """An array that could not be traced has only the hardware to choose among its strided layouts."""
     return [
-        _changed(space, best, n, layout)
+        space.changed(best, n, layout)
         for n, slot in enumerate(space.slots)
-        if slot.strided_only
-        for layout in (_flipped(slot), padded(slot.given, slot.line), padded(_flipped(slot), slot.line))
+        if slot.untraced
+        for layout in (flipped(slot), padded(slot.given, slot.line), padded(flipped(slot), slot.line))
     ]
-
-
-def next_to_time(
-    evolution: Evolution, timed: Sequence[tuple[Chromosome, float]], count: int
-) -> list[Chromosome]:
-    """Children of the fastest plans on the hardware, screened in simulation."""
-    fastest = [evolution.measured(*entry) for entry in sorted(timed, key=lambda entry: entry[1])[:4]]
-    children = evolution.breed(fastest, 4 * count, (identity(chromosome) for chromosome, _ in timed))
-    return [one.chromosome for one in evolution.evaluate(children, 0)[:count]]

@@ -8,6 +8,7 @@ import numpy as np
 
 from layoutevo.backends.interface import RETURNED, Runner, Trial, Unusable
 from layoutevo.backends.outputs import Outputs, leaves
+from layoutevo.candidate import NOT_TIMED, REJECTED, plan_key
 from layoutevo.layout import Plan
 from layoutevo.program import Step
 from layoutevo.timing.check import BIT_FOR_BIT, Check, WrongOutput, identical
@@ -15,10 +16,6 @@ from layoutevo.timing.check import BIT_FOR_BIT, Check, WrongOutput, identical
 # A call that is briefer than this is repeated, until so much time has gone or so many calls are made.
 _ENOUGH_SECONDS, _MOST_CALLS = 0.03, 100
 _SHORTEST_SECONDS = 1e-9  # times are divided, and a clock can give 0
-
-
-def plan_key(plan: Plan) -> Hashable:
-    return tuple(sorted((name, layout.runs) for name, layout in plan.items()))
 
 
 class Bench:
@@ -58,7 +55,7 @@ class Bench:
         layouts, buffers = step.layouts(plan), self.program.buffers_of(step)
         needed = sum((one.overhead + 1) * buffers[step.arrays[at]].nbytes for at, one in layouts.items())
         if needed > self.runner.free_bytes():
-            raise Unusable("not timed: it needs more memory than is free")
+            raise Unusable(f"{NOT_TIMED}: it needs more memory than is free")
         key = step.name, plan_key(layouts)
         if key not in self._is_brief:
             seconds = self._checked_call(step, plan)
@@ -79,7 +76,7 @@ class Bench:
         try:
             self._checks[step.name].verify(outputs)
         except WrongOutput as error:
-            raise Unusable(f"rejected: {error}") from None
+            raise Unusable(f"{REJECTED}: {error}") from None
         return seconds
 
     def _expect(self, step: Step, outputs: Outputs) -> None:

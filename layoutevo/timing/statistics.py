@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from layoutevo.result.parts import Speedup
+from layoutevo.candidate import Speedup
 
-LEAST_GAIN = 1.03
-_ASSUMED_NOISE = 0.05
+LEAST_GAIN = 1.03  # a smaller gain is not worth a change to a program
+LEAST_TILED_GAIN = 1.05  # over the best strided plan, which needs nothing but NumPy
+_ASSUMED_NOISE = 0.05  # until some plan has three timings
 
 
 def student(degrees: int) -> float:
@@ -19,7 +20,7 @@ def student(degrees: int) -> float:
     )
 
 
-def paired(given: Sequence[float], other: Sequence[float]) -> Speedup:
+def paired(given: Sequence[float] | np.ndarray, other: Sequence[float] | np.ndarray) -> Speedup:
     """From pairs timed side by side: the 20% trimmed mean, which a few disturbed pairs cannot sway."""
     logs = np.sort(np.log(given) - np.log(other))
     count, cut = len(logs), len(logs) // 5

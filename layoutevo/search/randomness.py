@@ -7,7 +7,7 @@ from typing import Any
 from deap import tools
 
 
-class Dice(random.Random):
+class Randomness(random.Random):
     """A random generator, with copies of DEAP's operators that draw from it.
 
     The originals draw from the global `random`. Swapping its state in and out would not do: other

@@ -1,0 +1,79 @@
+"""A candidate: a plan, with a fitness and timings once it has them. One value from search to report."""
+
+import statistics
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from layoutevo.layout import Plan
+
+AS_GIVEN, AXIS_ORDER, PADDED, MORTON, EVOLVED = "as given", "axis order", "padded", "Morton", "evolved"
+NOT_TIMED, REJECTED = "not timed", "rejected"
+"""How a remark begins when a plan was never run, and when it changed the answer."""
+
+
+def plan_key(plan: Plan) -> Hashable:
+    """Equal for plans that put every element in the same place."""
+    return tuple(sorted((name, layout.runs) for name, layout in plan.items()))
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """A ratio of times with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.value:.2f}× ({self.low:.2f} to {self.high:.2f})"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`label` says where the plan came from. One that is not `eligible` is only there for comparison.
+
+    The simulation adds `fitness` with its relative error, its `fidelity`, and each call's cost per access.
+    The race adds the `seconds` of each timing, and the `speedup` over the arrays as given.
+    `overhead` is the storage of the tuned arrays, as a multiple of their own size.
+    """
+
+    label: str
+    plan: Plan
+    overhead: float = 1.0
+    eligible: bool = True
+    fitness: float | None = None
+    fitness_error: float | None = None
+    fidelity: int | None = None
+    costs: tuple[float, ...] = ()
+    seconds: tuple[float, ...] = ()
+    speedup: Speedup | None = None
+    remark: str = ""
+
+    @property
+    def layouts(self) -> dict[str, str]:
+        """The plan as text."""
+        return {name: str(layout) for name, layout in self.plan.items()}
+
+    @property
+    def key(self) -> Hashable:
+        return plan_key(self.plan)
+
+    @property
+    def cost(self) -> float:
+        """The simulated cost of an access, over all calls."""
+        assert self.fitness, "only a scored candidate has a cost"
+        return 1 / self.fitness
+
+    @property
+    def time(self) -> float:
+        return statistics.median(self.seconds)
+
+    @property
+    def complexity(self) -> tuple[int, int]:
+        """Lower is simpler: the cuts and padding in its layouts, then the number of arrays that it names."""
+        return sum(layout.complexity for layout in self.plan.values()), len(self.plan)
+
+    @property
+    def is_strided(self) -> bool:
+        """Whether NumPy itself can express every layout."""
+        return all(layout.strides is not None for layout in self.plan.values())

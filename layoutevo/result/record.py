@@ -1,0 +1,133 @@
+"""What a run found, as plain data. Its fields are the keys of the result file."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from layoutevo.candidate import Candidate
+from layoutevo.errors import InputError, brief
+from layoutevo.fitness.explanation import Explanation
+from layoutevo.layout import Plan, format_shape
+from layoutevo.machine import Machine
+from layoutevo.program import Buffer, Origin, Signature
+from layoutevo.result.settings import Settings
+from layoutevo.timing.proof import Proof
+from layoutevo.timing.statistics import LEAST_GAIN, LEAST_TILED_GAIN
+
+Verdict = Literal["switch", "keep", "undecided", "simulated"]
+
+
+@dataclass(frozen=True)
+class Generation:
+    generation: int
+    fidelity: int
+    evaluations: int
+    best: float
+    mean: float
+    worst: float
+    seconds: float
+
+
+@dataclass(frozen=True, repr=False)
+class Record:
+    """`chosen` is the recommended row of `candidates`, and row 0 is the arrays as given.
+
+    `untried` says which hot arrays and baselines were never tried, and why. `allocations` has the
+    statement that allocates each buffer that a kernel makes, where its source was found.
+    """
+
+    name: str
+    verdict: Verdict
+    machine: Machine
+    settings: Settings
+    arrays: dict[str, Buffer]
+    tuned: tuple[str, ...]
+    calls: tuple[Signature, ...]
+    candidates: tuple[Candidate, ...]
+    chosen: int
+    evaluations: int
+    seconds: float
+    created: str
+    versions: dict[str, str]
+    backend: str = "numba_cpu"
+    finished: bool = True
+    origin: Origin | None = None
+    proof: Proof | None = None
+    ties: tuple[tuple[str, ...], ...] = ()
+    allocations: dict[str, str] = field(default_factory=dict)
+    log: tuple[Generation, ...] = ()
+    ranking: tuple[Candidate, ...] = ()
+    front: tuple[Candidate, ...] = ()
+    before: Explanation | None = None
+    after: Explanation | None = None
+    untried: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    command: str = ""
+
+    def __post_init__(self) -> None:
+        rows = [self.chosen, self.proof.challenger] if self.proof else [self.chosen]
+        if not all(0 <= row < len(self.candidates) for row in rows) or not self.calls:
+            raise InputError("it points to a candidate or a call that it does not hold")
+        if self.verdict == "switch" and not self.proof:
+            raise InputError("its verdict is switch, but it holds no timings")
+        named = {*self.tuned, *(name for call in self.calls for name in call.arrays.values())}
+        if unknown := named.union(*self.ties, self.allocations) - self.arrays.keys():
+            raise InputError(f"it names the array {brief(min(unknown))}, but does not describe it")
+
+    def plan(self, row: Candidate) -> Plan:
+        """The layouts of the arrays that a row changes."""
+        return row.plan
+
+    @property
+    def recommended(self) -> Candidate:
+        return self.candidates[self.chosen]
+
+    @cached_property
+    def layouts(self) -> Plan:
+        """The recommended layout of each tuned array."""
+        return {name: self.arrays[name].layout for name in self.tuned} | self.recommended.plan
+
+    @property
+    def fitness(self) -> float | None:
+        return self.recommended.fitness
+
+    @property
+    def speedup(self) -> float | None:
+        """The measured gain of the recommendation: 1.0 unless it is to switch, and None if nothing was timed."""
+        if self.verdict == "simulated":
+            return None
+        return self.proof.speedup.value if self.proof and self.verdict == "switch" else 1.0
+
+    @property
+    def best_strided(self) -> Candidate | None:
+        """The fastest plan that NumPy itself can express, if it is known to beat the arrays as given."""
+        if self.recommended.is_strided:
+            return self.recommended if self.recommended.plan else None
+        gaining = [
+            row
+            for row in self.candidates
+            if row.is_strided and row.eligible and row.speedup and row.speedup.low > LEAST_GAIN
+        ]
+        return max(gaining, key=lambda row: row.speedup.low if row.speedup else 0, default=None)
+
+    @property
+    def sentence(self) -> str:
+        """The verdict in words."""
+        if not self.finished:
+            return "Interrupted: these are the best layouts so far in simulation. None is proven faster."
+        if self.verdict == "simulated":
+            return f"Simulated for {self.machine.name}: nothing was timed, so no layout is proven faster."
+        if self.verdict == "undecided":
+            return " ".join(["Undecided: no gain was proved, but not everything was tried.", *self.untried])
+        if not self.proof:
+            return "Keep your layout: there was no other to compare it with."
+        speedup, sizes = self.proof.speedup, " and ".join(format_shape(s.shape) for s in self.proof.sizes)
+        if self.verdict == "switch":
+            return f"Switch: the new layout is {speedup} as fast, confirmed on fresh timings at {sizes}."
+        if losses := [f"{s.speedup} at {format_shape(s.shape)}" for s in self.proof.losses]:
+            reason = f"and at {' and '.join(losses)}" if len(self.proof.sizes) > 1 else "which is a loss"
+        elif self.proof.shows_gain:
+            reason = f"which is less than the {LEAST_TILED_GAIN - 1:.0%} that tiles must gain"
+        else:
+            reason = f"which does not clear the noise and {LEAST_GAIN - 1:.0%}"
+        return f"Keep your layout: the best other one ran at {speedup} its speed, {reason}."

@@ -1,0 +1,146 @@
+"""The hardware stage of a run: which plans are timed, and in what order."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from layoutevo.candidate import AXIS_ORDER, EVOLVED, NOT_TIMED, Candidate
+from layoutevo.run import budget
+from layoutevo.run.budget import RaceBudget
+from layoutevo.run.reach import HOT_SHARE
+from layoutevo.search.genetic import Evolution
+from layoutevo.search.space import Chromosome
+from layoutevo.search.strategy import flipped, next_to_time
+from layoutevo.timing.race import TIE, Race
+
+OUT_OF_TIME = f"{NOT_TIMED}: the budget ran out"
+# Vector instructions, which the simulation does not see, can repay this much more simulated cost.
+_PLAUSIBLE_COST = 1.5
+_MOST_COMBINATIONS = 16  # of axis orders, for all of them to be tried
+_MEASURED_GENERATION = 4
+_PATIENCE, _PROGRESS = 5, 1.02  # breeding ends after so many generations without such a gain
+_PRUNING_TIMINGS = 3
+_CLEARLY_SLOWER = 1.15  # one timing is enough to tell
+
+
+@dataclass(frozen=True)
+class Contest:
+    """`shares` has each buffer's share of the traced accesses."""
+
+    race: Race
+    evolution: Evolution
+    budget: RaceBudget
+    shares: Mapping[str, float]
+
+    def hold(self, line_up: Sequence[Candidate]) -> tuple[Candidate | None, list[str]]:
+        """The leader, and the hot arrays for which the budget left no time to try another axis order."""
+        entered = [self.race.enter(one.label, one.plan, one.eligible) for one in line_up]
+        self._time_essentials(entered)
+        unexplored = self._descend_through_orders()
+        for candidate in entered:
+            self._time_once(candidate, budget.FINALISTS_END)
+        self._combine_orders()
+        self._breed()
+        self.race.rounds(self.budget.deadline(budget.ROUNDS_END))
+        leader = self.race.leader()
+        return leader and self._pruned(leader), unexplored
+
+    def _time_essentials(self, entered: Sequence[Candidate]) -> None:
+        """The first finalist and one of each baseline are timed even when time is short."""
+        firsts: dict[str, Candidate] = {}
+        for candidate in entered:
+            firsts.setdefault(candidate.label, candidate)
+        for candidate in sorted(firsts.values(), key=lambda one: one.label not in (AXIS_ORDER, EVOLVED)):
+            if not candidate.seconds and (self.budget.leaves_room_to_prove() or not self.race.contenders):
+                self.race.time(candidate)
+
+    def _time_once(self, candidate: Candidate, share: float) -> Candidate:
+        candidate = self.race[candidate]
+        if candidate.seconds or candidate.remark not in ("", OUT_OF_TIME):
+            return candidate
+        if self.budget.has_room(self.race.wall_seconds(candidate), share) or not self.race.contenders:
+            return self.race.time(candidate)
+        self.race.pass_over(candidate, OUT_OF_TIME)
+        return self.race[candidate]
+
+    def _hot_slots(self) -> list[int]:
+        """Their positions, the hottest first. One that the trace cannot judge counts as hottest."""
+        heat = [
+            1 if slot.untraced else sum(self.shares.get(name, 0) for name in slot.names)
+            for slot in self.evolution.space.slots
+        ]
+        return [n for n in sorted(range(len(heat)), key=lambda n: -heat[n]) if heat[n] >= HOT_SHARE]
+
+    def _fastest_order(self) -> Candidate:
+        """Among the plans that only reorder axes, and the arrays as given."""
+        orders = [one for one in self.race.contenders if one.label == AXIS_ORDER]
+        return min([self.race.given, *orders], key=lambda one: one.time * (TIE if one.plan else 1))
+
+    def _time_orders(self, trials: Iterable[Chromosome], share: float) -> list[Candidate]:
+        """Time those that the simulation does not rule out, best first."""
+        (fastest,) = self.evolution.evaluate([self._allowed(self._fastest_order())], 0)
+        return [
+            self._time_once(self.race.enter(AXIS_ORDER, one.plan), share)
+            for one in self.evolution.evaluate(trials, 0)
+            if one.cost <= _PLAUSIBLE_COST * fastest.cost
+        ]
+
+    def _descend_through_orders(self) -> list[str]:
+        """Give each hot array in turn its fastest axis order. Equal fitness can hide a large gain."""
+        space = self.evolution.space
+        unexplored: list[str] = []
+        for n in self._hot_slots():
+            start = self._allowed(self._fastest_order())
+            trials = [space.changed(start, n, order) for order in space.orders(space.slots[n])]
+            others = self._time_orders([trial for trial in trials if trial != start], budget.ORDERS_END)
+            if others and all(one.remark == OUT_OF_TIME for one in others):
+                unexplored += space.slots[n].names
+        return unexplored
+
+    def _combine_orders(self) -> None:
+        """A loop may use vectors only once several arrays have changed, which no single change shows."""
+        space, hot = self.evolution.space, self._hot_slots()
+        start = self._allowed(self._fastest_order())
+        options = [space.orders(slot) if n in hot else [start[n]] for n, slot in enumerate(space.slots)]
+        if math.prod(map(len, options)) > _MOST_COMBINATIONS:
+            options = [[flipped(slot) if n in hot else start[n]] for n, slot in enumerate(space.slots)]
+        self._time_orders(map(space.chromosome, product(*options)), budget.FINALISTS_END)
+
+    def _breed(self) -> None:
+        """Generations whose fitness is measured time."""
+        stalled = 0
+        while stalled < _PATIENCE and self._has_room_to_breed():
+            timed = [self.race.given, *self.race.contenders]
+            best, stalled = min(one.time for one in timed), stalled + 1
+            for child in next_to_time(self.evolution, timed, _MEASURED_GENERATION):
+                if self._has_room_to_breed():
+                    child = self._time_once(self.race.enter(EVOLVED, child.plan), budget.BREEDING_ENDS)
+                    stalled = 0 if child.seconds and child.time * _PROGRESS < best else stalled
+
+    def _has_room_to_breed(self) -> bool:
+        return self.budget.has_room(self.race.new_plan_seconds(), budget.BREEDING_ENDS)
+
+    def _pruned(self, leader: Candidate) -> Candidate:
+        """Leave each array as it was given where changing it brings nothing, the coldest first."""
+        space, hot = self.evolution.space, self._hot_slots()
+        for n in [*(n for n in range(len(space.slots)) if n not in hot), *reversed(hot)]:
+            rest = {name: layout for name, layout in leader.plan.items() if name not in space.slots[n].names}
+            if rest and rest != leader.plan and not space.slots[n].reserve:
+                simpler = self.race.enter(leader.label if leader.label == AXIS_ORDER else EVOLVED, rest)
+                leader = self.race[simpler if self._keeps_up(simpler, leader) else leader]
+        return leader
+
+    def _keeps_up(self, simpler: Candidate, leader: Candidate) -> bool:
+        race = self.race
+        while len((simpler := race[simpler]).seconds) < _PRUNING_TIMINGS:
+            hopeless = simpler.seconds and min(simpler.seconds) > _CLEARLY_SLOWER * race[leader].time
+            has_room = self.budget.has_room(race.wall_seconds(simpler, leader), budget.PRUNING_ENDS)
+            if hopeless or not has_room or not simpler.eligible:
+                return False
+            race.time(simpler)
+            race.time(leader)
+        return simpler in race.contenders and simpler.time <= TIE * race[leader].time
+
+    def _allowed(self, candidate: Candidate) -> Chromosome:
+        return self.evolution.space.chromosome(self.evolution.chromosome(candidate))

@@ -1,0 +1,42 @@
+"""The plans that come before the hardware, or before the reader of a simulated result."""
+
+from collections.abc import Mapping
+
+from layoutevo.backends.interface import Backend
+from layoutevo.candidate import AXIS_ORDER, EVOLVED, MORTON, Candidate
+from layoutevo.layout import DEFAULT_OVERHEAD, Plan
+from layoutevo.program import Buffer, Program
+from layoutevo.search.space import Space
+from layoutevo.search.strategy import Shortlist
+
+_SPARE_BYTES = 16 << 20  # what a baseline may take beyond the cap, within the memory that a run promises
+
+
+def line_up(program: Program, backend: Backend, space: Space, shortlist: Shortlist) -> list[Candidate]:
+    """The baselines, then the finalists. A plan that is both counts as the baseline."""
+    orders = [space.plan(chromosome) for chromosome in shortlist.orders]
+    shapes = {n: program.buffers[n].shape for s in space.slots if not s.strided_only for n in s.names}
+    baselines = space.baselines() | backend.baselines(shapes)
+
+    def nearest(plan: Plan) -> Plan:
+        return space.plan(space.chromosome(space.chromosome_of(plan)))
+
+    plans = [(AXIS_ORDER, orders[0])]
+    for label, plan in baselines.items():
+        plans.append((label, plan if _fits_in_memory(plan, program.buffers, space) else nearest(plan)))
+    plans += [(EVOLVED, space.plan(chromosome)) for chromosome in shortlist.finalists]
+    plans.append((EVOLVED, nearest(baselines[MORTON])))  # in case Morton order itself is not eligible
+    plans += [(AXIS_ORDER, plan) for plan in orders[1:]]
+    return [Candidate(label, plan, eligible=space.allows(plan)) for label, plan in plans]
+
+
+def overhead(plan: Plan, buffers: Mapping[str, Buffer], tuned: tuple[str, ...]) -> float:
+    """The storage of the tuned arrays, as a multiple of their own size."""
+    stored = sum(buffers[name].nbytes * (plan[name].overhead if name in plan else 1) for name in tuned)
+    return stored / sum(buffers[name].nbytes for name in tuned) if tuned else 1.0
+
+
+def _fits_in_memory(plan: Plan, buffers: Mapping[str, Buffer], space: Space) -> bool:
+    """Morton order takes eight times the memory at 257³, which no comparison is worth."""
+    cap = max(space.max_overhead, DEFAULT_OVERHEAD)
+    return sum((layout.overhead - cap) * buffers[name].nbytes for name, layout in plan.items()) <= _SPARE_BYTES

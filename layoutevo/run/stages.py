@@ -1,0 +1,276 @@
+"""One run from start to end. `_stages` is the whole story, and each stage is a function below it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from layoutevo.backends.interface import Runner
+from layoutevo.candidate import AS_GIVEN, Candidate
+from layoutevo.fitness.estimate import FIDELITIES, Simulator
+from layoutevo.fitness.explanation import Explanation
+from layoutevo.fitness.simulators import simulators_for
+from layoutevo.fitness.workers import Workers
+from layoutevo.layout import Plan
+from layoutevo.machine import Machine
+from layoutevo.program import Program
+from layoutevo.result.record import Record
+from layoutevo.result.settings import Settings
+from layoutevo.run import verdict
+from layoutevo.run.allocations import allocating_statements
+from layoutevo.run.budget import Budget, affordable_fidelity
+from layoutevo.run.contest import Contest
+from layoutevo.run.journal import Journal
+from layoutevo.run.line_up import line_up, overhead
+from layoutevo.run.provenance import trace_digest, versions
+from layoutevo.run.reach import reach
+from layoutevo.run.scorer import Scorer, buffer_shares, call_shares
+from layoutevo.run.settings import check_names
+from layoutevo.run.space import build_space
+from layoutevo.search.genetic import Evolution
+from layoutevo.search.space import Space
+from layoutevo.search.strategy import search
+from layoutevo.timing.bench import Bench
+from layoutevo.timing.race import Race
+
+_RANKED_IN_RESULT = 20
+
+
+@dataclass(frozen=True)
+class Run:
+    """What every stage may use. `executor` and `threads` say where to simulate."""
+
+    runner: Runner
+    machine: Machine
+    settings: Settings
+    timed: bool
+    budget: Budget
+    journal: Journal
+    executor: Any = None
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    """A search that has ended. `fidelity` is the one at which its line-up can be compared."""
+
+    evolution: Evolution
+    line_up: list[Candidate]
+    fidelity: int
+
+
+def complete(run: Run) -> Record:
+    """Go through the stages, and save the result. After Ctrl-C, save the best so far."""
+    record, scorer, folder = _blank_record(run, run.runner.program), None, run.journal.folder
+    try:
+        for record, scorer in _stages(run):  # noqa: B007
+            pass
+    except KeyboardInterrupt:
+        # A resumed run must not replace a saved best until it has caught up with it.
+        if folder and (not folder.has_result or (scorer and scorer.caught_up)):
+            folder.save(*_closed(run, record, scorer))
+        raise
+    record, ranking = _closed(run, replace(record, finished=True), scorer)
+    if folder:
+        folder.save(record, ranking)
+    return record
+
+
+def _stages(run: Run) -> Iterator[tuple[Record, Scorer | None]]:
+    """Yields the record each time that it knows more."""
+    program, space = _analyse(run)
+    simulators = _trace(run)
+    shares = buffer_shares(program, simulators)
+    record = _describe(run, space, shares)
+    if not space.slots:
+        yield (
+            replace(
+                record, verdict=verdict.verdict_of(None, None, record.untried) if run.timed else "simulated"
+            ),
+            None,
+        )
+        return
+    race = _start_race(run) if run.timed else None
+    with Workers(simulators, run.executor, run.threads) as workers:
+        scorer = _start_scorer(run, simulators, workers)
+        yield record, scorer
+        found = _search(run, space, scorer, race)
+        record = (
+            _measure(run, record, found, scorer, race, shares) if race else _rank(run, record, found, scorer)
+        )
+        yield _explain(run, record, found, scorer, simulators), scorer
+
+
+def _analyse(run: Run) -> tuple[Program, Space]:
+    run.journal.stage("Compiling")
+    analysis = run.runner.analysis
+    check_names(run.settings, analysis.program)
+    return analysis.program, build_space(analysis, run.machine, run.settings)
+
+
+def _trace(run: Run) -> list[Any]:
+    run.journal.stage("Tracing")
+    folder, patience = run.journal.folder, run.budget.trace_patience(run.timed)
+    return simulators_for(
+        run.runner, run.machine, run.settings.model, patience, folder.path if folder else None
+    )
+
+
+def _describe(run: Run, space: Space, shares: dict[str, float]) -> Record:
+    program = run.runner.program
+    limits = reach(run.runner.analysis, space, run.settings, shares)
+    return replace(
+        _blank_record(run, program),
+        tuned=tuple(name for name in program.buffers if name in space.names),
+        allocations=allocating_statements(program.buffers),
+        untried=limits.untried,
+        notes=limits.notes,
+    )
+
+
+def _start_race(run: Run) -> Race:
+    """Time the arrays as given, which tells how the rest of the budget can be spent."""
+    run.journal.stage("Timing")
+    race, program = Race(Bench(run.runner), run.journal.timing), run.runner.program
+    timing, call = race.wall_seconds(race.given), race.given.time / min(step.weight for step in program.steps)
+    run.budget.require_room(program.name, min(call, timing))
+    run.runner.limit = run.budget.call_patience(timing)
+    return race
+
+
+def _start_scorer(run: Run, simulators: Sequence[Any], workers: Workers) -> Scorer:
+    program, folder = run.runner.program, run.journal.folder
+    shares = call_shares(program, simulators)
+    if not folder:
+        return Scorer(program, shares, workers)
+    digest = trace_digest(simulator.trace for simulator in simulators)
+    saved = folder.saved_scores(digest, program.buffers)
+    return Scorer(program, shares, workers, saved, lambda score: folder.add_score(digest, score))
+
+
+def _search(run: Run, space: Space, scorer: Scorer, race: Race | None) -> Search:
+    run.journal.stage("Searching")
+    scorer([{}], 0)  # the first call may compile, which is not the search's time
+    evolution = Evolution(space, scorer, run.settings.seed)
+    budget = run.budget.for_search(race.wall_seconds(race.given) if race else None)
+    shortlist = search(
+        evolution,
+        run.settings.generations,
+        lambda: budget.elapsed / budget.seconds,
+        lambda: run.journal.generation(evolution.logbook[-1], scorer.evaluations),
+    )
+    plans = line_up(run.runner.program, run.runner.backend, space, shortlist)
+    fidelity = _fidelity(run, scorer, len(plans), budget.for_line_up() if race else run.budget.left)
+    return Search(evolution, plans, fidelity if race else max(fidelity, evolution.fidelity))
+
+
+def _rank(run: Run, record: Record, found: Search, scorer: Scorer) -> Record:
+    """With nothing timed, the best fitness is recommended."""
+    space = found.evolution.space
+    rows = _scored(verdict.simulated_rows(run.runner.program, space, found.line_up), scorer, found.fidelity)
+    chosen = min((n for n, row in enumerate(rows) if row.eligible), key=lambda n: rows[n].cost)
+    return replace(record, candidates=tuple(rows), chosen=chosen)
+
+
+def _measure(
+    run: Run, record: Record, found: Search, scorer: Scorer, race: Race, shares: dict[str, float]
+) -> Record:
+    """Race the line-up, and prove the winner on fresh timings."""
+    scorer([{}, *(one.plan for one in found.line_up)], found.fidelity)
+    budget = run.budget.for_race(race.wall_seconds(race.given), race.pair_seconds)
+    leader, unexplored = Contest(race, found.evolution, budget, shares).hold(found.line_up)
+    rows = verdict.timed_rows(race, leader)
+    # The rows that the race added were only screened, and one fidelity must serve the whole table.
+    added = len({row.key for row in rows} - {row.key for row in found.line_up})
+    rows = _scored(rows, scorer, min(found.fidelity, _fidelity(run, scorer, added, budget.for_table())))
+    winner, proof = race.decide(leader, budget.end) if leader else (None, None)
+    rows = [verdict.with_score(replace(race[row], speedup=race.speedup(race[row])), row) for row in rows]
+    if winner and proof:
+        proof = replace(proof, challenger=[row.key for row in rows].index(winner.key))
+        rows[proof.challenger] = replace(rows[proof.challenger], speedup=proof.speedup)
+    untried = (*record.untried, *verdict.untried_baselines(race, unexplored))
+    outcome = verdict.verdict_of(winner, proof, untried)
+    chosen = proof.challenger if proof and outcome == "switch" else 0
+    return replace(
+        record, verdict=outcome, candidates=tuple(rows), chosen=chosen, proof=proof, untried=untried
+    )
+
+
+def _explain(
+    run: Run, record: Record, found: Search, scorer: Scorer, simulators: Sequence[Simulator]
+) -> Record:
+    """Add the misses before and after, the Pareto front, and a note if the search was cut short."""
+    run.journal.stage("Explaining")
+    program, planned = run.runner.program, run.settings.generations
+
+    def explanation(plan: Plan) -> Explanation:
+        return Explanation.total(
+            (step.weight, one.explain(plan)) for step, one in zip(program.steps, simulators)
+        )
+
+    best = program.changes(record.candidates[record.proof.challenger if record.proof else record.chosen].plan)
+    before, notes = explanation({}), record.notes
+    if planned is not None and not run.journal.searched_as_planned:
+        done = len(run.journal.generations) - 1
+        notes += (f"The budget ended the search after {done} of {planned} generations.",)
+    front = tuple(found.evolution.front()) if len(simulators) > 1 else ()
+    return replace(
+        record, before=before, after=explanation(best) if best else before, front=front, notes=notes
+    )
+
+
+def _fidelity(run: Run, scorer: Scorer, count: int, seconds: float) -> int:
+    """A search of so many generations must not depend on the clock."""
+    if run.journal.searched_as_planned:
+        return FIDELITIES - 1
+    return affordable_fidelity(scorer.seconds_each, count, seconds)
+
+
+def _scored(rows: Sequence[Candidate], scorer: Scorer, fidelity: int) -> list[Candidate]:
+    return [*map(verdict.with_score, rows, scorer([row.plan for row in rows], fidelity))]
+
+
+def _blank_record(run: Run, program: Program) -> Record:
+    return Record(
+        name=program.name,
+        verdict="simulated",
+        machine=run.machine,
+        settings=run.settings,
+        arrays=program.buffers,
+        tuned=(),
+        calls=tuple(step.signature for step in program.steps),
+        candidates=(Candidate(AS_GIVEN, {}),),
+        chosen=0,
+        evaluations=0,
+        seconds=0.0,
+        created="",
+        versions=versions(run.runner.backend),
+        backend=program.backend,
+        finished=False,
+        origin=program.origin,
+        ties=program.ties,
+    )
+
+
+def _closed(run: Run, record: Record, scorer: Scorer | None) -> tuple[Record, list[Candidate]]:
+    """The record with the search's figures and the time, and every score. An unfinished one gets the best."""
+
+    def sized(rows: Sequence[Candidate]) -> tuple[Candidate, ...]:
+        return tuple(replace(row, overhead=overhead(row.plan, record.arrays, record.tuned)) for row in rows)
+
+    ranking = scorer.ranking() if scorer else []
+    if not record.finished and ranking:
+        space = build_space(run.runner.analysis, run.machine, run.settings)
+        rows = (record.candidates[0], *[row for row in ranking if space.allows(row.plan)][:1])
+        record = replace(record, candidates=rows, chosen=len(rows) - 1)
+    closed = replace(
+        record,
+        candidates=sized(record.candidates),
+        ranking=sized(ranking[:_RANKED_IN_RESULT]),
+        front=sized(record.front),
+        evaluations=scorer.evaluations if scorer else 0,
+        log=run.journal.log,
+        seconds=round(run.budget.elapsed, 2),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+    return closed, ranking

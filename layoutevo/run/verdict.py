@@ -1,0 +1,59 @@
+"""From scores and timings to the table of a result, and its verdict."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from layoutevo.candidate import AS_GIVEN, EVOLVED, NOT_TIMED, REJECTED, Candidate, plan_key
+from layoutevo.program import Program
+from layoutevo.result.record import Verdict
+from layoutevo.run.contest import OUT_OF_TIME
+from layoutevo.search.space import Space
+from layoutevo.timing.proof import Proof
+from layoutevo.timing.race import Race
+from layoutevo.timing.statistics import LEAST_TILED_GAIN
+
+_EVOLVED_ROWS = 12
+
+
+def simulated_rows(program: Program, space: Space, line_up: Sequence[Candidate]) -> list[Candidate]:
+    """The distinct plans. A pure chromosome keeps its spelling, so that it can be compared with others'."""
+    distinct: dict[Hashable, Candidate] = {}
+    for one in [Candidate(AS_GIVEN, space.plan(space.given) if space.is_pure else {}), *line_up]:
+        changes = program.changes(one.plan)
+        distinct.setdefault(plan_key(changes), one if space.is_pure else replace(one, plan=changes))
+    return [*distinct.values()]
+
+
+def timed_rows(race: Race, leader: Candidate | None) -> list[Candidate]:
+    """The baselines, the fastest evolved plans, any that could win, and any that changed the answer."""
+    evolved = [one for one in race.contenders if one.label == EVOLVED][:_EVOLVED_ROWS]
+    kept = {one.key for one in [*evolved, leader, race.best_strided] if one}
+    return [
+        one for one in race.candidates if one.label != EVOLVED or one.key in kept or one.remark.startswith(REJECTED)
+    ]
+
+
+def with_score(candidate: Candidate, score: Candidate) -> Candidate:
+    return replace(
+        candidate, fitness=score.fitness, fitness_error=score.fitness_error, fidelity=score.fidelity, costs=score.costs
+    )
+
+
+def untried_baselines(race: Race, unexplored: Sequence[str]) -> list[str]:
+    """A sentence for each kind of plan of which none was run."""
+    sentences = []
+    for label in dict.fromkeys(one.label for one in race.candidates):
+        rows = [one for one in race.candidates if one.label == label]
+        if not any(one.seconds or one.remark.startswith(REJECTED) for one in rows):
+            which = "The evolved layouts were" if label == EVOLVED else f"The baseline '{label}' was"
+            sentences.append(f"{which} {rows[0].remark or NOT_TIMED}.")
+    if unexplored:
+        sentences.append(f"Other axis orders of {', '.join(unexplored)} were {OUT_OF_TIME}.")
+    return sentences
+
+
+def verdict_of(winner: Candidate | None, proof: Proof | None, untried: Sequence[str]) -> Verdict:
+    """The arrays as given are a strided plan too, so tiles must beat them by their margin."""
+    if winner and proof and proof.shows_gain and (winner.is_strided or proof.speedup.value >= LEAST_TILED_GAIN):
+        return "switch"
+    return "undecided" if untried else "keep"
