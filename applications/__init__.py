@@ -6,7 +6,7 @@ from layoutevo.errors import InputError, brief
 from layoutevo.program import Builtin
 
 PAPER = ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "jacobi2d", "crout", "cholesky", "himeno")
-NAMES = (*PAPER, "transpose", "adi", "rotate", "raymarch", "lorentz", "deposit")
+NAMES = (*PAPER, "transpose", "adi", "rotate", "raymarch", "lorentz", "deposit", "lbm", "dtw")
 
 
 def canonical_name(given: str) -> str:

@@ -1,9 +1,11 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import linalg, ndimage
 
 import layoutevo as le
-from layoutevo.applications import NAMES, builtin, canonical_name
+from layoutevo.applications import NAMES, builtin, canonical_name, dtw, lbm
 from layoutevo.applications._grids import interpolate
 from tests.support import SMALL_SHAPES, assert_matches_reference
 
@@ -34,3 +36,28 @@ def test_references_agree_with_scipy():
 
 def test_names_ignore_case_and_separators():
     assert [canonical_name(n) for n in ("MMijk", "MMT_ikj", "Jacobi2D")] == ["mm-ijk", "mmt-ikj", "jacobi2d"]
+
+
+def test_lbm_conserves_mass_and_momentum_and_carries_a_population_along_its_velocity():
+    F, G = lbm.APP.inputs((7, 5), "float64").values()
+    lbm.kernel(F, G)
+    moments = np.array([[1] * 9, lbm.CX, lbm.CY])
+    np.testing.assert_allclose(moments @ G.sum(axis=(0, 1)), moments @ F.sum(axis=(0, 1)), atol=1e-12)
+    F[...] = lbm.WEIGHTS
+    F[0, 0] *= 2  # Still in equilibrium, so the collision changes nothing.
+    lbm.kernel(F, G)
+    expected = np.ones_like(G)
+    expected[lbm.CX, lbm.CY, range(9)] = 2
+    np.testing.assert_allclose(G / lbm.WEIGHTS, expected)
+
+
+def test_dtw_finds_the_cheapest_of_all_paths():
+    templates, signal, ends = dtw.APP.inputs((3, 6, 5), "float64").values()
+    dtw.kernel(templates, signal, ends)
+    cheapest = np.full_like(ends, np.inf)
+    for moves in product(range(6), *[range(3)] * 4):
+        path = np.cumsum(moves)
+        if path[-1] < 6:
+            costs = abs(templates[:, path] - signal).sum(axis=1)
+            cheapest[:, path[-1]] = np.minimum(cheapest[:, path[-1]], costs)
+    np.testing.assert_allclose(ends, cheapest)
