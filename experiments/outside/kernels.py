@@ -48,7 +48,9 @@ def abacus_tidal(rng: Rng) -> Outside:
 
     n = 160
     wavenumbers = (2 * np.pi * np.fft.fftfreq(n)).astype(np.float32)
-    return Outside(get_tidal, (complex_noise(rng, n, n, n // 2 + 1), wavenumbers, n, None), ("dfour", "tfour"))
+    return Outside(
+        get_tidal, (complex_noise(rng, n, n, n // 2 + 1), wavenumbers, n, None), ("dfour", "tfour")
+    )
 
 
 def algotom_vertical(rng: Rng) -> Outside:
@@ -66,7 +68,7 @@ def algotom_correlation(rng: Rng) -> Outside:
     """Slide a window over a speckle image: slices, array expressions and reductions."""
     from algotom.util.correlation import _generate_correlation_map_2d_input_cpu
 
-    image = rng.random((200, 200), np.float32)
+    image = rng.random((160, 160), np.float32)
     args = (image, image[80:111, 90:121].copy())
     return Outside(_generate_correlation_map_2d_input_cpu, args, ("ref_mat",))
 
@@ -75,16 +77,16 @@ def fteikpy_2d(rng: Rng) -> Outside:
     """Travel times by fast sweeping: explicit signatures, helpers and a table allocated inside."""
     from fteikpy._fteik._fteik2d import fteik2d
 
-    slowness = 1 / (1500 + 3000 * terrain(rng, 512, 1024))
-    return Outside(fteik2d, (slowness, 10.0, 10.0, 25.0, 5005.0, 2, False), ("slow", "tt"))
+    slowness = 1 / (1500 + 3000 * terrain(rng, 256, 640))
+    return Outside(fteik2d, (slowness, 10.0, 10.0, 25.0, 3205.0, 2, False), ("slow", "tt"))
 
 
 def fteikpy_3d(rng: Rng) -> Outside:
     """The same in three dimensions."""
     from fteikpy._fteik._fteik3d import fteik3d
 
-    slowness = 1 / (1500 + 3000 * terrain(rng, 48, 64, 64))
-    return Outside(fteik3d, (slowness, 10.0, 10.0, 10.0, 25.0, 305.0, 305.0, 2, False), ("slow", "tt"))
+    slowness = 1 / (1500 + 3000 * terrain(rng, 32, 48, 48))
+    return Outside(fteik3d, (slowness, 10.0, 10.0, 10.0, 25.0, 245.0, 245.0, 2, False), ("slow", "tt"))
 
 
 def pylops_spread(rng: Rng) -> Outside:
@@ -138,7 +140,7 @@ def sigpy_gridding(rng: Rng) -> Outside:
     """Grid radial MRI samples from eight coils: a closure over a helper, which returns its argument."""
     from sigpy.interp import _gridding
 
-    coils, n, spokes = 8, 512, 200
+    coils, n, spokes = 8, 512, 144
     golden_angle = np.pi * (5**0.5 - 1) / 2
     points = np.outer(np.exp(1j * golden_angle * np.arange(spokes)), np.arange(n) - n / 2).ravel()
     coord = (np.column_stack([points.imag, points.real]) + n / 2).astype(np.float32)
@@ -164,7 +166,9 @@ def tslearn_soft_dtw(rng: Rng) -> Outside:
 
     n = 1500
     first, second = rng.normal(size=(2, n)).cumsum(axis=1) / n**0.5
-    return Outside(_njit_soft_dtw, ((first[:, None] - second) ** 2, np.zeros((n + 2, n + 2)), 1.0), ("D", "R"))
+    return Outside(
+        _njit_soft_dtw, ((first[:, None] - second) ** 2, np.zeros((n + 2, n + 2)), 1.0), ("D", "R")
+    )
 
 
 def tslearn_dtw(rng: Rng) -> Outside:
@@ -181,7 +185,9 @@ def xrspatial_convolve(rng: Rng) -> Outside:
     """Convolve a raster: an argument rebound by `astype`, and a result filled through a slice."""
     from xrspatial.convolution import _convolve_2d_numpy
 
-    return Outside(_convolve_2d_numpy, (terrain(rng, 1500, 1500), np.full((5, 5), 1 / 25)), ("data", "kernel", "out"))
+    return Outside(
+        _convolve_2d_numpy, (terrain(rng, 1500, 1500), np.full((5, 5), 1 / 25)), ("data", "kernel", "out")
+    )
 
 
 def xrspatial_mean(rng: Rng) -> Outside:

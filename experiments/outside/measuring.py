@@ -21,7 +21,7 @@ ROUNDING = 1e-4
 
 
 class Trial:
-    """A function with its own arguments. Each call starts from the same values, as some kernels use them up."""
+    """A function and its arguments. Each call starts from the same values, as some kernels use them up."""
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], originals: Sequence[Any]) -> None:
         self.function, self.args, self.originals = function, args, originals
@@ -93,7 +93,9 @@ def measure(call: Outside, budget: float) -> dict[str, Any]:
     answer = agreement(expected, tuned.outputs())
     in_f_order = best_orders(call, plain, expected)
     ordered = Trial(call.kernel, copies(call.args, in_f_order), call.args)
-    times = in_turns({"plain": plain.seconds, "tuned": tuned.seconds, "ordered": ordered.seconds}, FINAL_ROUNDS)
+    times = in_turns(
+        {"plain": plain.seconds, "tuned": tuned.seconds, "ordered": ordered.seconds}, FINAL_ROUNDS
+    )
 
     parameters = list(inspect.signature(call.kernel.py_func).parameters)
     reached = {name.rpartition(".")[2] for name in result.tuned}
