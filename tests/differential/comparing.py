@@ -1,0 +1,170 @@
+"""Run a case on plain and on packed arrays, and say how the two differ."""
+
+import tempfile
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba import typed
+
+import layoutevo as le
+from tests.differential.cases import PARAMETERS, Case, Inputs, Packing
+from tests.differential.operations import PARALLEL, SERIAL
+from tests.support import import_file, made_up_result
+
+EQUAL, REFUSED, SKIPPED = "equal", "refused", "skipped"
+RAISED, WRONG, ROUNDED, CRASHED = "raised", "wrong", "rounded differently", "crashed"
+# For a float32 sum of some thousands of terms, in any order.
+ROUNDING = 1e-3
+
+Seen = dict[str, np.ndarray]
+Kernel = Callable[..., Any]
+_module_numbers = count()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    detail: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in (EQUAL, REFUSED, SKIPPED)
+
+
+def imported(source: str, folder: str) -> Any:
+    path = Path(folder, f"differential_{next(_module_numbers)}.py")
+    path.write_text(source)
+    return import_file(path)
+
+
+def prepared(kernel: Kernel, inputs: Inputs, packing: Packing, folder: str) -> tuple[Kernel, dict[str, Any]]:
+    """What to call, and its arguments."""
+    arrays: dict[str, Any] = inputs.make()
+    if packing.kind == "plain":
+        return kernel, arrays
+    plan = {name: le.Layout.parse(text, inputs.shape) for name, text in packing.layouts.items()}
+    if packing.kind in ("strided", "tiled"):
+        arrays |= {name: layout.pack(arrays[name]) for name, layout in plan.items()}
+    else:
+        result = made_up_result(plan, dtype=inputs.dtype, parameters=PARAMETERS)
+        if packing.kind == "wrapped":
+            return result.wrap(kernel), arrays
+        export = imported(le.source_code(result, "python"), folder)
+        arrays |= {name: getattr(export, f"pack_{name}")(arrays[name]) for name in plan}
+    return kernel, arrays | {"B": arrays["A"]} if inputs.aliased else arrays
+
+
+def snapshot(name: str, value: Any) -> Seen:
+    """Copies of all the arrays and numbers in a value."""
+    if not isinstance(value, tuple | list | typed.List):
+        return {name: np.array(np.asarray(value))}
+    seen = {f"len({name})": np.array(len(value))}
+    for n, item in enumerate(value):
+        seen |= snapshot(f"{name}[{n}]", item)
+    return seen
+
+
+def contents(arrays: dict[str, Any]) -> Seen:
+    return {name: np.array(np.asarray(array)) for name, array in arrays.items()}
+
+
+def observe(call: Kernel, arrays: dict[str, Any], follow_views: bool) -> Seen:
+    returned = call(*arrays.values())
+    seen = contents(arrays) | snapshot("returned", returned)
+    if follow_views:
+        # A returned view must follow a later write to its base, and a returned copy must not.
+        for name in "ABC":
+            arrays[name][...] = 0
+        seen |= snapshot("after zeroing the arguments, returned", returned)
+    return seen
+
+
+def bits(values: np.ndarray) -> bytes:
+    """The sign and payload of a NaN depend on the order of operands, which a compiler may choose."""
+    if values.dtype.kind in "fc":
+        values = np.where(np.isnan(values), np.nan, values)
+    return values.tobytes()
+
+
+def difference(expected: Seen, found: Seen, rounding: tuple[int, ...] = ()) -> Outcome:
+    """`rounding` holds the positions of the returned values that need only be close."""
+    outcome = Outcome(EQUAL)
+    for name, wanted in expected.items():
+        if name not in found:
+            return Outcome(WRONG, f"{name} is missing")
+        got = found[name]
+        if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+            return Outcome(
+                WRONG, f"{name} is {got.dtype}{got.shape}, and should be {wanted.dtype}{wanted.shape}"
+            )
+        if bits(got) == bits(wanted):
+            continue
+        detail = f"{name} has {got[got != wanted][:4]} where it should have {wanted[got != wanted][:4]}"
+        if got.dtype.kind not in "fc" or not np.allclose(got, wanted, ROUNDING, 0, equal_nan=True):
+            return Outcome(WRONG, detail)
+        if not any(name.endswith(f"returned[{n}]") for n in rounding):
+            outcome = Outcome(ROUNDED, detail)
+    return outcome
+
+
+def described(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error)[:900]}"
+
+
+def compare(
+    kernel: Kernel, inputs: Inputs, packing: Packing, refusable: bool = False, rounding: tuple[int, ...] = ()
+) -> Outcome:
+    follow_views = packing.kind != "wrapped"  # `wrap` returns plain arrays.
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        # Overflow, means of nothing and numba's advice on speed are all expected here.
+        warnings.simplefilter("ignore")
+        try:
+            expected = observe(kernel, inputs.make(), follow_views)
+        except Exception as error:
+            return Outcome(SKIPPED, described(error))
+        try:
+            call, arrays = prepared(kernel, inputs, packing, folder)
+        except Exception as error:
+            return Outcome(RAISED, f"while packing, {described(error)}")
+        try:
+            return difference(expected, observe(call, arrays, follow_views), rounding)
+        except Exception as error:
+            if not refusable:
+                return Outcome(RAISED, described(error))
+            if difference(inputs.make(), contents(arrays)).failed:
+                return Outcome(WRONG, f"refused after writing, with {described(error)}")
+            return Outcome(REFUSED, described(error))
+
+
+def rounding_of(case: Case) -> tuple[int, ...]:
+    return tuple(n for n, statement in enumerate(case.results) if statement.rounds)
+
+
+def run_case(case: Case, packing: Packing) -> Outcome:
+    with tempfile.TemporaryDirectory() as folder:
+        kernel = imported(case.source, folder).kernel
+        outcome = compare(kernel, case.inputs, packing, case.refusable, rounding_of(case))
+        if case.form == PARALLEL and outcome.status == WRONG:
+            # numba fuses some dependent loops over plain arrays too. Such a kernel is no oracle.
+            serial = imported(replace(case, form=SERIAL).source, folder).kernel
+            answers = [observe(one, case.inputs.make(), False) for one in (serial, kernel)]
+            if difference(answers[0], answers[1]).status == WRONG:
+                return Outcome(SKIPPED, "on plain arrays, the parallel kernel differs from the serial one")
+        return outcome
+
+
+def script(case: Case, packing: Packing, outcome: Outcome) -> str:
+    """A program that repeats a failure, when run from the top folder."""
+    remark = "\n".join(f"# {line}" for line in outcome.detail.splitlines() if line.strip())
+    return (
+        f"# Seed {case.seed}, {case.form}, {packing.kind}: {outcome.status}\n{remark}\n"
+        "from tests.differential.cases import Inputs, Packing\n"
+        "from tests.differential.comparing import compare\n"
+        f"{case.source}\n\ninputs = {case.inputs}\npacking = {packing}\n"
+        f"print(compare(kernel, inputs, packing, refusable={case.refusable}, rounding={rounding_of(case)}))\n"
+    )
