@@ -15,10 +15,10 @@ from experiments.harness import OUT, application, in_turns, remembered, spearman
 from experiments.samples import timed_plans
 from layoutevo import load
 from layoutevo.applications import NAMES
-from layoutevo.backends.cuda_c.kernel import elapsed
-from layoutevo.backends.cuda_c.runtime import cupy
+from layoutevo.backends.cuda_c.runtime import elapsed
 from layoutevo.backends.interface import TRACE_FILE
 from layoutevo.backends.registry import open_runner
+from layoutevo.device.library import cupy
 from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import Workers
 from layoutevo.machine import Machine

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import layoutevo as le
-from layoutevo.backends.cuda_c import runtime
+from layoutevo.device.library import cupy
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -22,7 +22,7 @@ def private_calibration(tmp_path_factory, monkeypatch):
 def cp():
     """CuPy with a GPU. Where LAYOUTEVO_GPU=1 declares one, its absence is a failure."""
     try:
-        return runtime.cupy()
+        return cupy()
     except le.InputError as error:
         if os.environ.get("LAYOUTEVO_GPU") == "1":
             pytest.fail(f"LAYOUTEVO_GPU=1, but: {error}")

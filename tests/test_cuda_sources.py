@@ -1,4 +1,4 @@
-"""Every CUDA source compiles with NVRTC, which needs no GPU."""
+"""Every CUDA source compiles with NVRTC, which needs no GPU, and the compiler finds each plain pointer."""
 
 import random
 
@@ -7,33 +7,79 @@ import pytest
 
 import layoutevo as le
 from layoutevo.applications import NAMES, builtin
-from layoutevo.backends.cuda_c.packing import DevicePacked, copy_source
-from layoutevo.backends.cuda_c.source import read_source, with_layouts, with_recording
-from layoutevo.program import CudaProgram, Launch
-from tests.support import SMALL_SHAPES, made_up_result, random_layout
+from layoutevo.backends.cuda_c import uses
+from layoutevo.backends.cuda_c.accessors import addressing
+from layoutevo.backends.cuda_c.source import accessed, read_source, with_accessors, with_recording, with_stubs
+from layoutevo.backends.registry import backend_named
+from layoutevo.device.copying import copy_source
+from layoutevo.device.library import CompileError
+from layoutevo.device.packed import DevicePacked
+from layoutevo.program import Call, CudaProgram, Launch
+from layoutevo.run.sources import from_calls
+from layoutevo.runtime.expression import INDEX, NUMBER, evaluate
+from layoutevo.runtime.indexing import sliced_view
+from tests.support import ROOT, SMALL_SHAPES, all_offsets, made_up_result, mdspan_flags, random_layout
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has wheels for Linux only")
 
 
-def errors_of(source):
+def ptx_of(source, *options):
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"test.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=compute_90"])
+    options = [option.encode() for option in ("-arch=compute_90", "-lineinfo", *options)]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    failed = status != nvrtc.nvrtcResult.NVRTC_SUCCESS
+    size, get = (
+        (nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        if failed
+        else (nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+    )
     # NVRTC writes into this. One byte of `bytes` would be an object that the whole interpreter shares.
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    return "" if status == nvrtc.nvrtcResult.NVRTC_SUCCESS else log.decode()
+    text = bytearray(size(program)[1])
+    get(program, text)
+    if failed:
+        raise CompileError(text.decode())
+    return text.decode()
+
+
+def errors_of(source):
+    try:
+        ptx_of(source)
+    except CompileError as error:
+        return error.log
+    return ""
+
+
+@pytest.fixture(autouse=True)
+def nvrtc_without_cupy(monkeypatch):
+    monkeypatch.setattr(uses, "ptx_of", lambda source, build: ptx_of(source, *build.options))
+
+
+def program_of(source):
+    return CudaProgram(source, (Launch("k", (1,), (1,)),))
+
+
+def source_for(program, values, constant=True):
+    names = accessed(program, values)
+    accessors = {name: addressing(values[name], constant=constant).accessor for name in names}
+    return with_accessors(program, values, accessors, names)
+
+
+def outline(layout, dtype="float32"):
+    """A packed array with no values."""
+    return DevicePacked.whole(layout.scheme.bind(layout.shape), np.zeros(1, dtype), (0,) * len(layout.shape))
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_application_compiles_plain_mapped_and_recording(name):
+def test_application_compiles_packed_and_recording_with_every_array_in_reach(name):
     app, rng = builtin(name), random.Random(name)
     inputs, program = app.inputs(SMALL_SHAPES[name]), app.program(SMALL_SHAPES[name])
-    packed = {key: DevicePacked(random_layout(rng, value.shape), value) for key, value in inputs.items()}
-    assert not any(map(program.accessor_problem, inputs))
-    assert errors_of(with_layouts(program, packed)) == ""
+    packed = {key: outline(random_layout(rng, value.shape)) for key, value in inputs.items()}
+    found = uses.find_uses(program, inputs)
+    assert found.objects == tuple(inputs) and found.written == app.reference(*inputs.values()).keys()
+    assert errors_of(source_for(program, packed, constant=False)) == ""
     assert errors_of(with_recording(program, inputs, [*inputs])) == ""
     doubles = app.inputs(SMALL_SHAPES[name], "float64")
-    assert errors_of(with_layouts(app.program(SMALL_SHAPES[name], "float64"), doubles)) == ""
+    assert errors_of(source_for(app.program(SMALL_SHAPES[name], "float64"), doubles)) == ""
 
 
 @pytest.mark.parametrize(
@@ -64,7 +110,7 @@ def test_argument_types_are_checked_through_typedefs(change, message):
         "typedef float T; __global__ void k(T* __restrict__ A, /* rows, */ const unsigned n) { A(0, n) = 1; }"
     )
     values = {"A": np.zeros((4, 4), np.float32), "n": np.int32(4)} | change
-    errors = errors_of(with_layouts(CudaProgram(source, (Launch("k", (1,), (1,)),)), values))
+    errors = errors_of(source_for(program_of(source), values))
     assert message in errors and bool(errors) == bool(message)
 
 
@@ -73,14 +119,160 @@ def test_recording_tells_loads_from_stores():
         "__global__ void k(float* A) { A(0, 0) = A(0, 1); A((1), 0) += 1; atomicAdd(&A(1, 1), "
         "A(2, 2) == 1); }"
     )
-    text = with_recording(
-        CudaProgram(source, (Launch("k", (1,), (1,)),)), {"A": np.zeros((4, 4), np.float32)}, ["A"]
-    )
+    text = with_recording(program_of(source), {"A": np.zeros((4, 4), np.float32)}, ["A"])
     assert all(f"le_at_A({site}, {uses}, " in text for site, uses in enumerate([2, 1, 3, 2, 1]))
 
 
 def test_offsets_are_64_bit_only_where_needed():
-    program = CudaProgram("__global__ void k(char* A) { A(0, 0) = 1; }", (Launch("k", (1,), (1,)),))
     for shape, kind in (((9, 9), "int"), ((60000, 60000), "unsigned"), ((70000, 70000), "long long")):
-        array = DevicePacked(le.Layout.parse("F", shape), np.zeros(1, np.int8))
-        assert f"{kind} le_offset_A({kind} i" in with_layouts(program, {"A": array})
+        assert addressing(outline(le.Layout.parse("F", shape)), constant=False).accessor.integer == kind
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_accessors_find_the_elements_of_views_at_any_extents(seed):
+    rng = random.Random(seed)
+    tuned = random_layout(rng, [rng.randint(1, 40) for _ in range(rng.randint(1, 3))])
+    key = (slice(None, None, rng.choice([1, -1, 3])), None, ...) if seed % 2 else ()
+    accessors = set()
+    for _ in range(4):
+        layout = tuned.carried([rng.randint(2, 40) for _ in tuned.shape])
+        whole, expected = outline(layout), all_offsets(layout)[key]
+        array = whole.viewed(sliced_view(whole.view, key))
+        for constant in (True, False):
+            accessor, numbers = addressing(array, constant=constant)
+            given = {INDEX: np.indices(array.shape), NUMBER: [*map(int, numbers)]}
+            np.testing.assert_array_equal(evaluate([accessor.offset], given)[0], expected)
+        accessors.add(accessor)
+    assert len(accessors) == 1
+
+
+def uses_in(statement, before=""):
+    """The statement is on line 3."""
+    source = f"""{before}
+    extern "C" __global__ void k(float* __restrict__ A, float* B, int n) {{ B(0, 0) = A(1, 1);
+    {statement}
+    }}"""
+    arrays = {name: np.zeros((4, 4), np.float32) for name in "AB"}
+    return uses.find_uses(program_of(source), arrays | {"n": np.int32(4)})
+
+
+@pytest.mark.parametrize(
+    ("statement", "before"),
+    [
+        ("A[n] = 1;", ""),
+        ("*A = 1;", ""),
+        ("*(n + A) = 1;", ""),
+        ("n[A] = 1;", ""),
+        ("(A)[n] = 1;", ""),
+        ("A++; A(0, 0) = 1;", ""),
+        ("float* other = A; other[n] = 1;", ""),
+        ("auto other = A; other[n] = 1;", ""),
+        ("((int*)A)[n] = 1;", ""),
+        ("reinterpret_cast<float4*>(A)->y = 1;", ""),
+        ("(*&A)[n] = 1;", ""),
+        ("atomicAdd(A, 1.0f);", ""),
+        ("clear(A, n);", "__device__ void clear(float* X, int n) { X[n] = 0; }"),
+        ("clear(A, n);", "template <class P> __device__ void clear(P X, int n) { X[n] = 0; }"),
+        ("AT(A, n) = 1;", "#define AT(X, k) X[k]"),
+        ("(&A(1, 0))[1] = 1;", ""),
+        ("(&A(1, 1))[-1] = 1;", ""),
+        ("float* row = &A(1, 0); row[n] = 1;", ""),
+        ("float& first = A(1, 0); for (int k = 0; k < n; k++) (&first)[k] = k;", ""),
+        ("float* row = n ? &A(1, 0) : &A(2, 0); row[n] = 1;", ""),
+        ("*(float4*)&A(1, 0) = make_float4(1, 2, 3, 4);", ""),
+        ("*(double*)&A(1, 0) = n;", ""),
+        ("memset(&A(1, 0), 0, n);", ""),
+        ("B(1, 1) = &A(1, 0) - &A(0, 0);", ""),
+        ("kept = &A(1, 0);", "__device__ float* kept;"),
+        ("clear(&A(1, 0), n);", "__device__ __noinline__ void clear(float* X, int n) { X[n] = 0; }"),
+    ],
+)
+def test_each_use_as_a_plain_pointer_is_found(statement, before):
+    found = uses_in(statement, before)
+    assert found.objects == ("B",) and "plain pointer on line " in found.plain["A"]
+    assert before or found.plain["A"].endswith("line 3")
+
+
+@pytest.mark.parametrize(
+    ("statement", "before", "writes"),
+    [
+        ("B(1, 1) = __ldg(&A(0, n)) + fmaxf(A(n, 0), 0); // A[0]", "", False),
+        (
+            "B(1, 1) = at(A, n);",
+            "__device__ float at(const float* __restrict__ A, int n) { return A(n, 0); }",
+            False,
+        ),
+        ("B(1, 1) = at(A);", "template <class T> __device__ T at(const T *A) { return A(1, 0); }", False),
+        ("set(n, A);", "__device__ __noinline__ void set(int n, float A[]) { A(n, 0) = 1; }", True),
+        ("atomicAdd(&A(n, 0), 1.0f);", "", True),
+        ("atomicCAS((int*)&A(n, 0), 0, 1);", "", True),
+        ("float& x = n ? A(0, 1) : A(1, 0); x += 1;", "", True),
+        (
+            "swap(A(0, n), A(n, 0));",
+            "__device__ void swap(float& a, float& b) { float c = a; a = b; b = c; }",
+            True,
+        ),
+    ],
+)
+def test_uses_of_single_elements_keep_an_array_in_reach(statement, before, writes):
+    found = uses_in(statement, before)
+    assert found.objects == ("A", "B") and found.written == ({"A", "B"} if writes else {"B"})
+
+
+def test_an_array_that_goes_by_anothers_name_stays_as_it_is():
+    found = uses_in("B(1, 1) = at(A) + at(B);", "__device__ float at(const float* A) { return A(1, 0); }")
+    assert found.plain.keys() == {"A", "B"}
+
+
+def test_other_reasons_to_stay_and_real_errors():
+    assert "defines A(...) itself" in uses_in("", "#define A(i, j) A[(j) * n + (i)]").plain["A"]
+    program = program_of("__global__ void k(float4* A) { A(1, 0).y = 1; }")
+    assert "another type" in uses.find_uses(program, {"A": np.zeros((4, 4), np.float32)}).plain["A"]
+    with pytest.raises(le.KernelError, match=r'kernel\(3\): error: identifier "missing"'):
+        uses_in("missing = 1;")
+
+
+def test_variables_are_read_off_the_assembly():
+    before = (
+        "__constant__ float2 c[3][2]; __device__ short count = -1; __device__ short* where = &count;"
+        "__device__ double unused; static __device__ float scale = 1.5f;"
+    )
+    found = uses_in('A(0, 0) = c[n][1].x + sinf(n) + scale++ + *where; printf("%d", count++);', before)
+    assert sorted(found.variables) == [
+        ("c", 48, True, False),
+        ("count", 2, False, False),
+        ("scale", 4, False, False),
+        ("where", 8, False, True),
+    ]
+    assert errors_of(with_stubs(program_of("__global__ void k(float* A) { A(1, 2) = A(0, 0); }"))) == ""
+
+
+def test_the_mdspan_policy_does_its_work_inside_a_kernel():
+    header = le.source_code(made_up_result({"A": le.Layout.parse("1,0,1,0/F+16", (50, 70))}), "cpp")
+    kernel = """
+    #include <cuda/std/mdspan>
+    __global__ void k(float* storage, int m, int n) {
+        cuda::std::mdspan<float, cuda::std::dextents<int, 2>, kernel_A_layout> A(storage, m, n);
+        A(threadIdx.y, threadIdx.x) = 1;
+    }"""
+    assert "st.global" in ptx_of(header + kernel, "-I" + mdspan_flags()[1], "-DLAYOUTEVO_DEPOSIT=1")
+
+
+def runner_for(source, *, options=(), trace=None):
+    arrays = [np.zeros((64, 64), np.float32) for _ in "AB"]
+    call = Call(le.CudaKernel(source, "flip", options), ((2, 8), (32, 8), (*arrays, np.int32(64))))
+    return backend_named("cuda_c").open(from_calls([call]), False, 60, trace)
+
+
+def test_compiler_options_count_for_resuming_and_for_saved_traces(tmp_path):
+    """The fixture was written by release 0.1.0, which knew nothing of options."""
+    released = ROOT / "tests/fixtures/gpu-trace-v1.npz"
+    source = "__global__ void flip(const float* A, float* B, int n) { B(0, 1) = A(1, 0); }"
+    plain, fast = (runner_for(source, options=options, trace=released) for options in ([], ["-DFAST"]))
+    assert plain.digests() == {"flip": "122fc9c8f5da8015"} and fast.digests() != plain.digests()
+    assert fast.digests() != runner_for(source, options=["-DSLOW"], trace=released).digests()
+    (trace,) = fast.traces(None, 1, tmp_path)
+    assert trace.arrays == ("A", "B") and trace.samples[0].words.sum() == 32 * 31 // 2
+    runner_for(source, options=["-DFAST"], trace=tmp_path)
+    with pytest.raises(le.InputError, match="other compiler options"):
+        runner_for(source, trace=tmp_path)

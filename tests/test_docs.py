@@ -34,7 +34,11 @@ def test_readme_commands(tmp_path, monkeypatch):
 
 def test_the_export_page(tmp_path):
     run_exports(tmp_path)
-    run_example(doc_blocks("docs/export.md", "python")[0], tmp_path)
+    for code in doc_blocks("docs/export.md", "python"):
+        if "import cupy" not in code:
+            run_example(code, tmp_path)
+    (tmp_path / "main.c").write_text(doc_blocks("docs/export.md", "c")[0])
+    subprocess.run("cc -std=c99 main.c && ./a.out", shell=True, cwd=tmp_path, check=True)
     (tmp_path / "main.cpp").write_text(doc_blocks("docs/export.md", "cpp")[0])
     subprocess.run(["c++", "-std=c++17", *mdspan_flags(), "main.cpp"], cwd=tmp_path, check=True)
     assert subprocess.run(tmp_path / "a.out").returncode == 0

@@ -56,17 +56,6 @@ def test_application_matches_its_reference_in_many_layouts(cp, name, dtype, powe
     assert runner.traces(lambda buffers: (0, 0), 60)[0].samples
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64", "complex128"])
-def test_device_packing_matches_the_definition(cp, dtype):
-    rng = random.Random(dtype)
-    for shape in [(1,), (5000,), (70, 133), (9, 17, 33), (3, 4, 5, 2, 3, 4)]:
-        layout = random_layout(rng, shape)
-        values = (np.arange(np.prod(shape)) % 251).astype(dtype).reshape(shape)
-        packed = layout.pack(cp.asarray(values))
-        np.testing.assert_array_equal(packed.storage.get()[all_offsets(layout)], values)
-        np.testing.assert_array_equal(packed.get(), values)
-
-
 def test_more_than_2_to_the_32_elements_round_trip(cp):
     shape = (66000, 66001)
     if cp.cuda.Device().mem_info[0] < 24 << 30:
@@ -104,7 +93,9 @@ def test_users_kernel_is_tuned_and_used(cp):
     packed = result.pack(*args)
     kernel(grid, block, packed)
     np.testing.assert_array_equal(packed[1].get(), A.get().T)
-    assert packed[2].get().sum() == n
+    assert packed[2].get().sum() == n and not args[1].any()
+    result.wrap(kernel)(grid, block, args)
+    assert bool((args[1] == A.T).all()) and args[2].sum() == n
 
 
 def test_bad_arguments_and_indices_are_named(cp):
@@ -159,7 +150,7 @@ def test_exports_run_in_both_cupy_forms_in_nvcc_and_in_numba(cp, tmp_path, monke
     cp.ElementwiseKernel(
         "T value", "raw T packed", "packed[kernel_A_from_plain(i)] = value", preamble=header
     )(values, storage)
-    assert bool((storage == layout.pack(values).storage).all())
+    assert bool((storage[cp.asarray(all_offsets(layout))] == values).all())
     read = (
         'extern "C" __global__ void get(const float* A, float* out) { out[blockIdx.x * 70 + '
         "threadIdx.x] = kernel_A_at(A, blockIdx.x, threadIdx.x); }"
@@ -186,7 +177,44 @@ def test_exports_run_in_both_cupy_forms_in_nvcc_and_in_numba(cp, tmp_path, monke
     assert bool((out == -values).all())
 
 
+def test_exports_serve_any_extents_inside_kernels_from_nvcc(cp, tmp_path):
+    tuned = le.Layout.parse("1,0,1,1,0/F+8", (50, 70))
+    shapes = [(50, 70), (1, 1), (33, 200), (257, 9)]
+    for language, argument, element in [
+        ("cuda", "kernel_A_geometry g, int* A", "kernel_A_at_any(A, g, blockIdx.x, threadIdx.x)"),
+        ("cpp", "View A", "A(blockIdx.x, threadIdx.x)"),
+    ]:
+        given = "g, storage" if language == "cuda" else "View(storage, m, n)"
+        view = "using View = cuda::std::mdspan<int, cuda::std::dextents<int, 2>, kernel_A_layout>;"
+        (tmp_path / "main.cu").write_text(f"""
+            #include <cstdio>
+            #include <vector>
+            #include <cuda/std/mdspan>
+            {le.source_code(made_up_result({"A": tuned}), language)}
+            {view * (language == "cpp")}
+            __global__ void number({argument}) {{ {element} = 1 + blockIdx.x * blockDim.x + threadIdx.x; }}
+            int main() {{
+                for (int m, n; scanf("%d %d", &m, &n) == 2;) {{
+                    kernel_A_geometry g = kernel_A_bind(m, n);
+                    std::vector<int> values(g.size);
+                    int* storage;
+                    cudaMalloc(&storage, 4 * g.size), cudaMemset(storage, 0, 4 * g.size);
+                    number<<<m, n>>>({given});
+                    if (cudaMemcpy(values.data(), storage, 4 * g.size, cudaMemcpyDeviceToHost)) return 1;
+                    for (int value : values) printf("%d ", value);
+                    puts("");
+                }}
+            }}""")
+        line = "nvcc -arch=native -Werror all-warnings main.cu && ./a.out"
+        extents = " ".join(f"{m} {n}" for m, n in shapes)
+        output = subprocess.check_output(line, shell=True, cwd=tmp_path, input=extents, text=True)
+        for shape, row in zip(shapes, output.splitlines(), strict=True):
+            found = np.array(row.split(), int)[all_offsets(tuned.carried(shape))]
+            np.testing.assert_array_equal(found.ravel(), 1 + np.arange(found.size))
+
+
 def test_the_manuals_gpu_examples(cp, tmp_path):
-    run_example(doc_blocks("docs/gpus.md", "python")[0], tmp_path)
+    run_example("\n".join(doc_blocks("docs/gpus.md", "python")), tmp_path)
     run_exports(tmp_path)
-    run_example(doc_blocks("docs/export.md", "python")[1], tmp_path)
+    (example,) = (block for block in doc_blocks("docs/export.md", "python") if "import cupy" in block)
+    run_example(example, tmp_path)

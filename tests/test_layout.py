@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 import layoutevo as le
 from layoutevo.layout import parse_shape
-from layoutevo.layout.expressions import index_names, terms
 from layoutevo.layout.sharing import shared_plan
 from layoutevo.runtime.expression import EXTENT, INDEX, NUMBER, evaluate
 from tests.support import all_offsets, layouts
@@ -33,8 +32,6 @@ def test_offsets_follow_the_definition_and_are_one_to_one(layout):
     assert layout.offset(*[-1] * offsets.ndim) == offsets.flat[-1]
     for flat in np.random.default_rng(0).integers(offsets.size, size=20):
         assert layout.offset(*np.unravel_index(flat, layout.shape)) == offsets.flat[flat]
-    indices = dict(zip(index_names(offsets.ndim), np.indices(layout.shape)))
-    np.testing.assert_array_equal(eval(" + ".join(terms(layout.runs)), indices), offsets)
 
 
 @settings(max_examples=200)

@@ -21,7 +21,7 @@ from layoutevo.machine import Cache, Machine, find_machine
 from layoutevo.program import Buffer
 from layoutevo.run.sources import program_of
 from layoutevo.trace import words
-from layoutevo.trace.model import Blocks, GpuTrace, History, load_gpu_traces, save_gpu_traces
+from layoutevo.trace.model import Blocks, GpuRecording, GpuTrace, History
 from tests.support import all_offsets, random_layout
 
 SHAPE = (40, 50)
@@ -327,7 +327,8 @@ def test_gpu_l1_serves_reuse_and_arithmetic_costs():
 
 def test_gpu_traces_are_saved_whole(tmp_path):
     trace, path = warps([[(i, 0) for i in range(8)] + [None] * 24]).trace, tmp_path / "trace.npz"
-    save_gpu_traces(path, [trace], "k")
-    np.testing.assert_array_equal(load_gpu_traces(path, "k")[0].samples[0].words, trace.samples[0].words)
+    GpuRecording([trace], "k", "", {}).save(path)
+    (loaded,) = GpuRecording.load(path, "k", "").traces
+    np.testing.assert_array_equal(loaded.samples[0].words, trace.samples[0].words)
     with pytest.raises(le.InputError, match="recorded for k, not for other"):
-        load_gpu_traces(path, "other")
+        GpuRecording.load(path, "other", "")

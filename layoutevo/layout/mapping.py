@@ -167,9 +167,11 @@ class Layout:
                 "Layout.resized(shape) carries it to another shape."
             )
         if hasattr(array, "device") and array.device != "cpu":
-            from layoutevo.backends.cuda_c.packing import pack_on_device
+            from layoutevo.device import packing
 
-            return pack_on_device(self, array)
+            packed = packing.pack(self.scheme, array)
+            packed.layout = self
+            return packed
         from layoutevo.arrays.packing import pack
 
         return pack(self, array)

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from layoutevo.device.library import Build
 from layoutevo.errors import InputError, brief
 
 _COMMENTS = re.compile(r'"(?:\\.|[^"\\\n])*"|(//[^\n]*|/\*.*?\*/)', re.DOTALL)
@@ -33,28 +35,38 @@ class Launch:
 
 @dataclass(frozen=True)
 class CudaProgram:
+    """`kernel` is the user's own object, if there is one. It holds the source's variables and settings."""
+
     source: str
     launches: tuple[Launch, ...]
-    options: tuple[str, ...] = ()
+    build: Build = field(default_factory=Build)
+    kernel: Any = field(default=None, compare=False, repr=False)
 
-    @property
+    @cached_property
     def code(self) -> str:
-        """The source with its comments blanked and its lines where they were."""
+        """The source with its comments blanked and every character where it was."""
         return _COMMENTS.sub(lambda m: re.sub(r"[^\n]", " ", m[0]) if m[1] else m[0], self.source)
 
-    def parameters(self, kernel: str) -> list[str]:
+    @cached_property
+    def kernel_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(launch.name for launch in self.launches))
+
+    def definition(self, kernel: str) -> re.Match[str]:
+        """A kernel's head in `code`, up to its opening brace. Group 1 is the list of its parameters."""
         pattern = rf"__global__[^;{{]*?\b{re.escape(kernel)}\s*\(([^{{;]*)\)\s*\{{"
         if not (found := re.search(pattern, self.code)):
             raise InputError(f"The CUDA source has no __global__ function {brief(kernel)}. Check the name.")
-        declarations = re.sub(r"<[^<>]*>|\[[^\]]*\]", "", found[1]).split(",")
+        return found
+
+    def parameters(self, kernel: str) -> list[str]:
+        declarations = re.sub(r"<[^<>]*>|\[[^\]]*\]", "", self.definition(kernel)[1]).split(",")
         return [words[-1] for part in declarations if len(words := re.findall(r"\w+", part)) > 1]
 
-    def accessor_problem(self, array: str) -> str | None:
-        """Why the layout of an array cannot change, if it cannot."""
-        code, name = self.code, rf"(?<![\w.]){re.escape(array)}"
-        if direct := re.search(rf"{name}\s*(\[|\+|->)", code):
-            return f"it is used as a plain pointer on line {code.count(chr(10), 0, direct.start()) + 1}"
-        return None if self.has_accessor(array) else f"the source has no accessor such as {array}(i, j)"
-
-    def has_accessor(self, array: str) -> bool:
-        return bool(re.search(rf"(?<![\w.]){re.escape(array)}\s*\(", self.code))
+    def missing_accessor(self, array: str) -> str | None:
+        """Why the source leaves no `A(i, j)` for us to define, if it leaves none."""
+        name = re.escape(array)
+        if re.search(rf"#\s*define\s+{name}\b", self.code):
+            return f"the source defines {array}(...) itself; leave that to layoutevo.CudaKernel"
+        if not re.search(rf"(?<![\w.]){name}\s*\(", self.code):
+            return f"the source has no accessor such as {array}(i, j)"
+        return None

@@ -16,7 +16,7 @@ _READING_METHODS = """
 _WRITING_METHODS = "partition put setfield sort"
 _VIEWING_METHODS = "getfield ravel reshape"
 
-_WRITING_FUNCTIONS: dict[Any, str] = {
+WRITING_FUNCTIONS: dict[Any, str] = {
     np.copyto: "dst",
     np.fill_diagonal: "a",
     np.place: "arr",
@@ -33,7 +33,7 @@ _VIEWING_FUNCTIONS = {
 }
 _DESCRIBING_FUNCTIONS = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 """Functions that read no value."""
-_LIKE_FUNCTIONS = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
+LIKE_FUNCTIONS = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
 
 
 class ArrayMethods(StandIn):
@@ -127,13 +127,13 @@ class ArrayMethods(StandIn):
         if args and args[0] is self:
             if function is np.copy:
                 return self.copy(args[1] if args[1:] else kwargs.get("order", "K"))
-            if function in _LIKE_FUNCTIONS:
+            if function in LIKE_FUNCTIONS:
                 return self._like(function, *args[1:], **kwargs)
             if function in _VIEWING_FUNCTIONS and not any(isinstance(one, StandIn) for one in args[1:]):
                 return view_through_twin(self, lambda twin: function(twin, *args[1:], **kwargs))
         written = [kwargs.get("out")]
-        if function in _WRITING_FUNCTIONS:
-            written.append(args[0] if args else kwargs[_WRITING_FUNCTIONS[function]])
+        if function in WRITING_FUNCTIONS:
+            written.append(args[0] if args else kwargs[WRITING_FUNCTIONS[function]])
         if function is np.nan_to_num and not kwargs.get("copy", True):
             written.append(self)
         # Without the dispatcher, which would come back here for an array in a container that stays closed.

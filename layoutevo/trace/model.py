@@ -1,8 +1,10 @@
 """What is kept of a run. Nothing here grows with the run's length."""
 
 import io
+import json
 import zipfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,40 +67,65 @@ class GpuTrace:
     samples: tuple[Blocks, ...]
 
 
-def save_gpu_traces(path: Path, traces: list[GpuTrace], identity: str) -> None:
-    """Write traces as a NumPy archive. `identity` says which kernels and shapes they belong to."""
-    entries = {"version": np.array(GPU_TRACE_VERSION), "identity": np.array(identity)}
-    for n, trace in enumerate(traces):
-        entries[f"arrays{n}"] = np.array(trace.arrays)
-        entries[f"launches{n}"] = np.array([(sample.scale, sample.grid) for sample in trace.samples])
-        # Differences between neighbouring lanes compress far better than the words do.
-        entries |= {f"words{n}_{m}": np.diff(s.words, prepend=0) for m, s in enumerate(trace.samples)}
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, array in entries.items():
-            with archive.open(f"{name}.npy", "w") as file:
-                np.save(file, array)
-    write_atomically(path, buffer.getvalue())
+@dataclass(frozen=True)
+class GpuRecording:
+    """What a search needs of a GPU, as a NumPy archive.
 
+    `identity` says which kernels and shapes the traces belong to, and `builds` how those were compiled.
+    `plain` says why some buffers must stay as they are. An archive may lack these two.
+    """
 
-def load_gpu_traces(path: Path, identity: str) -> list[GpuTrace]:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            version, saved = int(archive["version"]), str(archive["identity"])
-            traces = [
-                GpuTrace(
-                    tuple(archive[f"arrays{n}"].tolist()),
-                    tuple(
-                        Blocks(np.cumsum(archive[f"words{n}_{m}"], axis=3), float(scale), int(grid))
-                        for m, (scale, grid) in enumerate(archive[f"launches{n}"])
-                    ),
+    traces: list[GpuTrace]
+    identity: str
+    builds: str
+    plain: dict[str, str]
+
+    def save(self, path: Path) -> None:
+        facts = {"identity": self.identity, "builds": self.builds, "plain": json.dumps(self.plain)}
+        entries = {name: np.array(value) for name, value in (facts | {"version": GPU_TRACE_VERSION}).items()}
+        for n, trace in enumerate(self.traces):
+            entries[f"arrays{n}"] = np.array(trace.arrays)
+            entries[f"launches{n}"] = np.array([(sample.scale, sample.grid) for sample in trace.samples])
+            # Differences between neighbouring lanes compress far better than the words do.
+            entries |= {f"words{n}_{m}": np.diff(s.words, prepend=0) for m, s in enumerate(trace.samples)}
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, array in entries.items():
+                with archive.open(f"{name}.npy", "w") as file:
+                    np.save(file, array)
+        write_atomically(path, buffer.getvalue())
+
+    @classmethod
+    def load(cls, path: Path, identity: str, builds: str) -> "GpuRecording":
+        """Refuses one that was made for another `identity` or other `builds`."""
+        try:
+            with np.load(path, allow_pickle=False) as archive:
+                version = int(archive["version"])
+                count = sum(name.startswith("arrays") for name in archive.files)
+                saved = cls(
+                    [_trace_in(archive, n) for n in range(count)],
+                    str(archive["identity"]),
+                    str(archive.get("builds", builds)),
+                    dict(json.loads(str(archive.get("plain", "{}")))),
                 )
-                for n in range(sum(name.startswith("arrays") for name in archive.files))
-            ]
-    except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Pass the folder of a run made on a GPU.") from error
-    if version != GPU_TRACE_VERSION:
-        raise InputError(f"{path} has trace format {version}. Upgrade layoutevo to read it.")
-    if saved != identity:
-        raise InputError(f"{path} was recorded for {saved}, not for {identity}. Pass the same options.")
-    return traces
+        except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(
+                f"Cannot read {path}: {error}. Pass the folder of a run made on a GPU."
+            ) from error
+        if version != GPU_TRACE_VERSION:
+            raise InputError(f"{path} has trace format {version}. Upgrade layoutevo to read it.")
+        if saved.identity != identity:
+            raise InputError(
+                f"{path} was recorded for {saved.identity}, not for {identity}. Pass the same options."
+            )
+        if saved.builds != builds:
+            raise InputError(f"{path} was recorded with other compiler options. Use those, or record anew.")
+        return saved
+
+
+def _trace_in(archive: Mapping[str, np.ndarray], n: int) -> GpuTrace:
+    samples = (
+        Blocks(np.cumsum(archive[f"words{n}_{m}"], axis=3), float(scale), int(grid))
+        for m, (scale, grid) in enumerate(archive[f"launches{n}"])
+    )
+    return GpuTrace(tuple(archive[f"arrays{n}"].tolist()), tuple(samples))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.backends.cuda_c.kernel import elapsed
-from layoutevo.backends.cuda_c.runtime import compile_module, cupy, free_bytes
+from layoutevo.backends.cuda_c.runtime import elapsed, free_bytes
 from layoutevo.backends.cuda_c.source import read_source
+from layoutevo.device.library import compile_module, cupy
 from layoutevo.machine import Machine
 
 _STEPS, _LINE = 256, 128

@@ -1,57 +1,31 @@
-"""Launching CUDA kernels on arrays of any layout."""
+"""Launching a user's kernel on arrays of any layout and any extents."""
 
 import operator
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import fields
 from typing import Any
 
-import numpy as np
-
-from layoutevo.backends.cuda_c.runtime import compile_module, cupy
-from layoutevo.backends.cuda_c.source import is_array, with_layouts
-from layoutevo.errors import InputError, KernelError, brief
+from layoutevo.backends.cuda_c.compiled import Compiler
+from layoutevo.backends.cuda_c.source import is_array
+from layoutevo.backends.cuda_c.state import stub_module
+from layoutevo.device.library import Build, cupy
+from layoutevo.device.packed import DevicePacked
+from layoutevo.device.packing import is_on_device
+from layoutevo.errors import InputError, brief
+from layoutevo.layout import Shape
 from layoutevo.program import CudaProgram, Launch
 
 
-def elapsed(work: Callable[[], Any], limit: float = float("inf")) -> float:
-    """The seconds that the device spends on some launches, by CUDA events."""
-    cp = cupy()
-    start, end, deadline = cp.cuda.Event(), cp.cuda.Event(), time.monotonic() + limit
-    try:
-        start.record()
-        work()
-        end.record()
-        while not end.done:  # polling lets Ctrl-C through
-            if time.monotonic() > deadline:
-                raise KernelError(
-                    f"The CUDA kernel was still running after {limit:.0f} s: it never ends, or is too slow "
-                    "for the budget. Check its loops, use smaller inputs, or raise --budget."
-                )
-            time.sleep(2e-5)
-        return cp.cuda.get_elapsed_time(start, end) / 1000
-    except (cp.cuda.driver.CUDADriverError, cp.cuda.runtime.CUDARuntimeError) as error:
-        raise KernelError(f"The CUDA kernel failed: {error}. Check its grid, block and indices.") from None
+def program_of(kernel: Any, launch: Launch | None = None) -> CudaProgram:
+    """A `CudaKernel` or a `RawKernel` as a program of one launch."""
+    # A RawKernel shows translate_cucomplex only in the state that it pickles.
+    settings = kernel.__getstate__()
+    build = Build(**{field.name: settings[field.name] for field in fields(Build) if field.name in settings})
+    return CudaProgram(kernel.code, (launch or Launch(kernel.name, (1,), (1,)),), build, kernel)
 
 
-class Compiled:
-    """A program compiled from a generated source. Its launches can be bound to arguments by name."""
-
-    def __init__(self, program: CudaProgram, source: str) -> None:
-        names = tuple(dict.fromkeys(launch.name for launch in program.launches))
-        self.module = compile_module(source, names, program.options)
-        self._kernels = {name: (self.module.get_function(name), program.parameters(name)) for name in names}
-
-    def bound(self, launch: Launch, values: Mapping[str, Any]) -> Callable[[], None]:
-        function, parameters = self._kernels[launch.name]
-        given = {**values, **launch.values}
-        args = tuple(getattr(given[name], "storage", given[name]) for name in parameters)
-        return lambda: function(launch.grid, launch.block, args, shared_mem=launch.shared_mem)
-
-
-def single_launch(
-    kernel: Any, grid: Any, block: Any, args: Any, shared_mem: int = 0
-) -> tuple[CudaProgram, dict[str, Any]]:
-    """The program and the named arguments of a call of a `CudaKernel` or a `RawKernel`."""
+def launch_of(kernel: Any, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> Launch:
     try:
         extents = [tuple(map(operator.index, part)) for part in (grid, block)]
     except TypeError:
@@ -62,45 +36,98 @@ def single_launch(
         raise InputError(
             f"Give grid, block and args as three tuples, as for RawKernel, not {brief((grid, block))}."
         )
-    program = CudaProgram(
-        kernel.code, (Launch(kernel.name, extents[0], extents[1], {}, shared_mem),), tuple(kernel.options)
-    )
-    parameters = program.parameters(kernel.name)
+    return Launch(kernel.name, extents[0], extents[1], {}, shared_mem)
+
+
+def by_name(kernel: str, parameters: Sequence[str], args: Sequence[Any]) -> dict[str, Any]:
     if len(parameters) != len(args):
         raise InputError(
-            f"The kernel {kernel.name}({', '.join(parameters)}) takes {len(parameters)} arguments, "
+            f"The kernel {kernel}({', '.join(parameters)}) takes {len(parameters)} arguments, "
             f"not {len(args)}. Pass one for each."
         )
-    return program, dict(zip(parameters, args))
+    return dict(zip(parameters, args))
+
+
+class Launcher:
+    """Compiles twice for each set of layouts: for the `usual` shapes of the arrays, and for all others.
+
+    Where `usual` lacks an array, it takes the shape from the first call.
+    """
+
+    def __init__(self, kernel: Any, usual: Mapping[str, Shape]) -> None:
+        self._program, self._usual = program_of(kernel), dict(usual)
+        self.parameters = self._program.parameters(kernel.name)
+        self.compilers: dict[Hashable, Compiler] = {}
+
+    def compiler(self, values: Mapping[str, Any]) -> Compiler:
+        if (key := (cupy().cuda.runtime.getDevice(), *map(_kind, values.values()))) not in self.compilers:
+            for name, value in values.items():
+                if is_array(value) and not is_on_device(value):
+                    raise InputError(f"The argument {name} is on the host. Move it with cupy.asarray first.")
+            self.compilers[key] = Compiler(self._program, values)
+        return self.compilers[key]
+
+    def run(self, launch: Launch, values: Mapping[str, Any]) -> None:
+        compiler = self.compiler(values)
+        shapes = [(name, values[name].shape) for name in compiler.uses.objects]
+        usual = all([self._usual.setdefault(name, shape) == shape for name, shape in shapes])  # noqa: C419
+        compiled, numbers = compiler.for_arguments(values, constant=usual)
+        compiled.take_state()
+        compiled.bound(launch, values, numbers)()
+        compiled.return_state()
+
+
+def _kind(value: Any) -> tuple[Any, ...]:
+    """All that a `Compiler` depends on."""
+    kind = cupy().ndarray if isinstance(value, DevicePacked) else type(value)
+    return kind, getattr(value, "dtype", None), getattr(value, "ndim", None)
 
 
 class CudaKernel:
     """CUDA C that reaches its arrays as `A(i, j)`. Make it and call it as you would a `RawKernel`.
 
-    It takes CuPy arrays and packed ones alike, compiles for their layouts, and checks the arguments.
+    It takes CuPy arrays and packed ones alike, of any extents, and checks the arguments.
     """
 
-    def __init__(self, code: str, name: str, options: Sequence[str] = ()) -> None:
-        self.code, self.name, self.options = code, name, tuple(options)
-        self._compiled: dict[Any, Compiled] = {}
-        self._parameters = CudaProgram(code, ()).parameters(name)
+    max_dynamic_shared_size_bytes: int | None = None
+    preferred_shared_memory_carveout: int | None = None
+
+    def __init__(
+        self,
+        code: str,
+        name: str,
+        options: Sequence[str] = (),
+        backend: str = "nvrtc",
+        translate_cucomplex: bool = False,
+        *,
+        enable_cooperative_groups: bool = False,
+    ) -> None:
+        self.code, self.name, self.options, self.backend = code, name, tuple(options), backend
+        self.translate_cucomplex, self.enable_cooperative_groups = (
+            translate_cucomplex,
+            enable_cooperative_groups,
+        )
+        self.launcher = Launcher(self, {})
 
     def __call__(
-        self, grid: Sequence[int], block: Sequence[int], args: Sequence[Any], shared_mem: int = 0
+        self,
+        grid: Sequence[int],
+        block: Sequence[int],
+        args: Sequence[Any],
+        shared_mem: int = 0,
+        stream: Any = None,
     ) -> None:
-        key = tuple(map(_kind, args))
-        if key not in self._compiled:
-            program, values = single_launch(self, grid, block, args)
-            for name, value in values.items():
-                if is_array(value) and isinstance(getattr(value, "storage", value), np.ndarray):
-                    raise InputError(
-                        f"The argument {name} is on the host. Move it with cupy.asarray before packing."
-                    )
-            self._compiled[key] = Compiled(program, with_layouts(program, values))
-        launch = Launch(self.name, tuple(grid), tuple(block), {}, shared_mem)
-        self._compiled[key].bound(launch, dict(zip(self._parameters, args)))()
+        launch = launch_of(self, grid, block, args, shared_mem)
+        with stream or nullcontext():
+            self.launcher.run(launch, by_name(self.name, self.launcher.parameters, args))
 
+    def get_global(self, name: str) -> Any:
+        """A pointer to a `__constant__` or `__device__` variable, as from `RawModule.get_global`."""
+        return stub_module(program_of(self)).get_global(name)
 
-def _kind(value: Any) -> Any:
-    """All that the generated source depends on."""
-    return type(value), *(getattr(value, name, None) for name in ("dtype", "layout", "shape", "strides"))
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "launcher"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.launcher = Launcher(self, {})

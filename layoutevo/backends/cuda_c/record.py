@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.backends.cuda_c.kernel import Compiled, elapsed
-from layoutevo.backends.cuda_c.runtime import cupy
-from layoutevo.backends.cuda_c.source import with_recording
+from layoutevo.backends.cuda_c.compiled import Compiler
+from layoutevo.backends.cuda_c.runtime import elapsed
+from layoutevo.device.library import cupy
 from layoutevo.errors import out_of_range
 from layoutevo.program import Launch, Step
 from layoutevo.trace.model import Blocks, GpuTrace
@@ -20,12 +20,15 @@ _MOST_BLOCKS = 2048
 _FAULTS = 5  # the first field of `le_recorder` that the kernel writes
 
 
-def record(step: Step, fresh_arguments: Callable[[], dict[str, Any]], limit: float) -> GpuTrace:
+def record(
+    step: Step, compiler: Compiler, fresh_arguments: Callable[[], dict[str, Any]], limit: float
+) -> GpuTrace:
     """Run once to count each warp's requests, and again to record as many as there is room for."""
     launches = step.kernel.launches
     standing_for = _sampled(launches)
     counted = _run(
         step,
+        compiler,
         fresh_arguments(),
         limit,
         {n: (min(_blocks(launches[n]), _MOST_BLOCKS), 0) for n in standing_for},
@@ -37,7 +40,7 @@ def record(step: Step, fresh_arguments: Callable[[], dict[str, Any]], limit: flo
             room = _REQUESTS // len(counted) // (depth * requests.shape[1])
             sizes[n] = (min(max(room, 1), len(requests)), depth)
     samples = []
-    for n, (words, _) in _run(step, fresh_arguments(), limit, sizes).items():
+    for n, (words, _) in _run(step, compiler, fresh_arguments(), limit, sizes).items():
         if recorded := int((words >= 0).any(axis=3).sum()):
             requests = counted[n][1].sum(axis=1).mean() * standing_for[n]
             samples.append(Blocks(words, float(requests / recorded), _blocks(launches[n])))
@@ -59,11 +62,12 @@ def _sampled(launches: tuple[Launch, ...]) -> dict[int, int]:
 
 
 def _run(
-    step: Step, arguments: dict[str, Any], limit: float, sizes: dict[int, tuple[int, int]]
+    step: Step, compiler: Compiler, arguments: dict[str, Any], limit: float, sizes: dict[int, tuple[int, int]]
 ) -> dict[int, tuple[Any, Any]]:
     """The words and request counts of the middle blocks of some launches, given as (blocks, depth)."""
     cp = cupy()
-    compiled = Compiled(step.kernel, with_recording(step.kernel, arguments, [*step.arrays]))
+    compiled = compiler.recording(arguments, [*step.arrays])
+    compiled.take_state()
     state = cp.ndarray(_FAULTS + 4, np.int64, compiled.module.get_global("le_state"))
     state.fill(0)
     buffers = {}
@@ -79,7 +83,7 @@ def _run(
                 first = (_blocks(launch) - blocks) // 2
                 state[:_FAULTS] = cp.array([words.data.ptr, requests.data.ptr, first, blocks, depth])
                 buffers[n] = words, requests
-            compiled.bound(launch, arguments)()
+            compiled.bound(launch, arguments, {})()
             if n in sizes:
                 state[:_FAULTS] = 0
 

@@ -1,31 +1,15 @@
-"""CuPy and the device, or a message that says what is missing."""
+"""The current GPU: its free memory, its geometry, and its clock."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
-from layoutevo.errors import InputError, KernelError
+from layoutevo.device.library import cupy
+from layoutevo.errors import KernelError
 from layoutevo.machine import Machine, find_machine
 
 _LARGEST_L1_BEYOND_SHARED = 28 << 10
-
-
-def cupy() -> Any:
-    try:
-        import cupy
-    except ImportError:
-        raise InputError(
-            "A GPU run needs CuPy. Install layoutevo[cuda12] or layoutevo[cuda13], whichever matches "
-            "your driver, or use --device cpu."
-        ) from None
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-    except RuntimeError as error:
-        raise InputError(
-            f"CuPy finds no usable GPU ({error}). Check the driver with nvidia-smi, or use --device cpu."
-        ) from None
-    return cupy
 
 
 def free_bytes() -> int:
@@ -33,18 +17,24 @@ def free_bytes() -> int:
     return cp.cuda.Device().mem_info[0] + cp.get_default_memory_pool().free_bytes()
 
 
-@lru_cache(maxsize=512)
-def compile_module(source: str, kernels: Sequence[str], options: Sequence[str] = ()) -> Any:
+def elapsed(work: Callable[[], Any], limit: float = float("inf")) -> float:
+    """The seconds that the device spends on some launches, by CUDA events."""
     cp = cupy()
-    module = cp.RawModule(code=source, options=tuple(options), name_expressions=kernels)
+    start, end, deadline = cp.cuda.Event(), cp.cuda.Event(), time.monotonic() + limit
     try:
-        module.compile()
-    except cp.cuda.compiler.CompileException as error:
-        lines = [line.strip() for line in str(error).splitlines() if "error" in line]
-        raise KernelError(
-            "The CUDA kernel does not compile for these arguments:\n" + "\n".join(lines[:8])
-        ) from None
-    return module
+        start.record()
+        work()
+        end.record()
+        while not end.done:  # polling lets Ctrl-C through
+            if time.monotonic() > deadline:
+                raise KernelError(
+                    f"The CUDA kernel was still running after {limit:.0f} s: it never ends, or is too slow "
+                    "for the budget. Check its loops, use smaller inputs, or raise --budget."
+                )
+            time.sleep(2e-5)
+        return cp.cuda.get_elapsed_time(start, end) / 1000
+    except (cp.cuda.driver.CUDADriverError, cp.cuda.runtime.CUDARuntimeError) as error:
+        raise KernelError(f"The CUDA kernel failed: {error}. Check its grid, block and indices.") from None
 
 
 def detect_gpu() -> Machine:

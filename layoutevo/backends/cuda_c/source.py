@@ -1,20 +1,30 @@
-"""The CUDA text around a user's kernel: accessors for a layout, argument checks, and recording."""
+"""The CUDA text around a user's kernel: accessors for a layout, argument checks, and recording.
+
+`A(i, j)` is defined in one of two ways. Where it can, `A` becomes an object of array.cu, which is no pointer
+and may carry run-time extents. Otherwise `A` stays a pointer to a plain array, and `A(i, j)` is a macro.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from layoutevo.arrays.mapped import Runs
+from layoutevo.backends.cuda_c.accessors import Accessor, addressing
 from layoutevo.errors import InputError
-from layoutevo.layout import index_bits
-from layoutevo.layout.expressions import cuda_index_type, index_names, terms
+from layoutevo.layout.source import INDEX_NAMES, Language
 from layoutevo.program import CudaProgram
+from layoutevo.runtime.expression import INDEX, NUMBER
 from layoutevo.trace import words
 
+SOURCE_NAME = "kernel"
+"""What the compiler calls the user's source."""
+ELEMENT_MARK = "le_element"
+"""In PTX, a comment of this word, an array's name and its element size follows each address of an element."""
 _KINDS = {"b": 1, "i": 2, "u": 2, "f": 3, "c": 4}
+_QUALIFIERS = r"(?:(?:const|__restrict__|__restrict)\s+)*"
+_Edit = tuple[int, int, str]
 
 
 def read_source(name: str) -> str:
@@ -25,24 +35,62 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "shape") and not isinstance(value, np.generic)
 
 
-def with_layouts(program: CudaProgram, values: Mapping[str, Any]) -> str:
-    """The program with `A(i, j)` defined for the layout that each array in `values` has."""
-    accessed = _accessed(program, values)
-    macros = [f"#define {name}(...) {name}[le_offset_{name}(__VA_ARGS__)]" for name in accessed]
-    return _assemble(
-        program, values, [*(_offset(name, values[name]) for name in accessed), *macros], program.source
-    )
+def accessed(program: CudaProgram, values: Mapping[str, Any]) -> list[str]:
+    """The arrays whose accessors are ours to define."""
+    return [
+        name
+        for name, value in values.items()
+        if is_array(value) and 0 < value.ndim <= len(INDEX_NAMES) and not program.missing_accessor(name)
+    ]
+
+
+def with_accessors(
+    program: CudaProgram,
+    values: Mapping[str, Any],
+    accessors: Mapping[str, Accessor],
+    objects: Collection[str],
+) -> str:
+    """The program with these accessors. Each kernel also takes the numbers of its `objects`, last."""
+    prelude = [read_source("array"), *(_map(name, accessor) for name, accessor in accessors.items())]
+    prelude += [_macro(name) for name in accessors if name not in objects]
+    body = _with_objects(program, {name: accessors[name] for name in accessors if name in objects})
+    return _assemble(prelude, body, _checks(program, values))
+
+
+def with_marks(program: CudaProgram, values: Mapping[str, Any], objects: Collection[str]) -> str:
+    """The program, not to be run, with the address of each element of the `objects` marked in its PTX."""
+    accessors = {name: Accessor.opaque(values[name].ndim) for name in accessed(program, values)}
+    prelude = [read_source("array")]
+    for name, accessor in accessors.items():
+        marked = f"LE_MARKED({ELEMENT_MARK}, {name}, {values[name].dtype.itemsize})"
+        prelude += [_map(name, accessor, marked)] if name in objects else [_map(name, accessor), _macro(name)]
+    return _assemble(prelude, _with_objects(program, {name: accessors[name] for name in objects}), [])
+
+
+def with_stubs(program: CudaProgram) -> str:
+    """The program, not to be run, in a form that compiles with no knowledge of its arguments."""
+    names = dict.fromkeys(name for kernel in program.kernel_names for name in program.parameters(kernel))
+    stubs = [
+        f"#define {name}(...) {name}[(__VA_ARGS__, 0)]"
+        for name in names
+        if not program.missing_accessor(name)
+    ]
+    return _assemble(stubs, program.source, [])
 
 
 def with_recording(program: CudaProgram, values: Mapping[str, Any], traced: Sequence[str]) -> str:
     """The program with each accessor of the `traced` arrays also checking and recording its indices."""
-    code, accessed = program.code, _accessed(program, values)
-    prelude = [read_source("record"), *(_offset(name, values[name]) for name in accessed)]
-    prelude += [f"#define {name}(...) {name}[le_offset_{name}(__VA_ARGS__)]" for name in accessed]
-    names = [name for name in traced if name in accessed]
+    code, prelude, plain = (
+        program.code,
+        [read_source("array"), read_source("record")],
+        accessed(program, values),
+    )
+    for name in plain:
+        prelude += [_map(name, addressing(values[name], constant=True).accessor), _macro(name)]
+    names = [name for name in traced if name in plain]
     for name in names:
         shape, number = values[name].shape, traced.index(name)
-        indices = index_names(len(shape))
+        indices = INDEX_NAMES[: len(shape)]
         checks = " && ".join(f"le_inside({number}, {n}, {i}, {shape[n]})" for n, i in enumerate(indices))
         word = " | ".join(f"{i} << {shift}" for i, shift in zip(indices, words.shifts(shape)))
         prelude += [
@@ -52,7 +100,7 @@ def with_recording(program: CudaProgram, values: Mapping[str, Any], traced: Sequ
             f"    long long word = site << {words.SITE_SHIFT} | {number}LL << {words.ARRAY_SHIFT} | {word};\n"
             f"    if (uses & 1) le_record(word, site);\n"
             f"    if (uses & 2) le_record(word | {words.STORE}LL, site);\n"
-            f"    return le_offset_{name}({', '.join(indices)});\n}}",
+            f"    return le_map_{name}()({', '.join(indices)});\n}}",
             f"#define le_at_{name}(...) {name}[le_note_{name}(__VA_ARGS__)]",
         ]
     sites = iter(range(len(code)))
@@ -61,7 +109,7 @@ def with_recording(program: CudaProgram, values: Mapping[str, Any], traced: Sequ
         return f"le_at_{use[1]}({next(sites) % words.SITES}, {_uses(code, use.start(), use.end())}, "
 
     body = re.sub(rf"(?<![\w.])({'|'.join(names)})\s*\(", recorded, code) if names else code
-    return _assemble(program, values, prelude, body)
+    return _assemble(prelude, body, _checks(program, values))
 
 
 def _uses(code: str, start: int, end: int) -> int:
@@ -76,42 +124,75 @@ def _uses(code: str, start: int, end: int) -> int:
     return 3 if re.match(r"([-+*/%&|^]|<<|>>)=|\+\+|--", after) or before.endswith(("++", "--")) else 1
 
 
-def _accessed(program: CudaProgram, values: Mapping[str, Any]) -> list[str]:
-    return [
-        name
-        for name, value in values.items()
-        if is_array(value) and value.ndim and program.has_accessor(name)
-    ]
-
-
-def _offset(name: str, array: Any) -> str:
-    runs: Sequence[Runs]
-    if hasattr(array, "layout"):
-        runs, size = array.layout.runs, array.layout.size
-    else:
-        steps = [stride // array.itemsize for stride in array.strides]
-        runs = [((0, index_bits(extent), step),) for extent, step in zip(array.shape, steps)]
-        size = (
-            1 + sum((extent - 1) * step for extent, step in zip(array.shape, steps))
-            if min(steps) >= 0
-            else 1 << 40
-        )
-    kind = cuda_index_type(size)
-    parameters = ", ".join(f"{kind} {i}" for i in index_names(len(runs)))
-    return (
-        f"__device__ __forceinline__ {kind} le_offset_{name}({parameters}) "
-        f"{{ return {' + '.join(terms(runs))}; }}"
+def _map(name: str, accessor: Accessor, element: str = "LE_PLAIN") -> str:
+    """A struct that holds an accessor's numbers, and turns indices into an offset."""
+    indices, numbers = INDEX_NAMES[: accessor.rank], [f"c{n}" for n in range(accessor.numbers)]
+    body = Language(accessor.integer).body(accessor.offset, {INDEX: indices, NUMBER: numbers})
+    parameters = ", ".join(f"{accessor.integer} {i}" for i in indices)
+    return "\n    ".join(
+        [
+            f"struct le_map_{name} {{",
+            *(f"{accessor.integer} {number};" for number in numbers),
+            f"__device__ __forceinline__ {accessor.integer} operator()({parameters}) const {{",
+            *(f"    {line}" for line in body),
+            "}",
+            f"{element}\n}};",
+        ]
     )
 
 
-def _assemble(program: CudaProgram, values: Mapping[str, Any], prelude: list[str], body: str) -> str:
-    checks = []
+def _macro(name: str) -> str:
+    """A definition among the compiler's options comes first."""
+    return f"#ifndef {name}\n#define {name}(...) {name}[le_map_{name}()(__VA_ARGS__)]\n#endif"
+
+
+def _with_objects(program: CudaProgram, accessors: Mapping[str, Accessor]) -> str:
+    """The source with an object for each parameter of these names, and every line where it was.
+
+    A declaration that this overlooks leaves a pointer, which cannot be called. So a miss fails to compile.
+    """
+    heads = [program.definition(kernel) for kernel in program.kernel_names]
+    edits = [
+        edit
+        for kernel, head in zip(program.kernel_names, heads)
+        for edit in _kernel_edits(
+            head, {n: accessors[n] for n in program.parameters(kernel) if n in accessors}
+        )
+    ]
+    for name in accessors:
+        pointer = rf"\*\s*{_QUALIFIERS}{name}|(?<=\s){name}\s*\[\s*\]"
+        for found in re.finditer(rf"(?<=[(,])(\s*\w[\w\s:<>]*?)(?:{pointer})(?=\s*[,)])", program.code):
+            if not any(head.start() <= found.start() < head.end() for head in heads):
+                breaks = "\n" * found[0].count("\n", len(found[1]))
+                edits.append((*found.span(), f"le_array<{found[1]}, le_map_{name}> {breaks}{name}"))
+    source = program.source
+    for start, end, text in sorted(edits, reverse=True):
+        source = source[:start] + text + source[end:]
+    return source
+
+
+def _kernel_edits(head: re.Match[str], accessors: Mapping[str, Accessor]) -> list[_Edit]:
+    """A kernel keeps its pointers, so that `__restrict__` keeps its effect, and makes the objects first."""
+    edits, parameters, objects = [], "", ""
+    for name, accessor in accessors.items():
+        at = head.start(1) + [*re.finditer(rf"\b{name}\b", head[1])][-1].start()
+        numbers = [f"le_number{n}_{name}" for n in range(accessor.numbers)]
+        edits.append((at, at, "le_data_"))
+        parameters += "".join(f", {accessor.integer} {number}" for number in numbers)
+        objects += f" const auto {name} = le_array_of(le_data_{name}, le_map_{name}{{{', '.join(numbers)}}});"
+    return [*edits, (head.end(1), head.end(1), parameters), (head.end(), head.end(), objects)]
+
+
+def _assemble(prelude: list[str], body: str, checks: list[str]) -> str:
+    return "\n".join([*prelude, f'#line 1 "{SOURCE_NAME}"', body, '#line 1 "arguments"', *checks, ""])
+
+
+def _checks(program: CudaProgram, values: Mapping[str, Any]) -> list[str]:
+    checks = [read_source("check")]
     for launch in {launch.name: launch for launch in program.launches}.values():
         for n, name in enumerate(program.parameters(launch.name)):
             checks.append(_check(launch.name, n, name, launch.values.get(name, values.get(name))))
-    return "\n".join(
-        [*prelude, '#line 1 "kernel"', body, '#line 1 "arguments"', read_source("check"), *checks]
-    )
+    return checks
 
 
 def _check(kernel: str, position: int, name: str, value: Any) -> str:

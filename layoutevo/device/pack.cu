@@ -1,4 +1,4 @@
-// Copies between two layouts by the plan of arrays/boxes.py. packing.py defines ITEM, INDEX, RANK and EACH.
+// Copies between two layouts by the plan of boxes.py. copying.py defines ITEM, INDEX, RANK and EACH.
 // A thread keeps its offsets in registers, and its block works through many boxes.
 extern "C" __global__ void __launch_bounds__(256) copy_boxes(
     const ITEM* __restrict__ source, ITEM* __restrict__ target, const long long* __restrict__ counts,

@@ -1,0 +1,45 @@
+"""On a GPU: kernels that take their extents at run time, against kernels with constant ones.
+
+python -m experiments.gpu_extents
+"""
+
+from typing import Annotated
+
+import typer
+
+from experiments.harness import application, in_turns, table
+from layoutevo import load
+from layoutevo.applications import NAMES
+from layoutevo.backends.cuda_c.runner import CudaRunner, CudaTrial
+from layoutevo.backends.registry import open_runner
+from layoutevo.layout import Plan
+
+_LIMIT = 60  # seconds for one call
+_ROUNDS = 5
+
+
+def _seconds(runner: CudaRunner, plan: Plan) -> dict[str, float]:
+    step = runner.program.steps[0]
+    arguments = runner.arguments(step, plan)
+    kinds = {"constant": True, "run time": False}
+    trials = {key: CudaTrial(runner.compiler(step), arguments, _LIMIT, kinds[key]) for key in kinds}
+    return in_turns({key: trial.call for key, trial in trials.items()}, _ROUNDS)
+
+
+def main(names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+    """For the built-ins that switch on an H100, at the catalogue's sizes and in its layouts."""
+    rows = []
+    for name in names or NAMES:
+        result = load(f"{name}/h100")
+        if plan := result.plan(result.candidates[result.chosen]):
+            runner = open_runner(application(name, None, "gpu"), True, _LIMIT)
+            assert isinstance(runner, CudaRunner)
+            given, tuned = _seconds(runner, {}), _seconds(runner, plan)
+            costs = [times["run time"] / times["constant"] for times in (given, tuned)]
+            rows.append((name, *costs, *(given[key] / tuned[key] for key in given)))
+    costs_header = ["run time / constant, as given", "run time / constant, tuned"]
+    print(table(["application", *costs_header, "gain, constant", "gain, run time"], rows))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,140 @@
+"""Packed arrays on a GPU, and their views."""
+
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from layoutevo.device.copying import copy_at, copy_whole
+from layoutevo.device.library import cupy
+from layoutevo.device.methods import OnDevice
+from layoutevo.device.twins import is_view_of, run_on_twins
+from layoutevo.runtime.indexing import plain_key, sliced_view
+from layoutevo.runtime.packed import GeometryArray
+from layoutevo.runtime.standin import plain_values
+from layoutevo.runtime.strides import Frame, Ints, reach_of
+
+
+class DevicePacked(OnDevice, GeometryArray):  # type: ignore[misc]
+    """An array on the GPU in any layout. It gives the answers of the CuPy array that was packed, or raises.
+
+    `storage` is its flat CuPy array, `unpack()` a plain copy on the device, and `get()` one on the host.
+    """
+
+    def unpack_into(self, plain: Any) -> None:
+        if plain.shape != self.shape:
+            raise ValueError(f"Cannot unpack an array of shape {self.shape} into one of shape {plain.shape}.")
+        if _is_copyable(plain, self.storage):
+            self._copy(plain, packing=False)
+        else:
+            plain[...] = self.unpack()
+
+    def __getitem__(self, key: Any) -> Any:
+        key = key if isinstance(key, tuple) else (key,)
+        if (view := sliced_view(self.view, key)) is None:
+            return self.storage[self._places_at(plain_key(key))]
+        return self.viewed(view) if view.shape else self.storage[self._terms.origin(view)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key = key if isinstance(key, tuple) else (key,)
+        if (view := sliced_view(self.view, key)) is None:
+            self.storage[self._places_at(plain_key(key))] = plain_values(value)
+        elif not view.shape:
+            self.storage[self._terms.origin(view)] = plain_values(value)
+        elif not (isinstance(value, DevicePacked) and value.storage is self.storage and value.view == view):
+            self.viewed(view)._assign(value)  # `A[1:] += 1` ends with the view that it has just changed
+
+    def _store(self, plain: Any) -> None:
+        self._copy(plain if _is_copyable(plain, self.storage) else plain.copy(), packing=True)
+
+    def _copy(self, plain: Any, *, packing: bool) -> None:
+        if not self.size:
+            return
+        if self._is_whole():
+            copy_whole(self.geometry, self.storage, plain, packing=packing)
+        else:
+            copy_at(self._axis_places, self.storage, plain, packing=packing)
+
+    @cached_property
+    def _axis_places(self) -> list[Any]:
+        cp, shares = cupy(), super()._axis_places
+        distinct = [share[tuple(slice(None if step else 1) for step in share.strides)] for share in shares]
+        return [cp.broadcast_to(cp.asarray(share, np.int64), self.shape) for share in distinct]
+
+    def _live_view(self, twin: Any, view: Any) -> Any:
+        if view.ndim and view.dtype == twin.dtype:
+            where = {"data": (view.data.ptr, False)}
+            outline: Any = SimpleNamespace(__array_interface__=where, shape=view.shape, strides=view.strides)
+            found = Frame(twin.data.ptr, twin.shape, twin.strides).locate(outline)
+            if found and (inner := self._view_for(*found, view.shape)):
+                return self.viewed(inner)
+        return _scattered_view(self, twin, view)
+
+
+class DeviceScattered(OnDevice):
+    """The elements `storage[places]`: a view that no slice can describe, such as `ravel()`."""
+
+    def __init__(self, storage: Any, places: Any) -> None:
+        self.storage, self.places = storage, places
+
+    @property
+    def shape(self) -> Ints:  # type: ignore[override]
+        return self.places.shape
+
+    @property
+    def plain_strides(self) -> Ints:  # type: ignore[override]
+        return tuple(
+            stride // self.places.itemsize * self.storage.strides[0] for stride in self.places.strides
+        )
+
+    def unpack_into(self, plain: Any) -> None:
+        plain[...] = self.storage[self.places]
+
+    def __getitem__(self, key: Any) -> Any:
+        places = self.places[plain_key(key)]
+        if not is_view_of(self.places, places):
+            return self.storage[places]
+        return DeviceScattered(self.storage, places) if places.ndim else self.storage[int(places)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        run_on_twins(cupy().ndarray.__setitem__, (self, key, value), {}, [self])
+
+    def _store(self, plain: Any) -> None:
+        copy_at([self.places], self.storage, plain, packing=True)
+
+    def _places(self) -> tuple[Any, Any]:
+        return self.storage, self.places
+
+    def _live_view(self, twin: Any, view: Any) -> Any:
+        return _scattered_view(self, twin, view)
+
+
+def _is_copyable(plain: Any, storage: Any) -> bool:
+    """Whether the copying kernels can take this array, which they read or write in whole elements."""
+    return (
+        isinstance(plain, cupy().ndarray)
+        and plain.dtype == storage.dtype
+        and plain.device == storage.device
+        and not any(n % plain.itemsize for n in (plain.data.ptr, *plain.strides))
+        and not is_view_of(storage, plain)
+    )
+
+
+def _scattered_view(array: OnDevice, twin: Any, view: Any) -> DeviceScattered:
+    """The view of `array` that answers to any view of its twin, or to the real or imaginary parts of one."""
+    cp, (storage, places) = cupy(), array._places()
+    first, part = divmod(view.data.ptr - twin.data.ptr, twin.itemsize)
+    if view.dtype != twin.dtype:
+        if view.dtype != twin.real.dtype or any(stride % twin.itemsize for stride in view.strides):
+            raise TypeError(f"A packed array of {twin.dtype} cannot be viewed as {view.dtype}. Unpack it.")
+        storage = storage.imag if part else storage.real
+    before, after = (reach // twin.itemsize for reach in reach_of(twin.shape, twin.strides))
+    every_place = cp.empty(before + after + 1, np.int64)
+
+    def places_for(window: Any, start: int) -> Any:
+        strides = [stride // twin.itemsize * every_place.itemsize for stride in window.strides]
+        return cp.ndarray(window.shape, np.int64, every_place[before + start :].data, strides)
+
+    places_for(twin, 0)[...] = places
+    return DeviceScattered(storage, places_for(view, first))

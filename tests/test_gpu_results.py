@@ -1,0 +1,187 @@
+"""Using a result on a real GPU never changes a kernel's answer. These skip without one."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import layoutevo as le
+from layoutevo.backends.registry import open_runner
+from layoutevo.device import library
+from layoutevo.machine import find_machine
+from layoutevo.run.binding import from_calls
+from tests.support import made_up_result
+
+ADD = """
+extern "C" __global__ void add(const float* A, float* B, int m, int n) {
+    int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y;
+    if (i < m && j < n) B(i, j) += A(i, j) + i;
+}
+"""
+TUNED = (40, 50)
+TEXTS = ["1,0,1,0,0/F+8", "F+4", None]
+"""Tiles, strides, and the arrays as given."""
+
+
+def result_for(kernel, text, parameters=("A", "B", "m", "n"), arrays="AB"):
+    plan = {name: le.Layout.parse(text or "F", TUNED) for name in arrays}
+    result = made_up_result(plan, kernel.name, parameters=parameters)
+    return replace(result, machine=find_machine("h100"), backend="cuda_c", chosen=1 if text else 0)
+
+
+def add_call(A, B):
+    m, n = A.shape
+    return (-(-n // 32), -(-m // 8)), (32, 8), (A, B, np.int32(m), np.int32(n))
+
+
+def random_pair(cp, shape):
+    A, B = cp.asarray(np.random.default_rng(0).integers(100, size=(2, *shape)), np.float32)
+    return A, B, (B + A + cp.arange(shape[0])[:, None]).get()
+
+
+@pytest.mark.parametrize("text", TEXTS)
+@pytest.mark.parametrize("kind", ["CudaKernel", "RawKernel"])
+def test_wrap_writes_back_at_any_extents_with_two_compilations(cp, kind, text):
+    kernel = (le.CudaKernel if kind == "CudaKernel" else cp.RawKernel)(ADD, "add")
+    fast = result_for(kernel, text).wrap(kernel)
+    for shape in [TUNED, (41, 50), (3, 1000), (129, 7), (2, 2), (300, 301), (64, 64), TUNED]:
+        A, B, expected = random_pair(cp, shape)
+        fast(*add_call(A, B))
+        np.testing.assert_array_equal(B.get(), expected)
+    (compiler,) = fast.launcher.compilers.values()
+    assert len(compiler.modules) == 2
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_pack_copies_under_every_verdict_and_packed_arrays_pass_through(cp, text):
+    kernel = le.CudaKernel(ADD, "add")
+    result = result_for(kernel, text)
+    for shape in (TUNED, (77, 31)):
+        A, B, expected = random_pair(cp, shape)
+        before, (grid, block, args) = B.get(), add_call(A, B)
+        packed = result.pack(*args)
+        assert all(new is old for new, old in zip(result.pack_for(kernel, *packed), packed))
+        kernel(grid, block, packed)
+        np.testing.assert_array_equal(packed[1].get(), expected)
+        result.wrap(kernel)(grid, block, packed)
+        np.testing.assert_array_equal(packed[1].unpack().get(), 2 * expected - before)
+        np.testing.assert_array_equal(B.get(), before)
+    with pytest.raises(le.InputError, match="2 axes"):
+        result_for(kernel, TEXTS[0]).pack(A[0], B, *args[2:])
+
+
+def test_a_loaded_result_packs_for_its_kernel(cp, tmp_path):
+    kernel, (A, B, expected) = le.CudaKernel(ADD, "add"), random_pair(cp, TUNED)
+    result_for(kernel, TEXTS[0]).save(tmp_path / "result.json")
+    grid, block, args = add_call(A, B)
+    packed = le.load(tmp_path / "result.json").pack_for(kernel, *args)
+    pickle.loads(pickle.dumps(kernel))(grid, block, packed)
+    np.testing.assert_array_equal(packed[1].get(), expected)
+
+
+@pytest.mark.parametrize("text", TEXTS)
+@pytest.mark.parametrize("shift", [0, 1])
+def test_arrays_that_share_memory_are_not_split(cp, text, shift):
+    source = f"__global__ void chain(float* A, float* B) {{ A({shift}, 0) = 1; B(0, 0) += 2; }}"
+    kernel = le.CudaKernel(source, "chain")
+    result = result_for(kernel, text, "AB")
+    for run in (lambda *call: kernel(*call[:2], result.pack(*call[2])), result.wrap(kernel)):
+        X = cp.zeros((41, 50), np.float32)
+        run((1,), (1,), (X[:40], X[shift : 40 + shift]))
+        assert X[shift, 0] == 3 and X.sum() == 3
+
+
+@pytest.mark.parametrize("text", TEXTS[:2])
+def test_kernels_take_views_of_packed_arrays_and_write_back_into_views(cp, text):
+    kernel, layout = le.CudaKernel(ADD, "add"), le.Layout.parse(text, TUNED)
+    for view in (lambda X: X[3:30:2, ::-1], lambda X: X.T[5:], lambda X: X[7, None], lambda X: X[::-3, 9:]):
+        A, B, _ = random_pair(cp, TUNED)
+        packed, expected = layout.pack(B), B.get()
+        view(expected)[...] += view(A.get()) + np.arange(len(view(A)))[:, None]
+        kernel(*add_call(view(layout.pack(A)), view(packed)))
+        result_for(kernel, text).wrap(kernel)(*add_call(view(A), view(B)))
+        np.testing.assert_array_equal(packed.get(), expected)
+        np.testing.assert_array_equal(B.get(), expected)
+
+
+@pytest.mark.parametrize("use", ["float* row = B; row[n * i + j]", "(&B(i, 0))[j]"])
+def test_an_array_that_is_also_a_pointer_is_left_alone_or_refused(cp, use):
+    kernel = le.CudaKernel(
+        ADD.replace("B(i, j) += A(i, j) + i;", f"{{ {use} += A(i, j) + i; B(i, j) *= 1; }}"), "add"
+    )
+    A, B, expected = random_pair(cp, TUNED)
+    grid, block, args = add_call(A, B)
+    assert le.evolve(kernel, (grid, block, args), budget=3).tuned == ("A",)
+    for text in TEXTS:
+        with pytest.raises(le.InputError, match=r"B is packed, but .* plain pointer on line 4"):
+            kernel(grid, block, result_for(kernel, text).pack(*args))
+    result_for(kernel, TEXTS[0]).wrap(kernel)(grid, block, args)
+    np.testing.assert_array_equal(B.get(), expected)
+
+
+STATEFUL = """
+__constant__ int shift[2];
+namespace counts { __device__ int calls; }
+extern "C" __global__ void look(const float* A, float* B) {
+    static int earlier = 0;
+    B(0, 0) = A(shift[0], shift[1]), B(0, 1) = counts::calls++, B(0, 2) = earlier++;
+}
+"""
+
+
+def test_a_kernels_variables_are_the_same_in_every_layout_and_tuning_leaves_them(cp):
+    kernel, (A, B, _) = le.CudaKernel(STATEFUL, "look"), random_pair(cp, TUNED)
+    cp.ndarray(2, np.int32, kernel.get_global("shift"))[...] = cp.array([7, 9])
+    le.evolve(kernel, ((1,), (1,), (A, B)), budget=3)
+    for n, run in enumerate([kernel, *(result_for(kernel, text, "AB").wrap(kernel) for text in TEXTS)]):
+        run((1,), (1,), (A, B))
+        assert B[0, :3].tolist() == [float(A[7, 9]), n, n]
+
+
+SETTINGS = """
+#include <cooperative_groups.h>
+#include <cuComplex.h>
+__constant__ float scale;
+extern "C" __global__ void k(float* A) {
+    extern __shared__ float room[];
+    room[20000] = cuCrealf(make_cuFloatComplex(scale, 0)) * FACTOR;
+    cooperative_groups::this_grid().sync();
+    ELEMENT = room[20000];
+}
+"""
+
+
+@pytest.mark.parametrize("backend", ["nvrtc", "nvcc"])
+def test_a_recompiled_kernel_keeps_its_data_and_settings(cp, backend):
+    settings = {"options": ("-DFACTOR=2",), "backend": backend, "translate_cucomplex": True}
+    settings["enable_cooperative_groups"] = True
+    module = cp.RawModule(code=SETTINGS.replace("ELEMENT", "A[51]"), **settings)
+    ours = le.CudaKernel(SETTINGS.replace("ELEMENT", "A(1, 1)"), "k", **settings)
+    for kernel, owner in ((module.get_function("k"), module), (ours, ours)):
+        kernel.max_dynamic_shared_size_bytes = 90000
+        cp.ndarray((), np.float32, owner.get_global("scale")).fill(3)
+        A = cp.zeros(TUNED, np.float32)
+        program = from_calls([le.Call(kernel, ((2,), (1,), (A,)), {"shared_mem": 90000})])
+        trial = open_runner(program, True, 60).prepare(program.steps[0], {})
+        trial.call()
+        assert trial.outputs()["A"][1, 1] == 6 and not A.any()
+        result_for(kernel, TEXTS[0], "A", "A").wrap(kernel)((2,), (1,), (A,), shared_mem=90000)
+        assert A[1, 1] == 6 and A.sum() == 6
+
+
+def test_variables_that_cannot_be_carried_are_refused(cp):
+    source = (
+        '__device__ float x; __device__ float* p = &x; extern "C" __global__ void k(float* A) { *A = *p; }'
+    )
+    with pytest.raises(le.InputError, match="variable p of k holds addresses"):
+        le.evolve(cp.RawKernel(source, "k"), ((1,), (1,), (cp.zeros(TUNED, np.float32),)), budget=3)
+
+
+def test_a_missing_compiler_is_named(cp, monkeypatch):
+    def fail(*args):
+        raise RuntimeError("Failure finding libnvrtc.so")
+
+    monkeypatch.setattr(cp, "arange", fail)
+    with pytest.raises(le.InputError, match=r"libnvrtc.*NVRTC and the CUDA headers come with layoutevo\["):
+        library.cupy.__wrapped__()
