@@ -77,6 +77,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--opt", choices="0123", help="NUMBA_OPT: lower levels compile faster")
     parser.add_argument("--plain", action="store_true", help="pack nothing, to check the generator")
     parser.add_argument("--show-skipped", action="store_true", help="print what plain arrays reject too")
+    parser.add_argument(
+        "--isolate", type=int, default=40, help="shrink this many failures; print later ones whole"
+    )
     return parser.parse_args()
 
 
@@ -99,7 +102,11 @@ def main() -> int:
             runs[case.form, packing.kind, outcome.status] += 1
             failures += outcome.failed
             if outcome.failed and outcome not in reported:
-                smaller, found = isolated(child, case, packing, outcome)
+                smaller, found = (
+                    isolated(child, case, packing, outcome)
+                    if failures <= options.isolate
+                    else (case, outcome)
+                )
                 print(script(smaller, packing, found), flush=True)
             elif outcome.status == SKIPPED and options.show_skipped and outcome not in reported:
                 print(script(case, packing, outcome), flush=True)

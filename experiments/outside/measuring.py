@@ -104,7 +104,7 @@ def measure(call: Outside, budget: float) -> dict[str, Any]:
         "tuned": list(result.tuned),
         "hot": list(call.hot),
         "missed": [name for name in call.hot if name not in reached],
-        "notes": list(result.notes),
+        "notes": [*result.untried, *result.notes],
         "verdict": result.verdict,
         "sentence": result.sentence,
         "layouts": {name: str(layout) for name, layout in result.layouts.items()},

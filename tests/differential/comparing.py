@@ -73,15 +73,21 @@ def contents(arrays: dict[str, Any]) -> Seen:
     return {name: np.array(np.asarray(array)) for name, array in arrays.items()}
 
 
-def observe(call: Kernel, arrays: dict[str, Any], follow_views: bool) -> Seen:
-    returned = call(*arrays.values())
-    seen = contents(arrays) | snapshot("returned", returned)
-    if follow_views:
-        # A returned view must follow a later write to its base, and a returned copy must not.
-        for name in "ABC":
-            arrays[name][...] = 0
-        seen |= snapshot("after zeroing the arguments, returned", returned)
-    return seen
+def after_call(arrays: dict[str, Any], returned: Any) -> Seen:
+    return contents(arrays) | snapshot("returned", returned)
+
+
+def after_zeroing(arrays: dict[str, Any], returned: Any) -> Seen:
+    """A returned view must follow a later write to its base, and a returned copy must not."""
+    for name in "ABC":
+        arrays[name][...] = 0
+    return snapshot("after zeroing the arguments, returned", returned)
+
+
+def plain_answer(kernel: Kernel, inputs: Inputs) -> tuple[Seen, Seen]:
+    arrays = inputs.make()
+    returned = kernel(*arrays.values())
+    return after_call(arrays, returned), after_zeroing(arrays, returned)
 
 
 def bits(values: np.ndarray) -> bytes:
@@ -119,12 +125,11 @@ def described(error: Exception) -> str:
 def compare(
     kernel: Kernel, inputs: Inputs, packing: Packing, refusable: bool = False, rounding: tuple[int, ...] = ()
 ) -> Outcome:
-    follow_views = packing.kind != "wrapped"  # `wrap` returns plain arrays.
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         # Overflow, means of nothing and numba's advice on speed are all expected here.
         warnings.simplefilter("ignore")
         try:
-            expected = observe(kernel, inputs.make(), follow_views)
+            expected, expected_later = plain_answer(kernel, inputs)
         except Exception as error:
             return Outcome(SKIPPED, described(error))
         try:
@@ -132,13 +137,20 @@ def compare(
         except Exception as error:
             return Outcome(RAISED, f"while packing, {described(error)}")
         try:
-            return difference(expected, observe(call, arrays, follow_views), rounding)
+            returned = call(*arrays.values())
         except Exception as error:
             if not refusable:
                 return Outcome(RAISED, described(error))
             if difference(inputs.make(), contents(arrays)).failed:
                 return Outcome(WRONG, f"refused after writing, with {described(error)}")
             return Outcome(REFUSED, described(error))
+        try:
+            outcome = difference(expected, after_call(arrays, returned), rounding)
+            if outcome.failed or packing.kind == "wrapped":  # `wrap` returns plain arrays, and not views.
+                return outcome
+            return difference(expected_later, after_zeroing(arrays, returned), rounding)
+        except Exception as error:
+            return Outcome(RAISED, f"after the call, {described(error)}")
 
 
 def rounding_of(case: Case) -> tuple[int, ...]:
@@ -152,7 +164,7 @@ def run_case(case: Case, packing: Packing) -> Outcome:
         if case.form == PARALLEL and outcome.status == WRONG:
             # numba fuses some dependent loops over plain arrays too. Such a kernel is no oracle.
             serial = imported(replace(case, form=SERIAL).source, folder).kernel
-            answers = [observe(one, case.inputs.make(), False) for one in (serial, kernel)]
+            answers = [plain_answer(one, case.inputs)[0] for one in (serial, kernel)]
             if difference(answers[0], answers[1]).status == WRONG:
                 return Outcome(SKIPPED, "on plain arrays, the parallel kernel differs from the serial one")
         return outcome
