@@ -63,7 +63,7 @@ def matching_subscripts(rng: Random, shape: tuple[int, ...]) -> tuple[str, str]:
 def loops(axes: list[int], outermost: str) -> str:
     """Loops over every element, up to the last colon."""
     return "\n".join(
-        f"{'    ' * depth}for {LOOP_INDICES[axis]} in {'range' if depth else outermost}(A.shape[{axis}]):"
+        f"{'    ' * depth}for {LOOP_INDICES[axis]} in {'range' if depth else outermost}(n{axis}):"
         for depth, axis in enumerate(axes)
     )
 
@@ -97,7 +97,7 @@ def blanks(rng: Random, shape: tuple[int, ...], number: int) -> dict[str, object
         "pnest": loops(axes, "prange"),
         "pnest_last": loops(axes[::-1], "prange"),
         "ijk": ", ".join(LOOP_INDICES[axis] for axis in axes),
-        "mirror": ", ".join(f"A.shape[{axis}] - 1 - {LOOP_INDICES[axis]}" for axis in axes),
+        "mirror": ", ".join(f"n{axis} - 1 - {LOOP_INDICES[axis]}" for axis in axes),
         # Arithmetic.
         "axis": rng.choice(axes),
         "axes": tuple(rng.sample(axes, len(axes))),

@@ -92,7 +92,9 @@ class Case:
     @property
     def source(self) -> str:
         """A module that defines `kernel`."""
-        body = "\n".join(statement.text for statement in self.statements)
+        # numba fuses parallel loops only if it sees that their bounds are equal, so the extents have names.
+        extents = [f"n{axis} = A.shape[{axis}]" for axis in range(len(self.inputs.shape))]
+        body = "\n".join([*extents, *(statement.text for statement in self.statements)])
         body += f"\nreturn ({''.join(f'{statement.result}, ' for statement in self.results).rstrip()})"
         jit = "" if self.form == NUMPY else "@njit\n"
         helpers = [jit + text for name, text in HELPERS.items() if re.search(rf"\b{name}\(", body)]

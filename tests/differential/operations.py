@@ -1,7 +1,8 @@
 """What numba and NumPy users write, as text with blanks in braces. `blanks.py` says what each blank means.
 
 A, B and C have one shape and type. M is a mask of that shape, I holds indices for the first axis, and V is a
-vector as long as the last axis. Whatever is assigned to {r} is returned and compared.
+vector as long as the last axis. The extents are n0, n1 and so on. Whatever is assigned to {r} is returned and
+compared.
 """
 
 from dataclasses import dataclass
@@ -318,23 +319,24 @@ PARALLEL_LOOPS = [
         "{pnest} {X}[{ijk}] = {Y}[{ijk}]\n{pnest_last} {Y}[{ijk}] = {X}[{mirror}] {op} {c}",
         "{t} = {X}[::-1]\n{pnest} {X}[{ijk}] += {c}\n{pnest} {Y}[{ijk}] = {t}[{ijk}]",
         "{pnest} {X}[{ijk}] = {Y}[{at}] {op} {Z}[{ijk}]",
-        "for _ in range({c}):\n    {Y}[{at}] += 1\n    for i in prange(len({X})): {X}[i] += {Y}[{at}]",
-        "for i in prange(len({X})): {X}[i] = {Y}[i] {op} {Z}[len({X}) - 1 - i]",
+        "for _ in range({c}):\n    {Y}[{at}] += 1\n    for i in prange(n0): {X}[i] += {Y}[{at}]",
+        "for i in prange(n0): {X}[i] = {Y}[i] {op} {Z}[len({X}) - 1 - i]",
         "{X}[:] = {Y} {op} {c}\n{Y}[:] = {X}[::-1]",
         "{r} = np.empty_like({X})\n{pnest} {r}[{ijk}] = {X}[{mirror}]\n"
         "{pnest} {X}[{ijk}] = {r}[{mirror}] + 1",
         forms=(PARALLEL,),
     ),
     *each(
-        "for i in prange(len({X})):\n    {t} = {X}[i]\n"
+        "for i in prange(n0):\n    {t} = {X}[i]\n"
         "    for j in range(1, len({t})): {t}[j] += {t}[j - 1]\n"
-        "for j in prange({X}.shape[1]):\n    for i in range(1, len({X})): {X}[i][j] += {X}[i - 1][j]",
+        "for j in prange(n1):\n    for i in range(1, len({X})): {X}[i][j] += {X}[i - 1][j]",
         # The read of X looks the same in each round, and must not be hoisted over the write.
-        "for i in prange(len({X})):\n    for _ in range(3): {X}[i, 0] = {X}[i, 0] + {Y}[0, 0]",
-        "for i in prange(len({X})):\n    {t} = {Y}[0].copy()\n    {t} += {Z}[i]\n    {X}[i] = {t}",
-        "for i in prange(len({X})): bump({X}[i], {c})\n"
-        "for i in prange(len({X})): {Y}[i] = {X}[len({X}) - 1 - i]",
-        "for i in prange(len({X})): {X}[i, 1:] = {Y}[i, :-1]",
+        "for i in prange(n0):\n    for _ in range(3): {X}[i, 0] = {X}[i, 0] + {Y}[0, 0]",
+        "for i in prange(n0):\n    {t} = {Y}[0].copy()\n    {t} += {Z}[i]\n    {X}[i] = {t}",
+        "for i in prange(n0): bump({X}[i], {c})\nfor i in prange(n0): {Y}[i] = {X}[len({X}) - 1 - i]",
+        "for i in prange(n0):\n    for j in range(n1): {X}[i][j] += {c}\n"
+        "for i in prange(n0):\n    for j in range(n1): {Y}[i][j] = {X}[n0 - 1 - i][j]",
+        "for i in prange(n0): {X}[i, 1:] = {Y}[i, :-1]",
         forms=(PARALLEL,),
         ranks=GRIDS,
     ),
@@ -347,7 +349,7 @@ PARALLEL_LOOPS = [
         reduces=True,
     ),
     *each(
-        "{r} = np.zeros({X}.shape[1:], {X}.dtype)\nfor i in prange(len({X})): {r} += {X}[i]",
+        "{r} = np.zeros({X}.shape[1:], {X}.dtype)\nfor i in prange(n0): {r} += {X}[i]",
         forms=(PARALLEL,),
         ranks=GRIDS,
         reduces=True,
