@@ -2,13 +2,17 @@
 
 import importlib.util
 import json
+import shlex
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 import layoutevo as le
+from layoutevo.applications import NAMES
 from layoutevo.cli.app import app
+from layoutevo.run import contest
+from layoutevo.timing.bench import Bench
 from tests.support import run_python
 
 KERNELS = """
@@ -53,19 +57,33 @@ def document(*arguments):
     return json.loads(invoke(*arguments, "--json").stdout)
 
 
-def test_evolve_on_this_machine_then_everything_that_takes_its_result():
-    text = invoke("evolve", "transpose", "--shape", "256", "--budget", "6").stdout
+def test_evolve_on_this_machine_then_everything_that_takes_its_result(monkeypatch):
+    run_really = Bench._sample
+
+    def tiles_gain(bench, step, plan):
+        run_really(bench, step, plan)
+        return 0.5 if plan and plan["A"].strides is None else 1.0
+
+    monkeypatch.setattr(Bench, "_sample", tiles_gain)
+    monkeypatch.setattr(contest, "_PATIENCE", 0)
+    text = invoke("evolve", "transpose", "--shape", 64, "--generations", 1, "--budget", 3000).stdout
     (folder,) = Path("runs").iterdir()
     result = le.load(folder)
-    assert result.verdict in ("switch", "keep") and len(result.proof.kernels[0].winner) >= 3
-    assert {"as given", "padded", "Morton"} <= {row.label for row in result.candidates}
-    assert "speed-up" in text and "Next: layoutevo" in text and result.sentence[:30] in text
+    assert result.verdict == "switch" and result.proof.kernels[0].winner == (0.5,) * 25
+    assert {"as given", "padded", "Morton"} <= {row.label for row in result.candidates if row.seconds}
+    assert "Switch: the new layout is 2.00×" in text and "Next: layoutevo export" in text
+    assert text.index("result.wrap(transpose)") < text.index("result.pack(A)")
     assert {"result.json", "log.csv", "ranking.csv", "scores.jsonl", "timings.jsonl"} <= {
         path.name for path in folder.iterdir()
     }
-    assert document("validate", folder, "--shape", "100x100", "--budget", "1")["speedup"] > 0
-    assert len(document("score", "transpose", folder / "ranking.csv", "--shape", "256")) > 10
+    again = document("validate", folder, "--shape", "100x100", "--shape", 70, "--budget", "1")
+    assert (again["verdict"], again["speedup"]) == ("switch", pytest.approx(2))
+    assert [size["shape"] for size in again["sizes"]] == [[100, 100], [70, 70]]
+    ranked = (folder / "ranking.csv").read_text().splitlines()[1:]
+    scores = document("score", "transpose", folder / "ranking.csv")
+    assert len(scores) == len(ranked) and scores[0]["fitness"] == pytest.approx(result.ranking[0].fitness)
     invoke("report", folder)
+    assert "result.wrap(transpose)" in Path("report.html").read_text()
     invoke("export", folder, "--to", "c", "--out", "l.h")
     Path("l.h").write_text("mine")
     assert "--force" in invoke("export", folder, "--to", "c", "--out", "l.h", status=2).stderr
@@ -111,6 +129,44 @@ def test_a_run_is_never_overwritten_and_changes_stop_a_resume():
     ):
         Path("mes noyaux é.py").write_text(KERNELS.replace(old, new) + "#" * len(message))
         assert message in invoke(*resume, status=2).stderr
+
+
+def test_a_saved_run_executes_no_code_that_the_command_does_not_name():
+    Path("k.py").write_text(KERNELS + "open('ran', 'w').close()")
+    text = invoke("evolve", "k.py:columns", "--inputs", "wide", *QUICK[2:], "--out", "run").stdout
+    assert "validate run --app k.py:columns --inputs wide" in text
+    Path("run/ranking.csv").write_text("layout\nF\n")
+    for arguments in (
+        "validate run",
+        "validate run/ranking.csv",
+        "evolve --resume run",
+        "validate run --inputs wide",
+    ):
+        Path("ran").unlink()
+        message = invoke(*arguments.split(), status=2).stderr
+        assert not Path("ran").exists()
+        invoke(*shlex.split(message.partition("run: layoutevo")[2]), "--budget", 0.1)
+        assert Path("ran").exists()
+    Path("ran").unlink()
+    assert "--inputs wide" in invoke("evolve", "k.py:columns", "--resume", "run", status=2).stderr
+    for result in ("run", le.load("run")):
+        with pytest.raises(le.InputError, match=r"k\.py:columns"):
+            le.validate(result)
+    assert not Path("ran").exists()
+
+
+def test_a_resumed_run_opens_no_machine_file():
+    Path("m.yaml").write_text(invoke("machine", "zen3", "--yaml").stdout)
+    first = document("evolve", "transpose", *QUICK, "--machine", "m.yaml", "--out", "run")
+    Path("m.yaml").unlink()
+    Path("run/result.json").unlink()
+    assert document("evolve", "--resume", "run") == first
+
+
+def test_a_mistyped_pattern_is_an_error_that_names_its_row():
+    Path("l.csv").write_text("pattern,layout\nMMijk,C\nMMijl,F\n")
+    for command in (["score", "mm-ijk", "l.csv"], ["validate", "l.csv"]):
+        assert "Row 3 of l.csv has the unknown pattern 'MMijl'" in invoke(*command, status=2).stderr
 
 
 def test_several_kernels_and_several_inputs():

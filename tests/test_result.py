@@ -1,13 +1,16 @@
+import json
 import os
+import shutil
 
 import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.applications import NAMES
+from layoutevo.applications import NAMES, builtin
 from tests.support import ROOT, run_python
 
 FIXTURE = ROOT / "tests/fixtures/result-v1.json"
+OLD_RUN = {"shape": 48, "machine": "zen3", "generations": 2}
 
 
 def test_a_version_1_file_opens_whole(tmp_path):
@@ -15,6 +18,57 @@ def test_a_version_1_file_opens_whole(tmp_path):
     assert (result.name, result.verdict, str(result.layouts["L"])) == ("crout", "switch", "0,0,0,0,0/C")
     result.save(tmp_path / "again.json")
     assert le.load(tmp_path / "again.json") == result
+
+
+@pytest.mark.parametrize("path", [FIXTURE, le.catalogue()["mm-ijk/epyc"], le.catalogue()["himeno/zen3"]])
+def test_version_2_keeps_every_value_of_version_1(tmp_path, path):
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(holds(new["fitness_error" if key == "error" else key], old[key]) for key in old)
+        if isinstance(old, list):
+            return len(new) == len(old) and all(map(holds, new, old))
+        return new == old or (old, new) == ("not eligible", "")
+
+    le.load(path).save(tmp_path / "again.json")
+    old, new = (json.loads(file.read_text()) for file in (path, tmp_path / "again.json"))
+    assert new.pop("version") == 2 and old.pop("version") in (1, 2) and holds(new, old)
+    assert new["backend"] == ("cuda_c" if old["machine"]["gpu"] else "numba_cpu")
+    assert not old["proof"] or [size["speedup"] for size in new["proof"]["sizes"]] == [
+        old["proof"]["speedup"]
+    ]
+
+
+def test_a_finished_run_folder_of_format_1_gives_its_result(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/run-v1-finished", tmp_path / "run")
+    assert le.evolve("transpose", **OLD_RUN, out=folder, resume=True) == le.load(folder)
+    assert le.load(folder).created == json.loads((folder / "result.json").read_text())["created"]
+    assert json.loads((folder / "result.json").read_text())["version"] == 1
+
+
+def test_an_unfinished_run_folder_of_format_1_is_scored_afresh(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/run-v1-unfinished", tmp_path / "run")
+    assert not le.load(folder).finished
+    with pytest.raises(le.InputError, match="seed changed from 0 to 1"):
+        le.evolve("transpose", **OLD_RUN, seed=1, out=folder, resume=True)
+    resumed, unbroken = (
+        le.evolve("transpose", **OLD_RUN, out=folder, resume=True),
+        le.evolve("transpose", **OLD_RUN),
+    )
+    assert resumed.finished and (resumed.candidates, resumed.ranking) == (
+        unbroken.candidates,
+        unbroken.ranking,
+    )
+    assert json.loads((folder / "run.json").read_text())["format"] == 2
+
+
+def test_a_call_is_found_by_its_kernels_name():
+    result = le.load(FIXTURE)
+    assert result._position(le.CudaKernel("__global__ void crout(float* A) {}", "crout")) == 0
+    assert le.load("mm-ijk/zen3")._position(builtin("mm-ijk").kernel) == 0
+    with pytest.raises(le.InputError, match=r"no call 'transpose'\. It has: crout"):
+        result.pack_for("transpose")
+    with pytest.raises(le.InputError, match="wrap takes the kernel itself"):
+        result.wrap("crout")
 
 
 def test_a_file_saved_by_windows_opens(tmp_path):

@@ -43,10 +43,14 @@ class Binding(NamedTuple):
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Why something is out of reach, as a clause such as "it is reshaped", and the `file:line` if any."""
+    """Why something is out of reach, as a clause such as "it is reshaped", and the `file:line` if any.
+
+    `traced` says that the trace has the array's accesses all the same, so that none means that it is cold.
+    """
 
     reason: str
     line: str = ""
+    traced: bool = False
 
     def __str__(self) -> str:
         return f"{self.reason} ({self.line})" if self.line else self.reason
@@ -59,7 +63,7 @@ class Analysis:
     By buffer, `fixed` has those that must stay as they are, and `strided` those that can take only
     strided layouts. The buffers of each of `ties` must share a layout. `untraced` has the buffers with
     accesses that the trace cannot judge, as in a call into BLAS: timing decides among their strided layouts.
-    `unreached` has the arrays that are no buffers at all, by a name for the user, with their bytes.
+    `unreached` has the arrays that are no buffers at all, by a name for the user, with their bytes if known.
     """
 
     program: Program
@@ -109,11 +113,11 @@ class Runner(ABC):
         found = self.analyse()
         self.program = program = found.program.with_ties(found.ties)
         shared = {
-            name: Obstacle(f"it shares memory with {' and '.join(others)}")
+            name: Obstacle(f"it shares memory with {' and '.join(others)}", traced=True)
             for name, others in program.aliases.items()
         }
         unreached = self._without_layouts() | found.unreached
-        return replace(found, program=program, fixed=found.fixed | shared, unreached=unreached)
+        return replace(found, program=program, fixed=shared | found.fixed, unreached=unreached)
 
     def _without_layouts(self) -> dict[str, tuple[Obstacle, int]]:
         """The arguments whose elements could lie otherwise, but which the back end cannot describe."""

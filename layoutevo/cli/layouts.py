@@ -205,7 +205,7 @@ def _application_of(row: LayoutRow, path: str, app: str) -> str:
         if not row.pattern:
             raise InputError(f"{path} names no application. Pass --app.") from None
         raise InputError(
-            f"The row of {brief(row.layout)} in {path} has the unknown pattern {brief(row.pattern)}. "
+            f"Row {row.line} of {path} has the unknown pattern {brief(row.pattern)}. "
             f"Use one of: {', '.join(NAMES)}."
         ) from None
 

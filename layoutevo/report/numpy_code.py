@@ -23,15 +23,15 @@ class Strides:
 
     @classmethod
     def of(cls, layout: Layout) -> "Strides":
+        layout = layout.simplified()
+        if not layout.tile:
+            return cls(layout.order, (0, *(layout.pad[axis] for axis in layout.order[1:])))
+        # The tile only rounds extents up, which padding does too.
         shape, strides = layout.shape, layout.strides
         assert strides is not None
-        long = sorted((a for a in range(len(shape)) if shape[a] > 1), key=lambda axis: -strides[axis])
-        pad = {inner: strides[outer] - strides[inner] * shape[inner] for outer, inner in pairwise(long)}
-        # An axis of extent 1 may go anywhere, so the layout's own order serves if it has the others right.
-        order = tuple(layout.order)
-        if any(pad.values()) or [axis for axis in order if axis in long] != long or layout.cell:
-            order = (*(axis for axis in range(len(shape)) if axis not in long), *long)
-        return cls(order, tuple(pad.get(axis, 0) for axis in order))
+        order = sorted(range(len(shape)), key=lambda axis: (shape[axis] > 1, -strides[axis]))
+        pad = [strides[a] - strides[b] * shape[b] if shape[a] > 1 else 0 for a, b in pairwise(order)]
+        return cls(tuple(order), (0, *pad))
 
     @property
     def is_c_or_f(self) -> bool:

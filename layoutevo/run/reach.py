@@ -26,13 +26,14 @@ def reach(analysis: Analysis, space: Space, settings: Settings, shares: Mapping[
     notes: list[str] = []
     for name in wanted_buffers(program, settings):
         if limit := _limit(name, analysis, settings):
-            # With no accesses in the trace, it may just as well be untraceable as unused.
-            is_cold = 0 < shares.get(name, 0) < HOT_SHARE and name not in analysis.untraced
+            share = shares.get(name, 0)
+            is_seen = share > 0 or name not in analysis.fixed or analysis.fixed[name].traced
+            is_cold = is_seen and share < HOT_SHARE and name not in analysis.untraced
             (notes if is_cold else untried).append(limit)
         elif name in analysis.untraced:
             notes.append(f"Only timing can judge the layouts of {name}: {analysis.untraced[name]}.")
     for name, (obstacle, nbytes) in analysis.unreached.items():
-        matters = nbytes >= SMALLEST_TUNED_BYTES and not settings.arrays
+        matters = not 0 < nbytes < SMALLEST_TUNED_BYTES and not settings.arrays
         (untried if matters else notes).append(f"{name} stays as it is: {obstacle}.")
     for tie in program.ties:
         if tie[0] in space.names:

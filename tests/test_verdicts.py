@@ -1,0 +1,214 @@
+"""Whole timed runs on a scripted clock: what is tried, what wins, and what the result then says."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from numba import njit
+
+import layoutevo as le
+from layoutevo.backends.interface import Unusable
+from layoutevo.report import wording
+from layoutevo.result.conflicts import conflict_evidence
+from layoutevo.run import contest
+from layoutevo.run.budget import RaceBudget
+from layoutevo.timing.bench import Bench
+
+QUICK = {"generations": 1, "budget": 3000, "machine": "zen3", "measure": True}
+
+
+@njit
+def mix(P, Q, out):
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            out[i, j] = P[i, j] - 2 * Q[i, j]
+
+
+def arrays(rows=40, columns=48):
+    rng = np.random.default_rng(0)
+    return rng.random((rows, columns)), rng.random((rows, columns)), np.zeros((rows, columns))
+
+
+def kinds(step, plan):
+    """For each array: C if it is as given; else F, padded, tiled, or copied where its tile does not fit."""
+
+    def kind(layout):
+        rows, columns = layout.shape
+        return {(columns, 1): "copied", (1, rows): "F", None: "tiled"}.get(layout.strides, "padded")
+
+    layouts = step.layouts(plan)
+    return {place: kind(layouts[place]) if place in layouts else "C" for place in step.arrays}
+
+
+@pytest.fixture
+def hardware(monkeypatch):
+    """Say how long a call takes. With `real`, the kernel is also compiled, run and checked."""
+    run_really, timed = Bench._sample, []
+
+    def script(seconds, real=False):
+        def sample(bench, step, plan):
+            if real:
+                run_really(bench, step, plan)
+            timed.append(plan)
+            return seconds(kinds(step, plan), step.buffers[next(iter(step.buffers))].shape)
+
+        monkeypatch.setattr(Bench, "_sample", sample)
+        if real:
+            monkeypatch.setattr(contest, "_PATIENCE", 0)  # each new plan costs a compilation
+        else:
+            monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+        return timed
+
+    return script
+
+
+def test_a_real_run_reaches_switch_and_its_wrapped_kernel_is_right(hardware, monkeypatch):
+    hardware(lambda kind, shape: 0.25 if kind["out"] == "tiled" else 1, real=True)
+    benches, start = [], Bench.__init__
+    monkeypatch.setattr(
+        Bench, "__init__", lambda b, runner: benches.append(weakref.ref(b)) or start(b, runner)
+    )
+    given = arrays()
+    gc.disable()
+    try:
+        result = le.evolve(mix, given, arrays="out", **QUICK)
+        assert benches[0]() is None, "a reference cycle holds the bench's copies"
+    finally:
+        gc.enable()
+    assert result.verdict == "switch" and result.speedup == pytest.approx(4) and not given[2].any()
+    assert result.layouts["out"].strides is None and result.proof.check == "bit for bit"
+    assert "at 40×48" in result.sentence
+    for P, Q, out in (arrays(), arrays(23, 70)):
+        result.wrap(mix)(P, Q, out)
+        np.testing.assert_array_equal(out, P - 2 * Q)
+
+
+def test_equal_timings_keep_the_layout(hardware):
+    hardware(lambda kind, shape: 1)
+    result = le.evolve(mix, arrays(), **QUICK)
+    assert (result.verdict, result.speedup, result.untried, result.best_strided) == ("keep", 1, (), None)
+
+
+def test_orders_that_gain_only_together_are_found_and_an_idle_change_is_left_out(hardware):
+    hardware(lambda kind, shape: 0.125 if kind["P"] == kind["Q"] == "F" else 1)
+    result = le.evolve(mix, arrays(), family="strided", **QUICK)
+    assert result.recommended.layouts == {"P": "F", "Q": "F"} and result.speedup == pytest.approx(8)
+    assert all(row.is_strided for row in result.candidates + result.ranking)
+    sentence, code = wording.numpy_advice(result)
+    assert "8.00×" in sentence and code == ["P = np.asfortranarray(P)", "Q = np.asfortranarray(Q)"]
+
+
+def test_a_change_that_brings_nothing_is_pruned_from_tiles(hardware):
+    hardware(lambda kind, shape: 0.5 if kind["Q"] == "tiled" else 1)
+    assert le.evolve(mix, arrays(64, 64), **QUICK).recommended.plan.keys() == {"Q"}
+
+
+@pytest.mark.parametrize(("tiled", "winner"), [(0.485, "F"), (0.46, "tiled")])
+def test_tiles_must_beat_the_best_strided_plan_by_5_percent(hardware, tiled, winner):
+    hardware(lambda kind, shape: {"F": 0.5, "tiled": tiled}.get(kind["P"], 1))
+    result = le.evolve(mix, arrays(64, 64), arrays="P", **QUICK)
+    assert result.verdict == "switch" and result.recommended.is_strided == (winner == "F")
+    assert result.best_strided.layouts == {"P": "F"} and result.best_strided.speedup.value == pytest.approx(2)
+
+
+def test_tiles_must_beat_the_arrays_as_given_by_5_percent_too(hardware):
+    hardware(lambda kind, shape: {"C": 1, "tiled": 0.96}.get(kind["P"], 2))
+    result = le.evolve(mix, arrays(64, 64), arrays="P", **QUICK)
+    assert result.verdict == "keep" and "5% that tiles must gain" in result.sentence
+
+
+def test_several_sizes_share_a_scheme_and_each_has_its_proof(hardware, tmp_path):
+    def seconds(kind, shape):
+        large = shape == (96, 64)
+        return {"C": 1, "F": 0.5}.get(kind["P"], 0.1 if large else 1.5) * (100 if large else 1)
+
+    hardware(seconds)
+    calls = [le.Call(mix, arrays()), le.Call(mix, arrays(96, 64))]
+    result = le.evolve(calls, arrays="P", **QUICK)
+    assert result.arrays.keys() == {"P", "Q", "out"} and result.recommended.layouts == {"P": "F"}
+    assert [(size.shape, round(size.speedup.value)) for size in result.proof.sizes] == [
+        ((40, 48), 2),
+        ((96, 64), 2),
+    ]
+    assert "at 40×48 and 96×64" in result.sentence
+    result.save(tmp_path / "r.json")
+    assert le.load(tmp_path / "r.json") == result
+
+
+def test_a_gain_at_one_size_does_not_hide_a_loss_at_another(hardware):
+    hardware(
+        lambda kind, shape: (100 if kind["A"] == "C" else 10) if shape == (96, 96) else 1 + (kind["A"] != "C")
+    )
+    result = le.evolve("transpose", shape=["64", "96"], **QUICK)
+    assert result.verdict == "keep" and result.proof.speedup.value > 8
+    assert "0.50× (0.50 to 0.50) at 64×64" in result.sentence
+    alone = le.evolve("transpose", shape=96, **QUICK)
+    again = le.validate(alone, shape=[(96, 96), (64, 64)], budget=100)
+    assert alone.verdict == "switch" and again.verdict == "keep"
+    assert [size.is_loss for size in again.sizes] == [False, True]
+
+
+@pytest.mark.parametrize(("padded", "is_cure"), [(0.3, True), (1, False)])
+def test_a_gain_that_padding_gives_is_called_a_cure_for_conflicts(hardware, padded, is_cure):
+    hardware(lambda kind, shape: {"padded": padded, "F": 0.25}.get(kind["P"], 1))
+    result = le.evolve(mix, arrays(), arrays="P", **QUICK)
+    assert conflict_evidence(result).by_timing == is_cure
+    assert any("may not carry" in line for line in wording.details(result)) == is_cure
+
+
+def test_a_hot_array_out_of_reach_leaves_the_verdict_undecided(hardware):
+    hardware(lambda kind, shape: 1)
+    P, _, out = arrays()
+    result = le.evolve(mix, (P, P[::-1], out), **QUICK)
+    assert (result.verdict, result.speedup) == ("undecided", 1)
+    assert "P stays as it is: it shares memory with Q" in result.sentence
+    assert le.evolve(mix, (P, P[::-1], out), arrays="out", **QUICK).verdict == "keep"
+
+
+def test_a_cold_or_tiny_array_out_of_reach_does_not(hardware):
+    @njit
+    def mostly_one(A, cold, same, tiny, again):
+        for _ in range(20):
+            for i, j in np.ndindex(A.shape):
+                A[i, j] += tiny[0, 1] + again[1, 0]
+        cold[0, 0] = same[1, 1]
+
+    hardware(lambda kind, shape: 1)
+    (A, cold, _), tiny = arrays(), np.ones((2, 2))
+    result = le.evolve(mostly_one, (A, cold, cold, tiny, tiny), **QUICK)
+    assert result.verdict == "keep" and result.notes[0].startswith("cold stays as it is")
+
+
+def test_records_are_named_as_out_of_reach(hardware):
+    @njit
+    def drift(P):
+        for p in P:
+            p.x += p.v
+
+    result = le.evolve(drift, (np.zeros(1000, [("x", "f8"), ("v", "f8")]),), **QUICK)
+    assert result.verdict == "undecided" and "P stays as it is" in result.sentence
+
+
+def test_a_baseline_that_was_never_timed_leaves_the_verdict_undecided(hardware, monkeypatch):
+    def seconds(kind, shape):
+        if "tiled" in kind.values():
+            raise Unusable("not timed: it needs more memory than is free")
+        return 1
+
+    hardware(seconds)
+    result = le.evolve(mix, arrays(), **QUICK)
+    assert result.verdict == "undecided" and "'Morton' was not timed: it needs more memory" in result.sentence
+    hardware(lambda kind, shape: 1)
+    monkeypatch.setattr(RaceBudget, "has_room", lambda *_: False)
+    monkeypatch.setattr(RaceBudget, "leaves_room_to_prove", lambda _: False)
+    result = le.evolve(mix, arrays(), **QUICK)
+    assert result.verdict == "undecided" and "the budget ran out" in result.sentence
+
+
+def test_a_baseline_of_many_times_the_memory_is_replaced_by_the_nearest_allowed(hardware):
+    timed = hardware(lambda kind, shape: 1)
+    result = le.evolve("transpose", shape=1025, dtype="float64", **QUICK | {"generations": 0})
+    assert max(layout.overhead for plan in timed for layout in plan.values()) <= 1.25
+    (morton,) = [row for row in result.candidates if row.label == "Morton"]
+    assert result.verdict == "keep" and morton.seconds and not morton.is_strided
