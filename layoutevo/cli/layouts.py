@@ -11,6 +11,7 @@ from typer import Argument, Option
 from layoutevo.cli import console, options
 from layoutevo.cli.tables import LayoutRow, is_csv, read_layouts
 from layoutevo.errors import InputError, brief
+from layoutevo.files import read_text
 
 if TYPE_CHECKING:
     from layoutevo.program import Origin
@@ -204,8 +205,11 @@ def _application_of(row: LayoutRow, path: str, app: str) -> str:
     except InputError:
         if not row.pattern:
             raise InputError(f"{path} names no application. Pass --app.") from None
+        text = read_text(path)
+        cell = re.search(rf"(?<![\w-]){re.escape(row.pattern)}(?![\w-])", text)
+        line = text.count("\n", 0, cell.start()) + 1 if cell else "?"
         raise InputError(
-            f"Row {row.line} of {path} has the unknown pattern {brief(row.pattern)}. "
+            f"Row {line} of {path} has the unknown pattern {brief(row.pattern)}. "
             f"Use one of: {', '.join(NAMES)}."
         ) from None
 
