@@ -111,8 +111,8 @@ def test_pack_changes_only_the_chosen_arrays_and_checks_them():
     ]
     with pytest.raises(le.InputError, match=r"crout\(A, L, U\)"):
         result.pack(arrays[0])
-    with pytest.raises(le.InputError, match="not 8×8"):
-        result.pack(*np.zeros((3, 8, 8)))
+    small = np.arange(3 * 8 * 50, dtype=np.float32).reshape(3, 8, 50)
+    np.testing.assert_array_equal(np.asarray(result.pack(*small)[1]), small[1])
 
 
 @pytest.mark.parametrize("machine", ["haswell", "zen3", "epyc", "h100"])

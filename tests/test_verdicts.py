@@ -121,16 +121,14 @@ def test_tiles_must_beat_the_arrays_as_given_by_5_percent_too(hardware):
 def test_several_sizes_share_a_scheme_and_each_has_its_proof(hardware, tmp_path):
     def seconds(kind, shape):
         large = shape == (96, 64)
-        return {"C": 1, "F": 0.5}.get(kind["P"], 0.1 if large else 1.5) * (100 if large else 1)
+        return {"C": 1, "F": 0.5, "tiled": 0.1 if large else 1.5}.get(kind["P"], 1.5) * (100 if large else 1)
 
     hardware(seconds)
     calls = [le.Call(mix, arrays()), le.Call(mix, arrays(96, 64))]
     result = le.evolve(calls, arrays="P", **QUICK)
-    assert result.arrays.keys() == {"P", "Q", "out"} and result.recommended.layouts == {"P": "F"}
-    assert [(size.shape, round(size.speedup.value)) for size in result.proof.sizes] == [
-        ((40, 48), 2),
-        ((96, 64), 2),
-    ]
+    assert result.arrays.keys() == {"P", "Q", "out"} and result.verdict == "switch"
+    assert [size.shape for size in result.proof.sizes] == [(40, 48), (96, 64)]
+    assert min(size.speedup.value for size in result.proof.sizes) == pytest.approx(2)
     assert "at 40×48 and 96×64" in result.sentence
     result.save(tmp_path / "r.json")
     assert le.load(tmp_path / "r.json") == result
