@@ -8,9 +8,9 @@ from layoutevo.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from layoutevo.api.evolve import evolve
+    from layoutevo.api.result import Result, load
     from layoutevo.api.score import score
     from layoutevo.api.validate import validate
-    from layoutevo.arrays.dispatch import prepare
     from layoutevo.backends.cuda_c.kernel import CudaKernel
     from layoutevo.export.languages import source_code
     from layoutevo.layout import Layout
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from layoutevo.report import plots
     from layoutevo.report.page import html_report
     from layoutevo.result.loading import catalogue
-    from layoutevo.api.result import Result, load
+    from layoutevo.runtime.jit.twins import prepare
 
 # Each name loads on first use, so that `--help` is quick and loading a result needs no simulator.
 _HOMES = {
@@ -30,7 +30,7 @@ _HOMES = {
     "evolve": "api.evolve",
     "html_report": "report.page",
     "load": "api.result",
-    "prepare": "arrays.dispatch",
+    "prepare": "runtime.jit.twins",
     "score": "api.score",
     "source_code": "export.languages",
     "validate": "api.validate",

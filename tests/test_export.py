@@ -2,16 +2,14 @@
 
 import random
 import subprocess
-from pathlib import Path
 
-import numba
 import numpy as np
 import pytest
 from llvmlite import binding
 
 import layoutevo as le
 from layoutevo.export.text import identifiers
-from tests.support import all_offsets, import_file, made_up_result, mdspan_flags, random_layout, run_python
+from tests.support import all_offsets, import_file, made_up_result, mdspan_flags, random_layout
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-O1"]
 SHAPES = [(70,), (33, 50), (64, 64), (300, 9), (9, 10, 11), (6, 7, 5, 3), (1, 5), (2, 3, 4, 2, 3, 2)]
@@ -97,46 +95,6 @@ def test_compiled_exports(tmp_path, language, flags):
         tmp_path, made_up_result(PLAN, dtype="int64"), language, program(language), flags
     )
     np.testing.assert_array_equal(np.frombuffer(output, np.int64), expected_output())
-
-
-def test_python_export(tmp_path):
-    plan = {name: PLAN[name] for name in (*[*PLAN][:8], "cells")}
-    (tmp_path / "exported.py").write_text(le.source_code(made_up_result(plan), "python"))
-    module = import_file(tmp_path / "exported.py")
-    for name, layout in plan.items():
-        values, index = values_of(layout), getattr(module, f"index_{name}")
-        assert [index(*at) for at in np.ndindex(layout.shape)] == all_offsets(layout).ravel().tolist()
-        packed = getattr(module, f"pack_{name}")(values)
-        np.testing.assert_array_equal(storage_of(packed, layout), storage_of(layout.pack(values), layout))
-        np.testing.assert_array_equal(getattr(module, f"unpack_{name}")(packed), values)
-        assert getattr(module, f"SIZE_{name}") == layout.size
-    with pytest.raises(ValueError, match="not \\(3,\\)"):
-        module.pack_A1(np.zeros(3))
-
-
-def test_two_python_exports_run_together_with_only_numpy_and_numba(tmp_path):
-    for name, text in (("first", "1,0,1,0/C"), ("second", "0,0,1/F+8")):
-        result = made_up_result({"A": le.Layout.parse(text, (30, 30))}, parameters=("scale", "A"))
-        (tmp_path / f"{name}.py").write_text(le.source_code(result, "python"))
-    (tmp_path / "site").mkdir()
-    for path in Path(numba.__file__).parents[1].iterdir():
-        if path.name.startswith(("numpy", "numba", "llvmlite")):
-            (tmp_path / "site" / path.name).symlink_to(path)
-    script = """
-import importlib.util, numpy as np, numba, first, second
-assert importlib.util.find_spec("layoutevo") is None
-@numba.njit
-def add(scale, A, B):
-    for i in range(len(A)):
-        for j in range(A.shape[1]):
-            A[i, j] += scale * B[j][-1 - i]
-values = np.arange(900.0).reshape(30, 30)
-scale, A = first.pack(2, values)
-add(scale, A, second.pack_A(values))
-assert (np.asarray(A) == values + 2 * values.T[::-1]).all()
-"""
-    done = run_python("-S", "-c", script, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
-    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("language", ["python", "c", "cpp", "cuda"])

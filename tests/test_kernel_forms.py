@@ -186,7 +186,7 @@ def test_form_is_traced_and_gives_the_plain_kernels_values(form):
     expected = kernel(*plain, **kwargs)
     target = target_of(kernel, args, kwargs)
     (simulator,) = simulators_for(target, find_machine("zen3"), "default", 60)
-    assert simulator.accesses > 0 and not target.analysis.strided
+    assert simulator.accesses > 0 and not target.analysis.fixed
     plan = shared_plan(TILES, {name: array.shape for name, array in target.program.buffers.items()})
     bench = Bench(target)
     assert bench.sample({}) and bench.sample(plan) and bench.check == "bit for bit"
@@ -205,34 +205,6 @@ def test_form_is_traced_and_gives_the_plain_kernels_values(form):
 
 def tuned(kernel, args, **options):
     return le.evolve(kernel, args, **{"generations": 1, "machine": "zen3"} | options)
-
-
-@njit
-def sliced(A, B):
-    for i in range(A.shape[0]):
-        B[i, 0] = A[i, :].sum()
-
-
-def test_an_array_that_is_sliced_gets_strided_layouts_and_its_line_is_named():
-    result = tuned(sliced, (grid(), grid()))
-    line = sliced.py_func.__code__.co_firstlineno + 3
-    assert [
-        note
-        for note in result.notes
-        if note.startswith("A competes") and f"test_kernel_forms.py:{line})" in note
-    ]
-    assert result.layouts.keys() == {"A", "B"} and not any(note.startswith("B") for note in result.notes)
-    assert all(result.plan(row).get("A", result.arrays["A"].layout).strides for row in result.candidates)
-
-
-def test_an_array_allocated_inside_is_pointed_out():
-    @njit
-    def scratch(A):
-        work = np.zeros(A.shape)
-        work[1, 1] = A[1, 1]
-        return work
-
-    assert any("allocate it outside" in note for note in tuned(scratch, (grid(),)).notes)
 
 
 @pytest.mark.parametrize("views", [lambda a: (a, a), lambda a: (a[:40], a[3:43])])

@@ -17,6 +17,8 @@ def leaves(values: Mapping[str, Any]) -> dict[str, Any]:
             found[name] = value
         elif isinstance(value, tuple) and hasattr(value, "_fields"):
             found |= leaves({f"{name}.{field}": item for field, item in zip(value._fields, value)})
+        elif fields := getattr(getattr(value, "_numba_type_", None), "struct", None):
+            found |= leaves({f"{name}.{field}": getattr(value, field) for field in fields})
         elif hasattr(value, "__len__") and hasattr(value, "__iter__"):
             items = value.items() if isinstance(value, Mapping) else enumerate(value)
             found |= leaves({f"{name}[{key}]": item for key, item in items})

@@ -1,31 +1,53 @@
-"""The export for numba."""
+"""The export for numba: the run-time modules, whole, and then the layouts."""
 
-import inspect
+import ast
+from importlib.util import find_spec
+from pathlib import Path
 
-from layoutevo.arrays import mapped
 from layoutevo.export.contents import TEMPLATES, exported_arrays, header_lines
 from layoutevo.export.text import identifier
 from layoutevo.layout.source import PYTHON
 from layoutevo.result.record import Record
-from layoutevo.runtime.expression import INDEX, leaves
+from layoutevo.runtime.expression import EXTENT, INDEX, leaves
+
+_RUNTIME = "layoutevo.runtime"
+_TOP_MODULE = f"{_RUNTIME}.calling"
+
+
+def runtime_modules(name: str = _TOP_MODULE, found: dict[str, str] | None = None) -> dict[str, str]:
+    """The source of a run-time module and of all that it needs, in import order, without those imports."""
+    found = {} if found is None else found
+    lines = Path(find_spec(name).origin).read_text().splitlines(keepends=True)  # type: ignore[union-attr, arg-type]
+    for statement in ast.parse("".join(lines)).body:
+        if isinstance(statement, ast.ImportFrom) and (module := statement.module or "").startswith(_RUNTIME):
+            if module not in found:
+                runtime_modules(module, found)
+            for n in range(statement.lineno - 1, statement.end_lineno or 0):
+                lines[n] = ""
+    found[name] = "".join(lines)
+    return found
 
 
 def python_module(result: Record) -> str:
-    arrays, call = exported_arrays(result), result.calls[0]
-    changed = {array.name: array.id for array in arrays if array.changed}
-    runtime = inspect.getsource(mapped).split('"""', 2)[2].strip()
-    imports, _, array_type = runtime.partition("\n\nI64")
+    arrays = exported_arrays(result)
+    ids = {array.name: array.id if array.changed else None for array in arrays}
+    fixed, general = {}, {}
+    for array in arrays:
+        index, names = leaves(INDEX, len(array.indices)), {INDEX: array.indices, EXTENT: array.extents}
+        geometry = array.layout.scheme.bind(leaves(EXTENT, len(index)))
+        fixed[array.id] = PYTHON.body(array.layout.geometry.offset(index), names)
+        general[array.id] = PYTHON.body(geometry.offset(index), names), PYTHON.body(geometry.size, names)
+    calls = [
+        (call.name, call.parameters, {place: ids[name] for place, name in call.arrays.items() if name in ids})
+        for call in result.calls
+    ]
     return TEMPLATES.get_template("python.j2").render(
         header=header_lines(result),
-        first=identifier(call.name),
+        first=identifier(result.calls[0].name),
         arrays=arrays,
-        offsets={
-            a.id: PYTHON.body(a.layout.geometry.offset(leaves(INDEX, len(a.indices))), {INDEX: a.indices})
-            for a in arrays
-        },
-        packers={
-            n: changed[call.arrays[p]] for n, p in enumerate(call.parameters) if call.arrays.get(p) in changed
-        },
-        imports=imports.replace("import from_dtype,", "import from_dtype, int64, njit,"),
-        array_type=f"I64{array_type}",
+        fixed=fixed,
+        general=general,
+        calls=calls,
+        literal=ascii,
+        runtime={name.removeprefix(f"{_RUNTIME}."): text for name, text in runtime_modules().items()},
     )

@@ -167,14 +167,15 @@ class Layout:
                 "Layout.resized(shape) carries it to another shape."
             )
         if hasattr(array, "device") and array.device != "cpu":
-            from layoutevo.device import packing
-
-            packed = packing.pack(self.scheme, array)
-            packed.layout = self
-            return packed
-        from layoutevo.arrays.packing import pack
-
-        return pack(self, array)
+            from layoutevo.device.packing import pack as packed_copy
+        else:
+            from layoutevo.runtime.packing import packed_copy  # type: ignore[assignment]
+        try:
+            packed = packed_copy(self.scheme, array)
+        except TypeError as error:
+            raise InputError(str(error)) from None
+        packed.layout = self
+        return packed
 
     def simplified(self) -> Layout:
         """The same offsets, with as small a tile as will give them."""

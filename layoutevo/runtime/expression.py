@@ -6,7 +6,7 @@ defined once, and its LLVM, C, CUDA and Python forms, and its cost, are all read
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 INDEX, EXTENT, NUMBER = "index", "extent", "number"
@@ -31,7 +31,7 @@ def _binary(symbol: str, reflected: bool = False) -> Callable[["Expression", Any
 class Expression:
     """An operation on whole numbers and other expressions. Equal expressions are the same object."""
 
-    _existing: "WeakValueDictionary[tuple[Any, ...], Expression]" = WeakValueDictionary()
+    _existing: ClassVar["WeakValueDictionary[tuple[Any, ...], Expression]"] = WeakValueDictionary()
     operation: str
     operands: tuple[Any, ...]
     indexed: bool  # whether its value depends on an index

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from layoutevo.runtime.argument import TiledArgument
+from layoutevo.runtime.argument import KernelArgument
 from layoutevo.runtime.copying import LOW_BITS, LOW_MASK, Terms, copy_elements
 from layoutevo.runtime.indexing import assignable_values, in_plain_order, plain_key, sliced_view
 from layoutevo.runtime.indirect import Indirect
@@ -198,7 +198,7 @@ class GeometryArray(Indirect):
         self._store(values.copy() if np.may_share_memory(values, self.storage) else values)
 
 
-class Packed(TiledArgument, GeometryArray):  # type: ignore[misc]
+class Packed(KernelArgument, GeometryArray):  # type: ignore[misc]
     """An array in a tiled layout. It gives the answers of the plain array that was packed, or raises.
 
     `np.asarray` gives a read-only copy of it, and `unpack` a writable one.

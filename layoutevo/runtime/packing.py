@@ -13,7 +13,7 @@ from layoutevo.runtime.strided import Strided
 from layoutevo.runtime.strides import Ints, dense_strides, overlaps_itself
 
 
-def pack(scheme: Scheme, array: Any) -> Packed | Strided:
+def packed_copy(scheme: Scheme, array: Any) -> Packed | Strided:
     """Copy an array of any extents into new storage.
 
     The copy is read-only if the array is, or if its elements overlap: a write would no longer reach them all.
@@ -57,4 +57,4 @@ def adopt(geometry: Geometry, storage: np.ndarray, plain_order: str) -> Packed |
 
 
 def _whole_of(geometry: Geometry, storage: np.ndarray, plain_strides: Ints) -> Packed | Strided:
-    return (Packed if geometry.scheme.tile else Strided).whole(geometry, storage, plain_strides)
+    return Packed.whole(geometry, storage, plain_strides)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-_PAGE_BYTES = 4096
+PAGE_BYTES = 4096
 _MARGIN_PARTS = 16
 """The margin on each side is this part of the storage: a few rows of all but the smallest arrays."""
 
@@ -31,6 +31,6 @@ def aligned_empty(size: int, dtype: Any) -> np.ndarray:
 def _aligned(allocate: Any, size: int, dtype: Any) -> np.ndarray:
     length = size * np.dtype(dtype).itemsize
     margin = length // _MARGIN_PARTS
-    raw = allocate(length + 2 * margin + _PAGE_BYTES, np.uint8)
-    start = margin + -(raw.ctypes.data + margin) % _PAGE_BYTES
+    raw = allocate(length + 2 * margin + PAGE_BYTES, np.uint8)
+    start = margin + -(raw.ctypes.data + margin) % PAGE_BYTES
     return raw[start : start + length].view(dtype)

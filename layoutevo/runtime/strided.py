@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layoutevo.runtime.argument import StridedArgument
 from layoutevo.runtime.copying import Terms, copy_elements
 from layoutevo.runtime.indexing import in_plain_order
 from layoutevo.runtime.methods import ArrayMethods
@@ -27,7 +26,7 @@ class _WholeArray(NamedTuple):
     plain_strides: Ints
 
 
-class Strided(StridedArgument, ArrayMethods, np.ndarray):  # type: ignore[misc]
+class Strided(ArrayMethods, np.ndarray):  # type: ignore[misc]
     """An array that gives the answers of the plain array that was packed, or raises.
 
     Only `strides`, `flags` and the buffer tell how it really lies. A view has no `geometry`.

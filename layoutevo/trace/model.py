@@ -46,6 +46,7 @@ class CpuTrace:
     histories: tuple[History, ...] = ()
     whole: np.ndarray | None = None
     vectorised: bool = False
+    lines: tuple[str, ...] = ()  # the `file:line` of each site
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from layoutevo.backends.numba_cpu.recording import CHUNK
 from layoutevo.runtime.compiling import cached_jit
 from layoutevo.trace.model import CpuTrace, History, Window
-from layoutevo.trace.words import SITE_SHIFT, SITES
+from layoutevo.trace.words import CHUNK, SITE_SHIFT, SITES
 
 WINDOWS, HISTORIES = 32, 24
 _LONGEST_WHOLE_RUN = 1 << 24
@@ -101,7 +100,7 @@ class Sampler:
                 history.end = end
                 history.middle = min(history.middle, end - (end - history.start) // 3)
 
-    def trace(self, arrays: tuple[str, ...], vectorised: bool) -> CpuTrace:
+    def trace(self, arrays: tuple[str, ...], lines: tuple[str, ...]) -> CpuTrace:
         whole = None if self._whole is None else self._whole[: self._total]
         windows = []
         for window in self._windows:
@@ -116,7 +115,7 @@ class Sampler:
                 rows = sum(map(len, history.parts[:warm]))
                 histories.append(History(np.concatenate(history.parts), rows, sum(history.lengths[warm:])))
         kept = tuple(window for window in windows if len(window.measured))
-        return CpuTrace(arrays, self._total, kept, tuple(histories), whole, vectorised)
+        return CpuTrace(arrays, self._total, kept, tuple(histories), whole, lines=lines)
 
 
 @cached_jit(nogil=True)

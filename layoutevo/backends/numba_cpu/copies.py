@@ -2,63 +2,80 @@
 
 import array
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from numba import typed
+from numba import typed, types
 from numpy.lib.array_utils import byte_bounds
 
 from layoutevo.errors import InputError
+from layoutevo.runtime import containers
+from layoutevo.runtime.standin import StandIn
 from layoutevo.runtime.storage import aligned_zeros
 
 _PAGE = 4096
 _MUTABLE = np.random.Generator | np.void | set | bytearray | array.array
 
 
-def arrays_in(value: Any) -> Iterator[np.ndarray]:
-    """Every array in a value, those inside containers too."""
-    if isinstance(value, np.ndarray):
-        yield value
-    elif isinstance(value, tuple | list | typed.List | typed.Dict):
-        for item in value.values() if isinstance(value, typed.Dict) else value:
-            yield from arrays_in(item)
+def copy_arguments(values: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
+    """Copies with the originals' strides, flags, aliasing and place within a page.
 
-
-def overlapping(args: Sequence[Any]) -> set[int]:
-    """The positions of the arrays that may share memory with another argument."""
-    found = [(n, a) for n, value in enumerate(args) for a in arrays_in(value)]
-    return {n for n, a in found if any(n != m and np.may_share_memory(a, b) for m, b in found)}
-
-
-def copy_arguments(args: Sequence[Any]) -> list[Any]:
-    """Copies with the originals' strides, flags, aliasing and place within a page."""
+    Packed arrays, which are copies already, and those at the places `keep` are passed on as they are.
+    """
+    found = [pair for name, value in values.items() for pair in containers.arrays_in(value, name)]
     spans: list[list[int]] = []
-    for low, high in sorted(byte_bounds(a) for a in arrays_in(tuple(args)) if a.size):
+    for low, high in sorted(byte_bounds(a) for place, a in found if _needs_copy(a) and place not in keep):
         if spans and low < spans[-1][1]:
             spans[-1][1] = max(spans[-1][1], high)
         else:
             spans.append([low - low % _PAGE, high])
-    blocks = [(low, high, aligned_zeros(high - low, np.uint8)) for low, high in spans]
+    copier = _Copier([(low, high, aligned_zeros(high - low, np.uint8)) for low, high in spans], keep)
+    return {name: copier.copied(value, name) for name, value in values.items()}
 
-    def twin(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.size:
-            address = value.ctypes.data
-            low, _, block = next(entry for entry in blocks if entry[0] <= address < entry[1])
-            view = np.ndarray(value.shape, value.dtype, block, address - low, value.strides)
-            view[...] = value
-            view.flags.writeable = value.flags.writeable
-            return view
+
+def _needs_copy(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and not isinstance(value, StandIn) and value.size > 0
+
+
+class _Copier:
+    """`blocks` are new memory for each range of addresses that holds arrays."""
+
+    def __init__(self, blocks: list[tuple[int, int, np.ndarray]], keep: Collection[str]) -> None:
+        self._blocks, self._keep = blocks, keep
+        self._containers: dict[Hashable, Any] = {}
+
+    def copied(self, value: Any, place: str) -> Any:
+        if containers.is_array(value):
+            return self._array(value) if _needs_copy(value) and place not in self._keep else value
         if isinstance(value, tuple):
-            return getattr(type(value), "_make", tuple)(map(twin, value))
-        if isinstance(value, list | typed.List):
-            return type(value)([twin(item) for item in value]) if len(value) else value.copy()
-        if isinstance(value, typed.Dict):
-            entries = value.copy()
-            entries.update({key: twin(item) for key, item in value.items()})
-            return entries
-        if hasattr(getattr(value, "_numba_type_", None), "class_type"):
-            raise InputError("A jitclass argument cannot be copied between runs. Pass its arrays instead.")
-        return copy.deepcopy(value) if isinstance(value, _MUTABLE) else value
+            return containers.container_like(value, self._items(value, place))
+        if containers.is_container(value):
+            if containers.identity(value) not in self._containers:
+                self._copy_container(value, place)
+            return self._containers[containers.identity(value)]
+        if isinstance(getattr(value, "_numba_type_", None), types.StructRef):
+            raise InputError(f"{place} is a StructRef, which cannot be copied between runs. Pass its arrays.")
+        is_typed_set = isinstance(value, getattr(typed, "Set", ()))
+        return (
+            value.copy() if is_typed_set else copy.deepcopy(value) if isinstance(value, _MUTABLE) else value
+        )
 
-    return [twin(value) for value in args]
+    def _array(self, value: np.ndarray) -> np.ndarray:
+        address = value.ctypes.data
+        low, _, block = next(entry for entry in self._blocks if entry[0] <= address < entry[1])
+        view = np.ndarray(value.shape, value.dtype, block, address - low, value.strides)
+        view[...] = value
+        view.flags.writeable = value.flags.writeable
+        return view
+
+    def _items(self, container: Any, place: str) -> list[Any]:
+        return [self.copied(part, place + ending) for ending, part in containers.parts(container)]
+
+    def _copy_container(self, value: Any, place: str) -> None:
+        """The copy is known before its items are, since a jitclass may refer to itself."""
+        twin = value.copy() if hasattr(type(value), "__len__") and not containers.is_instance(value) else None
+        twin = containers.blank_instance(value._numba_type_) if twin is None else twin
+        self._containers[containers.identity(value)] = twin
+        if items := self._items(value, place):
+            containers.refill(twin, value, items)

@@ -1,176 +1,240 @@
-"""The numba array type that records the index stream.
+"""Arrays that record their index stream.
 
-Each access counts down. Only when the count runs out is the access written to a buffer, and only
-when the buffer is full does Python run. Skipping therefore costs about one instruction an access.
+They have the packed type with an addressing of their own. So a kernel can be traced exactly where it can be
+packed, and the trace has the very accesses that it will make, those of slices and whole-array operations too.
 """
 
-import ctypes
-import itertools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import uuid
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
-from llvmlite import ir
-from numba import from_dtype
-from numba.core import cgutils
-from numba.extending import register_model
+from llvmlite import ir as llvm
+from numba import typeof, types
+from numba.core import cgutils, errors, ir
+from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler_machinery import register_pass
+from numba.core.lowering import Lower
+from numba.core.typed_passes import NativeLowering
 
-from layoutevo.arrays.mapped import I64, MappedModel, MappedType
+from layoutevo.backends.numba_cpu import tape as on_tape
+from layoutevo.backends.numba_cpu.tape import Stop, Tape
+from layoutevo.runtime.argument import kernel_words
+from layoutevo.runtime.expression import INDEX, NUMBER, leaves
+from layoutevo.runtime.jit.allocation import Site
+from layoutevo.runtime.jit.machine_code import I64
+from layoutevo.runtime.jit.packed_type import Addressing, PackedType
+from layoutevo.runtime.jit.packed_value import ONE, ZERO, PackedValue
+from layoutevo.runtime.view import View
 from layoutevo.trace import words
 
-CHUNK = 1 << 18
-_SKIP, _ARRAY, _AXIS, _INDEX = range(4)
-_NEVER = 1 << 62
-_HEARTBEAT = 1 << 28
+_SLOT, _SITE = -2, -1
+"""The last two numbers of a recording array. Those before are its strides."""
 
 
-class Stop(Exception):
-    """Raised inside the kernel to leave it early."""
+class Mode(Enum):
+    WITH_DATA = auto()
+    WITHOUT_DATA = auto()  # every load gives 1
+    COUNTING = auto()  # without data, and nothing is kept: the compiler reduces most loops to a sum
 
 
-class Consumer(NamedTuple):
-    """`wants(position)` gives the next position of interest, or None; `take` gets the words from there."""
+@dataclass(eq=False)
+class Recorder:
+    """One compilation for tracing, and what it finds out.
 
-    wants: Callable[[int], int | None]
-    take: Callable[[int, np.ndarray], None]
+    `ties` are the places whose arrays meet in one variable. `lines` has the source line of each site.
+    """
+
+    tape: Tape
+    mode: Mode
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+    refusals: list[tuple[frozenset[str], str]] = field(default_factory=list)
+    ties: set[frozenset[str]] = field(default_factory=set)
+    lines: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        _RECORDERS[self.key] = self
+
+    def addressing(self, places: frozenset[str], rank: int) -> "Recorded":
+        offset = sum(i * stride for i, stride in zip(leaves(INDEX, rank), leaves(NUMBER, rank)))
+        return Recorded(offset, rank, rank + 2, self.key, places)
 
 
-class Tape:
-    """The state that one compiled kernel shares with Python. Its addresses are baked into the code."""
+# numba keeps types for ever, and pickles some. So a type holds only a key.
+_RECORDERS: WeakValueDictionary[str, Recorder] = WeakValueDictionary()
 
-    def __init__(self) -> None:
-        self.state = np.zeros(8, np.int64)
-        self.buffer = np.zeros(CHUNK, np.int64)
-        self.cancelled = False
-        self.sites = itertools.count()
-        self._callback = ctypes.CFUNCTYPE(ctypes.c_int64)(self._drain)
-        callback = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
-        self.addresses = (self.state.ctypes.data, self.buffer.ctypes.data, callback)
 
-    def play(self, call: Callable[[], Any], consumer: Consumer | None) -> int:
-        """Run a kernel and return the number of accesses that it made before it ended or was left."""
-        self._consumer = consumer
-        self._error: Exception | None = None
-        self.state[_ARRAY] = -1
-        self._seek(0)
-        try:
-            call()
-        except Stop:
-            if self._error:
-                raise self._error from None
-            return self._start
-        finally:
-            self._consumer = None  # numba keeps types, and so this tape, for ever
-        if consumer and self.state[_SKIP] < 0:
-            consumer.take(self._start, self.buffer[: -self.state[_SKIP]])
-        return self._start - int(self.state[_SKIP])
+@dataclass(frozen=True)
+class Recorded(Addressing):
+    """`places` are those of the arrays that a variable of this type may hold."""
+
+    key: str
+    places: frozenset[str]
 
     @property
-    def fault(self) -> tuple[int, int, int] | None:
-        """The array, axis and index of an access that was out of range."""
-        return None if self.state[_ARRAY] < 0 else tuple(self.state[_ARRAY : _INDEX + 1].tolist())
+    def recorder(self) -> Recorder:
+        return _RECORDERS[self.key]
 
-    def _seek(self, position: int) -> bool:
-        wanted = self._consumer.wants(position) if self._consumer else _NEVER
-        if wanted is None:
-            return False
-        # A long skip is cut short now and then, so that a cancelled run ends.
-        self._start = min(wanted, position + _HEARTBEAT)
-        self.state[_SKIP] = self._start - position
-        return True
+    @property
+    def is_strided(self) -> bool:
+        return False  # numba's own array code would not record
 
-    def _drain(self) -> int:
-        try:
-            if self._consumer:
-                self._consumer.take(self._start, self.buffer)
-            return self.cancelled or not self._seek(self._start + CHUNK)
-        except Exception as error:  # ctypes would print it and carry on
-            self._error = error
-            return 1
+    def joined(self, other: Addressing) -> Addressing | None:
+        if not isinstance(other, Recorded) or (other.key, other.rank) != (self.key, self.rank):
+            return None
+        return replace(self, places=self.places | other.places)
 
+    def receive(self) -> None:
+        self.recorder.ties.add(self.places)
 
-class RecordingSpec(NamedTuple):
-    """With no `strides` there is no data, and every load gives 1. With `counts_only`, nothing is kept."""
+    def refusal(self, operation: str) -> errors.TypingError:
+        self.recorder.refusals.append((self.places, operation))
+        return super().refusal(operation)
 
-    dtype: Any
-    shape: tuple[int, ...]
-    writable: bool
-    strides: tuple[int, ...] | None
-    counts_only: bool
-    group: int  # arrays that the kernel swaps or selects between must have the same type
-    tape: Tape
+    def check(self, array: PackedValue, axis: int, index: Any) -> None:
+        if self.recorder.mode is Mode.WITH_DATA:
+            self._check(array, axis, index, array.shape[axis])
+
+    def load(self, array: PackedValue, index: list[Any]) -> Any:
+        self._count(array, index, 0)
+        if self.recorder.mode is Mode.WITH_DATA:
+            return super().load(array, index)
+        return array.context.get_constant_generic(array.builder, array.kind.dtype, 1)
+
+    def store(self, array: PackedValue, index: list[Any], value: Any) -> None:
+        self._count(array, index, words.STORE)
+        if self.recorder.mode is Mode.WITH_DATA:
+            super().store(array, index, value)
+
+    def state(self, builder: Any, entry: int) -> Any:
+        return builder.inttoptr(I64(self.recorder.tape.addresses.state + 8 * entry), I64.as_pointer())
+
+    def slot_entry(self, array: PackedValue, entry: int) -> Any:
+        tape, builder = self.recorder.tape, array.builder
+        place = builder.add(builder.mul(array.numbers[_SLOT], I64(tape.slots.shape[1])), I64(entry))
+        return builder.gep(builder.inttoptr(I64(tape.addresses.slots), I64.as_pointer()), [place])
+
+    def _count(self, array: PackedValue, index: list[Any], flag: int) -> None:
+        builder, counter = array.builder, self.state(array.builder, on_tape.SKIP)
+        with builder.if_then(builder.icmp_signed("==", array.is_plain[0], ZERO)):
+            # The count is stored after the branch, so the compiler can carry it round a loop in a register.
+            skip = cgutils.alloca_once(builder, I64)
+            builder.store(builder.sub(builder.load(counter), ONE), skip)
+            if self.recorder.mode is not Mode.COUNTING:
+                with cgutils.if_unlikely(builder, builder.icmp_signed("<", builder.load(skip), ZERO)):
+                    self._write(array, self._word(array, index, flag), skip)
+            builder.store(builder.load(skip), counter)
+
+    def _word(self, array: PackedValue, index: list[Any], flag: int) -> Any:
+        builder = array.builder
+        word = builder.or_(builder.shl(array.numbers[_SITE], I64(words.SITE_SHIFT)), I64(flag))
+        word = builder.or_(word, builder.load(self.slot_entry(array, on_tape.PREFIX)))
+        for axis, i in enumerate(array.whole_index(index)):
+            if self.recorder.mode is not Mode.WITH_DATA:
+                self._check(array, axis, i, builder.load(self.slot_entry(array, on_tape.EXTENTS + axis)))
+            word = builder.or_(
+                word, builder.shl(i, builder.load(self.slot_entry(array, on_tape.SHIFTS + axis)))
+            )
+        return word
+
+    def _write(self, array: PackedValue, word: Any, skip: Any) -> None:
+        builder, addresses = array.builder, self.recorder.tape.addresses
+        # While recording, the count runs on below zero, and so gives the place in the buffer.
+        place = builder.not_(builder.load(skip))
+        builder.store(word, builder.gep(builder.inttoptr(I64(addresses.buffer), I64.as_pointer()), [place]))
+        with cgutils.if_unlikely(builder, builder.icmp_signed("==", place, I64(words.CHUNK - 1))):
+            drain = builder.inttoptr(I64(addresses.drain), llvm.FunctionType(I64, []).as_pointer())
+            with builder.if_then(builder.icmp_signed("!=", builder.call(drain, []), ZERO)):
+                array.context.call_conv.return_user_exc(builder, Stop, ())
+            builder.store(builder.load(self.state(builder, on_tape.SKIP)), skip)
+
+    def _check(self, array: PackedValue, axis: int, index: Any, extent: Any) -> None:
+        builder = array.builder
+        with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", index, extent)):
+            with builder.if_then(builder.icmp_signed("!=", array.is_plain[0], ZERO)):
+                array.context.call_conv.return_user_exc(builder, IndexError, ("index is out of bounds",))
+            written = builder.select(builder.icmp_signed("<", index, ZERO), builder.sub(index, extent), index)
+            along = array.along[axis] if self.recorder.mode is Mode.WITH_DATA else I64(axis)
+            for entry, value in enumerate([array.numbers[_SLOT], along, written], on_tape.FAULT_SLOT):
+                builder.store(value, self.state(builder, entry))
+            array.context.call_conv.return_user_exc(builder, Stop, ())
 
 
 class Recording:
-    """Stands in for an array in a traced kernel."""
+    """Stands in for an argument. Without data, `array` is only an outline, of a dense array in C order."""
 
-    def __init__(
-        self, array: np.ndarray, number: int, group: int, tape: Tape, hollow: bool, counts_only: bool
-    ) -> None:
-        self.array = array
-        # The array's number travels in the pointer's top byte, since a group shares one type.
-        self.address = array.ctypes.data | number << 56
-        strides, writable = None if hollow else array.strides, hollow or array.flags.writeable
-        spec = from_dtype(array.dtype), array.shape, writable, strides, counts_only, group, tape
-        self._numba_type_ = RecordingType(RecordingSpec(*spec))
+    def __init__(self, array: np.ndarray, slot: int, addressing: Recorded) -> None:
+        self._array, plain = array, typeof(array)
+        if array.size > 1 and not any(array.strides) and addressing.recorder.mode is not Mode.WITH_DATA:
+            plain = plain.copy(layout="C", readonly=False)
+        self._numba_type_ = PackedType.whole(addressing, plain)
+        numbers = [*(stride // array.itemsize for stride in array.strides), slot, 0]
+        self._kernel_words = kernel_words(array.ctypes.data, numbers, View.whole(array.shape))
 
-
-class RecordingType(MappedType):
-    def load(self, context: Any, builder: Any, array: Any, index: list[Any]) -> Any:
-        self._record(context, builder, array, index, 0)
-        if self.spec.strides is None:
-            return context.get_constant_generic(builder, self.dtype, 1)
-        return super().load(context, builder, array, index)
-
-    def store(self, context: Any, builder: Any, array: Any, index: list[Any], value: Any) -> None:
-        self._record(context, builder, array, index, words.STORE)
-        if self.spec.strides is not None:
-            super().store(context, builder, array, index, value)
-
-    def pointer(self, context: Any, builder: Any, array: Any, index: list[Any]) -> Any:
-        address = builder.and_(builder.ptrtoint(array.data, I64), I64((1 << 56) - 1))
-        for i, stride in zip(index, self.spec.strides):
-            address = builder.add(address, builder.mul(i, I64(stride)))
-        return builder.inttoptr(address, array.data.type)
-
-    def _slot(self, builder: Any, slot: int) -> Any:
-        return builder.inttoptr(I64(self.spec.tape.addresses[0] + 8 * slot), I64.as_pointer())
-
-    def _record(self, context: Any, builder: Any, array: Any, index: list[Any], flag: int) -> None:
-        number = builder.lshr(builder.ptrtoint(array.data, I64), I64(56))
-        if self.spec.strides is not None:
-            self._check(context, builder, number, index)
-        # The count is stored after the branch, so the compiler can carry it round a loop in a register.
-        skip = cgutils.alloca_once(builder, I64)
-        builder.store(builder.sub(builder.load(self._slot(builder, _SKIP)), I64(1)), skip)
-        if not self.spec.counts_only:
-            with cgutils.if_unlikely(builder, builder.icmp_signed("<", builder.load(skip), I64(0))):
-                if self.spec.strides is None:
-                    self._check(context, builder, number, index)
-                self._write(context, builder, builder.shl(number, I64(words.ARRAY_SHIFT)), index, flag, skip)
-        builder.store(builder.load(skip), self._slot(builder, _SKIP))
-
-    def _write(self, context: Any, builder: Any, word: Any, index: list[Any], flag: int, skip: Any) -> None:
-        _, buffer, callback = self.spec.tape.addresses
-        word = builder.or_(word, I64(next(self.spec.tape.sites) % words.SITES << words.SITE_SHIFT | flag))
-        for i, shift in zip(index, words.shifts(self.spec.shape)):
-            word = builder.or_(word, builder.shl(i, I64(shift)))
-        # While recording, the count runs on below zero, and so gives the place in the buffer.
-        place = builder.not_(builder.load(skip))
-        builder.store(word, builder.gep(builder.inttoptr(I64(buffer), I64.as_pointer()), [place]))
-        with cgutils.if_unlikely(builder, builder.icmp_signed("==", place, I64(CHUNK - 1))):
-            drain = builder.inttoptr(I64(callback), ir.FunctionType(I64, []).as_pointer())
-            with builder.if_then(builder.icmp_signed("!=", builder.call(drain, []), I64(0))):
-                context.call_conv.return_user_exc(builder, Stop, ())
-            builder.store(builder.load(self._slot(builder, _SKIP)), skip)
-
-    def _check(self, context: Any, builder: Any, number: Any, index: list[Any]) -> None:
-        for axis, (i, extent) in enumerate(zip(index, self.spec.shape)):
-            with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", i, I64(extent))):
-                written = builder.select(builder.icmp_signed("<", i, I64(0)), builder.sub(i, I64(extent)), i)
-                for slot, value in ((_ARRAY, number), (_AXIS, I64(axis)), (_INDEX, written)):
-                    builder.store(value, self._slot(builder, slot))
-                context.call_conv.return_user_exc(builder, Stop, ())
+    def _from_kernel(self, *view: Any) -> "Recording":
+        return self
 
 
-register_model(RecordingType)(MappedModel)
+class RecordingSite(Site):
+    """Allocates in C order, and notes the largest extents. It takes the rank that it meets first."""
+
+    def __init__(self, recorder: Recorder, places: frozenset[str], slot_for: Any) -> None:
+        self._recorder, self._places, self._slot_for = recorder, places, slot_for
+
+    def takes(self, rank: int) -> bool:
+        return self._slot_for(rank) is not None
+
+    def addressing(self, plain: types.Array) -> Addressing:
+        self._slot_for(plain.ndim, plain)
+        return self._recorder.addressing(self._places, plain.ndim)
+
+    def bind(self, array: PackedValue) -> Any:
+        builder, size = array.builder, ONE
+        array.numbers[_SLOT] = I64(self._slot_for(array.kind.ndim))
+        for axis, extent in reversed([*enumerate(array.shape)]):
+            array.numbers[axis], size = size, builder.mul(size, extent)
+            entry = array.kind.addressing.slot_entry(array, on_tape.EXTENTS + axis)  # type: ignore[attr-defined]
+            largest = builder.load(entry)
+            builder.store(builder.select(builder.icmp_signed(">", extent, largest), extent, largest), entry)
+        return size if self._recorder.mode is Mode.WITH_DATA else ZERO
+
+    def adopted(self, memory: Any, plain: types.Array, *view: tuple[int, ...]) -> None:
+        """Nobody looks at what a traced kernel returns."""
+
+
+class _MarkingLower(Lower):
+    """Gives each use of a recording array a site of its own. Whatever the use calls passes that on."""
+
+    def lower_inst(self, statement: Any) -> None:
+        operation = getattr(statement, "value", None)
+        self._accesses = isinstance(statement, ir.SetItem | ir.StaticSetItem) or (
+            isinstance(operation, ir.Expr) and (operation.op != "getattr" or operation.attr == "flat")
+        )
+        super().lower_inst(statement)
+
+    def loadvar(self, name: str) -> Any:
+        value, kind = super().loadvar(name), self.typeof(name)
+        if not isinstance(getattr(kind, "addressing", None), Recorded) or not self._accesses:
+            return value
+        array, lines = PackedValue(self.context, self.builder, kind, value), kind.addressing.recorder.lines
+        array.numbers[_SITE] = I64(len(lines) % words.SITES)
+        lines.append(f"{self.loc.filename}:{self.loc.line}")
+        return array.value()
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _MarkingLowering(NativeLowering):
+    _name = "layoutevo_marking_lowering"
+    lowering_class = _MarkingLower
+
+
+class RecordingPipeline(CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
+        manager.passes = [
+            (_MarkingLowering if one is NativeLowering else one, text) for one, text in manager.passes
+        ]
+        manager.finalize()
+        return [manager]

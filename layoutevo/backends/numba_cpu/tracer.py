@@ -1,61 +1,88 @@
-"""Tracing a numba kernel: which arrays can be recorded, and the runs that record them."""
+"""Tracing a numba kernel: compiling it for recording arrays, and the runs that record them."""
 
-import re
+import math
 import time
-from collections.abc import Iterator
-from itertools import combinations
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-from numba import types
-from numba.core import ir
+from numba import typeof
+from numba.np.numpy_support import as_dtype
 
-from layoutevo.arrays.dispatch import Twins, full_arguments
+from layoutevo.backends.interface import Obstacle
 from layoutevo.backends.numba_cpu.copies import copy_arguments
-from layoutevo.backends.numba_cpu.recording import Consumer, Recording, Tape
+from layoutevo.backends.numba_cpu.recording import Mode, Recorder, Recording, RecordingPipeline, RecordingSite
 from layoutevo.backends.numba_cpu.running import KernelThread
+from layoutevo.backends.numba_cpu.survey import Failure, Selection, failure_of, plain_text, survey
+from layoutevo.backends.numba_cpu.tape import Consumer, Tape
 from layoutevo.errors import KernelError, out_of_range
-from layoutevo.program import Step
+from layoutevo.layout.shapes import MAX_RANK
+from layoutevo.program import Buffer, Step
+from layoutevo.runtime.containers import arrays_in, with_arrays
+from layoutevo.runtime.jit.twins import Twins, full_arguments
 from layoutevo.trace.model import CpuTrace
 from layoutevo.trace.sampling import Sampler
+from layoutevo.trace.words import ARRAYS
 
 _MOST_ACCESSES_A_SECOND = 5e9
-_ALLOCATORS = {"empty", "zeros", "ones", "full", "empty_like", "zeros_like", "ones_like", "full_like", "copy"}
+
+
+@dataclass
+class _Allocation:
+    """An allocation site of two or more axes. Its type is known once the call that allocates is typed."""
+
+    line: str
+    rank: int
+    plain: Any = None
+
+
+@dataclass(frozen=True)
+class _Build:
+    recorder: Recorder
+    entry: Any
+    twins: Twins  # they own the machine code
 
 
 class Tracer:
-    """Finds out on construction how the kernel uses its arrays.
+    """Finds out on construction which arrays of a call can be recorded, and so packed: see `selection`."""
 
-    `groups` lists the parameters that can be recorded and interleaved; those in one group must share
-    a layout. `strided` says, for each other array, where the kernel needs a plain `ndarray`.
-    """
-
-    def __init__(self, step: Step, plain: Twins) -> None:
+    def __init__(self, step: Step, buffers: dict[str, Buffer]) -> None:
         self._step, self._tape = step, Tape()
-        self._twins = Twins(step.kernel, parallel=False, nogil=True, boundscheck=True)
-        self._hollow = step.value_independent
-        self._given = step.outline() if self._hollow else step.values()
-        try:
-            dense = {name: _like(v) if self._hollow else v for name, v in self._given.items()}
-            plain.compile(full_arguments(step.kernel, dense))
-        except Exception as error:
-            raise KernelError(
-                f"numba cannot compile {step.name} for these arguments. Make the plain call work first.\n"
-                + _plain_text(error)
-            ) from error
-        self.vectorised = any(_is_vectorised(result) for result in plain.compiled())
-        self.allocations = sorted({place for result in plain.compiled() for place in _allocations(result)})
-        self.groups: list[tuple[str, ...]] = [(name,) for name in step.arrays]
-        self.strided: dict[str, str] = {}
-        if self._failure(self.groups) and self._hollow:
-            self._hollow, self._given = False, step.values()
-        if self._failure(self.groups):
-            self._sort_out()
+        self._slots = {place: slot for slot, place in enumerate(step.arrays, 1)}
+        self._shapes = {place: buffers[name].shape for place, name in step.arrays.items()}
+        self._allocations: dict[str, _Allocation] = {}
+        self._builds: dict[Any, _Build] = {}
+        self._has_data = not step.value_independent
+        self._given = step.values() if self._has_data else step.outline()
+        if not self._has_data and (self._attempt(Selection()) or self._allocations):
+            self._has_data, self._given = True, step.values()
+        self.selection = survey(self._attempt, self._kinds)
 
-    def record(self, near: int, far: int, limit: float) -> CpuTrace:
+    @property
+    def ties(self) -> set[frozenset[str]]:
+        found = {*self.selection.groups, *self._build(self.selection, self._mode).recorder.ties}
+        return {places for places in found if len(places) > 1}
+
+    def allocated(self, limit: float) -> dict[str, Buffer]:
+        """The arrays that the kernel allocates, by place. Finding their extents takes one run."""
+        buffers = {}
+        for place, site in self._allocations.items():
+            if site.plain and place not in self.selection.fixed:
+                self.count(limit)
+                if all(shape := self._tape.extents(self._slots[place], site.rank)):
+                    order = tuple(range(site.rank))[:: -1 if site.plain.layout == "F" else 1]
+                    buffers[place] = Buffer(shape, as_dtype(site.plain.dtype).name, order, site=site.line)
+        self._shapes |= {place: buffer.shape for place, buffer in buffers.items()}
+        return buffers
+
+    def count(self, limit: float) -> int:
+        if "_total" not in vars(self):
+            self._total = self._run(None, limit)
+        return self._total
+
+    def record(self, arrays: tuple[str, ...], near: int, far: int, limit: float) -> CpuTrace:
         """Count the accesses, then run again to keep a sample. Cache sizes are in elements."""
-        end = time.monotonic() + limit
-        total = self._run(None, limit / 2)
+        end, total = time.monotonic() + limit, self.count(limit / 2)
         if total > limit * _MOST_ACCESSES_A_SECOND:
             raise KernelError(
                 f"The kernel {self._step.name} makes {total:.1e} accesses: too slow for the budget. "
@@ -64,110 +91,106 @@ class Tracer:
         sampler = Sampler(total, near, far)
         if total:
             self._run(Consumer(sampler.wants, sampler.take), max(end - time.monotonic(), limit / 2))
-        return sampler.trace(self.arrays, self.vectorised)
+        return sampler.trace(arrays, tuple(self._build(self.selection, self._mode).recorder.lines))
 
     def stream(self, consumer: Consumer) -> int:
         """Hand a consumer every access, and return their number."""
-        return self._run(consumer, float("inf"))
+        return self._run(consumer, math.inf)
 
     @property
-    def arrays(self) -> tuple[str, ...]:
-        """The application's names for the arrays, by their number in a word."""
-        return tuple(self._step.arrays.values())
+    def _mode(self) -> Mode:
+        return Mode.WITH_DATA if self._has_data else Mode.WITHOUT_DATA
 
-    def _arguments(self, given: dict[str, Any], groups: list[tuple[str, ...]], counts: bool) -> list[Any]:
-        numbers = {name: n for n, name in enumerate(self._step.arrays)}
-        recorders = {
-            name: Recording(given[name], numbers[name], numbers[group[0]], self._tape, self._hollow, counts)
-            for group in groups
-            for name in group
+    def _kinds(self) -> dict[str, Any]:
+        arrays = {
+            p: a for name, value in self._given.items() for p, a in arrays_in(value, name) if p in self._slots
         }
-        return full_arguments(self._step.kernel, given | recorders)
+        by_importance = sorted(arrays, key=lambda place: (arrays[place].ndim < 2, -arrays[place].nbytes))
+        allocated = {place: site.plain for place, site in self._allocations.items()}
+        return {place: typeof(arrays[place]) for place in by_importance} | allocated
 
-    def _failure(self, groups: list[tuple[str, ...]]) -> Exception | None:
+    def _attempt(self, selection: Selection) -> Failure | None:
         try:
-            self._twins.compile(self._arguments(self._given, groups, False))
-        except Exception as error:
-            return error
+            self._build(selection, self._mode)
+        except _Refused as refused:
+            return refused.failure
         return None
 
-    def _sort_out(self) -> None:
-        """Admit the arrays one by one; then in sets, for kernels that swap arrays or choose among them."""
-        self.groups = []
-        for name in self._step.arrays:
-            if error := self._failure([*self.groups, (name,)]):
-                self.strided[name] = self._place(error)
-            else:
-                self.groups.append((name,))
-        left = [*self.strided]
-        for group in [*combinations(left, 2), *combinations(left, 3), tuple(left)]:
-            alike = {(a.shape, a.dtype, a.strides) for a in map(self._given.__getitem__, group)}
-            free = len(group) > 1 and len(alike) == 1 and self.strided.keys() >= set(group)
-            if free and not self._failure([*self.groups, group]):
-                self.groups.append(group)
-                self.strided = {name: place for name, place in self.strided.items() if name not in group}
+    def _build(self, selection: Selection, mode: Mode) -> _Build:
+        key = frozenset(selection.fixed), frozenset(g for g in selection.groups if len(g) > 1), mode
+        if key not in self._builds:
+            recorder = Recorder(self._tape, mode)
+            sites = partial(self._site, recorder, selection, {})
+            options = {"parallel": False, "nogil": True, "boundscheck": True}
+            twins = Twins(self._step.kernel, sites, RecordingPipeline, **options)
+            try:
+                entry = twins.compile(self._arguments(self._given, recorder, selection)).entry_point
+            except Exception as error:
+                files = {function.py_func.__code__.co_filename for function in twins.functions}
+                raise _Refused(self._step.name, error, failure_of(error, recorder.refusals, files)) from error
+            self._builds[key] = _Build(recorder, entry, twins)
+        return self._builds[key]
 
-    def _place(self, error: Exception) -> str:
-        """The innermost line of the user's code that an error of numba's points to."""
-        ours = {function.py_func.__code__.co_filename for function in self._twins.functions}
-        for path, line in re.findall(r" at (.+?) \((\d+)\)", _plain_text(error)):
-            if path in ours:
-                return f"{path}:{line}"
-        code = self._step.kernel.py_func.__code__
-        return f"{code.co_filename}:{code.co_firstlineno}"
+    def _site(
+        self, recorder: Recorder, selection: Selection, made: dict[str, Any], place: str, line: str
+    ) -> Any:
+        if place not in made and place not in selection.fixed:
+            made[place] = RecordingSite(recorder, selection.group_of(place), partial(self._slot, place, line))
+        return made.get(place)
+
+    def _slot(self, place: str, line: str, rank: int, plain: Any = None) -> int | None:
+        """An allocation site's slot, unless this allocation is not to be recorded."""
+        if place not in self._slots and 2 <= rank <= MAX_RANK and len(self._slots) < ARRAYS:
+            self._slots[place], self._allocations[place] = len(self._slots) + 1, _Allocation(line, rank)
+        site = self._allocations.get(place)
+        if site is None or site.rank != rank:
+            return None
+        site.plain = site.plain or plain
+        return self._slots[place]
+
+    def _arguments(self, given: dict[str, Any], recorder: Recorder, selection: Selection) -> list[Any]:
+        def recording(place: str, array: Any) -> Any:
+            if place not in self._step.arrays or place in selection.fixed:
+                return array
+            addressing = recorder.addressing(selection.group_of(place), array.ndim)
+            return Recording(array, self._slots[place], addressing)
+
+        values = {name: with_arrays(value, name, recording, []) for name, value in given.items()}
+        return full_arguments(self._step.kernel, values)
 
     def _run(self, consumer: Consumer | None, limit: float) -> int:
-        real = {
-            name: value
-            for name, value in self._given.items()
-            if not (self._hollow and name in self._step.arrays)
-        }
-        given = self._given | dict(zip(real, copy_arguments([*real.values()])))
-        # With no data and nothing to record, the compiler reduces most loops to a sum.
-        args = self._arguments(given, self.groups, counts=self._hollow and consumer is None)
-        entry = self._twins.compile(args).entry_point
+        for number, (place, shape) in enumerate(self._shapes.items()):
+            self._tape.describe(self._slots[place], number, shape)
+        build = self._build(self.selection, self._mode if consumer or self._has_data else Mode.COUNTING)
+        given = copy_arguments(self._given, keep=() if self._has_data else self._step.arrays)
+        args = self._arguments(given, build.recorder, self.selection)
         try:
             total = KernelThread().run(
-                self._step.name, lambda: self._tape.play(lambda: entry(*args), consumer), limit
+                self._step.name, lambda: self._tape.play(lambda: build.entry(*args), consumer), limit
             )
         except BaseException as error:
             self._tape.cancelled = True
-            if isinstance(error.__cause__, IndexError) and self.strided:
-                suspects = ", ".join(f"{name} {given[name].shape}" for name in self.strided)
-                raise KernelError(f"{error} The index is into a local array, or into {suspects}.") from error
+            if isinstance(error.__cause__, IndexError) and (fixed := [*self.selection.fixed]):
+                raise KernelError(
+                    f"{error} The index is into a local array, or into {', '.join(fixed)}."
+                ) from error
             raise
         if fault := self._tape.fault:
-            name = [*self._step.arrays][fault[0]]
-            raise out_of_range(self._step.name, name, given[name].shape, *fault[1:])
+            place = [*self._slots][fault[0] - 1]
+            rank = self._allocations[place].rank if place in self._allocations else len(self._shapes[place])
+            name = place.rpartition(":")[2]
+            raise out_of_range(self._step.name, name, self._tape.extents(fault[0], rank), *fault[1:])
         return total
 
-
-def _like(value: Any) -> Any:
-    """A tiny array that numba types as it would the array that an outline stands for."""
-    is_outline = isinstance(value, np.ndarray) and not any(value.strides)
-    return np.zeros((2,) * value.ndim, value.dtype) if is_outline else value
-
-
-def _plain_text(error: Exception) -> str:
-    return re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip()
+    @cached_property
+    def unreached(self) -> dict[str, Obstacle]:
+        """The allocation sites that must stay as they are."""
+        return {place: why for place, why in self.selection.fixed.items() if place in self._allocations}
 
 
-def _is_vectorised(compiled: Any) -> bool:
-    return "vector.body" in compiled.library.get_llvm_str()
+class _Refused(KernelError):
+    """It reaches the user only if the kernel does not compile for tracing even with no array recorded."""
 
-
-def _allocations(compiled: Any) -> Iterator[str]:
-    """The lines on which a compiled function allocates an array of two or more axes."""
-    annotation = compiled.type_annotation
-    for block in annotation.blocks.values():
-        for statement in block.find_insts(ir.Assign):
-            made = annotation.typemap.get(statement.target.name)
-            if (
-                getattr(statement.value, "op", "") == "call"
-                and isinstance(made, types.Array)
-                and made.ndim > 1
-            ):
-                key = annotation.typemap[statement.value.func.name].typing_key
-                name = getattr(key, "__name__", str(key)).rpartition(".")[2]
-                if name in _ALLOCATORS:
-                    yield f"{statement.loc.filename}:{statement.loc.line}"
+    def __init__(self, name: str, error: Exception, failure: Failure) -> None:
+        super().__init__(f"numba cannot compile {name} on one thread, to trace it.\n{plain_text(error)}")
+        self.failure = failure

@@ -1,0 +1,168 @@
+"""One program of numba kernels on this machine: its analysis, its traces and its trials."""
+
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from layoutevo.backends.interface import (
+    Analysis,
+    Backend,
+    CacheSizes,
+    Obstacle,
+    Runner,
+    Trial,
+    Unusable,
+)
+from layoutevo.backends.numba_cpu.copies import copy_arguments
+from layoutevo.backends.numba_cpu.essence import essence
+from layoutevo.backends.numba_cpu.running import KernelThread, reseed
+from layoutevo.backends.numba_cpu.survey import plain_text
+from layoutevo.backends.numba_cpu.tape import Consumer
+from layoutevo.backends.numba_cpu.tracer import Tracer
+from layoutevo.digests import digest
+from layoutevo.errors import KernelError
+from layoutevo.layout import Plan
+from layoutevo.machine import memory
+from layoutevo.program import Program, Step
+from layoutevo.runtime import containers
+from layoutevo.runtime.calling import Round, twins_with_sites
+from layoutevo.runtime.jit.twins import Twins, full_arguments
+from layoutevo.runtime.packing import packed_copy
+from layoutevo.trace.model import CpuTrace
+
+T = TypeVar("T")
+_BLAS_CALL = "numba_xx"  # how the names of numba's ways into BLAS and LAPACK begin
+
+
+class NumbaTrial(Trial):
+    def __init__(
+        self, entry: Callable[[], Any], arguments: dict[str, Any], supervise: Callable[[Any], Any]
+    ) -> None:
+        self._entry, self.arguments, self._supervise = entry, arguments, supervise
+
+    def call(self) -> float:
+        self.returned = None
+        reseed()
+        start = time.perf_counter()
+        self.returned = self._entry()
+        return time.perf_counter() - start
+
+    def supervised(self, work: Callable[[], T]) -> T:
+        return self._supervise(work)
+
+
+class NumbaRunner(Runner):
+    def __init__(self, backend: Backend, program: Program, limit: float) -> None:
+        super().__init__(backend, program, limit)
+        self._twins: dict[Hashable, Twins] = {}
+        self._thread = KernelThread()
+
+    def _twins_for(self, step: Step, layouts: Plan) -> Twins:
+        """The layouts of allocation sites are part of the code. All other plans share one set of twins."""
+        sites = {place: layout.scheme for place, layout in layouts.items() if ":" in place}
+        key = step.kernel, frozenset(sites.items())
+        if key not in self._twins:
+            self._twins[key] = twins_with_sites(step.kernel, sites, nogil=True)
+        return self._twins[key]
+
+    @cached_property
+    def _tracers(self) -> dict[str, Tracer]:
+        for step in self.program.steps:
+            self._compile_as_given(step)
+        return {step.name: Tracer(step, self.program.buffers_of(step)) for step in self.program.steps}
+
+    def _compile_as_given(self, step: Step) -> None:
+        given = step.outline() if step.value_independent else step.values()
+        values = {
+            name: _with_memory(value) if step.value_independent else value for name, value in given.items()
+        }
+        try:
+            self._twins_for(step, {}).compile(full_arguments(step.kernel, values))
+        except Exception as error:
+            raise KernelError(
+                f"numba cannot compile {step.name} for these arguments. Make the plain call work first.\n"
+                + plain_text(error)
+            ) from error
+
+    def _code(self, step: Step) -> str:
+        return "".join(result.library.get_llvm_str() for result in self._twins_for(step, {}).compiled())
+
+    def analyse(self) -> Analysis:
+        program = self.program
+        for step in self.program.steps:
+            program = program.with_allocations(step.name, self._tracers[step.name].allocated(self.limit))
+        found = Analysis(program)
+        for step in program.steps:
+            tracer, names = self._tracers[step.name], step.arrays
+            found.fixed.update({names[p]: why for p, why in tracer.selection.fixed.items() if p in names})
+            found.unreached.update({p.rpartition(":")[2]: (why, 0) for p, why in tracer.unreached.items()})
+            ties = [frozenset(names[place] for place in tie if place in names) for tie in tracer.ties]
+            found = replace(
+                found, ties=(*found.ties, *sorted((tie for tie in ties if len(tie) > 1), key=sorted))
+            )
+            if _BLAS_CALL in self._code(step):
+                found.untraced.update(
+                    dict.fromkeys(names.values(), Obstacle("the kernel calls BLAS or LAPACK"))
+                )
+        return found
+
+    def digests(self) -> dict[str, str]:
+        return {s.name: digest(map(essence, self._twins_for(s, {}).functions)) for s in self.program.steps}
+
+    def traces(self, cache_sizes: CacheSizes, seconds: float, folder: Path | None = None) -> list[CpuTrace]:
+        program, traces = self.analysis.program, []
+        for step in program.steps:
+            sizes = cache_sizes([*program.buffers_of(step).values()])
+            trace = self._tracers[step.name].record(
+                (*step.arrays.values(),), *sizes, seconds / len(program.steps)
+            )
+            traces.append(replace(trace, vectorised="vector.body" in self._code(step)))
+        return traces
+
+    def stream(self, step: Step, take: Callable[[np.ndarray], None]) -> int:
+        return self._tracers[step.name].stream(Consumer(lambda at: at, lambda at, words: take(words)))
+
+    def inputs(self, step: Step) -> dict[str, Any]:
+        return step.values()
+
+    def prepare(self, step: Step, plan: Plan) -> Trial:
+        layouts = step.layouts(plan)
+        twins = self._twins_for(step, layouts)
+
+        def packed(place: str, array: Any) -> Any:
+            return packed_copy(layouts[place].scheme, array) if place in layouts else array
+
+        values = step.values().items()
+        arguments = copy_arguments({name: containers.with_arrays(v, name, packed, []) for name, v in values})
+        args, start = full_arguments(step.kernel, arguments), time.monotonic()
+        try:
+            entry = twins.compile(args).entry_point
+        except Exception as error:
+            raise Unusable("not timed: numba cannot compile the kernel for it") from error
+        finally:
+            self.compiling += time.monotonic() - start
+        # `wrap` hands back plain arrays, so unpacking what a kernel allocates and returns is part of its
+        # time.
+        allocates = any(":" in place for place in layouts)
+        return NumbaTrial(
+            lambda: Round({}, {}).plain(entry(*args)) if allocates else entry(*args),
+            arguments,
+            lambda work: self._thread.run(step.name, work, self.limit, parallel=twins.uses("parallel")),
+        )
+
+    def reordering(self, step: Step) -> str:
+        return next((flag for flag in ("fastmath", "parallel") if self._twins_for(step, {}).uses(flag)), "")
+
+    def free_bytes(self) -> int:
+        return memory.free_bytes()
+
+
+def _with_memory(value: Any) -> Any:
+    """A tiny array that numba types as it would the array that an outline stands for."""
+    is_outline = isinstance(value, np.ndarray) and not any(value.strides)
+    return np.zeros((2,) * value.ndim, value.dtype) if is_outline else value

@@ -1,0 +1,229 @@
+"""Applying layouts to the arguments of a kernel: `packed_arguments` once, or `Wrapped` around each call."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from functools import cached_property, update_wrapper
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from numba.core.errors import NumbaError
+from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
+
+from layoutevo.runtime.containers import (
+    arrays_in,
+    container_like,
+    contents,
+    identity,
+    is_array,
+    is_container,
+    parts,
+    refill,
+    with_arrays,
+)
+from layoutevo.runtime.jit.allocation import Site
+from layoutevo.runtime.jit.twins import Twins, full_arguments
+from layoutevo.runtime.packing import is_packable, packed_copy
+from layoutevo.runtime.scheme import Padding, Scheme
+from layoutevo.runtime.storage import PAGE_BYTES, aligned_zeros
+from layoutevo.runtime.view import View
+
+Schemes = Mapping[str, Scheme | None]
+"""By place. None marks an array that was tuned, and is best as it is. An allocation site has a colon."""
+
+_PLAIN_COPIES: "WeakValueDictionary[int, Any]" = WeakValueDictionary()
+
+
+def is_packed(array: Any) -> bool:
+    """Whether an array came from packing, or is a view of one that did."""
+    if hasattr(array, "plain_order"):
+        return True
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return id(array) in _PLAIN_COPIES
+
+
+def copy_with_strides(array: np.ndarray) -> np.ndarray:
+    """A plain copy that a kernel cannot tell from the original. It counts as packed from then on."""
+    low, high = byte_bounds(array)
+    memory = aligned_zeros(high - low + PAGE_BYTES, np.uint8)
+    start = low % PAGE_BYTES + array.ctypes.data - low
+    twin = np.ndarray(array.shape, array.dtype, memory, start, array.strides)
+    twin[...] = array
+    twin.flags.writeable = array.flags.writeable
+    _PLAIN_COPIES[id(memory.base)] = memory.base
+    return twin
+
+
+def shared_places(values: Mapping[str, Any]) -> set[str]:
+    """The places of arrays that may share memory with another, or whose own elements overlap."""
+    found = [pair for name, value in values.items() for pair in arrays_in(value, name)]
+    plain = [(place, array) for place, array in found if isinstance(array, np.ndarray) and array.size]
+    shared = {place for place, array in plain if array.flags.writeable and _overlaps_itself(array)}
+    reach, owner = 0, ""
+    for (low, high), place in sorted((byte_bounds(array), place) for place, array in plain):
+        if low < reach:
+            shared |= {place, owner}
+        if high > reach:
+            reach, owner = high, place
+    return shared
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    reach = array.itemsize
+    for stride, extent in sorted((abs(s), n) for s, n in zip(array.strides, array.shape) if n > 1):
+        if stride < reach:
+            return True
+        reach += stride * (extent - 1)
+    return False
+
+
+def packed_arguments(schemes: Schemes, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments by parameter, with a copy of each tuned array, whether its layout changes or not.
+
+    Arrays that are packed already pass through. So do those that share memory: separate copies of them would
+    change the answer.
+    """
+    shared = shared_places(values)
+
+    def packed(place: str, array: Any) -> Any:
+        if place not in schemes or place in shared or is_packed(array):
+            return array
+        scheme = schemes[place]
+        if scheme and scheme.rank != array.ndim:
+            raise ValueError(f"{place} has {array.ndim} axes, and its layout is for {scheme.rank}.")
+        return packed_copy(scheme, array) if scheme else copy_with_strides(array)
+
+    return {name: with_arrays(value, name, packed, []) for name, value in values.items()}
+
+
+class Round:
+    """One call on plain arrays: packs the `arguments`, and gives the caller what the kernel did to them."""
+
+    def __init__(self, schemes: Schemes, values: Mapping[str, Any]) -> None:
+        self._pairs: list[tuple[np.ndarray, Any]] = []
+        self._rebuilt: list[tuple[Any, Any]] = []
+        self._plain: dict[Hashable, Any] = {}
+        by_place = defaultdict(list)
+        for name, value in values.items():
+            for place, array in arrays_in(value, name):
+                by_place[place].append(array)
+        wanted = {
+            place: scheme
+            for place, arrays in by_place.items()
+            if (scheme := schemes.get(place)) and all(_can_take(array, scheme) for array in arrays)
+        }
+        for place in shared_places(values) if wanted else ():
+            wanted.pop(place, None)
+
+        def packed(place: str, array: Any) -> Any:
+            if place not in wanted:
+                return array
+            self._pairs.append((array, packed_copy(wanted[place], array)))
+            return self._pairs[-1][1]
+
+        self.arguments = {
+            name: with_arrays(value, name, packed, self._rebuilt) for name, value in values.items()
+        }
+        self._plain |= {id(new): old for old, new in self._pairs}
+        self._plain |= {identity(new): old for old, new in self._rebuilt}
+
+    def write_back(self) -> None:
+        for plain, packed in self._pairs:
+            if plain.flags.writeable:
+                packed.unpack_into(plain)
+        for old, new in self._rebuilt:
+            if not isinstance(old, tuple):
+                refill(old, new, [*map(self.plain, contents(new))])
+
+    def plain(self, value: Any) -> Any:
+        """A value from the kernel, in terms of the caller's own arrays and of new plain ones."""
+        if is_array(value):
+            return self._plain_array(value)
+        if not is_container(value):
+            return value
+        if identity(value) in self._plain:
+            return self._plain[identity(value)]
+        items = [self.plain(part) for _, part in parts(value)]
+        if all(new is old for new, (_, old) in zip(items, parts(value))):
+            return value
+        return container_like(value, items)
+
+    def _plain_array(self, array: Any) -> Any:
+        whole, view = getattr(array, "_kernel_source", (array, None))
+        key = (
+            ("allocated", whole._kernel_memory)
+            if "_kernel_memory" in getattr(whole, "__dict__", ())
+            else id(whole)
+        )
+        if key not in self._plain and isinstance(key, tuple):
+            self._plain[key] = np.empty(whole.shape, whole.dtype, "F" if whole.plain_order == "F" else "C")
+            whole.unpack_into(self._plain[key])
+        if key not in self._plain:
+            return array
+        return _plain_view(self._plain[key], view) if view else self._plain[key]
+
+
+def _can_take(array: Any, scheme: Scheme) -> bool:
+    """Whether an array can be packed, and does not lie in that axis order already."""
+    if (
+        type(array) not in (np.ndarray, np.memmap)
+        or array.ndim != scheme.rank
+        or not is_packable(array.dtype)
+    ):
+        return False
+    is_order = not scheme.tile and not scheme.cell and set(scheme.padding) == {Padding()}
+    # A single row is in every order. It is packed all the same, so that it needs no other compiled code.
+    return not (is_order and min(array.shape) > 1 and array.transpose(scheme.order).flags.c_contiguous)
+
+
+def _plain_view(whole: np.ndarray, view: View) -> np.ndarray:
+    strides = [whole.strides[axis] * step for axis, step in zip(view.along, view.step)]
+    return as_strided(whole[tuple(slice(start, None) for start in view.start)], view.shape, strides)
+
+
+def twins_with_sites(kernel: Any, schemes: Schemes, **options: Any) -> Twins:
+    sites = {place: Site(scheme) for place, scheme in schemes.items() if scheme and ":" in place}
+    return Twins(kernel, (lambda place, line: sites.get(place)) if sites else None, **options)
+
+
+class Wrapped:
+    """A kernel with its layouts. It is called like the kernel, on plain arrays or on packed ones."""
+
+    def __init__(self, kernel: Any, schemes: Schemes) -> None:
+        self._kernel, self._schemes = kernel, schemes
+        self._signature = inspect.signature(kernel.py_func)
+        update_wrapper(self, kernel.py_func)
+
+    @cached_property
+    def _twins(self) -> Twins:
+        return twins_with_sites(self._kernel, self._schemes)
+
+    @cached_property
+    def _is_unchanged(self) -> bool:
+        """Whether the user's own dispatcher will do, and with it their disk cache."""
+        return not self._twins.have_signatures and not any(":" in p and s for p, s in self._schemes.items())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call = Round(self._schemes, self._signature.bind(*args, **kwargs).arguments)
+        values = full_arguments(self._kernel, call.arguments)
+        try:
+            returned = (self._kernel if self._is_unchanged else self._twins)(*values)
+        except NumbaError:
+            if self._compiles(values):
+                raise
+            # Other types of argument can reach code that a packed array does not allow. Nothing has run yet.
+            call = Round({}, {})
+            returned = self._kernel(*args, **kwargs)
+        finally:
+            call.write_back()
+        return call.plain(returned)
+
+    def _compiles(self, values: list[Any]) -> bool:
+        try:
+            self._twins.compile(values)
+        except NumbaError:
+            return False
+        return True

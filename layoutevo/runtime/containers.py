@@ -1,0 +1,159 @@
+"""Arrays inside tuples, lists, typed containers and jitclasses, by places such as `bodies.position`."""
+
+from collections.abc import Callable, Hashable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import njit, typed, typeof, types
+from numba.core import cgutils
+from numba.experimental import jitclass
+from numba.experimental.jitclass import _box
+from numba.experimental.jitclass.base import imp_dtor
+from numba.extending import intrinsic
+
+from layoutevo.runtime.jit.twins import as_declared
+from layoutevo.runtime.packed import Packed
+
+EACH = "[*]"
+"""The items of a list or a dict have one type, and so one place and one layout."""
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | Packed)
+
+
+def is_instance(value: Any) -> bool:
+    return isinstance(value, _box.Box)
+
+
+def is_container(value: Any) -> bool:
+    return isinstance(value, tuple | list | typed.List | typed.Dict) or is_instance(value)
+
+
+def contents(container: Any) -> list[Any]:
+    if is_instance(container):
+        return [getattr(container, field) for field in container._numba_type_.struct]
+    return [*(container.values() if isinstance(container, typed.Dict) else container)]
+
+
+def parts(value: Any) -> list[tuple[str, Any]]:
+    """What a container holds, each after the end of its place. Nothing for a list of numbers."""
+    if is_instance(value):
+        return [*zip((f".{field}" for field in value._numba_type_.struct), contents(value))]
+    if isinstance(value, tuple):
+        fields = [f".{field}" for field in getattr(value, "_fields", ())]
+        return [*zip(fields or (f"[{n}]" for n in range(len(value))), value)]
+    if not is_container(value) or not len(value):
+        return []
+    first = next(iter(value.values() if isinstance(value, typed.Dict) else value))
+    return [(EACH, item) for item in contents(value)] if is_array(first) or is_container(first) else []
+
+
+def identity(container: Any) -> Hashable:
+    """numba makes a new Python object each time that it hands out a typed container."""
+    if is_instance(container):
+        return _box.box_get_dataptr(container)
+    return container._opaque.data if getattr(container, "_typed", False) else id(container)
+
+
+def arrays_in(value: Any, place: str = "", within: tuple[Hashable, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Every array in a value, with its place."""
+    if is_array(value):
+        yield place, value
+    elif is_container(value) and identity(value) not in within:
+        for ending, part in parts(value):
+            yield from arrays_in(part, place + ending, (*within, identity(value)))
+
+
+def with_arrays(value: Any, place: str, change: Callable[[str, Any], Any], rebuilt: list[Any]) -> Any:
+    """The value with `change(place, array)` for each array. Only containers whose contents change are new.
+
+    `rebuilt` gains each of those, as a pair of the old and the new.
+    """
+    if is_array(value):
+        return change(place, value)
+    inside = parts(value) if not _is_linked(value) else []
+    items = [with_arrays(part, place + ending, change, rebuilt) for ending, part in inside]
+    if all(new is old for new, (_, old) in zip(items, inside)):
+        return value
+    rebuilt.append((value, container_like(value, items)))
+    return rebuilt[-1][1]
+
+
+def _is_linked(value: Any) -> bool:
+    """A jitclass that refers to its own kind cannot change its type alone."""
+    fields = value._numba_type_.struct.values() if is_instance(value) else ()
+    return any(isinstance(getattr(field, "type", field), types.DeferredType) for field in fields)
+
+
+def container_like(model: Any, items: list[Any]) -> Any:
+    """A container of the model's kind. Its declared types stay, except where the items are packed."""
+    if isinstance(model, tuple):
+        return getattr(type(model), "_make", tuple)(items)
+    if isinstance(model, list):
+        return items
+    if is_instance(model):
+        kind = model._numba_type_
+        fields = tuple(as_declared(typeof(item), field) for item, field in zip(items, kind.struct.values()))
+        container = blank_instance(_class_with_fields(kind, fields))
+    elif isinstance(model, typed.List):
+        container = typed.List.empty_list(as_declared(typeof(items[0]), typeof(model).dtype))
+    else:
+        kind = typeof(model)
+        container = typed.Dict.empty(kind.key_type, as_declared(typeof(items[0]), kind.value_type))
+    refill(container, model, items)
+    return container
+
+
+def refill(container: Any, model: Any, items: list[Any]) -> None:
+    """Put items into a mutable container, under the keys or fields of `model`."""
+    if is_instance(container):
+        for field, item in zip(container._numba_type_.struct, items):
+            setattr(container, field, item)
+        return
+    keys = [*model] if isinstance(container, typed.Dict) else None
+    container.clear()
+    for n, item in enumerate(items):
+        if keys is None:
+            container.append(item)
+        else:
+            container[keys[n]] = item
+
+
+@cache
+def _class_with_fields(kind: Any, fields: tuple[Any, ...]) -> Any:
+    """The instance type of a jitclass with the same methods and other field types."""
+    if fields == tuple(kind.struct.values()):
+        return kind
+    members: dict[str, Any] = {name: method.py_func for name, method in kind.jit_methods.items()}
+    members |= {name: staticmethod(method.py_func) for name, method in kind.jit_static_methods.items()}
+    for name, accessors in kind.jit_props.items():
+        members[name] = property(*(getattr(accessors.get(one), "py_func", None) for one in ("get", "set")))
+    return jitclass([*zip(kind.struct, fields)])(type(kind.classname, (), members)).class_type.instance_type
+
+
+def blank_instance(kind: Any) -> Any:
+    """An instance of a jitclass whose `__init__` has not run."""
+    return _blank_maker(kind)()
+
+
+@cache
+def _blank_maker(kind: Any) -> Any:
+    @intrinsic
+    def allocate(typing_context: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            fields, instance = context.get_data_type(kind.get_data_type()), context.make_helper(builder, kind)
+            size = context.get_constant(types.uintp, context.get_abi_sizeof(fields))
+            instance.meminfo = context.nrt.meminfo_alloc_dtor(
+                builder, size, imp_dtor(context, builder.module, kind)
+            )
+            instance.data = builder.bitcast(
+                context.nrt.meminfo_data(builder, instance.meminfo), fields.as_pointer()
+            )
+            builder.store(cgutils.get_null_value(fields), instance.data)
+            return instance._getvalue()
+
+        return kind(), generate
+
+    return njit(lambda: allocate())

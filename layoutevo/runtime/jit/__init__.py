@@ -1,0 +1,1 @@
+"""Packed arrays inside numba kernels."""
