@@ -1,4 +1,4 @@
-"""Whole-array steps on packed arrays in compiled code: plain stand-ins, assignment, and ufuncs with outputs."""
+"""Whole-array steps on packed arrays in compiled code: plain stand-ins, assignment and ufunc outputs."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce

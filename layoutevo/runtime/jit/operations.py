@@ -126,7 +126,7 @@ def treatment_of(function: Any, args: Any, kws: Any) -> Treatment | None:
 
 
 def _is_python(key: Any) -> bool:
-    """As against stencils, generalized ufuncs and the like, which are objects with array code of their own."""
+    """As against stencils and generalized ufuncs, which are objects with array code of their own."""
     return isinstance(key, FunctionType | BuiltinFunctionType | type | str) or hasattr(key, "_defn")
 
 
