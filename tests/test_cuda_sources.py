@@ -137,7 +137,7 @@ def test_accessors_find_the_elements_of_views_at_any_extents(seed):
     for _ in range(4):
         layout = tuned.carried([rng.randint(2, 40) for _ in tuned.shape])
         whole, expected = outline(layout), all_offsets(layout)[key]
-        array = whole.viewed(sliced_view(whole.view, key))
+        array = whole.viewed(sliced_view(whole.window, key))
         for constant in (True, False):
             accessor, numbers = addressing(array, constant=constant)
             given = {INDEX: np.indices(array.shape), NUMBER: [*map(int, numbers)]}

@@ -32,17 +32,17 @@ class DevicePacked(OnDevice, GeometryArray):  # type: ignore[misc]
 
     def __getitem__(self, key: Any) -> Any:
         key = key if isinstance(key, tuple) else (key,)
-        if (view := sliced_view(self.view, key)) is None:
+        if (view := sliced_view(self.window, key)) is None:
             return self.storage[self._places_at(plain_key(key))]
         return self.viewed(view) if view.shape else self.storage[self._terms.origin(view)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key = key if isinstance(key, tuple) else (key,)
-        if (view := sliced_view(self.view, key)) is None:
+        if (view := sliced_view(self.window, key)) is None:
             self.storage[self._places_at(plain_key(key))] = plain_values(value)
         elif not view.shape:
             self.storage[self._terms.origin(view)] = plain_values(value)
-        elif not (isinstance(value, DevicePacked) and value.storage is self.storage and value.view == view):
+        elif not (isinstance(value, DevicePacked) and value.storage is self.storage and value.window == view):
             self.viewed(view)._assign(value)  # `A[1:] += 1` ends with the view that it has just changed
 
     def _store(self, plain: Any) -> None:

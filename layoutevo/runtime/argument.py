@@ -44,25 +44,25 @@ def kernel_words(address: int, numbers: Any, view: View) -> bytes:
 
 
 class KernelArgument:
-    """Needs `storage`, `geometry`, `view`, `plain_order` and `viewed(view)` of its subclass.
+    """Needs `storage`, `geometry`, `window`, `plain_order` and `viewed(view)` of its subclass.
 
     No subclass may be a real `ndarray`. numba caches the type of those by rank, flags and dtype alone.
     """
 
     @property
     def _numba_type_(self: Any) -> PackedType:
-        view, order, writable = self.view, self.plain_order, self.storage.flags.writeable
+        view, order, writable = self.window, self.plain_order, self.storage.flags.writeable
         known = view.along, tuple(step == 1 for step in view.step), view != View.whole(self.geometry.shape)
         return _type_of(addressing_of(self.geometry.scheme), self.storage.dtype, order, writable, *known)
 
     @cached_property
     def _kernel_words(self: Any) -> bytes:
-        return kernel_words(self.storage.ctypes.data, _numbers_of(self.geometry), self.view)
+        return kernel_words(self.storage.ctypes.data, _numbers_of(self.geometry), self.window)
 
     def _from_kernel(self: Any, memory: Any, *fields: tuple[int, ...]) -> Any:
         """A view that a kernel returns. Its `_kernel_source` is this array and its `View`."""
         view = View(*fields)
-        if view == self.view:
+        if view == self.window:
             return self
         returned = self.viewed(view)
         returned._kernel_source = self, view

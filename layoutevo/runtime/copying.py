@@ -1,60 +1,29 @@
 """Copying between a view of a packed array and a plain array, for every layout with one compiled routine.
 
-The view is cut into boxes that span what is nearest on either side, so that both use whole cache lines.
+Elements that are adjacent on both sides move together, as one unit. The view is cut into boxes that span
+what is nearest on either side, so that both use whole cache lines.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from layoutevo.runtime.compiling import cached_jit
-from layoutevo.runtime.strides import address_of
+from layoutevo.runtime.boxes import LARGEST_UNIT_BYTES, LINE_BYTES, WINDOW, BoxPlan, copy_boxes
+from layoutevo.runtime.strides import Ints, address_of
+from layoutevo.runtime.terms import Terms
 from layoutevo.runtime.view import View
 
-LOW_BITS = 10
-"""An index is looked up in two parts, so that the tables stay small however long an axis is."""
-LOW_MASK = (1 << LOW_BITS) - 1
-_BOX_BYTES = 1 << 15
-"""A box stays in the first or second cache while it is copied."""
-_RUN = 8
-"""Adjacent elements are moved this many at a time."""
-_SHORTEST_ROW = 8
-"""A shorter inner loop costs more in its own upkeep than a stride inside the box does."""
-_UNITS = {1: np.uint8(0), 2: np.uint16(0), 4: np.uint32(0), 8: np.uint64(0), 16: np.complex128(0)}
-"""The routine is compiled for each size of element, which a value of that size selects."""
-
-
-class Terms:
-    """Each axis's share of the offset, as tables.
-
-    A term is a sum over the bits of its index, so it is `low[i & LOW_MASK] + high[i >> LOW_BITS]`.
-    """
-
-    def __init__(self, shape: Sequence[int], term: Callable[[int, Any], Any]) -> None:
-        indices = [(np.arange(min(n, LOW_MASK + 1)), np.arange(0, n, LOW_MASK + 1)) for n in shape]
-        self.tables = [[term(axis, part) for part in parts] for axis, parts in enumerate(indices)]
-        self.joined = np.zeros((len(shape), 2, max(len(t) for pair in self.tables for t in pair)), np.int64)
-        for axis, (low, high) in enumerate(self.tables):
-            self.joined[axis, 0, : len(low)], self.joined[axis, 1, : len(high)] = low, high
-
-    @cached_property
-    def lists(self) -> list[tuple[list[int], list[int]]]:
-        """The tables for single indices, which Python's own numbers serve faster."""
-        return [(low.tolist(), high.tolist()) for low, high in self.tables]
-
-    def origin(self, view: View) -> int:
-        """The share of the axes that a view, which is not empty, holds at one index."""
-        moving = [along for along, step in zip(view.along, view.step) if step]
-        return sum(
-            low[i & LOW_MASK] + high[i >> LOW_BITS]
-            for axis, (i, (low, high)) in enumerate(zip(view.start, self.lists))
-            if axis not in moving
-        )
+_BOX_BYTES = 1 << 18
+"""A box stays in the second cache while it is copied."""
+_TURNING_BOX_BYTES = 1 << 14
+"""Rows that cross the storage's own take little of each line, which then has to stay in the first cache."""
+_FEWEST_UNITS = 8
+"""A shorter row costs more in the upkeep of its loop than it gains."""
+_FEWEST_FOR_UNITS = 4096
+"""Fewer elements are copied in less time than it takes to cut off the ragged ends of their rows."""
 
 
 def copy_elements(storage: np.ndarray, terms: Terms, view: View, plain: np.ndarray, *, packing: bool) -> None:
@@ -62,124 +31,87 @@ def copy_elements(storage: np.ndarray, terms: Terms, view: View, plain: np.ndarr
 
     The caller vouches for equal shapes and dtypes, a writable target, and no overlap.
     """
-    if plain.size:
-        starts = [view.start[along] for along in view.along]
-        axes = np.array((*view.shape, *view.along, *starts, *view.step, *plain.strides), np.int64)
-        unit = _UNITS[plain.itemsize]
-        _copy_boxes(
-            unit, address_of(storage), terms.joined, terms.origin(view), axes, address_of(plain), packing
-        )
+    if not plain.size:
+        return
+    size, strides = plain.itemsize, plain.strides
+    fills = packing and not any(strides) and plain.size >= _FEWEST_FOR_UNITS
+    if fills:
+        plain = np.full(LARGEST_UNIT_BYTES // size, plain.flat[0])
+    here, there = address_of(storage) + terms.origin(view) * size, address_of(plain)
+    starts = [view.start[along] for along in view.along]
+    axis, run = _adjacent_run(terms, view, [fills or stride == size for stride in strides], size)
+    head = -starts[axis] % run
+    count, tail = divmod(view.shape[axis] - head, run)
+    for units, width in ((head, 1), (count, run), (tail, 1)):
+        if units:
+            shape = (*view.shape[:axis], units, *view.shape[axis + 1 :])
+            plan = _box_plan(terms, shape, view.along, view.step, strides, axis, width, size)
+            copy_boxes(here, terms.tables, np.array(starts, np.int64), there, *plan, packing)
+            starts[axis] += units * width
+            there += units * width * strides[axis]
 
 
-def _bytes_in(unit: Any) -> int:
-    return unit.bitwidth // 8
+def _adjacent_run(terms: Terms, view: View, dense: list[bool], itemsize: int) -> tuple[int, int]:
+    """An axis, and how many of its elements make a unit. The plain array has no gaps on the `dense` axes."""
+    if math.prod(view.shape) >= _FEWEST_FOR_UNITS:
+        for axis, (along, step, extent) in enumerate(zip(view.along, view.step, view.shape)):
+            run = terms.run(along, LARGEST_UNIT_BYTES // itemsize) if dense[axis] and step == 1 else 1
+            if run > 1 and (extent >= run * _FEWEST_UNITS or view.start[along] % run == extent % run == 0):
+                return axis, run
+    return 0, 1
 
 
-@intrinsic
-def _size_of(typing: Any, unit: Any) -> Any:
-    return types.int64(unit), lambda context, *_: context.get_constant(types.int64, _bytes_in(unit))
+@lru_cache(maxsize=256)
+def _box_plan(
+    terms: Terms, shape: Ints, along: Ints, step: Ints, strides: Ints, run_axis: int, run: int, itemsize: int
+) -> BoxPlan:
+    """`shape` counts units, which are `run` elements along `run_axis`."""
+    axes, unit = range(len(shape)), run * itemsize
+    steps, distances = (
+        [n * run if axis == run_axis else n for axis, n in enumerate(old)] for old in (step, strides)
+    )
+
+    def in_storage(axis: int, units: int) -> int:
+        return abs(terms.term(along[axis], abs(steps[axis]) * units)) * itemsize
+
+    def in_plain(axis: int, units: int) -> int:
+        return abs(distances[axis]) * units or in_storage(axis, units)
+
+    def box_of(size: int) -> tuple[list[int], int]:
+        """The widths of a box, and the axis of its rows."""
+        widths = _grown_box(shape, min(size // unit, WINDOW), (in_storage, in_plain))
+        long_axes = [axis for axis in axes if widths[axis] >= min(_FEWEST_UNITS, max(widths))]
+        return widths, min(long_axes, key=lambda axis: (abs(distances[axis]), -widths[axis]))
+
+    widths, inner = box_of(_BOX_BYTES)
+    across = min((axis for axis in axes if shape[axis] > 1), key=lambda n: in_storage(n, 1), default=inner)
+    if 2 * unit >= LINE_BYTES and widths[across] >= _FEWEST_UNITS:
+        inner = across  # such units can move in any order, and the storage's is the easiest to foresee
+    # Where the sides run along different axes, the lines of a row can all fall into one set of the cache.
+    # Such a box passes through a buffer, whose rows are a line longer than they need to be.
+    length = widths[across] * unit
+    buffered = (
+        across != inner and length >= LINE_BYTES and in_storage(across, widths[across] - 1) == length - unit
+    )
+    if across != inner and not buffered:
+        widths, inner = box_of(_TURNING_BOX_BYTES)
+    buffer_strides, buffer_bytes = [unit] * len(shape), length + LINE_BYTES
+    for axis in sorted(set(axes) - {across}, key=lambda axis: abs(distances[axis])):
+        buffer_strides[axis], buffer_bytes = buffer_bytes, buffer_bytes * widths[axis]
+    columns = np.array((shape, along, steps, distances, widths, buffer_strides), np.int64)
+    return BoxPlan(columns, itemsize, unit, inner, across, buffer_bytes * buffered)
 
 
-@intrinsic(prefer_literal=True)
-def _move_bytes(typing: Any, unit: Any, count: Any, target: Any, source: Any) -> Any:
-    """Copy `count` elements between two addresses. A constant count becomes a few plain moves."""
+def _grown_box(shape: Ints, most: int, sides: Sequence[Callable[[int, int], int]]) -> list[int]:
+    """Double a box along the axis that adds the nearest units, for each side in turn.
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        to, origin = (builder.inttoptr(address, cgutils.voidptr_t) for address in values[2:])
-        cgutils.raw_memcpy(builder, to, origin, values[1], _bytes_in(unit))
-
-    return types.void(unit, types.int64, types.int64, types.int64), generate
-
-
-@cached_jit(nogil=True)
-def _term_at(tables: np.ndarray, along: int, i: int) -> int:
-    return tables[along, 0, i & LOW_MASK] + tables[along, 1, i >> LOW_BITS]
-
-
-@cached_jit(nogil=True)
-def _box_widths(tables: np.ndarray, axes: np.ndarray, limit: int) -> np.ndarray:
-    """Double the box along the axis that adds the nearest elements, for each side in turn."""
-    rank = len(axes) // 5
-    widths = np.empty(rank, np.int64)
-    for n in range(rank):
-        widths[n] = 1
-    volume, for_storage = 1, False
-    while volume < limit:
-        best, nearest = -1, 0
-        for n in range(rank):
-            if widths[n] < axes[n]:
-                distance = abs(axes[4 * rank + n]) * widths[n]
-                if for_storage or distance == 0:
-                    distance = abs(_term_at(tables, axes[rank + n], abs(axes[3 * rank + n]) * widths[n]))
-                if best < 0 or distance < nearest:
-                    best, nearest = n, distance
-        if best < 0:
+    A side gives the distance to the unit at some index of an axis.
+    """
+    widths = [1] * len(shape)
+    for distance in itertools.cycle(sides):
+        open_axes = [(distance(axis, n), axis) for axis, n in enumerate(widths) if n < shape[axis]]
+        if not open_axes or 2 * math.prod(widths) > most:
             break
-        wider = min(2 * widths[best], axes[best])
-        volume = volume // widths[best] * wider
-        widths[best], for_storage = wider, not for_storage
+        _, axis = min(open_axes)
+        widths[axis] = min(2 * widths[axis], shape[axis])
     return widths
-
-
-@cached_jit(nogil=True)
-def _copy_boxes(
-    unit: Any, storage: int, tables: np.ndarray, origin: int, axes: np.ndarray, plain: int, packing: bool
-) -> None:
-    size, rank = _size_of(unit), len(axes) // 5
-    widths = _box_widths(tables, axes, _BOX_BYTES // size)
-    shape, strides = axes[:rank], axes[4 * rank :]
-    inner, widest = 0, 0
-    for n in range(rank):
-        widest = n if widths[n] >= widths[widest] else widest
-    inner = widest
-    for n in range(rank):
-        if widths[n] >= _SHORTEST_ROW and abs(strides[n]) < abs(strides[inner]):
-            inner = n
-    places = np.empty((rank, widths[widest]), np.int64)
-    state = np.empty((3, rank), np.int64)
-    corner, counts, index = state[0], state[1], state[2]
-    for n in range(rank):
-        corner[n] = index[n] = 0
-    changed, stride = 0, strides[inner]
-    while changed >= 0:
-        for n in range(changed, rank):
-            counts[n] = min(widths[n], shape[n] - corner[n])
-            along, start, step = axes[rank + n], axes[2 * rank + n], axes[3 * rank + n]
-            for k in range(counts[n]):
-                places[n, k] = _term_at(tables, along, start + (corner[n] + k) * step) * size if step else 0
-        length, row = counts[inner], places[inner]
-        whole = stride == size and row[length - 1] - row[0] == (length - 1) * size
-        here, there = storage + origin * size, plain
-        for n in range(rank):
-            here += places[n, 0] if n != inner else 0
-            there += corner[n] * strides[n]
-        n = 0
-        while n >= 0:
-            if whole and packing:
-                _move_bytes(unit, length, here + row[0], there)
-            elif whole:
-                _move_bytes(unit, length, there, here + row[0])
-            elif packing:
-                for k in range(length):
-                    _move_bytes(unit, 1, here + row[k], there + k * stride)
-            else:
-                for k in range(length):
-                    _move_bytes(unit, 1, there + k * stride, here + row[k])
-            n = rank - 1
-            while n >= 0:
-                if n != inner:
-                    old = index[n]
-                    new = old + 1 if old + 1 < counts[n] else 0
-                    here += places[n, new] - places[n, old]
-                    there += (new - old) * strides[n]
-                    index[n] = new
-                    if new:
-                        break
-                n -= 1
-        changed = rank - 1
-        while changed >= 0:
-            corner[changed] += widths[changed]
-            if corner[changed] < shape[changed]:
-                break
-            corner[changed] = 0
-            changed -= 1

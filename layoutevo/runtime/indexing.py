@@ -16,7 +16,7 @@ def plain_key(key: Any) -> Any:
 
 def is_whole_number(part: Any) -> bool:
     return type(part) is int or (
-        not isinstance(part, bool | np.ndarray | StandIn) and hasattr(part, "__index__")
+        not isinstance(part, bool | np.bool_ | np.ndarray | StandIn) and hasattr(part, "__index__")
     )
 
 
@@ -49,7 +49,8 @@ def sliced_view(view: View, key: tuple[Any, ...]) -> View | None:
             if type(part) is slice:
                 chosen = range(extent)[part]
                 first, count = chosen.start, len(chosen)
-                axes.append((along, step * chosen.step if count > 1 else step, count))
+                jump = chosen.step if count > 1 else chosen.step // abs(chosen.step)  # it could overflow
+                axes.append((along, step * jump, count))
                 start[along] += first * step if count else 0
             elif -extent <= (i := part.__index__()) < extent:
                 start[along] += i % extent * step

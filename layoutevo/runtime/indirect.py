@@ -1,7 +1,8 @@
-"""What `ndarray` gives its subclasses, for packed arrays that cannot be one."""
+"""The attributes, operators and iterators of an `ndarray`, for packed arrays."""
 
 import math
 import operator
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from layoutevo.runtime.methods import ArrayMethods, method_for_view, method_on_twin
 from layoutevo.runtime.standin import StandIn, call_on_twins, frozen_twin, plain_values, view_through_twin
+from layoutevo.runtime.strides import order_of
 
 _BINARY_OPERATORS = {
     "add": np.add,
@@ -41,18 +43,20 @@ _CONVERSIONS = "__bool__ __int__ __float__ __complex__ __index__ __contains__ __
 
 @dataclass(frozen=True)
 class ArrayFlags:
-    """The `flags` of an array that has no strides."""
+    """The `flags` of a packed array. They cannot be set."""
 
     writeable: bool
     c_contiguous: bool = False
     f_contiguous: bool = False
+    aligned: bool = True
+    owndata: bool = False
 
     def __getitem__(self, name: str) -> bool:
         return getattr(self, name.lower())
 
 
 class Indirect(ArrayMethods):
-    """An array over flat `storage` that strides cannot describe. Subclasses do the indexing."""
+    """An array over flat `storage`. Subclasses do the indexing."""
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -87,7 +91,9 @@ class Indirect(ArrayMethods):
 
     @property
     def flags(self) -> ArrayFlags:
-        return ArrayFlags(self._is_writable())
+        """Contiguity is that of the plain array, and `ravel` keeps its promise."""
+        backwards = order_of(self.shape[::-1], self.plain_strides[::-1], self.itemsize)
+        return ArrayFlags(self._is_writable(), self.plain_order == "C", backwards == "C")
 
     @property
     def T(self) -> Any:
@@ -95,7 +101,7 @@ class Indirect(ArrayMethods):
 
     @property
     def mT(self) -> Any:
-        return self.swapaxes(-1, -2)  # type: ignore[attr-defined]
+        return view_through_twin(self, operator.attrgetter("mT"))
 
     @property
     def real(self) -> Any:
@@ -225,7 +231,7 @@ class FlatIterator:
         return (position, *reversed(index))[: self.base.ndim]
 
 
-def _is_ordinary_operand(value: Any) -> bool:
+def is_ordinary_operand(value: Any) -> bool:
     """Whether an operator on an array and this value is just a ufunc. With an `np.matrix`, it is not."""
     if type(value) is np.ndarray or isinstance(value, StandIn | np.generic):
         return value.dtype.kind in "biufc"
@@ -235,7 +241,7 @@ def _is_ordinary_operand(value: Any) -> bool:
 def _operator_method(function: Any, ufunc: Any, *, reflected: bool = False, in_place: bool = False) -> Any:
     def method(self: Indirect, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
-        if ufunc is None or not _is_ordinary_operand(other):
+        if ufunc is None or not is_ordinary_operand(other):
             return call_on_twins(function, operands, {}, [self] if in_place else [])
         return ufunc(*operands, out=(self,)) if in_place else ufunc(*operands)
 
@@ -266,3 +272,7 @@ def _add_operators() -> None:
 
 
 _add_operators()
+
+# NumPy's `shuffle` swaps the rows of anything but a real `ndarray` as views, which duplicates them. It offers
+# no hook, but it warns first, and so it can be stopped.
+warnings.filterwarnings("error", "you are shuffling a '(Packed|Strided|Scattered)' object", UserWarning)

@@ -169,18 +169,16 @@ def _unpickled_array(kind: Any, geometry: Any, values: np.ndarray, plain_strides
 
 def _share_elements(first: Any, second: Any) -> bool:
     """Whether two arrays, of which at least one is packed, have memory in common."""
-    if not all(isinstance(one, np.ndarray) for one in (first, second)):
-        if not all(isinstance(one, ArrayMethods) for one in (first, second)):
-            return any(
-                isinstance(one, ArrayMethods) and np.shares_memory(one.storage, other)
-                for one, other in ((first, second), (second, first))
-                if not isinstance(other, ArrayMethods)
-            )
-        if not np.may_share_memory(first.storage, second.storage):
-            return False
-        unit = min(first.dtype.itemsize, second.dtype.itemsize)
-        return bool(np.isin(_addresses_in(first, unit), _addresses_in(second, unit)).any())
-    return np.shares_memory(np.asarray(first), np.asarray(second))
+    if not isinstance(first, ArrayMethods):
+        first, second = second, first
+    if not isinstance(second, ArrayMethods):
+        return np.shares_memory(first.storage if first._in_place is None else first._in_place, second)
+    if not np.may_share_memory(first.storage, second.storage):
+        return False
+    if first._is_whole() or second._is_whole():
+        return 0 not in (*first.shape, *second.shape)
+    unit = min(first.dtype.itemsize, second.dtype.itemsize)
+    return bool(np.isin(_addresses_in(first, unit), _addresses_in(second, unit)).any())
 
 
 def _addresses_in(array: ArrayMethods, unit: int) -> np.ndarray:

@@ -1,39 +1,36 @@
 """An array in a tiled layout, and its slices and transposes."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from layoutevo.runtime.argument import KernelArgument
-from layoutevo.runtime.copying import LOW_BITS, LOW_MASK, Terms, copy_elements
+from layoutevo.runtime.copying import copy_elements
+from layoutevo.runtime.elementwise import assign_packed
 from layoutevo.runtime.indexing import assignable_values, in_plain_order, plain_key, sliced_view
 from layoutevo.runtime.indirect import Indirect
 from layoutevo.runtime.scattered import Scattered, scattered_view
 from layoutevo.runtime.scheme import Geometry
-from layoutevo.runtime.standin import call_on_twins, check_unpack_target, plain_values
+from layoutevo.runtime.shortcuts import Shortcuts
+from layoutevo.runtime.standin import StandIn, call_on_twins, check_unpack_target, plain_values
 from layoutevo.runtime.strides import Frame, Ints
+from layoutevo.runtime.terms import Terms, terms_of
 from layoutevo.runtime.view import View
-
-
-@lru_cache(maxsize=64)
-def terms_of(geometry: Geometry) -> Terms:
-    return Terms(geometry.shape, geometry.term)
 
 
 class GeometryArray(Indirect):
     """A view of an array that lies in `storage` as its `geometry` says.
 
-    `whole_strides` are those of the plain array. All bulk access passes through `unpack_into` and `_store`.
+    `window` says which view it is, and `whole_strides` are those of the plain array. All bulk access passes
+    through `unpack_into` and `_store`.
     """
-
-    view: View  # type: ignore[assignment]
 
     def __init__(
         self, geometry: Geometry, storage: Any, view: View, whole_strides: Ints, terms: Terms | None = None
     ) -> None:
-        self.geometry, self.storage, self.view, self.whole_strides = geometry, storage, view, whole_strides
+        self.geometry, self.storage, self.window, self.whole_strides = geometry, storage, view, whole_strides
         self._terms = terms or terms_of(geometry)
 
     @classmethod
@@ -46,11 +43,19 @@ class GeometryArray(Indirect):
 
     @property
     def shape(self) -> Ints:  # type: ignore[override]
-        return self.view.shape
+        return self.window.shape
 
     @property
     def plain_strides(self) -> Ints:  # type: ignore[override]
-        return tuple(self.whole_strides[along] * step for along, step in zip(self.view.along, self.view.step))
+        return tuple(
+            self.whole_strides[along] * step for along, step in zip(self.window.along, self.window.step)
+        )
+
+    def transpose(self, *axes: Any) -> Self:
+        # The extents of this empty array are the numbers of its axes, so NumPy checks and orders them for us.
+        order = np.empty(range(self.ndim)).transpose(*axes).shape
+        along, step, shape = (tuple(field[axis] for axis in order) for field in self.window[1:])
+        return self.viewed(View(self.window.start, along, step, shape))
 
     def unpack_into(self, plain: Any) -> None:
         check_unpack_target(self, plain)
@@ -61,19 +66,22 @@ class GeometryArray(Indirect):
         ):
             plain[...] = self.unpack()
         else:
-            copy_elements(self.storage, self._terms, self.view, plain, packing=False)
+            copy_elements(self.storage, self._terms, self.window, plain, packing=False)
 
     def _store(self, plain: Any) -> None:
-        copy_elements(self.storage, self._terms, self.view, plain, packing=True)
+        copy_elements(self.storage, self._terms, self.window, plain, packing=True)
 
     def _is_whole(self) -> bool:
-        return self.view == View.whole(self.geometry.shape)
+        return self.window == self._terms.whole_view
 
     def _around(self, storage: Any, plain_strides: Ints) -> Self:
-        return type(self)(self.geometry, storage, self.view, plain_strides, self._terms)
+        return type(self)(self.geometry, storage, self.window, plain_strides, self._terms)
 
     def _footprint(self) -> tuple[Hashable, Sequence[Any]]:
-        return (id(self.storage), self.view.start), list(zip(*self.view[1:]))
+        return (id(self.storage), self.window.start), list(zip(*self.window[1:]))
+
+    def _plain_offset(self) -> int:
+        return sum(i * stride for i, stride in zip(self.window.start, self.whole_strides))
 
     def _live_view(self, twin: np.ndarray, view: np.ndarray) -> Any:
         found = Frame.of(twin).locate(view) if view.ndim and view.itemsize == twin.itemsize else None
@@ -87,12 +95,12 @@ class GeometryArray(Indirect):
 
     def _view_for(self, first: Ints, moves: list[Ints], shape: Ints) -> View | None:
         """The view for what `Frame.locate` found, if each of its axes follows one of ours."""
-        start, axes = list(self.view.start), []
-        for along, step, i in zip(self.view.along, self.view.step, first):
+        start, axes = list(self.window.start), []
+        for along, step, i in zip(self.window.along, self.window.step, first):
             start[along] += step * i
         for move, extent in zip(moves, shape):
             courses = [
-                (along, step * n) for along, step, n in zip(self.view.along, self.view.step, move) if n
+                (along, step * n) for along, step, n in zip(self.window.along, self.window.step, move) if n
             ]
             if len(courses) != (extent > 1):
                 return None
@@ -100,32 +108,21 @@ class GeometryArray(Indirect):
         moving = [along for along, step in axes if step]
         return View(tuple(start), *zip(*axes), shape) if len(set(moving)) == len(moving) else None  # type: ignore
 
-    @cached_property
-    def _element_plan(self) -> tuple[int, list[tuple[Any, ...]]]:
-        view, lists = self.view, self._terms.lists
-        axes = [
-            (extent, view.start[along], step, *lists[along]) if step else (extent, 0, 0, [0], [0])
-            for along, step, extent in zip(*view[1:])
-        ]
-        return self._terms.origin(view) if self.size else 0, axes
-
     def _element_place(self, key: tuple[Any, ...]) -> int | None:
         """The place in the storage, if the key is an integer within bounds for each axis."""
-        place, axes = self._element_plan
-        if len(key) != len(axes):
+        start, alongs, steps, shape = self.window
+        if len(key) != len(shape):
             return None
-        for i, (extent, start, step, low, high) in zip(key, axes):
+        index = list(start)
+        for i, along, step, extent in zip(key, alongs, steps, shape):
             if type(i) is not int:
                 if not isinstance(i, np.integer):
                     return None
                 i = int(i)
-            if not 0 <= i < extent:
-                if not -extent <= i < 0:
-                    return None
-                i += extent
-            i = start + i * step
-            place += low[i & LOW_MASK] + high[i >> LOW_BITS]
-        return place
+            if not -extent <= i < extent:
+                return None
+            index[along] += i % extent * step
+        return self._terms.place(index)
 
     @cached_property
     def _axis_places(self) -> list[np.ndarray]:
@@ -133,10 +130,10 @@ class GeometryArray(Indirect):
         if not self.size:
             return [np.empty(self.shape, np.intp)]
         shares = []
-        for axis, (along, step, extent) in enumerate(zip(*self.view[1:])):
-            indices = self.view.start[along] + step * np.arange(extent)
+        for axis, (along, step, extent) in enumerate(zip(*self.window[1:])):
+            indices = self.window.start[along] + step * np.arange(extent)
             share = self.geometry.term(along, indices) if step else indices * 0
-            share = share + self._terms.origin(self.view) if axis == 0 else share
+            share = share + self._terms.origin(self.window) if axis == 0 else share
             strides = [share.itemsize * (other == axis) for other in range(self.ndim)]
             shares.append(np.ndarray(self.shape, share.dtype, share, 0, strides))
         return shares
@@ -160,16 +157,22 @@ class GeometryArray(Indirect):
         key = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
         if (place := self._element_place(key)) is not None:
             return self.storage[place]
-        view = sliced_view(self.view, key)
+        view = sliced_view(self.window, key)
         if view is not None and view.shape:
             return self.viewed(view)
         if view is not None and any(part is Ellipsis for part in key):
             return Scattered(self.storage, np.array(self._terms.origin(view)))
         key = plain_key(key)
+        return in_plain_order(self._gather(key), self.shape, self.plain_strides, key)
+
+    def _gather(self, key: tuple[Any, ...]) -> Any:
+        return self._twin()[key] if self._is_whole_mask(key) else self.storage.take(self._places_at(key))
+
+    def _scatter(self, key: tuple[Any, ...], values: Any) -> None:
         if self._is_whole_mask(key):
-            return self._twin()[key]
-        values = self.storage.take(self._places_at(key))
-        return in_plain_order(values, self.shape, self.plain_strides, key)
+            call_on_twins(np.ndarray.__setitem__, (self, key, values), {}, [self])
+        else:
+            self.storage[self._places_at(key)] = values
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
@@ -178,28 +181,46 @@ class GeometryArray(Indirect):
             return
         if not self._is_writable():
             raise ValueError("assignment destination is read-only")
-        view = sliced_view(self.view, key)
+        view = sliced_view(self.window, key)
         if view is not None and view.shape:
             self.viewed(view)._assign(value)
         elif view is not None:
-            place = self._terms.origin(view)
-            self.storage[(place, ...) if any(part is Ellipsis for part in key) else place] = plain_values(
-                value
-            )
-        elif self._is_whole_mask(key):
-            call_on_twins(np.ndarray.__setitem__, (self, key, value), {}, [self])
+            element = (self._terms.origin(view), *(part for part in key if part is Ellipsis))
+            self.storage[element] = plain_values(value)
         else:
-            self.storage[self._places_at(plain_key(key))] = plain_values(value)
+            self._scatter(plain_key(key), plain_values(value))
 
     def _assign(self, value: Any) -> None:
-        if isinstance(value, GeometryArray) and value.storage is self.storage and value.view == self.view:
-            return  # how `A[1:] += 1` ends
         values = assignable_values(plain_values(value), self.shape, self.dtype)
         self._store(values.copy() if np.may_share_memory(values, self.storage) else values)
 
 
-class Packed(KernelArgument, GeometryArray):  # type: ignore[misc]
+class Packed(KernelArgument, Shortcuts, GeometryArray):  # type: ignore[misc]
     """An array in a tiled layout. It gives the answers of the plain array that was packed, or raises.
 
     `np.asarray` gives a read-only copy of it, and `unpack` a writable one.
     """
+
+    @cached_property
+    def _whole_lists(self) -> Sequence[list[int]]:
+        """For a whole array, every term of every axis. As lists, they check and wrap an index themselves."""
+        return (self._is_whole() and self._terms.full_lists) or ()
+
+    def _element_place(self, key: tuple[Any, ...]) -> int | None:
+        # A Python loop over the elements of a matrix is common enough to be spared the loop over its axes.
+        if len(key) == 2 and type(key[0]) is type(key[1]) is int and len(lists := self._whole_lists) == 2:
+            try:
+                return lists[0][key[0]] + lists[1][key[1]]
+            except IndexError:
+                return None
+        return super()._element_place(key)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method != "at" or inputs[0] is not self or not self._is_writable():
+            return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+        _, key, *operands = inputs
+        return ufunc.at(self.storage, self._places_at(plain_key(key)), *map(plain_values, operands))
+
+    def _assign(self, value: Any) -> None:
+        if not (isinstance(value, StandIn) and assign_packed(self, value)):
+            super()._assign(value)

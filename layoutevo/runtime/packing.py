@@ -13,7 +13,7 @@ from layoutevo.runtime.strided import Strided
 from layoutevo.runtime.strides import Ints, dense_strides, overlaps_itself
 
 
-def packed_copy(scheme: Scheme, array: Any) -> Packed | Strided:
+def packed_copy(scheme: Scheme, array: Any) -> Packed:
     """Copy an array of any extents into new storage.
 
     The copy is read-only if the array is, or if its elements overlap: a write would no longer reach them all.
@@ -44,7 +44,7 @@ def packed_copy(scheme: Scheme, array: Any) -> Packed | Strided:
     return _whole_of(geometry, storage, strides)
 
 
-def adopt(geometry: Geometry, storage: np.ndarray, plain_order: str) -> Packed | Strided:
+def adopt(geometry: Geometry, storage: np.ndarray, plain_order: str) -> Packed:
     """The whole packed array around flat storage, standing in for a plain array in "C", "F" or "A" order."""
     if storage.shape != (geometry.size,) or not storage.flags.c_contiguous:
         raise ValueError(
@@ -56,5 +56,5 @@ def adopt(geometry: Geometry, storage: np.ndarray, plain_order: str) -> Packed |
     return _whole_of(geometry, storage, strides)
 
 
-def _whole_of(geometry: Geometry, storage: np.ndarray, plain_strides: Ints) -> Packed | Strided:
-    return Packed.whole(geometry, storage, plain_strides)
+def _whole_of(geometry: Geometry, storage: np.ndarray, plain_strides: Ints) -> Packed:
+    return (Packed if geometry.scheme.tile else Strided).whole(geometry, storage, plain_strides)

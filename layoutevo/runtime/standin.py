@@ -22,6 +22,8 @@ class StandIn:
     plain_strides: Any
     xp: Any = np
     """The module of the plain arrays."""
+    _in_place: Any = None
+    """The elements where they lie, as an `ndarray`, if strides can describe them."""
     layout: Any = None
     """What `Layout.pack` made this array with."""
 
@@ -39,6 +41,10 @@ class StandIn:
     def _footprint(self) -> tuple[Hashable, Sequence[Any]]:
         """What tells the first element from all others, and the same for the course of each axis."""
         return id(self), range(len(self.shape))
+
+    def _plain_offset(self) -> int | None:
+        """The bytes from the first element of the whole plain array to that of this view, if known."""
+        return None
 
     def _live_view(self, twin: np.ndarray, view: np.ndarray) -> Any:
         """The view of this array that answers to a view of its twin."""
@@ -69,6 +75,11 @@ class StandIn:
         twin = self._blank_twin()
         self.unpack_into(twin)
         return twin
+
+
+def is_real_array(value: Any) -> bool:
+    """A strided packed array passes `isinstance` too."""
+    return issubclass(type(value), np.ndarray)
 
 
 def frozen_twin(twin: np.ndarray) -> np.ndarray:
@@ -118,7 +129,7 @@ def view_through_twin(array: StandIn, function: Callable[[np.ndarray], Any]) -> 
 
 
 def _is_view_of(twin: np.ndarray, value: Any) -> bool:
-    return value is twin or (isinstance(value, np.ndarray) and np.may_share_memory(value, twin))
+    return value is twin or (is_real_array(value) and np.may_share_memory(value, twin))
 
 
 def _restored(array: StandIn, twin: np.ndarray, view: np.ndarray) -> Any:
@@ -171,7 +182,7 @@ class _Twins:
             array._store(twin)
 
     def take_out(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
+        if not is_real_array(value):
             return _for_each_item(self.take_out, value)
         for array, twin in self.pairs.values():
             if value is twin:

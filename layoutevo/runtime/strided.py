@@ -1,162 +1,95 @@
-"""An array in a layout without tiles, which is a real `ndarray` over padded or permuted storage."""
+"""An array in a layout without tiles, whose padded or permuted storage NumPy can view as it is."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from layoutevo.runtime.copying import Terms, copy_elements
-from layoutevo.runtime.indexing import in_plain_order
-from layoutevo.runtime.methods import ArrayMethods
-from layoutevo.runtime.scattered import scattered_view
-from layoutevo.runtime.scheme import Geometry
+from layoutevo.runtime.argument import StridedLookalike
+from layoutevo.runtime.indirect import ArrayFlags
+from layoutevo.runtime.packed import Packed
 from layoutevo.runtime.standin import check_unpack_target
-from layoutevo.runtime.strides import Frame, Ints, address_of, compact_strides, fastest_first
-from layoutevo.runtime.view import View
+from layoutevo.runtime.strides import Ints, compact_strides, fastest_first
 
 _LARGEST_CACHED_BYTES = 1 << 18
 """Up to this size, NumPy's own copy is as fast as ours even where it transposes."""
 
 
-class _WholeArray(NamedTuple):
-    """What the views of a packed array know of it."""
+class Strided(Packed):
+    """An array in a layout without tiles. It gives the answers of the plain array that was packed, or raises.
 
-    storage: np.ndarray
-    frame: Frame
-    plain_strides: Ints
-
-
-class Strided(ArrayMethods, np.ndarray):  # type: ignore[misc]
-    """An array that gives the answers of the plain array that was packed, or raises.
-
-    Only `strides`, `flags` and the buffer tell how it really lies. A view has no `geometry`.
+    `np.asarray` gives a writable view of the storage. That view, `strides`, `flags` and `ctypes` show how
+    the elements really lie.
     """
 
-    geometry: Geometry | None = None
-    _whole: _WholeArray | None = None
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So it passes for an `ndarray` in Python. A real one could not have a numba type of its own."""
+        return StridedLookalike
 
-    @classmethod
-    def whole(cls, geometry: Geometry, storage: np.ndarray, plain_strides: Ints) -> "Strided":
-        strides = [geometry.term(axis, 1) * storage.itemsize for axis in range(len(geometry.shape))]
-        array = np.ndarray.__new__(cls, geometry.shape, storage.dtype, storage, 0, strides)
-        array.geometry, array._whole = geometry, _WholeArray(storage, Frame.of(array), plain_strides)
-        return array
-
-    def __array_finalize__(self, source: Any) -> None:
-        self.__dict__["_whole"] = getattr(source, "_whole", None)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("shape", "strides", "dtype") and self._whole_array() is not None:
-            raise AttributeError(f"The {name} of a packed array cannot be set. Use reshape() or view().")
-        super().__setattr__(name, value)
-
-    def _plain(self) -> np.ndarray:
-        return np.ndarray.view(self, np.ndarray)
-
-    def _whole_array(self) -> _WholeArray | None:
-        """None for a copy that NumPy made with this type, which is plain in all else."""
-        whole = self._whole
-        return whole if whole and np.may_share_memory(self._plain(), whole.storage) else None
+    @cached_property
+    def _in_place(self) -> np.ndarray:
+        view, size = self.window, self.itemsize
+        strides = [self.geometry.term(along, step) * size for along, step in zip(view.along, view.step)]
+        first = self._terms.place(view.start) * size if self.size else 0
+        return np.ndarray(view.shape, self.dtype, self.storage, first, strides)
 
     @property
-    def storage(self) -> np.ndarray:  # type: ignore[override]
-        return (
-            whole.storage
-            if (whole := self._whole_array() or (self._is_whole() and self._whole))
-            else self._plain()
-        )
+    def strides(self) -> Ints:
+        return self._in_place.strides
 
     @property
-    def plain_strides(self) -> Ints:  # type: ignore[override]
-        if self._whole and self._is_whole():
-            return self._whole.plain_strides
-        if (strides := self.__dict__.get("_plain_strides")) is None:
-            strides, whole = self.strides, self._whole_array()
-            if whole and (found := whole.frame.locate(self)):
-                strides = tuple(sum(n * s for n, s in zip(move, whole.plain_strides)) for move in found[1])
-            self.__dict__["_plain_strides"] = strides
-        return strides
+    def flags(self) -> ArrayFlags:
+        flags = self._in_place.flags
+        return ArrayFlags(flags.writeable, flags.c_contiguous, flags.f_contiguous)
 
-    def viewed(self, view: View) -> "Strided":
-        """A view whose indices refer to this array's."""
-        moves = [
-            tuple(step * (axis == along) for axis in range(self.ndim))
-            for along, step in zip(view.along, view.step)
-        ]
-        return self._stepping(view.start, moves, view.shape, self.dtype, writable=True)
+    @property
+    def base(self) -> Any:
+        return self._in_place.base
 
-    def _stepping(
-        self, first: Ints, moves: list[Ints], shape: Ints, dtype: Any, *, writable: bool
-    ) -> "Strided":
-        skipped, *strides = (sum(n * s for n, s in zip(move, self.strides)) for move in (first, *moves))
-        storage = self.storage
-        offset = address_of(self) + skipped - address_of(storage) if 0 not in shape else 0
-        view = np.ndarray.__new__(Strided, shape, dtype, storage, offset, strides)
-        view._whole = self._whole
-        view.flags.writeable = writable and self.flags.writeable
-        return view
+    @property
+    def ctypes(self) -> Any:
+        return self._in_place.ctypes
 
-    def _live_view(self, twin: np.ndarray, view: np.ndarray) -> Any:
-        found = Frame.of(twin).locate(view) if view.itemsize == twin.itemsize else None
-        if found is None:
-            return scattered_view(self, twin, view)
-        return self._stepping(*found, view.shape, view.dtype, writable=view.flags.writeable)
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self._in_place.__array_interface__
 
-    def _is_writable(self) -> bool:
-        return self.flags.writeable
-
-    def _is_whole(self) -> bool:
-        return self.geometry is not None
-
-    def _around(self, storage: np.ndarray, plain_strides: Ints) -> "Strided":
-        assert self.geometry is not None
-        return Strided.whole(self.geometry, storage, plain_strides)
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._in_place.view(), dtype, copy=copy)
 
     def _as_is(self) -> np.ndarray | None:
-        alike = not self.size or self._twin_strides() == compact_strides(
-            self.shape, self.strides, self.itemsize
+        ours = compact_strides(self.shape, self.strides, self.itemsize)
+        return self._in_place.view() if ours == self._twin_strides() else None
+
+    def _suits_numpy(self, plain: np.ndarray) -> bool:
+        """Whether NumPy copies fast between the two, which it does not where it has to transpose."""
+        if plain.nbytes <= _LARGEST_CACHED_BYTES:
+            return True
+        return fastest_first(plain.shape, plain.strides)[:1] in (
+            [],
+            fastest_first(self.shape, self.strides)[:1],
         )
-        return self._plain() if alike else None
-
-    def _footprint(self) -> tuple[Hashable, Sequence[Any]]:
-        return address_of(self), list(zip(self.strides, self.shape))
-
-    def _places(self) -> tuple[np.ndarray, np.ndarray]:
-        memory = self.storage.view(self.dtype)
-        memory.flags.writeable = memory.flags.writeable and self.flags.writeable
-        first = (address_of(self) - address_of(memory)) // self.itemsize
-        indices = np.indices(self.shape, sparse=True)
-        return memory, sum((i * (s // self.itemsize) for i, s in zip(indices, self.strides)), np.array(first))
 
     def unpack_into(self, plain: np.ndarray) -> None:
         check_unpack_target(self, plain)
-        self._copy_with(plain, packing=False)
+        if (
+            type(plain) is np.ndarray
+            and self._suits_numpy(plain)
+            and not np.may_share_memory(plain, self.storage)
+        ):
+            plain[...] = self._in_place
+        else:
+            super().unpack_into(plain)
 
     def _store(self, plain: np.ndarray) -> None:
-        self._copy_with(plain, packing=True)
-
-    def _copy_with(self, plain: np.ndarray, *, packing: bool) -> None:
-        ours = self._plain()
-        if (
-            self.nbytes > _LARGEST_CACHED_BYTES
-            and type(plain) is np.ndarray
-            and plain.dtype == self.dtype
-            and fastest_first(self.shape, self.strides)[:1] != fastest_first(plain.shape, plain.strides)[:1]
-            and not np.may_share_memory(plain, ours)
-        ):
-            terms = Terms(self.shape, lambda axis, i: i * (self.strides[axis] // self.itemsize))
-            copy_elements(ours, terms, View.whole(self.shape), plain, packing=packing)
-        elif packing:
-            ours[...] = plain
+        if self._suits_numpy(plain):
+            self._in_place[...] = plain
         else:
-            plain[...] = ours
+            super()._store(plain)
 
-    def __getitem__(self, key: Any) -> Any:
-        result = np.ndarray.__getitem__(self, key)
-        if type(result) is not Strided or result._whole_array() or not result.size:
-            return result
-        return (
-            in_plain_order(result._plain(), self.shape, self.plain_strides, key)
-            if self._whole_array()
-            else result
-        )
+    def _gather(self, key: tuple[Any, ...]) -> Any:
+        return self._in_place[key]
+
+    def _scatter(self, key: tuple[Any, ...], values: Any) -> None:
+        self._in_place[key] = values

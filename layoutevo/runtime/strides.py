@@ -1,6 +1,7 @@
 """Arithmetic on NumPy's strides, which are in bytes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ def dense_strides(shape: Ints, itemsize: int, axes: Sequence[int]) -> Ints:
     return tuple(strides)
 
 
+@lru_cache(maxsize=256)
 def order_of(shape: Ints, strides: Ints, itemsize: int) -> str:
     """What numba would say of such an array: "C", "F" or "A"."""
     axes = range(len(shape))
@@ -46,6 +48,7 @@ def axes_of_copy(shape: Ints, strides: Ints, itemsize: int, order: str | None) -
     return axes[::-1] if wanted == "F" or (wanted != "C" and given == "F") else axes
 
 
+@lru_cache(maxsize=256)
 def compact_strides(shape: Ints, strides: Ints, itemsize: int) -> Ints:
     """Strides that NumPy treats as it does the given ones, in little more memory than the elements take.
 
@@ -58,7 +61,9 @@ def compact_strides(shape: Ints, strides: Ints, itemsize: int) -> Ints:
         stride = run if abs(strides[axis]) == given_run else run + itemsize
         compact[axis] = stride if strides[axis] > 0 else -stride
         given_run, run = abs(strides[axis]) * shape[axis], stride * shape[axis]
-    return tuple(compact.get(axis, run if extent == 1 else 0) for axis, extent in enumerate(shape))
+    # Even on an axis of one element, the sign decides whether `np.dot` copies its operand.
+    single = {axis: -run if strides[axis] < 0 else run for axis, extent in enumerate(shape) if extent == 1}
+    return tuple((compact | single).get(axis, 0) for axis in range(len(shape)))
 
 
 def reach_of(shape: Ints, strides: Ints) -> tuple[int, int]:

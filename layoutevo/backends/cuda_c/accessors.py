@@ -40,7 +40,7 @@ class Addressing(NamedTuple):
 def addressing(array: Any, *, constant: bool) -> Addressing:
     """With `constant`, the extents are part of the code. Without, one accessor serves all extents."""
     if isinstance(array, DevicePacked):
-        return _packed(array.geometry, array.view, constant)
+        return _packed(array.geometry, array.window, constant)
     if isinstance(array, OnDevice):
         raise InputError(
             "A kernel cannot take this view of a packed array. It takes slices and transposes, or a copy."
