@@ -9,10 +9,10 @@ import typer
 
 from experiments.harness import application, in_turns, table
 from layoutevo import load
-from layoutevo.applications import NAMES
 from layoutevo.backends.cuda_c.runner import CudaRunner, CudaTrial
 from layoutevo.backends.registry import open_runner
 from layoutevo.layout import Plan
+from layoutevo.result.loading import catalogue
 
 _LIMIT = 60  # seconds for one call
 _ROUNDS = 5
@@ -29,9 +29,9 @@ def _seconds(runner: CudaRunner, plan: Plan) -> dict[str, float]:
 def main(names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     """For the built-ins that switch on an H100, at the catalogue's sizes and in its layouts."""
     rows = []
-    for name in names or NAMES:
+    for name in names or [entry.removesuffix("/h100") for entry in catalogue() if entry.endswith("/h100")]:
         result = load(f"{name}/h100")
-        if plan := result.plan(result.candidates[result.chosen]):
+        if plan := result.recommended.plan:
             runner = open_runner(application(name, None, "gpu"), True, _LIMIT)
             assert isinstance(runner, CudaRunner)
             given, tuned = _seconds(runner, {}), _seconds(runner, plan)

@@ -33,7 +33,7 @@ r = (A + P) * (2 - A) / (P + A + 1) ** 2, -A, abs(A), A // 0.1, A % 0.3, divmod(
 r = A == A, A != P, P == A, A <= 0.5
 r = A @ P, P @ A, A @ A.T, A.dot(P[0])
 r = np.sqrt(A), cp.sqrt(A), np.maximum(A, P), cp.maximum(P, A)
-r = np.add(P, 1, out=A); np.multiply(A[1], 2, out=A[2])
+r = np.add(A.T, P, out=A); np.multiply(A[1], 2, out=A[2])
 cp.add(A, P, out=A); cp.negative(P[0], A[:, 3])
 P += A
 r = A.sum(), A.max(axis=0), A[2:].mean(axis=1), np.sum(A, axis=1), cp.sum(A), A.argmin(), A.std()
@@ -49,7 +49,7 @@ r = A.flat[13], A.flat[3:40:5]; A.flat[17] = 4; A.flat[::13] = 0
 r = A.ravel(); r[5:30] = 1; A[0, 0] = 8
 r = A.reshape(4, 36)[1:, ::5]; r *= 3
 r = A.diagonal(); A[2, 2] = 6
-r = np.transpose(A), np.flip(A, 0), A.swapaxes(0, 1), np.split(A, 2), A[:1].squeeze(); A[0, 1] = 2
+r = A.mT, A.transpose(1, 0), np.transpose(A), np.flip(A, 0), A.swapaxes(0, 1), np.split(A, 2), A[:1].squeeze(); A[0, 1] = 2
 r = np.where(A > 0.5, A, P), np.concatenate([A, P]), np.allclose(A, A), np.linalg.norm(A)
 np.copyto(A, P); np.fill_diagonal(A, 2); A.put(cp.array([1]), 3)
 r = np.shares_memory(A[:3], A[2:]), np.shares_memory(A[:3], A[3:]), np.shares_memory(A, P)
@@ -61,6 +61,7 @@ OTHERS = """
 cp.asarray(A)[0] = 1
 cp.ascontiguousarray(A)[0] = 1
 cp.add(P, 1, out=A)
+np.add(P, 1, out=A)
 P[...] = A
 P[0] = A[1]
 P[:1, :1] = A[:1, :1]

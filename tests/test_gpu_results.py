@@ -71,6 +71,19 @@ def test_pack_copies_under_every_verdict_and_packed_arrays_pass_through(cp, text
         result_for(kernel, TEXTS[0]).pack(A[0], B, *args[2:])
 
 
+def test_calls_at_several_sizes_share_their_packed_arrays(cp):
+    add, again = le.CudaKernel(ADD, "add"), le.CudaKernel(ADD.replace("void add", "void again"), "again")
+    (A, B, expected), small = random_pair(cp, (512, 512)), random_pair(cp, (100, 300))[:2]
+    before, (grid, block, args) = B.get(), add_call(A, B)
+    calls = [le.Call(kernel, add_call(*pair)) for pair in ((A, B), small) for kernel in (add, again)]
+    result = le.evolve(calls, budget=6)
+    packed = result.pack_for(add, *args)
+    add(grid, block, packed)
+    again(grid, block, result.pack_for(again, *packed))
+    np.testing.assert_array_equal(packed[1].get(), 2 * expected - before)
+    np.testing.assert_array_equal(B.get(), before)
+
+
 def test_a_loaded_result_packs_for_its_kernel(cp, tmp_path):
     kernel, (A, B, expected) = le.CudaKernel(ADD, "add"), random_pair(cp, TUNED)
     result_for(kernel, TEXTS[0]).save(tmp_path / "result.json")

@@ -8,9 +8,8 @@ import numpy as np
 
 from layoutevo.device.library import cupy
 from layoutevo.device.twins import run_on_twins, strided_empty, view_by_twin
-from layoutevo.runtime.indirect import ArrayFlags, Indirect
+from layoutevo.runtime.indirect import Indirect
 from layoutevo.runtime.methods import LIKE_FUNCTIONS, WRITING_FUNCTIONS
-from layoutevo.runtime.strides import order_of
 
 _READING_METHODS = """
     all any argmax argmin argpartition argsort astype choose clip compress conj conjugate cumprod cumsum dot
@@ -27,6 +26,20 @@ _NO_PLAIN_MEMORY = (
 )
 
 
+class _OnTheClassOnly:
+    """A method that an instance shows as None.
+
+    CuPy's operators give way to an operand whose `__array_ufunc__` is None, and to no other. They ask the
+    instance, and NumPy asks the class.
+    """
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self._method if instance is None else None
+
+
 class OnDevice(Indirect):
     """Mixed into a kind of packed array, this makes it stand in for a CuPy array."""
 
@@ -39,11 +52,8 @@ class OnDevice(Indirect):
         return self.storage.device
 
     @property
-    def flags(self) -> ArrayFlags:
-        """Those of the plain array, from which `cupy.zeros_like` takes its order."""
-        shape, strides = self.shape, self.plain_strides
-        backwards = order_of(shape[::-1], strides[::-1], self.itemsize)
-        return ArrayFlags(True, self.plain_order == "C", backwards == "C")
+    def mT(self) -> Any:
+        return view_by_twin(self, operator.attrgetter("mT"))
 
     @property
     def real(self) -> Any:
@@ -83,6 +93,7 @@ class OnDevice(Indirect):
             raise ValueError("An array on the GPU cannot be viewed from the host. Copy it with array.get().")
         return np.asarray(self.get(), dtype)
 
+    @_OnTheClassOnly
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         written = inputs[:1] if method == "at" else kwargs.get("out", ())
         return run_on_twins(getattr(ufunc, method), inputs, kwargs, written)
@@ -151,7 +162,7 @@ class _Flat:
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, int):
-            return self.base[np.unravel_index(range(len(self))[key], self.base.shape)]
+            return self.base[np.unravel_index(range(len(self))[key], self.base.shape)].copy()
         return run_on_twins(lambda twin: twin.flat[key], [self.base], {})
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -97,8 +97,6 @@ class CudaBackend(Backend):
         return tuple(carried[name].pack(value) if name in carried else value for name, value in given.items())
 
     def wrap(self, kernel: Any, signature: Signature, layouts: Layouts) -> Callable[..., Any]:
-        if not self.accepts(kernel):
-            raise InputError(f"This result is for CUDA C. Wrap the CudaKernel or RawKernel {signature.name}.")
         return Wrapped(kernel, layouts)
 
     def call_text(self, function: str, arguments: Sequence[str]) -> str:

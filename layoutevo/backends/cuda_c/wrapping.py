@@ -80,7 +80,7 @@ class Wrapped:
             packed = {
                 name: layout.pack(values[name])
                 for name, layout in carried_layouts(layouts, values).items()
-                if not _has_layout(values[name], layout.strides)
+                if not _has_layout(values[name], layout)
             }
             self.launcher.run(launch, values | packed)
             for name in packed.keys() & uses.written:
@@ -92,5 +92,6 @@ class Wrapped:
         return runs_alone(self.kernel)
 
 
-def _has_layout(array: Any, strides: tuple[int, ...] | None) -> bool:
+def _has_layout(array: Any, layout: Layout) -> bool:
+    strides = None if layout.scheme.tile else layout.strides
     return strides is not None and array.strides == tuple(step * array.itemsize for step in strides)
