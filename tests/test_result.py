@@ -102,13 +102,11 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_pack_changes_only_the_chosen_arrays_and_checks_them():
-    result, arrays = le.load(FIXTURE), [np.zeros((1024, 1024), np.float32) for _ in range(3)]
-    assert [new is old for new, old in zip(result.pack(*arrays[:2], U=arrays[2]), arrays)] == [
-        True,
-        False,
-        True,
-    ]
+def test_pack_copies_every_tuned_array_and_checks_the_arguments():
+    result, arrays = le.load("crout/epyc"), [np.ones((64, 64), np.float32) for _ in range(3)]
+    for new, old in zip(result.pack(*arrays[:2], U=arrays[2]), arrays):
+        new[0, 0] = 5
+        assert np.asarray(new).sum() == old.sum() + 4
     with pytest.raises(le.InputError, match=r"crout\(A, L, U\)"):
         result.pack(arrays[0])
     small = np.arange(3 * 8 * 50, dtype=np.float32).reshape(3, 8, 50)

@@ -169,7 +169,7 @@ def test_skipping_along_runs_misses_nothing_that_walking_them_finds(seed, monkey
     )
     for fewest, skips in ((1, True), (10**9, False)):
         monkeypatch.setattr(sweeps, "_FEWEST_ELEMENTS", fewest)
-        assert (sweeps.Sweeps(history.runs).of_run >= 0).any() == skips
+        assert (sweeps.Sweeps(history.rows).of_row >= 0).any() == skips
         found.append([SetSampler(history, cache).misses(placement, n) for n in range(4)])
     assert np.all(found[0])
     np.testing.assert_array_equal(*found)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from layoutevo.backends.registry import backend_named
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike
-from layoutevo.layout import Plan
+from layoutevo.layout import Layout
 from layoutevo.result.document import write_record
 from layoutevo.result.loading import read_record
 from layoutevo.result.record import Record
@@ -49,14 +49,16 @@ class Result(Record):
         return backend_named(self.backend).wrap(kernel, self.calls[n], self._layouts_by_place(n))
 
     def pack(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """The kernel's arguments, with the chosen arrays repacked. The others are passed through."""
+        """The kernel's arguments, with a packed copy of each tuned array, whatever the verdict."""
         return self.pack_for(0, *args, **kwargs)
 
     def pack_for(self, call: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`pack` for one of several calls, given by its kernel, its name or its position."""
         n = self._position(call)
         kernel = call if callable(call) else self.kernels[n] if self.kernels else None
-        return backend_named(self.backend).pack(kernel, self.calls[n], self._layouts_by_place(n), args, kwargs)
+        return backend_named(self.backend).pack(
+            kernel, self.calls[n], self._layouts_by_place(n), args, kwargs
+        )
 
     def save(self, path: PathLike) -> None:
         write_record(self, path)
@@ -82,9 +84,13 @@ class Result(Record):
 
         return summary_html(self)
 
-    def _layouts_by_place(self, n: int) -> Plan:
+    def _layouts_by_place(self, n: int) -> dict[str, Layout | None]:
         plan = self.recommended.plan
-        return {place: plan[name] for place, name in self.calls[n].arrays.items() if name in plan}
+        return {
+            place: plan.get(name)
+            for place, name in self.calls[n].arrays.items()
+            if name in {*self.tuned, *plan}
+        }
 
     def _position(self, call: Any) -> int:
         """A kernel is found by its identity, then by its name, then as the built-in that it belongs to."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from layoutevo.backends.outputs import Outputs, is_within, leaves
 from layoutevo.errors import InputError
-from layoutevo.layout import Plan, Shape
+from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Builtin, Call, Device, Program, Signature, Step
 from layoutevo.trace.model import CpuTrace, GpuTrace
@@ -24,6 +24,8 @@ from layoutevo.trace.model import CpuTrace, GpuTrace
 T = TypeVar("T")
 TRACE_FILE = "trace.npz"
 RETURNED = "the return value"
+Layouts = Mapping[str, Layout | None]
+"""For each tuned place of a call, its layout at the tuned shape, or None if it stays as given."""
 CacheSizes = Callable[[Sequence[Buffer]], tuple[int, int]]
 """For a call's buffers: the elements that a window and a history of its trace must warm up."""
 
@@ -233,15 +235,20 @@ class Backend(ABC):
 
     @abstractmethod
     def pack(
-        self, kernel: Any, signature: Signature, layouts: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        kernel: Any,
+        signature: Signature,
+        layouts: Layouts,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> tuple[Any, ...]:
-        """A call's arguments with the `layouts`, which are by place, carried to the arrays' extents.
+        """A call's arguments with a copy of each tuned array, in its layout carried to the array's extents.
 
         `kernel` is None for a result that was loaded from a file.
         """
 
     @abstractmethod
-    def wrap(self, kernel: Any, signature: Signature, layouts: Plan) -> Callable[..., Any]:
+    def wrap(self, kernel: Any, signature: Signature, layouts: Layouts) -> Callable[..., Any]:
         """A function that is called like the kernel, on plain arrays or on what `pack` gave."""
 
     def call_text(self, function: str, arguments: Sequence[str]) -> str:

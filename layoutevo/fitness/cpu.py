@@ -49,9 +49,11 @@ class CpuSimulator(ABC):
     def __init__(self, trace: CpuTrace, buffers: Mapping[str, Buffer], machine: Machine) -> None:
         self.trace, self.accesses = trace, float(trace.accesses)
         self._buffers, self._machine = buffers, machine
-        self._samplers = [SetSampler(h, machine.caches[-1]) for h in trace.histories if h.warm < len(h.runs)]
+        self._samplers = [SetSampler(h, machine.caches[-1]) for h in trace.histories if h.warm < len(h.rows)]
         # Screening replays no history. It assumes the last level's misses of a decent layout.
-        morton = {n: parse_for_cells("morton", buffers[n].shape).capped(_GUIDE_OVERHEAD) for n in trace.arrays}
+        morton = {
+            n: parse_for_cells("morton", buffers[n].shape).capped(_GUIDE_OVERHEAD) for n in trace.arrays
+        }
         guides = [self._last_level(self._place(plan), 1).mean(axis=0) for plan in ({}, morton)]
         self._typical = np.min(guides, axis=0, keepdims=True)
 

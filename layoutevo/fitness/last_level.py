@@ -23,8 +23,8 @@ _CROWDED = 3  # times its fair share. Such a group also warms up sooner, and so 
 
 class SetSampler:
     def __init__(self, history: History, cache: Cache) -> None:
-        self._history, self._cache, self._sweeps = history, cache, Sweeps(history.runs)
-        first, step, count, times = history.runs[history.warm :].T
+        self._history, self._cache, self._sweeps = history, cache, Sweeps(history.rows)
+        first, step, count, times = history.rows[history.warm :].T
         ends, self._kept = np.cumsum(count * times), int(count.sum())
         places = (np.arange(_PROBES) * GOLDEN % 1 * ends[-1]).astype(np.int64)
         rows = np.searchsorted(ends, places, side="right")
@@ -42,11 +42,11 @@ class SetSampler:
         drawn = min(int(np.searchsorted(np.cumsum(shares), (number + 0.5) * GOLDEN % 1)), groups - 1)
         part = min(_CROWDED / groups / shares[drawn], 1)
         start = history.warm - int(part * history.warm)
-        end = history.warm + max(int(part * (len(history.runs) - history.warm)), 1)
+        end = history.warm + max(int(part * (len(history.rows) - history.warm)), 1)
         caches = Hierarchy([replace(cache, sets=cache.sets >> bits)])
         skips = self._sweeps.tables(placement, line_bits, groups)
-        for rows in (slice(start, history.warm), slice(history.warm, end)):
-            runs, counts = history.runs[rows], np.zeros(len(placement.sizes), np.int64)
+        for stretch in (slice(start, history.warm), slice(history.warm, end)):
+            rows, counts = history.rows[stretch], np.zeros(len(placement.sizes), np.int64)
             sample = (caches.addresses[0], line_bits, bits, drawn)
-            replay_sampled_sets(runs, *placement[:3], self._sweeps.of_run[rows], *skips, *sample, counts)
-        return counts / shares[drawn] * self._kept / runs[:, 2].sum() / history.accesses
+            replay_sampled_sets(rows, *placement[:3], self._sweeps.of_row[stretch], *skips, *sample, counts)
+        return counts / shares[drawn] * self._kept / rows[:, 2].sum() / history.accesses

@@ -209,7 +209,7 @@ def _visit(address: int, previous: int, sample: tuple[int, int, int, int, int, i
 
 @_hot
 def replay_sampled_sets(
-    runs: np.ndarray,
+    rows: np.ndarray,
     tables: np.ndarray,
     sizes: np.ndarray,
     stretches: np.ndarray,
@@ -228,8 +228,8 @@ def replay_sampled_sets(
     A run with a sweep, as `Sweeps` describes them, visits only the elements near such a line.
     """
     period, previous, start = (1 << line_bits + sample_bits) - 1, -1, chosen << line_bits
-    for row in range(len(runs)):
-        word, step, left, sweep = runs[row, 0], runs[row, 1], runs[row, 2], sweep_of[row]
+    for row in range(len(rows)):
+        word, step, left, sweep = rows[row, 0], rows[row, 1], rows[row, 2], sweep_of[row]
         array = word >> ARRAY_SHIFT & ARRAYS - 1
         # Moved so, an element that touches a chosen line at all lies at the start of a period.
         shift = sizes[array] - 1 - start
@@ -248,7 +248,7 @@ def replay_sampled_sets(
                 while at < end:
                     previous = _visit(base + offsets[uint64(sweep), uint64(at)], previous, sample)
                     at = following[uint64(sweep), uint64(group), uint64(at + 1)]
-        counts[array] += (misses(cache) - before) * runs[row, 3]
+        counts[array] += (misses(cache) - before) * rows[row, 3]
 
 
 @cached_jit(nogil=True)

@@ -1,6 +1,6 @@
 """Tables that take a history's replay straight to the few elements that can lie in the sampled sets.
 
-An address is a sum over the bits of a word. So a run whose step is a power of two, as along any axis, meets
+An address is a sum over the bits of a word. So a row of a history whose step is a power of two, as along any axis, meets
 the same offsets wherever it starts. Which of them reach a sampled line depends on that start alone.
 """
 
@@ -11,22 +11,22 @@ from layoutevo.fitness.replay import SWEEP, addresses_of
 from layoutevo.runtime.compiling import cached_jit
 from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, COORDINATE_BITS
 
-_SHORTEST_RUN, _FEWEST_ELEMENTS = 16, 1 << 17  # that repay a look-up, and a table
+_SHORTEST_ROW, _FEWEST_ELEMENTS = 16, 1 << 17  # that repay a look-up, and a table
 
 
 class Sweeps:
-    """A sweep is an array and a step. `of_run` has each run's, or -1 where it must be walked."""
+    """A sweep is an array and a step. `of_row` has each row's, or -1 where it must be walked."""
 
-    def __init__(self, runs: np.ndarray) -> None:
-        first, step, count, _ = runs.T
+    def __init__(self, rows: np.ndarray) -> None:
+        first, step, count, _ = rows.T
         size = abs(step)
-        fits = (count >= _SHORTEST_RUN) & (size & size - 1 == 0) & (size <= (1 << COORDINATE_BITS) // SWEEP)
+        fits = (count >= _SHORTEST_ROW) & (size & size - 1 == 0) & (size <= (1 << COORDINATE_BITS) // SWEEP)
         keys, kind = np.unique(
             (step * ARRAYS + (first >> ARRAY_SHIFT & ARRAYS - 1))[fits], return_inverse=True
         )
         common = np.bincount(kind, count[fits]) >= _FEWEST_ELEMENTS
-        self.of_run = np.full(len(runs), -1, np.int16)
-        self.of_run[fits] = np.where(common, np.cumsum(common) - 1, -1)[kind]
+        self.of_row = np.full(len(rows), -1, np.int16)
+        self.of_row[fits] = np.where(common, np.cumsum(common) - 1, -1)[kind]
         steps, arrays = np.divmod(keys[common, None], ARRAYS)
         self._shifts = np.log2(abs(steps[:, 0])).astype(np.int64)
         self._words = arrays << ARRAY_SHIFT | steps * np.arange(SWEEP) - np.minimum(steps, 0) * (SWEEP - 1)

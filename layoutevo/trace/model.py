@@ -31,7 +31,7 @@ class History:
     The rows from `warm` on are measured. They stand for `accesses` accesses of the run.
     """
 
-    runs: np.ndarray
+    rows: np.ndarray
     warm: int
     accesses: int
 
