@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from numba import njit
 from numpy.lib.array_utils import byte_bounds
 from scipy import stats
 
@@ -34,15 +33,15 @@ def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():
 
 
 def test_timed_arrays_lie_far_enough_apart_for_a_stencil_to_stay_vectorised():
-    application = program_of("jacobi2d", (), None, 512)
-    runner, (step,) = open_runner(application, True, 60), application.steps
+    program = program_of("jacobi2d", (), None, 512)
+    runner, (step,) = open_runner(program, True, 60), program.steps
     for plan in ({}, dict.fromkeys("AB", le.Layout.parse("F", (512, 512)))):
         for array in runner.prepare(step, plan).arguments.values():
-            owner = array
+            owner = storage = getattr(array, "storage", array)
             while owner.base is not None:
                 owner = owner.base
-            (low, high), (start, end) = byte_bounds(array), byte_bounds(owner)
-            assert min(low - start, end - high) >= 16 * max(array.strides)
+            (low, high), (start, end) = byte_bounds(storage), byte_bounds(owner)
+            assert min(low - start, end - high) >= 16 * 512 * array.itemsize
 
 
 def test_students_t_is_scipys():
@@ -92,13 +91,17 @@ def test_losers_drop_out_and_ties_go_to_the_simplest():
     assert len(race.candidates[3].seconds) == 1
 
 
-def test_a_layout_that_changes_the_answer_is_rejected():
-    @njit
-    def peeks(A):
-        A[0, 0] = A.strides[0]
-
-    bench = Bench(open_runner(program_of(peeks, (np.zeros((40, 40)),), None), True, 60))
+def test_a_layout_that_changes_the_answer_is_rejected(monkeypatch):
+    runner = open_runner(program_of("transpose", (), None, 40), True, 60)
+    prepare, bench = runner.prepare, Bench(runner)
     bench.sample({})
+
+    def spoiled(step, plan):
+        trial = prepare(step, plan)
+        trial.arguments["A"][3, 5] += bool(plan)
+        return trial
+
+    monkeypatch.setattr(runner, "prepare", spoiled)
     with pytest.raises(Unusable, match="rejected: A came out different"):
         bench.sample({"A": le.Layout.parse("F", (40, 40))})
 

@@ -95,8 +95,30 @@ def test_orders_that_gain_only_together_are_found_and_an_idle_change_is_left_out
     result = le.evolve(mix, arrays(), family="strided", **QUICK)
     assert result.recommended.layouts == {"P": "F", "Q": "F"} and result.speedup == pytest.approx(8)
     assert all(row.is_strided for row in result.candidates + result.ranking)
-    sentence, code = wording.numpy_advice(result)
+    ((sentence, code),) = wording.numpy_advice(result)
     assert "8.00×" in sentence and code == ["P = np.asfortranarray(P)", "Q = np.asfortranarray(Q)"]
+
+
+def test_a_padded_winner_comes_with_the_best_plan_in_plain_c_or_f_order(hardware):
+    hardware(lambda kind, shape: {"padded": 0.25, "F": 0.5}.get(kind["P"], 1))
+    (padded, _), (plain, code) = wording.numpy_advice(le.evolve(mix, arrays(), arrays="P", **QUICK))
+    assert "4.00×" in padded and "may gain less" in padded
+    assert "2.00×" in plain and code == ["P = np.asfortranarray(P)"]
+
+
+def test_an_allocated_array_is_tuned_and_gets_a_one_line_edit(hardware):
+    @njit
+    def tabulate(n):
+        table = np.zeros((n, n + 8))
+        for j, i in np.ndindex(n + 8, n):
+            table[i, j] = i
+        return table[3, 4]
+
+    hardware(lambda kind, shape: 0.5 if "F" in kind.values() else 1)
+    result = le.evolve([le.Call(tabulate, (40,)), le.Call(tabulate, (64,))], **QUICK)
+    ((_, (edit,)),), line = wording.numpy_advice(result), tabulate.py_func.__code__.co_firstlineno + 2
+    assert edit == f"table = np.zeros((n + 8, n)).T  # in place of the statement at {__file__}:{line}"
+    assert len(result.proof.sizes) == 2 and result.wrap(tabulate)(9) == 3
 
 
 def test_a_change_that_brings_nothing_is_pruned_from_tiles(hardware):

@@ -30,7 +30,8 @@ def evolve(
     device: options.Device = None,
     model: options.Model = None,
     family: Annotated[
-        str | None, Option(help="full (default); strided: what NumPy can express; paper: one pure chromosome.")
+        str | None,
+        Option(help="full (default); strided: what NumPy can express; paper: one pure chromosome."),
     ] = None,
     seed: Annotated[int | None, Option(help="The search's seed; 0 by default.")] = None,
     budget: Annotated[
@@ -130,7 +131,9 @@ def _resumed_origin(
     from layoutevo.run.origins import names_files, naming_words, refuse_unnamed_code
 
     if saved and names_files(saved) and (not apps or (saved.inputs and not inputs)):
-        raise refuse_unnamed_code(f"The run in {folder}", ["evolve", *naming_words(saved), "--resume", str(folder)])
+        raise refuse_unnamed_code(
+            f"The run in {folder}", ["evolve", *naming_words(saved), "--resume", str(folder)]
+        )
     return replace(saved, inputs=()) if saved else Origin(())
 
 
@@ -148,7 +151,7 @@ def _reservation(text: str) -> tuple[str, tuple[int, int]]:
 
 def _print_json(result: "Record", folder: Path) -> None:
     from layoutevo.records import encode
-    from layoutevo.report.wording import numpy_advice
+    from layoutevo.report.numpy_code import numpy_lines
     from layoutevo.result.conflicts import conflict_evidence
 
     for note in (*result.untried, *result.notes):
@@ -168,7 +171,8 @@ def _print_json(result: "Record", folder: Path) -> None:
             "kernels": {k.name: encode(k.speedup) for k in switch.kernels} if switch else {},
             "sizes": encode(result.proof.sizes) if result.proof else [],
             "cures_conflicts": conflicts and conflicts.is_cure,
-            "numpy": strided and {"code": numpy_advice(result)[1], "speedup": encode(strided.speedup)},
+            "numpy": strided
+            and {"code": numpy_lines(result, strided.plan), "speedup": encode(strided.speedup)},
             "check": result.proof and result.proof.check,
             "untried": result.untried,
             "notes": [*result.untried, *result.notes],
@@ -189,5 +193,7 @@ def _print(result: "Record", folder: Path, origin: "Origin") -> None:
         usage = ["Use it:", *(f"    {line}" for line in usage_lines(result, str(folder)))]
         following = console.typed("export", folder, "--to", language, "--out", file)
     elif result.verdict == "simulated":
-        following = console.typed("validate", folder, *naming_words(origin, ["--app"])) + "  (on that machine)"
+        following = (
+            console.typed("validate", folder, *naming_words(origin, ["--app"])) + "  (on that machine)"
+        )
     console.show(result_view(result), *numpy_text(result), *usage, f"Saved in {folder}. Next: {following}")

@@ -1,7 +1,7 @@
 """Tables that take a history's replay straight to the few elements that can lie in the sampled sets.
 
-An address is a sum over the bits of a word. So a row of a history whose step is a power of two, as along any axis, meets
-the same offsets wherever it starts. Which of them reach a sampled line depends on that start alone.
+An address is a sum over the bits of a word. So a history's row whose step is a power of two, as along any
+axis, meets the same offsets wherever it starts. Which of them reach a sampled line depends on that alone.
 """
 
 import numpy as np

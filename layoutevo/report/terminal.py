@@ -30,13 +30,15 @@ def result_view(result: Record) -> Group:
         table.add_row(*map(Text, cells), style="bold" if chosen else "")
     layouts = "; ".join(f"{name}: {layout}" for name, layout in result.layouts.items())
     lines = [f"* {layouts}"] * bool(layouts) + wording.details(result)
-    return Group(Text(wording.title(result), "bold"), table, "", Text(result.sentence, "bold"), *map(Text, lines))
+    return Group(
+        Text(wording.title(result), "bold"), table, "", Text(result.sentence, "bold"), *map(Text, lines)
+    )
 
 
 def numpy_text(result: Record) -> list[str]:
     """Plain lines, which a terminal does not break, so that the code can be copied."""
-    advice, code = wording.numpy_advice(result)
-    return [advice] * bool(advice) + [f"    {line}" for line in code]
+    advice = wording.numpy_advice(result)
+    return [line for sentence, code in advice for line in (sentence, *(f"    {one}" for one in code))]
 
 
 def layout_view(layout: Layout, itemsize: int) -> Group:

@@ -30,7 +30,9 @@ def rows(record: Record) -> list[Candidate]:
     """The best of each baseline, the winner, and the best few other evolved plans, which get numbers."""
     given, *others = record.candidates
     winner = record.candidates[record.proof.challenger if record.proof else record.chosen]
-    others.sort(key=lambda row: (row is not winner, row.time if row.seconds else math.inf, -(row.fitness or 0)))
+    others.sort(
+        key=lambda row: (row is not winner, row.time if row.seconds else math.inf, -(row.fitness or 0))
+    )
     labels = dict.fromkeys(row.label for row in record.candidates[1:] if row.label != EVOLVED)
     baselines = [next(row for row in others if row.label == label) for label in labels]
     evolved = [row for row in others if row.label == EVOLVED][:_EVOLVED_ROWS]
@@ -66,7 +68,7 @@ def cells(record: Record, row: Candidate) -> list[str]:
 
 def proof_lines(proof: Proof) -> list[str]:
     lines = [f"Outputs were compared with the original's {proof.check}."]
-    if proof.break_even is not None:
+    if proof.break_even:
         calls = "1 call" if proof.break_even == 1 else f"{proof.break_even:,} calls"
         lines.append(
             f"Packing takes {duration(proof.pack_seconds)} and unpacking "
@@ -90,17 +92,30 @@ def details(record: Record) -> list[str]:
     ]
 
 
-def numpy_advice(record: Record) -> tuple[str, list[str]]:
-    """A sentence on the best plan that NumPy itself can express, and that plan as lines of Python."""
+def numpy_advice(record: Record) -> list[tuple[str, list[str]]]:
+    """Sentences on the best plans that NumPy itself can express, each with the plan as lines of Python."""
     best = record.best_strided
     if not best:
-        timed = record.verdict == "switch"
-        return "No layout that NumPy can express was proved faster than the arrays as given." * timed, []
-    sentence = "The best layout that NumPy can express"
-    sentence += f" is {best.speedup} as fast" if best.speedup else ", in simulation"
-    if not record.machine.gpu and not all(Strides.of(layout).is_c_or_f for layout in best.plan.values()):
-        sentence += " when packed. As plain views, numba takes these for non-contiguous and may gain less"
-    return f"{sentence}:", numpy_lines(record, best.plan)
+        none = "No layout that NumPy can express was proved faster than the arrays as given."
+        return [(none, [])] if record.verdict == "switch" else []
+    sentence = f"The best layout that NumPy can express{_gain(best)}"
+    if record.machine.gpu or _is_c_or_f(best):
+        return [(f"{sentence}:", numpy_lines(record, best.plan))]
+    caveat = "when packed. numba takes such a plain view for non-contiguous, so it may gain less"
+    advice = [(f"{sentence} {caveat}:" if best.speedup else f"{sentence}:", numpy_lines(record, best.plan))]
+    if contiguous := next(filter(_is_c_or_f, record.gaining_strided), None):
+        advice.append(
+            (f"The best in plain C or F order{_gain(contiguous)}:", numpy_lines(record, contiguous.plan))
+        )
+    return advice
+
+
+def _gain(row: Candidate) -> str:
+    return f" is {row.speedup} as fast" if row.speedup else ", in simulation"
+
+
+def _is_c_or_f(row: Candidate) -> bool:
+    return all(Strides.of(layout).is_c_or_f for layout in row.plan.values())
 
 
 def _conflict_lines(record: Record) -> list[str]:

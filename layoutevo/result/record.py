@@ -99,16 +99,21 @@ class Record:
         return self.proof.speedup.value if self.proof and self.verdict == "switch" else 1.0
 
     @property
+    def gaining_strided(self) -> list[Candidate]:
+        """The plans that NumPy itself can express and that beat the arrays as given, the surest gain first."""
+        rows = [
+            (row.speedup.low, row)
+            for row in self.candidates
+            if row.speedup and row.eligible and row.is_strided
+        ]
+        return [row for gain, row in sorted(rows, key=lambda pair: -pair[0]) if gain > LEAST_GAIN]
+
+    @property
     def best_strided(self) -> Candidate | None:
-        """The fastest plan that NumPy itself can express, if it is known to beat the arrays as given."""
+        """The best plan that NumPy itself can express, unless that is the arrays as given."""
         if self.recommended.is_strided:
             return self.recommended if self.recommended.plan else None
-        gaining = [
-            row
-            for row in self.candidates
-            if row.is_strided and row.eligible and row.speedup and row.speedup.low > LEAST_GAIN
-        ]
-        return max(gaining, key=lambda row: row.speedup.low if row.speedup else 0, default=None)
+        return next(iter(self.gaining_strided), None)
 
     @property
     def sentence(self) -> str:

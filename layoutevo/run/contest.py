@@ -11,7 +11,7 @@ from layoutevo.run.budget import RaceBudget
 from layoutevo.run.reach import HOT_SHARE
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Chromosome
-from layoutevo.search.strategy import flipped, next_to_time
+from layoutevo.search.strategy import NEGLIGIBLE, flipped, next_to_time
 from layoutevo.timing.race import TIE, Race
 
 OUT_OF_TIME = f"{NOT_TIMED}: the budget ran out"
@@ -35,25 +35,41 @@ class Contest:
 
     def hold(self, line_up: Sequence[Candidate]) -> tuple[Candidate | None, list[str]]:
         """The leader, and the hot arrays for which the budget left no time to try another axis order."""
-        entered = [self.race.enter(one.label, one.plan, one.eligible) for one in line_up]
-        self._time_essentials(entered)
+        entered = [self._enter(one) for one in line_up]
+        firsts = {one.label: one for one in reversed(entered)}
+        self._time_essentials([firsts.pop(label) for label in (AXIS_ORDER, EVOLVED) if label in firsts])
         unexplored = self._descend_through_orders()
+        self._time_essentials([*reversed(firsts.values())])
         for candidate in entered:
             self._time_once(candidate, budget.FINALISTS_END)
         self._combine_orders()
         self._breed()
-        self.race.rounds(self.budget.deadline(budget.ROUNDS_END))
+        needs_pruning = any(len(one.plan) > 1 for one in self.race.contenders[:1])
+        self.race.rounds(self.budget.deadline(budget.ROUNDS_END if needs_pruning else budget.PRUNING_ENDS))
         leader = self.race.leader()
-        return leader and self._pruned(leader), unexplored
+        return leader and self._pruned(leader), [name for name in unexplored if not self._was_reordered(name)]
 
-    def _time_essentials(self, entered: Sequence[Candidate]) -> None:
+    def _enter(self, candidate: Candidate) -> Candidate:
+        """An evolved plan leaves the cold arrays as they are, unless the simulation says that they matter."""
+        space, plan = self.evolution.space, candidate.plan
+        hot, chromosome = self._hot_slots(), self.evolution.chromosome(candidate)
+        if candidate.label == EVOLVED and len(hot) < len(space.slots):
+            plainer = tuple(chromosome[n] if n in hot else given for n, given in enumerate(space.given))
+            (full,), (plain,) = (self.evolution.evaluate([one], 0) for one in (chromosome, plainer))
+            plan = plain.plan if plain.cost <= NEGLIGIBLE * full.cost else plan
+        return self.race.enter(candidate.label, plan, candidate.eligible)
+
+    def _time_essentials(self, candidates: Sequence[Candidate]) -> None:
         """The first finalist and one of each baseline are timed even when time is short."""
-        firsts: dict[str, Candidate] = {}
-        for candidate in entered:
-            firsts.setdefault(candidate.label, candidate)
-        for candidate in sorted(firsts.values(), key=lambda one: one.label not in (AXIS_ORDER, EVOLVED)):
-            if not candidate.seconds and (self.budget.leaves_room_to_prove() or not self.race.contenders):
+        for candidate in map(self.race.__getitem__, candidates):
+            is_new = not candidate.seconds and candidate.remark in ("", OUT_OF_TIME)
+            if is_new and (self.budget.leaves_room_to_prove() or not self.race.contenders):
                 self.race.time(candidate)
+
+    def _was_reordered(self, name: str) -> bool:
+        return any(
+            one.label == AXIS_ORDER and one.seconds and name in one.plan for one in self.race.candidates
+        )
 
     def _time_once(self, candidate: Candidate, share: float) -> Candidate:
         candidate = self.race[candidate]
@@ -115,7 +131,7 @@ class Contest:
             best, stalled = min(one.time for one in timed), stalled + 1
             for child in next_to_time(self.evolution, timed, _MEASURED_GENERATION):
                 if self._has_room_to_breed():
-                    child = self._time_once(self.race.enter(EVOLVED, child.plan), budget.BREEDING_ENDS)
+                    child = self._time_once(self._enter(child), budget.BREEDING_ENDS)
                     stalled = 0 if child.seconds and child.time * _PROGRESS < best else stalled
 
     def _has_room_to_breed(self) -> bool:

@@ -16,7 +16,7 @@ _LAST_STAGE = 9  # times as long as the first promotion: enough for the second, 
 
 _PATIENCE = (60, 8, 2)  # by fidelity: the generations without `_PROGRESS` that end a stage
 _PROGRESS = 1.001
-_NEGLIGIBLE = 1.004  # a complication that gains less is left out
+NEGLIGIBLE = 1.004  # a complication that gains less is left out
 _FINALISTS, _ORDERS, _RUNNERS_UP = 6, 3, 4  # on the shortlist
 _CUTS_TRIED, _SIMPLIFICATIONS_KEPT = 4, 2  # in pruning a tile; those kept go on to the next fidelity
 _TIMED_PARENTS, _SCREENED_PER_CHILD = 4, 4  # in a generation whose fitness is measured time
@@ -114,7 +114,7 @@ def _descend(
         if not over():
             trials = [space.changed(evolution.chromosome(best), n, layout) for layout in options(slot)]
             tried += trials
-            if (found := evolution.evaluate(trials, 0)[0]).cost * _NEGLIGIBLE < best.cost:
+            if (found := evolution.evaluate(trials, 0)[0]).cost * NEGLIGIBLE < best.cost:
                 best = found
     others = [one for one in evolution.evaluate(tried, 0) if one is not best]
     return [*map(evolution.chromosome, [best, *others])]
@@ -145,7 +145,7 @@ def _pruned(evolution: Evolution, chromosome: Chromosome, over: Callable[[], boo
     space, fidelity = evolution.space, evolution.fidelity
     if space.is_pure:
         return chromosome
-    limits = [evolution.evaluate([chromosome], level)[0].cost * _NEGLIGIBLE for level in range(fidelity + 1)]
+    limits = [evolution.evaluate([chromosome], level)[0].cost * NEGLIGIBLE for level in range(fidelity + 1)]
     for n, slot in enumerate(space.slots):
         layout = chromosome[n]
         if over() or layout == space.given[n]:

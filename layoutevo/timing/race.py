@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-
 from typing import Any
 
 import numpy as np
@@ -122,11 +121,16 @@ class Race:
                 return
             bar = running[0].time * (1 + max(_FIRST_MARGIN / number, 2 * self.noise / math.sqrt(number)))
             running = [one for one in running if min(one.seconds) <= bar][:_MOST_IN_THE_RUNNING]
-            keys = {one.key for one in running}
-            turn = [*running, *(one for one in self._yardsticks(bar) if one.key not in keys)]
-            decided = len(running) == 1 and number >= _LEAST_ROUNDS
-            if decided or time.monotonic() + self.wall_seconds(*turn) > deadline:
+            if len(running) == 1 and number >= _LEAST_ROUNDS:
                 return
+            yardsticks = [one for one in self._yardsticks(bar) if one not in running]
+            # Short of time, another timing of the few fastest is worth more than none of them all.
+            turn = [*running, *yardsticks]
+            while turn and time.monotonic() + self.wall_seconds(*turn) > deadline:
+                turn.pop()
+            if len(turn) < min(len(running), 2):
+                return
+            keys = {one.key for one in running[: len(turn)]}
             for one in turn[:: 1 if number % 2 else -1]:
                 self.time(one)
 
@@ -164,9 +168,13 @@ class Race:
 
     def _yardsticks(self, bar: float) -> list[Candidate]:
         """Those that the winner is compared with stay in while close, so that their figures are as good."""
-        found = [one for one in self.candidates if one.seconds and not one.eligible and min(one.seconds) <= bar]
+        found = [
+            one for one in self.candidates if one.seconds and not one.eligible and min(one.seconds) <= bar
+        ]
         strided = self.best_strided
-        if strided and (len(strided.seconds) < _LEAST_ROUNDS or min(strided.seconds) <= bar * LEAST_TILED_GAIN):
+        if strided and (
+            len(strided.seconds) < _LEAST_ROUNDS or min(strided.seconds) <= bar * LEAST_TILED_GAIN
+        ):
             found.append(strided)
         return found + [self.given] * (self.given.time <= _FAR_BEHIND * bar)
 
@@ -186,11 +194,17 @@ class Race:
         most = 2 * LEAST_PAIRS if candidates[0].time > _CLEAR_LOSS * self.given.time else _MOST_PAIRS
         for number in range(most):
             turn = self.wall_seconds(*sides)
-            if number >= LEAST_PAIRS and number * turn > _BRIEF_SECONDS and time.monotonic() + turn > deadline:
+            if (
+                number >= LEAST_PAIRS
+                and number * turn > _BRIEF_SECONDS
+                and time.monotonic() + turn > deadline
+            ):
                 break
             for side in sides[:: 1 if number % 2 else -1]:
                 if remark := self.time(side).remark:
-                    raise LayoutevoError(f"The confirmation was {remark}. Free some memory and resume the run.")
+                    raise LayoutevoError(
+                        f"The confirmation was {remark}. Free some memory and resume the run."
+                    )
         return [np.array(self._calls[side.key][first[side.key] :]) for side in sides]
 
     def _proof(self, candidate: Candidate, given: np.ndarray, winner: np.ndarray) -> Proof:
@@ -203,7 +217,9 @@ class Race:
         )
         sizes = tuple(
             SizeProof(program.largest_shape(positions), statistics.paired(old, new))
-            for positions, old, new in zip(program.sizes, self._at_each_size(given), self._at_each_size(winner))
+            for positions, old, new in zip(
+                program.sizes, self._at_each_size(given), self._at_each_size(winner)
+            )
         )
         speedup = statistics.paired(given @ self._weights, winner @ self._weights)
         saved = float(np.median(given @ self._weights)) * (1 - 1 / speedup.value)
