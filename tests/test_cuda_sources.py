@@ -205,6 +205,7 @@ def test_each_use_as_a_plain_pointer_is_found(statement, before):
         ("B(1, 1) = at(A);", "template <class T> __device__ T at(const T *A) { return A(1, 0); }", False),
         ("set(n, A);", "__device__ __noinline__ void set(int n, float A[]) { A(n, 0) = 1; }", True),
         ("atomicAdd(&A(n, 0), 1.0f);", "", True),
+        ("", 'extern "C" __global__ void k(float* A, float* B, int n);', False),
         ("atomicCAS((int*)&A(n, 0), 0, 1);", "", True),
         ("float& x = n ? A(0, 1) : A(1, 0); x += 1;", "", True),
         (

@@ -49,7 +49,8 @@ r = A.flat[13], A.flat[3:40:5]; A.flat[17] = 4; A.flat[::13] = 0
 r = A.ravel(); r[5:30] = 1; A[0, 0] = 8
 r = A.reshape(4, 36)[1:, ::5]; r *= 3
 r = A.diagonal(); A[2, 2] = 6
-r = A.mT, A.transpose(1, 0), np.transpose(A), np.flip(A, 0), A.swapaxes(0, 1), np.split(A, 2), A[:1].squeeze(); A[0, 1] = 2
+r = A.mT, A.transpose(1, 0), np.transpose(A); A[0, 1] = 2
+r = np.flip(A, 0), A.swapaxes(0, 1), np.split(A, 2), A[:1].squeeze(); A[0, 1] = 2
 r = np.where(A > 0.5, A, P), np.concatenate([A, P]), np.allclose(A, A), np.linalg.norm(A)
 np.copyto(A, P); np.fill_diagonal(A, 2); A.put(cp.array([1]), 3)
 r = np.shares_memory(A[:3], A[2:]), np.shares_memory(A[:3], A[3:]), np.shares_memory(A, P)

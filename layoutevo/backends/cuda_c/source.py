@@ -151,18 +151,20 @@ def _with_objects(program: CudaProgram, accessors: Mapping[str, Accessor]) -> st
 
     A declaration that this overlooks leaves a pointer, which cannot be called. So a miss fails to compile.
     """
-    heads = [program.definition(kernel) for kernel in program.kernel_names]
-    edits = [
-        edit
-        for kernel, head in zip(program.kernel_names, heads)
-        for edit in _kernel_edits(
-            head, {n: accessors[n] for n in program.parameters(kernel) if n in accessors}
-        )
-    ]
+    edits: list[_Edit] = []
+    heads: list[tuple[int, int]] = []
+    for kernel in program.kernel_names:
+        head = program.definition(kernel)
+        own = {name: accessors[name] for name in program.parameters(kernel) if name in accessors}
+        # An earlier declaration would no longer match, and becomes one that says nothing.
+        declarations = [*re.finditer(rf"__global__[^;{{]*?\b{kernel}\s*\([^{{;]*(?=;)", program.code)]
+        edits += [(*one.span(), 'static_assert(1, "")' + "\n" * one[0].count("\n")) for one in declarations]
+        edits += _kernel_edits(head, own)
+        heads += [found.span() for found in (head, *declarations)]
     for name in accessors:
         pointer = rf"\*\s*{_QUALIFIERS}{name}|(?<=\s){name}\s*\[\s*\]"
         for found in re.finditer(rf"(?<=[(,])(\s*\w[\w\s:<>]*?)(?:{pointer})(?=\s*[,)])", program.code):
-            if not any(head.start() <= found.start() < head.end() for head in heads):
+            if not any(start <= found.start() < end for start, end in heads):
                 breaks = "\n" * found[0].count("\n", len(found[1]))
                 edits.append((*found.span(), f"le_array<{found[1]}, le_map_{name}> {breaks}{name}"))
     source = program.source
