@@ -42,8 +42,8 @@ def score(
 ) -> list[Score]:
     """The fitness of each layout, applied to all arrays. The other arguments are those of `evolve`.
 
-    >>> rows, tiles = score("transpose", layouts=["C", "1,1,0,0/C"], shape=1024, machine="zen3")
-    >>> tiles.fitness > rows.fitness
+    >>> rows, padded = score("transpose", layouts=["C", "C+16"], shape=1024, machine="zen3")
+    >>> padded.fitness > rows.fitness
     True
     """
     program = program_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))

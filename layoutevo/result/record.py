@@ -93,14 +93,14 @@ class Record:
 
     @property
     def speedup(self) -> float | None:
-        """The measured gain of the recommendation: 1.0 unless it is to switch, and None if nothing was timed."""
+        """The measured gain of the recommendation: 1.0 without a switch, and None if nothing was timed."""
         if self.verdict == "simulated":
             return None
         return self.proof.speedup.value if self.proof and self.verdict == "switch" else 1.0
 
     @property
     def gaining_strided(self) -> list[Candidate]:
-        """The plans that NumPy itself can express and that beat the arrays as given, the surest gain first."""
+        """The strided plans that beat the arrays as given, the surest gain first."""
         rows = [
             (row.speedup.low, row)
             for row in self.candidates

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from layoutevo.candidate import AXIS_ORDER, EVOLVED, NOT_TIMED, Candidate
+from layoutevo.layout import Plan
 from layoutevo.run import budget
 from layoutevo.run.budget import RaceBudget
 from layoutevo.run.reach import HOT_SHARE
@@ -21,7 +22,7 @@ _MOST_COMBINATIONS = 16  # of axis orders, for all of them to be tried
 _MEASURED_GENERATION = 4
 _PATIENCE, _PROGRESS = 5, 1.02  # breeding ends after so many generations without such a gain
 _PRUNING_TIMINGS = 3
-_CLEARLY_SLOWER = 1.15  # one timing is enough to tell
+_CLEARLY_SLOWER = 1.15  # two timings are enough to tell; one may have been disturbed
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Contest:
             self._time_once(candidate, budget.FINALISTS_END)
         self._combine_orders()
         self._breed()
-        needs_pruning = any(len(one.plan) > 1 for one in self.race.contenders[:1])
+        needs_pruning = any(one.complexity > (0, 1) for one in self.race.contenders[:1])
         self.race.rounds(self.budget.deadline(budget.ROUNDS_END if needs_pruning else budget.PRUNING_ENDS))
         leader = self.race.leader()
         return leader and self._pruned(leader), [name for name in unexplored if not self._was_reordered(name)]
@@ -138,19 +139,27 @@ class Contest:
         return self.budget.has_room(self.race.new_plan_seconds(), budget.BREEDING_ENDS)
 
     def _pruned(self, leader: Candidate) -> Candidate:
-        """Leave each array as it was given where changing it brings nothing, the coldest first."""
+        """Undo what brings nothing: each array's whole change, the coldest first, and then the padding."""
         space, hot = self.evolution.space, self._hot_slots()
         for n in [*(n for n in range(len(space.slots)) if n not in hot), *reversed(hot)]:
-            rest = {name: layout for name, layout in leader.plan.items() if name not in space.slots[n].names}
-            if rest and rest != leader.plan and not space.slots[n].reserve:
-                simpler = self.race.enter(leader.label if leader.label == AXIS_ORDER else EVOLVED, rest)
-                leader = self.race[simpler if self._keeps_up(simpler, leader) else leader]
-        return leader
+            if not space.slots[n].reserve:
+                names = space.slots[n].names
+                leader = self._better(
+                    leader, {name: one for name, one in leader.plan.items() if name not in names}
+                )
+        unpadded = {name: replace(one, pad=(0,) * len(one.pad)) for name, one in leader.plan.items()}
+        return self._better(leader, unpadded)
+
+    def _better(self, leader: Candidate, simpler_plan: Plan) -> Candidate:
+        if simpler_plan == leader.plan:
+            return leader
+        simpler = self.race.enter(AXIS_ORDER if leader.label == AXIS_ORDER else EVOLVED, simpler_plan)
+        return self.race[simpler if simpler.plan and self._keeps_up(simpler, leader) else leader]
 
     def _keeps_up(self, simpler: Candidate, leader: Candidate) -> bool:
         race = self.race
         while len((simpler := race[simpler]).seconds) < _PRUNING_TIMINGS:
-            hopeless = simpler.seconds and min(simpler.seconds) > _CLEARLY_SLOWER * race[leader].time
+            hopeless = len(simpler.seconds) > 1 and min(simpler.seconds) > _CLEARLY_SLOWER * race[leader].time
             has_room = self.budget.has_room(race.wall_seconds(simpler, leader), budget.PRUNING_ENDS)
             if hopeless or not has_room or not simpler.eligible:
                 return False

@@ -189,7 +189,7 @@ class Race:
         return any(np.median(new) > LEAST_GAIN * np.median(old) for old, new in zip(given, ours))
 
     def _fresh_timings(self, candidates: list[Candidate], deadline: float) -> list[np.ndarray]:
-        """Of the arrays as given and of each candidate. Choosing favours lucky timings, so no old one counts."""
+        """Of the arrays as given, then of each candidate. A winner's old timings tend to be lucky ones."""
         sides, first = [self.given, *candidates], {key: len(calls) for key, calls in self._calls.items()}
         most = 2 * LEAST_PAIRS if candidates[0].time > _CLEAR_LOSS * self.given.time else _MOST_PAIRS
         for number in range(most):
