@@ -1,0 +1,84 @@
+"""Generated code must give the same answers on plain and packed arrays."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.differential import comparing
+from tests.differential.cases import SEEDS_PER_KERNEL, Inputs, Packing, draw_case
+from tests.differential.comparing import (
+    EQUAL,
+    RAISED,
+    REFUSED,
+    ROUNDED,
+    SKIPPED,
+    WRONG,
+    compare,
+    run_case,
+    script,
+)
+from tests.differential.operations import NUMPY
+from tests.support import ROOT, run_python
+
+KERNELS = 9
+NUMPY_SEEDS = 400
+
+
+def checked_status(case, packing):
+    outcome = run_case(case, packing)
+    assert not outcome.failed, script(case, packing, outcome)
+    return outcome.status
+
+
+@pytest.mark.parametrize("seed", range(0, KERNELS * SEEDS_PER_KERNEL, SEEDS_PER_KERNEL))
+def test_kernels(seed):
+    case = draw_case(seed)
+    assert SKIPPED not in [checked_status(case, packing) for packing in case.packings]
+
+
+@pytest.mark.parametrize("kind", ["strided", "tiled", "exported"])
+def test_lines_of_numpy(kind):
+    cases = [case for case in map(draw_case, range(NUMPY_SEEDS)) if case.form == NUMPY]
+    if kind == "exported":  # Each export is a module to write and import.
+        cases = cases[:40]
+    statuses = [
+        checked_status(case, packing) for case in cases for packing in case.packings if packing.kind == kind
+    ]
+    assert statuses.count(EQUAL) >= 0.8 * len(cases)
+
+
+def write_then_refuse(A, *others):
+    A[0, 0] = 0
+    raise TypeError
+
+
+def refuse(*arrays):
+    raise TypeError
+
+
+@pytest.mark.parametrize(
+    ("imitation", "refusable", "status"),
+    [
+        (lambda A, *others: A[1:], False, EQUAL),
+        (lambda A, *others: A[1:].copy(), False, WRONG),
+        (lambda A, *others: A[:-1], False, WRONG),
+        (lambda A, *others: A[1:].view(np.int64), False, WRONG),
+        (lambda A, *others: np.nextafter(A, np.inf, out=A)[1:], False, ROUNDED),
+        (refuse, False, RAISED),
+        (refuse, True, REFUSED),
+        (write_then_refuse, True, WRONG),
+    ],
+)
+def test_the_comparison_tells_faults_apart(monkeypatch, imitation, refusable, status):
+    inputs = Inputs((3, 4), "float64", ("C",) * 4, False, 0)
+    monkeypatch.setattr(comparing, "prepared", lambda *_: (imitation, inputs.make()))
+    assert compare(lambda A, *others: A[1:], inputs, Packing("plain", {}), refusable).status == status
+
+
+def test_a_printed_case_runs_as_a_script():
+    case = draw_case(1)
+    text = script(
+        replace(case, statements=case.statements[:1]), case.packings[1], comparing.Outcome(WRONG, "a\nb")
+    )
+    assert f"status='{EQUAL}'" in run_python("-c", text, cwd=ROOT).stdout
