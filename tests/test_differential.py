@@ -40,8 +40,6 @@ def test_kernels(seed):
 @pytest.mark.parametrize("kind", ["strided", "tiled", "exported"])
 def test_lines_of_numpy(kind):
     cases = [case for case in map(draw_case, range(NUMPY_SEEDS)) if case.form == NUMPY]
-    if kind == "exported":  # Each export is a module to write and import.
-        cases = cases[:40]
     statuses = [
         checked_status(case, packing) for case in cases for packing in case.packings if packing.kind == kind
     ]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from random import Random
 from textwrap import indent
 
@@ -21,6 +22,9 @@ KERNEL_FORMS = (SERIAL, SERIAL, PARALLEL)
 CASES_PER_REFUSABLE = 5
 # Statements share a kernel's fixed cost of compilation. Parallel ones cost about twice as much.
 STATEMENTS = {SERIAL: 4, PARALLEL: 2, NUMPY: 4}
+# Just past a power of two, tiles waste the most, so they are kept when carried to a case's own extents.
+EXPORTED_EXTENT = 9
+EXPORTED_PER_RANK = 16
 
 
 @dataclass(frozen=True)
@@ -114,10 +118,19 @@ def layout_text(rng: Random, shape: tuple[int, ...], tiled: bool) -> str:
     return f"{'cell/' * cell}{','.join(map(str, tile))}/{grid}"
 
 
+@cache
+def exported_layouts(rank: int) -> list[str]:
+    """Each export compiles its own copying, so all cases share one, which holds these layouts."""
+    rng = Random(rank)
+    return [layout_text(rng, (EXPORTED_EXTENT,) * rank, rng.random() < 0.7) for _ in range(EXPORTED_PER_RANK)]
+
+
 def draw_packing(rng: Random, kind: str, inputs: Inputs) -> Packing:
     """One layout for all three arrays, or one each, and now and then an array left plain or a packed mask."""
 
     def text() -> str:
+        if kind == "exported":
+            return rng.choice(exported_layouts(len(inputs.shape)))
         return layout_text(rng, inputs.shape, kind == "tiled" or (kind != "strided" and rng.random() < 0.7))
 
     layouts = dict.fromkeys("ABC", text()) if rng.random() < 0.5 else {name: text() for name in "ABC"}

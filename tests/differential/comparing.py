@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from numba import typed
 
 import layoutevo as le
-from tests.differential.cases import PARAMETERS, Case, Inputs, Packing
+from tests.differential.cases import EXPORTED_EXTENT, PARAMETERS, Case, Inputs, Packing, exported_layouts
 from tests.differential.operations import PARALLEL, SERIAL
 from tests.support import import_file, made_up_result
 
@@ -24,6 +25,7 @@ ROUNDING = 1e-3
 Seen = dict[str, np.ndarray]
 Kernel = Callable[..., Any]
 _module_numbers = count()
+_folder = tempfile.TemporaryDirectory()
 
 
 @dataclass(frozen=True)
@@ -36,26 +38,34 @@ class Outcome:
         return self.status not in (EQUAL, REFUSED, SKIPPED)
 
 
-def imported(source: str, folder: str) -> Any:
-    path = Path(folder, f"differential_{next(_module_numbers)}.py")
+def imported(source: str) -> Any:
+    path = Path(_folder.name, f"differential_{next(_module_numbers)}.py")
     path.write_text(source)
     return import_file(path)
 
 
-def prepared(kernel: Kernel, inputs: Inputs, packing: Packing, folder: str) -> tuple[Kernel, dict[str, Any]]:
+@cache
+def exported_packers() -> dict[tuple[int, str], Callable[[np.ndarray], Any]]:
+    """The functions of one Python export, by rank and layout."""
+    keys = [(rank, text) for rank in (1, 2, 3, 4) for text in exported_layouts(rank)]
+    plan = {
+        f"array{n}": le.Layout.parse(text, (EXPORTED_EXTENT,) * rank) for n, (rank, text) in enumerate(keys)
+    }
+    export = imported(le.source_code(made_up_result(plan), "python"))
+    return {key: getattr(export, f"pack_{name}") for key, name in zip(keys, plan)}
+
+
+def prepared(kernel: Kernel, inputs: Inputs, packing: Packing) -> tuple[Kernel, dict[str, Any]]:
     """What to call, and its arguments."""
     arrays: dict[str, Any] = inputs.make()
-    if packing.kind == "plain":
-        return kernel, arrays
-    plan = {name: le.Layout.parse(text, inputs.shape) for name, text in packing.layouts.items()}
-    if packing.kind in ("strided", "tiled"):
-        arrays |= {name: layout.pack(arrays[name]) for name, layout in plan.items()}
-    else:
-        result = made_up_result(plan, dtype=inputs.dtype, parameters=PARAMETERS)
-        if packing.kind == "wrapped":
-            return result.wrap(kernel), arrays
-        export = imported(le.source_code(result, "python"), folder)
-        arrays |= {name: getattr(export, f"pack_{name}")(arrays[name]) for name in plan}
+    if packing.kind == "wrapped":
+        plan = {name: le.Layout.parse(text, inputs.shape) for name, text in packing.layouts.items()}
+        return made_up_result(plan, dtype=inputs.dtype, parameters=PARAMETERS).wrap(kernel), arrays
+    for name, text in packing.layouts.items():
+        if packing.kind == "exported":
+            arrays[name] = exported_packers()[len(inputs.shape), text](arrays[name])
+        else:
+            arrays[name] = le.Layout.parse(text, inputs.shape).pack(arrays[name])
     return kernel, arrays | {"B": arrays["A"]} if inputs.aliased else arrays
 
 
@@ -125,7 +135,7 @@ def described(error: Exception) -> str:
 def compare(
     kernel: Kernel, inputs: Inputs, packing: Packing, refusable: bool = False, rounding: tuple[int, ...] = ()
 ) -> Outcome:
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+    with warnings.catch_warnings():
         # Overflow, means of nothing and numba's advice on speed are all expected here.
         warnings.simplefilter("ignore")
         try:
@@ -133,7 +143,7 @@ def compare(
         except Exception as error:
             return Outcome(SKIPPED, described(error))
         try:
-            call, arrays = prepared(kernel, inputs, packing, folder)
+            call, arrays = prepared(kernel, inputs, packing)
         except Exception as error:
             return Outcome(RAISED, f"while packing, {described(error)}")
         try:
@@ -158,16 +168,15 @@ def rounding_of(case: Case) -> tuple[int, ...]:
 
 
 def run_case(case: Case, packing: Packing) -> Outcome:
-    with tempfile.TemporaryDirectory() as folder:
-        kernel = imported(case.source, folder).kernel
-        outcome = compare(kernel, case.inputs, packing, case.refusable, rounding_of(case))
-        if case.form == PARALLEL and outcome.status == WRONG:
-            # numba fuses some dependent loops over plain arrays too. Such a kernel is no oracle.
-            serial = imported(replace(case, form=SERIAL).source, folder).kernel
-            answers = [plain_answer(one, case.inputs)[0] for one in (serial, kernel)]
-            if difference(answers[0], answers[1]).status == WRONG:
-                return Outcome(SKIPPED, "on plain arrays, the parallel kernel differs from the serial one")
-        return outcome
+    kernel = imported(case.source).kernel
+    outcome = compare(kernel, case.inputs, packing, case.refusable, rounding_of(case))
+    if case.form == PARALLEL and outcome.status == WRONG:
+        # numba fuses some dependent loops over plain arrays too. Such a kernel is no oracle.
+        serial = imported(replace(case, form=SERIAL).source).kernel
+        answers = [plain_answer(one, case.inputs)[0] for one in (serial, kernel)]
+        if difference(answers[0], answers[1]).status == WRONG:
+            return Outcome(SKIPPED, "on plain arrays, the parallel kernel differs from the serial one")
+    return outcome
 
 
 def script(case: Case, packing: Packing, outcome: Outcome) -> str:
