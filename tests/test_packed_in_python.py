@@ -125,6 +125,7 @@ np.shape(A)
 A.flat[-1]; A.flat[1::3]; A.flat[I]; A.flat[M.ravel()]; A.flat[A.size]; A.flat == 1; np.array(A.flat)
 A[M]; A[B > 0]; A[I]; A[..., J]; A[I, ..., J[0]]; A[I[:, None], ..., J]; A[I, None, ::-1]; A[M.any(-1)]
 P[A > 0]
+A.ravel()[-1]; A.ravel()[I]; A.reshape(-1, 1)[I]; A[(len(A),) * A.ndim]; A.item(*[0] * A.ndim); A[1:].item()
 A[True]; A[[]]; A[len(A)]; A[I + len(A)]; A[1.0]; A[..., ...]; A[::0]; A[(0,) * A.ndim]
 A[(-1,) * (A.ndim + 1)]
 A[(np.int8(-1),) * A.ndim]; A[(np.array(0),) * A.ndim]; A[np.array(0)]; A[()]; A[[0, -1]]; A.take(J, -1)
@@ -162,6 +163,7 @@ np.add(P, 1, out=P, where=A > 0)
 np.modf(P, out=(A, B)); np.add.at(A, I, 1); np.add.at(A, (..., J), B[..., :1])
 np.negative.at(A, M); np.add.at(A, (0,) * A.ndim, 1); np.sum(B, 0, out=A[0]); np.cumsum(B, 0, out=A)
 B.clip(0, 1, out=A)
+A.reshape(-1)[I] = 6; A.ravel()[1:] += 1
 A.fill(2); A.sort(); A.sort(0); A.partition(0); A.put([0], 1); A.real = 1; A.imag = 2; A.byteswap(True)
 np.copyto(A, B); np.copyto(A, 1, where=M); np.copyto(P, A); np.putmask(A, M, B); np.place(A, M, [1, 2])
 np.fill_diagonal(A, 9); np.put(A, [-1], 3); np.nan_to_num(A, copy=False)
@@ -266,6 +268,7 @@ def test_each_element_is_packed_at_its_offset(shape):
         places = packed.geometry.offset(np.indices(shape, sparse=True))
         expected[places] = plain
         assert packed.storage.tobytes() == expected.tobytes(), scheme
+        assert packed[(-1,) * len(shape)] == plain[(-1,) * len(shape)], scheme
 
         view, view_places = random_views(rng, packed, places)
         target = random_plain(rng, view.shape, plain.dtype)
@@ -286,6 +289,16 @@ def test_large_arrays_keep_numpys_rounding(scheme, order):
         assert_same(
             eval(line, {"np": np, "A": packed_copy(scheme, plain)}), eval(line, {"np": np, "A": plain}), line
         )
+
+
+@pytest.mark.parametrize("tile", [(), (2, 1)])
+def test_complex_products_in_place_keep_numpys_rounding(tile):
+    """NumPy takes another loop, with other rounding, where it cannot rule out an overlap."""
+    plain = random_values(np.random.default_rng(0), (4, 8, 16), "c8")[::2, :, ::2].swapaxes(1, 2)
+    packed = packed_copy(Scheme(tile, (2, 1, 0), (Padding(),) * 3), plain)
+    packed **= 2
+    plain **= 2
+    assert_same(packed, plain)
 
 
 @each_kind
@@ -437,6 +450,7 @@ def test_odd_arrays_are_packed_by_value(scheme):
     records = np.zeros((6, 7), [("flag", "u1"), ("x", "f8")])
     records["x"] = np.arange(7)
     assert_same(packed_copy(scheme, records["x"]), records["x"])
+    assert_same(packed_copy(scheme, packed_copy(TILED, records["x"]).T), records["x"].T)
     overlapping = np.lib.stride_tricks.as_strided(np.arange(9.0), (5, 5), (8, 8))
     for plain in (overlapping, np.broadcast_to(np.arange(5), (4, 5))):
         packed = packed_copy(scheme, plain)

@@ -56,9 +56,10 @@ def compact_strides(shape: Ints, strides: Ints, itemsize: int) -> Ints:
     on where there is a gap. It does not depend on the length of a gap.
     """
     compact = {}
-    given_run = run = itemsize
+    given_run = run = stride = itemsize
     for axis in fastest_first(shape, strides):
-        stride = run if abs(strides[axis]) == given_run else run + itemsize
+        # A gap is one more step of the axis before, as in a slice, or NumPy suspects an overlap and copies.
+        stride = run if abs(strides[axis]) == given_run else run + stride
         compact[axis] = stride if strides[axis] > 0 else -stride
         given_run, run = abs(strides[axis]) * shape[axis], stride * shape[axis]
     # Even on an axis of one element, the sign decides whether `np.dot` copies its operand.

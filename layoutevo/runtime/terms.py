@@ -1,8 +1,7 @@
 """The offsets of a packed array, as tables."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -20,10 +19,11 @@ class Terms:
     A term is a sum over the bits of its index, so it is `low[i & LOW_MASK] + high[i >> LOW_BITS]`.
     """
 
-    def __init__(self, shape: Sequence[int], term: Callable[[int, Any], Any]) -> None:
+    def __init__(self, geometry: Geometry) -> None:
+        shape, term = geometry.shape, geometry.term
         indices = [(np.arange(min(n, LOW_MASK + 1)), np.arange(0, n, LOW_MASK + 1)) for n in shape]
         tables = [[term(axis, part) for part in parts] for axis, parts in enumerate(indices)]
-        self.whole_view = View.whole(tuple(shape))
+        self.whole_view = View.whole(shape)
         self.lists = [(low.tolist(), high.tolist()) for low, high in tables]
         self.tables = np.zeros((len(shape), 2, max(len(t) for pair in tables for t in pair)), np.int64)
         for axis, (low, high) in enumerate(tables):
@@ -65,10 +65,4 @@ class Terms:
 
 @lru_cache(maxsize=64)
 def terms_of(geometry: Geometry) -> Terms:
-    return Terms(geometry.shape, geometry.term)
-
-
-@lru_cache(maxsize=64)
-def terms_of_steps(shape: tuple[int, ...], steps: tuple[int, ...]) -> Terms:
-    """The terms of a view of strided storage, whose strides are `steps` elements."""
-    return Terms(shape, lambda axis, i: i * steps[axis])
+    return Terms(geometry)
