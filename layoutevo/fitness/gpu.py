@@ -8,12 +8,12 @@ import numpy as np
 from layoutevo.fitness import replay
 from layoutevo.fitness.backend import Hierarchy
 from layoutevo.fitness.estimate import Estimate
+from layoutevo.fitness.explanation import Coalescing, Explanation, Misses
 from layoutevo.fitness.gpu_arithmetic import GpuArithmetic
 from layoutevo.fitness.placement import Placement, place
 from layoutevo.layout import Plan
 from layoutevo.machine import Cache, Machine
 from layoutevo.program import Buffer
-from layoutevo.fitness.explanation import Coalescing, Explanation, Misses
 from layoutevo.program.model import carried
 from layoutevo.trace.model import GpuTrace
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from layoutevo.backends.interface import Runner
+from layoutevo.errors import InputError, brief
 from layoutevo.fitness.cpu import CpuSimulator, DefaultSimulator, cache_elements
 from layoutevo.fitness.estimate import Estimate
 from layoutevo.fitness.gpu import GpuSimulator
@@ -17,7 +18,6 @@ from layoutevo.fitness.workers import cores
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Device, Step
-from layoutevo.errors import InputError, brief
 from layoutevo.trace.model import CpuTrace, GpuTrace
 
 MODELS: dict[str, type[CpuSimulator]] = {"default": DefaultSimulator, "paper": PaperSimulator}

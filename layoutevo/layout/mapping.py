@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from layoutevo.errors import InputError
 from layoutevo.layout import notation, words
+from layoutevo.layout.carrying import DEFAULT_OVERHEAD, without_extents
 from layoutevo.layout.shapes import MAX_ELEMENTS, Shape, ShapeLike, format_shape, index_bits, parse_shape
-from layoutevo.runtime.scheme import SLACK_UNIT, Geometry, Padding, Scheme
+from layoutevo.runtime.groups import Group
+from layoutevo.runtime.scheme import Geometry, Padding, Scheme
+from layoutevo.runtime.twists import Swizzle, Twist
 
-DEFAULT_OVERHEAD = 1.25
-_LINE_ELEMENTS = 32  # the longest cache line, in float32: a rule may pad to this unit however small the pad
-_RUN_OVER_PADDING = 4  # a shorter run goes unpadded, which keeps storage within DEFAULT_OVERHEAD
+_SMALLEST_MORTON = 4  # a complexity up to this is better described as one tile
+_TWIST_COMPLEXITY = 3  # more than one cut of an index, and less than a tile
 Run = tuple[int, int, int]
 
 
@@ -29,6 +31,9 @@ class Layout:
     unused elements follow each run of tiles along that axis. With `cell`, the last axis stays whole
     and adjacent, and the other fields describe the remaining axes.
 
+    A `twist` skews or swizzles one index first. `groups` say which fields of a record, or which separate
+    arrays, lie together. Offsets and sizes count whole elements, so groups leave them as they are.
+
     >>> Layout.parse("1,1,2,0,0,1,2,0,2").offset(3, 5, 4)
     313
     """
@@ -38,6 +43,8 @@ class Layout:
     order: tuple[int, ...]
     pad: tuple[int, ...]
     cell: bool = False
+    twist: Twist | None = None
+    groups: tuple[Group, ...] = ()
 
     def __post_init__(self) -> None:
         axes = list(range(len(self.shape) - self.cell))
@@ -49,6 +56,14 @@ class Layout:
             problem = f"its tile may name only the axes {axes}"
         elif any(self.tile.count(axis) > index_bits(self.shape[axis]) for axis in axes):
             problem = "its tile has more bits of an axis than that axis has; use a smaller tile"
+        elif self.twist and not (len(pair := {*self.twist[:2]}) == 2 and pair <= set(axes)):
+            problem = f"its skew or xor must name two different axes of {axes}"
+        elif isinstance(self.twist, Swizzle) and not (
+            0 < self.twist.width <= index_bits(self.shape[self.twist.axis]) - self.twist.shift
+        ):
+            problem = f"its xor must flip at least one bit, and only bits that axis {self.twist.axis} has"
+        elif len(names := [name for group in self.groups for name in group.names]) > len(set(names)):
+            problem = "its groups may have each name only once"
         elif self.size > MAX_ELEMENTS << 4:
             problem = "its storage would pass 2^40 elements; use less padding"
         else:
@@ -66,7 +81,13 @@ class Layout:
         return cls(shape, (), tuple(order), (0,) * len(shape))
 
     def __str__(self) -> str:
-        return notation.write(notation.Fields(self.shape, self.tile, self.order, self.pad, self.cell))
+        return notation.write(self._fields)
+
+    @property
+    def _fields(self) -> notation.Fields:
+        return notation.Fields(
+            self.shape, self.tile, self.order, self.pad, self.cell, self.twist, self.groups
+        )
 
     def __repr__(self) -> str:
         return f"Layout.parse({str(self)!r}, shape={self.shape})"
@@ -78,7 +99,15 @@ class Layout:
 
     def describe(self) -> str:
         """The layout in words, with its cost in memory."""
-        return f"{words.describe(self.simplified())}, {self.overhead:.2f}× memory"
+        return f"{self.words}, {self.overhead:.2f}× memory"
+
+    @property
+    def words(self) -> str:
+        simple = self.simplified()
+        morton = Layout.parse("cell/morton" if simple.cell else "morton", self.shape)
+        return words.describe(
+            simple._fields, simple.complexity > _SMALLEST_MORTON and simple.runs == morton.runs
+        )
 
     @property
     def cell_size(self) -> int:
@@ -87,7 +116,8 @@ class Layout:
     @cached_property
     def geometry(self) -> Geometry:
         """Its arithmetic, at its own shape."""
-        return Scheme(self.tile, self.order, tuple(map(Padding, self.pad)), self.cell).bind(self.shape)
+        padding = tuple(map(Padding, self.pad))
+        return Scheme(self.tile, self.order, padding, self.cell, (), self.twist, self.groups).bind(self.shape)
 
     @property
     def grid(self) -> Shape:
@@ -102,7 +132,7 @@ class Layout:
     @cached_property
     def scheme(self) -> Scheme:
         """The layout without its extents. At this shape it gives these offsets."""
-        return _without_extents(self.simplified()._as_strides().geometry)
+        return without_extents(self.simplified()._as_strides().geometry)
 
     def carried(self, shape: ShapeLike) -> Layout:
         """The same scheme at another shape: what `Result.pack` and the exports use there."""
@@ -110,7 +140,11 @@ class Layout:
         if extents == self.shape:
             return self
         scheme, geometry = self.scheme, self.scheme.bind(extents)
-        layout = Layout(extents, scheme.tile[: geometry.depth], scheme.order, geometry.pad, scheme.cell)
+        twist = scheme.twist
+        if isinstance(twist, Swizzle):
+            twist = twist._replace(slack=0) if twist.is_used(extents) else None
+        tile = scheme.tile[: geometry.depth]
+        layout = Layout(extents, tile, scheme.order, geometry.pad, scheme.cell, twist, scheme.groups)
         vars(layout)["scheme"] = scheme  # so that both shapes share compiled code
         return layout
 
@@ -121,18 +155,15 @@ class Layout:
 
     @cached_property
     def weights(self) -> tuple[tuple[int, ...], ...]:
-        """For each axis, what each bit of its index adds to the offset."""
+        """For each axis, what each bit of its index adds to the offset, after any twist."""
         return tuple(
-            tuple(self.geometry.term(axis, 1 << n) for n in range(index_bits(extent)))
+            tuple(self.geometry.untwisted_term(axis, 1 << n) for n in range(index_bits(extent)))
             for axis, extent in enumerate(self.shape)
         )
 
     @cached_property
     def runs(self) -> tuple[tuple[Run, ...], ...]:
-        """For each axis, the (shift, width, weight) of each group of index bits that stays together.
-
-        Two layouts of one shape give the same offsets exactly when their runs are equal.
-        """
+        """For each axis, the (shift, width, weight) of each group of index bits that stays together."""
         axes = []
         for weights in self.weights:
             starts = [n for n, weight in enumerate(weights) if n == 0 or weight != 2 * weights[n - 1]]
@@ -141,16 +172,23 @@ class Layout:
         return tuple(axes)
 
     @property
+    def key(self) -> Hashable:
+        """Equal for two layouts of one shape that put every element, and every field, in the same place."""
+        return self.runs, self.twist, frozenset((frozenset(names), block) for names, block in self.groups)
+
+    @property
     def strides(self) -> tuple[int, ...] | None:
         """Strides in elements, where strides alone can express the layout."""
-        if any(len(runs) > 1 for runs in self.runs):
+        if self.twist or self.groups or any(len(runs) > 1 for runs in self.runs):
             return None
         return tuple(runs[0][2] if runs else 1 for runs in self.runs)
 
     @property
     def complexity(self) -> int:
-        """0 for an axis order, 1 for padding, and more with each cut that tiles make in an index."""
-        return 2 * sum(max(len(runs) - 1, 0) for runs in self.runs) + any(self.pad)
+        """0 for an axis order, 1 for padding, and more with each cut in an index, a twist, and groups."""
+        cuts = sum(max(len(runs) - 1, 0) for runs in self.runs)
+        shared = sum(1 + 2 * bool(block) for names, block in self.groups if len(names) > 1)
+        return 2 * cuts + any(self.pad) + _TWIST_COMPLEXITY * bool(self.twist) + bool(self.groups) + shared
 
     def offset(self, *index: int) -> int:
         """The position of an element in the storage. Negative indices count from the end."""
@@ -183,15 +221,17 @@ class Layout:
         while simple.tile and simple._halved().runs == self.runs:
             simple = simple._halved()
         if simple.cell and not simple.tile:
-            return Layout(self.shape, (), (*simple.order, len(simple.order)), (*simple.pad, 0))
+            return replace(simple, order=(*simple.order, len(simple.order)), pad=(*simple.pad, 0), cell=False)
         return simple
 
     def capped(self, overhead: float) -> Layout:
-        """The nearest layout within a storage limit: the tile shrinks, and then the padding goes."""
+        """The nearest layout within a storage limit: the tile shrinks, then padding and a swizzle go."""
         layout = self
         while layout.overhead > overhead and layout.tile:
             layout = layout._halved()
-        return layout if layout.overhead <= overhead else replace(layout, pad=(0,) * len(self.pad))
+        if layout.overhead > overhead:
+            layout = replace(layout, pad=(0,) * len(self.pad))
+        return layout if layout.overhead <= overhead else replace(layout, twist=None)
 
     def resized(self, shape: ShapeLike) -> Layout:
         """Carry the layout to another shape of the same rank.
@@ -204,7 +244,10 @@ class Layout:
             return self
         old = self.simplified()
         tile = [a for n, a in enumerate(old.tile) if old.tile[:n].count(a) < index_bits(extents[a])]
-        return replace(old, shape=extents, tile=tuple(tile)).capped(max(self.overhead, DEFAULT_OVERHEAD))
+        twist = self.carried(extents).twist
+        return replace(old, shape=extents, tile=tuple(tile), twist=twist).capped(
+            max(self.overhead, DEFAULT_OVERHEAD)
+        )
 
     def _same_rank(self, shape: ShapeLike) -> Shape:
         extents = parse_shape(shape)
@@ -231,27 +274,6 @@ class Layout:
         """Move the tile's highest bit to the grid, where its axis becomes the fastest."""
         axis = self.tile[-1]
         return replace(self, tile=self.tile[:-1], order=(*(a for a in self.order if a != axis), axis))
-
-
-def _without_extents(geometry: Geometry) -> Scheme:
-    """Rules that give this tile and this padding at this shape, and their like at any other."""
-    fixed = geometry.scheme
-    share = DEFAULT_OVERHEAD ** (1 / max(len(set(fixed.tile)), 1))
-    slack, padding = [], []
-    for extent, bits, tiles, step, pad in zip(
-        geometry.shape, geometry.bits, geometry.grid, geometry.steps, geometry.pad
-    ):
-        slack.append(max((tiles << bits) * SLACK_UNIT // extent + 1, int(share * SLACK_UNIT)))
-        padding.append(_padding_rule(step * tiles, pad) if pad else Padding())
-    return replace(fixed, padding=tuple(padding), slack=tuple(slack) if fixed.tile else ())
-
-
-def _padding_rule(length: int, pad: int) -> Padding:
-    """The padded length is an odd multiple of some power of two, such as a cache line. It stays one."""
-    padded = length + pad
-    modulus = 2 * min(padded & -padded, 1 << index_bits(max(pad, _LINE_ELEMENTS)))
-    least = max(pad - modulus + 1, 0)
-    return Padding(least, modulus, padded % modulus, min(length, _RUN_OVER_PADDING * (least + modulus)))
 
 
 Plan = dict[str, Layout]

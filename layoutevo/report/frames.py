@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from layoutevo.result.record import Record
 from layoutevo.candidate import Candidate
+from layoutevo.result.record import Record
 
 
 def _layouts(result: Record, row: Candidate) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """How a layout shows in Jupyter."""
 
 from layoutevo.layout import Layout
-from layoutevo.report import plots, wording
+from layoutevo.report import plots
 from layoutevo.report.page import TEMPLATES, embedded
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from layoutevo.candidate import EVOLVED, Candidate
 from layoutevo.layout import format_shape
-from layoutevo.layout.words import describe
 from layoutevo.report.numpy_code import Strides, numpy_lines
 from layoutevo.result.conflicts import conflict_evidence
 from layoutevo.result.record import Record
@@ -47,7 +46,7 @@ def layout_lines(record: Record, row: Candidate) -> list[str]:
     """A line for each distinct layout of a row, after the names of the arrays that have it."""
     names: dict[str, list[str]] = {}
     for name, layout in (row.plan or {name: record.arrays[name].layout for name in record.tuned}).items():
-        names.setdefault(describe(layout.simplified()), []).append(name)
+        names.setdefault(layout.words, []).append(name)
     return [f"{', '.join(arrays)}: {words}" for words, arrays in names.items()]
 
 

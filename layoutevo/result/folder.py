@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from layoutevo.backends.interface import TRACE_FILE
+from layoutevo.candidate import Candidate
 from layoutevo.errors import InputError
 from layoutevo.files import FolderLock, PathLike, read_text, write_atomically, writing
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Origin
 from layoutevo.records import decode, encode
-from layoutevo.result.loading import RESULT_FILE, RUN_FILE
-from layoutevo.candidate import Candidate
 from layoutevo.result.document import FORMAT_VERSION, decode_candidate, encode_candidate, write_record
+from layoutevo.result.loading import RESULT_FILE, RUN_FILE
 from layoutevo.result.record import Generation, Record
 from layoutevo.result.settings import Settings
 

@@ -1,12 +1,10 @@
 """Finding and reading result files. Reading one never runs code."""
 
-import json
 import os
 from pathlib import Path
 
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike, read_text
-from layoutevo.records import decode
 from layoutevo.result.document import parse_record
 from layoutevo.result.record import Record
 

@@ -10,11 +10,14 @@ from numba.core import cgutils
 from numba.extending import NativeValue, box, typeof_impl, unbox
 
 from layoutevo.runtime.expression import EXTENT, evaluate
+from layoutevo.runtime.groups import fields_of, group_starts, seats_of
+from layoutevo.runtime.jit.fields import InGroups
 from layoutevo.runtime.jit.machine_code import I64, deposit_is_fast
 from layoutevo.runtime.jit.packed_type import Addressing, Known, PackedType, run_time_fields
 from layoutevo.runtime.jit.packed_value import ZERO, PackedValue
 from layoutevo.runtime.jit.rewriting import hook_into_numba
 from layoutevo.runtime.scheme import Geometry, Scheme
+from layoutevo.runtime.twists import Skew
 from layoutevo.runtime.view import View
 
 hook_into_numba()
@@ -22,14 +25,25 @@ _WORD_LISTS = ("numbers", "start", "along", "step", "shape")
 """A kernel reads an argument from one string of words: the address of the storage, and then these."""
 
 
-def addressing_of(scheme: Scheme) -> Addressing:
-    formula = scheme.formula(deposit_is_fast())
-    return Addressing(formula.offset, scheme.rank, len(formula.numbers))
+@lru_cache(maxsize=256)
+def addressing_of(scheme: Scheme, dtype: np.dtype | None = None) -> Addressing:
+    """`dtype` matters only for records."""
+    offset, numbers, _ = scheme.formula(deposit_is_fast())
+    skewed = scheme.twist.axis if isinstance(scheme.twist, Skew) else None
+    if dtype is None or dtype.names is None:
+        return Addressing(offset, scheme.rank, len(numbers), skewed)
+    seats = tuple(seats_of(scheme.groups, fields_of(dtype)).values())
+    groups = 1 + max(seat.group for seat in seats)
+    return InGroups(offset, scheme.rank, len(numbers) + groups, skewed, seats, groups)
 
 
 @lru_cache(maxsize=256)
-def _numbers_of(geometry: Geometry) -> list[int]:
-    return evaluate(geometry.scheme.formula(deposit_is_fast()).numbers, {EXTENT: geometry.shape})
+def _numbers_of(geometry: Geometry, dtype: np.dtype) -> list[int]:
+    numbers = evaluate(geometry.scheme.formula(deposit_is_fast()).numbers, {EXTENT: geometry.shape})
+    addressing = addressing_of(geometry.scheme, dtype)
+    return numbers + (
+        group_starts(addressing.seats, geometry.count)[:-1] if isinstance(addressing, InGroups) else []
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -44,7 +58,9 @@ def kernel_words(address: int, numbers: Any, view: View) -> bytes:
 
 
 class KernelArgument:
-    """Needs `storage`, `geometry`, `window`, `plain_order` and `viewed(view)` of its subclass.
+    """Needs `storage`, `geometry`, `window`, `dtype`, `plain_order` and `viewed(view)` of its subclass.
+
+    An array of records has bytes for its `storage`, and `field(name)`: that field of the whole array.
 
     No subclass may be a real `ndarray`. numba caches the type of those by rank, flags and dtype alone.
     """
@@ -53,19 +69,23 @@ class KernelArgument:
     def _numba_type_(self: Any) -> PackedType:
         view, order, writable = self.window, self.plain_order, self.storage.flags.writeable
         known = view.along, tuple(step == 1 for step in view.step), view != View.whole(self.geometry.shape)
-        return _type_of(addressing_of(self.geometry.scheme), self.storage.dtype, order, writable, *known)
+        return _type_of(addressing_of(self.geometry.scheme, self.dtype), self.dtype, order, writable, *known)
 
     @cached_property
     def _kernel_words(self: Any) -> bytes:
-        return kernel_words(self.storage.ctypes.data, _numbers_of(self.geometry), self.window)
+        return kernel_words(self.storage.ctypes.data, _numbers_of(self.geometry, self.dtype), self.window)
 
-    def _from_kernel(self: Any, memory: Any, *fields: tuple[int, ...]) -> Any:
-        """A view that a kernel returns. Its `_kernel_source` is this array and its `View`."""
-        view = View(*fields)
-        if view == self.window:
+    def _from_kernel(self: Any, memory: Any, address: int, *fields: tuple[int, ...]) -> Any:
+        """A view that a kernel returns. One of numbers has the `address` of its storage, and others have 0.
+
+        Its `_kernel_source` is this array, its `View`, and the field that it is of, if any.
+        """
+        view, names = View(*fields), self.dtype.names if address else None
+        name = next((one for one in names or () if self.field(one).storage.ctypes.data == address), None)
+        if view == self.window and not name:
             return self
-        returned = self.viewed(view)
-        returned._kernel_source = self, view
+        returned = (self.field(name) if name else self).viewed(view)
+        returned._kernel_source = self, view, name
         return returned
 
 
@@ -109,7 +129,8 @@ def _box_packed(kind: PackedType, value: Any, c: Any) -> Any:
             builder.store(c.box(kind.plain, held), result)
         with packed:
             # The Python object takes over our reference to the memory.
-            fields = [c.pyapi.nrt_meminfo_as_pyobject(array.meminfo)]
+            address = ZERO if isinstance(kind.dtype, types.Record) else builder.ptrtoint(array.data, I64)
+            fields = [c.pyapi.nrt_meminfo_as_pyobject(array.meminfo), c.box(types.intp, address)]
             for name in View._fields:
                 numbers = getattr(array, name)
                 fields.append(

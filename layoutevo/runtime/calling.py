@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from layoutevo.runtime.containers import (
+    EACH,
     arrays_in,
     container_like,
     contents,
@@ -25,7 +26,7 @@ from layoutevo.runtime.containers import (
 )
 from layoutevo.runtime.jit.allocation import Site
 from layoutevo.runtime.jit.twins import Twins, full_arguments
-from layoutevo.runtime.packing import is_packable, packed_copy
+from layoutevo.runtime.packing import is_packable, packed_copy, packed_together
 from layoutevo.runtime.scheme import Padding, Scheme
 from layoutevo.runtime.storage import PAGE_BYTES, aligned_zeros
 from layoutevo.runtime.view import View
@@ -87,25 +88,50 @@ def packed_arguments(schemes: Schemes, values: Mapping[str, Any]) -> dict[str, A
     change the answer.
     """
     shared = shared_places(values)
-
-    def packed(place: str, array: Any) -> Any:
-        if place not in schemes or place in shared or is_packed(array):
-            return array
-        scheme = schemes[place]
-        if scheme and scheme.rank != array.ndim:
+    wanted = {place: scheme for place, scheme in schemes.items() if place not in shared}
+    for place, array in (pair for name, value in values.items() for pair in arrays_in(value, name)):
+        if (scheme := wanted.get(place)) and not is_packed(array) and scheme.rank != array.ndim:
             raise ValueError(f"{place} has {array.ndim} axes, and its layout is for {scheme.rank}.")
-        return packed_copy(scheme, array) if scheme else copy_with_strides(array)
+    return Packer(wanted, values, passes=is_packed).arguments
 
-    return {name: with_arrays(value, name, packed, []) for name, value in values.items()}
+
+class Packer:
+    """Makes the `arguments`: the values with a copy of each array that has a place in `schemes`.
+
+    `pairs` has each array with its copy, and `rebuilt` each container with its new twin.
+    """
+
+    def __init__(
+        self, schemes: Schemes, values: Mapping[str, Any], passes: Any = lambda array: False
+    ) -> None:
+        self._schemes, self._passes = schemes, passes
+        self.pairs: list[tuple[np.ndarray, Any]] = []
+        self.rebuilt: list[tuple[Any, Any]] = []
+        self._merged: dict[str, Any] = {}
+        together: dict[Scheme, dict[str, Any]] = defaultdict(dict)
+        for place, array in (pair for name, value in values.items() for pair in arrays_in(value, name)):
+            scheme = schemes.get(place)
+            if scheme and scheme.groups and not array.dtype.names and EACH not in place and not passes(array):
+                together[scheme][place] = array
+        for scheme, arrays in together.items():
+            self._merged |= zip(arrays, packed_together(scheme, [*arrays.values()]))
+        self.arguments = {name: with_arrays(v, name, self._copy, self.rebuilt) for name, v in values.items()}
+
+    def _copy(self, place: str, array: Any) -> Any:
+        if place not in self._schemes or self._passes(array):
+            return array
+        scheme = self._schemes[place]
+        if place in self._merged:
+            self.pairs.append((array, self._merged[place]))
+        else:
+            self.pairs.append((array, packed_copy(scheme, array) if scheme else copy_with_strides(array)))
+        return self.pairs[-1][1]
 
 
 class Round:
     """One call on plain arrays: packs the `arguments`, and gives the caller what the kernel did to them."""
 
     def __init__(self, schemes: Schemes, values: Mapping[str, Any]) -> None:
-        self._pairs: list[tuple[np.ndarray, Any]] = []
-        self._rebuilt: list[tuple[Any, Any]] = []
-        self._plain: dict[Hashable, Any] = {}
         by_place = defaultdict(list)
         for name, value in values.items():
             for place, array in arrays_in(value, name):
@@ -117,17 +143,9 @@ class Round:
         }
         for place in shared_places(values) if wanted else ():
             wanted.pop(place, None)
-
-        def packed(place: str, array: Any) -> Any:
-            if place not in wanted:
-                return array
-            self._pairs.append((array, packed_copy(wanted[place], array)))
-            return self._pairs[-1][1]
-
-        self.arguments = {
-            name: with_arrays(value, name, packed, self._rebuilt) for name, value in values.items()
-        }
-        self._plain |= {id(new): old for old, new in self._pairs}
+        packer = Packer(wanted, values)
+        self.arguments, self._pairs, self._rebuilt = packer.arguments, packer.pairs, packer.rebuilt
+        self._plain: dict[Hashable, Any] = {id(new): old for old, new in self._pairs}
         self._plain |= {identity(new): old for old, new in self._rebuilt}
 
     def write_back(self) -> None:
@@ -152,7 +170,7 @@ class Round:
         return container_like(value, items)
 
     def _plain_array(self, array: Any) -> Any:
-        whole, view = getattr(array, "_kernel_source", (array, None))
+        whole, view, field = getattr(array, "_kernel_source", (array, None, None))
         key = (
             ("allocated", whole._kernel_memory)
             if "_kernel_memory" in getattr(whole, "__dict__", ())
@@ -163,18 +181,21 @@ class Round:
             whole.unpack_into(self._plain[key])
         if key not in self._plain:
             return array
-        return _plain_view(self._plain[key], view) if view else self._plain[key]
+        plain = self._plain[key][field] if field else self._plain[key]
+        return _plain_view(plain, view) if view else plain
 
 
 def _can_take(array: Any, scheme: Scheme) -> bool:
     """Whether an array can be packed, and does not lie in that axis order already."""
     if (
-        type(array) not in (np.ndarray, np.memmap)
+        type(array) not in (np.ndarray, np.memmap, np.recarray)
         or array.ndim != scheme.rank
         or not is_packable(array.dtype)
     ):
         return False
-    is_order = not scheme.tile and not scheme.cell and set(scheme.padding) == {Padding()}
+    is_order = (
+        scheme.is_strided and not scheme.groups and not scheme.cell and set(scheme.padding) == {Padding()}
+    )
     # A single row is in every order. It is packed all the same, so that it needs no other compiled code.
     return not (is_order and min(array.shape) > 1 and array.transpose(scheme.order).flags.c_contiguous)
 

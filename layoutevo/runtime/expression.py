@@ -20,6 +20,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">>": operator.rshift,
     "&": operator.and_,
     "^": operator.xor,
+    "%": operator.mod,  # never of a negative number
     "<": lambda left, right: (left < right) * 1,
 }
 
@@ -63,15 +64,16 @@ class Expression:
     __rshift__, __rrshift__ = _binary(">>"), _binary(">>", reflected=True)
     __and__, __rand__ = _binary("&"), _binary("&")
     __xor__, __rxor__ = _binary("^"), _binary("^")
+    __mod__, __rmod__ = _binary("%"), _binary("%", reflected=True)
     __lt__, __gt__ = _binary("<"), _binary("<", reflected=True)
 
 
 def _folded(symbol: str, left: Any, right: Any) -> Any:
-    if right == {"*": 1, "&": -1, "<": None}.get(symbol, 0):
+    if right == {"*": 1, "&": -1, "<": None, "%": None}.get(symbol, 0):
         return left
     if symbol in ("*", "&") and right == 0:
         return 0
-    if left == 0 and symbol in ("+", "<<", ">>"):
+    if left == 0 and symbol in ("+", "<<", ">>", "%"):
         return right if symbol == "+" else 0
     return Expression(symbol, left, right)
 

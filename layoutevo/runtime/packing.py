@@ -1,6 +1,7 @@
 """Making packed arrays."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,11 @@ def packed_copy(scheme: Scheme, array: Any) -> Packed:
     _whole_of(geometry, storage, strides)._store(plain)
     storage.flags.writeable = writable and not overlaps_itself(plain.shape, strides, plain.itemsize)
     return _whole_of(geometry, storage, strides)
+
+
+def packed_together(scheme: Scheme, arrays: Sequence[Any]) -> list[Packed]:
+    """Copy arrays into storage that they share as the scheme's one group says, in this order."""
+    return [packed_copy(scheme, array) for array in arrays]
 
 
 def adopt(geometry: Geometry, storage: np.ndarray, plain_order: str) -> Packed:

@@ -1,14 +1,13 @@
 """A layout without extents, and the one definition of an element's offset."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from layoutevo.runtime.expression import EXTENT, INDEX, deposit, leaves, split_off_numbers
-
-SLACK_UNIT = 256
-"""`Scheme.slack` counts in these parts of an extent."""
+from layoutevo.runtime.groups import Group, Lane
+from layoutevo.runtime.twists import Twist, rounds_within
 
 
 class Padding(NamedTuple):
@@ -46,6 +45,9 @@ class Scheme:
 
     The tile ends before the first bit that would round an extent up to `slack[axis]`, so that no shape wastes
     much memory. With no `slack`, it is always whole.
+
+    A `twist` changes one index first. `groups` say which fields of a record, or which separate arrays, lie
+    together; they all have this order of elements. Packing gives each a scheme of its own, with a `lane`.
     """
 
     tile: tuple[int, ...]
@@ -53,31 +55,46 @@ class Scheme:
     padding: tuple[Padding, ...]
     cell: bool = False
     slack: tuple[int, ...] = ()
+    twist: Twist | None = None
+    groups: tuple[Group, ...] = ()
+    lane: Lane = Lane()  # noqa: RUF009
 
     @property
     def rank(self) -> int:
-        return len(self.order) + self.cell
+        return len(self.order) + self.cell + len(self.lane.inner)
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether an offset is a sum of one term for each axis."""
+        return not self.twist and not self.lane.block
+
+    @property
+    def is_strided(self) -> bool:
+        return self.is_additive and not self.tile
+
+    def in_lane(self, lane: Lane) -> "Scheme":
+        return replace(self, groups=(), lane=lane)
 
     def bind(self, extents: Sequence[Any]) -> "Geometry":
         """The extents are whole numbers or expressions."""
-        bits: list[Any] = [0] * len(self.order)
+        spans = [*extents[: len(self.order)]]
+        if self.twist:
+            spans[self.twist.axis] = self.twist.span(extents)
+        bits: list[Any] = [0] * len(spans)
         kept: Any = 1
         for place, axis in enumerate(self.tile):
             if self.slack:
-                width = self.tile[: place + 1].count(axis)
-                rounded = extents[axis] + ((1 << width) - 1) & -1 << width
-                kept = kept & (rounded * SLACK_UNIT < extents[axis] * self.slack[axis]) * 1
+                kept = kept & rounds_within(spans[axis], self.tile[: place + 1].count(axis), self.slack[axis])
             bits[axis] = bits[axis] + kept
-        cell = extents[-1] if self.cell else 1
-        grid = [extents[axis] + ((1 << count) - 1) >> count for axis, count in enumerate(bits)]
+        cell = extents[len(spans)] if self.cell else 1
+        grid = [span + ((1 << count) - 1) >> count for span, count in zip(spans, bits)]
         steps, pad, length = [0] * len(bits), [0] * len(bits), cell << sum(bits)
         for axis in reversed(self.order):
             steps[axis], length = length, length * grid[axis]
             pad[axis] = self.padding[axis].after(length)
             length = length + pad[axis]
-        return Geometry(
-            self, tuple(extents), cell, tuple(bits), tuple(grid), tuple(steps), tuple(pad), length
-        )
+        per_axis = map(tuple, (spans, bits, grid, steps, pad))
+        return Geometry(self, tuple(extents), cell, length, *per_axis)  # type: ignore[arg-type]
 
     @lru_cache(maxsize=256)  # noqa: B019
     def formula(self, with_deposit: bool) -> Formula:
@@ -91,18 +108,25 @@ class Scheme:
 class Geometry:
     """A scheme at some extents. Distances are in elements.
 
-    For each axis: the `bits` of its index inside a tile, the tiles on the `grid`, the `steps` between them,
-    and the `pad` after a run. `cell` is the number of values in a cell, and `size` that of the storage.
+    `cell` is the number of values in a cell, and `count` that of the places for elements. For each axis: its
+    `span` after a twist, the `bits` of its index inside a tile, the tiles on the `grid`, the `steps` between
+    them, and the `pad` after a run.
     """
 
     scheme: Scheme
     shape: tuple[Any, ...]
     cell: Any
+    count: Any
+    spans: tuple[Any, ...]
     bits: tuple[Any, ...]
     grid: tuple[Any, ...]
     steps: tuple[Any, ...]
     pad: tuple[Any, ...]
-    size: Any
+
+    @cached_property
+    def size(self) -> Any:
+        """Of the storage. In a lane, other members have their places within it."""
+        return self.scheme.lane.reach(self.count)
 
     @cached_property
     def depth(self) -> Any:
@@ -111,10 +135,19 @@ class Geometry:
 
     def offset(self, index: Sequence[Any], with_deposit: bool = False) -> Any:
         """The place of an element in the storage. Indices may be numbers, arrays or expressions."""
-        return sum(self.term(axis, i, with_deposit) for axis, i in enumerate(index))
+        outer, twist = [*index[: len(self.bits) + self.scheme.cell]], self.scheme.twist
+        if twist:
+            outer[twist.axis] = twist.index(index, self.shape)
+        element = sum(self.untwisted_term(axis, i, with_deposit) for axis, i in enumerate(outer))
+        return self.scheme.lane.place(element, index[len(outer) :])
 
-    def term(self, axis: int, i: Any, with_deposit: bool = False) -> Any:
-        """One axis's share of the offset. Only `with_deposit` may a deposit's mask depend on the extents."""
+    def term(self, axis: int, i: Any) -> Any:
+        """One axis's share of the offset, in a scheme that `is_additive`."""
+        assert self.scheme.is_additive
+        return self.offset([i if n == axis else 0 for n in range(len(self.shape))])
+
+    def untwisted_term(self, axis: int, i: Any, with_deposit: bool = False) -> Any:
+        """An axis's share of an element's place. Only `with_deposit` may a mask depend on the extents."""
         if axis == len(self.bits):
             return i
         places = sum(1 << place for place, owner in enumerate(self.scheme.tile) if owner == axis)

@@ -10,6 +10,8 @@ COORDINATE_BITS = 44
 STORE = 1 << COORDINATE_BITS
 ARRAY_SHIFT, ARRAYS = 45, 64
 SITE_SHIFT, SITES = 51, 1024
+FIELD_MARK = "/"
+"""A trace has each field of a buffer of records as an array of its own, named `buffer/field`."""
 CHUNK = 1 << 18
 """The words that a kernel records before Python takes them."""
 

@@ -18,20 +18,24 @@ from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.typed_passes import NativeLowering
+from numba.np.numpy_support import as_dtype
 
 from layoutevo.backends.numba_cpu import tape as on_tape
 from layoutevo.backends.numba_cpu.tape import Stop, Tape
 from layoutevo.runtime.argument import kernel_words
 from layoutevo.runtime.expression import INDEX, NUMBER, leaves
+from layoutevo.runtime.groups import Member
 from layoutevo.runtime.jit.allocation import Site
+from layoutevo.runtime.jit.fields import copy_record, loaded_record, opened, record_at
 from layoutevo.runtime.jit.machine_code import I64
-from layoutevo.runtime.jit.packed_type import Addressing, PackedType
+from layoutevo.runtime.jit.packed_type import Addressing, PackedType, RecordType
 from layoutevo.runtime.jit.packed_value import ONE, ZERO, PackedValue
 from layoutevo.runtime.view import View
 from layoutevo.trace import words
 
 _SLOT, _SITE = -2, -1
-"""The last two numbers of a recording array. Those before are its strides."""
+"""The last two numbers of a recording array. Those before are its strides, in bytes."""
+_SIZES = ("shape", "size", "ndim", "dtype")
 
 
 class Mode(Enum):
@@ -44,7 +48,8 @@ class Mode(Enum):
 class Recorder:
     """One compilation for tracing, and what it finds out.
 
-    `ties` are the places whose arrays meet in one variable. `lines` has the source line of each site.
+    `ties` are the places whose arrays meet in one variable. `lines` has the source line of each site, and
+    `fields` the place and name of each field that the kernel uses.
     """
 
     tape: Tape
@@ -53,13 +58,17 @@ class Recorder:
     refusals: list[tuple[frozenset[str], str]] = field(default_factory=list)
     ties: set[frozenset[str]] = field(default_factory=set)
     lines: list[str] = field(default_factory=list)
+    fields: set[tuple[str, str]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         _RECORDERS[self.key] = self
 
     def addressing(self, places: frozenset[str], rank: int) -> "Recorded":
-        offset = sum(i * stride for i, stride in zip(leaves(INDEX, rank), leaves(NUMBER, rank)))
-        return Recorded(offset, rank, rank + 2, self.key, places)
+        return Recorded(_by_strides(rank), rank, rank + 2, None, self.key, places, rank)
+
+
+def _by_strides(rank: int) -> Any:
+    return sum(i * stride for i, stride in zip(leaves(INDEX, rank), leaves(NUMBER, rank)))
 
 
 # numba keeps types for ever, and pickles some. So a type holds only a key.
@@ -68,10 +77,14 @@ _RECORDERS: WeakValueDictionary[str, Recorder] = WeakValueDictionary()
 
 @dataclass(frozen=True)
 class Recorded(Addressing):
-    """`places` are those of the arrays that a variable of this type may hold."""
+    """`places` are those of the arrays that a variable of this type may hold.
 
-    key: str
-    places: frozenset[str]
+    Only the first `recorded` indices go into a word. The others are those of a field's subarray.
+    """
+
+    key: str = ""
+    places: frozenset[str] = frozenset()
+    recorded: int = 0
 
     @property
     def recorder(self) -> Recorder:
@@ -82,9 +95,24 @@ class Recorded(Addressing):
         return False  # numba's own array code would not record
 
     def joined(self, other: Addressing) -> Addressing | None:
-        if not isinstance(other, Recorded) or (other.key, other.rank) != (self.key, self.rank):
+        if not isinstance(other, Recorded) or replace(other, places=self.places) != self:
             return None
         return replace(self, places=self.places | other.places)
+
+    def advanced(self, builder: Any, data: Any, offset: Any) -> Any:
+        return cgutils.pointer_add(builder, data, offset)
+
+    def of_field(self, member: Member) -> "Recorded":
+        rank = self.rank + len(member.shape)
+        return replace(self, offset=_by_strides(rank), rank=rank, count=rank + 2)
+
+    def locate_field(self, records: PackedValue, member: Member) -> tuple[Any, list[Any]]:
+        """The slots of the fields follow that of their array."""
+        self.recorder.fields.update((place, member.name) for place in self.places)
+        record, inner = records.kind.dtype, np.empty(member.shape, member.dtype).strides
+        slot = records.builder.add(records.numbers[_SLOT], I64(1 + as_dtype(record).names.index(member.name)))
+        numbers = [*records.numbers[:_SLOT], *map(I64, inner), slot, records.numbers[_SITE]]
+        return I64(record.offset(member.name)), numbers
 
     def receive(self) -> None:
         self.recorder.ties.add(self.places)
@@ -98,15 +126,18 @@ class Recorded(Addressing):
             self._check(array, axis, index, array.shape[axis])
 
     def load(self, array: PackedValue, index: list[Any]) -> Any:
+        if isinstance(array.kind.dtype, types.Record):
+            return loaded_record(array, index)
         self._count(array, index, 0)
         if self.recorder.mode is Mode.WITH_DATA:
             return super().load(array, index)
         return array.context.get_constant_generic(array.builder, array.kind.dtype, 1)
 
     def store(self, array: PackedValue, index: list[Any], value: Any) -> None:
+        if isinstance(array.kind.dtype, types.Record):
+            return copy_record(array, index, value, storing=True)
         self._count(array, index, words.STORE)
-        if self.recorder.mode is Mode.WITH_DATA:
-            super().store(array, index, value)
+        return super().store(array, index, value) if self.recorder.mode is Mode.WITH_DATA else None
 
     def state(self, builder: Any, entry: int) -> Any:
         return builder.inttoptr(I64(self.recorder.tape.addresses.state + 8 * entry), I64.as_pointer())
@@ -131,7 +162,7 @@ class Recorded(Addressing):
         builder = array.builder
         word = builder.or_(builder.shl(array.numbers[_SITE], I64(words.SITE_SHIFT)), I64(flag))
         word = builder.or_(word, builder.load(self.slot_entry(array, on_tape.PREFIX)))
-        for axis, i in enumerate(array.whole_index(index)):
+        for axis, i in enumerate(array.whole_index(index)[: self.recorded]):
             if self.recorder.mode is not Mode.WITH_DATA:
                 self._check(array, axis, i, builder.load(self.slot_entry(array, on_tape.EXTENTS + axis)))
             word = builder.or_(
@@ -170,7 +201,7 @@ class Recording:
         if array.size > 1 and not any(array.strides) and addressing.recorder.mode is not Mode.WITH_DATA:
             plain = plain.copy(layout="C", readonly=False)
         self._numba_type_ = PackedType.whole(addressing, plain)
-        numbers = [*(stride // array.itemsize for stride in array.strides), slot, 0]
+        numbers = [*array.strides, slot, 0]
         self._kernel_words = kernel_words(array.ctypes.data, numbers, View.whole(array.shape))
 
     def _from_kernel(self, *view: Any) -> "Recording":
@@ -194,13 +225,13 @@ class RecordingSite(Site):
         builder, size = array.builder, ONE
         array.numbers[_SLOT] = I64(self._slot_for(array.kind.ndim))
         for axis, extent in reversed([*enumerate(array.shape)]):
-            array.numbers[axis], size = size, builder.mul(size, extent)
+            array.numbers[axis], size = builder.mul(size, array.itemsize), builder.mul(size, extent)
             entry = array.kind.addressing.slot_entry(array, on_tape.EXTENTS + axis)  # type: ignore[attr-defined]
             largest = builder.load(entry)
             builder.store(builder.select(builder.icmp_signed(">", extent, largest), extent, largest), entry)
         return size if self._recorder.mode is Mode.WITH_DATA else ZERO
 
-    def adopted(self, memory: Any, plain: types.Array, *view: tuple[int, ...]) -> None:
+    def adopted(self, memory: Any, plain: types.Array, *view: Any) -> None:
         """Nobody looks at what a traced kernel returns."""
 
 
@@ -209,19 +240,25 @@ class _MarkingLower(Lower):
 
     def lower_inst(self, statement: Any) -> None:
         operation = getattr(statement, "value", None)
-        self._accesses = isinstance(statement, ir.SetItem | ir.StaticSetItem) or (
-            isinstance(operation, ir.Expr) and (operation.op != "getattr" or operation.attr == "flat")
-        )
+        is_size = isinstance(operation, ir.Expr) and operation.op == "getattr" and operation.attr in _SIZES
+        stores = isinstance(statement, ir.SetItem | ir.StaticSetItem | ir.SetAttr)
+        self._accesses = stores or (isinstance(operation, ir.Expr) and not is_size)
         super().lower_inst(statement)
 
     def loadvar(self, name: str) -> Any:
         value, kind = super().loadvar(name), self.typeof(name)
         if not isinstance(getattr(kind, "addressing", None), Recorded) or not self._accesses:
             return value
-        array, lines = PackedValue(self.context, self.builder, kind, value), kind.addressing.recorder.lines
+        if isinstance(kind, RecordType):
+            array, index = opened(self.context, self.builder, kind, value)
+            return record_at(self._marked(array), index)
+        return self._marked(PackedValue(self.context, self.builder, kind, value)).value()
+
+    def _marked(self, array: PackedValue) -> PackedValue:
+        lines = array.kind.addressing.recorder.lines  # type: ignore[attr-defined]
         array.numbers[_SITE] = I64(len(lines) % words.SITES)
         lines.append(f"{self.loc.filename}:{self.loc.line}")
-        return array.value()
+        return array
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)

@@ -29,10 +29,8 @@ from layoutevo.errors import KernelError
 from layoutevo.layout import Plan
 from layoutevo.machine import memory
 from layoutevo.program import Program, Step
-from layoutevo.runtime import containers
-from layoutevo.runtime.calling import Round, twins_with_sites
+from layoutevo.runtime.calling import Packer, Round, twins_with_sites
 from layoutevo.runtime.jit.twins import Twins, full_arguments
-from layoutevo.runtime.packing import packed_copy
 from layoutevo.trace.model import CpuTrace
 
 T = TypeVar("T")
@@ -118,9 +116,7 @@ class NumbaRunner(Runner):
         program, traces = self.analysis.program, []
         for step in program.steps:
             sizes = cache_sizes([*program.buffers_of(step).values()])
-            trace = self._tracers[step.name].record(
-                (*step.arrays.values(),), *sizes, seconds / len(program.steps)
-            )
+            trace = self._tracers[step.name].record(step.arrays, *sizes, seconds / len(program.steps))
             traces.append(replace(trace, vectorised="vector.body" in self._code(step)))
         return traces
 
@@ -133,12 +129,8 @@ class NumbaRunner(Runner):
     def prepare(self, step: Step, plan: Plan) -> Trial:
         layouts = step.layouts(plan)
         twins = self._twins_for(step, layouts)
-
-        def packed(place: str, array: Any) -> Any:
-            return packed_copy(layouts[place].scheme, array) if place in layouts else array
-
-        values = step.values().items()
-        arguments = copy_arguments({name: containers.with_arrays(v, name, packed, []) for name, v in values})
+        schemes = {place: layout.scheme for place, layout in layouts.items()}
+        arguments = copy_arguments(Packer(schemes, step.values()).arguments)
         args, start = full_arguments(step.kernel, arguments), time.monotonic()
         try:
             entry = twins.compile(args).entry_point

@@ -43,9 +43,9 @@ class Addresses(NamedTuple):
 class Tape:
     """Its addresses are baked into the code. Each recorded array has a slot; slot 0 stands for none."""
 
-    def __init__(self) -> None:
+    def __init__(self, slots: int) -> None:
         self.state = np.zeros(4, np.int64)
-        self.slots = np.zeros((1 + words.ARRAYS, SHIFTS + MAX_RANK), np.int64)
+        self.slots = np.zeros((1 + slots, SHIFTS + MAX_RANK), np.int64)
         self.buffer = np.zeros(words.CHUNK, np.int64)
         self.cancelled = False
         self._callback = ctypes.CFUNCTYPE(ctypes.c_int64)(self._drain)

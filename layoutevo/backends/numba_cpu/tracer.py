@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -22,7 +23,7 @@ from layoutevo.runtime.containers import arrays_in, with_arrays
 from layoutevo.runtime.jit.twins import Twins, full_arguments
 from layoutevo.trace.model import CpuTrace
 from layoutevo.trace.sampling import Sampler
-from layoutevo.trace.words import ARRAYS
+from layoutevo.trace.words import ARRAYS, FIELD_MARK
 
 _MOST_ACCESSES_A_SECOND = 5e9
 
@@ -47,8 +48,12 @@ class Tracer:
     """Finds out on construction which arrays of a call can be recorded, and so packed: see `selection`."""
 
     def __init__(self, step: Step, buffers: dict[str, Buffer]) -> None:
-        self._step, self._tape = step, Tape()
-        self._slots = {place: slot for slot, place in enumerate(step.arrays, 1)}
+        self._step = step
+        self._fields = {place: [f.name for f in buffers[name].fields] for place, name in step.arrays.items()}
+        # A slot has a place, and is followed by one for each of its fields.
+        self._owners = [place for place, fields in self._fields.items() for _ in (place, *fields)]
+        self._slots = {place: 1 + self._owners.index(place) for place in step.arrays}
+        self._tape = Tape(len(self._owners) + ARRAYS)
         self._shapes = {place: buffers[name].shape for place, name in step.arrays.items()}
         self._allocations: dict[str, _Allocation] = {}
         self._builds: dict[Any, _Build] = {}
@@ -80,8 +85,11 @@ class Tracer:
             self._total = self._run(None, limit)
         return self._total
 
-    def record(self, arrays: tuple[str, ...], near: int, far: int, limit: float) -> CpuTrace:
-        """Count the accesses, then run again to keep a sample. Cache sizes are in elements."""
+    def record(self, names: Mapping[str, str], near: int, far: int, limit: float) -> CpuTrace:
+        """Count the accesses, then run again to keep a sample. Cache sizes are in elements.
+
+        `names` has the buffer at each place.
+        """
         end, total = time.monotonic() + limit, self.count(limit / 2)
         if total > limit * _MOST_ACCESSES_A_SECOND:
             raise KernelError(
@@ -91,7 +99,12 @@ class Tracer:
         sampler = Sampler(total, near, far)
         if total:
             self._run(Consumer(sampler.wants, sampler.take), max(end - time.monotonic(), limit / 2))
-        return sampler.trace(arrays, tuple(self._build(self.selection, self._mode).recorder.lines))
+        arrays = [
+            FIELD_MARK.join(filter(None, (names[place], field))) for place, field, _ in self._recorded()
+        ]
+        return sampler.trace(
+            tuple(arrays[:ARRAYS]), tuple(self._build(self.selection, self._mode).recorder.lines)
+        )
 
     def stream(self, consumer: Consumer) -> int:
         """Hand a consumer every access, and return their number."""
@@ -141,7 +154,8 @@ class Tracer:
     def _slot(self, place: str, line: str, rank: int, plain: Any = None) -> int | None:
         """An allocation site's slot, unless this allocation is not to be recorded."""
         if place not in self._slots and 2 <= rank <= MAX_RANK and len(self._slots) < ARRAYS:
-            self._slots[place], self._allocations[place] = len(self._slots) + 1, _Allocation(line, rank)
+            self._owners.append(place)
+            self._slots[place], self._allocations[place] = len(self._owners), _Allocation(line, rank)
         site = self._allocations.get(place)
         if site is None or site.rank != rank:
             return None
@@ -158,9 +172,22 @@ class Tracer:
         values = {name: with_arrays(value, name, recording, []) for name, value in given.items()}
         return full_arguments(self._step.kernel, values)
 
+    def _recorded(self) -> list[tuple[str, str, int]]:
+        """The place, field and slot of each array of the trace. Past the limit, fields count as the last."""
+        used = self._build(self.selection, self._mode).recorder.fields
+        whole = [(place, "", self._slots[place]) for place in self._shapes if not self._fields.get(place)]
+        return whole + [
+            (place, field, slot)
+            for place, fields in self._fields.items()
+            for slot, field in enumerate(fields, self._slots[place] + 1)
+            if (place, field) in used
+        ]
+
     def _run(self, consumer: Consumer | None, limit: float) -> int:
-        for number, (place, shape) in enumerate(self._shapes.items()):
-            self._tape.describe(self._slots[place], number, shape)
+        for place, shape in self._shapes.items():
+            self._tape.describe(self._slots[place], 0, shape)
+        for number, (place, _, slot) in enumerate(self._recorded()):
+            self._tape.describe(slot, min(number, ARRAYS - 1), self._shapes[place])
         build = self._build(self.selection, self._mode if consumer or self._has_data else Mode.COUNTING)
         given = copy_arguments(self._given, keep=() if self._has_data else self._step.arrays)
         args = self._arguments(given, build.recorder, self.selection)
@@ -176,7 +203,7 @@ class Tracer:
                 ) from error
             raise
         if fault := self._tape.fault:
-            place = [*self._slots][fault[0] - 1]
+            place = self._owners[fault[0] - 1]
             rank = self._allocations[place].rank if place in self._allocations else len(self._shapes[place])
             name = place.rpartition(":")[2]
             raise out_of_range(self._step.name, name, self._tape.extents(fault[0], rank), *fault[1:])

@@ -61,7 +61,7 @@ class Site:
         size, *array.numbers = emit(array.builder, [formula.size, *formula.numbers], {EXTENT: array.shape})
         return size
 
-    def adopted(self, memory: Any, plain: types.Array, *view: tuple[int, ...]) -> Any:
+    def adopted(self, memory: Any, plain: types.Array, *view: Any) -> Any:
         """The Python object for a view of an array that the kernel returns."""
         start, *shape = np.frombuffer(memory, np.int64, 1 + plain.ndim).tolist()
         geometry = self.scheme.bind(shape)
@@ -79,7 +79,7 @@ class _Parent:
         self._site, self._plain = site, plain
         _PARENTS.append(self)
 
-    def _from_kernel(self, memory: Any, *view: tuple[int, ...]) -> Any:
+    def _from_kernel(self, memory: Any, *view: Any) -> Any:
         return self._site.adopted(memory, self._plain, *view)
 
 

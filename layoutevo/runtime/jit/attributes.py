@@ -5,9 +5,11 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import impl_ret_borrowed, lower_getattr_generic
+from numba.core.typing.arraydecl import ArrayAttribute
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr
 from numba.extending import register_model
 
+from layoutevo.runtime.jit.fields import field_type, field_view, has_field
 from layoutevo.runtime.jit.machine_code import I64
 from layoutevo.runtime.jit.packed_type import FLAT, PackedType, WalkType
 from layoutevo.runtime.jit.packed_value import ONE, ZERO, PackedValue
@@ -38,12 +40,19 @@ class MethodType(types.BoundFunction):
 register_model(MethodType)(lambda manager, method: manager[method.this])
 
 
+def _is_field(kind: PackedType, name: str) -> bool:
+    """An array's own attributes come first, as they do in numba."""
+    return has_field(kind, name) and not hasattr(ArrayAttribute, f"resolve_{name}")
+
+
 @infer_getattr
 class _Attributes(AttributeTemplate):
     key = PackedType
 
     def generic_resolve(self, kind: PackedType, name: str) -> Any:
         plain, known = self.context.resolve_getattr(kind.plain, name), kind.known
+        if _is_field(kind, name):
+            return field_type(kind, name)
         if plain is None or name in _AS_FOR_PLAIN:
             return plain
         if isinstance(plain, types.BoundFunction):
@@ -63,6 +72,8 @@ def _attribute(context: Any, builder: Any, kind: PackedType, value: Any, name: s
         PackedValue(context, builder, kind, value),
         context.typing_context.resolve_getattr(kind, name),
     )
+    if _is_field(kind, name):
+        return field_view(array, name)
     if name == "flat":
         return start_walk(context, builder, result, value)
     if name == "T":

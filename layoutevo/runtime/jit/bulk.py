@@ -11,8 +11,9 @@ from numba.extending import intrinsic
 from numba.np import npyimpl
 from numba.np.arrayobj import _empty_nd_impl
 
+from layoutevo.runtime.jit.fields import loaded_record, opened
 from layoutevo.runtime.jit.machine_code import I64
-from layoutevo.runtime.jit.packed_type import PackedType, packed_in, plain_type
+from layoutevo.runtime.jit.packed_type import PackedType, RecordType, packed_in, plain_type
 from layoutevo.runtime.jit.packed_value import ONE, ZERO, PackedValue
 
 
@@ -38,6 +39,8 @@ def _converter(result_type: Callable[[PackedType], Any], convert: Callable[[Pack
             parts = zip(kind, cgutils.unpack_tuple(builder, value))
             items = [converted(context, builder, *part) for part in parts]
             return context.make_tuple(builder, plain_type(kind, result_type), items)
+        if isinstance(kind, RecordType):
+            return loaded_record(*opened(context, builder, kind, value))
         return convert(PackedValue(context, builder, kind, value), result_type(kind))
 
     @intrinsic
@@ -83,6 +86,8 @@ def _operand(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         return _operand(context, builder, kind.type, context.cast(builder, value, kind, kind.type))
     if isinstance(kind, PackedType):
         return PackedValue(context, builder, kind, value)
+    if isinstance(kind, types.Record):
+        return npyimpl._ScalarHelper(context, builder, value, kind)
     return npyimpl._prepare_argument(context, builder, value, kind)
 
 

@@ -11,6 +11,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.cpython import slicing
 from numba.np.arrayobj import fix_integer_index
 
+from layoutevo.runtime.jit.fields import record_at
 from layoutevo.runtime.jit.packed_type import PackedType, packed_in, plain_type
 from layoutevo.runtime.jit.packed_value import ONE, ZERO, PackedValue
 
@@ -46,7 +47,7 @@ def indexed_type(kind: PackedType, index: Any) -> Any:
     """The type of `array[index]` for a basic index."""
     plain = get_array_index_type(kind.plain, index).result
     if not isinstance(plain, types.Array):
-        return plain
+        return kind.element
     parts, along, unit = _index_parts(index), [], []
     for axis, position in _by_axis(kind, index):
         part = None if position is None else parts[position]
@@ -93,6 +94,8 @@ def select(array: PackedValue, index_type: Any, index: Any) -> tuple[list[Any], 
             slicing.fix_slice(builder, bounds, array.shape[axis])
             first.append(bounds.start)
             axes.append((axis, bounds.step, slicing.get_slice_length(builder, bounds)))
+        elif _wraps_later(array, index_type):
+            first.append(context.cast(builder, values[position], parts[position], types.intp))
         else:
             first.append(
                 fix_integer_index(context, builder, parts[position], values[position], array.shape[axis])
@@ -101,10 +104,19 @@ def select(array: PackedValue, index_type: Any, index: Any) -> tuple[list[Any], 
     return first, axes
 
 
+def _wraps_later(array: PackedValue, index: Any) -> bool:
+    is_number = indexed_type(array.kind, index) == array.kind.dtype
+    return is_number and array.kind.addressing.skewed is not None and not array.context.enable_boundscheck
+
+
+def element_at(array: PackedValue, index: list[Any]) -> Any:
+    return record_at(array, index) if isinstance(array.kind.dtype, types.Record) else array.load_data(index)
+
+
 def get_item(array: PackedValue, result: Any, index_type: Any, index: Any) -> Any:
     first, axes = select(array, index_type, index)
     if not isinstance(result, PackedType):
-        return array.load_data(first)
+        return element_at(array, first)
     return impl_ret_borrowed(array.context, array.builder, result, array.viewed(result, first, axes).value())
 
 

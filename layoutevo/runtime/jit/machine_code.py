@@ -37,10 +37,24 @@ def emit(builder: Any, expressions: Sequence[Any], given: Mapping[str, Sequence[
         ">>": on_words(builder.lshr),
         "&": on_words(builder.and_),
         "^": on_words(builder.xor),
+        "%": on_words(lambda left, right: divide(builder, left, right)[1]),
         "<": on_words(lambda left, right: builder.zext(builder.icmp_signed("<", left, right), I64)),
         DEPOSIT: lambda value, mask: _emit_deposit(builder, _word(value), mask),
     }
     return [_word(value) for value in evaluate(expressions, given, operations)]
+
+
+def divide(builder: Any, dividend: Any, divisor: Any) -> tuple[Any, Any]:
+    """The quotient and the remainder of numbers from 0 to 2⁵⁰.
+
+    The reciprocal of an extent leaves the loop, where a division would stay in it. Half a step keeps the
+    product clear of whole numbers, so it is exact.
+    """
+    double = llvm.DoubleType()
+    reciprocal = builder.fdiv(double(1), builder.sitofp(divisor, double))
+    middle = builder.fadd(builder.sitofp(dividend, double), double(0.5))
+    quotient = builder.fptosi(builder.fmul(middle, reciprocal), I64)
+    return quotient, builder.sub(dividend, builder.mul(quotient, divisor))
 
 
 def _word(value: Any) -> Any:

@@ -131,7 +131,7 @@ def _is_python(key: Any) -> bool:
 
 
 def _indexing(kind: Any, index: Any) -> Treatment | None:
-    if not is_array_type(plain_type(kind)) or is_basic(index):
+    if not is_array_type(plain_type(kind)) or is_basic(index) or types.unliteral(index) == types.unicode_type:
         return None
     strided = not isinstance(kind, PackedType) or kind.addressing.is_strided
     return Treatment(Way.IN_ORDER) if strided else Treatment(Way.REPLACED, function=get_picked)

@@ -16,7 +16,8 @@ from numba.core import cgutils, errors
 from numba.core.typeconv import Conversion
 from numba.extending import models, register_model
 
-from layoutevo.runtime.expression import INDEX, NUMBER, in_order
+from layoutevo.runtime.expression import INDEX, NUMBER, evaluate, in_order, leaves
+from layoutevo.runtime.groups import Member
 from layoutevo.runtime.jit.machine_code import emit
 
 OWN_MODULES = __name__.removesuffix(".jit.packed_type")
@@ -28,11 +29,13 @@ class Addressing:
     """How a kernel reaches an element: by `offset`, over `rank` indices and `count` numbers.
 
     The numbers travel with the array, so all extents, and all tiles of one form, share compiled code.
+    With a `skewed` axis, an element's indices stay as written until `PackedValue.pointer` takes them.
     """
 
     offset: Any
     rank: int
     count: int
+    skewed: int | None = None
 
     @property
     def is_strided(self) -> bool:
@@ -40,12 +43,24 @@ class Addressing:
 
     def is_adjacent(self, axis: int | None) -> bool:
         """Whether neighbours along an axis are known to be neighbours in memory."""
-        scaled = [part.operands for part in in_order([self.offset]) if part.operation == "*"]
-        used = {one.operands for pair in scaled for one in pair if getattr(one, "operation", "") == INDEX}
-        return self.is_strided and axis is not None and (axis,) not in used
+        if not self.is_strided or axis is None:
+            return False
+        index = [int(n == axis) for n in range(self.rank)]
+        return evaluate([self.offset], {INDEX: index, NUMBER: leaves(NUMBER, self.count)}) == [1]
 
     def offset_of(self, builder: Any, array: Any, index: list[Any]) -> Any:
         return emit(builder, [self.offset], {INDEX: index, NUMBER: array.numbers})[0]
+
+    def advanced(self, builder: Any, data: Any, offset: Any) -> Any:
+        return builder.gep(data, [offset], inbounds=True)
+
+    def of_field(self, member: Member) -> "Addressing":
+        """For an array of records: the addressing of one field."""
+        raise NotImplementedError
+
+    def locate_field(self, records: Any, member: Member) -> tuple[Any, list[Any]]:
+        """For an array of records: the bytes from its data to a field's, and the field's numbers."""
+        raise NotImplementedError
 
     def check(self, array: Any, axis: int, index: Any) -> None:
         """Check an index into a view, if the kernel asks for that."""
@@ -114,6 +129,11 @@ class PackedType(types.IterableType):
         return f"packed_{self.digest}", ()
 
     @property
+    def element(self) -> Any:
+        """The type that indexing gives."""
+        return RecordType(self) if isinstance(self.dtype, types.Record) else self.dtype
+
+    @property
     def iterator_type(self) -> "WalkType":
         return WalkType(self, ROWS)
 
@@ -122,7 +142,8 @@ class PackedType(types.IterableType):
         if plain is None:
             return None
         if not isinstance(other, PackedType):
-            return self.changed(plain=plain, unit=(False,) * self.ndim, mixed=True)
+            mixed = self.changed(plain=plain, unit=(False,) * self.ndim, mixed=True)
+            return None if isinstance(self.dtype, types.Record) else mixed
         if not (addressing := self.addressing.joined(other.addressing)):
             return None
         ours, theirs = self.known, other.known
@@ -148,6 +169,29 @@ class PackedType(types.IterableType):
         return _Reviver(), (pickle.dumps(self.known).hex(),)
 
 
+class RecordType(types.Type):
+    """One element of a packed array of records. Like numba's own records, it refers to the array's memory."""
+
+    def __init__(self, array: PackedType) -> None:
+        self.array, self.addressing = array, array.addressing
+        self.plain = self.dtype = array.dtype
+        super().__init__(f"record of {array}")
+
+    @property
+    def mangling_args(self) -> tuple[str, tuple[Any, ...]]:
+        return "record", (self.array,)
+
+    def unify(self, context: Any, other: Any) -> Any:
+        array = context.unify_pairs(self.array, other.array) if isinstance(other, RecordType) else None
+        return array and RecordType(array)
+
+    def can_convert_to(self, context: Any, other: Any) -> Any:
+        return Conversion.safe if self.unify(context, other) == other else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self.array, "element")
+
+
 ROWS, FLAT, ENUMERATED = "rows", "flat", "enumerated"
 
 
@@ -156,9 +200,9 @@ class WalkType(types.SimpleIteratorType):
 
     def __init__(self, array: PackedType, way: str) -> None:
         self.array, self.way = array, way
-        item = array.dtype
+        item = array.element
         if way == ENUMERATED:
-            item = types.Tuple((types.UniTuple(types.intp, array.ndim), array.dtype))
+            item = types.Tuple((types.UniTuple(types.intp, array.ndim), item))
         elif way == ROWS and array.ndim > 1:
             plain, known = array.plain.iterator_type.yield_type, array.known
             item = array.changed(plain=plain, along=known.along[1:], unit=known.unit[1:], shifted=True)
@@ -172,18 +216,26 @@ class WalkType(types.SimpleIteratorType):
     def mangling_args(self) -> tuple[str, tuple[Any, ...]]:
         return self.way, (self.array,)
 
+    def unify(self, context: Any, other: Any) -> Any:
+        same_way = isinstance(other, WalkType) and other.way == self.way
+        array = context.unify_pairs(self.array, other.array) if same_way else None
+        return array and WalkType(array, self.way)
+
+    def can_convert_to(self, context: Any, other: Any) -> Any:
+        return Conversion.safe if self.unify(context, other) == other else None
+
 
 def is_array_type(kind: Any) -> bool:
     return isinstance(kind, PackedType | types.Array)
 
 
-def packed_in(kind: Any) -> list[PackedType]:
-    """The packed arrays that a type is, may be, or holds in tuples."""
+def packed_in(kind: Any) -> list[Any]:
+    """The packed arrays, and records of them, that a type is, may be, or holds in tuples."""
     if isinstance(kind, types.BaseTuple | tuple | list):
         return [packed for part in kind for packed in packed_in(part)]
     if isinstance(kind, types.Optional):
         return packed_in(kind.type)
-    return [kind] if isinstance(kind, PackedType) else []
+    return [kind] if isinstance(kind, PackedType | RecordType) else []
 
 
 def plain_type(kind: Any, convert: Any = lambda packed: packed.plain) -> Any:
@@ -221,6 +273,22 @@ class PackedModel(models.StructModel):
         members += [("data", types.CPointer(kind.dtype))]
         members += [(f"{name}{n}", types.intp) for name, used in run_time_fields(kind).items() for n in used]
         super().__init__(manager, kind, members)
+
+
+@register_model(RecordType)
+class RecordModel(models.StructModel):
+    """It counts no references, which would cost more than the access. So it must not outlive the call."""
+
+    def __init__(self, manager: Any, kind: RecordType) -> None:
+        members = [("array", kind.array), ("index", types.UniTuple(types.intp, kind.array.ndim))]
+        super().__init__(manager, kind, members)
+
+    def traverse(self, builder: Any) -> list[Any]:
+        return []
+
+    def as_data(self, builder: Any, value: Any) -> Any:
+        """A container would hold a copy of a plain record, and only a reference to this one."""
+        raise self.fe_type.addressing.refusal("Keeping a record in a container")
 
 
 @register_model(WalkType)

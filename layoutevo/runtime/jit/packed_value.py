@@ -9,10 +9,11 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import lower_builtin, lower_cast
+from numba.cpython.slicing import fix_index
 from numba.np.arrayobj import populate_array
 
 from layoutevo.runtime.jit.machine_code import I64
-from layoutevo.runtime.jit.packed_type import PackedType, plain_type, run_time_fields
+from layoutevo.runtime.jit.packed_type import PackedType, RecordType, WalkType, plain_type, run_time_fields
 
 ZERO, ONE = I64(0), I64(1)
 
@@ -64,8 +65,23 @@ class PackedValue:
         return whole
 
     def pointer(self, index: Sequence[Any]) -> Any:
+        known, skewed = self.kind.known, self.kind.addressing.skewed
+        if skewed is None:
+            return self._pointer(index)
+        # Along a diagonal the skewed index is constant, and its remainder leaves the loop. The compiler sees
+        # that only in the indices as written, so those that count from the end take a path of their own.
+        # On the skewed axis of a whole array, the remainder takes care of them.
+        checked = [
+            i for i, along in zip(index, known.along) if along != skewed or known.shifted or known.mixed
+        ]
+        builder, place = self.builder, cgutils.alloca_once_value(self.builder, self._pointer(index))
+        with cgutils.if_unlikely(builder, builder.icmp_signed("<", reduce(builder.or_, checked, ZERO), ZERO)):
+            builder.store(self._pointer([*map(partial(fix_index, builder), index, self.shape)]), place)
+        return builder.load(place)
+
+    def _pointer(self, index: Sequence[Any]) -> Any:
         offset = self.kind.addressing.offset_of(self.builder, self, self.whole_index(index))
-        return self.builder.gep(self._moved(index), [offset], inbounds=True)
+        return self.kind.addressing.advanced(self.builder, self._moved(index), offset)
 
     def load_data(self, index: Sequence[Any]) -> Any:
         return self.kind.addressing.load(self, [*index])
@@ -117,6 +133,14 @@ class PackedValue:
 def _generalise(context: Any, builder: Any, source: PackedType, target: PackedType, value: Any) -> Any:
     target.addressing.receive()
     return PackedValue(context, builder, source, value).value(target)
+
+
+@lower_cast(RecordType, RecordType)
+@lower_cast(WalkType, WalkType)
+def _generalise_array(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+    old, new = context.make_helper(builder, source, value), context.make_helper(builder, target)
+    new[0], new[1] = context.cast(builder, old.array, source.array, target.array), old[1]
+    return new._getvalue()
 
 
 @lower_cast(PackedType, types.Array)

@@ -17,6 +17,7 @@ from numba.core.registry import cpu_target
 from numba.core.typed_passes import NopythonTypeInference
 
 from layoutevo.runtime.jit.bulk import apply_ufunc, assign_all, plain_outline, plain_stand_in, strided_view
+from layoutevo.runtime.jit.counters import bound_counter
 from layoutevo.runtime.jit.editing import Replacement, replace_statements
 from layoutevo.runtime.jit.indexing import indexed_type, is_basic
 from layoutevo.runtime.jit.operations import Treatment, Way, treatment_of
@@ -27,6 +28,7 @@ from layoutevo.runtime.jit.packed_type import (
     plain_type,
 )
 from layoutevo.runtime.jit.stand_ins import (
+    fill_packed,
     flipped_left_right,
     flipped_up_down,
     set_part,
@@ -104,16 +106,23 @@ def _signature(context: Any, function: Any, owner: list[Any], args: Any, kws: An
 class _Rewriter:
     def __init__(self, state: Any) -> None:
         self._state, self._types = state, state.typemap
+        self._has_skew = any(
+            kind.addressing.skewed is not None for kind in packed_in([*self._types.values()])
+        )
 
     def edit(self, label: int, statement: Any, new: Replacement) -> None:
         if isinstance(statement, ir.SetItem | ir.StaticSetItem):
             self._assignment(statement, new)
+        elif isinstance(statement, ir.SetAttr):
+            self._field_assignment(statement, statement.attr, new)
         elif isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Expr):
             operation = statement.value
             if operation.op == "call":
                 self._call(statement, new)
             elif operation.op in _OPERANDS:
                 self._operator(label, statement, new)
+        elif self._has_skew:
+            bound_counter(self._state, statement, new)
 
     def _kinds(self, variables: Any) -> list[Any]:
         return [self._types[variable.name] for variable in variables]
@@ -132,17 +141,25 @@ class _Rewriter:
             return
         target = getattr(kinds[0], "type", kinds[0])
         if not is_array_type(target):
+            self._field_assignment(statement, getattr(kinds[1], "literal_value", None), new)
             return
-        if isinstance(target, PackedType):
-            if is_basic(kinds[1]) and not isinstance(indexed_type(target, kinds[1]), PackedType):
-                return
+        if isinstance(target, PackedType) and not _is_element(target, kinds[1]):
             if not target.addressing.is_strided:
                 new.call(set_part, [variables[0], *self._converted(variables[1:], Way.IN_ORDER, new)])
                 return
             variables[0] = new.call(strided_view, variables[:1])
+        elif not packed_in(kinds[1:]):
+            return
         new.statements.append(
             ir.SetItem(variables[0], *self._converted(variables[1:], Way.IN_ORDER, new), new.location)
         )
+
+    def _field_assignment(self, statement: Any, name: Any, new: Replacement) -> None:
+        """`record.name = values` for a subarray, where the record or the values are packed."""
+        record, value = self._kinds([statement.target, statement.value])
+        fields = plain_type(record).fields if isinstance(plain_type(record), types.Record) else {}
+        if packed_in([record, value]) and name in fields and isinstance(fields[name].type, types.Array):
+            new.call(fill_packed, [new.method(statement.target, name), statement.value])
 
     def _operator(self, label: int, statement: Any, new: Replacement) -> None:
         operation, fields = statement.value, _OPERANDS[statement.value.op]
@@ -221,6 +238,10 @@ class _Rewriter:
                 getattr(self._types.get(c.func.name), "typing_key", 0) is prange for c in calls
             ):
                 options.prange = False
+
+
+def _is_element(kind: PackedType, index: Any) -> bool:
+    return is_basic(index) and not isinstance(indexed_type(kind, index), PackedType)
 
 
 def _views_will_do(kinds: list[Any]) -> bool:

@@ -39,7 +39,7 @@ def get_picked(array: Any, index: Any) -> np.ndarray:
     positions = _positions(array.shape, index)
     values = np.empty(positions.shape, array.dtype)
     for n in range(positions.size):
-        values.flat[n] = array.flat[positions.flat[n]]
+        values.flat[n] = plain_stand_in(array.flat[positions.flat[n]])
     return values
 
 

@@ -86,7 +86,7 @@ def _inner_types(kind: Any) -> list[Any]:
 
 
 def _holds_packed(kind: Any) -> bool:
-    return isinstance(kind, PackedType) or any(map(_holds_packed, _inner_types(kind)))
+    return bool(packed_in(kind)) or any(map(_holds_packed, _inner_types(kind)))
 
 
 def _holds_array(kind: Any) -> bool:

@@ -3,19 +3,16 @@
 import operator
 from typing import Any
 
-from llvmlite import ir as llvm
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, impl_ret_borrowed, iternext_impl, lower_builtin
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic
 
-from layoutevo.runtime.jit.indexing import get_item
-from layoutevo.runtime.jit.machine_code import I64
+from layoutevo.runtime.jit.indexing import element_at, get_item
+from layoutevo.runtime.jit.machine_code import divide
 from layoutevo.runtime.jit.packed_type import ENUMERATED, FLAT, ROWS, PackedType, WalkType
 from layoutevo.runtime.jit.packed_value import ONE, ZERO, PackedValue
-
-_DOUBLE = llvm.DoubleType()
 
 
 def start_walk(context: Any, builder: Any, kind: WalkType, array: Any) -> Any:
@@ -40,18 +37,11 @@ def _walked(context: Any, builder: Any, kind: WalkType, value: Any) -> PackedVal
 
 
 def _unravelled(array: PackedValue, position: Any) -> list[Any]:
-    """The index of an element, from its position in C order.
-
-    The reciprocal of an extent leaves the loop, where a division would stay in it. Half a step keeps the
-    product clear of whole numbers, so this is exact below 2⁵⁰ elements.
-    """
-    builder, index = array.builder, []
+    """The index of an element, from its position in C order."""
+    index = []
     for extent in array.shape[:0:-1]:
-        reciprocal = builder.fdiv(_DOUBLE(1), builder.sitofp(extent, _DOUBLE))
-        middle = builder.fadd(builder.sitofp(position, _DOUBLE), _DOUBLE(0.5))
-        quotient = builder.fptosi(builder.fmul(middle, reciprocal), I64)
-        index.append(builder.sub(position, builder.mul(quotient, extent)))
-        position = quotient
+        position, i = divide(array.builder, position, extent)
+        index.append(i)
     return [position, *index[::-1]]
 
 
@@ -72,7 +62,7 @@ def _advance(context: Any, builder: Any, signature: Any, args: Any, result: Any)
             item = get_item(array, kind.yield_type, types.uintp, position)
         else:
             index = _unravelled(array, position)
-            item = array.load_data(index)
+            item = element_at(array, index)
             if kind.way == ENUMERATED:
                 item = context.make_tuple(
                     builder, kind.yield_type, [cgutils.pack_array(builder, index), item]
@@ -104,7 +94,7 @@ class _GetFlat(AbstractTemplate):
     def generic(self, args: Any, kws: Any) -> Any:
         kind, position = args
         fits = _is_flat(kind) and isinstance(position, types.Integer)
-        return kind.array.dtype(kind, types.intp) if fits else None
+        return kind.array.element(kind, types.intp) if fits else None
 
 
 @infer_global(operator.setitem)
@@ -124,6 +114,6 @@ def _flat_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     for axis, i in enumerate(index):
         array.kind.addressing.check(array, axis, i)
     if len(args) == 2:
-        return array.load_data(index)
+        return element_at(array, index)
     array.store_data(index, args[2])
     return context.get_dummy_value()
