@@ -53,7 +53,7 @@ def test_pack_puts_each_element_at_its_offset_and_round_trips(layout):
             np.testing.assert_array_equal(packed.storage[all_offsets(layout)], values)
             assert np.count_nonzero(packed.storage) == values.size
         else:
-            assert type(packed) is np.ndarray and not np.shares_memory(packed, source)
+            assert isinstance(packed, np.ndarray) and not np.shares_memory(packed, source)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "float64", "complex64", "complex128"])

@@ -29,6 +29,7 @@ from layoutevo.runtime.jit.twins import Twins, full_arguments
 from layoutevo.runtime.packing import is_packable, packed_copy, packed_together
 from layoutevo.runtime.scheme import Padding, Scheme
 from layoutevo.runtime.storage import PAGE_BYTES, aligned_zeros
+from layoutevo.runtime.strides import overlaps_itself
 from layoutevo.runtime.view import View
 
 Schemes = Mapping[str, Scheme | None]
@@ -62,7 +63,11 @@ def shared_places(values: Mapping[str, Any]) -> set[str]:
     """The places of arrays that may share memory with another, or whose own elements overlap."""
     found = [pair for name, value in values.items() for pair in arrays_in(value, name)]
     plain = [(place, array) for place, array in found if isinstance(array, np.ndarray) and array.size]
-    shared = {place for place, array in plain if array.flags.writeable and _overlaps_itself(array)}
+    shared = {
+        place
+        for place, array in plain
+        if array.flags.writeable and overlaps_itself(array.shape, array.strides, array.itemsize)
+    }
     reach, owner = 0, ""
     for (low, high), place in sorted((byte_bounds(array), place) for place, array in plain):
         if low < reach:
@@ -70,15 +75,6 @@ def shared_places(values: Mapping[str, Any]) -> set[str]:
         if high > reach:
             reach, owner = high, place
     return shared
-
-
-def _overlaps_itself(array: np.ndarray) -> bool:
-    reach = array.itemsize
-    for stride, extent in sorted((abs(s), n) for s, n in zip(array.strides, array.shape) if n > 1):
-        if stride < reach:
-            return True
-        reach += stride * (extent - 1)
-    return False
 
 
 def packed_arguments(schemes: Schemes, values: Mapping[str, Any]) -> dict[str, Any]:

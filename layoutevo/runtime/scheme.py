@@ -137,7 +137,7 @@ class Geometry:
         """The place of an element in the storage. Indices may be numbers, arrays or expressions."""
         outer, twist = [*index[: len(self.bits) + self.scheme.cell]], self.scheme.twist
         if twist:
-            outer[twist.axis] = twist.index(index, self.shape)
+            outer[twist.axis] = twist.changed(index, self.shape)
         element = sum(self.untwisted_term(axis, i, with_deposit) for axis, i in enumerate(outer))
         return self.scheme.lane.place(element, index[len(outer) :])
 

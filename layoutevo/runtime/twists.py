@@ -26,7 +26,7 @@ class Skew(NamedTuple):
         """The extent of `axis` after the change."""
         return extents[self.axis]
 
-    def index(self, index: Sequence[Any], extents: Sequence[Any]) -> Any:
+    def changed(self, index: Sequence[Any], extents: Sequence[Any]) -> Any:
         """The new index on `axis`. The dividend stays positive even if that index counts from the end."""
         extent, own, other = extents[self.axis], index[self.axis], index[self.by]
         if self.sign > 0:
@@ -53,7 +53,7 @@ class Swizzle(NamedTuple):
         spare = self.is_used(extents) * ((1 << self.shift + self.width) - 1)
         return extents[self.axis] + spare & -1 - spare
 
-    def index(self, index: Sequence[Any], extents: Sequence[Any]) -> Any:
+    def changed(self, index: Sequence[Any], extents: Sequence[Any]) -> Any:
         return (
             index[self.axis]
             ^ (index[self.by] & self.is_used(extents) * ((1 << self.width) - 1)) << self.shift
