@@ -110,7 +110,9 @@ class Recorded(Addressing):
         """The slots of the fields follow that of their array."""
         self.recorder.fields.update((place, member.name) for place in self.places)
         record, inner = records.kind.dtype, np.empty(member.shape, member.dtype).strides
-        slot = records.builder.add(records.numbers[_SLOT], I64(1 + [*as_dtype(record).names or ()].index(member.name)))
+        slot = records.builder.add(
+            records.numbers[_SLOT], I64(1 + [*(as_dtype(record).names or ())].index(member.name))
+        )
         numbers = [*records.numbers[:_SLOT], *map(I64, inner), slot, records.numbers[_SITE]]
         return I64(record.offset(member.name)), numbers
 
