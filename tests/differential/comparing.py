@@ -1,5 +1,6 @@
 """Run a case on plain and on packed arrays, and say how the two differ."""
 
+import re
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -10,15 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import typed
+from numba import NumbaWarning, typed
 
 import layoutevo as le
 from tests.differential.cases import EXPORTED_EXTENT, PARAMETERS, Case, Inputs, Packing, exported_layouts
-from tests.differential.operations import PARALLEL, SERIAL
+from tests.differential.operations import NUMPY, PARALLEL, SERIAL
 from tests.support import import_file, made_up_result
 
 EQUAL, REFUSED, SKIPPED = "equal", "refused", "skipped"
 RAISED, WRONG, ROUNDED, CRASHED = "raised", "wrong", "rounded differently", "crashed"
+# In Python, a strided packed array is an ndarray, so these see its storage and NumPy offers no way to refuse.
+# Such differences are counted apart. In kernels and on tiled arrays they are failures.
+SAW_STORAGE = "differed by seeing strided storage"
+SEES_STORAGE = re.compile(
+    r"(?:ascontiguousarray|asfortranarray|as_strided)\(([ABC])|([ABC])(?:\[.*\])?\.(?:strides|flags|ctypes)"
+)
 # For a float32 sum of some thousands of terms, in any order.
 ROUNDING = 1e-3
 
@@ -35,7 +42,7 @@ class Outcome:
 
     @property
     def failed(self) -> bool:
-        return self.status not in (EQUAL, REFUSED, SKIPPED)
+        return self.status not in (EQUAL, REFUSED, SKIPPED, SAW_STORAGE)
 
 
 def imported(source: str) -> Any:
@@ -137,7 +144,8 @@ def compare(
 ) -> Outcome:
     with warnings.catch_warnings():
         # Overflow, means of nothing and numba's advice on speed are all expected here.
-        warnings.simplefilter("ignore")
+        warnings.simplefilter("ignore", RuntimeWarning)
+        warnings.simplefilter("ignore", NumbaWarning)
         try:
             expected, expected_later = plain_answer(kernel, inputs)
         except Exception as error:
@@ -170,6 +178,10 @@ def rounding_of(case: Case) -> tuple[int, ...]:
 def run_case(case: Case, packing: Packing) -> Outcome:
     kernel = imported(case.source).kernel
     outcome = compare(kernel, case.inputs, packing, case.refusable, rounding_of(case))
+    if case.form == NUMPY and outcome.status == WRONG and (use := SEES_STORAGE.search(case.source)):
+        _, arrays = prepared(kernel, case.inputs, packing)
+        if isinstance(arrays[use[1] or use[2]], np.ndarray):
+            return Outcome(SAW_STORAGE, outcome.detail)
     if case.form == PARALLEL and outcome.status == WRONG:
         # numba fuses some dependent loops over plain arrays too. Such a kernel is no oracle.
         serial = imported(replace(case, form=SERIAL).source).kernel
