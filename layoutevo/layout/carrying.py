@@ -20,7 +20,7 @@ def without_extents(geometry: Geometry) -> Scheme:
         return max(rounded * SLACK_UNIT // extent + 1, usual)
 
     if isinstance(twist, Swizzle):
-        twist = twist._replace(slack=slack(geometry.shape[twist.axis], geometry.spans[twist.axis]))
+        twist = replace(twist, slack=slack(geometry.shape[twist.axis], geometry.spans[twist.axis]))
     axes = [*zip(geometry.spans, geometry.bits, geometry.grid, geometry.steps, geometry.pad)]
     return replace(
         fixed,

@@ -56,7 +56,7 @@ class Layout:
             problem = f"its tile may name only the axes {axes}"
         elif any(self.tile.count(axis) > index_bits(self.shape[axis]) for axis in axes):
             problem = "its tile has more bits of an axis than that axis has; use a smaller tile"
-        elif self.twist and not (len(pair := {*self.twist[:2]}) == 2 and pair <= set(axes)):
+        elif self.twist and not (len(pair := {self.twist.axis, self.twist.by}) == 2 and pair <= set(axes)):
             problem = f"its skew or xor must name two different axes of {axes}"
         elif isinstance(self.twist, Swizzle) and not (
             0 < self.twist.width <= index_bits(self.shape[self.twist.axis]) - self.twist.shift
@@ -142,7 +142,7 @@ class Layout:
         scheme, geometry = self.scheme, self.scheme.bind(extents)
         twist = scheme.twist
         if isinstance(twist, Swizzle):
-            twist = twist._replace(slack=0) if twist.is_used(extents) else None
+            twist = replace(twist, slack=0) if twist.is_used(extents) else None
         tile = scheme.tile[: geometry.depth]
         layout = Layout(extents, tile, scheme.order, geometry.pad, scheme.cell, twist, scheme.groups)
         vars(layout)["scheme"] = scheme  # so that both shapes share compiled code

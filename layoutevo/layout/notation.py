@@ -48,7 +48,11 @@ def read(text: str, shape: Shape | None) -> Fields:
     tile, pad = _axes(form["pure"] or form["tile"]), _numbers(form["pad"])
     order = _axes((form["grid"] or "").partition("=")[2])
     if shape is None:
-        rank = max(max(tile + order + (twist or ())[:2], default=0) + 1, len(pad), 1 if form["pure"] else 2)
+        rank = max(
+            max(tile + order + ((twist.axis, twist.by) if twist else ()), default=0) + 1,
+            len(pad),
+            1 if form["pure"] else 2,
+        )
         if rank > MAX_RANK:
             raise InputError(f"The layout {brief(text)} names axis {rank - 1}. Axes are 0 to {MAX_RANK - 1}.")
         tiles = 1 if form["pure"] else 2 if tile else 16
@@ -80,8 +84,8 @@ def write(fields: Fields) -> str:
     twist, before = fields.twist, ""
     if isinstance(twist, Skew):
         before = f"skew={twist.axis}{'+' if twist.sign > 0 else '-'}{twist.by}/"
-    elif twist:
-        before = f"xor={_joined(twist[:4])}/"
+    elif isinstance(twist, Swizzle):
+        before = f"xor={_joined((twist.axis, twist.by, twist.shift, twist.width))}/"
     groups = [
         ",".join(quote(name, _PLAIN_IN_NAMES) for name in names) + f"*{1 << block}" * bool(block)
         for names, block in fields.groups

@@ -3,7 +3,7 @@
 from layoutevo.layout.notation import Fields, morton_bits
 from layoutevo.layout.shapes import Shape, format_shape
 from layoutevo.runtime.groups import Group
-from layoutevo.runtime.twists import Skew, Twist
+from layoutevo.runtime.twists import Skew, Swizzle, Twist
 
 _MOST_LEVELS_LISTED = 3
 _MOST_NAMES_LISTED = 6
@@ -31,6 +31,7 @@ def _twist(twist: Twist) -> str:
     if isinstance(twist, Skew):
         lines = f"{'anti-' * (twist.sign > 0)}diagonal of axes {twist.by} and {twist.axis}"
         return f"skewed so that each {lines} has one index on axis {twist.axis}"
+    assert isinstance(twist, Swizzle)
     runs = f"runs of {1 << twist.shift}" if twist.shift else "elements"
     bits = f"{twist.width} bit{'s' * (twist.width > 1)} of axis {twist.by}"
     return f"{runs} along axis {twist.axis} swizzled by {bits}"
