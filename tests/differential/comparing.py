@@ -142,6 +142,11 @@ def described(error: Exception) -> str:
 def compare(
     kernel: Kernel, inputs: Inputs, packing: Packing, refusable: bool = False, rounding: tuple[int, ...] = ()
 ) -> Outcome:
+    # Packing may import code that sets a warning filter, which `catch_warnings` would undo.
+    try:
+        call, arrays = prepared(kernel, inputs, packing)
+    except Exception as error:
+        return Outcome(RAISED, f"while packing, {described(error)}")
     with warnings.catch_warnings():
         # Overflow, means of nothing and numba's advice on speed are all expected here.
         warnings.simplefilter("ignore", RuntimeWarning)
@@ -150,10 +155,6 @@ def compare(
             expected, expected_later = plain_answer(kernel, inputs)
         except Exception as error:
             return Outcome(SKIPPED, described(error))
-        try:
-            call, arrays = prepared(kernel, inputs, packing)
-        except Exception as error:
-            return Outcome(RAISED, f"while packing, {described(error)}")
         try:
             returned = call(*arrays.values())
         except Exception as error:
