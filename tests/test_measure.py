@@ -19,6 +19,7 @@ from layoutevo.timing import statistics
 from layoutevo.timing.bench import Bench
 from layoutevo.timing.check import Check, WrongOutput
 from layoutevo.timing.race import Race
+from layoutevo.timing.reference import Reference
 
 
 def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():
@@ -104,6 +105,27 @@ def test_a_layout_that_changes_the_answer_is_rejected(monkeypatch):
     monkeypatch.setattr(runner, "prepare", spoiled)
     with pytest.raises(Unusable, match="rejected: A came out different"):
         bench.sample({"A": le.Layout.parse("F", (40, 40))})
+
+
+def test_the_reference_keeps_no_output_until_one_differs():
+    given, reruns = {"A": np.zeros((3, 3)), "B": np.ones(2)}, []
+
+    def run(**changes):
+        return {"A": np.arange(9.0).reshape(3, 3), "B": np.ones(2), "n": np.asarray(4)} | changes
+
+    def reference():
+        return Reference(given, run(), "", lambda: reruns.append(1) or run())
+
+    first = run()
+    kept, fresh = weakref.ref(first["A"]), Reference(given, first, "", None)
+    del first
+    fresh.verify(run())
+    assert kept() is None and fresh.changed == {"A", "n"}
+    reference().verify(run(A=np.asfortranarray(run()["A"])))
+    assert reruns == [1]
+    for wrong in ({"A": run()["A"].T}, {"B": np.zeros(2)}, {"n": np.asarray(5)}, {"more": np.ones(1)}):
+        with pytest.raises(WrongOutput):
+            reference().verify(run(**wrong))
 
 
 def test_rounding_is_tolerated_only_with_a_reason():

@@ -11,7 +11,8 @@ from layoutevo.backends.outputs import Outputs, leaves
 from layoutevo.candidate import NOT_TIMED, REJECTED, plan_key
 from layoutevo.layout import Plan
 from layoutevo.program import Step
-from layoutevo.timing.check import BIT_FOR_BIT, Check, WrongOutput, identical
+from layoutevo.timing.check import BIT_FOR_BIT, WrongOutput
+from layoutevo.timing.reference import Reference
 
 # A call that is briefer than this is repeated, until so much time has gone or so many calls are made.
 _ENOUGH_SECONDS, _MOST_CALLS = 0.03, 100
@@ -26,7 +27,7 @@ class Bench:
 
     def __init__(self, runner: Runner) -> None:
         self.runner, self.program = runner, runner.analysis.program
-        self._checks: dict[str, Check] = {}
+        self._references: dict[str, Reference] = {}
         self._written: dict[str, set[str]] = {}
         self._is_brief: dict[Hashable, bool] = {}  # for each call and layouts that passed the check
 
@@ -37,7 +38,7 @@ class Bench:
     @property
     def check(self) -> str:
         """The weakest comparison that any output needed."""
-        descriptions = [check.description for check in self._checks.values()]
+        descriptions = [reference.description for reference in self._references.values()]
         return next((text for text in descriptions if text != BIT_FOR_BIT), BIT_FOR_BIT)
 
     def packing_seconds(self, plan: Plan) -> tuple[float, float]:
@@ -69,26 +70,24 @@ class Bench:
 
     def _checked_call(self, step: Step, plan: Plan) -> float:
         seconds, outputs = _call_once(self.runner, step, plan)
-        if step.name not in self._checks:
+        if step.name not in self._references:
             assert not plan, "the arrays as given are timed first"
             self._expect(step, outputs)
             return seconds
         try:
-            self._checks[step.name].verify(outputs)
+            self._references[step.name].verify(outputs)
         except WrongOutput as error:
             raise Unusable(f"{REJECTED}: {error}") from None
         return seconds
 
     def _expect(self, step: Step, outputs: Outputs) -> None:
-        """Keep the original's outputs. Where the kernel left an input as it was, the input itself serves."""
         runner, inputs = self.runner, Outputs(leaves(self.runner.inputs(step)))
-        same = {name for name in outputs if name in inputs and identical(inputs[name], outputs[name])}
-        self._written[step.name] = {n for n in outputs if n not in same and not n.startswith(RETURNED)}
-        expected = {name: (inputs if name in same else outputs)[name] for name in outputs}
         # The function must not refer to the bench: in a cycle, the copies would outlive the run.
-        self._checks[step.name] = Check(
-            expected, runner.reordering(step), lambda: _call_once(runner, step, {})[1]
+        reference = Reference(
+            inputs, outputs, runner.reordering(step), lambda: _call_once(runner, step, {})[1]
         )
+        self._references[step.name] = reference
+        self._written[step.name] = {name for name in reference.changed if not name.startswith(RETURNED)}
 
 
 def _call_once(runner: Runner, step: Step, plan: Plan) -> tuple[float, Outputs]:
