@@ -221,6 +221,7 @@ def test_a_baseline_that_was_never_timed_leaves_the_verdict_undecided(hardware, 
     assert result.verdict == "undecided" and "'Morton' was not timed: it needs more memory" in result.sentence
     hardware(lambda kind, shape: 1)
     monkeypatch.setattr(RaceBudget, "has_room", lambda *_: False)
+    assert le.evolve(mix, arrays(), **QUICK).verdict == "keep"  # what `keep` needs comes before all else
     monkeypatch.setattr(RaceBudget, "leaves_room_to_prove", lambda _: False)
     result = le.evolve(mix, arrays(), **QUICK)
     assert result.verdict == "undecided" and "the budget ran out" in result.sentence

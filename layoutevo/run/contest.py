@@ -43,6 +43,8 @@ class Contest:
         self._time_essentials([*reversed(firsts.values())])
         for candidate in entered:
             self._time_once(candidate, budget.FINALISTS_END)
+        if not any(one.time * _CLEARLY_SLOWER < self.race.given.time for one in self.race.contenders):
+            self._time_essentials([*unexplored.values()])  # `keep` needs a look at each hot array
         self._combine_orders()
         self._breed()
         needs_pruning = any(one.complexity > (0, 1) for one in self.race.contenders[:1])
@@ -103,16 +105,19 @@ class Contest:
             if one.cost <= _PLAUSIBLE_COST * fastest.cost
         ]
 
-    def _descend_through_orders(self) -> list[str]:
-        """Give each hot array in turn its fastest axis order. Equal fitness can hide a large gain."""
+    def _descend_through_orders(self) -> dict[str, Candidate]:
+        """Give each hot array in turn its fastest axis order. Equal fitness can hide a large gain.
+
+        Returns the likeliest other order of each array for which there was no time.
+        """
         space = self.evolution.space
-        unexplored: list[str] = []
+        unexplored: dict[str, Candidate] = {}
         for n in self._hot_slots():
             start = self._allowed(self._fastest_order())
             trials = [space.changed(start, n, order) for order in space.orders(space.slots[n])]
             others = self._time_orders([trial for trial in trials if trial != start], budget.ORDERS_END)
             if others and all(one.remark == OUT_OF_TIME for one in others):
-                unexplored += space.slots[n].names
+                unexplored |= dict.fromkeys(space.slots[n].names, others[0])
         return unexplored
 
     def _combine_orders(self) -> None:
