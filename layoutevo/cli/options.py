@@ -16,7 +16,10 @@ Device = Annotated[str | None, Option("--device", help="cpu or gpu.")]
 Model = Annotated[str | None, Option("--model", help="The fitness model: default or paper.")]
 Inputs = Annotated[
     list[str] | None,
-    Option("--inputs", help="The function in FILE.py that returns the arguments, if not inputs(). Repeat it for several."),
+    Option(
+        "--inputs",
+        help="The function in FILE.py that returns the arguments, if not inputs(). Repeat it for several.",
+    ),
 ]
 Trace = Annotated[
     str | None, Option("--trace", help="Take the GPU trace from this run folder, so that no GPU is needed.")

@@ -38,4 +38,6 @@ class Explanation:
             coalescing += call.coalescing
             for row in call.misses:
                 counts[row.array, row.level] += weight * np.array([row.conflict, row.capacity])
-        return cls(tuple(Misses(*key, *both.round(1).tolist()) for key, both in counts.items()), (*coalescing,))
+        return cls(
+            tuple(Misses(*key, *both.round(1).tolist()) for key, both in counts.items()), (*coalescing,)
+        )

@@ -45,8 +45,6 @@ class PaperReplay(Replay):
         return float(counts[1:] @ prices / counts[0])
 
 
-
-
 class PaperSimulator(CpuSimulator):
     replay_type = PaperReplay
 

@@ -31,6 +31,11 @@ def timings_frame(result: Record) -> pd.DataFrame:
 
 def ranking_frame(result: Record) -> pd.DataFrame:
     return pd.DataFrame(
-        {**_layouts(result, row), "fidelity": row.fidelity, "fitness": row.fitness, "error": row.fitness_error}
+        {
+            **_layouts(result, row),
+            "fidelity": row.fidelity,
+            "fitness": row.fitness,
+            "error": row.fitness_error,
+        }
         for row in result.ranking
     )

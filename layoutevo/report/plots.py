@@ -110,7 +110,9 @@ def timings(result: Record) -> Figure:
             f"{value:.2f}×", (max(high, 1), n), (5, 0), textcoords="offset points", va="center", fontsize=9
         )
     axes.axvline(1, color="black", linestyle=":", linewidth=1)
-    axes.set_yticks(range(len(rows)), [_literal(row.label) + " (chosen)" * wording.is_chosen(result, row) for row in rows])
+    axes.set_yticks(
+        range(len(rows)), [_literal(row.label) + " (chosen)" * wording.is_chosen(result, row) for row in rows]
+    )
     axes.margins(x=0.12)
     axes.invert_yaxis()
     return figure

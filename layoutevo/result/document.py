@@ -60,7 +60,9 @@ def parse_record(text: str) -> Record:
             raise InputError(f"its version is {brief(version)}")
         return _decode_record(from_version_1(document) if version == 1 else document)
     except InputError as error:
-        raise InputError(f"it is damaged ({str(error).rstrip('.')}). Restore it or run evolve again.") from None
+        raise InputError(
+            f"it is damaged ({str(error).rstrip('.')}). Restore it or run evolve again."
+        ) from None
 
 
 def _decode_record(document: dict[str, Any]) -> Record:

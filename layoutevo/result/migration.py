@@ -22,7 +22,8 @@ def from_version_1(document: Document) -> Document:
         "candidates": [*map(_candidate, rows("candidates"))],
         "ranking": [*map(_scored, rows("ranking"))],
         "front": [*map(_scored, rows("front"))],
-        "proof": document.get("proof") and _proof(decode(Document, document["proof"]), document.get("arrays")),
+        "proof": document.get("proof")
+        and _proof(decode(Document, document["proof"]), document.get("arrays")),
     }
 
 

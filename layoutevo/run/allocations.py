@@ -8,7 +8,7 @@ from layoutevo.program import Buffer
 
 
 def allocating_statements(buffers: Mapping[str, Buffer]) -> dict[str, str]:
-    """By buffer, for those whose site is an assignment in a file or a notebook cell that can still be read."""
+    """By buffer, for those whose site is an assignment in a file or notebook cell that can be read."""
     found = {name: _assignment_at(buffer.site) for name, buffer in buffers.items() if buffer.site}
     return {name: statement for name, statement in found.items() if statement}
 

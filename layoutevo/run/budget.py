@@ -39,7 +39,7 @@ ORDERS_END, FINALISTS_END, BREEDING_ENDS, ROUNDS_END, PRUNING_ENDS = 0.5, 0.7, 0
 
 @dataclass(frozen=True)
 class Budget:
-    """`start` is on the scale of `time.monotonic`. `seconds` is infinite if only generations limit the run."""
+    """`start` is on the scale of `time.monotonic`. `seconds` is infinite if only generations count."""
 
     start: float
     seconds: float
@@ -102,7 +102,9 @@ class Budget:
         return time.monotonic() + self.left / count
 
     def _patience(self, share: float) -> float:
-        return _UNBUDGETED_PATIENCE if self.seconds == math.inf else max(share * self.seconds, _LEAST_PATIENCE)
+        return (
+            _UNBUDGETED_PATIENCE if self.seconds == math.inf else max(share * self.seconds, _LEAST_PATIENCE)
+        )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,9 @@ _MOST_GENERATIONS_KEPT = 2000
 class Journal:
     """`planned` is the number of generations, if that is what limits the search."""
 
-    def __init__(self, progress: Progress, budget: Budget, planned: int | None, folder: RunFolder | None) -> None:
+    def __init__(
+        self, progress: Progress, budget: Budget, planned: int | None, folder: RunFolder | None
+    ) -> None:
         self._progress, self._budget, self._planned, self.folder = progress, budget, planned, folder
         self.generations: list[Generation] = []
 
@@ -29,7 +31,9 @@ class Journal:
 
     def generation(self, entry: Mapping[str, Any], evaluations: int) -> None:
         seconds = round(self._budget.elapsed, 2)
-        self.generations.append(Generation(len(self.generations), evaluations=evaluations, seconds=seconds, **entry))
+        self.generations.append(
+            Generation(len(self.generations), evaluations=evaluations, seconds=seconds, **entry)
+        )
         self.stage("Searching")
 
     def timing(self, candidate: Candidate, calls: Sequence[float]) -> None:

@@ -39,4 +39,6 @@ def overhead(plan: Plan, buffers: Mapping[str, Buffer], tuned: tuple[str, ...]) 
 def _fits_in_memory(plan: Plan, buffers: Mapping[str, Buffer], space: Space) -> bool:
     """Morton order takes eight times the memory at 257³, which no comparison is worth."""
     cap = max(space.max_overhead, DEFAULT_OVERHEAD)
-    return sum((layout.overhead - cap) * buffers[name].nbytes for name, layout in plan.items()) <= _SPARE_BYTES
+    return (
+        sum((layout.overhead - cap) * buffers[name].nbytes for name, layout in plan.items()) <= _SPARE_BYTES
+    )

@@ -24,7 +24,9 @@ def plans_for(program: Program, layouts: Sequence[str | Layout], fixed: Collecti
     shapes = {name: buffer.shape for name, buffer in program.buffers.items() if name not in fixed}
     if not shapes:
         raise InputError(f"{program.name} has no array whose layout can change. Pass separate arrays.")
-    return [_plan_by_name(str(one), shapes) if ":" in str(one) else shared_plan(one, shapes) for one in layouts]
+    return [
+        _plan_by_name(str(one), shapes) if ":" in str(one) else shared_plan(one, shapes) for one in layouts
+    ]
 
 
 def _plan_by_name(text: str, shapes: Mapping[str, Shape]) -> Plan:
@@ -32,7 +34,9 @@ def _plan_by_name(text: str, shapes: Mapping[str, Shape]) -> Plan:
     for part in text.split(";"):
         name, _, layout = (piece.strip() for piece in part.rpartition(":"))
         if name not in shapes:
-            raise InputError(f"There is no array {brief(name)} to lay out. The arrays are: {', '.join(shapes)}.")
+            raise InputError(
+                f"There is no array {brief(name)} to lay out. The arrays are: {', '.join(shapes)}."
+            )
         plan[name] = Layout.parse(layout, shapes[name])
     return plan
 

@@ -26,7 +26,9 @@ def check_names(settings: Settings, program: Program) -> None:
     """Only the analysis knows the arrays that kernels allocate, so this comes after it."""
     for name in (*settings.arrays, *settings.reserve):
         if name not in program.buffers:
-            raise InputError(f"There is no array {brief(name)}. The arrays are: {', '.join(program.buffers)}.")
+            raise InputError(
+                f"There is no array {brief(name)}. The arrays are: {', '.join(program.buffers)}."
+            )
     for name, reserve in settings.reserve.items():
         rank = len(program.buffers[name].shape)
         if len(reserve) != 2 or not -rank <= reserve[0] < rank or reserve[1] < 1:
@@ -37,4 +39,6 @@ def check_names(settings: Settings, program: Program) -> None:
 
 def _check_number(what: str, value: Any, kind: Any, least: float) -> None:
     if value is not None and not (isinstance(value, kind) and least <= value < _LARGEST_NUMBER):
-        raise InputError(f"{what} is {brief(value)}. Give a {'whole ' * (kind is int)}number of at least {least}.")
+        raise InputError(
+            f"{what} is {brief(value)}. Give a {'whole ' * (kind is int)}number of at least {least}."
+        )

@@ -54,12 +54,16 @@ def tune(program: Program, request: Request, progress: Progress) -> Record:
 
     def run_in(folder: RunFolder | None) -> Record:
         journal = Journal(progress, budget, settings.generations, folder)
-        return complete(Run(runner, machine, settings, timed, budget, journal, request.executor, request.workers))
+        return complete(
+            Run(runner, machine, settings, timed, budget, journal, request.executor, request.workers)
+        )
 
     if out is None:
         return run_in(None)
     given = "host" if is_host(request.machine) else machine.name
-    header = Header(program.origin, settings, given, timed, machine, program.buffers, runner.digests(), VERSION)
+    header = Header(
+        program.origin, settings, given, timed, machine, program.buffers, runner.digests(), VERSION
+    )
     if earlier and (record := finished_record(out, earlier, header)):
         return record
     with closing(RunFolder(out, header, resume=request.resume)) as folder:

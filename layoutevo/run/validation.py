@@ -46,7 +46,8 @@ def recommended_plan(record: Record, analysis: Analysis) -> Plan:
     plan, program = record.recommended.plan, analysis.program
     if missing := [name for name in plan if name not in program.buffers]:
         raise InputError(
-            f"The result has a layout for {missing[0]}, which {program.name} lacks. Pass the kernel that was tuned."
+            f"The result has a layout for {missing[0]}, which {program.name} lacks. "
+            "Pass the kernel that was tuned."
         )
     return {name: layout for name, layout in plan.items() if name not in analysis.fixed}
 
@@ -64,7 +65,9 @@ def time_plans(
         layouts = {name: str(layout) for name, layout in carried(plan, runner.program.buffers).items()}
         if candidate.plan:
             if remark := race.time(candidate).remark:
-                raise LayoutevoError(f"The layouts {layouts} were {remark}. Do not use them with this kernel.")
+                raise LayoutevoError(
+                    f"The layouts {layouts} were {remark}. Do not use them with this kernel."
+                )
             proof = race.confirm(candidate, budget.deadline_for_one_of(len(plans) - n))
         verdict: Verdict = "switch" if proof and proof.shows_gain else "keep"
         validations.append(Validation(layouts, verdict, proof, race.given.time, race[candidate].time))

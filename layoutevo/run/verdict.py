@@ -29,13 +29,19 @@ def timed_rows(race: Race, leader: Candidate | None) -> list[Candidate]:
     evolved = [one for one in race.contenders if one.label == EVOLVED][:_EVOLVED_ROWS]
     kept = {one.key for one in [*evolved, leader, race.best_strided] if one}
     return [
-        one for one in race.candidates if one.label != EVOLVED or one.key in kept or one.remark.startswith(REJECTED)
+        one
+        for one in race.candidates
+        if one.label != EVOLVED or one.key in kept or one.remark.startswith(REJECTED)
     ]
 
 
 def with_score(candidate: Candidate, score: Candidate) -> Candidate:
     return replace(
-        candidate, fitness=score.fitness, fitness_error=score.fitness_error, fidelity=score.fidelity, costs=score.costs
+        candidate,
+        fitness=score.fitness,
+        fitness_error=score.fitness_error,
+        fidelity=score.fidelity,
+        costs=score.costs,
     )
 
 
@@ -54,6 +60,11 @@ def untried_baselines(race: Race, unexplored: Sequence[str]) -> list[str]:
 
 def verdict_of(winner: Candidate | None, proof: Proof | None, untried: Sequence[str]) -> Verdict:
     """The arrays as given are a strided plan too, so tiles must beat them by their margin."""
-    if winner and proof and proof.shows_gain and (winner.is_strided or proof.speedup.value >= LEAST_TILED_GAIN):
+    if (
+        winner
+        and proof
+        and proof.shows_gain
+        and (winner.is_strided or proof.speedup.value >= LEAST_TILED_GAIN)
+    ):
         return "switch"
     return "undecided" if untried else "keep"

@@ -106,7 +106,9 @@ class Evolution:
             *_best_first(self._champions)[:_CHAMPIONS],
         ]
         self.fidelity, self._elite = fidelity, None
-        self._select(self.evaluate([*seeds, *map(self.chromosome, best), *self._strangers(strangers)], fidelity))
+        self._select(
+            self.evaluate([*seeds, *map(self.chromosome, best), *self._strangers(strangers)], fidelity)
+        )
 
     def step(self) -> None:
         """One generation. While screening, a population that has settled makes way for a new one."""

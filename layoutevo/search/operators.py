@@ -23,10 +23,7 @@ def crossover(rng: Randomness, space: Space, mother: Chromosome, father: Chromos
     """Each array takes one parent's layout, or an ordered crossover of both."""
     mixing = 1 if len(mother) == 1 else _MIXING
     return space.chromosome(
-        [
-            _ordered(rng, a, b) if rng.random() < mixing else rng.choice((a, b))
-            for a, b in zip(mother, father)
-        ]
+        [_ordered(rng, a, b) if rng.random() < mixing else rng.choice((a, b)) for a, b in zip(mother, father)]
     )
 
 
@@ -49,7 +46,9 @@ def random_chromosome(rng: Randomness, space: Space, in_stretches: bool = False)
     """Bits in any order or in a few stretches of one axis, as good layouts often have them."""
     layouts = []
     for slot in space.slots:
-        layout = _reorder(rng, slot, _regroup(rng, slot, slot.given) if rng.random() < _REGROUPED else slot.given)
+        layout = _reorder(
+            rng, slot, _regroup(rng, slot, slot.given) if rng.random() < _REGROUPED else slot.given
+        )
         bits = all_bits(layout)
         pieces = [[bit] for bit in bits]
         if in_stretches:
