@@ -9,7 +9,6 @@ import pytest
 from typer.testing import CliRunner
 
 import layoutevo as le
-from layoutevo.applications import NAMES
 from layoutevo.cli.app import app
 from layoutevo.run import contest
 from layoutevo.timing.bench import Bench
