@@ -161,3 +161,41 @@ pytest.raises(IndexError, pick, packed, 60)
 """
     done = run_python("-c", script, env={"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)})
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "complex128"])
+def test_slices_of_tiles_a_vector_wide_at_every_alignment(dtype):
+    @njit
+    def shifted(A, B):
+        for start in range(35):
+            for stop in range(start, 70, 9):
+                A[start : start + 2, start:stop] = B[start + 1 : start + 3, 70 - stop : 70 - start]
+        return A[3:9, 5:].copy()
+
+    A, B = (
+        (np.random.default_rng(seed).random((40, 128)) * 99 - 20).clip(0).astype(dtype) for seed in (0, 1)
+    )
+    for text in ("1,1,1,1,1,0/C", "1,1,1,0,1/F+3", "1,0/C"):
+        plain, tiled = A.copy(), packed(text, A)
+        assert (shifted(tiled, packed(text, B)) == shifted(plain, B)).all() and (
+            np.asarray(tiled) == plain
+        ).all()
+
+
+def test_helpers_take_a_variable_that_is_packed_or_plain():
+    @njit
+    def rows(A):
+        return [row for row in A]  # noqa: C416
+
+    @njit
+    def kernel(A, swaps):
+        spare = np.ones_like(A)
+        for _ in range(swaps):
+            A, spare = spare, A
+        for row in rows(A):
+            row[0] += 5
+        return sum([value for _, value in np.ndenumerate(A[1:])]), A
+
+    for swaps in (0, 1):
+        (total, ours), (expected, plain) = kernel(packed(LAYOUTS[0], grid()), swaps), kernel(grid(), swaps)
+        assert total == expected and (np.asarray(ours) == plain).all()

@@ -98,8 +98,6 @@ typeof_impl.register(StridedLookalike)(lambda array, context: array._numba_type_
 
 @unbox(PackedType)
 def _unbox_packed(kind: PackedType, owner: Any, c: Any) -> Any:
-    if kind.known.mixed:
-        raise kind.addressing.refusal("Mixing plain and packed arrays in an argument")
     builder, array = c.builder, PackedValue(c.context, c.builder, kind)
     result = cgutils.alloca_once_value(builder, array.value())
     text = c.pyapi.object_getattr_string(owner, "_kernel_words")

@@ -1,7 +1,7 @@
 """Whole-array steps on packed arrays in compiled code: plain stand-ins, assignment and ufunc outputs."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from numba import types
@@ -15,6 +15,7 @@ from layoutevo.runtime.jit.fields import loaded_record, opened
 from layoutevo.runtime.jit.machine_code import I64
 from layoutevo.runtime.jit.packed_type import PackedType, RecordType, packed_in, plain_type
 from layoutevo.runtime.jit.packed_value import ONE, ZERO, PackedValue
+from layoutevo.runtime.jit.runs import copy_by_runs
 
 
 def _is_contiguous(kind: PackedType) -> bool:
@@ -63,7 +64,9 @@ def _shared_or_copied(array: PackedValue, plain: types.Array) -> Any:
         return _shared(array, plain)
     dense = plain.copy(layout="F" if plain.layout == "F" else "C", readonly=False)
     values = _empty_nd_impl(context, builder, dense, array.shape)._getvalue()
-    each_element([_operand(context, builder, dense, values)], [array], lambda value: [value], dense.layout)
+    output = _operand(context, builder, dense, values)
+    by_element = partial(each_element, [output], [array], lambda value: [value], dense.layout)
+    copy_by_runs(array, output, by_element, storing=False)
     return values
 
 
@@ -93,6 +96,10 @@ def _operand(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 def _element_type(operand: Any) -> Any:
     return operand.kind.dtype if isinstance(operand, PackedValue) else operand.base_type
+
+
+def _is_alike(first: Any, second: Any) -> bool:
+    return (first.dtype, first.ndim) == (second.dtype, second.ndim)
 
 
 def each_element(outputs: Sequence[Any], inputs: Sequence[Any], compute: Any, order: str = "C") -> None:
@@ -125,7 +132,13 @@ def assign_all(typing_context: Any, target: Any, source: Any) -> Any:
         with cgutils.if_unlikely(builder, builder.not_(reduce(builder.and_, fits, cgutils.true_bit))):
             context.call_conv.return_user_exc(builder, ValueError, ("cannot assign slice of another shape",))
         kinds = _element_type(values), _element_type(output)
-        each_element([output], [values], lambda value: [context.cast(builder, value, *kinds)])
+        by_element = partial(
+            each_element, [output], [values], lambda one: [context.cast(builder, one, *kinds)]
+        )
+        if isinstance(target, PackedType) and isinstance(source, types.Array) and _is_alike(target, source):
+            copy_by_runs(output, values, by_element, storing=True)
+        else:
+            by_element()
         return context.get_dummy_value()
 
     return types.none(target, source), generate

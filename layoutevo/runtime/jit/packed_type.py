@@ -41,6 +41,13 @@ class Addressing:
     def is_strided(self) -> bool:
         return all(part.is_leaf or part.operation in "+*" for part in in_order([self.offset]))
 
+    @property
+    def has_runs(self) -> bool:
+        """Whether elements may be copied as bytes, and an offset grows with each index."""
+        return type(self) is Addressing and not any(
+            part.operation in "^%" for part in in_order([self.offset])
+        )
+
     def is_adjacent(self, axis: int | None) -> bool:
         """Whether neighbours along an axis are known to be neighbours in memory."""
         if not self.is_strided or axis is None:
