@@ -42,6 +42,7 @@ class _Stretch:
     end: int
     parts: list[np.ndarray] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
+    first_row: int = 0
 
 
 class Sampler:
@@ -50,7 +51,8 @@ class Sampler:
     def __init__(self, total: int, near: int, far: int) -> None:
         self._total = total
         self._warm = min(max(2 * near, _MEASURED), _MOST_WARM_UP)
-        count = min(WINDOWS, -(-total // (_MEASURED // 8)))
+        room = _LONGEST_WHOLE_RUN // (self._warm + _MEASURED)  # windows take no more memory than a whole run
+        count = min(WINDOWS, -(-total // (_MEASURED // 8)), room)
         length = min(_MEASURED, total // max(count, 1))
         self._windows = [
             _Stretch(max(at - self._warm, 0), at, at + length) for at in spread(total, count, length)
@@ -64,7 +66,8 @@ class Sampler:
             else []
         )
         self._rows = 0
-        self._scratch = np.empty((CHUNK, 4), np.int64)
+        # Histories that overlap share their rows here. Only the pages that are written take up memory.
+        self._encoded = np.empty((_ROWS_IN_ALL + _ROWS_IN_ONE + 2 * CHUNK if count else 0, 4), np.int64)
 
     def wants(self, position: int) -> int | None:
         if self._whole is not None:
@@ -92,8 +95,11 @@ class Sampler:
                 history.end = 0
                 continue
             if rows is None:
-                rows = self._scratch[: _encode(words, self._scratch)].copy()
+                free = self._encoded[self._rows :]
+                rows = free[: _encode(words, free)]
                 self._rows += len(rows)
+            if not history.parts:
+                history.first_row = self._rows - len(rows)
             history.parts.append(rows)
             history.lengths.append(len(words))
             if sum(map(len, history.parts)) > _ROWS_IN_ONE:
@@ -113,7 +119,8 @@ class Sampler:
             if history.parts:
                 warm = min((history.middle - history.start) // CHUNK, len(history.parts) - 1)
                 rows = sum(map(len, history.parts[:warm]))
-                histories.append(History(np.concatenate(history.parts), rows, sum(history.lengths[warm:])))
+                kept_rows = self._encoded[history.first_row :][: sum(map(len, history.parts))]
+                histories.append(History(kept_rows, rows, sum(history.lengths[warm:])))
         kept = tuple(window for window in windows if len(window.measured))
         return CpuTrace(arrays, self._total, kept, tuple(histories), whole, lines=lines)
 

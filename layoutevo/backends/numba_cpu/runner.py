@@ -30,10 +30,14 @@ from layoutevo.layout import Plan
 from layoutevo.machine import memory
 from layoutevo.program import Program, Step
 from layoutevo.runtime.calling import Packer, Round, twins_with_sites
+from layoutevo.runtime.containers import with_arrays
 from layoutevo.runtime.jit.twins import Twins, full_arguments
+from layoutevo.runtime.packing import packed_copy
 from layoutevo.trace.model import CpuTrace
 
 T = TypeVar("T")
+_DEPENDS_ON_ORDER = {"ravel", "reshape", "view", "strides", "flags", "ctypes", "nditer", "as_strided"}
+_DEPENDS_ON_ORDER |= {"ascontiguousarray", "asfortranarray", "frombuffer"}
 _BLAS_CALL = "numba_xx"  # how the names of numba's ways into BLAS and LAPACK begin
 
 
@@ -128,9 +132,25 @@ class NumbaRunner(Runner):
 
     def prepare(self, step: Step, plan: Plan) -> Trial:
         layouts = step.layouts(plan)
-        twins = self._twins_for(step, layouts)
         schemes = {place: layout.scheme for place, layout in layouts.items()}
-        arguments = copy_arguments(Packer(schemes, step.values()).arguments)
+        return self._trial(step, layouts, copy_arguments(Packer(schemes, step.values()).arguments))
+
+    def prepare_plain(self, step: Step, plan: Plan) -> Trial:
+        """A strided plan as the printed NumPy code gives it: in plain arrays, which no type protects."""
+        layouts = step.layouts(plan)
+        if risky := sorted(self._twins_for(step, {}).names & _DEPENDS_ON_ORDER):
+            raise Unusable(
+                f"not safe: the kernel uses {risky[0]}, whose meaning can depend on an array's order"
+            )
+
+        def rearranged(place: str, array: Any) -> Any:
+            return np.asarray(packed_copy(layouts[place].scheme, array)) if place in layouts else array
+
+        values = {name: with_arrays(value, name, rearranged, []) for name, value in step.values().items()}
+        return self._trial(step, layouts, copy_arguments(values, keep=layouts))
+
+    def _trial(self, step: Step, layouts: Plan, arguments: dict[str, Any]) -> Trial:
+        twins = self._twins_for(step, layouts)
         args, start = full_arguments(step.kernel, arguments), time.monotonic()
         try:
             entry = twins.compile(args).entry_point

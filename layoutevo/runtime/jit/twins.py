@@ -127,6 +127,11 @@ class Twins:
         return [*self._twins]
 
     @property
+    def names(self) -> set[str]:
+        """The globals and attributes that their code mentions."""
+        return {name for function in self._twins for name in _global_names(function.py_func.__code__)}
+
+    @property
     def have_signatures(self) -> bool:
         return any(twin.declared for twin in self._twins.values())
 
