@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from layoutevo.report import plots
     from layoutevo.report.page import html_report
     from layoutevo.result.loading import catalogue
-    from layoutevo.runtime.jit.twins import prepare
+    from layoutevo.runtime.twins import prepare
 
 # Each name loads on first use, so that `--help` is quick and loading a result needs no simulator.
 _HOMES = {
@@ -30,7 +30,7 @@ _HOMES = {
     "evolve": "api.evolve",
     "html_report": "report.page",
     "load": "api.result",
-    "prepare": "runtime.jit.twins",
+    "prepare": "runtime.twins",
     "score": "api.score",
     "source_code": "export.languages",
     "validate": "api.validate",

@@ -12,6 +12,7 @@ from numba.core.errors import NumbaError
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+from layoutevo.runtime.allocation import Site
 from layoutevo.runtime.containers import (
     EACH,
     arrays_in,
@@ -24,12 +25,11 @@ from layoutevo.runtime.containers import (
     refill,
     with_arrays,
 )
-from layoutevo.runtime.jit.allocation import Site
-from layoutevo.runtime.jit.twins import Twins, full_arguments
 from layoutevo.runtime.packing import is_packable, packed_copy, packed_together
 from layoutevo.runtime.scheme import Padding, Scheme
 from layoutevo.runtime.storage import PAGE_BYTES, aligned_zeros
 from layoutevo.runtime.strides import overlaps_itself
+from layoutevo.runtime.twins import Twins, full_arguments
 from layoutevo.runtime.view import View
 
 Schemes = Mapping[str, Scheme | None]

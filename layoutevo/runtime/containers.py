@@ -12,8 +12,8 @@ from numba.experimental.jitclass import _box
 from numba.experimental.jitclass.base import imp_dtor
 from numba.extending import intrinsic
 
-from layoutevo.runtime.jit.twins import as_declared
 from layoutevo.runtime.packed import Packed
+from layoutevo.runtime.twins import as_declared
 
 EACH = "[*]"
 """The items of a list or a dict have one type, and so one place and one layout."""

@@ -20,9 +20,9 @@ from layoutevo.program import Buffer, Builtin, Call, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
 from layoutevo.runtime.calling import Schemes, Wrapped, packed_arguments
 from layoutevo.runtime.containers import arrays_in
-from layoutevo.runtime.jit.twins import prepare
 from layoutevo.runtime.standin import StandIn
 from layoutevo.runtime.storage import is_packable
+from layoutevo.runtime.twins import prepare
 
 
 class NumbaBackend(Backend):

@@ -22,10 +22,10 @@ from numba.np.numpy_support import as_dtype
 
 from layoutevo.backends.numba_cpu import tape as on_tape
 from layoutevo.backends.numba_cpu.tape import Stop, Tape
+from layoutevo.runtime.allocation import Site
 from layoutevo.runtime.argument import kernel_words
 from layoutevo.runtime.expression import INDEX, NUMBER, leaves
 from layoutevo.runtime.groups import Member
-from layoutevo.runtime.jit.allocation import Site
 from layoutevo.runtime.jit.fields import copy_record, loaded_record, opened, record_at
 from layoutevo.runtime.jit.machine_code import I64
 from layoutevo.runtime.jit.packed_type import Addressing, PackedType, RecordType

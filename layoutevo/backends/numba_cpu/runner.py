@@ -31,8 +31,8 @@ from layoutevo.machine import memory
 from layoutevo.program import Program, Step
 from layoutevo.runtime.calling import Packer, Round, twins_with_sites
 from layoutevo.runtime.containers import with_arrays
-from layoutevo.runtime.jit.twins import Twins, full_arguments
 from layoutevo.runtime.packing import packed_copy
+from layoutevo.runtime.twins import Twins, full_arguments
 from layoutevo.trace.model import CpuTrace
 
 T = TypeVar("T")

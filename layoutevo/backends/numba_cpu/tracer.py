@@ -20,7 +20,7 @@ from layoutevo.errors import KernelError, out_of_range
 from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.program import Buffer, Step
 from layoutevo.runtime.containers import arrays_in, with_arrays
-from layoutevo.runtime.jit.twins import Twins, full_arguments
+from layoutevo.runtime.twins import Twins, full_arguments
 from layoutevo.trace.model import CpuTrace
 from layoutevo.trace.sampling import Sampler
 from layoutevo.trace.words import ARRAYS, FIELD_MARK

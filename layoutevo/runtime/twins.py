@@ -13,7 +13,7 @@ from numba.core.dispatcher import OmittedArg
 from numba.core.registry import CPUDispatcher
 from numba.core.typing.templates import make_concrete_template
 
-from layoutevo.runtime.jit.allocation import SITES_ATTRIBUTE, SiteFinder
+from layoutevo.runtime.allocation import SITES_ATTRIBUTE, SiteFinder
 from layoutevo.runtime.jit.packed_type import PackedType, packed_in, plain_type
 
 
