@@ -6,7 +6,11 @@ from layoutevo.errors import InputError, brief
 from layoutevo.program import Builtin
 
 PAPER = ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "jacobi2d", "crout", "cholesky", "himeno")
-NAMES = (*PAPER, "transpose", "adi", "rotate", "raymarch", "lorentz", "deposit", "lbm", "dtw")
+NAMES = (
+    *PAPER,
+    *("transpose", "adi", "rotate", "raymarch", "lorentz", "deposit", "lbm", "dtw"),
+    *("nbody", "push", "align"),
+)
 
 
 def canonical_name(given: str) -> str:

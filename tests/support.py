@@ -40,6 +40,9 @@ SMALL_SHAPES = {
     "deposit": (13, 11, 17),
     "lbm": (19, 23, 9),
     "dtw": (5, 19, 23),
+    "nbody": (75,),
+    "push": (13, 11, 17),
+    "align": (150, 141),
 }
 
 
@@ -109,12 +112,13 @@ def run_python(*arguments, cwd=None, env=None, **options):
 
 def assert_matches_reference(app, inputs, outputs):
     expected = app.reference(*inputs.values())
-    tolerance = 2e-4 if next(iter(inputs.values())).dtype == np.float32 else 1e-10
     for name, before in inputs.items():
-        wanted = expected.get(name, before)
-        np.testing.assert_allclose(
-            outputs[name], wanted, rtol=0, atol=tolerance * abs(wanted).max(), err_msg=name
-        )
+        for field in before.dtype.names or [...]:
+            wanted = expected.get(name, before)[field]
+            tolerance = {"float32": 2e-4, "float64": 1e-10}.get(before[field].dtype.name, 0)
+            np.testing.assert_allclose(
+                outputs[name][field], wanted, rtol=0, atol=tolerance * abs(wanted).max(), err_msg=name
+            )
 
 
 def mdspan_flags():

@@ -1,3 +1,6 @@
+import re
+import shutil
+import subprocess
 from itertools import product
 
 import numpy as np
@@ -5,7 +8,7 @@ import pytest
 from scipy import linalg, ndimage
 
 import layoutevo as le
-from layoutevo.applications import NAMES, builtin, canonical_name, dtw, lbm
+from layoutevo.applications import NAMES, align, builtin, canonical_name, dtw, lbm, nbody, push
 from layoutevo.applications._grids import interpolate
 from tests.support import SMALL_SHAPES, assert_matches_reference
 
@@ -61,3 +64,49 @@ def test_dtw_finds_the_cheapest_of_all_paths():
             costs = abs(templates[:, path] - signal).sum(axis=1)
             cheapest[:, path[-1]] = np.minimum(cheapest[:, path[-1]], costs)
     np.testing.assert_allclose(ends, cheapest)
+
+
+def test_nbody_conserves_momentum():
+    (P,) = nbody.APP.inputs((40,), "float64").values()
+    before = P.copy()
+    nbody.kernel(P)
+    for velocity in ("vx", "vy", "vz"):
+        assert (P[velocity] != before[velocity]).all()
+        assert P[velocity] @ P["mass"] == pytest.approx(before[velocity] @ P["mass"], abs=1e-14)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+@pytest.mark.parametrize(("dtype", "real"), [("float32", "float"), ("float64", "double")])
+def test_the_struct_of_nbody_matches_its_dtype(dtype, real):
+    record = nbody.body(np.dtype(dtype))
+    claims = [f"sizeof(Body) == {record.itemsize}"] + [
+        f"offsetof(Body, {name}) == {offset} && sizeof(Body::{name}) == {kind.itemsize}"
+        for name, (kind, offset) in record.fields.items()
+    ]
+    struct = re.search(r"struct Body \{.*?\};", nbody.CUDA, re.DOTALL)[0]
+    source = f"#include <cstddef>\ntypedef {real} real;{struct}static_assert({' && '.join(claims)});"
+    subprocess.run(["c++", "-std=c++17", "-fsyntax-only", "-xc++", "-"], input=source, text=True, check=True)
+
+
+def test_push_turns_a_particle_in_a_magnetic_field_by_the_angle_of_boris():
+    arrays = push.APP.inputs((4, 4, 4), "float64")
+    for name in push.FIELDS:
+        arrays[name][:] = 0.25 * (name == "Bz")
+    before = arrays["V"] @ [1, 1j, 0]
+    push.kernel(*arrays.values())
+    np.testing.assert_allclose(arrays["V"] @ [1, 1j, 0], before * np.exp(-2j * np.arctan(0.25)))
+
+
+def test_align_scores_a_common_run_with_one_gap():
+    a, b = (np.frombuffer(text, np.uint8).copy() for text in (b"NNACGTACGTNN", b"ACGTXACGT"))
+    H = np.zeros((len(a) + 1, len(b) + 1))
+    align.kernel(H, a, b)
+    assert H.max() == H[10, 9] == 8 * align.MATCH + align.GAP
+
+
+def test_the_bands_of_align_cover_each_square_once_and_after_its_neighbours():
+    bands = [
+        [(row, launch.values["band"] - row) for row in launch.values["first"] + np.arange(*launch.grid)]
+        for launch in align.launches((2 * align.SQUARE + 2, 2 * align.SQUARE + 1))
+    ]
+    assert bands == [[(0, 0)], [(0, 1), (1, 0)], [(1, 1), (2, 0)], [(2, 1)]]

@@ -73,7 +73,7 @@ def outline(layout, dtype="float32"):
 def test_application_compiles_packed_and_recording_with_every_array_in_reach(name):
     app, rng = builtin(name), random.Random(name)
     inputs, program = app.inputs(SMALL_SHAPES[name]), app.program(SMALL_SHAPES[name])
-    packed = {key: outline(random_layout(rng, value.shape)) for key, value in inputs.items()}
+    packed = {key: outline(random_layout(rng, value.shape), value.dtype) for key, value in inputs.items()}
     found = uses.find_uses(program, inputs)
     assert found.objects == tuple(inputs) and found.written == app.reference(*inputs.values()).keys()
     assert errors_of(source_for(program, packed, constant=False)) == ""

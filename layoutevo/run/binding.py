@@ -6,12 +6,10 @@ from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
 
-import numpy as np
-
 from layoutevo.backends.interface import Backend
 from layoutevo.backends.registry import backend_for
 from layoutevo.errors import InputError, brief
-from layoutevo.layout import Shape, parse_shape
+from layoutevo.layout import Shape
 from layoutevo.program import Buffer, Builtin, Call, Origin, Program, Step
 from layoutevo.program.identity import Use, View, identify
 from layoutevo.trace.words import ARRAYS
@@ -52,13 +50,12 @@ def from_builtins(
     """Each of `apps` has its name, shape and weight. Nothing is allocated until a kernel needs its data."""
     dtype, steps, uses = origin.dtype or "float32", [], []
     for n, (name, app, shape, weight) in enumerate(apps):
-        shapes = {place: parse_shape(extents) for place, extents in app.arrays(shape).items()}
-        outline = {place: np.broadcast_to(np.zeros((), dtype), extents) for place, extents in shapes.items()}
+        outline = app.outline(shape, dtype)
         kernel, values = backend.builtin(app, shape, dtype), cache(partial(app.inputs, shape, dtype))
-        steps.append(Step(name, kernel, tuple(shapes), values, outline.copy, weight, app.value_independent))
-        for place, extents in shapes.items():
-            buffer = Buffer(extents, dtype, tuple(range(len(extents))), start=backend.fresh_start)
-            uses.append(Use(n, place, (View.of(outline[place]),), buffer))
+        steps.append(Step(name, kernel, tuple(outline), values, outline.copy, weight, app.value_independent))
+        for place, like in outline.items():
+            buffer = replace(Buffer.of(like, backend.fresh_start), order=tuple(range(like.ndim)), dense=True)
+            uses.append(Use(n, place, (View.of(like),), buffer))
     return _program(backend, steps, uses, origin)
 
 
