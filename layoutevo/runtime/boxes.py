@@ -73,7 +73,7 @@ def _fetch_lines(typing: Any, address: Any, count: Any) -> Any:
 
 
 @intrinsic
-def _move_row(
+def move_row(
     typing: Any, here: Any, places: Any, count: Any, there: Any, stride: Any, unit: Any, packing: Any
 ) -> Any:
     """Move `count` units between `here + places[k]` and `there + k * stride`. `places` is an address.
@@ -131,7 +131,7 @@ def _copy_box(
         if adjacent and stride == unit:
             _move_bytes(here + start if packing else there, there if packing else here + start, length)
         else:
-            _move_row(here, row, count, there, stride, unit, packing)
+            move_row(here, row, count, there, stride, unit, packing)
         n = len(strides) - 1
         while n >= 0:
             if n != inner:

@@ -20,7 +20,7 @@ _BOX_BYTES = 1 << 18
 """A box stays in the second cache while it is copied."""
 _TURNING_BOX_BYTES = 1 << 14
 """Rows that cross the storage's own take little of each line, which then has to stay in the first cache."""
-_FEWEST_UNITS = 8
+FEWEST_UNITS = 8
 """A shorter row costs more in the upkeep of its loop than it gains."""
 _FEWEST_FOR_UNITS = 4096
 """Fewer elements are copied in less time than it takes to cut off the ragged ends of their rows."""
@@ -56,7 +56,7 @@ def _adjacent_run(terms: Terms, view: View, dense: list[bool], itemsize: int) ->
     if math.prod(view.shape) >= _FEWEST_FOR_UNITS:
         for axis, (along, step, extent) in enumerate(zip(view.along, view.step, view.shape)):
             run = terms.run(along, LARGEST_UNIT_BYTES // itemsize) if dense[axis] and step == 1 else 1
-            if run > 1 and (extent >= run * _FEWEST_UNITS or view.start[along] % run == extent % run == 0):
+            if run > 1 and (extent >= run * FEWEST_UNITS or view.start[along] % run == extent % run == 0):
                 return axis, run
     return 0, 1
 
@@ -79,13 +79,13 @@ def _box_plan(
 
     def box_of(size: int) -> tuple[list[int], int]:
         """The widths of a box, and the axis of its rows."""
-        widths = _grown_box(shape, min(size // unit, WINDOW), (in_storage, in_plain))
-        long_axes = [axis for axis in axes if widths[axis] >= min(_FEWEST_UNITS, max(widths))]
+        widths = grown_box(shape, min(size // unit, WINDOW), (in_storage, in_plain))
+        long_axes = [axis for axis in axes if widths[axis] >= min(FEWEST_UNITS, max(widths))]
         return widths, min(long_axes, key=lambda axis: (abs(distances[axis]), -widths[axis]))
 
     widths, inner = box_of(_BOX_BYTES)
     across = min((axis for axis in axes if shape[axis] > 1), key=lambda n: in_storage(n, 1), default=inner)
-    if 2 * unit >= LINE_BYTES and widths[across] >= _FEWEST_UNITS:
+    if 2 * unit >= LINE_BYTES and widths[across] >= FEWEST_UNITS:
         inner = across  # such units can move in any order, and the storage's is the easiest to foresee
     # Where the sides run along different axes, the lines of a row can all fall into one set of the cache.
     # Such a box passes through a buffer, whose rows are a line longer than they need to be.
@@ -102,7 +102,7 @@ def _box_plan(
     return BoxPlan(columns, itemsize, unit, inner, across, buffer_bytes * buffered)
 
 
-def _grown_box(shape: Ints, most: int, sides: Sequence[Callable[[int, int], int]]) -> list[int]:
+def grown_box(shape: Ints, most: int, sides: Sequence[Callable[[int, int], int]]) -> list[int]:
     """Double a box along the axis that adds the nearest units, for each side in turn.
 
     A side gives the distance to the unit at some index of an axis.

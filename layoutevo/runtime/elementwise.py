@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from layoutevo.runtime.indirect import is_ordinary_operand
+from layoutevo.runtime.methods import have_one_storage
 from layoutevo.runtime.slabs import SlabBuffer, is_large, plain_axes, plain_strides_of, slab_keys
 from layoutevo.runtime.standin import StandIn, plain_values
 from layoutevo.runtime.strides import fastest_first, reach_of
@@ -119,6 +120,8 @@ def _new_result(arrays: list[Any], dtype: np.dtype) -> np.ndarray:
 
 
 def may_overlap(first: Any, second: Any) -> bool:
+    if isinstance(first, StandIn) and isinstance(second, StandIn) and not have_one_storage(first, second):
+        return False
     return np.may_share_memory(_storage_of(first), _storage_of(second))
 
 

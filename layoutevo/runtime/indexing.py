@@ -70,7 +70,7 @@ def in_plain_order(values: np.ndarray, shape: Ints, plain_strides: Ints, key: An
     model = empty_with_strides(shape, strides, np.uint8)[key]
     if fastest_first(model.shape, model.strides) == fastest_first(values.shape, values.strides):
         return values
-    ordered = np.empty_like(model, values.dtype)
+    ordered = np.empty_like(model, values.dtype).view(type(values))
     ordered[...] = values
     return ordered
 
@@ -78,7 +78,9 @@ def in_plain_order(values: np.ndarray, shape: Ints, plain_strides: Ints, key: An
 def assignable_values(value: Any, shape: Ints, dtype: np.dtype) -> np.ndarray:
     """What `array[...] = value` would store in an array of this shape and dtype."""
     if type(value) is not np.ndarray or value.dtype != dtype:
-        converted = np.empty_like(value, dtype, subok=False)
+        # For records, a tuple is one element.
+        model = np.asarray(value, dtype) if dtype.names and isinstance(value, list | tuple) else value
+        converted = np.empty_like(model, dtype, subok=False)
         converted[...] = value
         value = converted
     if value.shape == shape:

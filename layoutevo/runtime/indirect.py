@@ -241,7 +241,7 @@ def is_ordinary_operand(value: Any) -> bool:
 def _operator_method(function: Any, ufunc: Any, *, reflected: bool = False, in_place: bool = False) -> Any:
     def method(self: Indirect, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
-        if ufunc is None or not is_ordinary_operand(other):
+        if ufunc is None or not (is_ordinary_operand(other) and is_ordinary_operand(self)):
             return call_on_twins(function, operands, {}, [self] if in_place else [])
         return ufunc(*operands, out=(self,)) if in_place else ufunc(*operands)
 
@@ -275,4 +275,4 @@ _add_operators()
 
 # NumPy's `shuffle` swaps the rows of anything but a real `ndarray` as views, which duplicates them. It offers
 # no hook, but it warns first, and so it can be stopped.
-warnings.filterwarnings("error", "you are shuffling a '(Packed|Strided|Scattered)' object", UserWarning)
+warnings.filterwarnings("error", "you are shuffling a '(Packed|Strided|Scattered)(Records)?' ", UserWarning)

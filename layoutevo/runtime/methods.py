@@ -1,12 +1,15 @@
 """NumPy's methods, functions and ufuncs, for every kind of packed array."""
 
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from layoutevo.runtime.groups import is_scalar
 from layoutevo.runtime.standin import StandIn, call_on_twins, plain_values, view_through_twin
-from layoutevo.runtime.storage import aligned_empty, aligned_zeros, is_packable
+from layoutevo.runtime.storage import aligned_empty, aligned_zeros
 from layoutevo.runtime.strides import Ints, address_of, axes_of_copy, dense_strides
 
 _READING_METHODS = """
@@ -68,18 +71,37 @@ class ArrayMethods(StandIn):
         self.unpack_into(plain)
         return plain
 
-    def _sibling(self, storage: Any, order: str | None) -> Any:
-        sibling = self._around(storage, self._copy_strides(order, storage.itemsize))
+    def _sibling(self, storage: Any, order: str | None, dtype: np.dtype) -> Any:
+        sibling = self._around(storage, self._copy_strides(order, dtype.itemsize))
         sibling.layout = self.layout
         return sibling
+
+    def _zeroed_sibling(self, dtype: np.dtype, order: str | None) -> Any:
+        return self._sibling(self._new_storage(self.storage.size, dtype, zeroed=True), order, dtype)
+
+    def _can_hold(self, dtype: np.dtype) -> bool:
+        """Whether this layout suits elements of another type."""
+        return is_scalar(dtype)
+
+    def _has_neighbours(self) -> bool:
+        """Whether the elements of other arrays lie between ours in the storage."""
+        return self.geometry.scheme.lane.spacing > math.prod(self.geometry.scheme.lane.inner)
+
+    def _scalar_arrays(self) -> list[Any]:
+        """This array, or the fields of its records."""
+        return [self]
 
     def copy(self, order: str | None = "C") -> Any:
         """A copy in the same layout. That of a slice or a transpose is a plain array."""
         if not self._is_whole():
             return self._plain_copy(order or "C")
-        storage = self._new_storage(self.storage.size, self.dtype, zeroed=False)
+        if self._has_neighbours():
+            sibling = self._zeroed_sibling(self.dtype, order or "C")
+            sibling[...] = self
+            return sibling
+        storage = self._new_storage(self.storage.size, self.storage.dtype, zeroed=False)
         storage[...] = self.storage
-        return self._sibling(storage, order or "C")
+        return self._sibling(storage, order or "C", self.dtype)
 
     def __copy__(self) -> Any:
         return self.copy("K")
@@ -90,7 +112,8 @@ class ArrayMethods(StandIn):
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not self._is_whole():
             return self._plain_copy("A").__reduce_ex__(protocol)
-        parts = type(self), self.geometry, self.storage, self._copy_strides("A", self.dtype.itemsize)
+        storage = (self.copy() if self._has_neighbours() else self).storage
+        parts = type(self), self.geometry, storage, self._copy_strides("A", self.dtype.itemsize)
         return _unpickled_array, (*parts, self.layout)
 
     def astype(
@@ -119,7 +142,8 @@ class ArrayMethods(StandIn):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in (np.shares_memory, np.may_share_memory):
-            return _share_elements(*args[:2])
+            sides = (one._scalar_arrays() if isinstance(one, ArrayMethods) else [one] for one in args[:2])
+            return any(_share_elements(*pair) for pair in itertools.product(*sides))
         if function in _DESCRIBING_FUNCTIONS and args:
             return function(
                 *(one._blank_twin() if isinstance(one, StandIn) else one for one in args), **kwargs
@@ -147,9 +171,9 @@ class ArrayMethods(StandIn):
         given = dict(zip(names, args)) | kwargs
         dtype = self.dtype if given.get("dtype") is None else np.dtype(given["dtype"])
         same_shape = given.get("shape") is None or np.array_equal(given["shape"], self.shape)
-        if not (self._is_whole() and is_packable(dtype) and same_shape and given.get("subok", True)):
+        if not (self._is_whole() and self._can_hold(dtype) and same_shape and given.get("subok", True)):
             return call_on_twins(function, (self._blank_twin(), *args), kwargs)
-        sibling = self._sibling(self._new_storage(self.storage.size, dtype, zeroed=True), given.get("order"))
+        sibling = self._zeroed_sibling(dtype, given.get("order"))
         if function is np.ones_like:
             sibling.fill(1)
         elif function is np.full_like:
@@ -173,12 +197,17 @@ def _share_elements(first: Any, second: Any) -> bool:
         first, second = second, first
     if not isinstance(second, ArrayMethods):
         return np.shares_memory(first.storage if first._in_place is None else first._in_place, second)
-    if not np.may_share_memory(first.storage, second.storage):
+    if not have_one_storage(first, second):
         return False
     if first._is_whole() or second._is_whole():
         return 0 not in (*first.shape, *second.shape)
     unit = min(first.dtype.itemsize, second.dtype.itemsize)
     return bool(np.isin(_addresses_in(first, unit), _addresses_in(second, unit)).any())
+
+
+def have_one_storage(first: Any, second: Any) -> bool:
+    """Arrays in different lanes of one group have no element in common, and their storages start apart."""
+    return address_of(first.storage) == address_of(second.storage)
 
 
 def _addresses_in(array: ArrayMethods, unit: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""An array in a tiled layout, and its slices and transposes."""
+"""An array in a tiled or twisted layout, and its slices and transposes."""
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
@@ -11,12 +11,13 @@ from layoutevo.runtime.copying import copy_elements
 from layoutevo.runtime.elementwise import assign_packed
 from layoutevo.runtime.indexing import assignable_values, in_plain_order, plain_key, sliced_view
 from layoutevo.runtime.indirect import Indirect
+from layoutevo.runtime.pieces import Piece, copy_pieces
 from layoutevo.runtime.scattered import Scattered, scattered_view
 from layoutevo.runtime.scheme import Geometry
 from layoutevo.runtime.shortcuts import Shortcuts
 from layoutevo.runtime.standin import StandIn, call_on_twins, check_unpack_target, plain_values
 from layoutevo.runtime.strides import Frame, Ints
-from layoutevo.runtime.terms import Terms, terms_of
+from layoutevo.runtime.terms import ElementTerms, Terms, terms_of
 from layoutevo.runtime.view import View
 
 
@@ -27,11 +28,14 @@ class GeometryArray(Indirect):
     through `unpack_into` and `_store`.
     """
 
+    _is_field = False
+    """A field of records is a view of them, even where it has every element."""
+
     def __init__(
         self, geometry: Geometry, storage: Any, view: View, whole_strides: Ints, terms: Terms | None = None
     ) -> None:
         self.geometry, self.storage, self.window, self.whole_strides = geometry, storage, view, whole_strides
-        self._terms = terms or terms_of(geometry)
+        self._terms, self._elements = terms or terms_of(geometry), storage
 
     @classmethod
     def whole(cls, geometry: Geometry, storage: Any, plain_strides: Ints) -> Self:
@@ -39,7 +43,9 @@ class GeometryArray(Indirect):
 
     def viewed(self, view: View) -> Self:
         """Another view of the geometry's array, on the same storage."""
-        return type(self)(self.geometry, self.storage, view, self.whole_strides, self._terms)
+        other = type(self)(self.geometry, self._elements, view, self.whole_strides, self._terms)
+        other._is_field = self._is_field
+        return other
 
     @property
     def shape(self) -> Ints:  # type: ignore[override]
@@ -66,13 +72,20 @@ class GeometryArray(Indirect):
         ):
             plain[...] = self.unpack()
         else:
-            copy_elements(self.storage, self._terms, self.window, plain, packing=False)
+            self._copy(plain, packing=False)
 
     def _store(self, plain: Any) -> None:
-        copy_elements(self.storage, self._terms, self.window, plain, packing=True)
+        self._copy(plain, packing=True)
+
+    def _copy(self, plain: Any, *, packing: bool) -> None:
+        if isinstance(self._terms, ElementTerms):
+            piece = Piece.in_lane(self.geometry.scheme.lane, self.itemsize, 0, 0, self.itemsize)
+            copy_pieces(self.storage, self._terms, self.window, (piece,), plain, packing=packing)
+        else:
+            copy_elements(self.storage, self._terms, self.window, plain, packing=packing)
 
     def _is_whole(self) -> bool:
-        return self.window == self._terms.whole_view
+        return self.window == self._terms.whole_view and not self._is_field
 
     def _around(self, storage: Any, plain_strides: Ints) -> Self:
         return type(self)(self.geometry, storage, self.window, plain_strides, self._terms)
@@ -134,11 +147,27 @@ class GeometryArray(Indirect):
             indices = self.window.start[along] + step * np.arange(extent)
             share = self.geometry.term(along, indices) if step else indices * 0
             share = share + self._terms.origin(self.window) if axis == 0 else share
-            strides = [share.itemsize * (other == axis) for other in range(self.ndim)]
-            shares.append(np.ndarray(self.shape, share.dtype, share, 0, strides))
+            shares.append(self._spread(share, axis))
         return shares
 
+    @cached_property
+    def _axis_indices(self) -> list[Any]:
+        """Every element's index on each axis of the geometry: a broadcast array, or the one that all have."""
+        indices: list[Any] = list(self.window.start)
+        for axis, (along, step, extent) in enumerate(zip(*self.window[1:])):
+            if step:
+                indices[along] = self.window.start[along] + step * np.arange(extent)
+                indices[along] = self._spread(indices[along], axis)
+        return indices
+
+    def _spread(self, values: np.ndarray, axis: int) -> np.ndarray:
+        strides = [values.itemsize * (other == axis) for other in range(self.ndim)]
+        return np.ndarray(self.shape, values.dtype, values, 0, strides)
+
     def _places_at(self, key: Any) -> np.ndarray:
+        if self.size and not self.geometry.scheme.is_additive:
+            first = self._spread(np.zeros(self.shape[0], np.intp), 0)[key]
+            return first + self.geometry.offset([i[key] if np.ndim(i) else i for i in self._axis_indices])
         first, *others = (share[key] for share in self._axis_places)
         return sum(others, first)
 
@@ -156,28 +185,31 @@ class GeometryArray(Indirect):
     def __getitem__(self, key: Any) -> Any:
         key = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
         if (place := self._element_place(key)) is not None:
-            return self.storage[place]
+            return self._elements[place]
         view = sliced_view(self.window, key)
         if view is not None and view.shape:
             return self.viewed(view)
         if view is not None and any(part is Ellipsis for part in key):
-            return Scattered(self.storage, np.array(self._terms.origin(view)))
+            return self._scattered(np.array(self._terms.origin(view)))
         key = plain_key(key)
         return in_plain_order(self._gather(key), self.shape, self.plain_strides, key)
 
+    def _scattered(self, places: np.ndarray) -> Any:
+        return Scattered(self.storage, places)
+
     def _gather(self, key: tuple[Any, ...]) -> Any:
-        return self._twin()[key] if self._is_whole_mask(key) else self.storage.take(self._places_at(key))
+        return self._twin()[key] if self._is_whole_mask(key) else self._elements.take(self._places_at(key))
 
     def _scatter(self, key: tuple[Any, ...], values: Any) -> None:
         if self._is_whole_mask(key):
             call_on_twins(np.ndarray.__setitem__, (self, key, values), {}, [self])
         else:
-            self.storage[self._places_at(key)] = values
+            self._elements[self._places_at(key)] = values
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key = key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
         if (place := self._element_place(key)) is not None:
-            self.storage[place] = value
+            self._elements[place] = value
             return
         if not self._is_writable():
             raise ValueError("assignment destination is read-only")
@@ -186,7 +218,7 @@ class GeometryArray(Indirect):
             self.viewed(view)._assign(value)
         elif view is not None:
             element = (self._terms.origin(view), *(part for part in key if part is Ellipsis))
-            self.storage[element] = plain_values(value)
+            self._elements[element] = plain_values(value)
         else:
             self._scatter(plain_key(key), plain_values(value))
 
@@ -196,7 +228,7 @@ class GeometryArray(Indirect):
 
 
 class Packed(KernelArgument, Shortcuts, GeometryArray):  # type: ignore[misc]
-    """An array in a tiled layout. It gives the answers of the plain array that was packed, or raises.
+    """An array that no strides describe. It gives the answers of the plain array that was packed, or raises.
 
     `np.asarray` gives a read-only copy of it, and `unpack` a writable one.
     """
@@ -204,7 +236,7 @@ class Packed(KernelArgument, Shortcuts, GeometryArray):  # type: ignore[misc]
     @cached_property
     def _whole_lists(self) -> Sequence[list[int]]:
         """For a whole array, every term of every axis. As lists, they check and wrap an index themselves."""
-        return (self._is_whole() and self._terms.full_lists) or ()
+        return (self.window == self._terms.whole_view and self._terms.full_lists) or ()
 
     def _element_place(self, key: tuple[Any, ...]) -> int | None:
         # A Python loop over the elements of a matrix is common enough to be spared the loop over its axes.

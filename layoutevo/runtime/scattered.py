@@ -17,8 +17,8 @@ from layoutevo.runtime.strides import Ints, address_of
 class Scattered(Indirect):
     """The elements `storage[places]`. The strides of `places` are in proportion to the plain view's."""
 
-    def __init__(self, storage: np.ndarray, places: np.ndarray) -> None:
-        self.storage, self.places = storage, places
+    def __init__(self, storage: Any, places: np.ndarray) -> None:
+        self._elements, self.storage, self.places = storage, getattr(storage, "memory", storage), places
 
     @property
     def shape(self) -> Ints:  # type: ignore[override]
@@ -30,10 +30,10 @@ class Scattered(Indirect):
 
     def unpack_into(self, plain: np.ndarray) -> None:
         check_unpack_target(self, plain)
-        plain[...] = self.storage.take(self.places)
+        plain[...] = self._elements.take(self.places)
 
     def _store(self, plain: np.ndarray) -> None:
-        self.storage[self.places] = plain
+        self._elements[self.places] = plain
 
     def _places(self) -> tuple[np.ndarray, np.ndarray]:
         return self.storage, self.places
@@ -44,26 +44,34 @@ class Scattered(Indirect):
     def __getitem__(self, key: Any) -> Any:
         places = self.places[plain_key(key)]
         if not isinstance(places, np.ndarray):
-            return self.storage[places]
+            return self._elements[places]
         if np.may_share_memory(places, self.places):
-            return Scattered(self.storage, places)
-        values = np.empty_like(places, self.dtype)
-        values[...] = self.storage.take(places)
+            return type(self)(self._elements, places)
+        taken = self._elements.take(places)
+        values = np.empty_like(places, self.dtype).view(type(taken))
+        values[...] = taken
         return values
 
     def __setitem__(self, key: Any, value: Any) -> None:
         places = self.places[plain_key(key)]
-        self.storage[places] = plain_values(value)
+        self._elements[places] = plain_values(value)
 
 
 def scattered_view(array: ArrayMethods, twin: Any, view: np.ndarray) -> Scattered:
     """The view of `array` that answers to any view of its twin, also one of a smaller dtype."""
-    parts, rest = divmod(twin.itemsize, view.itemsize)
-    if rest or any(n % view.itemsize for n in (*view.strides, address_of(view) - address_of(twin))):
+    if any(n % view.itemsize for n in (twin.itemsize, *view.strides, address_of(view) - address_of(twin))):
         raise TypeError(
             f"A packed array of {twin.dtype} cannot be viewed as {view.dtype}. Use array.unpack()."
         )
     memory, places = array._places()
+    storage = memory.view(view.dtype)
+    storage.flags.writeable = memory.flags.writeable and view.flags.writeable
+    return Scattered(storage, places_of_view(places, twin, view))
+
+
+def places_of_view(places: np.ndarray, twin: Any, view: np.ndarray) -> np.ndarray:
+    """The places of a view's elements, given those of the twin that it is a view of."""
+    parts = twin.itemsize // view.itemsize
     every_place = np.empty(twin.base.size * parts, np.intp)
 
     def places_for(window: np.ndarray, skipped: int = 0) -> np.ndarray:
@@ -73,6 +81,4 @@ def scattered_view(array: ArrayMethods, twin: Any, view: np.ndarray) -> Scattere
 
     for part in range(parts):
         places_for(twin, part)[...] = places if parts == 1 else places * parts + part
-    storage = memory.view(view.dtype)
-    storage.flags.writeable = memory.flags.writeable and view.flags.writeable
-    return Scattered(storage, places_for(view))
+    return places_for(view)

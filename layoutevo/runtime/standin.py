@@ -95,6 +95,13 @@ def plain_values(value: Any) -> Any:
     return value._twin() if (plain := value._as_is()) is None else plain
 
 
+def plain_within(value: Any) -> Any:
+    """`plain_values`, also of what is in lists and tuples. A packed record becomes one of NumPy's."""
+    if not isinstance(value, StandIn):
+        return _for_each_item(plain_within, value)
+    return plain_values(value) if hasattr(value, "storage") else value.copy()  # type: ignore[attr-defined]
+
+
 def check_unpack_target(array: StandIn, plain: Any) -> None:
     if plain.shape != array.shape:
         raise ValueError(f"Cannot unpack an array of shape {array.shape} into one of shape {plain.shape}.")
@@ -135,7 +142,7 @@ def _is_view_of(twin: np.ndarray, value: Any) -> bool:
 def _restored(array: StandIn, twin: np.ndarray, view: np.ndarray) -> Any:
     if view is twin:
         return array
-    if type(view) is not np.ndarray:
+    if type(view) is not np.ndarray and not (type(view) is np.recarray and twin.dtype.names):
         raise TypeError(
             f"A {type(view).__name__} cannot share a packed array's memory. Give it array.unpack()."
         )

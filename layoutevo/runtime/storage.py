@@ -1,8 +1,11 @@
 """The memory that a packed array lies in."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+
+from layoutevo.runtime.groups import is_scalar
 
 PAGE_BYTES = 4096
 _MARGIN_PARTS = 16
@@ -10,8 +13,12 @@ _MARGIN_PARTS = 16
 
 
 def is_packable(dtype: np.dtype) -> bool:
-    """Whether numba has scalars of this type: native bool, integer, float or complex."""
-    return dtype.isnative and dtype.char in "?bBhHiIlLqQfdFD"
+    """Whether this is a scalar of numba's, or a record whose fields lie apart and hold no objects."""
+    if not dtype.names:
+        return is_scalar(dtype)
+    spans = sorted((dtype.fields[name][1], dtype[name].itemsize) for name in dtype.names)  # type: ignore[index]
+    are_apart = all(offset + size <= following for (offset, size), (following, _) in pairwise(spans))
+    return are_apart and all(size for _, size in spans) and not dtype.hasobject
 
 
 def aligned_zeros(size: int, dtype: Any) -> np.ndarray:

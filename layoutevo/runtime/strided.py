@@ -8,6 +8,7 @@ import numpy as np
 from layoutevo.runtime.argument import StridedLookalike
 from layoutevo.runtime.indirect import ArrayFlags
 from layoutevo.runtime.packed import Packed
+from layoutevo.runtime.scheme import Scheme
 from layoutevo.runtime.standin import check_unpack_target
 from layoutevo.runtime.strides import Ints, compact_strides, fastest_first
 
@@ -93,3 +94,8 @@ class Strided(Packed):
 
     def _scatter(self, key: tuple[Any, ...], values: Any) -> None:
         self._in_place[key] = values
+
+
+def class_for(scheme: Scheme) -> type[Packed]:
+    """That of an array of scalars."""
+    return Strided if scheme.is_strided else Packed

@@ -88,13 +88,19 @@ def overlaps_itself(shape: Ints, strides: Ints, itemsize: int) -> bool:
     return False
 
 
-def empty_with_strides(shape: Ints, strides: Ints, dtype: Any) -> np.ndarray:
+def has_gaps(dtype: np.dtype) -> bool:
+    """Whether a record has bytes that belong to no field."""
+    return bool(dtype.names) and sum(dtype[name].itemsize for name in dtype.names or ()) < dtype.itemsize
+
+
+def empty_with_strides(shape: Ints, strides: Ints, dtype: Any, kind: Any = np.ndarray) -> np.ndarray:
     """A new array, whose `base` is its flat memory."""
     if 0 in shape:
-        return np.empty(0, dtype).reshape(shape)
+        return np.ndarray.__new__(kind, shape, dtype, np.empty(1, dtype))
     before, after = reach_of(shape, strides)
-    memory = np.empty((before + after) // np.dtype(dtype).itemsize + 1, dtype)
-    return np.ndarray(shape, dtype, memory, before, strides)
+    allocate = np.zeros if has_gaps(np.dtype(dtype)) else np.empty
+    memory = allocate((before + after) // np.dtype(dtype).itemsize + 1, dtype)
+    return np.ndarray.__new__(kind, shape, dtype, memory, before, strides)
 
 
 class Frame(NamedTuple):

@@ -1,12 +1,14 @@
 """The offsets of a packed array, as tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
 from layoutevo.runtime.boxes import LOW_BITS, LOW_MASK
 from layoutevo.runtime.scheme import Geometry
+from layoutevo.runtime.twists import Skew
 from layoutevo.runtime.view import View
 
 _LONGEST_LIST = 1 << 14
@@ -20,10 +22,12 @@ class Terms:
     """
 
     def __init__(self, geometry: Geometry) -> None:
-        shape, term = geometry.shape, geometry.term
+        self.whole_view = View.whole(geometry.shape)
+        self._tabulate(geometry.shape, geometry.term)
+
+    def _tabulate(self, shape: Sequence[int], term: Callable[[int, Any], Any]) -> None:
         indices = [(np.arange(min(n, LOW_MASK + 1)), np.arange(0, n, LOW_MASK + 1)) for n in shape]
         tables = [[term(axis, part) for part in parts] for axis, parts in enumerate(indices)]
-        self.whole_view = View.whole(shape)
         self.lists = [(low.tolist(), high.tolist()) for low, high in tables]
         self.tables = np.zeros((len(shape), 2, max(len(t) for pair in tables for t in pair)), np.int64)
         for axis, (low, high) in enumerate(tables):
@@ -63,6 +67,46 @@ class Terms:
         return run
 
 
-@lru_cache(maxsize=64)
+class ElementTerms(Terms):
+    """For any scheme. The terms are those of an element's place, after a twist and before a lane."""
+
+    full_lists = None
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry, self.whole_view = geometry, View.whole(geometry.shape)
+        self._outer = outer = len(geometry.shape) - len(geometry.scheme.lane.inner)
+        spans = (*geometry.spans, *geometry.shape[len(geometry.spans) :])
+        self._tabulate(spans, lambda axis, i: geometry.untwisted_term(axis, i) if axis < outer else i * 0)
+
+    def place(self, index: Sequence[int]) -> int:
+        scheme, outer = self.geometry.scheme, [*index[: self._outer]]
+        if scheme.twist:
+            outer[scheme.twist.axis] = scheme.twist.changed(index, self.geometry.shape)
+        return scheme.lane.place(super().place(outer), index[self._outer :])
+
+    def within(self, index: Sequence[int]) -> int:
+        """The share of a subarray's axes."""
+        return self.geometry.scheme.lane.place(0, index[self._outer :])
+
+    @cached_property
+    def twisting(self) -> tuple[int, int, np.ndarray, int]:
+        """The twisted axis or -1, the axis it goes by, what each index there makes of index 0, and a wrap.
+
+        A skew adds that change to any other index, modulo the wrap. A swizzle has none, and flips bits.
+        """
+        shape, twist = self.geometry.shape, self.geometry.scheme.twist
+        if not twist:
+            return -1, -1, np.zeros(1, np.int64), 0
+        index = [np.arange(extent) if axis == twist.by else 0 for axis, extent in enumerate(shape)]
+        wrap = shape[twist.axis] if isinstance(twist, Skew) else 0
+        return twist.axis, twist.by, twist.changed(index, shape), wrap
+
+
+@lru_cache(maxsize=256)
 def terms_of(geometry: Geometry) -> Terms:
-    return Terms(geometry)
+    return Terms(geometry) if geometry.scheme.is_additive else element_terms_of(geometry)
+
+
+@lru_cache(maxsize=256)
+def element_terms_of(geometry: Geometry) -> ElementTerms:
+    return ElementTerms(geometry)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from layoutevo.runtime.groups import Lane
 from layoutevo.runtime.slabs import is_large
 
 
@@ -22,7 +23,12 @@ class WholeTiles(NamedTuple):
 def whole_tiles_of(array: Any) -> WholeTiles | None:
     """None if the array has no whole tile, skips elements, or is too small to be worth cutting up."""
     geometry = getattr(array, "geometry", None)
-    if geometry is None or not geometry.scheme.tile:
+    if (
+        geometry is None
+        or not geometry.scheme.tile
+        or geometry.scheme.twist
+        or geometry.scheme.lane != Lane()
+    ):
         return None
     start, alongs, steps, shape = array.window
     if len(shape) != len(start) or set(steps) != {1}:

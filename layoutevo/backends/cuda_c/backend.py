@@ -23,7 +23,7 @@ from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.machine import Machine, memory
 from layoutevo.program import Buffer, Builtin, Call, Program, Signature
-from layoutevo.runtime.storage import is_packable
+from layoutevo.runtime.groups import is_scalar
 
 _TILES = {"8×4 tiles": (3, 2), "4×8 tiles": (2, 3)}
 
@@ -71,7 +71,7 @@ class CudaBackend(Backend):
         }
 
     def describe(self, array: Any) -> Buffer | None:
-        if not (1 <= array.ndim <= MAX_RANK and array.size > 0 and is_packable(array.dtype)):
+        if not (1 <= array.ndim <= MAX_RANK and array.size > 0 and is_scalar(array.dtype)):
             return None
         if not (buffer := Buffer.of(array)).dense:
             raise InputError("A CUDA kernel cannot take a view with gaps. Pass cupy.ascontiguousarray(view).")

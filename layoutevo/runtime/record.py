@@ -1,0 +1,105 @@
+"""One element of a packed array of records."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from layoutevo.runtime.standin import StandIn, plain_within
+
+
+class PackedRecord(StandIn):
+    """Like NumPy's own record, it refers to the array: it sees later writes, and its own reach the array.
+
+    NumPy takes it for no record of its own. So `plain[i] = record` raises, and needs `record.copy()`.
+    """
+
+    shape = plain_strides = ()
+    __hash__ = None  # type: ignore[assignment]
+    _array: Any
+    _index: tuple[Any, ...]
+
+    def __init__(self, array: Any, index: tuple[Any, ...]) -> None:
+        self.__dict__.update(_array=array, _index=index)
+
+    @property
+    def dtype(self) -> Any:  # type: ignore[override]
+        return self._array.dtype
+
+    def copy(self) -> Any:
+        """The present values, as a record of NumPy's."""
+        return self._array._elements[self._array._element_place(self._index)]
+
+    def unpack_into(self, plain: np.ndarray) -> None:
+        plain[...] = self.copy()
+
+    def _is_writable(self) -> bool:
+        return False  # as a whole, by a function that is given it as `out`
+
+    def _fields(self, key: Any) -> Any:
+        return self._array[self.dtype.names[key] if isinstance(key, int | np.integer) else key]
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, str | list | int | np.integer):
+            raise IndexError(
+                "Index a packed record with the name or the number of a field, or a list of names."
+            )
+        return self._fields(key)[self._index]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._fields(key)[self._index] = value
+
+    def _has_attribute_for(self, name: str) -> bool:
+        return self.dtype.type is np.record and name in self.dtype.fields and not hasattr(np.record, name)
+
+    def __getattr__(self, name: str) -> Any:
+        if "_array" in self.__dict__ and self._has_attribute_for(name):
+            return self[name]
+        if name in ("item", "tolist", "tobytes", "astype", "itemsize", "nbytes", "ndim", "size", "pprint"):
+            return getattr(self.copy(), name)
+        raise AttributeError(f"A packed record has no attribute {name!r}.")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self.dtype.type is not np.record or name not in self.dtype.fields:
+            raise AttributeError(f"A packed record has no attribute {name!r} that can be set.")
+        self[name] = value
+
+    def __len__(self) -> int:
+        return len(self.dtype.names)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, self.dtype.names)
+
+    def __eq__(self, other: object) -> Any:
+        return self.copy() == plain_within(other)
+
+    def __ne__(self, other: object) -> Any:
+        return self.copy() != plain_within(other)
+
+    def __bool__(self) -> bool:
+        """NumPy would ask for this, or for the next, to put the whole record into each field of another."""
+        raise TypeError(_NO_NUMBER)
+
+    def __float__(self) -> float:
+        raise TypeError(_NO_NUMBER)
+
+    __int__ = __float__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False or (dtype is not None and not np.dtype(dtype).names):
+            raise TypeError(_NO_NUMBER)
+        values = np.array(self.copy(), dtype)
+        values.flags.writeable = bool(copy)
+        return values
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.copy().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(self.copy())
+
+    def __str__(self) -> str:
+        return str(self.copy())
+
+
+_NO_NUMBER = "NumPy cannot take a packed record here. Give it record.copy()."
