@@ -14,7 +14,9 @@ from layoutevo.machine.yaml_file import parse_machine
 from tests.support import ROOT, doc_blocks, mdspan_flags, run_example, run_exports, run_python
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/kernels.md", "docs/programs.md", "docs/layouts.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/kernels.md", "docs/packed.md", "docs/programs.md", "docs/layouts.md"]
+)
 def test_python_examples(page, tmp_path):
     (code,) = doc_blocks(page, "python")
     run_example(code, tmp_path)
