@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from layoutevo.layout import index_bits
 from layoutevo.machine import find_machine
 from layoutevo.program import Buffer, Signature
 from layoutevo.result.settings import Settings
+from layoutevo.runtime.groups import Group
+from layoutevo.runtime.twists import Skew, Swizzle
 
 ROOT = Path(__file__).parent.parent
 SMALL_SHAPES = {
@@ -46,25 +49,70 @@ SMALL_SHAPES = {
 }
 
 
-def random_layout(rng, shape):
+def random_layout(rng, shape, twisted=False, fields=()):
+    """With `twisted`, it has a skew or a swizzle if it has two axes. With `fields`, it groups those names."""
     cell = len(shape) > 1 and rng.random() < 0.2
     axes = range(len(shape) - cell)
     bits = [axis for axis in axes for _ in range(index_bits(shape[axis]))]
     tile = rng.sample(bits, rng.choice([0, len(bits), rng.randint(0, len(bits)), rng.randint(0, len(bits))]))
     pad = tuple(rng.choice([0, 0, 1, 16]) for _ in axes)
-    return le.Layout(tuple(shape), tuple(tile), tuple(rng.sample(axes, len(axes))), pad, cell)
+    order = tuple(rng.sample(axes, len(axes)))
+    twist = random_twist(rng, shape[: len(axes)]) if twisted and len(axes) > 1 else None
+    return le.Layout(tuple(shape), tuple(tile), order, pad, cell, twist, random_groups(rng, fields))
+
+
+def random_twist(rng, shape):
+    axis, by = rng.sample(range(len(shape)), 2)
+    if not (bits := index_bits(shape[axis])) or rng.random() < 0.5:
+        return Skew(axis, by, rng.choice([1, -1]))
+    shift = rng.randrange(bits)
+    return Swizzle(axis, by, shift, rng.randint(1, bits - shift))
+
+
+def random_groups(rng, names):
+    """Some of the names, or all, in groups of any size."""
+    if not names:
+        return ()
+    named = rng.sample(list(names), rng.choice([len(names), rng.randint(1, len(names))]))
+    cuts = sorted(rng.sample(range(1, len(named)), rng.randrange(len(named))))
+    return tuple(
+        Group(tuple(named[start:end]), rng.choice([0, 0, 1, 3]))
+        for start, end in zip([0, *cuts], [*cuts, len(named)])
+    )
+
+
+def random_merger(rng, shape, names, twisted=False):
+    """A plan in which these arrays, all of one shape, share storage."""
+    group = Group(tuple(names), rng.choice([0, 0, 1, 3]))
+    return dict.fromkeys(names, replace(random_layout(rng, shape, twisted), groups=(group,)))
+
+
+def random_record(rng):
+    """A structured dtype of mixed types, some of them subarrays."""
+    kinds = ["f4", "f4", "f8", "i4", "i8", "i2", "u1", "?", "c16", "3f4", "(2,2)f8", "3u1"]
+    fields = [(name, rng.choice(kinds)) for name in "abcdefg"[: rng.randint(1, 7)]]
+    return np.dtype(fields, align=rng.random() < 0.5)
 
 
 @st.composite
-def layouts(draw):
+def layouts(draw, twisted=False):
     rank = draw(st.integers(1, 6))
     shape = draw(st.lists(st.integers(1, round(3000 ** (1 / rank))), min_size=rank, max_size=rank))
-    return random_layout(random.Random(draw(st.integers(0, 2**32))), shape)
+    return random_layout(random.Random(draw(st.integers(0, 2**32))), shape, twisted)
 
 
 def all_offsets(layout):
     """Offsets from the definition, bit by bit, with none of the library's arithmetic."""
-    index = list(np.indices(layout.shape))
+    index, spans, twist = list(np.indices(layout.shape)), list(layout.shape), layout.twist
+    if isinstance(twist, Skew):
+        index[twist.axis] = np.mod(index[twist.axis] + twist.sign * index[twist.by], spans[twist.axis])
+    elif twist:
+        for bit in range(twist.width):
+            value, flips = 2 ** (twist.shift + bit), index[twist.by] // 2**bit % 2
+            index[twist.axis] = index[twist.axis] + flips * np.where(
+                index[twist.axis] // value % 2, -value, value
+            )
+        spans[twist.axis] = math.ceil(spans[twist.axis] / (2 * value)) * 2 * value
     unit = layout.shape[-1] if layout.cell else 1
     offsets = index.pop() if layout.cell else np.zeros(layout.shape, int)
     for axis in layout.tile:
@@ -72,8 +120,43 @@ def all_offsets(layout):
         index[axis], unit = index[axis] >> 1, unit * 2
     for axis in reversed(layout.order):
         offsets = offsets + index[axis] * unit
-        unit = unit * math.ceil(layout.shape[axis] / 2 ** layout.tile.count(axis)) + layout.pad[axis]
+        unit = unit * math.ceil(spans[axis] / 2 ** layout.tile.count(axis)) + layout.pad[axis]
     return offsets
+
+
+def all_addresses(layout, members, count=None):
+    """The first byte of every element of each member, by name, and the bytes of the whole storage.
+
+    `members` is a structured dtype, or the dtypes of merged arrays by name in the order of the arguments.
+    Storage has `count` places for elements, by default the layout's size. It is filled here from its start,
+    one element after another, with none of the library's arithmetic.
+    """
+    kinds = {name: np.dtype(members[name]) for name in getattr(members, "names", members)}
+    count, offsets = count or layout.size, all_offsets(layout)
+
+    def alignment(name):
+        scalar = kinds[name].base
+        is_number = scalar.kind in "biufc" and scalar.isnative and scalar.char not in "egG"
+        return scalar.itemsize if is_number else 1
+
+    rest = [name for name in kinds if not any(name in group.names for group in layout.groups)]
+    addresses, cursor = {}, 0
+    for names, block in [*layout.groups, (rest, 0)]:
+        if not (together := sorted((n for n in kinds if n in names), key=alignment, reverse=True)):
+            continue
+        if addresses:
+            cursor = (math.ceil(cursor / 64) + 9) * 64
+        run = 2**block if len(together) > 1 else 1
+        gap = -sum(kinds[name].itemsize for name in together) % alignment(together[0])
+        places = {name: [] for name in together}
+        for _ in range(0, count, run):
+            for name in together:
+                for _ in range(run):
+                    places[name].append(cursor)
+                    cursor += kinds[name].itemsize
+            cursor += gap * run
+        addresses |= {name: np.array(places[name])[offsets] for name in together}
+    return {name: addresses[name] for name in kinds}, cursor
 
 
 def made_up_result(plan, name="kernel", dtype="float32", parameters=None):
