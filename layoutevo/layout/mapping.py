@@ -93,9 +93,9 @@ class Layout:
         return f"Layout.parse({str(self)!r}, shape={self.shape})"
 
     def _repr_html_(self) -> str:
-        from layoutevo.report.notebook import layout_html
+        from layoutevo.layout.drawing import notebook_html
 
-        return layout_html(self)
+        return notebook_html(self.geometry, repr(self), self.describe())
 
     def describe(self) -> str:
         """The layout in words, with its cost in memory."""

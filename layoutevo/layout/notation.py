@@ -21,6 +21,7 @@ _FORM = re.compile(
 )
 _LONGEST_TEXT, _LONGEST_GROUPS = 1000, 100_000
 _LARGEST_BLOCK = 4096
+_RECORDS_SHOWN = 256  # enough to fill the cache lines in a picture
 _PLAIN_IN_NAMES = "[]#"
 
 
@@ -51,12 +52,14 @@ def read(text: str, shape: Shape | None) -> Fields:
         rank = max(
             max(tile + order + ((twist.axis, twist.by) if twist else ()), default=0) + 1,
             len(pad),
-            1 if form["pure"] else 2,
+            1 if form["pure"] or (groups and form["grid"] == "c" and not pad) else 2,
         )
         if rank > MAX_RANK:
             raise InputError(f"The layout {brief(text)} names axis {rank - 1}. Axes are 0 to {MAX_RANK - 1}.")
         tiles = 1 if form["pure"] else 2 if tile else 16
         least = 1 << twist.shift + twist.width if isinstance(twist, Swizzle) else 1
+        if groups and rank == 1 and not form["pure"]:
+            least = max(_RECORDS_SHOWN, *(2 << group.block for group in groups))
         shape = parse_shape([max(tiles << tile.count(axis), least) for axis in range(rank)] + [3] * cell)
     extents = shape[: len(shape) - cell]
     if not extents:

@@ -1,17 +1,17 @@
 """The HTML report: one page, with its pictures inside it."""
 
-import base64
-import io
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from layoutevo.backends.registry import backend_named
 from layoutevo.errors import InputError
+from layoutevo.figures import embedded
 from layoutevo.fitness.estimate import line_bytes
+from layoutevo.layout import Layout
 from layoutevo.report import plots, wording
 from layoutevo.report.usage import usage_lines
 from layoutevo.result.record import Record
@@ -19,15 +19,6 @@ from layoutevo.result.record import Record
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
 )
-
-
-def embedded(figure: Figure) -> str:
-    """A figure as the source of an `img`."""
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # names in scripts that the font lacks
-        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
-    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def summary_html(result: Record) -> str:
@@ -44,11 +35,6 @@ def html_report(result: Record) -> str:
         except InputError:
             return None  # the result has nothing of that kind
 
-    line = line_bytes(result.machine)
-    layouts = [
-        (name, layout, embedded(plots.layout(layout, result.arrays[name].itemsize, line)))
-        for name, layout in result.layouts.items()
-    ]
     drawn = (
         plots.timings,
         plots.misses,
@@ -61,8 +47,24 @@ def html_report(result: Record) -> str:
         result=result,
         title=wording.title(result),
         wording=wording,
-        layouts=layouts,
+        layouts=_layout_pictures(result),
         pictures={plot.__name__: picture(plot) for plot in drawn},
         code="\n".join(usage_lines(result, "RESULT")),
         language=backend_named(result.backend).export[0],
     )
+
+
+def _layout_pictures(result: Record) -> list[tuple[str, Layout, str]]:
+    """The names, layout and image of each tuned buffer. Merged arrays share one."""
+    line, pictures = line_bytes(result.machine), {}
+    in_call_order = dict.fromkeys(name for call in result.calls for name in call.arrays.values())
+    for name, layout in result.layouts.items():
+        buffer, names = result.arrays[name], [name]
+        fields = [(field.name, field.dtype, field.shape) for field in buffer.fields]
+        if layout.groups and not fields:
+            names = [other for other in in_call_order if other in layout.groups[0].names] or names
+            fields = [(other, result.arrays[other].dtype, ()) for other in names]
+        if (label := ", ".join(names)) not in pictures:
+            figure = plots.layout(layout, buffer.itemsize, line, np.dtype(fields) if fields else None)
+            pictures[label] = label, layout, embedded(figure)
+    return [*pictures.values()]

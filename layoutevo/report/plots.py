@@ -1,20 +1,18 @@
 """Plots of layouts and results. Each returns a matplotlib figure that reads without colour."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
-from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from layoutevo.errors import InputError
+from layoutevo.figures import NotebookFigure, literal
 from layoutevo.layout import Layout
+from layoutevo.layout.drawing import draw
 from layoutevo.report import wording
-from layoutevo.report.picture import corner
 from layoutevo.result.record import Record
 
 __all__ = [
@@ -30,25 +28,12 @@ __all__ = [
 _DARK, _LIGHT = "#1f4e79", "#c9d7e4"
 
 
-class _Figure(Figure):
-    """Shows in a notebook without pyplot, and leaves nothing in pyplot's list of figures."""
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=100)
-        return buffer.getvalue()
-
-
 def _axes(width: float = 6.4, height: float = 3.6, **labels: str) -> tuple[Figure, Any]:
-    figure = _Figure((width, height), layout="constrained")
+    figure = NotebookFigure((width, height), layout="constrained")
     axes = figure.subplots()
-    axes.set(**{key: _literal(text) for key, text in labels.items()})
+    axes.set(**{key: literal(text) for key, text in labels.items()})
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
-
-
-def _literal(text: str) -> str:
-    return text.replace("$", r"\$")
 
 
 def _fitness_label(gpu: bool) -> str:
@@ -60,37 +45,13 @@ def _require(holds: object, what: str) -> None:
         raise InputError(f"This result has no {what} to plot.")
 
 
-def layout(layout: Layout, itemsize: int = 4, line: int = 64) -> Figure:
-    """The first elements of an array: cache lines as outlined patches, and the memory order as a path."""
-    view = corner(layout, itemsize, line, columns=32)
-    height, width = view.lines.shape
-    down = f"index on axis {view.axes[0]}" if len(view.axes) > 1 else ""
-    figure, axes = _axes(
-        6.4, 1.1 + 5.6 * min(height / width, 0.6), xlabel=f"index on axis {view.axes[-1]}", ylabel=down
-    )
-    axes.imshow(colormaps["Pastel1"](view.lines % 7))
-    edges = [[(j + 0.5, i - 0.5), (j + 0.5, i + 0.5)] for i, j in np.argwhere(np.diff(view.lines, axis=1))]
-    edges += [[(j - 0.5, i + 0.5), (j + 0.5, i + 0.5)] for i, j in np.argwhere(np.diff(view.lines, axis=0))]
-    axes.add_collection(LineCollection(edges, colors="black", linewidths=1.3))
-    order = np.argsort(view.offsets, axis=None)
-    points, lines = np.column_stack([order % width, order // width]), view.lines.ravel()[order]
-    for number in range(lines[-1] + 1):
-        path = points[lines == number]
-        axes.plot(*path.T, color="#555555", linewidth=0.6)
-        axes.text(
-            *path[0],
-            str(number),
-            ha="center",
-            va="center",
-            fontsize=6.5,
-            bbox={"fc": "white", "ec": "none", "pad": 0.4},
-        )
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 4, 8], min_n_ticks=1))
-    axes.spines[:].set_visible(True)
-    axes.set_title(f"Outlined: cache lines of {view.per_line} elements, numbered in memory order", fontsize=9)
-    figure.suptitle(layout.describe(), fontsize=10, wrap=True)
-    return figure
+def layout(layout: Layout, itemsize: int = 4, line: int = 64, fields: np.dtype | None = None) -> Figure:
+    """The first elements of an array with their cache lines, what a twist moves, and the bytes of groups.
+
+    `fields` is the dtype of a record, or one with a field for each merged array. Without it, each name in
+    the layout's groups takes `itemsize` bytes.
+    """
+    return draw(layout.geometry, layout.describe(), itemsize, line, fields)
 
 
 def timings(result: Record) -> Figure:
@@ -111,7 +72,7 @@ def timings(result: Record) -> Figure:
         )
     axes.axvline(1, color="black", linestyle=":", linewidth=1)
     axes.set_yticks(
-        range(len(rows)), [_literal(row.label) + " (chosen)" * wording.is_chosen(result, row) for row in rows]
+        range(len(rows)), [literal(row.label) + " (chosen)" * wording.is_chosen(result, row) for row in rows]
     )
     axes.margins(x=0.12)
     axes.invert_yaxis()
@@ -124,7 +85,7 @@ def misses(result: Record) -> Figure:
     _require(before and after, "miss counts")
     levels = [*dict.fromkeys(row.level for row in before)]
     names = [*dict.fromkeys(row.array for row in before)]
-    figure = _Figure((8, 1.4 + 0.55 * len(names)), layout="constrained")
+    figure = NotebookFigure((8, 1.4 + 0.55 * len(names)), layout="constrained")
     panels = figure.subplots(1, len(levels), sharey=True, squeeze=False)[0]
     for axes, level in zip(panels, levels):
         for side, shift in ((before, 0), (after, 1)):
@@ -135,14 +96,14 @@ def misses(result: Record) -> Figure:
             )
             axes.barh(places, capacity, color=_LIGHT, edgecolor=_DARK, label="capacity and first touch")
             axes.barh(places, [row.conflict for row in rows], left=capacity, color=_DARK, label="conflict")
-        axes.set_xlabel(_literal(f"{level} {'sector ' * bool(result.machine.gpu)}misses per call"))
+        axes.set_xlabel(literal(f"{level} {'sector ' * bool(result.machine.gpu)}misses per call"))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_major_locator(MaxNLocator(3))
         most = max(row.capacity + row.conflict for row in (*before, *after) if row.level == level)
         axes.set_xlim(0, max(1.08 * most, 3))
         axes.spines[["top", "right"]].set_visible(False)
     ticks = [
-        (2.6 * n + shift, f"{_literal(name)} {when}")
+        (2.6 * n + shift, f"{literal(name)} {when}")
         for n, name in enumerate(names)
         for shift, when in enumerate(("before", "after"))
     ]
@@ -165,7 +126,7 @@ def coalescing(result: Record) -> Figure:
     for rows, shift, colour, label in ((before, -0.2, _LIGHT, "before"), (after, 0.2, _DARK, "after")):
         widths = [row.sectors_per_request for row in rows]
         axes.barh(np.arange(len(rows)) + shift, widths, 0.36, color=colour, edgecolor=_DARK, label=label)
-    axes.set_yticks(range(len(before)), [_literal(row.array) for row in before])
+    axes.set_yticks(range(len(before)), [literal(row.array) for row in before])
     axes.invert_yaxis()
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure
@@ -226,7 +187,7 @@ def front(result: Record) -> Figure:
             costs[:, n],
             "os^vD"[(n - 1) % 5],
             markerfacecolor="none",
-            label=_literal(call.name) if len(best) > 2 else "on the front",
+            label=literal(call.name) if len(best) > 2 else "on the front",
         )
     axes.plot([best[0]] * (len(best) - 1), best[1:], "k*", markersize=11, label="best weighted cost")
     figure.legend(loc="outside upper center", ncols=4, frameon=False)

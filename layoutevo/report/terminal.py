@@ -1,18 +1,21 @@
 """Results and layouts as rich renderables. Users' text is always wrapped in `Text`, so it is never markup."""
 
+from collections.abc import Iterable
 from string import ascii_lowercase
 
 from rich import box
+from rich.cells import cell_len, set_cell_size
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
 from layoutevo.layout import Layout, format_shape
+from layoutevo.layout.picture import Corner, Moves, Strip, picture_of
 from layoutevo.report import wording
-from layoutevo.report.picture import corner
 from layoutevo.result.record import Record
 
-_COLOURS = (153, 223, 151, 218, 189, 229, 116)
+_COLOURS = (153, 223, 151, 218, 189, 229, 116, 216)
+_LINE_BYTES, _COLUMNS = 64, 16
 
 
 def plain_table(*headers: str) -> Table:
@@ -42,31 +45,58 @@ def numpy_text(result: Record) -> list[str]:
 
 
 def layout_view(layout: Layout, itemsize: int) -> Group:
-    view = corner(layout, itemsize)
-    labels = [
-        [f"{_letters(line)}{offset % view.per_line}" for line, offset in zip(*row)]
-        for row in zip(view.lines, view.offsets)
-    ]
-    width = max(len(label) for row in labels for label in row) + 1
-    grid = [
-        Text.assemble(
-            *(
-                (label.ljust(width), f"black on color({_COLOURS[n % len(_COLOURS)]})")
-                for label, n in zip(*row)
-            ),
-            no_wrap=True,
-        )
-        for row in zip(labels, view.lines)
-    ]
-    directions = ", ".join(f"axis {axis} {way}" for axis, way in zip(view.axes[::-1], ("across", "down")))
+    strip, moves, corner = picture_of(layout.geometry, itemsize, _LINE_BYTES, _COLUMNS)
     return Group(
         Text(f"{layout} for {format_shape(layout.shape)}: {layout.describe()}", "bold"),
-        Text(
-            f"The first elements, {directions}. A letter is a cache line of {view.per_line} elements, "
-            "in memory order; a number is the place in it."
-        ),
-        *grid,
+        *(_strip_rows(strip) if strip else ()),
+        *(_moves_rows(moves) if moves else ()),
+        *(_corner_rows(corner) if corner else ()),
     )
+
+
+def _corner_rows(corner: Corner) -> list[Text]:
+    labels = [
+        [f"{_letters(line)}{place}" for line, place in zip(*row)] for row in zip(corner.lines, corner.places)
+    ]
+    directions = ", ".join(f"axis {axis} {way}" for axis, way in zip(corner.axes[::-1], ("across", "down")))
+    caption = (
+        f"The first elements, {directions}. Letters are cache lines {corner.contents}, "
+        "in memory order; a number is the place in one."
+    )
+    # Seven colours, so that rows of eight or sixteen lines do not repeat them.
+    return [Text(caption), *_grid(labels, corner.lines % 7)]
+
+
+def _moves_rows(moves: Moves) -> list[Text]:
+    caption = f"{moves.caption} (across), for each index on axis {moves.twist.by} (down)."
+    return [Text(caption), *_grid(moves.targets.astype(str).tolist(), moves.targets)]
+
+
+def _strip_rows(strip: Strip) -> list[Text]:
+    """Roughly to scale: a byte takes a column, and more where a label needs them."""
+    several, rows = len({line.group for line in strip.lines}) > 1, [Text(f"{strip.caption}.")]
+    for before, line in zip([None, *strip.lines], strip.lines):
+        if several and (not before or before.group != line.group):
+            rows.append(Text(f"Group {line.group}"))
+        names, numbers = Text(f"{line.number:>4} |"), Text("     |")
+        for piece in line.pieces:
+            width = max(piece.end - piece.start, cell_len(piece.name) + 1, len(piece.elements) + 1)
+            names.append(set_cell_size(piece.name, width), _style(piece.member))
+            numbers.append(piece.elements.ljust(width), _style(piece.member))
+        rows += [names + "|", numbers + "|"]
+    return rows
+
+
+def _grid(labels: list[list[str]], colours: Iterable[Iterable[int]]) -> list[Text]:
+    width = max(len(label) for row in labels for label in row) + 1
+    return [
+        Text.assemble(*((label.ljust(width), _style(n)) for label, n in zip(*row)), no_wrap=True)
+        for row in zip(labels, colours)
+    ]
+
+
+def _style(number: int) -> str:
+    return f"black on color({_COLOURS[number % len(_COLOURS)]})"
 
 
 def _letters(number: int) -> str:
