@@ -8,6 +8,9 @@ import pytest
 from scipy import linalg, ndimage
 
 import layoutevo as le
+from experiments import forms_program
+from experiments.forms import check_fix
+from experiments.forms_by_hand import FIXES
 from layoutevo.applications import NAMES, align, builtin, canonical_name, dtw, lbm, nbody, push
 from layoutevo.applications._grids import interpolate
 from tests.support import SMALL_SHAPES, assert_matches_reference
@@ -110,3 +113,18 @@ def test_the_bands_of_align_cover_each_square_once_and_after_its_neighbours():
         for launch in align.launches((2 * align.SQUARE + 2, 2 * align.SQUARE + 1))
     ]
     assert bands == [[(0, 0)], [(0, 1), (1, 0)], [(1, 1), (2, 0)], [(2, 1)]]
+
+
+@pytest.mark.parametrize("name", FIXES)
+def test_the_fixes_by_hand_give_the_same_answers(name):
+    check_fix(name, "cpu")
+
+
+def test_the_fluid_gives_one_answer_on_records_and_on_fields():
+    P, N = forms_program.inputs(50)
+    on_records, by_field = (forms_program.calls("cpu", P, N, split) for split in (False, True))
+    for call in [*on_records, *by_field]:
+        call.kernel(*call.args)
+    assert (forms_program.inputs(50)[0] != P).all()
+    for name, column in by_field[0].args[0]._asdict().items():
+        np.testing.assert_array_equal(P[name], column)
