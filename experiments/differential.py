@@ -2,7 +2,7 @@
 
     python -m experiments.differential 0 2000
 
-One seed in twenty is a numba kernel, and the others are lines of NumPy. Cases run in a child process, so a
+One seed in six is a numba kernel, and the others are lines of NumPy. Cases run in a child process, so a
 crash or a hang is one more finding. The exit status is 1 if anything failed.
 """
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.differential import comparing
-from tests.differential.cases import SEEDS_PER_KERNEL, Inputs, Packing, draw_case
+from tests.differential.cases import NUMPY_KINDS, SEEDS_PER_KERNEL, Inputs, Packing, draw_case
 from tests.differential.comparing import (
     EQUAL,
     RAISED,
@@ -37,13 +37,17 @@ def test_kernels(seed):
     assert SKIPPED not in [checked_status(case, packing) for packing in case.packings]
 
 
-@pytest.mark.parametrize("kind", ["strided", "tiled", "exported"])
+@pytest.mark.parametrize("kind", NUMPY_KINDS)
 def test_lines_of_numpy(kind):
     cases = [case for case in map(draw_case, range(NUMPY_SEEDS)) if case.form == NUMPY]
-    statuses = [
-        checked_status(case, packing) for case in cases for packing in case.packings if packing.kind == kind
-    ]
+    statuses = [checked_status(case, case.packings[NUMPY_KINDS.index(kind)]) for case in cases]
     assert statuses.count(EQUAL) >= 0.8 * len(cases)
+
+
+def test_the_kernels_that_run_here_meet_every_form():
+    packings = [draw_case(n * SEEDS_PER_KERNEL).packings[0] for n in range(KERNELS)]
+    texts = " ".join(text for packing in packings for text in packing.layouts.values())
+    assert all(part in texts for part in ("skew=", "xor=", "@A,", "pos"))
 
 
 def write_then_refuse(A, *others):

@@ -107,3 +107,20 @@ def blanks(rng: Random, shape: tuple[int, ...], number: int) -> dict[str, object
         "binary": rng.choice(["add", "subtract", "multiply"]),
         "reduction": rng.choice(["min", "max", "mean", "argmin", "argmax", "var", "std"]),
     }
+
+
+def field_blanks(rng: Random, with_attributes: bool) -> dict[str, object]:
+    """For arrays of records. NumPy gives fields as attributes only in a recarray."""
+
+    def selected(*names: str) -> str:
+        name = rng.choice(names)
+        return f".{name}" if with_attributes and rng.random() < 0.5 else f"[{name!r}]"
+
+    return {
+        "f": selected("x", "y", "z"),
+        "g": selected("x", "y", "z"),
+        "whole": selected("id", "n", "k"),
+        "vector": selected("pos"),
+        "component": rng.randrange(-3, 3),
+        "name": repr(rng.choice("xyz")),
+    }

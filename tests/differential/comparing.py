@@ -5,17 +5,19 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import count
+from functools import cache, partial
+from itertools import count, product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import NumbaWarning, typed
+from numba import NumbaWarning, njit, typed
 
 import layoutevo as le
+from layoutevo.program import Buffer, Signature
 from tests.differential.cases import EXPORTED_EXTENT, PARAMETERS, Case, Inputs, Packing, exported_layouts
 from tests.differential.operations import NUMPY, PARALLEL, SERIAL
+from tests.differential.record_operations import RECARRAY, RECORDS
 from tests.support import import_file, made_up_result
 
 EQUAL, REFUSED, SKIPPED = "equal", "refused", "skipped"
@@ -52,34 +54,76 @@ def imported(source: str) -> Any:
 
 
 @cache
-def exported_packers() -> dict[tuple[int, str], Callable[[np.ndarray], Any]]:
-    """The functions of one Python export, by rank and layout."""
-    keys = [(rank, text) for rank in (1, 2, 3, 4) for text in exported_layouts(rank)]
-    plan = {
-        f"array{n}": le.Layout.parse(text, (EXPORTED_EXTENT,) * rank) for n, (rank, text) in enumerate(keys)
+def exported_packers() -> dict[tuple[int, str], Callable[..., Any]]:
+    """The functions of one Python export, by rank and layout. Those for merged layouts pack A, B and C."""
+    plan: dict[str, le.Layout] = {}
+    records, calls, names = {}, [], {}
+    for rank, what in product((1, 2, 3, 4), ("scalars", "records", "merged")):
+        shape = (EXPORTED_EXTENT,) * rank
+        for text in exported_layouts(rank, what):
+            name = names[rank, text] = f"{what}{len(plan)}"
+            places = {place: name + place for place in "ABC"} if what == "merged" else {"A": name}
+            calls.append(Signature(name, tuple(places), places))
+            plan |= dict.fromkeys(
+                places.values(), le.Layout.parse(text.replace("A,B,C", ",".join(places.values())), shape)
+            )
+            if what == "records":
+                records[name] = Buffer.of(np.zeros(shape, RECORDS[RECARRAY]))
+    result = made_up_result(plan)
+    export = imported(
+        le.source_code(replace(result, arrays=result.arrays | records, calls=tuple(calls)), "python")
+    )
+    return {
+        key: partial(export.pack_for, kernel_named(name))
+        if "merged" in name
+        else getattr(export, f"pack_{name}")
+        for key, name in names.items()
     }
-    export = imported(le.source_code(made_up_result(plan), "python"))
-    return {key: getattr(export, f"pack_{name}") for key, name in zip(keys, plan)}
+
+
+def kernel_named(name: str) -> Kernel:
+    """An export finds its call by the kernel's name."""
+
+    def kernel(A: Any, B: Any, C: Any) -> None:
+        pass
+
+    kernel.__name__ = name
+    return njit(kernel)
+
+
+def result_for(arrays: dict[str, Any], packing: Packing) -> le.Result:
+    plan = {name: le.Layout.parse(text, arrays[name].shape) for name, text in packing.layouts.items()}
+    result = made_up_result(plan, parameters=PARAMETERS)
+    return replace(result, arrays={name: Buffer.of(arrays[name]) for name in plan})
 
 
 def prepared(kernel: Kernel, inputs: Inputs, packing: Packing) -> tuple[Kernel, dict[str, Any]]:
     """What to call, and its arguments."""
     arrays: dict[str, Any] = inputs.make()
+    rank, first = len(inputs.shape), packing.layouts.get("A")
     if packing.kind == "wrapped":
-        plan = {name: le.Layout.parse(text, inputs.shape) for name, text in packing.layouts.items()}
-        return made_up_result(plan, dtype=inputs.dtype, parameters=PARAMETERS).wrap(kernel), arrays
+        return result_for(arrays, packing).wrap(kernel), arrays
+    if packing.kind == "merged":
+        return kernel, dict(zip(PARAMETERS, result_for(arrays, packing).pack(*arrays.values())))
+    if packing.kind == "exported" and first in exported_layouts(rank, "merged"):
+        return kernel, arrays | dict(zip("ABC", exported_packers()[rank, first](*map(arrays.get, "ABC"))))
     for name, text in packing.layouts.items():
         if packing.kind == "exported":
-            arrays[name] = exported_packers()[len(inputs.shape), text](arrays[name])
+            arrays[name] = exported_packers()[rank, text](arrays[name])
         else:
             arrays[name] = le.Layout.parse(text, inputs.shape).pack(arrays[name])
     return kernel, arrays | {"B": arrays["A"]} if inputs.aliased else arrays
 
 
 def snapshot(name: str, value: Any) -> Seen:
-    """Copies of all the arrays and numbers in a value."""
+    """Copies of all the arrays and numbers in a value. Records go field by field, without their gaps."""
     if not isinstance(value, tuple | list | typed.List):
-        return {name: np.array(np.asarray(value))}
+        copied = np.array(np.asarray(value))
+        if not (fields := copied.dtype.names):
+            return {name: copied}
+        return {f"fields of {name}": np.array(fields)} | {
+            f"{name}.{field}": copied[field] for field in fields
+        }
     seen = {f"len({name})": np.array(len(value))}
     for n, item in enumerate(value):
         seen |= snapshot(f"{name}[{n}]", item)
@@ -87,7 +131,7 @@ def snapshot(name: str, value: Any) -> Seen:
 
 
 def contents(arrays: dict[str, Any]) -> Seen:
-    return {name: np.array(np.asarray(array)) for name, array in arrays.items()}
+    return {key: copied for name, array in arrays.items() for key, copied in snapshot(name, array).items()}
 
 
 def after_call(arrays: dict[str, Any], returned: Any) -> Seen:
@@ -160,7 +204,7 @@ def compare(
         except Exception as error:
             if not refusable:
                 return Outcome(RAISED, described(error))
-            if difference(inputs.make(), contents(arrays)).failed:
+            if difference(contents(inputs.make()), contents(arrays)).failed:
                 return Outcome(WRONG, f"refused after writing, with {described(error)}")
             return Outcome(REFUSED, described(error))
         try:

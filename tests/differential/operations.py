@@ -22,7 +22,8 @@ class Operation:
     """`kinds` holds NumPy's letters for the types that it suits.
 
     `alike` means that numba takes it only if the plain arrays have one order. `reduces` means that in a
-    parallel kernel its result depends on how threads share the work.
+    parallel kernel its result depends on how threads share the work. `one_layout` means that it puts
+    two arrays in a typed container, which holds one type.
     """
 
     text: str
@@ -31,6 +32,7 @@ class Operation:
     kinds: str = "fiuc"
     alike: bool = False
     reduces: bool = False
+    one_layout: bool = False
 
 
 def each(*texts: str, **limits: Any) -> list[Operation]:
@@ -47,6 +49,9 @@ HELPERS = {
     "walk": "def walk(array):\n    for at in np.ndindex(array.shape):\n        yield array[at]",
     "rows": "def rows(array):\n    for i in range(len(array)):\n        yield array[i]",
     "doubled": "def doubled(a):\n    out = np.empty_like(a)\n    out[...] = a + a\n    return out",
+    "nudge": "def nudge(record, amount):\n    record['x'] += amount\n    return record",
+    "apart": "def apart(p, q):\n    return p['y'] - q['pos'][1]",
+    "record_at": "def record_at(array, index):\n    return array[index]",
 }
 
 ELEMENTS = [
@@ -304,11 +309,16 @@ NAMES_AND_CONTAINERS = [
         alike=True,
     ),
     *each(
-        "{t} = typed.List()\n{t}.append({X})\n{t}.append({Y})\nfor {u} in {t}: {u}[{at}] += {c}",
         "{r} = typed.List()\nfor i in range(2): {r}.append({X}[i:])",
         "{t} = {{1: {X}, 2: {Y}}}\n{t}[2][{at}] = {t}[1][{at2}]",
         forms=(SERIAL,),
         alike=True,
+    ),
+    *each(
+        "{t} = typed.List()\n{t}.append({X})\n{t}.append({Y})\nfor {u} in {t}: {u}[{at}] += {c}",
+        forms=(SERIAL,),
+        alike=True,
+        one_layout=True,
     ),
 ]
 
@@ -388,7 +398,7 @@ REFUSABLE = (
         "{r} = ({X}.flags.c_contiguous, {X}.flags.f_contiguous)",
         "{r} = {X}[-1:].ctypes.data - {X}.ctypes.data",
         "{r} = [value.item() for value in np.nditer({X})]",
-        "{r} = as_strided({X}, shape=({X}.shape[-1],), strides=({X}.itemsize,)).copy()",
+        "{r} = as_strided({X}, shape=({X}.shape[-1],), strides={X}.strides[-1:]).copy()",
         "{X}.copy().ravel()[0] = {c}\n{r} = ({X} + {Y}).strides",
         "{r} = np.concatenate(({X}, {Y}))",
         "{r} = np.stack(({X}, {Y}))",
