@@ -4,16 +4,17 @@ import statistics
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from layoutevo.layout import Plan
+from layoutevo.layout import Layout, Plan
 
 AS_GIVEN, AXIS_ORDER, PADDED, MORTON, EVOLVED = "as given", "axis order", "padded", "Morton", "evolved"
+FIELDS_APART, FIELDS_TOGETHER, SKEWED = "fields apart", "fields together", "skewed"
 NOT_TIMED, REJECTED = "not timed", "rejected"
 """How a remark begins when a plan was never run, and when it changed the answer."""
 
 
 def plan_key(plan: Plan) -> Hashable:
     """Equal for plans that put every element in the same place."""
-    return tuple(sorted((name, layout.runs) for name, layout in plan.items()))
+    return tuple(sorted((name, layout.key) for name, layout in plan.items()))
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,18 @@ class Candidate:
 
     @property
     def complexity(self) -> tuple[int, int]:
-        """Lower is simpler: the cuts and padding in its layouts, then the number of arrays that it names."""
+        """Lower is simpler: the cuts, padding and groups of its layouts, then the number of arrays that it names."""
         return sum(layout.complexity for layout in self.plan.values()), len(self.plan)
 
     @property
     def is_strided(self) -> bool:
         """Whether NumPy itself can express every layout."""
         return all(layout.strides is not None for layout in self.plan.values())
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether every layout is plain C or F order."""
+        return all(
+            layout.key in (Layout.parse(order, layout.shape).key for order in "CF")
+            for layout in self.plan.values()
+        )

@@ -158,6 +158,13 @@ class Runner(ABC):
     def prepare(self, step: Step, plan: Plan) -> Trial:
         """Compile for `step.layouts(plan)`, allocation sites included. May raise `Unusable`."""
 
+    def prepare_plain(self, step: Step, plan: Plan) -> Trial:
+        """A strided plan as the printed NumPy code gives it. Raises `Unusable` where that is not safe.
+
+        The default suits a back end whose strided arrays are plain ones.
+        """
+        return self.prepare(step, plan)
+
     @abstractmethod
     def reordering(self, step: Step) -> str:
         """What permits the kernel's rounding to vary, or nothing."""

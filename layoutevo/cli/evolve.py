@@ -156,7 +156,13 @@ def _print_json(result: "Record", folder: Path) -> None:
 
     for note in (*result.untried, *result.notes):
         console.say(f"Note: {note}")
-    switch, strided = result.proof if result.verdict == "switch" else None, result.best_strided
+    switch = result.proof if result.verdict == "switch" else None
+    trials = [(row, result.plain_trial(row)) for row in result.for_numpy]
+    code = [
+        {"code": numpy_lines(result, row.plan), "speedup": encode(trial and trial.speedup)}
+        for row, trial in trials
+        if not trial or trial.gains
+    ]
     conflicts = conflict_evidence(result)
     console.show_json(
         {
@@ -171,8 +177,7 @@ def _print_json(result: "Record", folder: Path) -> None:
             "kernels": {k.name: encode(k.speedup) for k in switch.kernels} if switch else {},
             "sizes": encode(result.proof.sizes) if result.proof else [],
             "cures_conflicts": conflicts and conflicts.is_cure,
-            "numpy": strided
-            and {"code": numpy_lines(result, strided.plan), "speedup": encode(strided.speedup)},
+            "numpy": code[0] if code else None,
             "check": result.proof and result.proof.check,
             "untried": result.untried,
             "notes": [*result.untried, *result.notes],

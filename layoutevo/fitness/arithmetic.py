@@ -4,31 +4,37 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from layoutevo.fitness.operations import run_time_terms
+from layoutevo.fitness.fields import Owners
+from layoutevo.fitness.operations import block_operations, element_order, run_time_terms, twist_operations
 from layoutevo.layout import Layout, Plan
 from layoutevo.program import Buffer
+from layoutevo.runtime.twists import Skew
 from layoutevo.trace.words import indices_by_array
 
 _LOOP_BODY = 32  # accesses to one array, among which a term can be shared
 _ALWAYS, _RARELY = 0.9, 0.05  # shares of the visits to a place in the code
 _SWEPT = 1 / 16  # an axis is swept by a loop if this share of an array's accesses count along it
+_DIVISION = 24  # plain instructions that take as long as one division
 
 
 class Arithmetic:
     """For each array and axis, the terms that an access works out on average, under any layout.
 
-    `terms[name][axis]` has those of loop counters, then those of other indices.
+    `terms[name][axis]` has those of loop counters, then those of other indices. The fields of a
+    record share theirs.
     """
 
     def __init__(
         self, names: Sequence[str], arrays: Mapping[str, Buffer], streams: Sequence[np.ndarray]
     ) -> None:
-        self._arrays = arrays
-        self.share = dict.fromkeys(names, 0.0)
-        shapes = {name: arrays[name].shape for name in names}
+        owners = Owners(names, arrays)
+        self._arrays, self._streams = arrays, [*map(owners.renumbered, streams)]
+        self._shapes = shapes = {name: arrays[name].shape for name in owners.names}
+        self._skewed: dict[tuple[str, Skew], float] = {}
+        self.share = dict.fromkeys(shapes, 0.0)
         self.terms = {name: np.zeros((len(shape), 2)) for name, shape in shapes.items()}
         total = sum(map(len, streams))
-        for stream in streams:
+        for stream in self._streams:
             for name, sites, indices in indices_by_array(stream, shapes):
                 self.share[name] += len(sites) / total
                 self.terms[name] += _terms(sites, indices) / total
@@ -39,6 +45,12 @@ class Arithmetic:
         for name, terms in self.terms.items():
             layout = plan.get(name, self._arrays[name].layout)
             stride_is_unknown = name not in plan and not _is_typed_contiguous(self._arrays[name])
+            if twist := layout.twist:
+                terms = terms.copy()
+                terms[twist.axis] = 0, self._twisted_terms(name, layout)
+                steps = twist_operations(layout)
+                total += terms[twist.axis, 1] * (len(steps) + (_DIVISION - 1) * steps.count("%"))
+            total += terms.sum(axis=1).max() * len(block_operations(layout))
             for (counted, other), term in zip(terms, run_time_terms(layout)):
                 count = max(len(term.operations), stride_is_unknown)
                 # A multiple of a loop counter becomes a running sum, which the loop has anyway.
@@ -53,9 +65,35 @@ class Arithmetic:
             if name in plan
             and (shares := terms[:, 0]).max() > self.share[name] * _SWEPT
             and _is_typed_contiguous(self._arrays[name])
+            and not self._arrays[name].fields
             and _has_unit_stride(self._arrays[name].layout, int(shares.argmax()))
-            and not _has_unit_stride(plan[name], int(shares.argmax()))
+            and not self._keeps_vectors(name, plan[name], int(shares.argmax()))
         )
+
+    def _keeps_vectors(self, name: str, layout: Layout, swept: int) -> bool:
+        """A twist does no harm where its index stays the same throughout the loop."""
+        twist = layout.twist
+        if not twist or layout.groups:
+            return _has_unit_stride(layout, swept)
+        is_hoisted = self._twisted_terms(name, layout) < self.share[name] * _RARELY
+        return is_hoisted and _has_unit_stride(
+            element_order(layout), twist.by if swept == twist.axis else swept
+        )
+
+    def _twisted_terms(self, name: str, layout: Layout) -> float:
+        """How often the twisted index is worked out. A skewed one can stand still while both others move."""
+        twist = layout.twist
+        assert twist is not None
+        if not isinstance(twist, Skew):
+            return float(self.terms[name][[twist.axis, twist.by]].sum(axis=1).max())
+        if (name, twist) not in self._skewed:
+            self._skewed[name, twist] = sum(
+                _terms(sites, [twist.changed(indices, layout.shape)]).sum()
+                for stream in self._streams
+                for other, sites, indices in indices_by_array(stream, self._shapes)
+                if other == name
+            ) / max(sum(map(len, self._streams)), 1)
+        return self._skewed[name, twist]
 
 
 def _terms(places: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:

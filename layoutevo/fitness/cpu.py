@@ -11,14 +11,16 @@ import numpy as np
 from layoutevo.fitness.arithmetic import Arithmetic
 from layoutevo.fitness.estimate import FIDELITIES, Estimate
 from layoutevo.fitness.explanation import Explanation, Misses
+from layoutevo.fitness.fields import Owners
 from layoutevo.fitness.last_level import SetSampler
 from layoutevo.fitness.models import WEIGHTS, DefaultReplay, Replay, delays, misses_at, near_caches
 from layoutevo.fitness.placement import Placement, place
-from layoutevo.layout import Plan
+from layoutevo.layout import Layout, Plan
 from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.machine import Cache, Machine
 from layoutevo.program import Buffer
 from layoutevo.program.model import carried
+from layoutevo.runtime.groups import Group
 from layoutevo.trace.model import CpuTrace
 from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS
 
@@ -35,10 +37,22 @@ _ARITHMETIC_WINDOWS, _ARITHMETIC_WORDS = 8, 8192  # enough to see each loop body
 
 def cache_elements(machine: Machine, buffers: Sequence[Buffer]) -> tuple[int, int]:
     """How many elements a window and a history must warm up. No history if all arrays fit easily."""
-    itemsize = max(buffers, key=lambda buffer: buffer.nbytes).itemsize if buffers else 8
+    itemsize = max(buffers, key=lambda buffer: buffer.nbytes).access_bytes if buffers else 8
     near, last = near_caches(machine)[-1], machine.caches[-1]
     spills = near is not last and sum(buffer.nbytes for buffer in buffers) > last.size / 2
     return near.size // itemsize, last.size // itemsize if spills else 0
+
+
+def _decent_layout(buffer: Buffer) -> Layout:
+    morton = parse_for_cells("morton", buffer.shape).capped(_GUIDE_OVERHEAD)
+    return replace(morton, groups=tuple(Group((field.name,)) for field in buffer.fields))
+
+
+def _shared_out(misses: np.ndarray, storages: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Share each storage's misses among its arrays. Which of them touches a line first is an accident."""
+    together = storages[:, None] == storages
+    shared = (misses @ together) * weights / np.maximum(weights @ together, 1e-30)
+    return np.where(together.sum(axis=0) > 1, shared, misses)
 
 
 class CpuSimulator(ABC):
@@ -49,12 +63,14 @@ class CpuSimulator(ABC):
     def __init__(self, trace: CpuTrace, buffers: Mapping[str, Buffer], machine: Machine) -> None:
         self.trace, self.accesses = trace, float(trace.accesses)
         self._buffers, self._machine = buffers, machine
+        self._owners = Owners(trace.arrays, buffers)
         self._samplers = [SetSampler(h, machine.caches[-1]) for h in trace.histories if h.warm < len(h.rows)]
         # Screening replays no history. It assumes the last level's misses of a decent layout.
-        morton = {
-            n: parse_for_cells("morton", buffers[n].shape).capped(_GUIDE_OVERHEAD) for n in trace.arrays
-        }
-        guides = [self._last_level(self._place(plan), 1).mean(axis=0) for plan in ({}, morton)]
+        decent = {name: _decent_layout(buffers[name]) for name in self._owners.names}
+        guides = [
+            _shared_out(self._last_level(where, 1).mean(axis=0), where.storages, np.ones(len(trace.arrays)))
+            for where in map(self._place, ({}, decent))
+        ]
         self._typical = np.min(guides, axis=0, keepdims=True)
 
     @abstractmethod
@@ -74,7 +90,8 @@ class CpuSimulator(ABC):
         counts = np.zeros(ARRAYS)
         for window in self.trace.windows:
             counts += np.bincount(window.measured >> ARRAY_SHIFT & ARRAYS - 1, minlength=ARRAYS)
-        return dict(zip(self.trace.arrays, (counts / max(counts.sum(), 1)).tolist()))
+        totals = self._owners.totals(counts[: len(self.trace.arrays)] / max(counts.sum(), 1))
+        return {name: float(share) for name, share in totals.items()}
 
     def estimate(self, plan: Plan, fidelity: int) -> Estimate:
         if not self.trace.windows:
@@ -122,7 +139,7 @@ class CpuSimulator(ABC):
             chosen = _evenly(self._samplers, _HISTORIES[fidelity])
             return np.array([sampler.misses(placement, n) for n, sampler in enumerate(chosen)])
         # Everything fits, so each line comes from memory once.
-        lines = [self._buffers[name].nbytes / self._machine.caches[-1].line for name in self.trace.arrays]
+        lines = placement.footprints / self._machine.caches[-1].line
         return np.array([lines]) / max(self.accesses, 1)
 
     def _complete(self, near: np.ndarray, last: np.ndarray) -> np.ndarray:
@@ -170,10 +187,17 @@ class DefaultSimulator(CpuSimulator):
         rows = []
         for level, cache in enumerate(self._machine.caches):
             totals = (misses_at(counts, level).sum(axis=1) * self.accesses for counts in (real, ideal))
-            for name, missed, unavoidable in zip(self.trace.arrays, *totals):
+            for name, (missed, unavoidable) in self._owners.totals(np.column_stack([*totals])).items():
                 capacity = float(min(missed, unavoidable))
                 rows.append(Misses(name, cache.name, float(missed) - capacity, capacity))
         return Explanation(tuple(rows))
+
+    def _sample(
+        self, plan: Plan, placement: Placement, fidelity: int, caches: Sequence[Cache]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        near, last = super()._sample(plan, placement, fidelity, caches)
+        arriving = misses_at(near.mean(axis=0), len(caches) - 1).sum(axis=1)
+        return near, _shared_out(last, placement.storages, arriving)
 
     def _place(self, plan: Plan) -> Placement:
         return place(self.trace.arrays, self._buffers, plan, self._machine.page)

@@ -9,6 +9,7 @@ from layoutevo.fitness import replay
 from layoutevo.fitness.backend import Hierarchy
 from layoutevo.fitness.estimate import Estimate
 from layoutevo.fitness.explanation import Coalescing, Explanation, Misses
+from layoutevo.fitness.fields import Owners
 from layoutevo.fitness.gpu_arithmetic import GpuArithmetic
 from layoutevo.fitness.placement import Placement, place
 from layoutevo.layout import Plan
@@ -30,6 +31,7 @@ class GpuSimulator:
     def __init__(self, trace: GpuTrace, buffers: Mapping[str, Buffer], machine: Machine) -> None:
         assert machine.gpu is not None
         self.trace, self._buffers, self._machine, self._gpu = trace, buffers, machine, machine.gpu
+        self._owners = Owners(trace.arrays, buffers)
         self._requests = [s.scale * int((s.words >= 0).any(axis=3).sum()) for s in trace.samples]
         self.accesses = float(sum(self._requests))
         self._arithmetic = [GpuArithmetic(trace.arrays, buffers, sample) for sample in trace.samples]
@@ -69,17 +71,18 @@ class GpuSimulator:
         simulated = [Hierarchy([cache]) for cache in caches]
         addresses = np.concatenate([cache.addresses for cache in simulated])
         counts = np.zeros((len(self.trace.arrays), replay.GPU_COLUMNS), np.int64)
+        words = placement.rewritten(words)
         replay.replay_warps(
             words, placement.tables, addresses[:-3].reshape(-1, 2), addresses[-3:], processors * each, counts
         )
-        if sum(self._buffers[name].nbytes for name in self.trace.arrays) < l2.size / 2:
+        if placement.footprints.sum() < l2.size / 2:
             counts[:, [replay.MEMORY_PAGES, replay.MEMORY_SECTORS]] = 0  # L2 keeps them between launches
         return counts
 
     def explain(self, plan: Plan) -> Explanation:
         """Sector misses. A GPU hashes addresses to sets, so none is put down to conflict."""
         levels = zip(self._machine.caches, (replay.L2_SECTORS, replay.MEMORY_SECTORS))
-        counts = dict(zip(self.trace.arrays, self._totals(carried(plan, self._buffers))))
+        counts = self._owners.totals(self._totals(carried(plan, self._buffers)))
         misses = tuple(
             Misses(name, cache.name, 0.0, float(row[column]))
             for cache, column in levels
@@ -94,7 +97,8 @@ class GpuSimulator:
 
     def shares(self) -> dict[str, float]:
         requests = self._totals({})[:, replay.REQUESTS]
-        return dict(zip(self.trace.arrays, (requests / max(requests.sum(), 1)).tolist()))
+        totals = self._owners.totals(requests / max(requests.sum(), 1))
+        return {name: float(share) for name, share in totals.items()}
 
     def place(self, plan: Plan) -> Placement:
         return place(self.trace.arrays, self._buffers, plan, self._machine.page)

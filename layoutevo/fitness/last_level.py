@@ -10,7 +10,7 @@ import numpy as np
 
 from layoutevo.fitness.backend import Hierarchy
 from layoutevo.fitness.placement import Placement
-from layoutevo.fitness.replay import addresses_of, replay_sampled_sets
+from layoutevo.fitness.replay import replay_sampled_sets
 from layoutevo.fitness.sweeps import Sweeps
 from layoutevo.machine import Cache
 from layoutevo.trace.model import History
@@ -35,7 +35,7 @@ class SetSampler:
         history, cache = self._history, self._cache
         bits = min(_SAMPLE_BITS, (cache.sets & -cache.sets).bit_length() - 1)
         line_bits, groups = cache.line.bit_length() - 1, 1 << bits
-        lines = np.unique(addresses_of(self._probes, placement.tables) >> line_bits)
+        lines = np.unique(placement.addresses(self._probes) >> line_bits)
         shares = np.bincount(lines % groups, minlength=groups) / len(lines)
         if shares.max() < _CROWDED / groups:
             shares[:] = 1 / groups
@@ -45,8 +45,9 @@ class SetSampler:
         end = history.warm + max(int(part * (len(history.rows) - history.warm)), 1)
         caches = Hierarchy([replace(cache, sets=cache.sets >> bits)])
         skips = self._sweeps.tables(placement, line_bits, groups)
+        memory = (*placement[:3], placement.rewrites, placement.elements)
         for stretch in (slice(start, history.warm), slice(history.warm, end)):
             rows, counts = history.rows[stretch], np.zeros(len(placement.sizes), np.int64)
             sample = (caches.addresses[0], line_bits, bits, drawn)
-            replay_sampled_sets(rows, *placement[:3], self._sweeps.of_row[stretch], *skips, *sample, counts)
+            replay_sampled_sets(rows, *memory, self._sweeps.of_row[stretch], *skips, *sample, counts)
         return counts / shares[drawn] * self._kept / rows[:, 2].sum() / history.accesses

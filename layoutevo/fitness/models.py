@@ -88,7 +88,8 @@ class DefaultReplay(Replay):
         )
 
     def feed(self, words: np.ndarray) -> None:
-        tables, _, stretches, pages = self.placement
+        tables, _, stretches, pages, *_ = self.placement
+        words = self.placement.rewritten(words)
         memory = (tables, stretches, self.hierarchy.addresses, self._tlbs.addresses, pages, self._line_bits)
         replay.replay_with_causes(
             words, *memory, self._prefetching, self._in_flight, self._accesses, *self._state

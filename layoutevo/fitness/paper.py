@@ -20,6 +20,7 @@ class PaperReplay(Replay):
 
     def feed(self, words: np.ndarray) -> None:
         tables, sizes, *_ = self.placement
+        words = self.placement.rewritten(words)
         holds_stores = self._first.write_back and self._first.write_allocate
         first = self.hierarchy.addresses[0]
         replay.replay_plainly(

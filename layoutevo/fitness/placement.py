@@ -1,7 +1,8 @@
 """From the words of a trace to addresses.
 
 An offset is a sum over the bits of the coordinates, so four table look-ups of 11 bits each map any
-word under any layout, with no compilation.
+word under any layout, with no compilation. A twist, or blocks that straddle rows, break that rule. The words
+of such an array are first rewritten to hold the element's number, over whose bits the address is a sum again.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,15 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layoutevo.fitness.replay import SMALL_PAGE_BITS
-from layoutevo.layout import Plan
+from layoutevo.fitness import replay
+from layoutevo.fitness.fields import buffer_and_field
+from layoutevo.layout import Layout, Plan, index_bits
 from layoutevo.program import Buffer
-from layoutevo.trace.words import COORDINATE_BITS
+from layoutevo.program.buffer import members_of
+from layoutevo.runtime.groups import Lane, group_starts, seats_of
+from layoutevo.runtime.twists import Skew, Swizzle
+from layoutevo.trace.words import COORDINATE_BITS, shifts
 
 TABLE_BITS = 11
 _RUN_BITS = 15  # even small pages get their frames in runs
 _HUGE_PAGES_FROM = 4 << 20
-_ARRAY_SPACING = 1 << 44
 
 
 class Placement(NamedTuple):
@@ -25,32 +29,125 @@ class Placement(NamedTuple):
 
     Each stretch goes to a pseudo-random place, as the operating system would put it. With 0,
     addresses are used as they are.
+
+    `storages` has the first array that lies in the same allocation, and `footprints` the bytes that come
+    from memory with the array. `rewrites` and the tables of `elements` are for `rewritten`.
     """
 
     tables: np.ndarray
     sizes: np.ndarray
     stretches: np.ndarray
     pages: np.ndarray
+    storages: np.ndarray
+    footprints: np.ndarray
+    rewrites: np.ndarray
+    elements: np.ndarray
+
+    def rewritten(self, words: np.ndarray) -> np.ndarray:
+        """The words for which `tables` hold."""
+        if not self.rewrites[:, replay.KIND].any():
+            return words
+        return replay.rewritten(words.ravel(), self.rewrites, self.elements).reshape(words.shape)
+
+    def addresses(self, words: np.ndarray) -> np.ndarray:
+        return replay.addresses_of(self.rewritten(words), self.tables)
+
+
+class _Spot(NamedTuple):
+    """Where an array of a trace lies: `start` bytes into a storage of `extent`, with a `lane` in bytes.
+
+    The storage is named after the first buffer in it. Arrays of one storage and `group` share their lines.
+    """
+
+    storage: str
+    group: int
+    start: int
+    lane: Lane
+    extent: int
+
+    @property
+    def size(self) -> int:
+        return self.lane.inner[0]
 
 
 def place(names: Sequence[str], arrays: Mapping[str, Buffer], plan: Plan, page: int | None) -> Placement:
     """Place arrays as the allocator does or, with no `page`, as the paper does."""
-    tables = np.zeros((len(names), COORDINATE_BITS // TABLE_BITS, 1 << TABLE_BITS), np.int64)
-    pages = np.full(len(names), SMALL_PAGE_BITS)
-    for n, name in enumerate(names):
+    shape = (len(names), COORDINATE_BITS // TABLE_BITS, 1 << TABLE_BITS)
+    tables, elements = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    pages, rewrites = np.full(len(names), replay.SMALL_PAGE_BITS), np.zeros((len(names), replay.REWRITE), int)
+    owners = [buffer_and_field(name, arrays) for name in names]
+    spots = [_spot(*owner, arrays, plan) for owner in owners]
+    storages = [[other.storage for other in spots].index(spot.storage) for spot in spots]
+    footprints = np.zeros(len(names))
+    for n, ((name, _), spot) in enumerate(zip(owners, spots)):
         array = arrays[name]
         layout = plan.get(name, array.layout)
-        weights = [weight * array.itemsize for axis in reversed(layout.weights) for weight in axis]
-        for part, table in enumerate(tables[n]):
-            # Entry n is the sum of the weights that the bits of n pick.
-            for bit, weight in enumerate(weights[part * TABLE_BITS : (part + 1) * TABLE_BITS]):
-                np.add(table[: 1 << bit], weight, out=table[1 << bit : 2 << bit])
+        weights = [weight for axis in reversed(layout.weights) for weight in axis]
+        if layout.twist or not _is_additive(weights, spot.lane.block):
+            rewrites[n] = _rewrite(layout)
+            _fill(elements[n], weights)
+            weights = [1 << bit for bit in range(index_bits(layout.size))]
+        _fill(tables[n], [*map(spot.lane.place, weights)])
+        tables[n, 0] += spot.start
         if page is None:
-            tables[n, 0] += n * (2**32 - 1)
+            tables[n, 0] += storages[n] * (2**32 - 1)
         else:
             # Packed storage starts on a page. An array as given starts where it really does.
-            tables[n, 0] += n * _ARRAY_SPACING + (0 if name in plan else array.start)
-            if layout.size * array.itemsize >= _HUGE_PAGES_FROM:
+            tables[n, 0] += (storages[n] << replay.STORAGE_BITS) + (0 if name in plan else array.start)
+            if spot.extent >= _HUGE_PAGES_FROM:
                 pages[n] = page.bit_length() - 1
-    sizes = np.array([arrays[name].itemsize for name in names], np.int64)
-    return Placement(tables.ravel(), sizes, np.maximum(pages, _RUN_BITS) * (page is not None), pages)
+        footprints[n] = array.nbytes // array.itemsize * _bytes_fetched(spot, spots)
+    sizes = np.array([spot.size for spot in spots], np.int64)
+    stretches = np.maximum(pages, _RUN_BITS) * (page is not None)
+    return Placement(
+        tables.ravel(), sizes, stretches, pages, np.array(storages), footprints, rewrites, elements.ravel()
+    )
+
+
+def _spot(name: str, field: str, arrays: Mapping[str, Buffer], plan: Plan) -> _Spot:
+    array = arrays[name]
+    layout, whole = plan.get(name, array.layout), array.itemsize
+    if name in plan and (array.fields or layout.groups):
+        members = members_of(name, layout, arrays)
+        seats = seats_of(layout.groups, members)
+        member, group, start, lane = seats[field or (members[0].name if array.fields else name)]
+        starts = group_starts([*seats.values()], layout.size)
+        in_bytes = Lane(lane.spacing * member.dtype.itemsize, lane.block, (member.nbytes,))
+        return _Spot(
+            name if array.fields else members[0].name, group, starts[group] + start, in_bytes, starts[-1]
+        )
+    parts = {one.name: (one.offset, one.member.nbytes) for one in array.fields}
+    start, size = parts.get(field, (0, whole))
+    return _Spot(name, 0, start, Lane(whole, 0, (size,)), layout.size * whole)
+
+
+def _bytes_fetched(spot: _Spot, spots: Sequence[_Spot]) -> float:
+    """For each element. The unused members of a group come along, as far as they share its lines."""
+    used = [other.size for other in spots if (other.storage, other.group) == (spot.storage, spot.group)]
+    unused = min(spot.lane.spacing - sum(used), len(used) * replay.LINE_BYTES >> spot.lane.block)
+    return spot.size + unused / len(used)
+
+
+def _is_additive(weights: Sequence[int], block: int) -> bool:
+    """Whether no sum of these weights carries from one block of elements into the next."""
+    return sum(weight % (1 << block) for weight in weights) < 1 << block
+
+
+def _fill(tables: np.ndarray, weights: Sequence[int]) -> None:
+    for part, table in enumerate(tables):
+        # Entry n is the sum of the weights that the bits of n pick.
+        for bit, weight in enumerate(weights[part * TABLE_BITS : (part + 1) * TABLE_BITS]):
+            np.add(table[: 1 << bit], weight, out=table[1 << bit : 2 << bit])
+
+
+def _rewrite(layout: Layout) -> list[int]:
+    """A row of `Placement.rewrites`."""
+    twist, shape, at = layout.twist, layout.shape, shifts(layout.shape)
+    if twist is None:
+        return [replay.UNTWISTED] + [0] * (replay.REWRITE - 1)
+    own, other = ((1 << index_bits(shape[axis])) - 1 for axis in (twist.axis, twist.by))
+    if isinstance(twist, Swizzle):
+        flipping = other & (1 << twist.width) - 1
+        return [replay.SWIZZLED, at[twist.axis], own, at[twist.by], flipping, 1 << twist.shift, 0]
+    assert isinstance(twist, Skew)
+    return [replay.SKEWED, at[twist.axis], own, at[twist.by], other, twist.sign, shape[twist.axis]]

@@ -4,12 +4,12 @@ They share their helpers and so share a file: numba's disk cache notices changes
 """
 
 import numpy as np
-from numba import int64, njit, uint64
+from numba import njit, uint64
 
 from layoutevo.fitness.backend import cache_load, cache_store, misses
 from layoutevo.machine.spec import MAX_LEVELS
 from layoutevo.runtime.compiling import cached_jit
-from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, SITE_SHIFT, SITES, STORE
+from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, COORDINATE_BITS, SITE_SHIFT, SITES, STORE
 
 SKIPPED_LOADS, SKIPPED_STORES = range(2)
 # Columns of the default model's counts. From MISSES on, each level has one for each kind of miss.
@@ -20,13 +20,19 @@ COLUMNS = MISSES + KINDS * MAX_LEVELS
 # Columns of the GPU's counts.
 REQUESTS, LANES, CONFLICTS, SECTORS, L2_SPANS, L2_SECTORS, MEMORY_PAGES, MEMORY_SECTORS = range(8)
 GPU_COLUMNS = 8
+# Columns that say how an array's words are rewritten: where the twisted coordinate and the other one lie,
+# what the other is multiplied by, and where a skew wraps.
+REWRITE = 7
+KIND, _OWN_SHIFT, _OWN_MASK, _BY_SHIFT, _BY_MASK, _FACTOR, _EXTENT = range(REWRITE)
+AS_IT_IS, UNTWISTED, SKEWED, SWIZZLED = range(4)
 
 _BURST = 8  # loads that a warp issues before it waits for one
-SMALL_PAGE_BITS = 12
+SMALL_PAGE_BITS, LINE_BYTES = 12, 64
+STORAGE_BITS = 44  # an address has the number of its storage above these
 SWEEP = 1 << 10  # indices in a table of `Sweeps`
 PAGE_SLOTS, STORE_SLOTS = 4096, 1024
 _OPEN_PAGES, _AHEAD = 32, 8  # that a prefetcher follows at once, and the lines that it runs ahead
-_TLB_SPACING = (1 << 32) + 5  # pages between arrays, which so start in different sets
+_TLB_SPACING = (1 << 32) + 5  # pages between storages, which so start in different sets
 _STORE_QUEUE = 32  # accesses for which a store may be mistaken for one to the same place in another page
 # What is kept for the whole core, for each page that missed lately, and for each place in a page.
 CORE_FIELDS, PAGE_FIELDS, STORE_FIELDS = 5 + MAX_LEVELS, 5, 2
@@ -43,6 +49,30 @@ def _address(tables: np.ndarray, array: int, word: int) -> int:
     low = tables[uint64(at + (word & 2047))] + tables[uint64(at + 2048 + (word >> 11 & 2047))]
     high = tables[uint64(at + 4096 + (word >> 22 & 2047))] + tables[uint64(at + 6144 + (word >> 33 & 2047))]
     return low + high
+
+
+@njit(inline="always")
+def _rewritten(word: int, rewrites: np.ndarray, elements: np.ndarray) -> int:
+    """The word with its element's number in place of its coordinates."""
+    array = word >> ARRAY_SHIFT & ARRAYS - 1
+    own = word >> rewrites[array, _OWN_SHIFT] & rewrites[array, _OWN_MASK]
+    change = (word >> rewrites[array, _BY_SHIFT] & rewrites[array, _BY_MASK]) * rewrites[array, _FACTOR]
+    if rewrites[array, KIND] == SKEWED:
+        skewed, extent = own + change, rewrites[array, _EXTENT]
+        skewed += extent * ((skewed < 0) - (skewed >= extent))  # which mostly saves the division
+        change = own ^ (skewed if 0 <= skewed < extent else skewed % extent)
+    element = _address(elements, array, word ^ change << rewrites[array, _OWN_SHIFT])
+    return word >> COORDINATE_BITS << COORDINATE_BITS | element
+
+
+@cached_jit(nogil=True)
+def rewritten(words: np.ndarray, rewrites: np.ndarray, elements: np.ndarray) -> np.ndarray:
+    """A negative word is an idle lane of a GPU."""
+    found = words.copy()
+    for n, word in enumerate(words):
+        if word >= 0 and rewrites[word >> ARRAY_SHIFT & ARRAYS - 1, KIND] != AS_IT_IS:
+            found[n] = _rewritten(word, rewrites, elements)
+    return found
 
 
 @njit(inline="always")
@@ -181,7 +211,8 @@ def replay_with_causes(
         page, site = address >> pages[array], uint64(word >> SITE_SHIFT & SITES - 1)
         if site_pages[site] != page:
             site_pages[site], before = page, misses(tlbs[1])
-            if _missed(tlbs[0], (page & 0xFFFFFFFF) + int64(array) * _TLB_SPACING << SMALL_PAGE_BITS):
+            entry = (page & 0xFFFFFFFF) + (address >> STORAGE_BITS) * _TLB_SPACING
+            if _missed(tlbs[0], entry << SMALL_PAGE_BITS):
                 counts[array, NEAR_TLB_WAITS] += _waits(core, _TLB_WAIT, now, in_flight)
                 counts[array, TLB_MISSES] += misses(tlbs[1]) - before
         cache_load(first, physical, 1)
@@ -213,6 +244,8 @@ def replay_sampled_sets(
     tables: np.ndarray,
     sizes: np.ndarray,
     stretches: np.ndarray,
+    rewrites: np.ndarray,
+    elements: np.ndarray,
     sweep_of: np.ndarray,
     shifts: np.ndarray,
     offsets: np.ndarray,
@@ -225,7 +258,8 @@ def replay_sampled_sets(
 ) -> None:
     """Replay one line in every 2**sample_bits, into a cache with that many times fewer sets.
 
-    A run with a sweep, as `Sweeps` describes them, visits only the elements near such a line.
+    A run with a sweep, as `Sweeps` describes them, visits only the elements near such a line. That
+    does not hold for rewritten words, or for elements larger than a line.
     """
     period, previous, start = (1 << line_bits + sample_bits) - 1, -1, chosen << line_bits
     for row in range(len(rows)):
@@ -235,7 +269,12 @@ def replay_sampled_sets(
         shift = sizes[array] - 1 - start
         reach, before = (1 << line_bits) + sizes[array] - 1, misses(cache)
         sample = (cache, line_bits, sample_bits, start, reach, stretches[array])
-        if sweep < 0:
+        if rewrites[array, KIND] != AS_IT_IS:
+            for _ in range(left):
+                address = _address(tables, array, _rewritten(word, rewrites, elements))
+                previous = _visit(address + shift, previous, sample)
+                word += step
+        elif sweep < 0 or sizes[array] > 1 << line_bits:
             for _ in range(left):
                 previous = _visit(_address(tables, array, word) + shift, previous, sample)
                 word += step

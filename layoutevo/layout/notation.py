@@ -44,7 +44,7 @@ def morton_bits(shape: Shape) -> tuple[int, ...]:
 def read(text: str, shape: Shape | None) -> Fields:
     """The fields that `text` stands for. With no shape, the smallest that shows the layout is taken."""
     form = _match(text)
-    twist, groups = _twist(form), _groups(text)
+    twist, groups = _twist(form), groups_in(text)
     cell = bool(form["cell"])
     tile, pad = _axes(form["pure"] or form["tile"]), _numbers(form["pad"])
     order = _axes((form["grid"] or "").partition("=")[2])
@@ -128,7 +128,7 @@ def _twist(form: re.Match[str]) -> Twist | None:
     return Swizzle(*_numbers(form["xor"])) if form["xor"] else None
 
 
-def _groups(text: str) -> tuple[Group, ...]:
+def groups_in(text: str) -> tuple[Group, ...]:
     if "@" not in text:
         return ()
     groups = []

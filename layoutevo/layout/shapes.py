@@ -44,6 +44,11 @@ def index_bits(extent: int) -> int:
     return (extent - 1).bit_length()
 
 
+def is_flat(shape: Shape) -> bool:
+    """Whether the elements lie along one axis, and so have one order."""
+    return sum(extent > 1 for extent in shape) <= 1
+
+
 def has_components(shape: Shape) -> bool:
     """Whether the last axis looks like the few values of one cell, as in 201×201×301×3."""
     return len(shape) > 2 and 1 < shape[-1] <= _LONGEST_COMPONENT_AXIS and shape[-1] < min(shape[:-1])

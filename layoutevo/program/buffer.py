@@ -1,6 +1,7 @@
 """A buffer: the memory that gets one layout."""
 
 import math
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Layout, Plan, Shape, parse_shape
+from layoutevo.runtime.groups import Member, fields_of
 
 PAGE_BYTES = 4096
 MALLOC_START = 16  # where in a page a large array from NumPy begins: after the allocator's header
@@ -23,6 +25,10 @@ class Field:
     dtype: str
     offset: int
     shape: Shape = ()
+
+    @property
+    def member(self) -> Member:
+        return Member(self.name, np.dtype(self.dtype), self.shape)
 
 
 @dataclass(frozen=True)
@@ -61,14 +67,20 @@ class Buffer:
             order = tuple(sorted(order, key=lambda axis: -abs(array.strides[axis])))
         dense = bool(array.transpose(order).flags.c_contiguous)
         fields = tuple(
-            Field(name, kind.base.name, offset, kind.shape)
-            for name, (kind, offset, *_) in (array.dtype.fields or {}).items()
+            Field(name, scalar.name, array.dtype.fields[name][1], shape)
+            for name, scalar, shape in fields_of(array.dtype)
         )
-        return cls(array.shape, array.dtype.name, order, dense, address % PAGE_BYTES, fields=fields)
+        dtype = f"void{8 * array.dtype.itemsize}" if fields else array.dtype.name
+        return cls(array.shape, dtype, order, dense, address % PAGE_BYTES, fields=fields)
 
     @property
     def itemsize(self) -> int:
         return int(self.dtype.removeprefix("void")) // 8 if self.fields else np.dtype(self.dtype).itemsize
+
+    @property
+    def access_bytes(self) -> int:
+        """What an access typically reads: an element, or one field of a record."""
+        return statistics.median_low([field.member.nbytes for field in self.fields] or [self.itemsize])
 
     @property
     def nbytes(self) -> int:
@@ -84,6 +96,14 @@ class Buffer:
         """Whether one scheme can serve both, and leave both as they are."""
         ours, theirs = ((b.dtype, b.fields, b.order, b.dense, b.site) for b in (self, other))
         return ours == theirs
+
+
+def members_of(name: str, layout: Layout, buffers: Mapping[str, Buffer]) -> list[Member]:
+    """What lies in a buffer's storage: its fields, or itself and the buffers that it is merged with."""
+    if fields := buffers[name].fields:
+        return [field.member for field in fields]
+    merged = {name}.union(*(group.names for group in layout.groups))
+    return [Member(other, np.dtype(buffer.dtype)) for other, buffer in buffers.items() if other in merged]
 
 
 def parse_plan(texts: Mapping[str, str], buffers: Mapping[str, Buffer]) -> Plan:

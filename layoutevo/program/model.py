@@ -171,7 +171,7 @@ class Program:
             name: layout.simplified()
             for name, layout in plan.items()
             if any(
-                not buffer.dense or layout.carried(buffer.shape).runs != buffer.layout.runs
+                not buffer.dense or layout.carried(buffer.shape).key != buffer.layout.key
                 for step in self.steps
                 if (buffer := step.buffers.get(name))
             )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from layoutevo.candidate import EVOLVED, Candidate
 from layoutevo.layout import format_shape
-from layoutevo.report.numpy_code import Strides, numpy_lines
+from layoutevo.report.numpy_code import numpy_lines
 from layoutevo.result.conflicts import conflict_evidence
 from layoutevo.result.record import Record
 from layoutevo.timing.proof import Proof
@@ -92,29 +92,26 @@ def details(record: Record) -> list[str]:
 
 
 def numpy_advice(record: Record) -> list[tuple[str, list[str]]]:
-    """Sentences on the best plans that NumPy itself can express, each with the plan as lines of Python."""
-    best = record.best_strided
-    if not best:
+    """Sentences on the best plans that NumPy itself can express, with lines of Python for those that hold."""
+    if not record.for_numpy:
         none = "No layout that NumPy can express was proved faster than the arrays as given."
         return [(none, [])] if record.verdict == "switch" else []
-    sentence = f"The best layout that NumPy can express{_gain(best)}"
-    if record.machine.gpu or _is_c_or_f(best):
-        return [(f"{sentence}:", numpy_lines(record, best.plan))]
-    caveat = "when packed. numba takes such a plain view for non-contiguous, so it may gain less"
-    advice = [(f"{sentence} {caveat}:" if best.speedup else f"{sentence}:", numpy_lines(record, best.plan))]
-    if contiguous := next(filter(_is_c_or_f, record.gaining_strided), None):
-        advice.append(
-            (f"The best in plain C or F order{_gain(contiguous)}:", numpy_lines(record, contiguous.plan))
-        )
-    return advice
+    subjects = ("The best layout that NumPy can express", "The best in plain C or F order")
+    return [_advice(record, row, subject) for row, subject in zip(record.for_numpy, subjects)]
 
 
-def _gain(row: Candidate) -> str:
-    return f" is {row.speedup} as fast" if row.speedup else ", in simulation"
-
-
-def _is_c_or_f(row: Candidate) -> bool:
-    return all(Strides.of(layout).is_c_or_f for layout in row.plan.values())
+def _advice(record: Record, row: Candidate, subject: str) -> tuple[str, list[str]]:
+    trial, code = record.plain_trial(row), numpy_lines(record, row.plan)
+    if not trial:
+        gain = f" is {row.speedup} as fast when packed" if row.speedup else ", in simulation"
+        return f"{subject}{gain}. This code was not run:", code
+    if trial.gains:
+        # An allocation cannot be edited for a trial, so it is packed there.
+        allocates = any(record.arrays[name].site for name in row.plan) and not row.is_contiguous
+        caveat = ", though an edited allocation may gain less than the packed one" * allocates
+        return f"{subject} is {trial.speedup} as fast in plain arrays{caveat}:", code
+    reason = f"it runs at {trial.speedup}, which is no gain" if trial.speedup else f"it was {trial.remark}"
+    return f"{subject} is {row.speedup} as fast when packed. No code is given: in plain arrays {reason}.", []
 
 
 def _conflict_lines(record: Record) -> list[str]:

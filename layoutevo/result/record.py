@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from layoutevo.candidate import Candidate
+from layoutevo.candidate import Candidate, Speedup
 from layoutevo.errors import InputError, brief
 from layoutevo.fitness.explanation import Explanation
 from layoutevo.layout import Plan, format_shape
@@ -12,7 +12,7 @@ from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Origin, Signature
 from layoutevo.result.settings import Settings
 from layoutevo.timing.proof import Proof
-from layoutevo.timing.statistics import LEAST_GAIN, LEAST_TILED_GAIN
+from layoutevo.timing.statistics import LEAST_GAIN, LEAST_TILED_GAIN, clears
 
 Verdict = Literal["switch", "keep", "undecided", "simulated"]
 
@@ -28,12 +28,26 @@ class Generation:
     seconds: float
 
 
+@dataclass(frozen=True)
+class PlainTrial:
+    """A row's strided plan in plain arrays, as its NumPy code gives them: the gain, or why there is none."""
+
+    row: int
+    speedup: Speedup | None
+    remark: str = ""
+
+    @property
+    def gains(self) -> bool:
+        return bool(self.speedup and clears(self.speedup))
+
+
 @dataclass(frozen=True, repr=False)
 class Record:
     """`chosen` is the recommended row of `candidates`, and row 0 is the arrays as given.
 
     `untried` says which hot arrays and baselines were never tried, and why. `allocations` has the
     statement that allocates each buffer that a kernel makes, where its source was found.
+    `plain` has a trial for each plan `for_numpy`, if the run was timed.
     """
 
     name: str
@@ -63,9 +77,11 @@ class Record:
     untried: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     command: str = ""
+    plain: tuple[PlainTrial, ...] = ()
 
     def __post_init__(self) -> None:
         rows = [self.chosen, self.proof.challenger] if self.proof else [self.chosen]
+        rows += [trial.row for trial in self.plain]
         if not all(0 <= row < len(self.candidates) for row in rows) or not self.calls:
             raise InputError("it points to a candidate or a call that it does not hold")
         if self.verdict == "switch" and not self.proof:
@@ -116,6 +132,17 @@ class Record:
         return next(iter(self.gaining_strided), None)
 
     @property
+    def for_numpy(self) -> list[Candidate]:
+        """The plans to give as NumPy code. numba takes only C and F order for contiguous, so one is such."""
+        best = self.best_strided
+        if not best or self.machine.gpu or best.is_contiguous:
+            return [best] if best else []
+        return [best, *[row for row in self.gaining_strided if row.is_contiguous][:1]]
+
+    def plain_trial(self, row: Candidate) -> PlainTrial | None:
+        return next((trial for trial in self.plain if self.candidates[trial.row] == row), None)
+
+    @property
     def sentence(self) -> str:
         """The verdict in words."""
         if not self.finished:
@@ -132,7 +159,9 @@ class Record:
         if losses := [f"{s.speedup} at {format_shape(s.shape)}" for s in self.proof.losses]:
             reason = f"and at {' and '.join(losses)}" if len(self.proof.sizes) > 1 else "which is a loss"
         elif self.proof.shows_gain:
-            reason = f"which is less than the {LEAST_TILED_GAIN - 1:.0%} that tiles must gain"
+            reason = (
+                f"which is less than the {LEAST_TILED_GAIN - 1:.0%} that tiles, groups and twists must gain"
+            )
         else:
             reason = f"which does not clear the noise and {LEAST_GAIN - 1:.0%}"
         return f"Keep your layout: the best other one ran at {speedup} its speed, {reason}."

@@ -32,6 +32,7 @@ _LINE_UP_SHARE = 0.3  # of the search's time, for scoring the plans that will be
 _TABLE_SHARE = 0.1  # of what remains of the race, for scoring the rows that the race added
 _EFFORT_OF_NEXT_FIDELITY = 8
 _WANTED_PAIRS, _MOST_CONFIRMATION_SHARE = 14, 0.35
+_MOST_PLAIN_SHARE = 0.15  # of the race, for trying the printed NumPy code
 
 ORDERS_END, FINALISTS_END, BREEDING_ENDS, ROUNDS_END, PRUNING_ENDS = 0.5, 0.7, 0.6, 0.85, 1.0
 """When each part of the race is over, as a share of its time before the confirmation."""
@@ -94,9 +95,11 @@ class Budget:
         """Of a search's budget."""
         return _LINE_UP_SHARE * self.seconds
 
-    def for_race(self, timing: float, pair_seconds: Callable[[], float]) -> "RaceBudget":
+    def for_race(
+        self, timing: float, pair_seconds: Callable[[], float], plain_seconds: Callable[[], float]
+    ) -> "RaceBudget":
         seconds = max(_UNBUDGETED_RACE, _WANTED_PAIRS * timing) if self.seconds == math.inf else self.left
-        return RaceBudget(time.monotonic(), time.monotonic() + seconds, pair_seconds)
+        return RaceBudget(time.monotonic(), time.monotonic() + seconds, pair_seconds, plain_seconds)
 
     def deadline_for_one_of(self, count: int) -> float:
         return time.monotonic() + self.left / count
@@ -109,14 +112,22 @@ class Budget:
 
 @dataclass(frozen=True)
 class RaceBudget:
-    """The time for the hardware. `pair_seconds` estimates one pair of the confirmation, which comes last."""
+    """The time for the hardware. `pair_seconds` estimates one pair of the confirmation.
+
+    Only the trial of plain arrays comes after that, which `plain_seconds` estimates.
+    """
 
     start: float
     end: float
     pair_seconds: Callable[[], float]
+    plain_seconds: Callable[[], float]
+
+    @property
+    def proof_ends(self) -> float:
+        return self.end - min(self.plain_seconds(), _MOST_PLAIN_SHARE * (self.end - self.start))
 
     def deadline(self, share: float) -> float:
-        pair, whole = self.pair_seconds(), self.end - self.start
+        pair, whole = self.pair_seconds(), self.proof_ends - self.start
         wanted = min(_WANTED_PAIRS * pair, _MOST_CONFIRMATION_SHARE * whole)
         return self.start + share * (whole - max(wanted, (LEAST_PAIRS + 0.5) * pair))
 

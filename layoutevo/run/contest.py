@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from layoutevo.candidate import AXIS_ORDER, EVOLVED, NOT_TIMED, Candidate
+from layoutevo.candidate import AXIS_ORDER, EVOLVED, FIELDS_APART, NOT_TIMED, SKEWED, Candidate
 from layoutevo.layout import Plan
 from layoutevo.run import budget
 from layoutevo.run.budget import RaceBudget
@@ -18,6 +18,7 @@ from layoutevo.timing.race import TIE, Race
 OUT_OF_TIME = f"{NOT_TIMED}: the budget ran out"
 # Vector instructions, which the simulation does not see, can repay this much more simulated cost.
 _PLAUSIBLE_COST = 1.5
+_WORTH_A_FORM = 1.03  # what merging or a twist must gain in simulation to be compiled and timed
 _MOST_COMBINATIONS = 16  # of axis orders, for all of them to be tried
 _MEASURED_GENERATION = 4
 _PATIENCE, _PROGRESS = 5, 1.02  # breeding ends after so many generations without such a gain
@@ -38,7 +39,8 @@ class Contest:
         """The leader, and the hot arrays for which the budget left no time to try another axis order."""
         entered = [self._enter(one) for one in line_up]
         firsts = {one.label: one for one in reversed(entered)}
-        self._time_essentials([firsts.pop(label) for label in (AXIS_ORDER, EVOLVED) if label in firsts])
+        likeliest = (FIELDS_APART, SKEWED, AXIS_ORDER, EVOLVED)
+        self._time_essentials([firsts.pop(label) for label in likeliest if label in firsts])
         unexplored = self._descend_through_orders()
         self._time_essentials([*reversed(firsts.values())])
         for candidate in entered:
@@ -53,11 +55,21 @@ class Contest:
         return leader and self._pruned(leader), [name for name in unexplored if not self._was_reordered(name)]
 
     def _enter(self, candidate: Candidate) -> Candidate:
-        """An evolved plan leaves the cold arrays as they are, unless the simulation says that they matter."""
+        """An evolved plan loses its changes to cold arrays, and its extras, unless they gain in simulation."""
         space, plan = self.evolution.space, candidate.plan
         hot, chromosome = self._hot_slots(), self.evolution.chromosome(candidate)
+        if candidate.label == EVOLVED and any(layout.twist or layout.groups for layout in chromosome):
+            fidelity = min(self.evolution.fidelity, 1)
+            (full,), (plain,) = (
+                self.evolution.evaluate([one], fidelity)
+                for one in (chromosome, space.without_extras(chromosome))
+            )
+            if plain.cost <= _WORTH_A_FORM * full.cost:
+                plan, chromosome = plain.plan, self.evolution.chromosome(plain)
         if candidate.label == EVOLVED and len(hot) < len(space.slots):
-            plainer = tuple(chromosome[n] if n in hot else given for n, given in enumerate(space.given))
+            plainer = chromosome
+            for n, given in enumerate(space.given):
+                plainer = plainer if n in hot else space.changed(plainer, n, given)
             (full,), (plain,) = (self.evolution.evaluate([one], 0) for one in (chromosome, plainer))
             plan = plain.plan if plain.cost <= NEGLIGIBLE * full.cost else plan
         return self.race.enter(candidate.label, plan, candidate.eligible)
@@ -144,21 +156,20 @@ class Contest:
         return self.budget.has_room(self.race.new_plan_seconds(), budget.BREEDING_ENDS)
 
     def _pruned(self, leader: Candidate) -> Candidate:
-        """Undo what brings nothing: each array's whole change, the coldest first, and then the padding."""
+        """Undo what brings nothing: each array's whole change, the coldest first, then extras and padding."""
         space, hot = self.evolution.space, self._hot_slots()
         for n in [*(n for n in range(len(space.slots)) if n not in hot), *reversed(hot)]:
             if not space.slots[n].reserve:
-                names = space.slots[n].names
-                leader = self._better(
-                    leader, {name: one for name, one in leader.plan.items() if name not in names}
-                )
+                leader = self._better(leader, space.without(leader.plan, space.slots[n].names))
+        if any(one.twist or one.groups for one in leader.plan.values()):
+            leader = self._better(leader, space.plan(space.without_extras(self._allowed(leader))))
         unpadded = {name: replace(one, pad=(0,) * len(one.pad)) for name, one in leader.plan.items()}
         return self._better(leader, unpadded)
 
     def _better(self, leader: Candidate, simpler_plan: Plan) -> Candidate:
-        if simpler_plan == leader.plan:
-            return leader
         simpler = self.race.enter(AXIS_ORDER if leader.label == AXIS_ORDER else EVOLVED, simpler_plan)
+        if simpler.key == leader.key:
+            return leader
         return self.race[simpler if simpler.plan and self._keeps_up(simpler, leader) else leader]
 
     def _keeps_up(self, simpler: Candidate, leader: Candidate) -> bool:

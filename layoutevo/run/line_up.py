@@ -5,7 +5,10 @@ from collections.abc import Mapping
 from layoutevo.backends.interface import Backend
 from layoutevo.candidate import AXIS_ORDER, EVOLVED, MORTON, Candidate
 from layoutevo.layout import DEFAULT_OVERHEAD, Plan
+from layoutevo.layout.grouping import grouped_overhead
+from layoutevo.layout.shapes import is_flat
 from layoutevo.program import Buffer, Program
+from layoutevo.program.buffer import members_of
 from layoutevo.search.space import Space
 from layoutevo.search.strategy import Shortlist
 
@@ -15,7 +18,10 @@ _SPARE_BYTES = 16 << 20  # what a baseline may take beyond the cap, within the m
 def line_up(program: Program, backend: Backend, space: Space, shortlist: Shortlist) -> list[Candidate]:
     """The baselines, then the finalists. A plan that is both counts as the baseline."""
     orders = [space.plan(chromosome) for chromosome in shortlist.orders]
-    shapes = {n: program.buffers[n].shape for s in space.slots if not s.strided_only for n in s.names}
+    tiled = [
+        slot for slot in space.slots if not (slot.strided_only or slot.forms.fields or is_flat(slot.shape))
+    ]
+    shapes = {name: program.buffers[name].shape for slot in tiled for name in slot.names}
     baselines = space.baselines() | backend.baselines(shapes)
 
     def nearest(plan: Plan) -> Plan:
@@ -32,8 +38,18 @@ def line_up(program: Program, backend: Backend, space: Space, shortlist: Shortli
 
 def overhead(plan: Plan, buffers: Mapping[str, Buffer], tuned: tuple[str, ...]) -> float:
     """The storage of the tuned arrays, as a multiple of their own size."""
-    stored = sum(buffers[name].nbytes * (plan[name].overhead if name in plan else 1) for name in tuned)
+    stored = sum(buffers[name].nbytes * _overhead_of(name, plan, buffers) for name in tuned)
     return stored / sum(buffers[name].nbytes for name in tuned) if tuned else 1.0
+
+
+def _overhead_of(name: str, plan: Plan, buffers: Mapping[str, Buffer]) -> float:
+    buffer, layout = buffers[name], plan.get(name)
+    if not layout or not layout.groups:
+        return layout.overhead if layout else 1
+    members = members_of(name, layout, buffers)
+    return grouped_overhead(
+        layout, members, buffer.itemsize if buffer.fields else sum(m.nbytes for m in members)
+    )
 
 
 def _fits_in_memory(plan: Plan, buffers: Mapping[str, Buffer], space: Space) -> bool:

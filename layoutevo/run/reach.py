@@ -40,7 +40,7 @@ def reach(analysis: Analysis, space: Space, settings: Settings, shares: Mapping[
             notes.append(f"{' and '.join(tie)} share a layout, because the kernel exchanges them.")
     if not space.slots and not untried:
         notes.append(
-            "No array can be tuned. That takes two or more axes and, unless it is named, "
+            "No array can be tuned. That takes two or more axes, or records, and, unless it is named, "
             f"{SMALLEST_TUNED_BYTES} bytes."
         )
     return Reach(tuple(untried), tuple(notes))

@@ -10,13 +10,16 @@ from layoutevo.files import PathLike
 from layoutevo.fitness.estimate import FIDELITIES
 from layoutevo.fitness.simulators import check_model, replay_exactly, simulators_for
 from layoutevo.fitness.workers import Workers
-from layoutevo.layout import Layout, Plan, Shape
+from layoutevo.layout import Layout, Plan, Shape, notation
+from layoutevo.layout.grouping import merged_with
 from layoutevo.layout.sharing import shared_plan
 from layoutevo.machine import Machine
-from layoutevo.program import Program
+from layoutevo.program import Buffer, Program
 from layoutevo.run.budget import SCORE_PATIENCE
 from layoutevo.run.machines import machine_for
 from layoutevo.run.scorer import call_shares, scored
+from layoutevo.run.space import mergeable_with, tie_of
+from layoutevo.runtime.groups import Group
 
 
 def plans_for(program: Program, layouts: Sequence[str | Layout], fixed: Collection[str] = ()) -> list[Plan]:
@@ -24,9 +27,42 @@ def plans_for(program: Program, layouts: Sequence[str | Layout], fixed: Collecti
     shapes = {name: buffer.shape for name, buffer in program.buffers.items() if name not in fixed}
     if not shapes:
         raise InputError(f"{program.name} has no array whose layout can change. Pass separate arrays.")
-    return [
-        _plan_by_name(str(one), shapes) if ":" in str(one) else shared_plan(one, shapes) for one in layouts
+    plans = [
+        _plan_by_name(str(one), shapes) if ":" in str(one) else _for_all(one, shapes, program.buffers)
+        for one in layouts
     ]
+    return [_with_whole_groups(plan, program, shapes) for plan in plans]
+
+
+def _for_all(given: str | Layout, shapes: Mapping[str, Shape], buffers: Mapping[str, Buffer]) -> Plan:
+    """A layout with groups is only for the arrays that it names, or whose fields it names."""
+    named = {name for group in notation.groups_in(str(given)) for name in group.names}
+    concerned = {
+        name: shape
+        for name, shape in shapes.items()
+        if named & ({field.name for field in buffers[name].fields} or {name})
+    }
+    return shared_plan(given, concerned or shapes)
+
+
+def _with_whole_groups(plan: Plan, program: Program, free: Collection[str]) -> Plan:
+    """Check the names in groups, and give each merged array the layout that has its group."""
+    merged: Plan = {}
+    for name, layout in plan.items():
+        buffer = program.buffers[name]
+        partners = [other for other in mergeable_with(program, name) if other in free]
+        known = [field.name for field in buffer.fields] or partners or [name]
+        if unknown := [member for group in layout.groups for member in group.names if member not in known]:
+            problem = "is no field of" if buffer.fields else "cannot be merged with"
+            raise InputError(f"{brief(unknown[0])} {problem} {name}. Choose from: {', '.join(known)}.")
+        if layout.groups and not buffer.fields:
+            own = next((group for group in layout.groups if name in group.names), Group((name,)))
+            whole = [other for other in known if set(tie_of(program, other)) & set(own.names)]
+            shared = merged_with(layout, whole, own.block)
+            for other in whole or [name]:
+                if merged.setdefault(other, shared) != shared or plan.get(other, layout).runs != layout.runs:
+                    raise InputError(f"{name} and {other} are merged, so give them the same layout.")
+    return plan | merged
 
 
 def _plan_by_name(text: str, shapes: Mapping[str, Shape]) -> Plan:

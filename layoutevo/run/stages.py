@@ -20,13 +20,15 @@ from layoutevo.run import verdict
 from layoutevo.run.allocations import allocating_statements
 from layoutevo.run.budget import Budget, affordable_fidelity
 from layoutevo.run.contest import Contest
+from layoutevo.run.habits import Habits, habits_of
 from layoutevo.run.journal import Journal
 from layoutevo.run.line_up import line_up, overhead
+from layoutevo.run.plain_arrays import plain_trials
 from layoutevo.run.provenance import trace_digest, versions
 from layoutevo.run.reach import reach
 from layoutevo.run.scorer import Scorer, buffer_shares, call_shares
 from layoutevo.run.settings import check_names
-from layoutevo.run.space import build_space
+from layoutevo.run.space import build_space, tie_of, wanted_buffers
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Space
 from layoutevo.search.strategy import search
@@ -78,8 +80,13 @@ def complete(run: Run) -> Record:
 
 def _stages(run: Run) -> Iterator[tuple[Record, Scorer | None]]:
     """Yields the record each time that it knows more."""
-    program, space = _analyse(run)
+    program = _analyse(run)
     simulators = _trace(run)
+    habits = habits_of(program, [simulator.trace for simulator in simulators])
+    space = _space(run, habits)
+    race = _start_race(run) if run.timed and space.slots else None
+    if race:  # a sample of the accesses can miss a write
+        space = _space(run, replace(habits, written=habits.written | race.written))
     shares = buffer_shares(program, simulators)
     record = _describe(run, space, shares)
     if not space.slots:
@@ -90,7 +97,6 @@ def _stages(run: Run) -> Iterator[tuple[Record, Scorer | None]]:
             None,
         )
         return
-    race = _start_race(run) if run.timed else None
     with Workers(simulators, run.executor, run.threads) as workers:
         scorer = _start_scorer(run, simulators, workers)
         yield record, scorer
@@ -101,11 +107,16 @@ def _stages(run: Run) -> Iterator[tuple[Record, Scorer | None]]:
         yield _explain(run, record, found, scorer, simulators), scorer
 
 
-def _analyse(run: Run) -> tuple[Program, Space]:
+def _analyse(run: Run) -> Program:
     run.journal.stage("Compiling")
     analysis = run.runner.analysis
     check_names(run.settings, analysis.program)
-    return analysis.program, build_space(analysis, run.machine, run.settings)
+    _space(run, Habits())  # refuses settings that cannot work, before any time goes into a trace
+    return analysis.program
+
+
+def _space(run: Run, habits: Habits) -> Space:
+    return build_space(run.runner.analysis, run.machine, run.settings, habits)
 
 
 def _trace(run: Run) -> list[Any]:
@@ -117,11 +128,13 @@ def _trace(run: Run) -> list[Any]:
 
 
 def _describe(run: Run, space: Space, shares: dict[str, float]) -> Record:
+    """An array with one axis that could be merged is not `tuned` until it is, so that `pack` passes it on."""
     program = run.runner.program
+    wanted = {name for one in wanted_buffers(program, run.settings) for name in tie_of(program, one)}
     limits = reach(run.runner.analysis, space, run.settings, shares)
     return replace(
         _blank_record(run, program),
-        tuned=tuple(name for name in program.buffers if name in space.names),
+        tuned=tuple(name for name in program.buffers if name in space.names and name in wanted),
         allocations=allocating_statements(program.buffers),
         untried=limits.untried,
         notes=limits.notes,
@@ -177,13 +190,13 @@ def _measure(
 ) -> Record:
     """Race the line-up, and prove the winner on fresh timings."""
     scorer([{}, *(one.plan for one in found.line_up)], found.fidelity)
-    budget = run.budget.for_race(race.wall_seconds(race.given), race.pair_seconds)
+    budget = run.budget.for_race(race.wall_seconds(race.given), race.pair_seconds, race.plain_seconds)
     leader, unexplored = Contest(race, found.evolution, budget, shares).hold(found.line_up)
     rows = verdict.timed_rows(race, leader)
     # The rows that the race added were only screened, and one fidelity must serve the whole table.
     added = len({row.key for row in rows} - {row.key for row in found.line_up})
     rows = _scored(rows, scorer, min(found.fidelity, _fidelity(run, scorer, added, budget.for_table())))
-    winner, proof = race.decide(leader, budget.end) if leader else (None, None)
+    winner, proof = race.decide(leader, budget.proof_ends) if leader else (None, None)
     rows = [verdict.with_score(replace(race[row], speedup=race.speedup(race[row])), row) for row in rows]
     if winner and proof:
         proof = replace(proof, challenger=[row.key for row in rows].index(winner.key))
@@ -191,9 +204,10 @@ def _measure(
     untried = (*record.untried, *verdict.untried_baselines(race, unexplored))
     outcome = verdict.verdict_of(winner, proof, untried)
     chosen = proof.challenger if proof and outcome == "switch" else 0
-    return replace(
+    record = replace(
         record, verdict=outcome, candidates=tuple(rows), chosen=chosen, proof=proof, untried=untried
     )
+    return replace(record, plain=plain_trials(record, race, budget.end))
 
 
 def _explain(
@@ -256,15 +270,19 @@ def _closed(run: Run, record: Record, scorer: Scorer | None) -> tuple[Record, li
     """The record with the search's figures and the time, and every score. An unfinished one gets the best."""
 
     def sized(rows: Sequence[Candidate]) -> tuple[Candidate, ...]:
-        return tuple(replace(row, overhead=overhead(row.plan, record.arrays, record.tuned)) for row in rows)
+        return tuple(
+            replace(row, overhead=overhead(row.plan, record.arrays, (*{*record.tuned, *row.plan},)))
+            for row in rows
+        )
 
     ranking = scorer.ranking() if scorer else []
     if not record.finished and ranking:
-        space = build_space(run.runner.analysis, run.machine, run.settings)
+        space = _space(run, Habits())
         rows = (record.candidates[0], *[row for row in ranking if space.allows(row.plan)][:1])
         record = replace(record, candidates=rows, chosen=len(rows) - 1)
     closed = replace(
         record,
+        tuned=tuple(name for name in record.arrays if name in {*record.tuned, *record.recommended.plan}),
         candidates=sized(record.candidates),
         ranking=sized(ranking[:_RANKED_IN_RESULT]),
         front=sized(record.front),

@@ -6,12 +6,14 @@ from itertools import pairwise
 
 from layoutevo.layout import Layout
 from layoutevo.layout.shapes import has_components
+from layoutevo.search import form_operators
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Chromosome, Slot, Space, all_bits, padded
 
 _MIXING = 0.3  # the chance that one of several arrays gets a crossover, and not one parent's layout
 _EVERYWHERE = 0.1  # the chance that a mutation goes to every array of that shape
 _REGROUPED, _PADDED = 0.5, 0.3  # the shares of random layouts that are
+_GROUPED = 0.3  # the share of random layouts with merged arrays, where there can be some
 _EXTRA_CUT = 0.2  # the chance that a stretch of one axis's bits is cut at a given place
 _LOW_BIT_BIAS = 1.4  # low bits decide the most, so they come up more often
 _NEIGHBOUR_SWAP = 0.6  # the chance that a swap is of neighbouring bits
@@ -20,26 +22,30 @@ _PAD_LINES = (1, 2, 3, 5, 9, 17)
 
 
 def crossover(rng: Randomness, space: Space, mother: Chromosome, father: Chromosome) -> Chromosome:
-    """Each array takes one parent's layout, or an ordered crossover of both."""
+    """Each array takes one parent's layout, or an ordered crossover of both. Fields take groups of both."""
     mixing = 1 if len(mother) == 1 else _MIXING
-    return space.chromosome(
-        [_ordered(rng, a, b) if rng.random() < mixing else rng.choice((a, b)) for a, b in zip(mother, father)]
-    )
+    layouts = []
+    for slot, a, b in zip(space.slots, mother, father):
+        child = _ordered(rng, a, b) if rng.random() < mixing else rng.choice((a, b))
+        if slot.forms.used and a.groups and b.groups:
+            child = replace(child, groups=form_operators.mixed_fields(rng, a, b))
+        layouts.append(child)
+    return space.chromosome(layouts)
 
 
 def mutate(rng: Randomness, space: Space, chromosome: Chromosome) -> Chromosome:
-    """Change one array's layout. Sometimes, give the result to every array of that shape."""
+    """Change one array's layout. Sometimes, give its order of elements to every array of that shape."""
     n = rng.randrange(len(chromosome))
     slot, layout = space.slots[n], chromosome[n]
     weights = space.mutations(slot)
     changed = _MUTATIONS[rng.choices([*weights], [*weights.values()])[0]](rng, slot, layout)
     everywhere = rng.random() < _EVERYWHERE
-    return space.chromosome(
-        [
-            changed if m == n or (everywhere and old.shape == slot.shape) else old
-            for m, old in enumerate(chromosome)
-        ]
-    )
+    layouts = [
+        replace(changed, groups=old.groups) if everywhere and old.shape == slot.shape else old
+        for old in chromosome
+    ]
+    layouts[n] = changed
+    return space.chromosome(layouts, first=n)
 
 
 def random_chromosome(rng: Randomness, space: Space, in_stretches: bool = False) -> Chromosome:
@@ -57,6 +63,8 @@ def random_chromosome(rng: Randomness, space: Space, in_stretches: bool = False)
         rng.shuffle(pieces)
         bits = [bit for piece in pieces for bit in piece]
         layout = replace(layout, tile=tuple(bits if space.is_pure else bits[: rng.randint(0, len(bits))]))
+        if slot.forms.used or (slot.forms.kin and rng.random() < _GROUPED):
+            layout = form_operators.suggested_groups(rng, slot, layout)
         layouts.append(padded(layout, slot.line) if rng.random() < _PADDED else layout)
     return space.chromosome(layouts)
 
@@ -148,11 +156,11 @@ def _regroup(rng: Randomness, slot: Slot, layout: Layout) -> Layout:
     """Switch between keeping a cell's components adjacent and giving each a plane of its own."""
     last = len(slot.shape) - 1
     if layout.cell:
-        return Layout(slot.shape, layout.tile, (last, *layout.order), (*layout.pad, 0))
+        return Layout(slot.shape, layout.tile, (last, *layout.order), (*layout.pad, 0), groups=layout.groups)
     if not has_components(slot.shape):
         return layout
     tile, order = (tuple(axis for axis in part if axis != last) for part in (layout.tile, layout.order))
-    return Layout(slot.shape, tile, order, layout.pad[:-1], cell=True)
+    return Layout(slot.shape, tile, order, layout.pad[:-1], cell=True, groups=layout.groups)
 
 
 _MUTATIONS: dict[str, Callable[[Randomness, Slot, Layout], Layout]] = {
@@ -165,4 +173,5 @@ _MUTATIONS: dict[str, Callable[[Randomness, Slot, Layout], Layout]] = {
     "pad": _pad,
     "transpose": _transpose,
     "regroup": _regroup,
+    **form_operators.MUTATIONS,
 }

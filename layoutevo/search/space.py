@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from itertools import permutations
 from typing import ClassVar
 
-from layoutevo.candidate import MORTON, PADDED
+from layoutevo.candidate import FIELDS_APART, FIELDS_TOGETHER, MORTON, PADDED, SKEWED
 from layoutevo.layout import Layout, Plan, Shape, index_bits
-from layoutevo.layout.shapes import has_components
+from layoutevo.layout.grouping import merged_with, parted_from
+from layoutevo.layout.shapes import has_components, is_flat
 from layoutevo.layout.sharing import parse_for_cells
+from layoutevo.search.forms import Forms, skewed
 
 Chromosome = tuple[Layout, ...]
 """One layout for each slot of a space."""
@@ -33,6 +35,7 @@ class Slot:
     reserve: tuple[int, ...] = ()
     untraced: bool = False
     shapes: Mapping[str, Shape] = field(default_factory=dict)
+    forms: Forms = field(default_factory=Forms)
 
     @property
     def shape(self) -> Shape:
@@ -76,7 +79,7 @@ def padded(layout: Layout, line: int) -> Layout:
 
 @dataclass(frozen=True)
 class Space:
-    """Each slot may have a tile, an axis order and padding of its own."""
+    """Each slot may have a tile, an axis order, padding and `Forms` of its own. Merged slots have one layout."""
 
     slots: tuple[Slot, ...]
     max_overhead: float
@@ -92,16 +95,57 @@ class Space:
         plans = [slot.plan(layout) for slot, layout in zip(self.slots, chromosome)]
         return {name: layout for plan in plans for name, layout in plan.items()}
 
-    def chromosome(self, layouts: Sequence[Layout]) -> Chromosome:
-        """The nearest to these layouts that the space allows."""
-        return tuple(map(self.repaired, self.slots, layouts))
+    def chromosome(self, layouts: Sequence[Layout], first: int = 0) -> Chromosome:
+        """The nearest to these layouts that the space allows. Where they disagree, the `first` has its way."""
+        return self._agreed([*map(self.repaired, self.slots, layouts)], first)
 
     def chromosome_of(self, plan: Plan) -> Chromosome:
         """The inverse of `plan`. A slot that the plan leaves out is as given."""
         return tuple(plan.get(slot.names[0], slot.given) for slot in self.slots)
 
     def changed(self, chromosome: Chromosome, n: int, layout: Layout) -> Chromosome:
-        return (*chromosome[:n], self.repaired(self.slots[n], layout), *chromosome[n + 1 :])
+        return self._agreed([*chromosome[:n], self.repaired(self.slots[n], layout), *chromosome[n + 1 :]], n)
+
+    def _agreed(self, layouts: list[Layout], first: int) -> Chromosome:
+        """Each slot in turn gives its layout to those that it wants to merge with, if they are still free."""
+        free = dict(enumerate(self.slots))
+        for n in sorted(free, key=lambda n: n != first):
+            slot, layout = free.pop(n, None), layouts[n]
+            if not (slot and slot.forms.kin and layout.groups):
+                continue
+            names, block = layout.groups[0]
+            kin = [member.name for member in slot.forms.kin]
+            others = [m for m, other in free.items() if set(other.names) & set(names) & set(kin)]
+            members = {name for m in (n, *others) for name in self.slots[m].names}
+            layout = merged_with(layout, [name for name in kin if name in members], block)
+            if slot.forms.overhead(layout) > self.max_overhead:
+                layout, others = replace(layout, groups=()), []
+            for m in (n, *others):
+                layouts[m] = layout
+                free.pop(m, None)
+        return tuple(layouts)
+
+    def without(self, plan: Plan, names: Sequence[str]) -> Plan:
+        """The plan with these buffers as they were given."""
+        merged = {name for slot in self.slots if slot.forms.kin for name in slot.names}
+        return {
+            name: parted_from(layout, names) if name in merged and layout.groups else layout
+            for name, layout in plan.items()
+            if name not in names
+        }
+
+    def without_extras(self, chromosome: Chromosome) -> Chromosome:
+        """With nothing merged, and no twist but the skews that straighten a diagonal."""
+        return self.chromosome(
+            [
+                replace(
+                    layout,
+                    twist=layout.twist if layout.twist in slot.forms.skews else None,
+                    groups=layout.groups if slot.forms.fields else (),
+                )
+                for slot, layout in zip(self.slots, chromosome)
+            ]
+        )
 
     @property
     def given(self) -> Chromosome:
@@ -109,26 +153,42 @@ class Space:
 
     def repaired(self, slot: Slot, layout: Layout) -> Layout:
         """The nearest layout that the space allows."""
+        forms = slot.forms
+        groups = layout.groups if forms.fields or forms.kin else ()
+        if is_flat(slot.shape):
+            layout = slot.given
+        elif layout.twist and not forms.twists:
+            layout = replace(layout, twist=None)
         layout = slot.with_reserve(replace(layout, tile=()) if slot.strided_only else layout)
         inner_pad = tuple(0 if axis == layout.order[0] else pad for axis, pad in enumerate(layout.pad))
-        return replace(layout, pad=inner_pad).capped(self.max_overhead).simplified()
+        layout = replace(layout, pad=inner_pad, groups=groups).capped(self.max_overhead).simplified()
+        if forms.fields and layout.key != slot.given.key:
+            return forms.with_valid_fields(
+                replace(layout, groups=groups or forms.together), self.max_overhead
+            )
+        return layout
 
     def allows(self, plan: Plan) -> bool:
         chosen = [(slot, plan[name]) for slot in self.slots for name in slot.names if name in plan]
         return all(
-            layout.overhead <= self.max_overhead
+            slot.forms.overhead(layout) <= self.max_overhead
             and slot.has_reserve(layout)
             and not (slot.strided_only and layout.strides is None)
             for slot, layout in chosen
         )
 
     def mutations(self, slot: Slot) -> dict[str, int]:
-        """How often each kind of change in `operators.py` is made."""
+        """How often each kind of change in `operators.py` and `form_operators.py` is made."""
         if slot.strided_only:
             return {"reorder": 1, "pad": 1}
+        forms: dict[str, int] = {"twist": 3 if slot.forms.skews else 1} if slot.forms.twists else {}
+        forms |= {"move field": 8, "join groups": 3, "resize blocks": 3} if slot.forms.used else {}
+        forms |= {"merge": 2, "resize blocks": 1} if slot.forms.kin else {}
+        if is_flat(slot.shape):
+            return forms
         bits = {"move bit": 6, "move bits": 3, "swap bits": 3, "invert": 1}
         rest = {"resize tile": 3, "reorder": 2, "pad": 3, "transpose": 1}
-        return bits | rest | {"regroup": int(has_components(slot.shape))}
+        return bits | rest | {"regroup": int(has_components(slot.shape))} | forms
 
     def orders(self, slot: Slot) -> list[Layout]:
         """Every axis order of up to three axes, with components first or last; rotations beyond that."""
@@ -148,10 +208,21 @@ class Space:
         return [morton, *tiles, *(padded(tiling, slot.line) for tiling in tiles)]
 
     def baselines(self) -> dict[str, Plan]:
-        """Padded rows and plain Morton order, by label. They may lie outside the space."""
+        """The well-known plans, by label. They may lie outside the space."""
         rows: Plan = {}
         morton: Plan = {}
+        apart: Plan = {}
+        together: Plan = {}
+        diagonals: Plan = {}
         for slot in self.slots:
+            if slot.forms.used:
+                apart |= slot.plan(self.repaired(slot, replace(slot.given, groups=slot.forms.apart)))
+                together |= slot.plan(replace(slot.given, groups=slot.forms.together))
+            if slot.forms.skews:
+                diagonals |= slot.plan(self.repaired(slot, skewed(slot.given, slot.forms.skews[0])))
+            if is_flat(slot.shape) or slot.forms.fields:
+                continue
             rows |= slot.plan(padded(slot.given, slot.line))
             morton |= {} if slot.strided_only else slot.plan(parse_for_cells("morton", slot.shape))
-        return {PADDED: rows, MORTON: morton}
+        forms = {FIELDS_APART: apart, SKEWED: diagonals, FIELDS_TOGETHER: together}
+        return {PADDED: rows, MORTON: morton} | {label: plan for label, plan in forms.items() if plan}

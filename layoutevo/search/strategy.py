@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from layoutevo.candidate import Candidate
 from layoutevo.layout import Layout, index_bits
+from layoutevo.search.forms import skewed, swizzled
 from layoutevo.search.genetic import POPULATION, Evolution, identity
 from layoutevo.search.space import Chromosome, Slot, Space, all_bits, padded
 
@@ -41,12 +42,14 @@ def search(
 
     orders = _descend(evolution, space.given, space.orders, lambda: False)  # a baseline: never skipped
     strided = _descend(evolution, orders[0], lambda slot: _strided(space, slot), lambda: over(_SEEDING_ENDS))
+    formed = _with_forms(evolution, strided[0], lambda: False)
     tiled = _descend(evolution, strided[0], space.tilings, lambda: over(_SEEDING_ENDS))
     uniform = [
         space.chromosome([pick(slot) for slot in space.slots])
         for pick in (lambda s: space.tilings(s)[0], lambda s: padded(s.given, s.line), flipped)
     ]
     seeds = [space.given, orders[0], strided[0], tiled[0], *uniform]
+    seeds += [formed, _with_forms(evolution, tiled[0], lambda: over(_SEEDING_ENDS))]
     evolution.start(seeds, 0, strangers=0 if over(_SEEDING_ENDS) else POPULATION)
     logged()
     screening = None if generations is None else round(generations * _SCREENED_GENERATIONS)
@@ -63,7 +66,9 @@ def search(
             _promote(evolution, seeds)
             _evolve(evolution, None, lambda: over(1), logged)
     finalists = [_pruned(evolution, one, lambda: spent() >= _PRUNING_ENDS) for one in _diverse(evolution)]
-    finalists.insert(1, strided[0])
+    # The hardware may not share the simulation's liking for a form, so the best also runs without any.
+    plain = space.without_extras(finalists[0])
+    finalists[1:1] = [strided[0], *[formed] * (formed != strided[0]), *[plain] * (plain != finalists[0])]
     return Shortlist(orders[:_ORDERS], [*finalists, tiled[0], *_unseen_by_simulation(space, finalists[0])])
 
 
@@ -102,6 +107,26 @@ def _strided(space: Space, slot: Slot) -> list[Layout]:
     return [*space.orders(slot), *(padded(order, slot.line) for order in space.orders(slot))]
 
 
+def _with_forms(evolution: Evolution, start: Chromosome, over: Callable[[], bool]) -> Chromosome:
+    """Give each array in turn the best of the twists, and then of the groups, that suggest themselves."""
+    space = evolution.space
+
+    def twists(slot: Slot) -> list[Layout]:
+        layout = start[space.slots.index(slot)]
+        skews = [skewed(layout, skew) for skew in slot.forms.skews]
+        wants_padding = any(layout.pad) or padded(layout, slot.line).overhead > space.max_overhead
+        swizzles = swizzled(layout, slot.line) if slot.forms.twists and wants_padding else []
+        return [*skews, *(padded(one, slot.line) for one in skews), *swizzles]
+
+    twisted = _descend(evolution, start, twists, over)[0]
+
+    def groupings(slot: Slot) -> list[Layout]:
+        layout = twisted[space.slots.index(slot)]
+        return [replace(layout, groups=groups) for groups in slot.forms.groupings(slot.names[0])]
+
+    return _descend(evolution, twisted, groupings, over)[0]
+
+
 def _descend(
     evolution: Evolution,
     start: Chromosome,
@@ -111,8 +136,8 @@ def _descend(
     """Give each array in turn the best of its options. Returns all that were tried, best first."""
     space, best, tried = evolution.space, evolution.evaluate([start], 0)[0], [start]
     for n, slot in enumerate(space.slots):
-        if not over():
-            trials = [space.changed(evolution.chromosome(best), n, layout) for layout in options(slot)]
+        if not over() and (layouts := options(slot)):
+            trials = [space.changed(evolution.chromosome(best), n, layout) for layout in layouts]
             tried += trials
             if (found := evolution.evaluate(trials, 0)[0]).cost * NEGLIGIBLE < best.cost:
                 best = found
@@ -121,9 +146,13 @@ def _descend(
 
 
 def _traits(space: Space, chromosome: Chromosome) -> Hashable:
-    """What hardware may tell apart though simulation cannot: the shape of a line, and the arithmetic."""
+    """What hardware may tell apart though simulation cannot: a line's shape, arithmetic and fields."""
     return tuple(
-        (tuple(sorted(all_bits(layout)[: index_bits(slot.line)])), layout.strides is None)
+        (
+            tuple(sorted(all_bits(layout)[: index_bits(slot.line)])),
+            layout.strides is None,
+            (len(layout.groups), any(block for _, block in layout.groups)) if slot.forms.fields else (),
+        )
         for slot, layout in zip(space.slots, chromosome)
     )
 
@@ -154,6 +183,7 @@ def _pruned(evolution: Evolution, chromosome: Chromosome, over: Callable[[], boo
         cuts = [depth for depth in range(len(tile)) if not depth or tile[depth - 1] != tile[depth]]
         simpler = [slot.given, *(replace(layout, tile=tile[:depth]) for depth in cuts[:_CUTS_TRIED])]
         simpler.append(replace(layout, pad=(0,) * len(layout.pad)))
+        simpler += _with_simpler_forms(slot, layout)
         trials = [space.changed(chromosome, n, option) for option in simpler]
         for level, limit in enumerate(limits):
             good = [one for one in evolution.evaluate(trials, level) if one.cost <= limit]
@@ -162,6 +192,15 @@ def _pruned(evolution: Evolution, chromosome: Chromosome, over: Callable[[], boo
             trials = trials[:_SIMPLIFICATIONS_KEPT]
         chromosome = trials[0] if trials else chromosome
     return chromosome
+
+
+def _with_simpler_forms(slot: Slot, layout: Layout) -> list[Layout]:
+    options = [replace(layout, twist=None)] if layout.twist else []
+    if layout.groups:
+        unblocked = tuple(group._replace(block=0) for group in layout.groups)
+        groupings = (layout.groups, unblocked, slot.forms.apart)
+        options += [replace(order, groups=groups) for order in (slot.given, layout) for groups in groupings]
+    return options
 
 
 def _unseen_by_simulation(space: Space, best: Chromosome) -> list[Chromosome]:

@@ -1,13 +1,14 @@
 """Timing a plan, and checking its output."""
 
+import copy
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 
 import numpy as np
 
 from layoutevo.backends.interface import RETURNED, Runner, Trial, Unusable
-from layoutevo.backends.outputs import Outputs, leaves
+from layoutevo.backends.outputs import Outputs, is_within, leaves
 from layoutevo.candidate import NOT_TIMED, REJECTED, plan_key
 from layoutevo.layout import Plan
 from layoutevo.program import Step
@@ -27,9 +28,26 @@ class Bench:
 
     def __init__(self, runner: Runner) -> None:
         self.runner, self.program = runner, runner.analysis.program
+        self._prepare = runner.prepare
         self._references: dict[str, Reference] = {}
         self._written: dict[str, set[str]] = {}
         self._is_brief: dict[Hashable, bool] = {}  # for each call and layouts that passed the check
+
+    def in_plain_arrays(self) -> "Bench":
+        """A bench with the same reference outputs, which lays strided plans out as NumPy would."""
+        plain = copy.copy(self)
+        plain._prepare, plain._is_brief = self.runner.prepare_plain, {}
+        return plain
+
+    @property
+    def written(self) -> set[str]:
+        """The buffers that the calls so far changed."""
+        return {
+            name
+            for step in self.program.steps
+            for place, name in step.arrays.items()
+            if any(is_within(output, place) for output in self._written.get(step.name, ()))
+        }
 
     def sample(self, plan: Plan) -> tuple[float, ...]:
         """The seconds that each call takes. A plan's first sample also checks its output."""
@@ -63,13 +81,13 @@ class Bench:
             self._is_brief[key] = seconds < _ENOUGH_SECONDS
             if not self._is_brief[key]:
                 return seconds
-        trial = self.runner.prepare(step, plan)
+        trial = self._prepare(step, plan)
         if self._is_brief[key]:
             return trial.supervised(partial(_repeated, trial, self._written[step.name]))
         return trial.supervised(trial.call)
 
     def _checked_call(self, step: Step, plan: Plan) -> float:
-        seconds, outputs = _call_once(self.runner, step, plan)
+        seconds, outputs = _call_once(self._prepare, step, plan)
         if step.name not in self._references:
             assert not plan, "the arrays as given are timed first"
             self._expect(step, outputs)
@@ -84,14 +102,14 @@ class Bench:
         runner, inputs = self.runner, Outputs(leaves(self.runner.inputs(step)))
         # The function must not refer to the bench: in a cycle, the copies would outlive the run.
         reference = Reference(
-            inputs, outputs, runner.reordering(step), lambda: _call_once(runner, step, {})[1]
+            inputs, outputs, runner.reordering(step), lambda: _call_once(runner.prepare, step, {})[1]
         )
         self._references[step.name] = reference
         self._written[step.name] = {name for name in reference.changed if not name.startswith(RETURNED)}
 
 
-def _call_once(runner: Runner, step: Step, plan: Plan) -> tuple[float, Outputs]:
-    trial = runner.prepare(step, plan)
+def _call_once(prepare: Callable[[Step, Plan], Trial], step: Step, plan: Plan) -> tuple[float, Outputs]:
+    trial = prepare(step, plan)
     return max(trial.supervised(trial.call), _SHORTEST_SECONDS), trial.outputs()
 
 

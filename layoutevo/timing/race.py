@@ -40,6 +40,7 @@ class Race:
 
     def __init__(self, bench: Bench, timed: Callable[[Candidate, Calls], None]) -> None:
         self._bench, self._program, self._timed = bench, bench.program, timed
+        self._plain = bench.in_plain_arrays()
         self._weights = np.array([step.weight for step in self._program.steps])
         self._candidates: dict[Hashable, Candidate] = {}
         self._calls: dict[Hashable, list[Calls]] = defaultdict(list)
@@ -76,6 +77,11 @@ class Race:
         return next((one for one in self.contenders if one.is_strided), None)
 
     @property
+    def written(self) -> set[str]:
+        """The buffers that the calls changed."""
+        return self._bench.written
+
+    @property
     def noise(self) -> float:
         return statistics.noise(one.seconds for one in self.candidates)
 
@@ -97,6 +103,10 @@ class Race:
         self._timed(candidate, calls)
         return candidate
 
+    def time_plain(self, plan: Plan) -> float:
+        """One timing of a strided plan in plain arrays, which the race does not keep. May raise `Unusable`."""
+        return float(self._weights @ (self._plain if plan else self._bench).sample(plan))
+
     def pass_over(self, candidate: Candidate, remark: str) -> None:
         self._update(candidate, remark=remark)
 
@@ -111,6 +121,13 @@ class Race:
     def pair_seconds(self) -> float:
         """What one pair of the confirmation is expected to take."""
         return self.wall_seconds(self.given, [*self.contenders, self.given][0])
+
+    def plain_seconds(self) -> float:
+        """What trying the best strided plan in plain arrays is expected to take, if it gains."""
+        strided = self.best_strided
+        if not strided or strided.time * LEAST_GAIN > self.given.time:
+            return 0
+        return self.new_plan_seconds() + LEAST_PAIRS * self.wall_seconds(self.given, strided)
 
     def rounds(self, deadline: float) -> None:
         """Time the leaders again and again, in turning order, until the deadline or until one is left."""

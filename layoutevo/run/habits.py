@@ -1,0 +1,129 @@
+"""What the traces show of a program's habits, from which the search takes its seeds."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+
+from layoutevo.fitness.fields import buffer_and_field
+from layoutevo.fitness.gpu_arithmetic import some_threads
+from layoutevo.program import Program
+from layoutevo.runtime.twists import Skew
+from layoutevo.search.forms import Partition
+from layoutevo.trace.model import CpuTrace, GpuTrace
+from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, STORE, indices_by_array
+
+Part = tuple[str, str]
+"""A buffer and one of its fields, or no field."""
+
+_WORDS = 2048  # of each stretch: enough to see a loop body many times
+_WARPS = 32
+_MOMENT = 256  # accesses within which two to the same index count as made together
+_NEARLY_ALWAYS, _OFTEN = 0.75, 0.5
+_DIAGONAL_SHARE = 0.2  # of a buffer's steps
+
+
+@dataclass(frozen=True)
+class Habits:
+    """`meetings` counts how often two parts are accessed at one index, and so a part's accesses by itself.
+
+    `used` has every part that a kernel can touch, and `written` the buffers that were seen to change.
+    `steps` counts each buffer's steps from one access to the next, and `diagonals` those that a skew straightens.
+    """
+
+    used: set[Part] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
+    meetings: Counter[tuple[Part, Part]] = field(default_factory=Counter)
+    steps: Counter[str] = field(default_factory=Counter)
+    diagonals: Counter[tuple[str, Skew]] = field(default_factory=Counter)
+
+    def skews(self, names: Sequence[str]) -> tuple[Skew, ...]:
+        """For the diagonals that these buffers are often walked along, the commonest first."""
+        common = [
+            skew
+            for (name, skew), count in self.diagonals.most_common()
+            if name in names and count > _DIAGONAL_SHARE * self.steps[name]
+        ]
+        return tuple(dict.fromkeys(common))
+
+    def clusters(self, members: dict[str, Sequence[Part]]) -> tuple[Partition, Partition]:
+        """The members that nearly always come together, and those of which one often comes with the other."""
+
+        def met(a: str, b: str) -> int:
+            return sum(self.meetings[x, y] for x in members[a] for y in members[b])
+
+        tight, loose = ({name: {name} for name in members} for _ in range(2))
+        for a, b in combinations(members, 2):
+            fewer, more = sorted((met(a, a), met(b, b)))
+            for sets, least in ((tight, _NEARLY_ALWAYS * more), (loose, _OFTEN * fewer)):
+                if met(a, b) > least:
+                    union = sets[a] | sets[b]
+                    sets |= dict.fromkeys(union, union)
+        first, second = (
+            tuple(dict.fromkeys(tuple(name for name in members if name in one) for one in sets.values()))
+            for sets in (tight, loose)
+        )
+        return first, second
+
+
+def habits_of(program: Program, traces: Sequence[CpuTrace | GpuTrace]) -> Habits:
+    habits = Habits()
+    for step, trace in zip(program.steps, traces):
+        parts = [buffer_and_field(name, step.buffers) for name in trace.arrays]
+        habits.used.update(parts)
+        for words in _all_words(trace):
+            stores = words[(words >= 0) & (words & STORE != 0)]
+            habits.written.update(parts[n][0] for n in np.unique(stores >> ARRAY_SHIFT & ARRAYS - 1))
+        meetings = sum(map(_meetings, _in_program_order(trace)), np.zeros((ARRAYS, ARRAYS)))
+        habits.meetings.update({(parts[a], parts[b]): int(meetings[a, b]) for a, b in np.argwhere(meetings)})
+        shapes = {name: step.buffers[part[0]].shape for name, part in zip(trace.arrays, parts)}
+        for words in _side_by_side(trace):
+            for (name, _), (_, sites, indices) in zip(parts, indices_by_array(words, shapes)):
+                _count_diagonals(habits, name, sites, indices)
+    return habits
+
+
+def _all_words(trace: CpuTrace | GpuTrace) -> list[np.ndarray]:
+    if isinstance(trace, GpuTrace):
+        return [sample.words for sample in trace.samples]
+    return [window.measured for window in trace.windows] + [history.rows[:, 0] for history in trace.histories]
+
+
+def _in_program_order(trace: CpuTrace | GpuTrace) -> list[np.ndarray]:
+    """Stretches of what one thread does."""
+    if isinstance(trace, GpuTrace):
+        return [thread for sample in trace.samples for thread in some_threads(sample)]
+    return [window.measured[:_WORDS] for window in trace.windows]
+
+
+def _side_by_side(trace: CpuTrace | GpuTrace) -> Iterator[np.ndarray]:
+    """Stretches in which the accesses of one place in the code had best be neighbours: on a GPU, its lanes."""
+    if isinstance(trace, CpuTrace):
+        yield from _in_program_order(trace)
+        return
+    for sample in trace.samples:
+        warps = sample.words.reshape(-1, *sample.words.shape[2:])
+        yield from (warp[warp >= 0][:_WORDS] for warp in warps[:: len(warps) // _WARPS + 1])
+
+
+def _meetings(words: np.ndarray) -> np.ndarray:
+    """For each two arrays, the occasions on which both are accessed: an index, within a moment."""
+    occasions, occasion = np.unique(
+        np.arange(len(words)) // _MOMENT * STORE + words % STORE, return_inverse=True
+    )
+    present = np.zeros((len(occasions), ARRAYS), np.float32)
+    present[occasion, words >> ARRAY_SHIFT & ARRAYS - 1] = 1
+    return present.T @ present
+
+
+def _count_diagonals(habits: Habits, name: str, sites: np.ndarray, indices: Sequence[np.ndarray]) -> None:
+    """The rows of a skewed layout run along the axis that counts up, so that the walk goes forwards."""
+    by_site = np.argsort(sites, kind="stable")
+    steps = np.diff(np.array(indices)[:, by_site])[:, np.diff(sites[by_site]) == 0]
+    habits.steps[name] += steps.shape[1]
+    steps = steps[:, ((steps != 0).sum(axis=0) == 2) & (abs(steps).sum(axis=0) == 2)]
+    for step, count in zip(*np.unique(steps.T, axis=0, return_counts=True)):
+        axis, by = sorted(map(int, np.flatnonzero(step)), key=lambda one: step[one])
+        habits.diagonals[name, Skew(axis, by, -int(step[axis] * step[by]))] += int(count)
