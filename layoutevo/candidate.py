@@ -71,7 +71,7 @@ class Candidate:
 
     @property
     def complexity(self) -> tuple[int, int]:
-        """Lower is simpler: the cuts, padding and groups of its layouts, then the number of arrays that it names."""
+        """Lower is simpler: the complexity of its layouts, then the number of arrays that it names."""
         return sum(layout.complexity for layout in self.plan.values()), len(self.plan)
 
     @property

@@ -72,6 +72,7 @@ class CpuSimulator(ABC):
             for where in map(self._place, ({}, decent))
         ]
         self._typical = np.min(guides, axis=0, keepdims=True)
+        self._least_footprints = self._place(decent).footprints
 
     @abstractmethod
     def explain(self, plan: Plan) -> Explanation: ...
@@ -132,7 +133,10 @@ class CpuSimulator(ABC):
             before, measured = replay.counts(), window.measured[: -(-len(window.measured) // _PART[fidelity])]
             replay.feed(measured)
             near.append((replay.counts() - before) / len(measured))
-        return np.array(near), self._last_level(placement, fidelity) if fidelity else self._typical
+        if fidelity:
+            return np.array(near), self._last_level(placement, fidelity)
+        # Unused fields that share lines with used ones add to the misses of any order of elements.
+        return np.array(near), self._typical * (placement.footprints / self._least_footprints)
 
     def _last_level(self, placement: Placement, fidelity: int) -> np.ndarray:
         if self._samplers:

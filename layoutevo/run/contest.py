@@ -55,7 +55,7 @@ class Contest:
         return leader and self._pruned(leader), [name for name in unexplored if not self._was_reordered(name)]
 
     def _enter(self, candidate: Candidate) -> Candidate:
-        """An evolved plan loses its changes to cold arrays, and its extras, unless they gain in simulation."""
+        """An evolved plan loses its extras and its changes to cold arrays unless they gain in simulation."""
         space, plan = self.evolution.space, candidate.plan
         hot, chromosome = self._hot_slots(), self.evolution.chromosome(candidate)
         if candidate.label == EVOLVED and any(layout.twist or layout.groups for layout in chromosome):

@@ -30,7 +30,7 @@ class Habits:
     """`meetings` counts how often two parts are accessed at one index, and so a part's accesses by itself.
 
     `used` has every part that a kernel can touch, and `written` the buffers that were seen to change.
-    `steps` counts each buffer's steps from one access to the next, and `diagonals` those that a skew straightens.
+    `steps` counts each buffer's steps between accesses, and `diagonals` those that a skew straightens.
     """
 
     used: set[Part] = field(default_factory=set)
@@ -99,7 +99,7 @@ def _in_program_order(trace: CpuTrace | GpuTrace) -> list[np.ndarray]:
 
 
 def _side_by_side(trace: CpuTrace | GpuTrace) -> Iterator[np.ndarray]:
-    """Stretches in which the accesses of one place in the code had best be neighbours: on a GPU, its lanes."""
+    """Stretches in which one site's accesses had best be neighbours. On a GPU, those of a warp's lanes."""
     if isinstance(trace, CpuTrace):
         yield from _in_program_order(trace)
         return

@@ -21,7 +21,7 @@ class Forms:
 
     A record of `record_bytes` has `fields`, of which kernels touch those `used`. An array of scalars may be
     merged with any of its `kin`, which has the slot's own buffers too. Each of `clusters` divides the used
-    fields, or the kin, into those that are accessed together. `skews` straighten the diagonals that are walked.
+    fields, or the kin, into those that are accessed together. `skews` straighten the walked diagonals.
     """
 
     twists: bool = False

@@ -79,7 +79,7 @@ def padded(layout: Layout, line: int) -> Layout:
 
 @dataclass(frozen=True)
 class Space:
-    """Each slot may have a tile, an axis order, padding and `Forms` of its own. Merged slots have one layout."""
+    """Each slot may have a tile, an axis order, padding and `Forms`. Merged slots have one layout."""
 
     slots: tuple[Slot, ...]
     max_overhead: float
@@ -96,7 +96,7 @@ class Space:
         return {name: layout for plan in plans for name, layout in plan.items()}
 
     def chromosome(self, layouts: Sequence[Layout], first: int = 0) -> Chromosome:
-        """The nearest to these layouts that the space allows. Where they disagree, the `first` has its way."""
+        """The nearest to these layouts that the space allows. In a dispute, the `first` has its way."""
         return self._agreed([*map(self.repaired, self.slots, layouts)], first)
 
     def chromosome_of(self, plan: Plan) -> Chromosome:

@@ -104,7 +104,7 @@ class Race:
         return candidate
 
     def time_plain(self, plan: Plan) -> float:
-        """One timing of a strided plan in plain arrays, which the race does not keep. May raise `Unusable`."""
+        """One timing of a strided plan in plain arrays, which is not kept. May raise `Unusable`."""
         return float(self._weights @ (self._plain if plan else self._bench).sample(plan))
 
     def pass_over(self, candidate: Candidate, remark: str) -> None:

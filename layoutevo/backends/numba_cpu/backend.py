@@ -20,8 +20,8 @@ from layoutevo.program import Buffer, Builtin, Call, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
 from layoutevo.runtime.calling import Schemes, Wrapped, packed_arguments
 from layoutevo.runtime.containers import arrays_in
-from layoutevo.runtime.groups import is_scalar
 from layoutevo.runtime.standin import StandIn
+from layoutevo.runtime.storage import is_packable
 from layoutevo.runtime.twins import prepare
 
 
@@ -64,7 +64,7 @@ class NumbaBackend(Backend):
         return dict(found)
 
     def describe(self, array: Any) -> Buffer | None:
-        tunable = 1 <= array.ndim <= MAX_RANK and array.size > 0 and is_scalar(array.dtype)
+        tunable = 1 <= array.ndim <= MAX_RANK and array.size > 0 and is_packable(array.dtype)
         in_step = not any(stride % array.itemsize for stride in array.strides) if tunable else False
         return Buffer.of(array, array.ctypes.data) if in_step else None
 
