@@ -102,7 +102,7 @@ def test_orders_that_gain_only_together_are_found_and_an_idle_change_is_left_out
 def test_a_padded_winner_comes_with_the_best_plan_in_plain_c_or_f_order(hardware):
     hardware(lambda kind, shape: {"padded": 0.25, "F": 0.5}.get(kind["P"], 1))
     (padded, _), (plain, code) = wording.numpy_advice(le.evolve(mix, arrays(), arrays="P", **QUICK))
-    assert "4.00×" in padded and "may gain less" in padded
+    assert "4.00×" in padded and "in plain arrays" in padded
     assert "2.00×" in plain and code == ["P = np.asfortranarray(P)"]
 
 
@@ -137,7 +137,7 @@ def test_tiles_must_beat_the_best_strided_plan_by_5_percent(hardware, tiled, win
 def test_tiles_must_beat_the_arrays_as_given_by_5_percent_too(hardware):
     hardware(lambda kind, shape: {"C": 1, "tiled": 0.96}.get(kind["P"], 2))
     result = le.evolve(mix, arrays(64, 64), arrays="P", **QUICK)
-    assert result.verdict == "keep" and "5% that tiles must gain" in result.sentence
+    assert result.verdict == "keep" and "5% that tiles, groups and twists must gain" in result.sentence
 
 
 def test_several_sizes_share_a_scheme_and_each_has_its_proof(hardware, tmp_path):
@@ -233,3 +233,30 @@ def test_a_baseline_of_many_times_the_memory_is_replaced_by_the_nearest_allowed(
     assert max(layout.overhead for plan in timed for layout in plan.values()) <= 1.25
     (morton,) = [row for row in result.candidates if row.label == "Morton"]
     assert result.verdict == "keep" and morton.seconds and not morton.is_strided
+
+
+def test_numpy_code_is_given_only_with_a_gain_in_plain_arrays(monkeypatch, tmp_path):
+    def sample(bench, step, plan):
+        is_plain = bench._prepare == bench.runner.prepare_plain
+        return {"padded": 1.1 if is_plain else 0.25, "F": 0.8 if is_plain else 0.5}.get(
+            kinds(step, plan)["P"], 1
+        )
+
+    monkeypatch.setattr(Bench, "_sample", sample)
+    monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    le.evolve(mix, arrays(), arrays="P", **QUICK).save(tmp_path / "result.json")
+    (padded, no_code), (plain, code) = wording.numpy_advice(le.load(tmp_path / "result.json"))
+    assert "4.00×" in padded and "0.91×" in padded and not no_code
+    assert "1.25×" in plain and code == ["P = np.asfortranarray(P)"]
+
+
+@njit
+def with_strides(P, out):
+    out[0] = P[1, 2] + out.strides[0]
+
+
+def test_numpy_code_is_withheld_from_a_kernel_that_reads_strides(hardware):
+    hardware(lambda kind, shape: 0.5 if kind["P"] == "F" else 1, real=True)
+    result = le.evolve(with_strides, (arrays()[0], np.zeros(1)), family="strided", **QUICK)
+    ((sentence, code),) = wording.numpy_advice(result)
+    assert result.verdict == "switch" and "not safe" in sentence and not code

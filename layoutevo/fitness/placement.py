@@ -2,7 +2,7 @@
 
 An offset is a sum over the bits of the coordinates, so four table look-ups of 11 bits each map any
 word under any layout, with no compilation. A twist, or blocks that straddle rows, break that rule. The words
-of such an array are first rewritten to hold the element's number, over whose bits the address is a sum again.
+of such an array are rewritten first: with twisted coordinates, or with the element's number in their place.
 """
 
 from collections.abc import Mapping, Sequence
@@ -47,7 +47,9 @@ class Placement(NamedTuple):
         """The words for which `tables` hold."""
         if not self.rewrites[:, replay.KIND].any():
             return words
-        return replay.rewritten(words.ravel(), self.rewrites, self.elements).reshape(words.shape)
+        words = words.copy()
+        replay.rewrite_in_place(words.ravel(), self.rewrites, self.elements)
+        return words
 
     def addresses(self, words: np.ndarray) -> np.ndarray:
         return replay.addresses_of(self.rewritten(words), self.tables)
@@ -83,8 +85,9 @@ def place(names: Sequence[str], arrays: Mapping[str, Buffer], plan: Plan, page: 
         array = arrays[name]
         layout = plan.get(name, array.layout)
         weights = [weight for axis in reversed(layout.weights) for weight in axis]
-        if layout.twist or not _is_additive(weights, spot.lane.block):
-            rewrites[n] = _rewrite(layout)
+        rewrites[n] = _twisting(layout)
+        if not _is_additive(weights, spot.lane.block):
+            rewrites[n, replay.KIND] |= replay.NUMBERED
             _fill(elements[n], weights)
             weights = [1 << bit for bit in range(index_bits(layout.size))]
         _fill(tables[n], [*map(spot.lane.place, weights)])
@@ -140,11 +143,11 @@ def _fill(tables: np.ndarray, weights: Sequence[int]) -> None:
             np.add(table[: 1 << bit], weight, out=table[1 << bit : 2 << bit])
 
 
-def _rewrite(layout: Layout) -> list[int]:
+def _twisting(layout: Layout) -> list[int]:
     """A row of `Placement.rewrites`."""
     twist, shape, at = layout.twist, layout.shape, shifts(layout.shape)
     if twist is None:
-        return [replay.UNTWISTED] + [0] * (replay.REWRITE - 1)
+        return [0] * replay.REWRITE
     own, other = ((1 << index_bits(shape[axis])) - 1 for axis in (twist.axis, twist.by))
     if isinstance(twist, Swizzle):
         flipping = other & (1 << twist.width) - 1

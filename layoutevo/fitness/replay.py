@@ -20,11 +20,10 @@ COLUMNS = MISSES + KINDS * MAX_LEVELS
 # Columns of the GPU's counts.
 REQUESTS, LANES, CONFLICTS, SECTORS, L2_SPANS, L2_SECTORS, MEMORY_PAGES, MEMORY_SECTORS = range(8)
 GPU_COLUMNS = 8
-# Columns that say how an array's words are rewritten: where the twisted coordinate and the other one lie,
-# what the other is multiplied by, and where a skew wraps.
-REWRITE = 7
-KIND, _OWN_SHIFT, _OWN_MASK, _BY_SHIFT, _BY_MASK, _FACTOR, _EXTENT = range(REWRITE)
-AS_IT_IS, UNTWISTED, SKEWED, SWIZZLED = range(4)
+# A row that says how an array's words are rewritten: the kinds of change, the shift and mask of the twisted
+# coordinate and of the other one, what the other is multiplied by, and where a skew wraps.
+KIND, REWRITE = 0, 7
+SKEWED, SWIZZLED, NUMBERED = 1, 2, 4
 
 _BURST = 8  # loads that a warp issues before it waits for one
 SMALL_PAGE_BITS, LINE_BYTES = 12, 64
@@ -52,27 +51,36 @@ def _address(tables: np.ndarray, array: int, word: int) -> int:
 
 
 @njit(inline="always")
-def _rewritten(word: int, rewrites: np.ndarray, elements: np.ndarray) -> int:
-    """The word with its element's number in place of its coordinates."""
-    array = word >> ARRAY_SHIFT & ARRAYS - 1
-    own = word >> rewrites[array, _OWN_SHIFT] & rewrites[array, _OWN_MASK]
-    change = (word >> rewrites[array, _BY_SHIFT] & rewrites[array, _BY_MASK]) * rewrites[array, _FACTOR]
-    if rewrites[array, KIND] == SKEWED:
-        skewed, extent = own + change, rewrites[array, _EXTENT]
-        skewed += extent * ((skewed < 0) - (skewed >= extent))  # which mostly saves the division
-        change = own ^ (skewed if 0 <= skewed < extent else skewed % extent)
-    element = _address(elements, array, word ^ change << rewrites[array, _OWN_SHIFT])
-    return word >> COORDINATE_BITS << COORDINATE_BITS | element
+def _rewrite_of(rewrites: np.ndarray, array: int) -> tuple[int, ...]:
+    """An array's row as a tuple, which stays in registers."""
+    n = uint64(array)
+    twisted, other = (rewrites[n, 1], rewrites[n, 2]), (rewrites[n, 3], rewrites[n, 4])
+    return (rewrites[n, KIND], *twisted, *other, rewrites[n, 5], rewrites[n, 6])
 
 
-@cached_jit(nogil=True)
-def rewritten(words: np.ndarray, rewrites: np.ndarray, elements: np.ndarray) -> np.ndarray:
+@njit(inline="always")
+def _rewritten(word: int, rewrite: tuple[int, ...], elements: np.ndarray) -> int:
+    """The word with its coordinates twisted and, if need be, replaced by its element's number."""
+    kind, own_shift, own_mask, by_shift, by_mask, factor, extent = rewrite
+    flips = (word >> by_shift & by_mask) * factor
+    if kind & SKEWED:
+        own = word >> own_shift & own_mask
+        skewed = own + flips
+        skewed = skewed + extent if skewed < 0 else skewed - extent if skewed >= extent else skewed
+        flips = own ^ (skewed if uint64(skewed) < uint64(extent) else skewed % extent)  # it seldom divides
+    word ^= flips << own_shift
+    if kind & NUMBERED:
+        element = _address(elements, word >> ARRAY_SHIFT & ARRAYS - 1, word)
+        word = word >> COORDINATE_BITS << COORDINATE_BITS | element
+    return word
+
+
+@_hot
+def rewrite_in_place(words: np.ndarray, rewrites: np.ndarray, elements: np.ndarray) -> None:
     """A negative word is an idle lane of a GPU."""
-    found = words.copy()
     for n, word in enumerate(words):
-        if word >= 0 and rewrites[word >> ARRAY_SHIFT & ARRAYS - 1, KIND] != AS_IT_IS:
-            found[n] = _rewritten(word, rewrites, elements)
-    return found
+        if word >= 0:
+            words[n] = _rewritten(word, _rewrite_of(rewrites, word >> ARRAY_SHIFT & ARRAYS - 1), elements)
 
 
 @njit(inline="always")
@@ -269,9 +277,10 @@ def replay_sampled_sets(
         shift = sizes[array] - 1 - start
         reach, before = (1 << line_bits) + sizes[array] - 1, misses(cache)
         sample = (cache, line_bits, sample_bits, start, reach, stretches[array])
-        if rewrites[array, KIND] != AS_IT_IS:
+        if rewrites[array, KIND]:
+            rewrite = _rewrite_of(rewrites, array)
             for _ in range(left):
-                address = _address(tables, array, _rewritten(word, rewrites, elements))
+                address = _address(tables, array, _rewritten(word, rewrite, elements))
                 previous = _visit(address + shift, previous, sample)
                 word += step
         elif sweep < 0 or sizes[array] > 1 << line_bits:

@@ -59,11 +59,8 @@ class Contest:
         space, plan = self.evolution.space, candidate.plan
         hot, chromosome = self._hot_slots(), self.evolution.chromosome(candidate)
         if candidate.label == EVOLVED and any(layout.twist or layout.groups for layout in chromosome):
-            fidelity = min(self.evolution.fidelity, 1)
-            (full,), (plain,) = (
-                self.evolution.evaluate([one], fidelity)
-                for one in (chromosome, space.without_extras(chromosome))
-            )
+            both = chromosome, space.without_extras(chromosome)
+            (full,), (plain,) = (self.evolution.evaluate([one], 0) for one in both)
             if plain.cost <= _WORTH_A_FORM * full.cost:
                 plan, chromosome = plain.plan, self.evolution.chromosome(plain)
         if candidate.label == EVOLVED and len(hot) < len(space.slots):

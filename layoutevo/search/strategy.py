@@ -13,6 +13,7 @@ from layoutevo.search.space import Chromosome, Slot, Space, all_bits, padded
 # Shares of the search's generations or time. What it may spend in all is the caller's to say.
 _SCREENED_GENERATIONS = 0.65
 _SCREENING_ENDS, _SEEDING_ENDS, _PRUNING_ENDS = 0.4, 0.5, 1.15
+_PROMOTION_ENDS, _PROMOTION_TURNS = 1.5, 8  # a population, on two cores
 _LAST_STAGE = 9  # times as long as the first promotion: enough for the second, and a generation or two
 
 _PATIENCE = (60, 8, 2)  # by fidelity: the generations without `_PROGRESS` that end a stage
@@ -54,7 +55,7 @@ def search(
     logged()
     screening = None if generations is None else round(generations * _SCREENED_GENERATIONS)
     _evolve(evolution, screening, lambda: over(_SCREENING_ENDS), logged)
-    if not over(1):
+    if not over(1) and (generations is not None or _can_promote(evolution, spent)):
         start = spent()
         _promote(evolution, seeds)
         # A search ends on plans that flatter its sample. Where time allows, the whole trace judges them.
@@ -82,6 +83,13 @@ def next_to_time(evolution: Evolution, timed: Sequence[Candidate], count: int) -
     fastest = sorted(timed, key=attrgetter("time"))[:_TIMED_PARENTS]
     seen = [identity(evolution.chromosome(one)) for one in timed]
     return evolution.evaluate(evolution.breed(fastest, _SCREENED_PER_CHILD * count, seen), 0)[:count]
+
+
+def _can_promote(evolution: Evolution, spent: Callable[[], float]) -> bool:
+    """One plan shows what the next fidelity costs. A walk along diagonals makes it many times the usual."""
+    start = spent()
+    evolution.evaluate([evolution.chromosome(evolution.population[0])], evolution.fidelity + 1)
+    return spent() + _PROMOTION_TURNS * (spent() - start) < _PROMOTION_ENDS
 
 
 def _promote(evolution: Evolution, seeds: Sequence[Chromosome]) -> None:

@@ -1,0 +1,126 @@
+"""Searching groups of fields, merged arrays and twists: the operators, the seeds, and whole runs."""
+
+import random
+
+import numpy as np
+import pytest
+from numba import njit
+
+import layoutevo as le
+from layoutevo.runtime.groups import Member, fields_of
+from layoutevo.runtime.twists import Skew, Swizzle
+from layoutevo.search import operators
+from layoutevo.search.forms import Forms
+from layoutevo.search.randomness import Randomness
+from layoutevo.search.space import Slot, Space
+from layoutevo.timing.bench import Bench
+from tests.support import all_addresses, random_record
+
+SIMULATED = {"generations": 2, "machine": "zen3", "progress": False}
+TIMED = SIMULATED | {"measure": True, "budget": 3000}
+
+
+@pytest.mark.parametrize(
+    ("seed", "shape", "cap"), [(0, (999,), 1.25), (1, (40, 70), 1.25), (2, (64, 32), 1), (3, (9, 12, 3), 1.1)]
+)
+def test_every_child_is_valid_and_within_the_cap(seed, shape, cap):
+    given, dtype, rng = le.Layout.parse("C", shape), random_record(random.Random(seed)), Randomness(seed)
+    dtypes = {name: np.dtype(kind) for name, kind in zip("abcd", ("f4", "f4", "f8", "u1"))}
+    twists = {"twists": True, "skews": (Skew(1, 0, 1),)} if shape[1:] else {}
+    fields = Forms(**twists, fields=fields_of(dtype), record_bytes=dtype.itemsize, used=dtype.names[:-1])
+    kin = Forms(**twists, kin=tuple(map(Member, dtypes, dtypes.values())), clusters=(((*dtypes,),),))
+    slots = [
+        Slot((*names,), given, 16, forms=fields if names == "P" else kin) for names in "P ab c d".split()
+    ]
+    space = Space(tuple(slots), cap)
+    pool = [operators.random_chromosome(rng, space) for _ in range(10)]
+    for _ in range(400):
+        pool.append(operators.mutate(rng, space, operators.crossover(rng, space, *rng.sample(pool, 2))))
+    for chromosome in pool:
+        plan = space.plan(chromosome)
+        assert space.allows(plan) and plan["a"] == plan["b"]
+        assert all(le.Layout.parse(str(one), shape).key == one.key for one in plan.values())
+        for name in dtypes:
+            for group in plan[name].groups:
+                assert name in group.names and {plan[other] for other in group.names} == {plan[name]}
+                members = {other: dtypes[other] for other in group.names}
+                own = np.prod(shape) * sum(kind.itemsize for kind in members.values())
+                assert all_addresses(plan[name], members)[1] <= cap * own
+    assert len({one[0].groups for one in pool}) > 3 and len({one[1].groups for one in pool}) > 2
+    assert not twists or {type(layout.twist) for one in pool for layout in one} >= {Skew, Swizzle}
+
+
+@njit
+def pairs(P, index):
+    for i in index:
+        P[i].a += P[i].e
+    for i in index:
+        P[i].b += P[i].f * P[i].g
+
+
+def test_fields_that_are_gathered_together_stay_together():
+    P = np.zeros(100_000, [(name, "f8") for name in "abcdefghijklmnop"])
+    result = le.evolve(pairs, (P, np.random.default_rng(0).permutation(len(P))), **SIMULATED)
+    assert result.tuned == ("P",) and str(result.layouts["P"]) == "C@a,e|b,f,g"
+    apart = next(row for row in result.candidates if row.label == "fields apart")
+    assert apart.layouts == {"P": "C@a|b|e|f|g"} and {row.array for row in result.after.misses} == {
+        "P",
+        "index",
+    }
+
+
+@njit
+def lookup(x, y, seen, index, out):
+    for n in range(len(index)):
+        out[n] = x[index[n]] * y[index[n]]
+        seen[index[n]] += 1
+
+
+def lookup_arguments(count=100_000):
+    rng = np.random.default_rng(0)
+    return (
+        rng.random(count),
+        rng.random(count),
+        np.zeros(count),
+        rng.permutation(count)[:20_000],
+        np.zeros(20_000),
+    )
+
+
+def test_flat_arrays_are_merged_only_if_they_are_read_together_and_never_written(tmp_path):
+    x, y, seen, index, out = args = lookup_arguments()
+    le.evolve(lookup, args, **SIMULATED).save(tmp_path / "result.json")
+    result = le.load(tmp_path / "result.json")
+    assert result.recommended.layouts == {"x": "C@x,y", "y": "C@x,y"} and result.tuned == ("x", "y")
+    lookup(*result.pack(*args))
+    np.testing.assert_array_equal(out, x[index] * y[index])
+    assert seen.sum() == len(index)
+
+
+def test_flat_arrays_pass_through_pack_when_merging_does_not_win(monkeypatch):
+    monkeypatch.setattr(Bench, "_sample", lambda bench, step, plan: 2.0 if plan else 1.0)
+    monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    result = le.evolve(lookup, args := lookup_arguments(), **TIMED)
+    assert result.verdict == "keep" and any(row.plan and row.seconds for row in result.candidates)
+    assert all(packed is given for packed, given in zip(result.pack(*args), args))
+
+
+@njit
+def wave(D):
+    for d in range(2, 2 * len(D) - 1):
+        for i in range(max(1, d - len(D) + 1), min(d, len(D))):
+            D[i, d - i] += min(D[i - 1, d - i], D[i, d - i - 1])
+
+
+@pytest.mark.parametrize("family", ["full", "strided", "paper"])
+def test_a_walk_along_diagonals_has_its_skew_timed_in_the_full_family_only(family, monkeypatch):
+    def sample(bench, step, plan):
+        return 0.2 if plan and str(plan["D"]) == "skew=1+0/F" else 1.0
+
+    monkeypatch.setattr(Bench, "_sample", sample)
+    monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    result = le.evolve(wave, (np.zeros((64, 64)),), family=family, **TIMED)
+    if family == "full":
+        assert (result.verdict, result.recommended.label, result.best_strided) == ("switch", "skewed", None)
+    else:
+        assert not any(layout.twist for row in result.ranking for layout in row.plan.values())
