@@ -127,7 +127,7 @@ def test_score_takes_groups_and_refuses_names_that_it_does_not_know():
     args = P, np.zeros(count), np.zeros(count), index[:50_000]
 
     def fitness(text):
-        return le.score(gather, [text], args, machine="zen3")[0].fitness
+        return le.score(gather, args, layouts=text, machine="zen3")[0].fitness
 
     assert fitness("C@a,b") == fitness("a: C@a,b") > fitness("C") > fitness("C@x|z")
     for text, message in (("C@x|w", "'w' is no field of P"), ("C@a,index", "cannot be merged with")):

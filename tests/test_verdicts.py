@@ -200,13 +200,13 @@ def test_a_cold_or_tiny_array_out_of_reach_does_not(hardware):
     assert result.verdict == "keep" and result.notes[0].startswith("cold stays as it is")
 
 
-def test_records_are_named_as_out_of_reach(hardware):
+def test_records_are_out_of_reach_of_the_strided_family():
     @njit
     def drift(P):
         for p in P:
             p.x += p.v
 
-    result = le.evolve(drift, (np.zeros(1000, [("x", "f8"), ("v", "f8")]),), **QUICK)
+    result = le.evolve(drift, (np.zeros(1000, [("x", "f8"), ("v", "f8")]),), family="strided", **QUICK)
     assert result.verdict == "undecided" and "P stays as it is" in result.sentence
 
 

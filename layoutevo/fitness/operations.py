@@ -61,7 +61,7 @@ def twist_operations(layout: Layout) -> tuple[str, ...]:
 def block_operations(layout: Layout) -> tuple[str, ...]:
     """Those that lead from an element's number to its place, for each group that has blocks."""
     lanes = [Lane(len(names), block) for names, block in layout.groups if block and len(names) > 1]
-    return tuple(operation for lane in lanes for operation in _indexed(lane.place(*leaves(INDEX, 1))))
+    return tuple(operation for lane in lanes for operation in _indexed(lane.place(leaves(INDEX, 1)[0])))
 
 
 @lru_cache(maxsize=_CACHED)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from layoutevo.backends.interface import Analysis
+from layoutevo.backends.interface import Analysis, Obstacle
 from layoutevo.result.settings import Settings
 from layoutevo.run.space import SMALLEST_TUNED_BYTES, tie_of, wanted_buffers
 from layoutevo.search.space import Space
@@ -32,7 +32,12 @@ def reach(analysis: Analysis, space: Space, settings: Settings, shares: Mapping[
             (notes if is_cold else untried).append(limit)
         elif name in analysis.untraced:
             notes.append(f"Only timing can judge the layouts of {name}: {analysis.untraced[name]}.")
-    for name, (obstacle, nbytes) in analysis.unreached.items():
+    records = {
+        name: (Obstacle("only the full family lays out records"), buffer.nbytes)
+        for name, buffer in program.buffers.items()
+        if buffer.fields and settings.family != "full"
+    }
+    for name, (obstacle, nbytes) in (analysis.unreached | records).items():
         matters = not 0 < nbytes < SMALLEST_TUNED_BYTES and not settings.arrays
         (untried if matters else notes).append(f"{name} stays as it is: {obstacle}.")
     for tie in program.ties:
