@@ -9,22 +9,28 @@ import pickle
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from layoutevo.runtime import slabs
+from layoutevo.runtime.groups import Group
 from layoutevo.runtime.packed import Packed
-from layoutevo.runtime.packing import adopt, packed_copy
+from layoutevo.runtime.packing import adopt, packed_copy, packed_together
 from layoutevo.runtime.scheme import Padding, Scheme
 from layoutevo.runtime.standin import StandIn
 from layoutevo.runtime.strided import Strided
+from layoutevo.runtime.twists import Skew, Swizzle
 from layoutevo.runtime.view import View
 
 TILED = Scheme((1, 1, 0, 0), (0, 1), (Padding(), Padding()))
 PADDED = Scheme((), (0, 1), (Padding(), Padding(3)))
 COLUMNS = Scheme((), (1, 0), (Padding(), Padding()))
-each_kind = pytest.mark.parametrize("scheme", [TILED, PADDED, COLUMNS], ids=["tiled", "padded", "columns"])
+SKEWED = replace(COLUMNS, twist=Skew(1, 0, 1))
+each_kind = pytest.mark.parametrize(
+    "scheme", [TILED, PADDED, COLUMNS, SKEWED], ids=["tiled", "padded", "columns", "skewed"]
+)
 DTYPES = ["f4", "f4", "f8", "f8", "i4", "i8", "u1", "i2", "?", "c8", "c16"]
 
 
@@ -33,7 +39,19 @@ def random_scheme(rng, rank):
     axes = rank - cell
     tile = rng.integers(axes, size=rng.integers(1, 7)).tolist() if rng.random() < 0.6 else []
     padding = [Padding(int(rng.choice([0, 0, 0, 1, 5]))) for _ in range(axes)]
-    return Scheme(tuple(tile), tuple(rng.permutation(axes).tolist()), tuple(padding), bool(cell))
+    twist = None
+    if axes > 1 and rng.random() < 0.3:
+        pair, bits = rng.permutation(axes)[:2].tolist(), rng.integers((0, 1), 3).tolist()
+        twist = Skew(*pair, int(rng.choice([1, -1]))) if rng.random() < 0.6 else Swizzle(*pair, *bits)
+    order = tuple(rng.permutation(axes).tolist())
+    return Scheme(tuple(tile), order, tuple(padding), bool(cell), twist=twist)
+
+
+def random_groups(rng, names):
+    """Some names may be left out."""
+    owners = rng.integers(rng.integers(1, len(names) + 2), size=len(names))
+    together = [tuple(name for name, n in zip(names, owners) if n == owner) for owner in set(owners) - {1}]
+    return tuple(Group(group, int(rng.choice([0, 0, 1, 3]))) for group in together)
 
 
 def random_values(rng, shape, dtype):
@@ -190,6 +208,29 @@ def outcome(line, names):
             return None, error
 
 
+def separate_arrays(rng, schemes, shape, dtype):
+    plain = [random_plain(rng, shape, dtype) for _ in schemes]
+    return [packed_copy(scheme, array) for scheme, array in zip(schemes, plain)], plain
+
+
+def merged_arrays(rng, schemes, shape, dtype):
+    """With a third array between them, which no line may touch."""
+    plain = [random_plain(rng, shape, one) for one in (dtype, dtype, rng.choice(DTYPES))]
+    group = Group(("a", "b", "c"), int(rng.choice([0, 0, 1, 3])))
+    return packed_together(replace(schemes[0], groups=(group,)), plain), plain
+
+
+def fields_of_records(rng, schemes, shape, dtype):
+    """The last axes may be those of subarrays."""
+    rank = len(shape) if rng.random() < 0.6 else rng.integers(1, len(shape) + 1)
+    fields = [("c", rng.choice(DTYPES)), ("a", dtype, shape[rank:]), ("b", dtype, shape[rank:])]
+    plain = np.zeros(shape[:rank], np.dtype(fields, align=rng.random() < 0.5), rng.choice(["C", "F"]))
+    for name in "abc":
+        plain[name] = random_values(rng, plain[name].shape, plain[name].dtype)
+    packed = packed_copy(replace(random_scheme(rng, rank), groups=random_groups(rng, "abc")), plain)
+    return [packed[name] for name in "abc"], [plain[name] for name in "abc"]
+
+
 class Pair:
     """The same random arrays and views, packed and plain."""
 
@@ -201,16 +242,16 @@ class Pair:
         shape = (shape[0],) * rank if rng.random() < 0.3 else shape
         schemes = [random_scheme(rng, rank)] * 2
         schemes[1] = random_scheme(rng, rank) if rng.random() < 0.3 else schemes[0]
-        self.plain = [random_plain(rng, shape, dtype) for _ in schemes]
-        self.packed = [packed_copy(scheme, array) for scheme, array in zip(schemes, self.plain)]
-        views = random_views(rng, *self.packed, *self.plain)
+        make = rng.choice([separate_arrays, separate_arrays, merged_arrays, fields_of_records])
+        self.packed, self.plain = make(rng, schemes, shape, dtype)
+        views = random_views(rng, *self.packed[:2], *self.plain[:2])
         shape, plain = views[0].shape, random_plain(rng, views[0].shape, dtype)
         first, last = (rng.integers(-n, max(n, 1), 3) for n in (shape[0], shape[-1]))
         shared = {"np": np, "copy": copy, "pickle": pickle, "saved": saved, "I": first, "J": last}
         shared["M"] = rng.random(shape) < 0.4
         self.ours = shared | {"A": views[0], "B": views[1], "P": plain.copy("K")}
         self.theirs = shared | {"A": views[2], "B": views[3], "P": plain.copy("K")}
-        self.note = f"seed {seed}: {schemes[0]}, {dtype}, {shape}"
+        self.note = f"seed {seed}: {make.__name__}, {schemes[0]}, {dtype}, {shape}"
 
     def run(self, line):
         """Both sides' results, once it is checked that they and all the arrays agree."""
@@ -251,7 +292,7 @@ def slab_size(request, monkeypatch):
 
 @pytest.mark.parametrize("group", range(4))
 def test_lines_of_numpy_give_what_they_give_on_plain_arrays(group, slab_size):
-    for seed in range(20):
+    for seed in range(25):
         check_random_lines(1000 * slab_size + 100 * group + seed, 0.3)
 
 
@@ -277,6 +318,46 @@ def test_each_element_is_packed_at_its_offset(shape):
         for values in (random_plain(rng, view.shape, plain.dtype), 1):
             view[...] = expected[view_places] = values
             assert packed.storage.tobytes() == expected.tobytes(), scheme
+
+
+@pytest.mark.parametrize("block", [0, 2])
+@each_kind
+def test_merged_arrays_take_turns_in_one_storage(scheme, block):
+    rng = np.random.default_rng(block)
+    plain = [random_plain(rng, (37, 41), dtype) for dtype in ("i2", "f8", "i2")]
+    plain[2].flags.writeable = False
+    merged = replace(scheme, groups=(Group(("z", "y", "x"), block),))
+    packed = packed_together(merged, plain)
+    # The widest comes first, and 12 bytes are rounded up to a multiple of its size.
+    places = scheme.bind((37, 41)).offset(np.indices((37, 41)))
+    turns = np.dtype([("b", "f8", 1 << block), ("a", "i2", 1 << block), ("c", "i2", 1 << block)])
+    for array, values, name in zip(packed, plain, "abc"):
+        start = array.storage.ctypes.data - packed[1].storage.ctypes.data
+        assert start == turns.fields[name][1]
+        blocks, within = divmod(places, 1 << block)
+        assert np.array_equal(array.storage[(blocks * 16 << block) // values.itemsize + within], values)
+        assert array.flags.writeable == values.flags.writeable
+        for copied in (array.copy(), pickle.loads(pickle.dumps(array))):
+            assert copied.geometry == array.geometry and np.array_equal(copied, values)
+            assert np.count_nonzero(copied.storage) == np.count_nonzero(values)
+    assert packed[1].storage.ctypes.data % 4096 == 0
+
+    plain[0] = plain[0][:5]
+    unequal = packed_together(merged, plain)
+    assert [one.geometry.scheme for one in unequal] == [one.geometry.scheme for one in packed]
+    assert all(map(np.array_equal, unequal, plain))
+
+
+@pytest.mark.parametrize("text", ["f4,f4", "u1,f4", "u1,f4,u1,u2"])
+@pytest.mark.parametrize("groups", [(), (Group(("f1",)),), (Group(("f0", "f1"), 3),)])
+def test_large_fields_keep_numpys_rounding(text, groups):
+    """NumPy sums a field that is not aligned in pieces."""
+    plain = np.zeros((301, 203), text)
+    plain["f1"] = random_values(np.random.default_rng(0), plain.shape, "f4")
+    packed = packed_copy(replace(PADDED, groups=groups), plain)
+    for line in lines_of("A.sum(); A[1:].mean(); A.reshape(-1).sum(); A.sum(1); A @ A.T; A[0] @ A[1]; np.exp(A)"):
+        with np.errstate(over="ignore"):
+            assert_same(*(eval(line, {"np": np, "A": one["f1"]}) for one in (packed, plain)), line)
 
 
 @each_kind
@@ -420,7 +501,7 @@ def test_viewed_takes_a_view_of_the_whole_array(scheme):
         View(start=(6, 1), along=(1, 0, 0), step=(3, 0, -2), shape=(3, 1, 4))
     )
     assert_same(view, plain[::-2, 1::3].T[:, None])
-    assert type(view) is (Packed if scheme.tile else Strided)
+    assert type(view) is (Strided if scheme in (PADDED, COLUMNS) else Packed)
 
 
 @each_kind
