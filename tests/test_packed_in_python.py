@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from layoutevo.runtime import slabs
-from layoutevo.runtime.groups import Group
+from layoutevo.runtime.groups import Group, Lane
 from layoutevo.runtime.packed import Packed
 from layoutevo.runtime.packing import adopt, packed_copy, packed_together
 from layoutevo.runtime.scheme import Padding, Scheme
@@ -227,8 +227,12 @@ def fields_of_records(rng, schemes, shape, dtype):
     plain = np.zeros(shape[:rank], np.dtype(fields, align=rng.random() < 0.5), rng.choice(["C", "F"]))
     for name in "abc":
         plain[name] = random_values(rng, plain[name].shape, plain[name].dtype)
-    packed = packed_copy(replace(random_scheme(rng, rank), groups=random_groups(rng, "abc")), plain)
-    return [packed[name] for name in "abc"], [plain[name] for name in "abc"]
+    scheme = replace(random_scheme(rng, rank), groups=random_groups(rng, "abc"))
+    # NumPy multiplies complex numbers by another loop if the output lies among the inputs.
+    other = plain.copy("K") if np.dtype(dtype).kind == "c" else plain
+    packed = packed_copy(scheme, plain)
+    second = packed if other is plain else packed_copy(scheme, other)
+    return [packed["a"], second["b"], packed["c"]], [plain["a"], other["b"], plain["c"]]
 
 
 class Pair:
@@ -304,6 +308,7 @@ def test_each_element_is_packed_at_its_offset(shape):
     rng = np.random.default_rng(shape)
     for _ in range(12):
         scheme, plain = random_scheme(rng, len(shape)), random_plain(rng, shape, rng.choice(DTYPES))
+        scheme = scheme.in_lane(Lane(3, int(rng.choice([0, 3])))) if rng.random() < 0.3 else scheme
         packed = packed_copy(scheme, plain)
         expected = np.zeros(packed.geometry.size, plain.dtype)
         places = packed.geometry.offset(np.indices(shape, sparse=True))
@@ -318,6 +323,20 @@ def test_each_element_is_packed_at_its_offset(shape):
         for values in (random_plain(rng, view.shape, plain.dtype), 1):
             view[...] = expected[view_places] = values
             assert packed.storage.tobytes() == expected.tobytes(), scheme
+
+
+@pytest.mark.parametrize("shape", [(300, 700), (333, 70), (70, 90, 3), (3, 130, 67), (66, 65, 9, 2)])
+def test_skews_are_packed_band_by_band(shape, monkeypatch):
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 1 << 16)
+    rng, longest = np.random.default_rng(shape), np.argsort(shape)[-2:]
+    for _ in range(8):
+        skew = Skew(*rng.permutation(longest).tolist(), int(rng.choice([1, -1])))
+        while (scheme := replace(random_scheme(rng, len(shape)), twist=skew)).cell:
+            pass
+        plain = random_plain(rng, shape, rng.choice(["f4", "c16"]))
+        packed = packed_copy(scheme, plain)
+        assert np.array_equal(packed.storage[packed.geometry.offset(np.indices(shape))], plain), scheme
+        assert np.array_equal(packed[1:, :-1].T.unpack(), plain[1:, :-1].T), scheme
 
 
 @pytest.mark.parametrize("block", [0, 2])
@@ -348,14 +367,14 @@ def test_merged_arrays_take_turns_in_one_storage(scheme, block):
     assert all(map(np.array_equal, unequal, plain))
 
 
-@pytest.mark.parametrize("text", ["f4,f4", "u1,f4", "u1,f4,u1,u2"])
+@pytest.mark.parametrize("text", ["f4,f4", "u1,f4", "u1,f4,u1,u2", "f4,c8"])
 @pytest.mark.parametrize("groups", [(), (Group(("f1",)),), (Group(("f0", "f1"), 3),)])
 def test_large_fields_keep_numpys_rounding(text, groups):
     """NumPy sums a field that is not aligned in pieces."""
-    plain = np.zeros((301, 203), text)
-    plain["f1"] = random_values(np.random.default_rng(0), plain.shape, "f4")
+    plain = np.zeros((31, 9003), text)
+    plain["f1"] = random_values(np.random.default_rng(0), plain.shape, plain.dtype[1])
     packed = packed_copy(replace(PADDED, groups=groups), plain)
-    for line in lines_of("A.sum(); A[1:].mean(); A.reshape(-1).sum(); A.sum(1); A @ A.T; A[0] @ A[1]; np.exp(A)"):
+    for line in lines_of("A.sum(); A[1:].mean(); A.reshape(-1).sum(); A.sum(1); A.reshape(-1)[7:].sum(); A @ A.T; A[0] @ A[1]; np.exp(A)"):
         with np.errstate(over="ignore"):
             assert_same(*(eval(line, {"np": np, "A": one["f1"]}) for one in (packed, plain)), line)
 

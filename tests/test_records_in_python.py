@@ -109,7 +109,7 @@ A[E] = B[F]; A[E] = A[F]; A[E] = P[F]; A[E] = P[F].item(); A[E] = (1, 2); A[E], 
 A[...] = B; A[...] = P; A[:] = B[E]; A[...] = P[E].item(); A[...] = P.tolist(); A[1:] = A[:-1]; A[...] = A[::-1]
 A[M] = B[M]; A[M] = P[E]; A[I] = A[E]; A[I] = P[E].item(); A[(*E, ...)] = P[F]; A.flat[::2] = P.flat[:2]
 A[["x", "k"]] = (1, 2); A[["x", "k"]] = B[["k", "x"]]; A[["x", "k"]] = A[["k", "x"]]; A[["x", "k"]] = 7
-A[["x", "k"]][E] = 3; A[["x", "k"]][M] = (4, 5); A[["x", "k"]][E] = A[["k", "x"]][E]
+A[["x", "k"]][E] = 3; A[["x", "k"]][M] = (4, 5); A[["x", "k"]][E] = B[["k", "x"]][E]
 A.fill(P[E]); A.fill(B[E]); A.sort(order=["k", "x"]); A.sort(0, order=["x", "k"]); np.copyto(A, B)
 np.copyto(A, P, where=M); np.putmask(A, M, B); A.put([0], P[E]); P[...] = A; P[E] = A[F].copy(); P[M] = A[M]
 A.reshape(-1)[-1]["k"] = 8; A.reshape(-1)["pos"][1:] += 1; A.reshape(-1)[::2] = P[E]; A += B
@@ -189,9 +189,8 @@ def test_each_field_is_packed_in_its_seat(shape):
         expected, places = np.zeros(starts[-1], np.uint8), geometry.offset(np.indices(shape))
         for name, (member, group, start, lane) in seats.items():
             firsts = starts[group] + start + lane.place(places) * member.dtype.itemsize
-            values = np.frombuffer(np.ascontiguousarray(plain[name]).tobytes(), np.uint8).reshape(*shape, -1)
-            kept = expected[firsts[..., None] + np.arange(member.nbytes)] = values
-            assert np.array_equal(packed.storage[firsts[..., None] + np.arange(member.nbytes)], kept), scheme
+            values = plain.getfield((np.uint8, member.nbytes), plain.dtype.fields[name][1])
+            expected[firsts[..., None] + np.arange(member.nbytes)] = values
         assert np.array_equal(packed.storage, expected) and packed.storage.ctypes.data % 4096 == 0, scheme
         assert field_bytes(adopt(geometry, expected, "C", plain.dtype)) == field_bytes(plain), scheme
 

@@ -6,7 +6,7 @@ what is nearest on either side, so that both use whole cache lines.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -38,17 +38,27 @@ def copy_elements(storage: np.ndarray, terms: Terms, view: View, plain: np.ndarr
     if fills:
         plain = np.full(LARGEST_UNIT_BYTES // size, plain.flat[0])
     here, there = address_of(storage) + terms.origin(view) * size, address_of(plain)
-    starts = [view.start[along] for along in view.along]
-    axis, run = _adjacent_run(terms, view, [fills or stride == size for stride in strides], size)
-    head = -starts[axis] % run
+    dense = [fills or stride == size for stride in strides]
+    for axis, skipped, run, shape in parts_in_units(terms, view, dense, size):
+        starts = np.array([view.start[along] for along in view.along], np.int64)
+        starts[axis] += skipped
+        plan = _box_plan(terms, shape, view.along, view.step, strides, axis, run, size)
+        copy_boxes(here, terms.tables, starts, there + skipped * strides[axis], *plan, packing)
+
+
+def parts_in_units(
+    terms: Terms, view: View, dense: list[bool], itemsize: int
+) -> Iterator[tuple[int, int, int, Ints]]:
+    """A view cut into whole units, and single elements before and after them.
+
+    For each part: the axis of the cut, the elements before it there, those in a unit, and its shape in units.
+    """
+    axis, run = _adjacent_run(terms, view, dense, itemsize)
+    head = -view.start[view.along[axis]] % run
     count, tail = divmod(view.shape[axis] - head, run)
-    for units, width in ((head, 1), (count, run), (tail, 1)):
+    for skipped, units, width in ((0, head, 1), (head, count, run), (head + count * run, tail, 1)):
         if units:
-            shape = (*view.shape[:axis], units, *view.shape[axis + 1 :])
-            plan = _box_plan(terms, shape, view.along, view.step, strides, axis, width, size)
-            copy_boxes(here, terms.tables, np.array(starts, np.int64), there, *plan, packing)
-            starts[axis] += units * width
-            there += units * width * strides[axis]
+            yield axis, skipped, width, (*view.shape[:axis], units, *view.shape[axis + 1 :])
 
 
 def _adjacent_run(terms: Terms, view: View, dense: list[bool], itemsize: int) -> tuple[int, int]:

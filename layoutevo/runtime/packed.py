@@ -1,5 +1,6 @@
 """An array in a tiled or twisted layout, and its slices and transposes."""
 
+import operator
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -15,6 +16,7 @@ from layoutevo.runtime.pieces import Piece, copy_pieces
 from layoutevo.runtime.scattered import Scattered, scattered_view
 from layoutevo.runtime.scheme import Geometry
 from layoutevo.runtime.shortcuts import Shortcuts
+from layoutevo.runtime.skewing import copy_skewed
 from layoutevo.runtime.standin import StandIn, call_on_twins, check_unpack_target, plain_values
 from layoutevo.runtime.strides import Frame, Ints
 from layoutevo.runtime.terms import ElementTerms, Terms, terms_of
@@ -28,8 +30,8 @@ class GeometryArray(Indirect):
     through `unpack_into` and `_store`.
     """
 
-    _is_field = False
-    """A field of records is a view of them, even where it has every element."""
+    _field_start: int | None = None
+    """For a field, its offset in a plain record. It is a view of the records, even with every element."""
 
     def __init__(
         self, geometry: Geometry, storage: Any, view: View, whole_strides: Ints, terms: Terms | None = None
@@ -44,7 +46,7 @@ class GeometryArray(Indirect):
     def viewed(self, view: View) -> Self:
         """Another view of the geometry's array, on the same storage."""
         other = type(self)(self.geometry, self._elements, view, self.whole_strides, self._terms)
-        other._is_field = self._is_field
+        other._field_start = self._field_start
         return other
 
     @property
@@ -78,14 +80,14 @@ class GeometryArray(Indirect):
         self._copy(plain, packing=True)
 
     def _copy(self, plain: Any, *, packing: bool) -> None:
-        if isinstance(self._terms, ElementTerms):
+        if not isinstance(self._terms, ElementTerms):
+            copy_elements(self.storage, self._terms, self.window, plain, packing=packing)
+        elif not copy_skewed(self.storage, self.geometry, self.window, plain, packing=packing):
             piece = Piece.in_lane(self.geometry.scheme.lane, self.itemsize, 0, 0, self.itemsize)
             copy_pieces(self.storage, self._terms, self.window, (piece,), plain, packing=packing)
-        else:
-            copy_elements(self.storage, self._terms, self.window, plain, packing=packing)
 
     def _is_whole(self) -> bool:
-        return self.window == self._terms.whole_view and not self._is_field
+        return self.window == self._terms.whole_view and self._field_start is None
 
     def _around(self, storage: Any, plain_strides: Ints) -> Self:
         return type(self)(self.geometry, storage, self.window, plain_strides, self._terms)
@@ -94,7 +96,10 @@ class GeometryArray(Indirect):
         return (id(self.storage), self.window.start), list(zip(*self.window[1:]))
 
     def _plain_offset(self) -> int:
-        return sum(i * stride for i, stride in zip(self.window.start, self.whole_strides))
+        return sum(map(operator.mul, self.window.start, self.whole_strides), self._field_start or 0)
+
+    def _misalignment(self) -> int:
+        return self._plain_offset() % self.dtype.alignment
 
     def _live_view(self, twin: np.ndarray, view: np.ndarray) -> Any:
         found = Frame.of(twin).locate(view) if view.ndim and view.itemsize == twin.itemsize else None
@@ -104,7 +109,9 @@ class GeometryArray(Indirect):
         if view.dtype != storage.dtype or view.flags.writeable != storage.flags.writeable:
             storage = storage.view(view.dtype)
             storage.flags.writeable = self._is_writable() and view.flags.writeable
-        return type(self)(self.geometry, storage, inner, self.whole_strides, self._terms)
+        other = type(self)(self.geometry, storage, inner, self.whole_strides, self._terms)
+        other._field_start = self._field_start
+        return other
 
     def _view_for(self, first: Ints, moves: list[Ints], shape: Ints) -> View | None:
         """The view for what `Frame.locate` found, if each of its axes follows one of ours."""

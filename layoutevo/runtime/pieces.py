@@ -12,7 +12,7 @@ import numpy as np
 
 from layoutevo.runtime.boxes import LARGEST_UNIT_BYTES, LOW_BITS, LOW_MASK, move_row
 from layoutevo.runtime.compiling import cached_jit
-from layoutevo.runtime.copying import FEWEST_UNITS, grown_box
+from layoutevo.runtime.copying import FEWEST_UNITS, grown_box, parts_in_units
 from layoutevo.runtime.groups import Lane
 from layoutevo.runtime.strides import Ints, address_of
 from layoutevo.runtime.terms import ElementTerms
@@ -54,11 +54,19 @@ def copy_pieces(
     packing: bool,
 ) -> None:
     """Like `copy_elements`, with the same duties for the caller."""
-    if plain.size:
-        axes, inner = _rows_plan(terms, view.shape, view.along, view.step, plain.strides, plain.itemsize)
-        place = address_of(storage) + terms.within(view.start) * plain.itemsize
-        arrays = terms.tables, np.array(view.start, np.int64), axes, _units_of(pieces)
-        _copy_rows(place, address_of(plain), *arrays, inner, *terms.twisting, packing)
+    if not plain.size:
+        return
+    size, strides, is_number = plain.itemsize, plain.strides, storage.dtype == plain.dtype
+    here = address_of(storage) + terms.within(view.start) * size
+    for axis, skipped, run, shape in parts_in_units(terms, view, [is_number and n == size for n in strides], size):
+        starts, there = np.array(view.start, np.int64), address_of(plain) + skipped * strides[axis]
+        starts[view.along[axis]] += skipped
+        step, distances = (
+            (*old[:axis], old[axis] * run, *old[axis + 1 :]) for old in (view.step, strides)
+        )
+        axes, inner = _rows_plan(terms, shape, view.along, step, distances, size, run)
+        units = _units_of(tuple(piece._replace(length=size * run) for piece in pieces) if run > 1 else pieces)
+        _copy_rows(here, there, terms.tables, starts, axes, units, inner, *terms.twisting, packing)
 
 
 @lru_cache(maxsize=256)
@@ -84,7 +92,7 @@ def _without_first(piece: Piece, count: int) -> Piece:
 
 @lru_cache(maxsize=256)
 def _rows_plan(
-    terms: ElementTerms, shape: Ints, along: Ints, step: Ints, strides: Ints, itemsize: int
+    terms: ElementTerms, shape: Ints, along: Ints, step: Ints, strides: Ints, itemsize: int, run: int
 ) -> tuple[np.ndarray, int]:
     """A row of numbers for each axis, as `_copy_rows` reads them, and the axis along which it copies."""
 
@@ -98,7 +106,7 @@ def _rows_plan(
         return abs(strides[axis]) * count or in_storage(axis, count)
 
     axes = range(len(shape))
-    widths = grown_box(shape, max(_PIECES_BOX_BYTES // itemsize, _FEWEST_IN_BOX), (in_storage, in_plain))
+    widths = grown_box(shape, max(_PIECES_BOX_BYTES // (itemsize * run), _FEWEST_IN_BOX), (in_storage, in_plain))
     long_axes = [axis for axis in axes if widths[axis] >= min(FEWEST_UNITS, max(widths))]
     inner = min(long_axes, key=lambda axis: (abs(strides[axis]), -widths[axis]))
     within = [terms.within(moved(axis, 1)) * np.sign(step[axis]) * itemsize for axis in axes]

@@ -88,7 +88,7 @@ class PackedRecord(StandIn):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False or (dtype is not None and not np.dtype(dtype).names):
             raise TypeError(_NO_NUMBER)
-        values = np.array(self.copy(), dtype)
+        values = np.array(self.copy(), dtype).copy()
         values.flags.writeable = bool(copy)
         return values
 

@@ -1,5 +1,6 @@
 """Packed arrays of records, in which each field lies in a lane of its group."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from layoutevo.runtime.record import PackedRecord
 from layoutevo.runtime.record_storage import RecordStorage
 from layoutevo.runtime.scattered import Scattered, places_of_view
 from layoutevo.runtime.scheme import Geometry
-from layoutevo.runtime.standin import check_unpack_target, plain_within
+from layoutevo.runtime.standin import check_unpack_target, frozen_twin, plain_within
 from layoutevo.runtime.storage import aligned_empty, aligned_zeros
 from layoutevo.runtime.strided import class_for
 from layoutevo.runtime.strides import Frame, Ints, compact_strides, dense_strides, empty_with_strides
@@ -104,8 +105,12 @@ class ByFields(Indirect):
     def _plain_copy(self, order: str | None) -> Any:
         return super()._plain_copy(order).view(self._elements.kind)
 
+    def tolist(self) -> Any:
+        """Subarrays come as read-only copies."""
+        return frozen_twin(self._twin()).tolist()
+
     def _blank_twin(self) -> Any:
-        return empty_with_strides(self.shape, self._twin_strides(), self.dtype, self._elements.kind)
+        return empty_with_strides(self.shape, self._twin_strides(), self.dtype, self._elements.kind, self._misalignment())
 
     def _footprint(self) -> tuple[Hashable, Sequence[Any]]:
         first, courses = super()._footprint()
@@ -120,7 +125,7 @@ class ByFields(Indirect):
         return self._live_view_over(replace(elements, dtype=view.dtype, kind=type(view)), twin, view)
 
     def _live_view_over(self, elements: RecordStorage, twin: np.ndarray, view: np.ndarray) -> Any:
-        return ScatteredRecords(elements, places_of_view(self._places()[1], twin, view))
+        return ScatteredRecords(elements, *places_of_view(self._places()[1], twin, view))
 
     def _scalar_arrays(self) -> list[Any]:
         if not self._elements.members:
@@ -156,7 +161,7 @@ class PackedRecords(ByFields, Packed):
         field = class_for(geometry.scheme)(
             geometry, storage, view, self._field_strides(self.whole_strides, name)
         )
-        field._is_field = True
+        field._field_start = self._elements.field_at(name)[2]
         return field
 
     def _over(self, elements: RecordStorage) -> Any:
@@ -211,29 +216,27 @@ class ScatteredRecords(ByFields, Scattered):
     """A view of packed records that no slice can describe."""
 
     def _over(self, elements: RecordStorage) -> Any:
-        if elements.dtype.itemsize == self.itemsize:
-            return ScatteredRecords(elements, self.places)
-        return ScatteredRecords(elements, _spaced(self.places, self.plain_strides, elements.dtype.itemsize))
+        return ScatteredRecords(elements, *_spaced(self.places, self.plain_strides, elements.dtype.itemsize))
 
     def field(self, name: str) -> Any:
         geometry, storage = self._elements.members[name]
         lane, strides = geometry.scheme.lane, self._field_strides(self.plain_strides, name)
         places = lane.place(self.places[..., *[None] * len(lane.inner)], np.indices(lane.inner, sparse=True))
-        return Scattered(storage, _spaced(np.asarray(places), strides, storage.itemsize))
+        first = self._first + self._elements.field_at(name)[2]
+        return Scattered(storage, *_spaced(np.asarray(places), strides, storage.itemsize), first)
 
     def _element_place(self, key: tuple[Any, ...]) -> int | None:
         is_index = len(key) == self.ndim and all(type(i) is int or isinstance(i, np.integer) for i in key)
         return int(self.places[key]) if is_index else None
 
 
-def _spaced(places: np.ndarray, plain_strides: Ints, itemsize: int) -> np.ndarray:
-    """A copy with the gaps that a field has in plain records."""
+def _spaced(places: np.ndarray, plain_strides: Ints, itemsize: int) -> tuple[np.ndarray, int]:
+    """A copy with the gaps that a field has in plain records, and its `unit`."""
     strides = compact_strides(places.shape, plain_strides, itemsize)
-    spaced = empty_with_strides(
-        places.shape, tuple(n // itemsize * places.itemsize for n in strides), np.intp
-    )
+    unit = math.gcd(itemsize, *strides)
+    spaced = empty_with_strides(places.shape, tuple(n // unit * places.itemsize for n in strides), np.intp)
     spaced[...] = places
-    return spaced
+    return spaced, unit
 
 
 def whole_records(geometry: Geometry, memory: np.ndarray, dtype: Any, kind: type, plain_strides: Ints) -> Any:

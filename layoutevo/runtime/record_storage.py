@@ -35,7 +35,7 @@ class RecordStorage:
 
     memory: np.ndarray
     count: int
-    dtype: np.dtype
+    dtype: Any
     pieces: tuple[Piece, ...]
     kind: type = np.ndarray
     members: dict[str, tuple[Geometry, np.ndarray]] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class RecordStorage:
             if key in self.members
             else next(one for one in self.dtype.names if fields[one] == fields[key])
         )
-        return name, *fields[key][:2]
+        return name, fields[key][0], fields[key][1]
 
     def part(self, name: str) -> "RecordStorage":
         """One field alone."""
@@ -105,7 +105,7 @@ class RecordStorage:
         blocks = []
         for piece in self.pieces:
             raw, shape = f"V{piece.length}", (-(-self.count >> piece.block), 1 << piece.block)
-            lens = {"names": ["piece"], "formats": [raw], "offsets": [piece.offset]}
+            lens: Any = {"names": ["piece"], "formats": [raw], "offsets": [piece.offset]}
             start = piece.start if self.count else 0
             stored = np.ndarray(shape, raw, self.memory, start, (piece.period, piece.width))
             blocks.append((piece, np.dtype(lens | {"itemsize": self.dtype.itemsize}), stored))

@@ -37,7 +37,7 @@ def reduce_quickly(name: str, array: Any, axis: Any) -> Any:
         return NotImplemented
     if axis is None and name in ("argmax", "argmin"):
         return _place_of_extreme(array, name)
-    if array.plain_order == "A":
+    if array.plain_order == "A" or array._misalignment():
         return NotImplemented
     if axis is None:
         total = _pairwise_sum(array.transpose(plain_axes(array))) if is_float else NotImplemented

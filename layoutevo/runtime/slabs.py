@@ -17,8 +17,9 @@ def slab_elements(itemsize: int) -> int:
     return max(SLAB_BYTES // itemsize, 2)
 
 
-def is_large(array: Any) -> bool:
-    return array.size > slab_elements(array.itemsize)
+def is_large(array: Any, share: int = 1) -> bool:
+    """Whether an array is more than this share of a slab."""
+    return array.size * share > slab_elements(array.itemsize)
 
 
 def plain_strides_of(array: Any) -> Ints:

@@ -46,6 +46,10 @@ class StandIn:
         """The bytes from the first element of the whole plain array to that of this view, if known."""
         return None
 
+    def _misalignment(self) -> int:
+        """How far the first plain element is past a multiple of its alignment. NumPy sums such in pieces."""
+        return 0
+
     def _live_view(self, twin: np.ndarray, view: np.ndarray) -> Any:
         """The view of this array that answers to a view of its twin."""
         raise NotImplementedError
@@ -69,7 +73,7 @@ class StandIn:
         return compact_strides(self.shape, self.plain_strides, self.dtype.itemsize)
 
     def _blank_twin(self) -> Any:
-        return empty_with_strides(self.shape, self._twin_strides(), self.dtype)
+        return empty_with_strides(self.shape, self._twin_strides(), self.dtype, shift=self._misalignment())
 
     def _twin(self) -> Any:
         twin = self._blank_twin()

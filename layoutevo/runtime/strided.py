@@ -61,7 +61,7 @@ class Strided(Packed):
 
     def _as_is(self) -> np.ndarray | None:
         ours = compact_strides(self.shape, self.strides, self.itemsize)
-        return self._in_place.view() if ours == self._twin_strides() else None
+        return self._in_place.view() if ours == self._twin_strides() and not self._misalignment() else None
 
     def _suits_numpy(self, plain: np.ndarray) -> bool:
         """Whether NumPy copies fast between the two, which it does not where it has to transpose."""

@@ -53,13 +53,14 @@ def compact_strides(shape: Ints, strides: Ints, itemsize: int) -> Ints:
     """Strides that NumPy treats as it does the given ones, in little more memory than the elements take.
 
     NumPy's order of work, and with it its rounding, depends on the order and the signs of the strides, and
-    on where there is a gap. It does not depend on the length of a gap.
+    on where there is a gap. Of a gap's length, only the remainder after whole elements counts.
     """
     compact = {}
     given_run = run = stride = itemsize
     for axis in fastest_first(shape, strides):
         # A gap is one more step of the axis before, as in a slice, or NumPy suspects an overlap and copies.
-        stride = run if abs(strides[axis]) == given_run else run + stride
+        spaced = run + stride + (abs(strides[axis]) - run - stride) % itemsize
+        stride = run if abs(strides[axis]) == given_run else spaced
         compact[axis] = stride if strides[axis] > 0 else -stride
         given_run, run = abs(strides[axis]) * shape[axis], stride * shape[axis]
     # Even on an axis of one element, the sign decides whether `np.dot` copies its operand.
@@ -93,13 +94,14 @@ def has_gaps(dtype: np.dtype) -> bool:
     return bool(dtype.names) and sum(dtype[name].itemsize for name in dtype.names or ()) < dtype.itemsize
 
 
-def empty_with_strides(shape: Ints, strides: Ints, dtype: Any, kind: Any = np.ndarray) -> np.ndarray:
-    """A new array, whose `base` is its flat memory."""
+def empty_with_strides(shape: Ints, strides: Ints, dtype: Any, kind: Any = np.ndarray, shift: int = 0) -> np.ndarray:
+    """A new array, whose `base` is its flat memory. Its first element is `shift` bytes out of alignment."""
     if 0 in shape:
         return np.ndarray.__new__(kind, shape, dtype, np.empty(1, dtype))
     before, after = reach_of(shape, strides)
-    allocate = np.zeros if has_gaps(np.dtype(dtype)) else np.empty
-    memory = allocate((before + after) // np.dtype(dtype).itemsize + 1, dtype)
+    dtype = np.dtype(dtype)
+    before += (shift - before) % dtype.alignment
+    memory = (np.zeros if has_gaps(dtype) else np.empty)(-(-(before + after) // dtype.itemsize) + 1, dtype)
     return np.ndarray.__new__(kind, shape, dtype, memory, before, strides)
 
 

@@ -1,5 +1,6 @@
 """The offsets of a packed array, as tables."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from layoutevo.runtime.boxes import LOW_BITS, LOW_MASK
 from layoutevo.runtime.scheme import Geometry
-from layoutevo.runtime.twists import Skew
+from layoutevo.runtime.twists import Skew, Swizzle
 from layoutevo.runtime.view import View
 
 _LONGEST_LIST = 1 << 14
@@ -83,6 +84,21 @@ class ElementTerms(Terms):
         if scheme.twist:
             outer[scheme.twist.axis] = scheme.twist.changed(index, self.geometry.shape)
         return scheme.lane.place(super().place(outer), index[self._outer :])
+
+    def run(self, axis: int, most: int) -> int:
+        scheme = self.geometry.scheme
+        if scheme.twist and axis in (scheme.twist.axis, scheme.twist.by):
+            is_flipped = isinstance(scheme.twist, Swizzle) and axis == scheme.twist.axis
+            most = min(most, 1 << scheme.twist.shift if is_flipped else 1)  # type: ignore[attr-defined]
+        if scheme.lane.spacing > 1:
+            most = min(most, self._run_in_block(axis) if scheme.lane.place(1) == 1 else 1)
+        return super().run(axis, most)
+
+    def _run_in_block(self, axis: int) -> int:
+        """A run must not pass the end of a block, wherever the other axes make it begin."""
+        low, high = self.lists[axis]
+        run = math.gcd(super().run(axis, 1 << self.geometry.scheme.lane.block), *high)
+        return math.gcd(run, *low[::run], int(np.gcd.reduce(np.delete(self.tables, axis, 0), None)))
 
     def within(self, index: Sequence[int]) -> int:
         """The share of a subarray's axes."""
