@@ -10,9 +10,13 @@ from typing import Any
 import numpy as np
 
 from layoutevo import Layout
-from layoutevo.runtime.packing import packed_copy
+from layoutevo.runtime.packing import packed_copy, packed_together
 
 LAYOUTS = ("1,1,0,0/C", "1,1,1,1,0,0,0,0/C", "1,0,1,0,1,0,1,0,1,0/C", "0,0,0,1,1,1/F+16", "C+16", "F")
+TWISTED = ("skew=1+0/F", "skew=0+1/C", "skew=1+0/C", "xor=1,0,4,2/C", "xor=1,0,0,3/1,1,1,0,0,0/C")
+GROUPED = ("C", "C@x|y|z|v|mass|id", "C@x,y,z|v", "C@x,y,z,v,mass,id*8")
+PARTICLE = np.dtype([*((name, "f4") for name in "xyz"), ("v", "f4", 3), ("mass", "f8"), ("id", "i8")])
+MERGED = ("C@A,B", "C@A,B*8", "1,1,0,0/C@A,B")
 SIDES = (64, 3001, 4096)
 """A small array, a large one that ends inside its tiles, and one of 64 MiB."""
 ROUNDS = 5
@@ -61,8 +65,22 @@ LINES = {
         "A.astype(np.float64)",
     ],
 }
-CONVERSIONS = {"pack": "packed_copy(scheme, plain)", "unpack": "A.unpack()"}
-"""These are compared with `np.copy`."""
+RECORD_LINES = [
+    "A[5]['x']",
+    "A[5]['x'] = 1",
+    "A[5] = B[7]",
+    "A['x'].sum()",
+    "A['x'] += A['y']",
+    "A['v'] *= 0.5",
+    "A[rows]",
+    "A[1:] = B[:-1]",
+    "A.copy()",
+]
+CONVERSIONS = {
+    "pack two": ("pack(scheme, plain)", "np.copy(raw), np.copy(raw)"),
+    "unpack": ("A.unpack()", "np.copy(raw)"),
+}
+"""These are compared with copying the bytes."""
 
 
 def ratio(line: str, names: dict[str, Any], plain_line: str, plain_names: dict[str, Any]) -> float:
@@ -79,32 +97,41 @@ def ratio(line: str, names: dict[str, Any], plain_line: str, plain_names: dict[s
     return ours / theirs
 
 
-def print_table(side: int, dtype: str, only: str) -> None:
-    rng = np.random.default_rng(0)
-    plain = rng.random((side, side)).astype(dtype)
-    rows, columns = rng.integers(side, size=(2, side // 4))
+def pack(scheme: Any, plain: np.ndarray) -> list[Any]:
+    """The arrays A and B."""
+    if scheme.groups and not plain.dtype.names:
+        return packed_together(scheme, [plain, plain])
+    return [packed_copy(scheme, plain), packed_copy(scheme, plain)]
+
+
+def print_table(plain: np.ndarray, layouts: tuple[str, ...], code: list[str], only: str) -> None:
+    rows, columns = np.random.default_rng(0).integers(len(plain), size=(2, len(plain) // 4))
     shared = {
         "np": np,
-        "packed_copy": packed_copy,
+        "pack": pack,
         "plain": plain,
-        "mask": plain < 0.1,
+        "raw": plain.view("u1"),
         "rows": rows,
         "columns": columns,
     }
-    lines = {line: (line, line) for group in LINES.values() for line in group}
-    lines |= {name: (line, "np.copy(plain)") for name, line in CONVERSIONS.items()}
-    print(f"\n{side} × {side} {dtype} ({plain.nbytes / 2**20:.3g} MiB): time as a multiple of NumPy's\n")
-    print("| |", " | ".join(f"`{layout}`" for layout in LAYOUTS), "|\n|---|" + "---:|" * len(LAYOUTS))
+    shared["mask"] = None if plain.dtype.names else plain < 0.1
+    lines = {
+        name: pair
+        for name, pair in ({line: (line, line) for line in code} | CONVERSIONS).items()
+        if only in name
+    }
+    if not lines:
+        return
+    kind = f"records of {plain.itemsize} bytes" if plain.dtype.names else plain.dtype
+    extents = " × ".join(map(str, plain.shape))
+    print(f"\n{extents} {kind} ({plain.nbytes / 2**20:.3g} MiB): time as a multiple of NumPy's\n")
+    titles = (f"`{layout}`".replace("|", "\\|") for layout in layouts)
+    print("| |", " | ".join(titles), "|\n|---|" + "---:|" * len(layouts))
     for name, (line, plain_line) in lines.items():
-        if only not in name:
-            continue
         cells = []
-        for layout in LAYOUTS:
+        for layout in layouts:
             scheme = Layout.parse(layout, plain.shape).scheme
-            ours = shared | {
-                "scheme": scheme,
-                "arrays": (packed_copy(scheme, plain), packed_copy(scheme, plain)),
-            }
+            ours = shared | {"scheme": scheme, "arrays": pack(scheme, plain)}
             theirs = shared | {"arrays": (plain.copy(), plain.copy())}
             cells.append(f"{ratio(line, ours, plain_line, theirs):5.1f}")
         print(f"| {f'`{name}`':30} |", " | ".join(cells), "|", flush=True)
@@ -117,7 +144,10 @@ def main() -> None:
     parser.add_argument("--only", default="", help="time only the lines that contain this text")
     options = parser.parse_args()
     for side in options.side or SIDES:
-        print_table(side, options.dtype, options.only)
+        plain = np.random.default_rng(0).random((side, side)).astype(options.dtype)
+        for layouts in (LAYOUTS, TWISTED, MERGED):
+            print_table(plain, layouts, [line for group in LINES.values() for line in group], options.only)
+        print_table(np.ones(plain.nbytes // PARTICLE.itemsize, PARTICLE), GROUPED, RECORD_LINES, options.only)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from layoutevo.runtime import slabs
+from layoutevo.runtime import picking, slabs, strided
 from layoutevo.runtime.groups import Group, Lane
 from layoutevo.runtime.packed import Packed
 from layoutevo.runtime.packing import adopt, packed_copy, packed_together
@@ -133,7 +133,7 @@ A.argmax(); A.argmin(); A.argmax(0); A.argmin(-1); A.std(); A.var(0); A.prod(); 
 np.sum(A); np.mean(A, 0); np.max(A, axis=-1); np.median(A); np.linalg.norm(A); np.nansum(A); np.ptp(A)
 A @ A.T; A.T @ B; A @ P.T; P @ A.T; A.dot(B.T); np.dot(A, A.T); np.einsum("...i,...i", A, B); np.vdot(A, B)
 A.copy(); A.copy("F"); A.copy("K"); A.copy("A"); copy.copy(A); copy.deepcopy(A); np.copy(A)
-np.array(A, order="C")
+np.array(A, order="C"); np.array(A); np.array(A, "c16"); A[1:, J]; A[I, ::-2]; A[np.tile(I, 9)]
 pickle.loads(pickle.dumps(A)); np.zeros_like(A); np.ones_like(A, "i2"); np.full_like(A, 2.5, order="F")
 np.zeros_like(A, shape=(2, 3)); np.full_like(A, B); np.empty_like(A).shape; np.zeros_like(A, "U1")
 A.astype("f8"); A.astype("c16", "F"); A.astype(A.dtype, copy=False) is A; A.astype("i1", casting="safe")
@@ -181,7 +181,7 @@ np.add(P, 1, out=P, where=A > 0)
 np.modf(P, out=(A, B)); np.add.at(A, I, 1); np.add.at(A, (..., J), B[..., :1])
 np.negative.at(A, M); np.add.at(A, (0,) * A.ndim, 1); np.sum(B, 0, out=A[0]); np.cumsum(B, 0, out=A)
 B.clip(0, 1, out=A)
-A.reshape(-1)[I] = 6; A.ravel()[1:] += 1
+A[np.tile(I, 2)] = P[I[[0, 1, 2, 2, 0, 1]]]; A[:, J] = B[:, J[::-1]]; A.reshape(-1)[I] = 6; A.ravel()[1:] += 1
 A.fill(2); A.sort(); A.sort(0); A.partition(0); A.put([0], 1); A.real = 1; A.imag = 2; A.byteswap(True)
 np.copyto(A, B); np.copyto(A, 1, where=M); np.copyto(P, A); np.putmask(A, M, B); np.place(A, M, [1, 2])
 np.fill_diagonal(A, 9); np.put(A, [-1], 3); np.nan_to_num(A, copy=False)
@@ -291,6 +291,8 @@ def check_random_lines(seed, share):
 def slab_size(request, monkeypatch):
     if request.param:
         monkeypatch.setattr(slabs, "SLAB_BYTES", 128)
+        monkeypatch.setattr(picking, "_FEWEST_TO_PICK", 1)
+        monkeypatch.setattr(strided, "_LARGEST_CACHED_BYTES", 1)
     return request.param
 
 
@@ -323,6 +325,12 @@ def test_each_element_is_packed_at_its_offset(shape):
         for values in (random_plain(rng, view.shape, plain.dtype), 1):
             view[...] = expected[view_places] = values
             assert packed.storage.tobytes() == expected.tobytes(), scheme
+
+        axis = rng.integers(len(shape))
+        key = (slice(1, None),) * axis + (rng.integers(-shape[axis], shape[axis], shape[axis] + 5),)
+        packed[key] = expected[places[key]] = random_values(rng, places[key].shape, plain.dtype)
+        assert packed.storage.tobytes() == expected.tobytes(), scheme
+        assert np.array_equal(packed[key], expected[places[key]]), scheme
 
 
 @pytest.mark.parametrize("shape", [(300, 700), (333, 70), (70, 90, 3), (3, 130, 67), (66, 65, 9, 2)])
@@ -374,7 +382,10 @@ def test_large_fields_keep_numpys_rounding(text, groups):
     plain = np.zeros((31, 9003), text)
     plain["f1"] = random_values(np.random.default_rng(0), plain.shape, plain.dtype[1])
     packed = packed_copy(replace(PADDED, groups=groups), plain)
-    for line in lines_of("A.sum(); A[1:].mean(); A.reshape(-1).sum(); A.sum(1); A.reshape(-1)[7:].sum(); A @ A.T; A[0] @ A[1]; np.exp(A)"):
+    for line in lines_of(
+        "A.sum(); A[1:].mean(); A.reshape(-1).sum(); A.sum(1);"
+        "A.reshape(-1)[7:].sum(); A @ A.T; A[0] @ A[1]; np.exp(A)"
+    ):
         with np.errstate(over="ignore"):
             assert_same(*(eval(line, {"np": np, "A": one["f1"]}) for one in (packed, plain)), line)
 

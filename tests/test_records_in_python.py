@@ -71,7 +71,9 @@ def assert_same(ours, theirs, note=""):
         assert field_bytes(ours) == field_bytes(theirs), note
         assert hasattr(ours, "x") == hasattr(theirs, "x"), note
         if isinstance(theirs, np.ndarray):
-            assert (ours.plain_order if isinstance(ours, StandIn) else order_of(ours)) == order_of(theirs), note
+            assert (ours.plain_order if isinstance(ours, StandIn) else order_of(ours)) == order_of(theirs), (
+                note
+            )
     else:
         assert (type(ours), repr(ours)) == (type(theirs), repr(theirs)), note
 
@@ -88,7 +90,8 @@ pickle.loads(pickle.dumps(A[E])); A[(*E, ...)]; A[(*E, ...)]["x"]; A[(*E, ...)][
 A == B; A != A; A == P; P == A; A == 1; A < B; A + 1; -A; A.sum(); A.max(); np.array_equal(A, A)
 A[M]; A[I]; A[I]["x"]; A[..., [0]]; A[A["x"] > 0]; A[[]]; A[len(A)]; A[I + len(A)]; A.take(I, 0); A.flat[::2]
 list(A); [p["k"] for p in A]; list(A.flat); A.tolist(); str(A); repr(A); len(A); A.nbytes; A.itemsize
-A.copy(); A.copy("F"); copy.deepcopy(A); np.copy(A)["k"]; np.array(A, order="C"); pickle.loads(pickle.dumps(A))
+A.copy(); A.copy("F"); copy.deepcopy(A); np.copy(A)["k"]; np.array(A, order="C")
+pickle.loads(pickle.dumps(A))
 np.zeros_like(A); np.zeros_like(A, "f4"); np.full_like(A, P[E]); np.empty_like(A).shape; np.zeros_like(A["x"])
 np.zeros_like(A["x"], A.dtype); A.astype(A.dtype); A[["x", "k"]].astype("f8,f8"); A.flatten("K")
 np.sort(A, order=["k", "x"]); A.argsort(order=["x", "k"]); np.concatenate([A, P, B]); np.where(M, A, B)
@@ -101,12 +104,14 @@ A.T; A[::-1, None]; A.ravel(); A.reshape(-1); A.reshape(-1, 1)[1:]; A.diagonal()
 A.view(np.recarray); np.broadcast_to(A, (2, *A.shape)); A[["k", "x"]]; A.squeeze(); A[(*E, ...)]
 """
 WRITES = """
-A["x"] = 1; A["x"] += B["x"] * 2; A["k"] = A["x"]; A["pos"] = 2; A["pos"][..., 0] -= A["x"]; A["odd"] = B["odd"]
+A["x"] = 1; A["x"] += B["x"] * 2; A["k"] = A["x"]; A["pos"] = 2; A["pos"][..., 0] -= A["x"]
+A["odd"] = B["odd"]
 A["x"][M] = 0; A[M]["x"] = 0; A[1:]["k"] = A[:-1]["k"]; A["odd"]["v"] += 1; A["odd"][E] = P["odd"][F]
 A[E]["x"] = 5; A[E]["k"] += 1; A[E]["pos"] = 3; A[E]["pos"][0] = 4; A[E][0] = B[F][0]; A[E]["odd"]["u"] = 9
 A[E]["odd"] = B[F]["odd"]; A[E]["nothing"] = 1; A[E]["k"] = "x"; A[E]["pos"] += B[F]["pos"]
 A[E] = B[F]; A[E] = A[F]; A[E] = P[F]; A[E] = P[F].item(); A[E] = (1, 2); A[E], A[F] = A[F], A[E]
-A[...] = B; A[...] = P; A[:] = B[E]; A[...] = P[E].item(); A[...] = P.tolist(); A[1:] = A[:-1]; A[...] = A[::-1]
+A[...] = B; A[...] = P; A[:] = B[E]; A[...] = P[E].item(); A[...] = P.tolist(); A[1:] = A[:-1]
+A[...] = A[::-1]
 A[M] = B[M]; A[M] = P[E]; A[I] = A[E]; A[I] = P[E].item(); A[(*E, ...)] = P[F]; A.flat[::2] = P.flat[:2]
 A[["x", "k"]] = (1, 2); A[["x", "k"]] = B[["k", "x"]]; A[["x", "k"]] = A[["k", "x"]]; A[["x", "k"]] = 7
 A[["x", "k"]][E] = 3; A[["x", "k"]][M] = (4, 5); A[["x", "k"]][E] = B[["k", "x"]][E]
@@ -126,7 +131,9 @@ class Pair:
         extents = {1: [1, 7, 64, 300], 2: [1, 3, 8, 13], 3: [2, 3, 5], 6: [1, 2, 2]}[rank]
         shape, self.kind = tuple(rng.choice(extents, rank).tolist()), rng.choice([np.ndarray, np.recarray])
         self.plain = [random_records(rng, shape, dtype).view(self.kind) for _ in range(2)]
-        schemes = [replace(random_scheme(rng, rank), groups=random_groups(rng, dtype.names)) for _ in range(2)]
+        schemes = [
+            replace(random_scheme(rng, rank), groups=random_groups(rng, dtype.names)) for _ in range(2)
+        ]
         self.packed = [packed_copy(scheme, array) for scheme, array in zip(schemes, self.plain)]
         views = random_views(rng, *self.packed, *self.plain)
         views = views if views[0].size and views[0].ndim else [*self.packed, *self.plain]
@@ -171,7 +178,9 @@ def check_random_lines(seed, share):
 
 
 @pytest.mark.parametrize("group", range(3))
-def test_lines_of_numpy_give_what_they_give_on_plain_records(group):
+def test_lines_of_numpy_give_what_they_give_on_plain_records(group, monkeypatch):
+    if group:
+        monkeypatch.setattr("layoutevo.runtime.picking._FEWEST_TO_PICK", 1)
     for seed in range(20):
         check_random_lines(100 * group + seed, 0.3)
 
@@ -249,6 +258,15 @@ def test_a_field_can_be_named_by_its_title():
     plain = np.ones(5, [(("Mass", "x"), "f4"), (("Name", "y"), "S2")])
     packed = packed_copy(FIELDS, plain)
     assert_same([packed["Mass"], packed["Name"], packed[1]["Mass"]], [plain["x"], plain["y"], plain[1]["x"]])
+
+
+def test_fields_named_like_our_own_attributes_are_written():
+    plain = np.ones(6, [("x", "f4"), ("xp", "f4"), ("window", "i2"), ("layout", "i2")]).view(np.recarray)
+    packed = packed_copy(FIELDS, plain)
+    for array in (packed, plain):
+        array.xp += array[1].layout + array[2].xp
+        array.window, array.layout, array[3].layout, array.reshape(2, 3).window = 4, 5, 6, (7, 8, 9)
+    assert_same([packed.unpack(), packed.copy(), packed[1:].copy()], [plain, plain, plain[1:]])
 
 
 def test_empty_records():

@@ -69,7 +69,7 @@ def shared_places(values: Mapping[str, Any]) -> set[str]:
         if array.flags.writeable and overlaps_itself(array.shape, array.strides, array.itemsize)
     }
     reach, owner = 0, ""
-    for (low, high), place in sorted((byte_bounds(array), place) for place, array in plain):
+    for (low, high), place in sorted((byte_bounds(np.asarray(array)), place) for place, array in plain):
         if low < reach:
             shared |= {place, owner}
         if high > reach:

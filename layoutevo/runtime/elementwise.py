@@ -72,9 +72,19 @@ def _dense_axis(array: Any, strides: tuple[int, ...]) -> int | None:
     return axes[0] if axes and strides[axes[0]] == array.itemsize else None
 
 
+def _is_exact(function: Any, inputs: tuple[Any, ...]) -> bool:
+    if function in _EXACT_IF_REAL:
+        return not any(map(_is_complex, inputs))
+    return function in _EXACT_UFUNCS or function is _copy_into
+
+
+def _fastest_axis(array: Any, strides: tuple[int, ...]) -> int | None:
+    return next(iter(fastest_first(array.shape, strides)), None)
+
+
 def _is_rounded_alike(ufunc: np.ufunc, inputs: tuple[Any, ...], arrays: list[Any]) -> bool:
     """Whether strides do not matter to this call, or it gets NumPy's loop for adjacent elements."""
-    if ufunc in _EXACT_UFUNCS or (ufunc in _EXACT_IF_REAL and not any(map(_is_complex, inputs))):
+    if _is_exact(ufunc, inputs):
         return True
     forms = {(one.shape, _dense_axis(one, plain_strides_of(one))) for one in arrays}
     return len(forms) == 1 and forms.pop()[1] is not None
@@ -84,7 +94,8 @@ def _call_in_place(function: Any, inputs: tuple[Any, ...], out: Any) -> bool:
     """Call a ufunc on the storage itself, if NumPy can walk all of it along its memory. Else give False."""
     arrays = [one for one in (*inputs, out) if _is_array(one)]
     if all(not isinstance(one, StandIn) or one._in_place is not None for one in arrays):
-        forms = {(one.shape, _dense_axis(one, one.strides)) for one in arrays if one.size >= out.size}
+        walked_axis = _fastest_axis if _is_exact(function, inputs) else _dense_axis
+        forms = {(one.shape, walked_axis(one, one.strides)) for one in arrays if one.size >= out.size}
         if len(forms) > 1 or forms.pop()[1] is None:
             return False
         function(*map(_storage_of, inputs), out=_storage_of(out))

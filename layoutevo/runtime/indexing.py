@@ -60,19 +60,58 @@ def sliced_view(view: View, key: tuple[Any, ...]) -> View | None:
     return View(tuple(start), *zip(*axes)) if axes else View(tuple(start), (), (), ())
 
 
+def picked_view(view: View, key: tuple[Any, ...]) -> tuple[View, int, np.ndarray] | None:
+    """For slices and one flat array of valid indices: what the slices select, its axis, and the indices.
+
+    None for any other key.
+    """
+    others = [n for n, part in enumerate(key) if type(part) is not slice and part is not Ellipsis]
+    if len(others) != 1 or type(key[place := others[0]]) not in (np.ndarray, list):
+        return None
+    indices = np.asarray(key[place])
+    if indices.ndim != 1 or indices.dtype.kind != "i" or not indices.size:
+        return None
+    sliced: Any = sliced_view(view, (*key[:place], slice(None), *key[place + 1 :]))
+    axis = place - len(key) + len(view.shape) if Ellipsis in key[:place] else place
+    if not -(extent := view.shape[axis]) <= indices.min() <= indices.max() < extent:
+        return None
+    return sliced, axis, indices.astype(np.int64) % extent
+
+
 def in_plain_order(values: np.ndarray, shape: Ints, plain_strides: Ints, key: Any) -> np.ndarray:
     """What index arrays picked, in the memory order that NumPy gives when it picks from the plain array."""
     if values.ndim < 2 or not values.size:
         return values
     # Only the order of the strides counts, so a few bytes can play the whole array.
+    shape, plain_strides, key = _after_slices(shape, plain_strides, key)
     axes = fastest_first(shape, plain_strides)
     strides = tuple(axes.index(axis) + 1 if axis in axes else 0 for axis in range(len(shape)))
     model = empty_with_strides(shape, strides, np.uint8)[key]
     if fastest_first(model.shape, model.strides) == fastest_first(values.shape, values.strides):
         return values
-    ordered = np.empty_like(model, values.dtype).view(type(values))
+    ordered = np.empty_like(model, values.dtype, shape=values.shape).view(type(values))
     ordered[...] = values
     return ordered
+
+
+def _after_slices(shape: Ints, strides: Ints, key: tuple[Any, ...]) -> tuple[Ints, Ints, tuple[Any, ...]]:
+    """What is left once the slices of a key are taken, with at most two indices of each."""
+    key = key if any(part is Ellipsis for part in key) else (*key, Ellipsis)
+    used = [_axes_taken_by(part) for part in key]
+    extents, distances, axis = [*shape], [*strides], 0
+    for part, count in zip(key, used):
+        count = len(shape) - sum(used) if part is Ellipsis else count
+        for n in range(axis, axis + count) if part is Ellipsis or type(part) is slice else ():
+            chosen = range(shape[n])[slice(None) if part is Ellipsis else part]
+            extents[n], distances[n] = min(len(chosen), 2), strides[n] * chosen.step
+        axis += count
+    return tuple(extents), tuple(distances), tuple(slice(None) if type(p) is slice else p for p in key)
+
+
+def _axes_taken_by(part: Any) -> int:
+    if part is None or part is Ellipsis:
+        return 0
+    return np.ndim(part) if np.asarray(part).dtype == bool else 1
 
 
 def assignable_values(value: Any, shape: Ints, dtype: np.dtype) -> np.ndarray:

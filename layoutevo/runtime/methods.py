@@ -66,7 +66,7 @@ class ArrayMethods(StandIn):
 
     def _plain_copy(self, order: str | None) -> Any:
         axes = axes_of_copy(self.shape, self.plain_strides, self.dtype.itemsize, order)
-        plain = self.xp.empty([self.shape[axis] for axis in axes], self.dtype)
+        plain = self._blank([self.shape[axis] for axis in axes])
         plain = plain if axes == sorted(axes) else plain.transpose(np.argsort(axes).tolist())
         self.unpack_into(plain)
         return plain

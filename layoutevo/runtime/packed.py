@@ -12,6 +12,7 @@ from layoutevo.runtime.copying import copy_elements
 from layoutevo.runtime.elementwise import assign_packed
 from layoutevo.runtime.indexing import assignable_values, in_plain_order, plain_key, sliced_view
 from layoutevo.runtime.indirect import Indirect
+from layoutevo.runtime.picking import Picking
 from layoutevo.runtime.pieces import Piece, copy_pieces
 from layoutevo.runtime.scattered import Scattered, scattered_view
 from layoutevo.runtime.scheme import Geometry
@@ -83,8 +84,11 @@ class GeometryArray(Indirect):
         if not isinstance(self._terms, ElementTerms):
             copy_elements(self.storage, self._terms, self.window, plain, packing=packing)
         elif not copy_skewed(self.storage, self.geometry, self.window, plain, packing=packing):
-            piece = Piece.in_lane(self.geometry.scheme.lane, self.itemsize, 0, 0, self.itemsize)
-            copy_pieces(self.storage, self._terms, self.window, (piece,), plain, packing=packing)
+            copy_pieces(self.storage, self._terms, self.window, self._pieces, plain, packing=packing)
+
+    @property
+    def _pieces(self) -> tuple[Piece, ...]:
+        return (Piece.in_lane(self.geometry.scheme.lane, self.itemsize, 0, 0, self.itemsize),)
 
     def _is_whole(self) -> bool:
         return self.window == self._terms.whole_view and self._field_start is None
@@ -234,7 +238,7 @@ class GeometryArray(Indirect):
         self._store(values.copy() if np.may_share_memory(values, self.storage) else values)
 
 
-class Packed(KernelArgument, Shortcuts, GeometryArray):  # type: ignore[misc]
+class Packed(KernelArgument, Shortcuts, Picking, GeometryArray):  # type: ignore[misc]
     """An array that no strides describe. It gives the answers of the plain array that was packed, or raises.
 
     `np.asarray` gives a read-only copy of it, and `unpack` a writable one.

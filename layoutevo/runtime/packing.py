@@ -53,7 +53,7 @@ def packed_together(scheme: Scheme, arrays: Sequence[Any]) -> list[Packed]:
     by_shape: dict[Ints, list[tuple[int, Seat]]] = defaultdict(list)
     for n, source in enumerate(sources):
         by_shape[source.plain.shape].append((n, seats[n]))
-    packed = {}
+    packed: dict[int, Packed] = {}
     for shape, together in by_shape.items():
         geometry = scheme.bind(shape)
         memory = aligned_zeros(group_starts(seats, geometry.count)[-1], np.uint8)

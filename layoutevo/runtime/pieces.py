@@ -44,6 +44,13 @@ class Piece(NamedTuple):
         return cls(start, lane.block, period, width, offset, length)
 
 
+class Picked(NamedTuple):
+    """On this axis of the array, the view's indices 0, 1, 2... stand for `indices`."""
+
+    axis: int
+    indices: np.ndarray
+
+
 def copy_pieces(
     storage: np.ndarray,
     terms: ElementTerms,
@@ -52,21 +59,25 @@ def copy_pieces(
     plain: np.ndarray,
     *,
     packing: bool,
+    picked: Picked | None = None,
 ) -> None:
-    """Like `copy_elements`, with the same duties for the caller."""
+    """Like `copy_elements`, with the same duties for the caller. `picked` needs a scheme without a twist."""
     if not plain.size:
         return
     size, strides, is_number = plain.itemsize, plain.strides, storage.dtype == plain.dtype
     here = address_of(storage) + terms.within(view.start) * size
-    for axis, skipped, run, shape in parts_in_units(terms, view, [is_number and n == size for n in strides], size):
+    dense, twisting = [is_number and stride == size for stride in strides], terms.twisting
+    if picked:
+        # That is a swizzle of the axis by itself.
+        twisting = picked.axis, picked.axis, picked.indices ^ np.arange(len(picked.indices)), 0
+        dense = [is_dense and along != picked.axis for is_dense, along in zip(dense, view.along)]
+    for axis, skipped, run, shape in parts_in_units(terms, view, dense, size):
         starts, there = np.array(view.start, np.int64), address_of(plain) + skipped * strides[axis]
         starts[view.along[axis]] += skipped
-        step, distances = (
-            (*old[:axis], old[axis] * run, *old[axis + 1 :]) for old in (view.step, strides)
-        )
+        step, distances = ((*old[:axis], old[axis] * run, *old[axis + 1 :]) for old in (view.step, strides))
         axes, inner = _rows_plan(terms, shape, view.along, step, distances, size, run)
         units = _units_of(tuple(piece._replace(length=size * run) for piece in pieces) if run > 1 else pieces)
-        _copy_rows(here, there, terms.tables, starts, axes, units, inner, *terms.twisting, packing)
+        _copy_rows(here, there, terms.tables, starts, axes, units, inner, *twisting, packing)
 
 
 @lru_cache(maxsize=256)
@@ -97,7 +108,10 @@ def _rows_plan(
     """A row of numbers for each axis, as `_copy_rows` reads them, and the axis along which it copies."""
 
     def moved(axis: int, count: int) -> list[int]:
-        return [abs(step[axis]) * count * (n == along[axis]) for n in range(len(terms.whole_view.shape))]
+        return [
+            abs(step[axis]) * count % extent * (n == along[axis])
+            for n, extent in enumerate(terms.whole_view.shape)
+        ]
 
     def in_storage(axis: int, count: int) -> int:
         return terms.place(moved(axis, count))
@@ -106,7 +120,9 @@ def _rows_plan(
         return abs(strides[axis]) * count or in_storage(axis, count)
 
     axes = range(len(shape))
-    widths = grown_box(shape, max(_PIECES_BOX_BYTES // (itemsize * run), _FEWEST_IN_BOX), (in_storage, in_plain))
+    widths = grown_box(
+        shape, max(_PIECES_BOX_BYTES // (itemsize * run), _FEWEST_IN_BOX), (in_storage, in_plain)
+    )
     long_axes = [axis for axis in axes if widths[axis] >= min(FEWEST_UNITS, max(widths))]
     inner = min(long_axes, key=lambda axis: (abs(strides[axis]), -widths[axis]))
     within = [terms.within(moved(axis, 1)) * np.sign(step[axis]) * itemsize for axis in axes]

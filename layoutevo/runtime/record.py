@@ -26,6 +26,9 @@ class PackedRecord(StandIn):
     def dtype(self) -> Any:  # type: ignore[override]
         return self._array.dtype
 
+    def _blank(self, shape: Any) -> Any:
+        return self._array._blank(shape)
+
     def copy(self) -> Any:
         """The present values, as a record of NumPy's."""
         return self._array._elements[self._array._element_place(self._index)]
@@ -49,12 +52,15 @@ class PackedRecord(StandIn):
     def __setitem__(self, key: Any, value: Any) -> None:
         self._fields(key)[self._index] = value
 
-    def _has_attribute_for(self, name: str) -> bool:
-        return self.dtype.type is np.record and name in self.dtype.fields and not hasattr(np.record, name)
+    def __getattribute__(self, name: str) -> Any:
+        """A field of a `recarray` comes before every attribute that NumPy's record lacks."""
+        if not name.startswith("_") and not hasattr(np.record, name):
+            dtype = self._array.dtype
+            if dtype.type is np.record and name in dtype.fields:
+                return self[name]
+        return super().__getattribute__(name)
 
     def __getattr__(self, name: str) -> Any:
-        if "_array" in self.__dict__ and self._has_attribute_for(name):
-            return self[name]
         if name in ("item", "tolist", "tobytes", "astype", "itemsize", "nbytes", "ndim", "size", "pprint"):
             return getattr(self.copy(), name)
         raise AttributeError(f"A packed record has no attribute {name!r}.")

@@ -12,7 +12,7 @@ from layoutevo.runtime.groups import is_scalar
 from layoutevo.runtime.indexing import assignable_values
 from layoutevo.runtime.indirect import Indirect
 from layoutevo.runtime.packed import Packed
-from layoutevo.runtime.pieces import copy_pieces
+from layoutevo.runtime.pieces import Piece, copy_pieces
 from layoutevo.runtime.record import PackedRecord
 from layoutevo.runtime.record_storage import RecordStorage
 from layoutevo.runtime.scattered import Scattered, places_of_view
@@ -23,8 +23,6 @@ from layoutevo.runtime.strided import class_for
 from layoutevo.runtime.strides import Frame, Ints, compact_strides, dense_strides, empty_with_strides
 from layoutevo.runtime.terms import element_terms_of
 from layoutevo.runtime.view import View
-
-_OWN_ATTRIBUTES = {"geometry", "storage", "window", "whole_strides", "places"}
 
 
 class ByFields(Indirect):
@@ -87,10 +85,11 @@ class ByFields(Indirect):
         raise AttributeError(f"A packed array of records has no attribute {name!r}.")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _OWN_ATTRIBUTES or name in ("layout", "flat") or name.startswith("_"):
-            super().__setattr__(name, value)
-        elif self._has_attribute_for(name):
+        is_layout = name == "layout" and (value is None or hasattr(value, "scheme"))
+        if self._has_attribute_for(name) and not is_layout:
             self[name] = value
+        elif name in ("layout", "flat") or name.startswith("_") or "_elements" not in self.__dict__:
+            super().__setattr__(name, value)
         else:
             raise AttributeError(f"A packed array of records has no attribute {name!r} that can be set.")
 
@@ -98,19 +97,22 @@ class ByFields(Indirect):
     def dtype(self) -> np.dtype:  # type: ignore[override]
         return self._elements.dtype
 
-    def unpack(self) -> Any:
-        self.unpack_into(plain := self._elements.blank(self.shape))
-        return plain
+    @property
+    def xp(self) -> Any:  # type: ignore[override]
+        """This is a likely name for a field, too."""
+        return self["xp"] if self._has_attribute_for("xp") else np
 
-    def _plain_copy(self, order: str | None) -> Any:
-        return super()._plain_copy(order).view(self._elements.kind)
+    def _blank(self, shape: Sequence[int]) -> np.ndarray:
+        return self._elements.blank(shape)
 
     def tolist(self) -> Any:
         """Subarrays come as read-only copies."""
         return frozen_twin(self._twin()).tolist()
 
     def _blank_twin(self) -> Any:
-        return empty_with_strides(self.shape, self._twin_strides(), self.dtype, self._elements.kind, self._misalignment())
+        return empty_with_strides(
+            self.shape, self._twin_strides(), self.dtype, self._elements.kind, self._misalignment()
+        )
 
     def _footprint(self) -> tuple[Hashable, Sequence[Any]]:
         first, courses = super()._footprint()
@@ -143,7 +145,7 @@ class PackedRecords(ByFields, Packed):
         self, geometry: Geometry, elements: Any, view: View, whole_strides: Ints, terms: Any = None
     ) -> None:
         super().__init__(geometry, elements, view, whole_strides, terms or element_terms_of(geometry))
-        self.storage = elements.memory
+        self.__dict__["storage"] = elements.memory
 
     @property
     def _numba_type_(self) -> Any:
@@ -184,8 +186,13 @@ class PackedRecords(ByFields, Packed):
         else:
             plain[...] = self.unpack()
 
+    @property
+    def _pieces(self) -> tuple[Piece, ...]:
+        return self._elements.pieces
+
     def _copy(self, plain: Any, *, packing: bool) -> None:
-        copy_pieces(self.storage, self._terms, self.window, self._elements.pieces, plain, packing=packing)  # type: ignore[arg-type]
+        terms = element_terms_of(self.geometry)
+        copy_pieces(self.storage, terms, self.window, self._pieces, plain, packing=packing)
 
     def _assign(self, value: Any) -> None:
         self._store(assignable_values(value, self.shape, self.dtype))

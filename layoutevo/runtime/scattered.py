@@ -25,7 +25,7 @@ class Scattered(Indirect):
     """
 
     def __init__(self, storage: Any, places: np.ndarray, unit: int = 0, first: int = 0) -> None:
-        self._elements, self.storage, self.places = storage, getattr(storage, "memory", storage), places
+        self.storage, self.places, self._elements = getattr(storage, "memory", storage), places, storage
         self._unit, self._first = unit or storage.dtype.itemsize, first
 
     @property

@@ -51,7 +51,7 @@ def copy_skewed(storage: np.ndarray, geometry: Geometry, view: View, plain: Any,
         shape = [extent + 2 * spare * (axis == own) for axis, extent in enumerate(band.shape)]
         if list(buffer.shape) != shape:
             buffer = _uncrowded(shape, axes, plain.dtype)
-        # `sheared` begins `spare` rows before the band, and its own first element is in this row of the buffer.
+        # `sheared` begins `spare` rows before the band, and in this row of the buffer.
         row, strides = spare * (skew.sign < 0), list(buffer.strides)
         strides[other] += skew.sign * strides[own]
         shape[own] = length + spare

@@ -65,9 +65,13 @@ class StandIn:
 
     def unpack(self) -> Any:
         """The values, as a new array in C order."""
-        plain = self.xp.empty(self.shape, self.dtype)
+        plain = self._blank(self.shape)
         self.unpack_into(plain)
         return plain
+
+    def _blank(self, shape: Sequence[int]) -> Any:
+        """A new plain array for elements like ours."""
+        return self.xp.empty(shape, self.dtype)
 
     def _twin_strides(self) -> Ints:
         return compact_strides(self.shape, self.plain_strides, self.dtype.itemsize)

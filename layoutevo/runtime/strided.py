@@ -52,11 +52,10 @@ class Strided(Packed):
     def ctypes(self) -> Any:
         return self._in_place.ctypes
 
-    @property
-    def __array_interface__(self) -> dict[str, Any]:
-        return self._in_place.__array_interface__
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """With an `__array_interface__`, NumPy would not ask, and would copy in the order of the storage."""
+        if copy or (copy is None and dtype is not None and dtype != self.dtype):
+            return super().__array__(dtype, copy)
         return np.array(self._in_place.view(), dtype, copy=copy)
 
     def _as_is(self) -> np.ndarray | None:
@@ -89,11 +88,19 @@ class Strided(Packed):
         else:
             super()._store(plain)
 
+    def _picks_across(self, key: tuple[Any, ...]) -> bool:
+        """Whether an index array picks from the fastest axis, where NumPy reads a line for an element."""
+        picking = self._picking(key) if self.ndim > 1 and self.nbytes > _LARGEST_CACHED_BYTES else None
+        return bool(picking and picking[1].axis == self._fastest_axis)
+
     def _gather(self, key: tuple[Any, ...]) -> Any:
-        return self._in_place[key]
+        return super()._gather(key) if self._picks_across(key) else self._in_place[key]
 
     def _scatter(self, key: tuple[Any, ...], values: Any) -> None:
-        self._in_place[key] = values
+        if self._picks_across(key):
+            super()._scatter(key, values)
+        else:
+            self._in_place[key] = values
 
 
 def class_for(scheme: Scheme) -> type[Packed]:

@@ -94,7 +94,9 @@ def has_gaps(dtype: np.dtype) -> bool:
     return bool(dtype.names) and sum(dtype[name].itemsize for name in dtype.names or ()) < dtype.itemsize
 
 
-def empty_with_strides(shape: Ints, strides: Ints, dtype: Any, kind: Any = np.ndarray, shift: int = 0) -> np.ndarray:
+def empty_with_strides(
+    shape: Ints, strides: Ints, dtype: Any, kind: Any = np.ndarray, shift: int = 0
+) -> np.ndarray:
     """A new array, whose `base` is its flat memory. Its first element is `shift` bytes out of alignment."""
     if 0 in shape:
         return np.ndarray.__new__(kind, shape, dtype, np.empty(1, dtype))
