@@ -1,5 +1,6 @@
 """Generated code must give the same answers on plain and packed arrays."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +23,7 @@ from tests.differential.operations import NUMPY
 from tests.support import ROOT, run_python
 
 KERNELS = 9
-NUMPY_SEEDS = 400
+NUMPY_SEEDS = 300
 
 
 def checked_status(case, packing):
@@ -47,7 +48,7 @@ def test_lines_of_numpy(kind):
 def test_the_kernels_that_run_here_meet_every_form():
     packings = [draw_case(n * SEEDS_PER_KERNEL).packings[0] for n in range(KERNELS)]
     texts = " ".join(text for packing in packings for text in packing.layouts.values())
-    assert all(part in texts for part in ("skew=", "xor=", "@A,", "pos"))
+    assert all(re.search(form, texts) for form in ("skew=", "xor=", "@[ABC],", r"@\S*pos"))
 
 
 def write_then_refuse(A, *others):

@@ -12,6 +12,7 @@ from layoutevo.errors import InputError
 from layoutevo.figures import embedded
 from layoutevo.fitness.estimate import line_bytes
 from layoutevo.layout import Layout
+from layoutevo.program.buffer import members_of
 from layoutevo.report import plots, wording
 from layoutevo.report.usage import usage_lines
 from layoutevo.result.record import Record
@@ -57,14 +58,10 @@ def html_report(result: Record) -> str:
 def _layout_pictures(result: Record) -> list[tuple[str, Layout, str]]:
     """The names, layout and image of each tuned buffer. Merged arrays share one."""
     line, pictures = line_bytes(result.machine), {}
-    in_call_order = dict.fromkeys(name for call in result.calls for name in call.arrays.values())
     for name, layout in result.layouts.items():
-        buffer, names = result.arrays[name], [name]
-        fields = [(field.name, field.dtype, field.shape) for field in buffer.fields]
-        if layout.groups and not fields:
-            names = [other for other in in_call_order if other in layout.groups[0].names] or names
-            fields = [(other, result.arrays[other].dtype, ()) for other in names]
-        if (label := ", ".join(names)) not in pictures:
-            figure = plots.layout(layout, buffer.itemsize, line, np.dtype(fields) if fields else None)
+        buffer, members = result.arrays[name], members_of(name, layout, result.arrays)
+        label = name if buffer.fields else ", ".join(member.name for member in members)
+        if label not in pictures:
+            figure = plots.layout(layout, buffer.itemsize, line, np.dtype([*map(tuple, members)]))
             pictures[label] = label, layout, embedded(figure)
     return [*pictures.values()]
