@@ -37,6 +37,9 @@ SHAPES = {
     "lorentz": None,
     "deposit": "384",
     "adi": "4096",
+    "lbm": "2048x2048x9",
+    "push": "256",
+    "align": "6000",
 }
 
 
@@ -85,11 +88,11 @@ def _ten_times(work: Callable[[], object]) -> None:
 
 @app.command()
 def packing(results: Path | None = None) -> None:
-    """Pack and unpack against a device copy, for the largest array that each winner changes."""
+    """Pack and unpack against a device copy, for the largest array that each winner lays out alone."""
     cp, rows = cupy(), []
     for name in NAMES:
         result = load(results / f"{name}.h100.json" if results else f"{name}/h100")
-        if plan := result.plan(result.candidates[result.chosen]):
+        if plan := {array: one for array, one in result.recommended.plan.items() if not one.groups}:
             layout = max(plan.values(), key=lambda layout: layout.size)
             array = cp.ones(layout.shape, np.float32)
             spare = cp.empty_like(array)

@@ -11,6 +11,7 @@ from layoutevo.candidate import plan_key
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
 from layoutevo.result.settings import Settings
+from layoutevo.run.habits import Habits
 from layoutevo.run.space import build_space
 from layoutevo.search.operators import random_chromosome
 from layoutevo.search.randomness import Randomness
@@ -23,8 +24,8 @@ _LEAST_ROUNDS, _ENOUGH_SECONDS = 6, 120
 def random_plans(
     target: Runner, machine: Machine, count: int, seed: int, settings: Settings | None = None
 ) -> list[Plan]:
-    """Distinct plans, drawn as the search draws its first strangers."""
-    space = build_space(target.analysis, machine, settings or Settings())
+    """Distinct plans, drawn as the search draws its first strangers. Only index bits and padding vary."""
+    space = build_space(target.analysis, machine, settings or Settings(), Habits())
     plans: dict[Any, Plan] = {}
     rng = Randomness(seed)
     while len(plans) < count:

@@ -15,6 +15,7 @@ from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
 from layoutevo.machine import find_machine
 from layoutevo.result.settings import Settings
+from layoutevo.run.habits import habits_of
 from layoutevo.run.scorer import Scorer
 from layoutevo.run.space import build_space
 from layoutevo.search import operators
@@ -54,8 +55,9 @@ def main(seeds: int = 10, evaluations: int = 300) -> None:
     machine, rows = find_machine("zen3"), []
     for name, shape, family in PROBLEMS:
         target = open_runner(application(name, shape), False, 60)
-        space = build_space(target.analysis, machine, Settings(family=family))
         simulators = simulators_for(target, machine, "paper" if family == "paper" else "default", 60)
+        habits = habits_of(target.program, [simulator.trace for simulator in simulators])
+        space = build_space(target.analysis, machine, Settings(family=family), habits)
         with Workers(simulators) as workers:
             scorer = Scorer(target.program, [1.0], workers)
 

@@ -1,4 +1,7 @@
-"""All 14 applications at two sizes, against every baseline, each validated separately."""
+"""Every application at two sizes, against every baseline, each validated separately.
+
+The first size is the default one. With `--catalogue LABEL`, those runs are also saved in `chromosomes/`.
+"""
 
 from functools import partial
 from pathlib import Path
@@ -8,7 +11,7 @@ import typer
 
 from experiments.catalogue import against_baselines, make
 from experiments.harness import OUT, command, remembered, table
-from layoutevo.candidate import AXIS_ORDER, MORTON, PADDED
+from layoutevo.candidate import AXIS_ORDER, FIELDS_APART, MORTON, PADDED, SKEWED
 
 SHAPES = {
     **dict.fromkeys(("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "crout", "cholesky"), ("1024", "900")),
@@ -16,10 +19,22 @@ SHAPES = {
     **dict.fromkeys(("raymarch", "deposit"), ("256", "200")),
     "himeno": ("256x128x128", "200x150x150"),
     "lorentz": ("201x201x301", "128x256x256"),
+    "lbm": ("1024x1024x9", "900x900x9"),
+    "dtw": ("3x2000x3000", "3x2048x2048"),
+    "nbody": ("4000", "8192"),
+    "push": ("150", "128"),
+    "align": ("3000", "4096"),
 }
+BASELINES = (AXIS_ORDER, PADDED, MORTON, FIELDS_APART, SKEWED)
 
 
-def main(budget: int = 30, only: list[str] | None = None, sizes: int = 2, out: Path = OUT / "suite") -> None:
+def main(
+    budget: int = 30,
+    only: list[str] | None = None,
+    sizes: int = 2,
+    catalogue: str = "",
+    out: Path = OUT / "suite",
+) -> None:
     lines: list[Any] = []
     for name, shape in [(name, shapes[n]) for n in range(sizes) for name, shapes in SHAPES.items()]:
         if only and name not in only:
@@ -28,6 +43,8 @@ def main(budget: int = 30, only: list[str] | None = None, sizes: int = 2, out: P
         # These take seconds a call, and a proof takes at least five.
         allowed = 60 if name == "lorentz" or (name.startswith("mm") and shape == "1024") else budget
         result = make([name, "--shape", shape, "--budget", str(allowed)], path)
+        if catalogue and shape == SHAPES[name][0]:
+            result.save(Path("chromosomes") / f"{name}.{catalogue}.json")
         baselines, ours, again = against_baselines(result), result.speedup or 1.0, ""
         # A short validation has few pairs, and so a wide interval. One that cannot tell is made longer.
         for seconds, suffix in (
@@ -39,7 +56,7 @@ def main(budget: int = 30, only: list[str] | None = None, sizes: int = 2, out: P
             again = f"{found['output']['speedup']:.2f}, {found['output']['verdict']}" + " †" * (seconds > 7)
             if found["output"]["verdict"] == "switch":
                 break
-        cells = [baselines.get(label, "") for label in (AXIS_ORDER, PADDED, MORTON)]
+        cells = [baselines.get(label, "") for label in BASELINES]
         lines.append(
             (
                 name,
@@ -50,7 +67,7 @@ def main(budget: int = 30, only: list[str] | None = None, sizes: int = 2, out: P
                 again,
             )
         )
-    header = ["application", "shape", AXIS_ORDER, PADDED, MORTON, "ours", "ours / best baseline", "validate"]
+    header = ["application", "shape", *BASELINES, "ours", "ours / best baseline", "validate"]
     print(table(header, sorted(lines, key=lambda line: [*SHAPES].index(line[0]))))
 
 

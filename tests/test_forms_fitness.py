@@ -129,7 +129,8 @@ def test_score_takes_groups_and_refuses_names_that_it_does_not_know():
     def fitness(text):
         return le.score(gather, args, layouts=text, machine="zen3")[0].fitness
 
-    assert fitness("C@a,b") == fitness("a: C@a,b") > fitness("C") > fitness("C@x|z")
+    assert fitness("C@a,b") == fitness("a: C@a,b") > fitness("C")
+    assert fitness("C@x,z") == fitness("P: C@x,z") > fitness("C")
     for text, message in (("C@x|w", "'w' is no field of P"), ("C@a,index", "cannot be merged with")):
         with pytest.raises(le.InputError, match=message):
             fitness(text)

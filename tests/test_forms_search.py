@@ -1,7 +1,5 @@
 """Searching groups of fields, merged arrays and twists: the operators, the seeds, and whole runs."""
 
-import random
-
 import numpy as np
 import pytest
 from numba import njit
@@ -14,8 +12,9 @@ from layoutevo.search.forms import Forms
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot, Space
 from layoutevo.timing.bench import Bench
-from tests.support import all_addresses, random_record
+from tests.support import all_addresses
 
+RECORD = np.dtype([("k", "u1"), ("x", "f8"), ("y", "f4"), ("v", "f4", (3,)), ("n", "i2"), ("cold", "f8")])
 SIMULATED = {"generations": 2, "machine": "zen3", "progress": False}
 TIMED = SIMULATED | {"measure": True, "budget": 3000}
 
@@ -24,13 +23,13 @@ TIMED = SIMULATED | {"measure": True, "budget": 3000}
     ("seed", "shape", "cap"), [(0, (999,), 1.25), (1, (40, 70), 1.25), (2, (64, 32), 1), (3, (9, 12, 3), 1.1)]
 )
 def test_every_child_is_valid_and_within_the_cap(seed, shape, cap):
-    given, dtype, rng = le.Layout.parse("C", shape), random_record(random.Random(seed)), Randomness(seed)
+    given, dtype, rng = le.Layout.parse("C", shape), RECORD, Randomness(seed)
     dtypes = {name: np.dtype(kind) for name, kind in zip("abcd", ("f4", "f4", "f8", "u1"))}
     twists = {"twists": True, "skews": (Skew(1, 0, 1),)} if shape[1:] else {}
     fields = Forms(**twists, fields=fields_of(dtype), record_bytes=dtype.itemsize, used=dtype.names[:-1])
     kin = Forms(**twists, kin=tuple(map(Member, dtypes, dtypes.values())), clusters=(((*dtypes,),),))
     slots = [
-        Slot((*names,), given, 16, forms=fields if names == "P" else kin) for names in "P ab c d".split()
+        Slot((*names,), given, 16, forms=fields if names == "P" else kin) for names in ["P", "ab", "c", "d"]
     ]
     space = Space(tuple(slots), cap)
     pool = [operators.random_chromosome(rng, space) for _ in range(10)]

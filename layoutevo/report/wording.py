@@ -9,6 +9,7 @@ from layoutevo.report.numpy_code import numpy_lines
 from layoutevo.result.conflicts import conflict_evidence
 from layoutevo.result.record import Record
 from layoutevo.timing.proof import Proof
+from layoutevo.timing.statistics import clears
 
 _EVOLVED_ROWS = 4
 
@@ -105,10 +106,11 @@ def _advice(record: Record, row: Candidate, subject: str) -> tuple[str, list[str
     if not trial:
         gain = f" is {row.speedup} as fast when packed" if row.speedup else ", in simulation"
         return f"{subject}{gain}. This code was not run:", code
-    if trial.gains:
+    if trial.speedup and trial.gains:
         # An allocation cannot be edited for a trial, so it is packed there.
         allocates = any(record.arrays[name].site for name in row.plan) and not row.is_contiguous
         caveat = ", though an edited allocation may gain less than the packed one" * allocates
+        caveat += " (too few or too noisy timings to prove that)" * (not clears(trial.speedup))
         return f"{subject} is {trial.speedup} as fast in plain arrays{caveat}:", code
     reason = f"it runs at {trial.speedup}, which is no gain" if trial.speedup else f"it was {trial.remark}"
     return f"{subject} is {row.speedup} as fast when packed. No code is given: in plain arrays {reason}.", []

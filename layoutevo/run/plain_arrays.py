@@ -11,6 +11,7 @@ from layoutevo.timing import statistics
 from layoutevo.timing.race import LEAST_PAIRS, Race
 
 _MOST_PAIRS = 7
+_GRACE_SECONDS = 0.7  # enough pairs for an interval are worth a moment past the deadline
 
 
 def plain_trials(record: Record, race: Race, deadline: float) -> tuple[PlainTrial, ...]:
@@ -38,7 +39,10 @@ def _pairs(race: Race, row: Candidate, deadline: float) -> tuple[Sequence[float]
     """Fresh timings of the arrays as given and of the plain ones. Those have one more, which is the check."""
     given: list[float] = []
     plain = [race.time_plain(row.plan)]
-    while len(given) < _MOST_PAIRS and time.monotonic() + race.wall_seconds(race.given, row) < deadline:
+    while len(given) < _MOST_PAIRS:
+        grace = _GRACE_SECONDS if len(given) < LEAST_PAIRS else 0
+        if time.monotonic() + race.wall_seconds(race.given, row) > deadline + grace:
+            break
         given.append(race.time_plain({}))
         plain.append(race.time_plain(row.plan))
     return given, plain
