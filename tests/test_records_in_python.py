@@ -229,7 +229,7 @@ def test_copies_keep_the_layout_and_those_of_fields_are_plain():
 
 def test_a_record_sees_later_writes():
     packed = packed_copy(FIELDS, particles())
-    record, position = packed[2], packed[2]["pos"]
+    record, position = packed[2], packed[2].item()[2]
     packed[2] = (1, 2, 3, True)
     assert type(record) is PackedRecord and (record["y"], position.tolist()) == (2, [3, 3, 3])
 

@@ -33,6 +33,13 @@ class PackedRecord(StandIn):
         """The present values, as a record of NumPy's."""
         return self._array._elements[self._array._element_place(self._index)]
 
+    def item(self) -> tuple[Any, ...]:
+        """As in NumPy, a subarray comes as a view."""
+        values = zip(self.dtype.names, self.copy().item())
+        return tuple(self[name] if self.dtype[name].shape else value for name, value in values)
+
+    tolist = item
+
     def unpack_into(self, plain: np.ndarray) -> None:
         plain[...] = self.copy()
 
@@ -61,7 +68,7 @@ class PackedRecord(StandIn):
         return super().__getattribute__(name)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("item", "tolist", "tobytes", "astype", "itemsize", "nbytes", "ndim", "size", "pprint"):
+        if name in ("tobytes", "astype", "itemsize", "nbytes", "ndim", "size", "pprint"):
             return getattr(self.copy(), name)
         raise AttributeError(f"A packed record has no attribute {name!r}.")
 
