@@ -2,13 +2,14 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property, update_wrapper
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numba.core.errors import NumbaError
+from numba.core.registry import CPUDispatcher
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
@@ -21,6 +22,7 @@ from layoutevo.runtime.containers import (
     identity,
     is_array,
     is_container,
+    is_empty_of_packed,
     parts,
     refill,
     with_arrays,
@@ -29,6 +31,7 @@ from layoutevo.runtime.packing import is_packable, packed_copy, packed_together
 from layoutevo.runtime.scheme import Padding, Scheme
 from layoutevo.runtime.storage import PAGE_BYTES, aligned_zeros
 from layoutevo.runtime.strides import overlaps_itself
+from layoutevo.runtime.turns import Claim, in_turn
 from layoutevo.runtime.twins import Twins, full_arguments
 from layoutevo.runtime.view import View
 
@@ -161,7 +164,7 @@ class Round:
         if identity(value) in self._plain:
             return self._plain[identity(value)]
         items = [self.plain(part) for _, part in parts(value)]
-        if all(new is old for new, (_, old) in zip(items, parts(value))):
+        if all(new is old for new, (_, old) in zip(items, parts(value))) and not is_empty_of_packed(value):
             return value
         return container_like(value, items)
 
@@ -224,23 +227,44 @@ class Wrapped:
         return not self._twins.have_signatures and not any(":" in p and s for p, s in self._schemes.items())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        call = Round(self._schemes, self._signature.bind(*args, **kwargs).arguments)
-        values = full_arguments(self._kernel, call.arguments)
-        try:
-            returned = (self._kernel if self._is_unchanged else self._twins)(*values)
-        except NumbaError:
-            if self._compiles(values):
-                raise
-            # Other types of argument can reach code that a packed array does not allow. Nothing has run yet.
-            call = Round({}, {})
-            returned = self._kernel(*args, **kwargs)
-        finally:
-            call.write_back()
-        return call.plain(returned)
+        if inspect.isgeneratorfunction(
+            self._kernel.py_func
+        ):  # it would run after the copies are written back
+            return self._kernel(*args, **kwargs)
+        given = self._signature.bind(*args, **kwargs).arguments
+        with in_turn(self._claims(given)):
+            call = Round(self._schemes, given)
+            values = full_arguments(self._kernel, call.arguments)
+            # A function that is passed in may have explicit signatures of its own.
+            needs_twins = not self._is_unchanged or any(isinstance(one, CPUDispatcher) for one in values)
+            try:
+                returned = (self._twins if needs_twins else self._kernel)(*values)
+            except NumbaError as error:
+                if self._compiles(values):
+                    raise
+                # Other types of argument can reach code that a packed array does not allow. Nothing has run.
+                _forget_frames(error)
+                call = Round({}, {})
+                returned = self._kernel(*args, **kwargs)
+            finally:
+                call.write_back()
+            return call.plain(returned)
+
+    def _claims(self, given: Mapping[str, Any]) -> Iterator[Claim]:
+        for place, array in (pair for name, value in given.items() for pair in arrays_in(value, name)):
+            if isinstance(array, np.ndarray) and not hasattr(array, "plain_order"):
+                yield Claim(*byte_bounds(array), bool(self._schemes.get(place)) and array.flags.writeable)
 
     def _compiles(self, values: list[Any]) -> bool:
         try:
             self._twins.compile(values)
-        except NumbaError:
+        except NumbaError as error:
+            _forget_frames(error)
             return False
         return True
+
+
+def _forget_frames(error: BaseException | None) -> None:
+    """numba keeps the error of a failed compilation, whose traceback would keep each call's copies alive."""
+    while error is not None:
+        error = error.with_traceback(None).__context__

@@ -12,11 +12,13 @@ from numba.experimental.jitclass import _box
 from numba.experimental.jitclass.base import imp_dtor
 from numba.extending import intrinsic
 
+from layoutevo.runtime.jit.packed_type import PackedType
 from layoutevo.runtime.packed import Packed
 from layoutevo.runtime.twins import as_declared
 
 EACH = "[*]"
 """The items of a list or a dict have one type, and so one place and one layout."""
+_DECLARED_CLASSES: dict[Any, Any] = {}  # by the instance types that we made of them
 
 
 def is_array(value: Any) -> bool:
@@ -73,7 +75,7 @@ def with_arrays(value: Any, place: str, change: Callable[[str, Any], Any], rebui
     """
     if is_array(value):
         return change(place, value)
-    inside = parts(value) if not _is_linked(value) else []
+    inside = parts(value) if not _is_linked(value) and not _is_uneven(value) else []
     items = [with_arrays(part, place + ending, change, rebuilt) for ending, part in inside]
     if all(new is old for new, (_, old) in zip(items, inside)):
         return value
@@ -87,6 +89,41 @@ def _is_linked(value: Any) -> bool:
     return any(isinstance(getattr(field, "type", field), types.DeferredType) for field in fields)
 
 
+def _is_uneven(value: Any) -> bool:
+    """Items of a list or a dict would part in type if only some had arrays, as beside an empty list."""
+    return len({_array_pattern(part) for ending, part in parts(value) if ending == EACH}) > 1
+
+
+def _array_pattern(value: Any) -> Hashable:
+    if is_array(value) or _is_linked(value):
+        return is_array(value)
+    return frozenset((ending, _array_pattern(part)) for ending, part in parts(value))
+
+
+def _unpacked_type(kind: Any) -> Any:
+    """The type that a value would have had with plain arrays."""
+    if isinstance(kind, PackedType):
+        return kind.plain
+    if isinstance(kind, types.BaseTuple):
+        return types.BaseTuple.from_types([*map(_unpacked_type, kind)], getattr(kind, "instance_class", None))
+    if isinstance(kind, types.ListType):
+        return types.ListType(_unpacked_type(kind.dtype))
+    if isinstance(kind, types.DictType):
+        return types.DictType(kind.key_type, _unpacked_type(kind.value_type))
+    return _DECLARED_CLASSES.get(kind, kind)
+
+
+def is_empty_of_packed(value: Any) -> bool:
+    """Whether it is an empty typed container that would take only packed arrays."""
+    is_empty = isinstance(value, typed.List | typed.Dict) and value._typed and not len(value)
+    return is_empty and _unpacked_type(typeof(value)) != typeof(value)
+
+
+def _item_type(items: list[Any], declared: Any) -> Any:
+    plain = _unpacked_type(declared)
+    return as_declared(typeof(items[0]), plain) if items else plain
+
+
 def container_like(model: Any, items: list[Any]) -> Any:
     """A container of the model's kind. Its declared types stay, except where the items are packed."""
     if isinstance(model, tuple):
@@ -98,10 +135,10 @@ def container_like(model: Any, items: list[Any]) -> Any:
         fields = tuple(as_declared(typeof(item), field) for item, field in zip(items, kind.struct.values()))
         container = blank_instance(_class_with_fields(kind, fields))
     elif isinstance(model, typed.List):
-        container = typed.List.empty_list(as_declared(typeof(items[0]), typeof(model).dtype))
+        container = typed.List.empty_list(_item_type(items, typeof(model).dtype))
     else:
         kind = typeof(model)
-        container = typed.Dict.empty(kind.key_type, as_declared(typeof(items[0]), kind.value_type))
+        container = typed.Dict.empty(kind.key_type, _item_type(items, kind.value_type))
     refill(container, model, items)
     return container
 
@@ -130,7 +167,9 @@ def _class_with_fields(kind: Any, fields: tuple[Any, ...]) -> Any:
     members |= {name: staticmethod(method.py_func) for name, method in kind.jit_static_methods.items()}
     for name, accessors in kind.jit_props.items():
         members[name] = property(*(getattr(accessors.get(one), "py_func", None) for one in ("get", "set")))
-    return jitclass([*zip(kind.struct, fields)])(type(kind.classname, (), members)).class_type.instance_type
+    made = jitclass([*zip(kind.struct, fields)])(type(kind.classname, (), members)).class_type.instance_type
+    _DECLARED_CLASSES[made] = _unpacked_type(kind)
+    return made
 
 
 def blank_instance(kind: Any) -> Any:

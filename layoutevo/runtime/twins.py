@@ -40,6 +40,10 @@ class _Twin(CPUDispatcher):
     def typeof_argument(self, value: Any) -> Any:
         return types.Omitted(value.value) if isinstance(value, OmittedArg) else self.typeof_pyval(value)
 
+    def get_function_type(self) -> Any:
+        """What lets functions of one signature share a variable, a tuple or a list."""
+        return types.FunctionType(self.declared[0]) if len(self.declared) == 1 else None
+
     def get_call_template(self, args: Any, kws: Any) -> Any:
         if not self.declared or self.is_compiling:
             return super().get_call_template(args, kws)

@@ -18,6 +18,11 @@ from layoutevo.runtime.jit.walking import start_walk
 _AS_FOR_PLAIN = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes")
 
 
+def method_name(method: types.BoundFunction) -> str:
+    key = method.typing_key
+    return str(key[1] if isinstance(key, tuple) else key).removeprefix("array.")
+
+
 class MethodType(types.BoundFunction):
     """A method of a packed array. `operations` decides what a call of it becomes."""
 
@@ -29,7 +34,8 @@ class MethodType(types.BoundFunction):
         return self.typing_key, self.this
 
     def unify(self, context: Any, other: Any) -> Any:
-        same = isinstance(other, MethodType) and other.typing_key == self.typing_key
+        """The other may be a plain array's, since a mixed variable is first typed as plain."""
+        same = isinstance(other, types.BoundFunction) and method_name(other) == self.typing_key
         this = context.unify_pairs(self.this, other.this) if same else None
         return this and self.copy(this)
 

@@ -10,6 +10,7 @@ from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic
 from numba.np import npyimpl
 from numba.np.arrayobj import _empty_nd_impl
+from numba.np.ufunc.dufunc import DUFunc, make_dufunc_kernel
 
 from layoutevo.runtime.jit.fields import loaded_record, opened
 from layoutevo.runtime.jit.machine_code import I64
@@ -159,7 +160,8 @@ def apply_ufunc(typing_context: Any, function: Any, operands: Any) -> Any:
         ]
         inputs, outputs = given[: ufunc.nin], given[ufunc.nin :]
         loop = npyimpl._ufunc_loop_sig([*map(_element_type, outputs)], [*map(_element_type, inputs)])
-        kernel = npyimpl._ufunc_db_function(ufunc)(context, builder, loop)
+        kernel_of = make_dufunc_kernel if isinstance(ufunc, DUFunc) else npyimpl._ufunc_db_function
+        kernel = kernel_of(ufunc)(context, builder, loop)
         layouts = [getattr(plain_type(kind), "layout", "") for kind in operands.types[: ufunc.nin]]
         each_element(
             outputs,

@@ -42,5 +42,6 @@ def _range_of(state: Any, variable: Any) -> list[Any]:
         require(isinstance(definition, ir.Expr) and definition.op == operation)
         variable = definition.func if operation == "call" else definition.value
     require(getattr(state.typemap[variable.name], "typing_key", None) is range and len(definition.args) < 3)
+    require(definition.vararg is None)
     require(all(len(state.func_ir._definitions[bound.name]) == 1 for bound in definition.args))
     return definition.args

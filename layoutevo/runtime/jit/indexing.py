@@ -9,7 +9,7 @@ from numba.core.imputils import impl_ret_borrowed, lower_builtin
 from numba.core.typing.arraydecl import get_array_index_type
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.cpython import slicing
-from numba.np.arrayobj import fix_integer_index
+from numba.np.arrayobj import fix_integer_index, normalize_indices
 
 from layoutevo.runtime.jit.fields import record_at
 from layoutevo.runtime.jit.packed_type import PackedType, packed_in, plain_type
@@ -19,7 +19,9 @@ _BASIC_INDEX = types.Integer | types.SliceType | types.EllipsisType | types.None
 
 
 def _index_parts(index: Any) -> list[Any]:
-    return [*index] if isinstance(index, types.BaseTuple) else [index]
+    """An array of integers with no axes counts as one integer."""
+    parts = [*index] if isinstance(index, types.BaseTuple) else [index]
+    return [part.dtype if isinstance(part, types.Array) and not part.ndim else part for part in parts]
 
 
 def is_basic(index: Any) -> bool:
@@ -79,8 +81,10 @@ class _SetItem(AbstractTemplate):
 
 def select(array: PackedValue, index_type: Any, index: Any) -> tuple[list[Any], list[tuple[Any, Any, Any]]]:
     """The first element that a basic index selects, and the axes of the view, if it is one."""
-    context, builder, parts = array.context, array.builder, _index_parts(index_type)
-    values = cgutils.unpack_tuple(builder, index) if isinstance(index_type, types.BaseTuple) else [index]
+    context, builder = array.context, array.builder
+    is_tuple = isinstance(index_type, types.BaseTuple)
+    given = (index_type, cgutils.unpack_tuple(builder, index)) if is_tuple else ([index_type], [index])
+    parts, values = normalize_indices(context, builder, *given)
     first, axes = [], []
     for axis, position in _by_axis(array.kind, index_type):
         if axis is None:
@@ -125,6 +129,7 @@ def get_item(array: PackedValue, result: Any, index_type: Any, index: Any) -> An
 @lower_builtin(operator.getitem, PackedType, types.EllipsisType)
 @lower_builtin(operator.getitem, PackedType, types.NoneType)
 @lower_builtin(operator.getitem, PackedType, types.BaseTuple)
+@lower_builtin(operator.getitem, PackedType, types.Array)
 def _get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array = PackedValue(context, builder, signature.args[0], args[0])
     return get_item(array, signature.return_type, signature.args[1], args[1])

@@ -13,7 +13,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing import npydecl
 from numba.np.ufunc.dufunc import DUFunc
 
-from layoutevo.runtime.jit.attributes import MethodType
+from layoutevo.runtime.jit.attributes import MethodType, method_name
 from layoutevo.runtime.jit.indexing import is_basic
 from layoutevo.runtime.jit.packed_type import OWN_MODULES, PackedType, is_array_type, packed_in, plain_type
 from layoutevo.runtime.jit.stand_ins import (
@@ -96,11 +96,12 @@ def treatment_of(function: Any, args: Any, kws: Any) -> Treatment | None:
     """
     refusal = packed_in([*args, *kws.values()])[0].addressing.refusal
     if isinstance(function, types.BoundFunction):
-        name = str(function.typing_key[1] if isinstance(function.typing_key, tuple) else function.typing_key)
-        name = name.removeprefix("array.")
+        name = method_name(function)
         if isinstance(function, MethodType) and name not in _METHODS:
             raise refusal(f".{name}()")
         return _METHODS.get(name) if is_array_type(function.this) else None
+    if isinstance(function, types.ObjModeDispatcher):  # Python code may need a real array
+        raise refusal("objmode")
     if not isinstance(function, types.Function):
         return None
     key = function.typing_key
@@ -111,10 +112,9 @@ def treatment_of(function: Any, args: Any, kws: Any) -> Treatment | None:
         treatment = _ON_ARRAYS_THEMSELVES[key] if arrays else None
         in_place = treatment and treatment.way is Way.UFUNC_OUTPUT
         return Treatment(Way.IN_ORDER) if in_place and not is_array_type(plain_type(args[0])) else treatment
-    if isinstance(key, np.ufunc | DUFunc) and len(args) + len(kws) == key.nin:
-        return Treatment(Way.IN_ORDER)
-    if isinstance(key, np.ufunc):
-        return Treatment(Way.UFUNC_OUTPUT, function=key)
+    if isinstance(key, np.ufunc | DUFunc):
+        has_output = len(args) + len(kws) > key.nin
+        return Treatment(Way.UFUNC_OUTPUT, function=key) if has_output else Treatment(Way.IN_ORDER)
     if key in _KEEPS_ORDER and len(args) + len(kws) == 1 and isinstance(args[0], PackedType):
         if args[0].plain.layout in _KEEPS_ORDER[key]:
             return Treatment(Way.REPLACED, function=unchanged)

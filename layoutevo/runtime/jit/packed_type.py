@@ -200,6 +200,7 @@ class RecordType(types.Type):
 
 
 ROWS, FLAT, ENUMERATED = "rows", "flat", "enumerated"
+_PLAIN_WALKS = {ROWS: types.ArrayIterator, FLAT: types.NumpyFlatType, ENUMERATED: types.NumpyNdEnumerateType}
 
 
 class WalkType(types.SimpleIteratorType):
@@ -224,8 +225,11 @@ class WalkType(types.SimpleIteratorType):
         return self.way, (self.array,)
 
     def unify(self, context: Any, other: Any) -> Any:
-        same_way = isinstance(other, WalkType) and other.way == self.way
-        array = context.unify_pairs(self.array, other.array) if same_way else None
+        array = None
+        if isinstance(other, WalkType) and other.way == self.way:
+            array = context.unify_pairs(self.array, other.array)
+        elif isinstance(other, _PLAIN_WALKS[self.way]):  # a mixed variable is first typed as plain
+            array = context.unify_pairs(self.array, other.array_type)
         return array and WalkType(array, self.way)
 
     def can_convert_to(self, context: Any, other: Any) -> Any:

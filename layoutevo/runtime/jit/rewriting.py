@@ -1,8 +1,8 @@
 """Rewriting a kernel's whole-array operations on packed arrays into steps that numba can compile.
 
-This holds for any numba function that is called on a packed array, so it is hooked into the compiler in two
-places. A call is first typed as its plain twin is. Once a function's types are known, each such call is
-rewritten as `operations` says, and the function is typed again. Other functions pass through both unchanged.
+This holds for any numba function that is called on a packed array, so it is hooked into the compiler.
+A call is first typed as its plain twin is. Once a function's types are known, each such call is rewritten as
+`operations` says, and the function is typed again. Other functions pass through unchanged.
 """
 
 import operator
@@ -15,6 +15,7 @@ from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.ir_utils import _add_alias, alias_func_extensions, get_definition, guard
 from numba.core.registry import cpu_target
 from numba.core.typed_passes import NopythonTypeInference
+from numba.parfors.array_analysis import ShapeEquivSet
 
 from layoutevo.runtime.jit.bulk import apply_ufunc, assign_all, plain_outline, plain_stand_in, strided_view
 from layoutevo.runtime.jit.counters import bound_counter
@@ -56,19 +57,34 @@ def hook_into_numba() -> None:
         return _signature(context, function, owner, args, dict(kws)) or resolve(function, args, kws)
 
     def infer_with_packed(self: Any, state: Any) -> bool:
+        declared = state.return_type
         changed = infer(self, state)
         if packed_in([*state.typemap.values()]):
             # numba checks for dependences between loops only through its own arrays.
             if state.flags.auto_parallel.enabled:
                 state.flags.auto_parallel.fusion = False
             if replace_statements(state.func_ir, _Rewriter(state).edit):
+                if state.func_ir.is_generator:  # numba cannot be told a generator's type
+                    state.return_type = declared
                 infer(self, state)
         return changed
 
     context.resolve_function_type, NopythonTypeInference.run_pass = resolve_with_packed, infer_with_packed
+    _hide_from_shape_analysis()
     # Otherwise a parallel kernel would drop a store through such a view as dead code.
     for gives_view in (strided_view, transposed, unchanged, flipped_up_down, flipped_left_right):
         alias_func_extensions[gives_view.__name__, gives_view.__module__] = _view_is_alias
+
+
+def _hide_from_shape_analysis() -> None:
+    """A parallel kernel would take a packed variable for a number, and fail if it gets a plain array."""
+    names_of = ShapeEquivSet._get_names
+
+    def names_without_packed(self: Any, value: Any) -> Any:
+        kind = self.typemap.get(value.name) if isinstance(value, ir.Var) else None
+        return () if isinstance(kind, PackedType) else names_of(self, value)
+
+    ShapeEquivSet._get_names = names_without_packed
 
 
 def _view_is_alias(view: str, args: Any, aliases: Any, argument_aliases: Any) -> None:

@@ -50,10 +50,14 @@ def set_part(array: Any, index: Any, value: Any) -> None:
 
 @overload(set_part, strict=False)
 def _set_part(array: Any, index: Any, value: Any) -> Any:
+    if isinstance(array, types.Optional) or isinstance(value, types.Optional):
+        return None  # numba then asks again, for what they hold
     is_sequence = isinstance(value, types.Sequence) and not isinstance(value, types.Array)
     may_overlap = isinstance(value, types.Array) and (isinstance(array, types.Array) or array.known.mixed)
 
     def listed(array: Any, index: Any, value: Any) -> None:
+        if len(value) != len(array[index]):  # unlike an array, it is not broadcast
+            raise ValueError("cannot assign slice from input of different size")
         set_part(array, index, np.array([item for item in value]))  # noqa: C416
 
     def sliced(array: Any, index: Any, value: Any) -> None:
@@ -99,6 +103,8 @@ def transposed(array: Any, *axes: Any) -> Any:
 
 @overload(transposed, strict=False)
 def _transposed(array: Any, *axes: Any) -> Any:
+    if isinstance(array, types.Optional):
+        return None
     if not axes or isinstance(axes[0], types.NoneType):
         return lambda array, *axes: array.T
     if isinstance(

@@ -8,6 +8,7 @@ from numba.core import cgutils
 from numba.core.imputils import RefType, impl_ret_borrowed, iternext_impl, lower_builtin
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic
+from numba.np.arrayobj import make_array_ndenumerate
 
 from layoutevo.runtime.jit.indexing import element_at, get_item
 from layoutevo.runtime.jit.machine_code import divide
@@ -29,7 +30,10 @@ def _start(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @intrinsic
 def enumerated(typing_context: Any, array: Any) -> Any:
     """`np.ndenumerate`."""
-    return WalkType(array, ENUMERATED)(array), _start
+    present = array.type if isinstance(array, types.Optional) else array
+    if isinstance(present, types.Array):  # a mixed variable is first typed as plain
+        return types.NumpyNdEnumerateType(present)(present), make_array_ndenumerate
+    return WalkType(present, ENUMERATED)(present), _start
 
 
 def _walked(context: Any, builder: Any, kind: WalkType, value: Any) -> PackedValue:
