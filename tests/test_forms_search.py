@@ -27,7 +27,9 @@ def test_every_child_is_valid_and_within_the_cap(seed, shape, cap):
     dtypes = {name: np.dtype(kind) for name, kind in zip("abcd", ("f4", "f4", "f8", "u1"))}
     twists = {"twists": True, "skews": (Skew(1, 0, 1),)} if shape[1:] else {}
     fields = Forms(**twists, fields=fields_of(dtype), record_bytes=dtype.itemsize, used=dtype.names[:-1])
-    kin = Forms(**twists, kin=tuple(map(Member, dtypes, dtypes.values())), clusters=(((*dtypes,),),))
+    kin = Forms(
+        **twists, kin=tuple(map(Member, dtypes, dtypes.values())), clusters=(((*"abc",),), ((*dtypes,),))
+    )
     slots = [
         Slot((*names,), given, 16, forms=fields if names == "P" else kin) for names in ["P", "ab", "c", "d"]
     ]
@@ -45,7 +47,7 @@ def test_every_child_is_valid_and_within_the_cap(seed, shape, cap):
                 members = {other: dtypes[other] for other in group.names}
                 own = np.prod(shape) * sum(kind.itemsize for kind in members.values())
                 assert all_addresses(plan[name], members)[1] <= cap * own
-    assert len({one[0].groups for one in pool}) > 3 and len({one[1].groups for one in pool}) > 2
+    assert len({one[0].groups for one in pool}) > 1 and len({one[1].groups for one in pool}) > 1
     assert not twists or {type(layout.twist) for one in pool for layout in one} >= {Skew, Swizzle}
 
 

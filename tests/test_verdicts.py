@@ -237,7 +237,7 @@ def test_a_baseline_of_many_times_the_memory_is_replaced_by_the_nearest_allowed(
 
 def test_numpy_code_is_given_only_with_a_gain_in_plain_arrays(monkeypatch, tmp_path):
     def sample(bench, step, plan):
-        is_plain = bench._prepare == bench.runner.prepare_plain
+        is_plain = bench.is_plain
         return {"padded": 1.1 if is_plain else 0.25, "F": 0.8 if is_plain else 0.5}.get(
             kinds(step, plan)["P"], 1
         )

@@ -28,7 +28,7 @@ class Bench:
 
     def __init__(self, runner: Runner) -> None:
         self.runner, self.program = runner, runner.analysis.program
-        self._prepare = runner.prepare
+        self.is_plain = False
         self._references: dict[str, Reference] = {}
         self._written: dict[str, set[str]] = {}
         self._is_brief: dict[Hashable, bool] = {}  # for each call and layouts that passed the check
@@ -36,7 +36,7 @@ class Bench:
     def in_plain_arrays(self) -> "Bench":
         """A bench with the same reference outputs, which lays strided plans out as NumPy would."""
         plain = copy.copy(self)
-        plain._prepare, plain._is_brief = self.runner.prepare_plain, {}
+        plain.is_plain, plain._is_brief = True, {}
         return plain
 
     @property
@@ -69,6 +69,9 @@ class Bench:
                 slowest[key] = np.maximum(slowest.get(key, 0), seconds)
         packing, unpacking = sum(slowest.values(), np.zeros(2))
         return float(packing), float(unpacking)
+
+    def _prepare(self, step: Step, plan: Plan) -> Trial:
+        return (self.runner.prepare_plain if self.is_plain else self.runner.prepare)(step, plan)
 
     def _sample(self, step: Step, plan: Plan) -> float:
         layouts, buffers = step.layouts(plan), self.program.buffers_of(step)

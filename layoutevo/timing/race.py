@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,6 @@ class Race:
 
     def __init__(self, bench: Bench, timed: Callable[[Candidate, Calls], None]) -> None:
         self._bench, self._program, self._timed = bench, bench.program, timed
-        self._plain = bench.in_plain_arrays()
         self._weights = np.array([step.weight for step in self._program.steps])
         self._candidates: dict[Hashable, Candidate] = {}
         self._calls: dict[Hashable, list[Calls]] = defaultdict(list)
@@ -102,6 +102,10 @@ class Race:
         candidate = self._update(candidate, seconds=seconds, remark="")
         self._timed(candidate, calls)
         return candidate
+
+    @cached_property
+    def _plain(self) -> Bench:
+        return self._bench.in_plain_arrays()
 
     def time_plain(self, plan: Plan) -> float:
         """One timing of a strided plan in plain arrays, which is not kept. May raise `Unusable`."""
