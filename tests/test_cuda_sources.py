@@ -14,11 +14,21 @@ from layoutevo.backends.registry import backend_named
 from layoutevo.device.copying import copy_source
 from layoutevo.device.library import CompileError
 from layoutevo.device.packed import DevicePacked
+from layoutevo.device.records import DeviceRecords
 from layoutevo.program import Call, CudaProgram, Launch
 from layoutevo.run.sources import from_calls
 from layoutevo.runtime.expression import INDEX, NUMBER, evaluate
 from layoutevo.runtime.indexing import sliced_view
-from tests.support import ROOT, SMALL_SHAPES, all_offsets, made_up_result, mdspan_flags, random_layout
+from tests.support import (
+    ROOT,
+    SMALL_SHAPES,
+    all_addresses,
+    all_offsets,
+    made_up_result,
+    mdspan_flags,
+    random_layout,
+    random_record,
+)
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has wheels for Linux only")
 
@@ -66,18 +76,26 @@ def source_for(program, values, constant=True):
 
 def outline(layout, dtype="float32"):
     """A packed array with no values."""
-    return DevicePacked.whole(layout.scheme.bind(layout.shape), np.zeros(1, dtype), (0,) * len(layout.shape))
+    geometry, strides = layout.scheme.bind(layout.shape), (0,) * len(layout.shape)
+    if np.dtype(dtype).names:
+        return DeviceRecords(geometry, None, dtype, strides)
+    return DevicePacked.whole(geometry, np.zeros(1, dtype), strides)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_application_compiles_packed_and_recording_with_every_array_in_reach(name):
     app, rng = builtin(name), random.Random(name)
     inputs, program = app.inputs(SMALL_SHAPES[name]), app.program(SMALL_SHAPES[name])
-    packed = {key: outline(random_layout(rng, value.shape), value.dtype) for key, value in inputs.items()}
+    packed = {
+        key: outline(random_layout(rng, a.shape, twisted=True, fields=a.dtype.names or ()), a.dtype)
+        for key, a in inputs.items()
+    }
     found = uses.find_uses(program, inputs)
+    traced = [(key, field) for key, value in inputs.items() for field in value.dtype.names or [""]]
     assert found.objects == tuple(inputs) and found.written == app.reference(*inputs.values()).keys()
     assert errors_of(source_for(program, packed, constant=False)) == ""
-    assert errors_of(with_recording(program, inputs, [*inputs])) == ""
+    assert ".entry" in ptx_of(source_for(program, packed), "-std=c++11")
+    assert errors_of(with_recording(program, inputs, traced)) == ""
     doubles = app.inputs(SMALL_SHAPES[name], "float64")
     assert errors_of(source_for(app.program(SMALL_SHAPES[name], "float64"), doubles)) == ""
 
@@ -119,7 +137,7 @@ def test_recording_tells_loads_from_stores():
         "__global__ void k(float* A) { A(0, 0) = A(0, 1); A((1), 0) += 1; atomicAdd(&A(1, 1), "
         "A(2, 2) == 1); }"
     )
-    text = with_recording(program_of(source), {"A": np.zeros((4, 4), np.float32)}, ["A"])
+    text = with_recording(program_of(source), {"A": np.zeros((4, 4), np.float32)}, [("A", "")])
     assert all(f"le_at_A({site}, {uses}, " in text for site, uses in enumerate([2, 1, 3, 2, 1]))
 
 
@@ -131,7 +149,7 @@ def test_offsets_are_64_bit_only_where_needed():
 @pytest.mark.parametrize("seed", range(40))
 def test_accessors_find_the_elements_of_views_at_any_extents(seed):
     rng = random.Random(seed)
-    tuned = random_layout(rng, [rng.randint(1, 40) for _ in range(rng.randint(1, 3))])
+    tuned = random_layout(rng, [rng.randint(1, 40) for _ in range(rng.randint(1, 3))], twisted=True)
     key = (slice(None, None, rng.choice([1, -1, 3])), None, ...) if seed % 2 else ()
     accessors = set()
     for _ in range(4):
@@ -141,9 +159,44 @@ def test_accessors_find_the_elements_of_views_at_any_extents(seed):
         for constant in (True, False):
             accessor, numbers = addressing(array, constant=constant)
             given = {INDEX: np.indices(array.shape), NUMBER: [*map(int, numbers)]}
-            np.testing.assert_array_equal(evaluate([accessor.offset], given)[0], expected)
+            np.testing.assert_array_equal(evaluate([accessor.offsets[0]], given)[0], expected)
         accessors.add(accessor)
     assert len(accessors) == 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_accessors_find_each_field_of_records_at_any_extents(seed):
+    rng = random.Random(seed)
+    dtype, shape = random_record(rng), [rng.randint(1, 20) for _ in range(rng.randint(1, 2))]
+    tuned = random_layout(rng, shape, twisted=True, fields=dtype.names)
+    layout = tuned.carried([rng.randint(1, 30) for _ in shape])
+    array = outline(layout, dtype)
+    expected, _ = all_addresses(layout, dtype, array.geometry.count)
+    for constant in (True, False):
+        accessor, numbers = addressing(array, constant=constant)
+        given = {INDEX: np.indices(array.shape), NUMBER: [*map(int, numbers)]}
+        for name, found in zip(dtype.names, evaluate(accessor.offsets, given), strict=True):
+            np.testing.assert_array_equal(found, expected[name])
+
+
+@pytest.mark.parametrize(
+    ("statement", "members", "reason"),
+    [
+        ("P(1).x = P(P(0).n) . v[1]; atomicAdd(&P(2).n, 1);", "float x, v[2]; int n;", None),
+        ("S s = P(0); P(1).x = s.x;", "float x, v[2]; int n;", "other than as P(i).field on line 2"),
+        ("auto s = P(0); s.x = 1;", "float x, v[2]; int n;", "other than as P(i).field on line 2"),
+        ("P(0) = P(1);", "float x, v[2]; int n;", "other than as P(i).field on line 2"),
+        ("P(0).y = 1;", "float y, v[2]; int n;", "other than as P(i).field on line 2"),
+        ("(&P(0).x)[1] = 1;", "float x, v[2]; int n;", "plain pointer on line 2"),
+        ("P(0).v[2] = 1;", "float x, v[2]; int n;", "plain pointer on line 2"),
+        ("P(0).x = 1;", "float v[2], x; int n;", "differ in the place, size or alignment of x"),
+        ("P(0).x = 1;", "float x, v[2];", "another type"),
+    ],
+)
+def test_records_are_in_reach_only_field_by_field(statement, members, reason):
+    program = program_of(f"struct S {{ {members} }};\n__global__ void k(S* P) {{ {statement} }}")
+    found = uses.find_uses(program, {"P": np.zeros(4, [("x", "f4"), ("v", "f4", 2), ("n", "i4")])})
+    assert reason in found.plain["P"] if reason else found.objects == ("P",)
 
 
 def uses_in(statement, before=""):

@@ -3,6 +3,7 @@
 import platform
 import random
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,20 +14,25 @@ from llvmlite import binding
 import layoutevo as le
 from layoutevo.export.text import identifiers
 from layoutevo.layout.source import EXTENT_NAMES, INDEX_NAMES, PYTHON
+from layoutevo.program import Buffer
 from layoutevo.runtime.expression import EXTENT, INDEX, leaves
 from tests.support import (
+    all_addresses,
     all_offsets,
     import_file,
     layouts,
     made_up_result,
     mdspan_flags,
     random_layout,
+    random_merger,
+    random_record,
 )
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-O1"]
 SHAPES = [(70,), (33, 50), (64, 64), (300, 9), (9, 10, 11), (6, 7, 5, 3), (1, 5), (2, 3, 4, 2, 3, 2)]
-PLAN = {f"A{n}": random_layout(random.Random(n), SHAPES[n % 8]) for n in range(24)}
+PLAN = {f"A{n}": random_layout(random.Random(n), SHAPES[n % 8], twisted=n >= 12) for n in range(24)}
 PLAN["cells"] = le.Layout.parse("cell/2,1,0,2,1,0/C", (9, 10, 11, 3))
+C_NAMES = {"float32": "float", "float64": "double", "uint8": "unsigned char", "int16": "short"}
 HAS_BMI2 = binding.get_host_cpu_features().get("bmi2", False)
 NEEDS_BMI2 = pytest.mark.skipif(not HAS_BMI2, reason="this CPU has no BMI2")
 TARGETS = [
@@ -139,8 +145,74 @@ def test_one_binary_serves_six_shapes_of_each_layout(tmp_path, language, flags):
     assert not rest.size
 
 
+def packed_bytes(layout, members, values):
+    """The storage by the definition, given each member's values."""
+    addresses, size = all_addresses(layout, members, layout.scheme.bind(layout.shape).count)
+    storage = np.zeros(size, np.uint8)
+    for name, first in addresses.items():
+        data = np.ascontiguousarray(values[name]).view(np.uint8).reshape(first.size, -1)
+        storage[first.reshape(-1, 1) + np.arange(data.shape[1])] = data
+    return addresses, storage.tobytes()
+
+
+@pytest.mark.parametrize("language", ["c", "cpp", "cuda"])
+def test_records_and_merged_arrays_at_any_extents(tmp_path, language):
+    """Plain arrays hold the bytes 0, 1, 2..., modulo 251."""
+    plan, buffers, blocks, expected = {}, {}, [], b""
+    for n in range(12):
+        rng, shape = random.Random(n), SHAPES[n % 5]
+        if n % 3:
+            dtypes = {f"P{n}": random_record(rng)}
+            members = dtypes[f"P{n}"]
+            own = {f"P{n}": random_layout(rng, shape, twisted=True, fields=members.names)}
+        else:
+            members = dtypes = {
+                f"M{n}{kind}": np.dtype(kind) for kind in rng.sample(["f4", "f8", "u1", "i2"], 3)
+            }
+            own = random_merger(rng, shape, [*dtypes], twisted=True)
+        plan |= own
+        buffers |= {name: Buffer.of(np.zeros(shape, dtype)) for name, dtype in dtypes.items()}
+        for extents in (shape, [rng.randint(1, 2 * extent) for extent in shape]):
+            layout = next(iter(own.values())).carried(extents)
+            plain = {
+                name: (np.arange(np.prod(extents) * dtype.itemsize) % 251).astype("u1").view(dtype)
+                for name, dtype in dtypes.items()
+            }
+            addresses, storage = packed_bytes(layout, members, plain[f"P{n}"] if n % 3 else plain)
+            bound, last = (", ".join(str(extent - less) for extent in extents) for less in (0, 1))
+            lines = ["memset(packed, 0, sizeof packed);"]
+            for name, dtype in dtypes.items():
+                prefix, cast = f"kernel_{name}", "" if dtype.names else f"({C_NAMES[dtype.name]} *)"
+                size = len(storage) // (1 if dtype.names else dtype.itemsize)
+                lines += [
+                    f"{{ {prefix}_geometry g = {prefix}_bind({bound}); assert(g.size == {size});",
+                    f"{prefix}_pack_any(g, {cast}packed, {cast}plain); memcpy(back, plain, sizeof back);",
+                    "back[0] ^= 1;",
+                    f"{prefix}_unpack_any(g, {cast}back, {cast}packed);",
+                    "assert(!memcmp(back, plain, sizeof back));",
+                ]
+                for field in dtype.names or ():
+                    forms = [f"_at_any(packed, g, {last})", *[f"_at(packed, {last})"] * (extents is shape)]
+                    byte = f"(char *)packed + {addresses[field].flat[-1]}"
+                    lines += [f"assert((char *)&{prefix}_{field}{form} == {byte});" for form in forms]
+                lines += [f"assert({prefix}_SIZE == {size});" * (extents is shape), "}"]
+            blocks += [*lines, f"fwrite(packed, 1, {len(storage)}, stdout);"]
+            expected += storage
+    main = f"""#include <assert.h>
+#include <stdio.h>
+#include "layouts.h"
+static unsigned long long plain[1 << 18], back[1 << 18], packed[1 << 21];
+int main(void) {{
+    for (size_t n = 0; n < sizeof plain; n++) ((unsigned char *)plain)[n] = n % 251;
+    {" ".join(blocks)}
+    return 0;
+}}"""
+    result = replace(made_up_result(plan), arrays=buffers)
+    assert compile_and_run(tmp_path, result, language, main, ["-O0", "-Wno-pedantic"]) == expected
+
+
 @settings(max_examples=60)
-@given(layouts(), st.randoms())
+@given(layouts(twisted=True), st.randoms())
 def test_python_text_gives_the_defined_offsets(tuned, rng):
     rank = len(tuned.shape)
     layout = tuned.carried([rng.randint(1, 2 * extent) for extent in tuned.shape])

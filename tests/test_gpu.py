@@ -20,6 +20,7 @@ from tests.support import (
     import_file,
     made_up_result,
     random_layout,
+    random_merger,
     run_example,
     run_exports,
     run_python,
@@ -47,11 +48,16 @@ def test_application_matches_its_reference_in_many_layouts(cp, name, dtype, powe
         {},
         *({key: le.Layout.parse(text, s) for key, s in shapes.items()} for text in ("F+3", "morton")),
     ]
-    for plan in [*plans, {key: random_layout(rng, s) for key, s in shapes.items()}]:
+    fields = {key: [field.name for field in array.fields] for key, array in application.buffers.items()}
+    plans += [{key: random_layout(rng, s, twisted=True, fields=fields[key]) for key, s in shapes.items()}]
+    first = next(iter(shapes.values()))
+    if len(alike := [key for key, s in shapes.items() if s == first]) > 1:
+        plans.append(random_merger(rng, first, alike))
+    for plan in plans:
         trial = runner.prepare(step, plan)
         trial.call()
         assert_matches_reference(
-            builtin(name), step.values(), {k: v.get() for k, v in trial.outputs().items()}
+            builtin(name), step.values(), {k: cp.asnumpy(v) for k, v in trial.outputs().items()}
         )
     assert runner.traces(lambda buffers: (0, 0), 60)[0].samples
 
@@ -95,7 +101,7 @@ def test_users_kernel_is_tuned_and_used(cp):
     np.testing.assert_array_equal(packed[1].get(), A.get().T)
     assert packed[2].get().sum() == n and not args[1].any()
     result.wrap(kernel)(grid, block, args)
-    assert bool((args[1] == A.T).all()) and args[2].sum() == n
+    assert bool((args[1] == A.T).all()) and args[2].sum() == (2 * n if packed[2] is args[2] else n)
 
 
 def test_bad_arguments_and_indices_are_named(cp):
@@ -124,7 +130,10 @@ def test_command_line_on_a_file_then_again_from_its_trace(cp, tmp_path):
     assert (
         run("evolve", "k.py:flip", "--device", "gpu", "--budget", "8", "--out", "run")["verdict"] == "switch"
     )
-    assert run("validate", "run", "--device", "gpu", "--budget", "2")["verdict"] == "switch"
+    assert (
+        run("validate", "run", "--app", "k.py:flip", "--device", "gpu", "--budget", "2")["verdict"]
+        == "switch"
+    )
     again = run(
         "evolve",
         "k.py:flip",

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.device.packing import pack
-from tests.support import all_offsets, random_layout
+from layoutevo.device.packing import pack, pack_together
+from layoutevo.device.records import uploaded
+from tests.support import all_addresses, all_offsets, random_layout, random_merger, random_record
 
 SHAPE = (12, 12)
-LAYOUTS = ["1,0,1,0/F+3", "F+5", "C"]
+LAYOUTS = ["1,0,1,0/F+3", "F+5", "skew=1+0/1,0/F"]
 # Each must work. `A` is packed or plain, `P` is always plain, and `r` is a result.
 SUPPORTED = """
 r = A[3, -2]; A[1, 2] = 7
@@ -156,7 +157,7 @@ def test_a_raw_kernel_refuses_a_packed_array(cp):
 def test_packing_matches_the_definition_at_any_extents(cp, dtype):
     rng = random.Random(dtype)
     for shape in [(1,), (5000,), (70, 133), (9, 17, 33), (3, 4, 5, 2, 3, 4)]:
-        tuned = random_layout(rng, shape)
+        tuned = random_layout(rng, shape, twisted=True)
         for layout in (tuned, tuned.carried([rng.randint(1, 2 * extent) for extent in shape])):
             values = (np.arange(np.prod(layout.shape)) % 251).astype(dtype).reshape(layout.shape)
             packed = pack(tuned.scheme, cp.asarray(values[::-1].copy(order="F"), order="F")[::-1])
@@ -164,3 +165,45 @@ def test_packing_matches_the_definition_at_any_extents(cp, dtype):
             np.testing.assert_array_equal(packed.unpack().get(), values)
             np.testing.assert_array_equal(np.asarray(layout.pack(packed)), values)
             assert layout.pack(packed).layout == layout
+
+
+def assert_stored(storage, layout, members, values):
+    addresses, _ = all_addresses(layout, members, layout.scheme.bind(layout.shape).count)
+    for name, first in addresses.items():
+        data = np.ascontiguousarray(values[name]).view(np.uint8).reshape(first.size, -1)
+        np.testing.assert_array_equal(storage[first.reshape(-1, 1) + np.arange(data.shape[1])], data, name)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_records_are_packed_field_by_field(cp, seed):
+    rng = random.Random(seed)
+    dtype, shape = random_record(rng), [(301,), (19, 37)][seed % 2]
+    layout, values = random_layout(rng, shape, twisted=True, fields=dtype.names), np.zeros(shape, dtype, "F")
+    for name in dtype.names:
+        values[name] = np.random.default_rng(seed).integers(100, size=values[name].shape)
+    packed = layout.pack(uploaded(values))
+    assert_stored(packed.storage.get(), layout, dtype, values)
+    earlier, name = packed.copy(), dtype.names[-1]
+    np.testing.assert_array_equal(packed.get(), values)
+    changed = values.copy()
+    packed[name][3:9] = changed[name][3:9] = 1
+    np.testing.assert_array_equal(packed.get(), changed)
+    np.testing.assert_array_equal(earlier.get(), values)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_merged_arrays_share_storage_and_nothing_else(cp, seed):
+    shape, dtypes = [(301,), (19, 37)][seed % 2], {"a": "f8", "b": "i2", "c": "f4"}
+    layout = random_merger(random.Random(seed), shape, [*dtypes], twisted=True)["a"]
+    values = {
+        name: np.random.default_rng(seed).integers(99, size=shape).astype(t) for name, t in dtypes.items()
+    }
+    a, b, c = pack_together(layout.scheme, [cp.asarray(one) for one in values.values()])
+    size = all_addresses(layout, dtypes, layout.scheme.bind(shape).count)[1]
+    assert_stored(cp.ndarray(size, np.uint8, a.storage.data).get(), layout, dtypes, values)
+    earlier = b.copy()
+    b += 1
+    c[2:5] = a[3:6]
+    values["c"][2:5] = values["a"][3:6]
+    np.testing.assert_equal([one.get() for one in (a, earlier, c)], [*values.values()])
+    np.testing.assert_array_equal(b.get(), values["b"] + 1)

@@ -9,6 +9,7 @@ import pytest
 import layoutevo as le
 from layoutevo.backends.registry import open_runner
 from layoutevo.device import library
+from layoutevo.device.records import downloaded, uploaded
 from layoutevo.machine import find_machine
 from layoutevo.run.binding import from_calls
 from tests.support import made_up_result
@@ -20,8 +21,8 @@ extern "C" __global__ void add(const float* A, float* B, int m, int n) {
 }
 """
 TUNED = (40, 50)
-TEXTS = ["1,0,1,0,0/F+8", "F+4", None]
-"""Tiles, strides, and the arrays as given."""
+TEXTS = ["1,0,1,0,0/F+8", "F+4", "skew=1-0/F@A,B*4", None]
+"""Tiles, strides, merged and skewed arrays, and the arrays as given."""
 
 
 def result_for(kernel, text, parameters=("A", "B", "m", "n"), arrays="AB"):
@@ -105,7 +106,7 @@ def test_arrays_that_share_memory_are_not_split(cp, text, shift):
         assert X[shift, 0] == 3 and X.sum() == 3
 
 
-@pytest.mark.parametrize("text", TEXTS[:2])
+@pytest.mark.parametrize("text", TEXTS[:3])
 def test_kernels_take_views_of_packed_arrays_and_write_back_into_views(cp, text):
     kernel, layout = le.CudaKernel(ADD, "add"), le.Layout.parse(text, TUNED)
     for view in (lambda X: X[3:30:2, ::-1], lambda X: X.T[5:], lambda X: X[7, None], lambda X: X[::-3, 9:]):
@@ -131,6 +132,40 @@ def test_an_array_that_is_also_a_pointer_is_left_alone_or_refused(cp, use):
             kernel(grid, block, result_for(kernel, text).pack(*args))
     result_for(kernel, TEXTS[0]).wrap(kernel)(grid, block, args)
     np.testing.assert_array_equal(B.get(), expected)
+
+
+RECORDS = """
+struct Body { double mass; float x, v[3]; int cold[10]; };
+extern "C" __global__ void drift(Body* P, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) P(i).x += P(i).v[1];
+}
+"""
+BODY = np.dtype([("mass", "f8"), ("x", "f4"), ("v", "f4", 3), ("cold", "i4", 10)])
+
+
+def test_records_are_tuned_and_run_at_any_extents(cp):
+    def call(n):
+        values = np.zeros(n, BODY)
+        values["x"], values["v"], values["cold"] = np.arange(n), (1, 2, 3), 7
+        return values, ((-(-n // 256),), (256,), (uploaded(values), np.int32(n)))
+
+    kernel = le.CudaKernel(RECORDS, "drift")
+    tuned = le.evolve(kernel, call(1 << 20)[1], budget=10)
+    assert tuned.tuned == ("P",) and any("@" in str(row.plan.get("P")) for row in tuned.candidates)
+    apart = replace(tuned.candidates[0], plan={"P": le.Layout.parse("C@x,v*32|mass", 1 << 20)})
+    for result in (
+        tuned,
+        replace(tuned, candidates=(*tuned.candidates, apart), chosen=len(tuned.candidates)),
+    ):
+        for n in (1 << 20, 1001):
+            values, (grid, block, args) = call(n)
+            packed = result.pack(*args)
+            kernel(grid, block, packed)
+            result.wrap(kernel)(grid, block, args)
+            values["x"] += 2
+            np.testing.assert_array_equal(downloaded(args[0]), values)
+            np.testing.assert_array_equal(packed[0].get(), values)
 
 
 STATEFUL = """

@@ -186,7 +186,7 @@ def _share_elements(first: Any, second: Any) -> bool:
         or first.storage.data.ptr == second.storage.data.ptr
     ):
         return bool(cp.isin(first._places()[1], second._places()[1]).any())
-    return False  # real parts and imaginary parts
+    return False  # real and imaginary parts, or two members of a group
 
 
 def _on_twin(name: str, writes: bool = False) -> Callable[..., Any]:

@@ -15,6 +15,8 @@ from layoutevo.runtime.packed import GeometryArray
 from layoutevo.runtime.standin import plain_values
 from layoutevo.runtime.strides import Frame, Ints, reach_of
 
+_PLACES_AT_ONCE = 1 << 22  # working them out takes a few temporaries, of 8 bytes for each
+
 
 class DevicePacked(OnDevice, GeometryArray):  # type: ignore[misc]
     """An array on the GPU in any layout. It gives the answers of the CuPy array that was packed, or raises.
@@ -51,16 +53,32 @@ class DevicePacked(OnDevice, GeometryArray):  # type: ignore[misc]
     def _copy(self, plain: Any, *, packing: bool) -> None:
         if not self.size:
             return
-        if self._is_whole():
+        if not self.geometry.scheme.is_additive:
+            rows = max(_PLACES_AT_ONCE * len(self) // self.size, 1)
+            for part in (slice(start, start + rows) for start in range(0, len(self), rows)):
+                copy_at([self._places_at(part)], self.storage, plain[part], packing=packing)
+        elif self._is_whole():
             copy_whole(self.geometry, self.storage, plain, packing=packing)
         else:
             copy_at(self._axis_places, self.storage, plain, packing=packing)
 
     @cached_property
     def _axis_places(self) -> list[Any]:
-        cp, shares = cupy(), super()._axis_places
-        distinct = [share[tuple(slice(None if step else 1) for step in share.strides)] for share in shares]
-        return [cp.broadcast_to(cp.asarray(share, np.int64), self.shape) for share in distinct]
+        return [*map(self._uploaded, super()._axis_places)]
+
+    @cached_property
+    def _axis_indices(self) -> list[Any]:
+        return [self._uploaded(i) if np.ndim(i) else i for i in super()._axis_indices]
+
+    def _uploaded(self, spread: np.ndarray) -> Any:
+        distinct = spread[tuple(slice(None if step else 1) for step in spread.strides)]
+        return cupy().broadcast_to(cupy().asarray(distinct, np.int64), self.shape)
+
+    def _places_at(self, key: Any) -> Any:
+        if self.geometry.scheme.is_additive or not self.size:
+            return super()._places_at(key)
+        cp, index = cupy(), [i if np.isscalar(i) else i[key] for i in self._axis_indices]
+        return cp.broadcast_to(cp.zeros((), np.int64), self.shape)[key] + self.geometry.offset(index)
 
     def _live_view(self, twin: Any, view: Any) -> Any:
         if view.ndim and view.dtype == twin.dtype:

@@ -14,6 +14,7 @@ from layoutevo.runtime.expression import (
     in_order,
     leaves,
 )
+from layoutevo.runtime.groups import Seat
 
 INDEX_NAMES = tuple("ijklmn")
 EXTENT_NAMES = tuple(f"n{index}" for index in INDEX_NAMES)
@@ -22,6 +23,7 @@ Names = Mapping[str, Sequence[str]]
 
 _ASSOCIATIVE = ("+", "*", "&", "^")
 _LONGEST_SUM = 90  # characters; a longer one gets a line for each term
+_SKEW_HEADROOM = 3  # before it wraps, a skewed index can reach this many times the size
 _WORD = (1 << 64) - 1
 
 
@@ -50,8 +52,7 @@ class Language:
     def code(self, expressions: Sequence[Any], names: Names) -> Code:
         """The text of each expression. A part that is used twice is computed once."""
         if not self.deposit:
-            same = {kind: leaves(kind, len(texts)) for kind, texts in names.items()}
-            expressions = evaluate(expressions, same, OPERATORS | {DEPOSIT: deposit_by_shifts})
+            expressions = _without_deposits(expressions, names)
         parts = [*in_order(expressions)]
         uses = Counter([*expressions, *(operand for part in parts for operand in part.operands)])
         written: dict[Expression, _Text] = {}
@@ -121,6 +122,30 @@ class _Text(NamedTuple):
         return self.text if is_bare else f"({self.text})"
 
 
+def _without_deposits(expressions: Sequence[Any], names: Names) -> list[Any]:
+    """A deposit's constant factor joins its shifts, which then cost a GPU one multiply-add for each run."""
+    deposits: set[Any] = set()
+
+    def expanded(value: Any, mask: int) -> Any:
+        deposits.add(shifts := deposit_by_shifts(value, mask))
+        return shifts
+
+    def times(left: Any, right: Any) -> Any:
+        return _scaled(left, right) if left in deposits and isinstance(right, int) else left * right
+
+    same = {kind: leaves(kind, len(texts)) for kind, texts in names.items()}
+    return evaluate(expressions, same, OPERATORS | {DEPOSIT: expanded, "*": times})
+
+
+def _scaled(part: Any, factor: int) -> Any:
+    match part:
+        case Expression(operation="+", operands=(left, right)):
+            return _scaled(left, factor) + _scaled(right, factor)
+        case Expression(operation="<<", operands=(value, int(shift))):
+            return _scaled(value, factor << shift)
+    return part * factor
+
+
 def _terms(text: str) -> list[str]:
     """The text, cut at each plus sign outside brackets."""
     terms: list[str] = []
@@ -132,6 +157,12 @@ def _terms(text: str) -> list[str]:
     return terms
 
 
-def cuda_integer(size: int) -> str:
+def byte_of(seat: Seat, group_start: Any, element: Any) -> Any:
+    """Where a member's part of the element at this place begins, in the storage."""
+    return seat.lane.place(element) * seat.member.dtype.itemsize + (group_start + seat.start)
+
+
+def cuda_integer(size: int, twisted: bool = False) -> str:
     """The narrowest type that holds every offset below `size`. Signed lets the compiler fold more."""
+    size *= _SKEW_HEADROOM if twisted else 1
     return "int" if size <= 1 << 31 else "unsigned" if size <= 1 << 32 else "long long"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from layoutevo.device.library import Build
 from layoutevo.errors import InputError, brief
 
 _COMMENTS = re.compile(r'"(?:\\.|[^"\\\n])*"|(//[^\n]*|/\*.*?\*/)', re.DOTALL)
+_MEMBER = re.compile(r"[ \t]*\.[ \t]*(\w+)")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,16 @@ class Launch:
         grid = tuple(-(-extent // width) for extent, width in zip(reversed(extents), block))
         typed = {key: np.int32(v) if isinstance(v, int) else np.float32(v) for key, v in values.items()}
         return cls(name, grid, block, typed)
+
+
+class Access(NamedTuple):
+    """`A(i).x` in the code. Its indices lie between `opened` and `closed`, and the `member` ends at `end`."""
+
+    start: int
+    opened: int
+    closed: int
+    end: int
+    member: str | None
 
 
 @dataclass(frozen=True)
@@ -62,11 +73,23 @@ class CudaProgram:
         declarations = re.sub(r"<[^<>]*>|\[[^\]]*\]", "", self.definition(kernel)[1]).split(",")
         return [words[-1] for part in declarations if len(words := re.findall(r"\w+", part)) > 1]
 
+    def accesses(self, array: str) -> list[Access]:
+        found = []
+        for call in re.finditer(rf"(?<![\w.]){re.escape(array)}\s*\(", self.code):
+            depth, closed = 1, call.end()
+            while depth and closed < len(self.code):
+                depth += {"(": 1, ")": -1}.get(self.code[closed], 0)
+                closed += 1
+            member = _MEMBER.match(self.code, closed)
+            end = member.end() if member else closed
+            found.append(Access(call.start(), call.end(), closed, end, member[1] if member else None))
+        return found
+
     def missing_accessor(self, array: str) -> str | None:
         """Why the source leaves no `A(i, j)` for us to define, if it leaves none."""
         name = re.escape(array)
         if re.search(rf"#\s*define\s+{name}\b", self.code):
             return f"the source defines {array}(...) itself; leave that to layoutevo.CudaKernel"
-        if not re.search(rf"(?<![\w.]){name}\s*\(", self.code):
+        if not self.accesses(array):
             return f"the source has no accessor such as {array}(i, j)"
         return None

@@ -8,9 +8,12 @@ import numpy as np
 
 from layoutevo.device.methods import OnDevice
 from layoutevo.device.packed import DevicePacked
+from layoutevo.device.records import DeviceRecords
 from layoutevo.errors import InputError
-from layoutevo.layout.source import cuda_integer
-from layoutevo.runtime.expression import EXTENT, INDEX, evaluate, leaves, split_off_numbers
+from layoutevo.layout.source import byte_of, cuda_integer
+from layoutevo.runtime.expression import EXTENT, INDEX, Expression, evaluate, leaves, split_off_numbers
+from layoutevo.runtime.groups import fields_of, group_starts, seats_of
+from layoutevo.runtime.record_storage import record_bytes
 from layoutevo.runtime.scheme import Geometry
 from layoutevo.runtime.strides import reach_of
 from layoutevo.runtime.view import View
@@ -19,17 +22,23 @@ _DTYPES = {"int": np.int32, "unsigned": np.uint32, "long long": np.int64}
 
 
 class Accessor(NamedTuple):
-    """`offset` is over `rank` indices and so many `numbers`, which all have the type `integer`."""
+    """`offsets` are over `rank` indices and so many `numbers`, which all have the type `integer`.
 
-    offset: Any
+    There is one, in elements. For packed `records`, there is one for each field, in bytes.
+    """
+
+    offsets: tuple[Any, ...]
     rank: int
     numbers: int
     integer: str
+    records: np.dtype | None = None
 
     @classmethod
-    def opaque(cls, rank: int) -> "Accessor":
+    def opaque(cls, array: Any, as_fields: bool) -> "Accessor":
         """For code that is only read. It uses each index, so that nothing inside one is optimised away."""
-        return cls(sum(leaves(INDEX, rank)), rank, 0, "long long")
+        names = array.dtype.names if as_fields else None
+        offsets = (sum(leaves(INDEX, array.ndim)),) * len(names or [None])
+        return cls(offsets, array.ndim, 0, "long long", array.dtype if names else None)
 
 
 class Addressing(NamedTuple):
@@ -41,6 +50,8 @@ def addressing(array: Any, *, constant: bool) -> Addressing:
     """With `constant`, the extents are part of the code. Without, one accessor serves all extents."""
     if isinstance(array, DevicePacked):
         return _packed(array.geometry, array.window, constant)
+    if isinstance(array, DeviceRecords):
+        return _records(array.geometry, array.dtype, constant)
     if isinstance(array, OnDevice):
         raise InputError(
             "A kernel cannot take this view of a packed array. It takes slices and transposes, or a copy."
@@ -58,7 +69,7 @@ def _plain(shape: tuple[int, ...], steps: tuple[int, ...], constant: bool) -> Ad
     offset = sum(i * step for i, step in zip(leaves(INDEX, len(shape)), known))
     before, after = reach_of(shape, steps)
     integer = cuda_integer(before + after + 1)
-    return _with_numbers(offset, len(shape), steps, "long long" if before and integer != "int" else integer)
+    return _with_numbers([offset], len(shape), steps, "long long" if before and integer != "int" else integer)
 
 
 @lru_cache(maxsize=1024)
@@ -73,11 +84,26 @@ def _packed(geometry: Geometry, view: View, constant: bool) -> Addressing:
             for axis, start in enumerate(starts)
         ]
     offset = geometry.scheme.bind(known[:rank]).offset(index)
-    return _with_numbers(offset, len(view.shape), values, cuda_integer(geometry.size))
+    return _with_numbers(
+        [offset], len(view.shape), values, cuda_integer(geometry.size, bool(geometry.scheme.twist))
+    )
 
 
-def _with_numbers(offset: Any, rank: int, values: Sequence[int], integer: str) -> Addressing:
-    """`values` are those of the offset's EXTENT leaves, which also stand for strides and a view's slices."""
-    offset, parts = split_off_numbers(offset)
+@lru_cache(maxsize=1024)
+def _records(geometry: Geometry, dtype: np.dtype, constant: bool) -> Addressing:
+    rank, scheme = len(geometry.shape), geometry.scheme
+    known = geometry if constant else scheme.bind(leaves(EXTENT, rank))
+    element, seats = known.offset(leaves(INDEX, rank)), [*seats_of(scheme.groups, fields_of(dtype)).values()]
+    starts = group_starts(seats, known.count)
+    offsets = [byte_of(seat, starts[seat.group], element) for seat in seats]
+    integer = cuda_integer(record_bytes(geometry, dtype), bool(scheme.twist))
+    accessor, numbers = _with_numbers(offsets, rank, geometry.shape, integer)
+    return Addressing(accessor._replace(records=dtype), numbers)
+
+
+def _with_numbers(offsets: Sequence[Any], rank: int, values: Sequence[int], integer: str) -> Addressing:
+    """`values` are those of the offsets' EXTENT leaves, which also stand for strides and a view's slices."""
+    # As the operands of one expression, the offsets share their numbers. The index keeps it from being one.
+    together, parts = split_off_numbers(Expression("all", *offsets, Expression(INDEX, 0)))
     numbers = np.array(evaluate(parts, {EXTENT: values}), np.int64).astype(_DTYPES[integer])
-    return Addressing(Accessor(offset, rank, len(parts), integer), tuple(numbers))
+    return Addressing(Accessor(together.operands[:-1], rank, len(parts), integer), tuple(numbers))

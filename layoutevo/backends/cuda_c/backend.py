@@ -14,7 +14,7 @@ from layoutevo.backends.cuda_c import runtime
 from layoutevo.backends.cuda_c.calibrate import calibrate_gpu
 from layoutevo.backends.cuda_c.kernel import CudaKernel, by_name, launch_of, program_of
 from layoutevo.backends.cuda_c.runner import CudaRunner
-from layoutevo.backends.cuda_c.wrapping import Layouts, Wrapped, carried_layouts
+from layoutevo.backends.cuda_c.wrapping import Layouts, Wrapped, carried_layouts, packed_arrays
 from layoutevo.backends.interface import Backend, Binding, Runner
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
 from layoutevo.errors import InputError
@@ -23,7 +23,7 @@ from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.machine import Machine, memory
 from layoutevo.program import Buffer, Builtin, Call, Program, Signature
-from layoutevo.runtime.groups import is_scalar
+from layoutevo.runtime.storage import is_packable
 
 _TILES = {"8×4 tiles": (3, 2), "4×8 tiles": (2, 3)}
 
@@ -71,7 +71,7 @@ class CudaBackend(Backend):
         }
 
     def describe(self, array: Any) -> Buffer | None:
-        if not (1 <= array.ndim <= MAX_RANK and array.size > 0 and is_scalar(array.dtype)):
+        if not (1 <= array.ndim <= MAX_RANK and array.size > 0 and is_packable(array.dtype)):
             return None
         if not (buffer := Buffer.of(array)).dense:
             raise InputError("A CUDA kernel cannot take a view with gaps. Pass cupy.ascontiguousarray(view).")
@@ -93,8 +93,7 @@ class CudaBackend(Backend):
         kwargs: dict[str, Any],
     ) -> tuple[Any, ...]:
         given = by_parameter(signature, args, kwargs, {})
-        carried = carried_layouts(layouts, given)
-        return tuple(carried[name].pack(value) if name in carried else value for name, value in given.items())
+        return tuple((given | packed_arrays(carried_layouts(layouts, given), given)).values())
 
     def wrap(self, kernel: Any, signature: Signature, layouts: Layouts) -> Callable[..., Any]:
         return Wrapped(kernel, layouts)

@@ -75,5 +75,5 @@ class Compiler:
             self.modules[key] = Compiled(self.program, source, self._state)
         return self.modules[key], {name: one.numbers for name, one in found.items()}
 
-    def recording(self, values: Mapping[str, Any], traced: Sequence[str]) -> Compiled:
+    def recording(self, values: Mapping[str, Any], traced: Sequence[tuple[str, str]]) -> Compiled:
         return Compiled(self.program, with_recording(self.program, values, traced), self._state)

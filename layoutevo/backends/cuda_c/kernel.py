@@ -10,7 +10,7 @@ from layoutevo.backends.cuda_c.compiled import Compiler
 from layoutevo.backends.cuda_c.source import is_array
 from layoutevo.backends.cuda_c.state import stub_module
 from layoutevo.device.library import Build, cupy
-from layoutevo.device.packed import DevicePacked
+from layoutevo.device.methods import OnDevice
 from layoutevo.device.packing import is_on_device
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Shape
@@ -79,7 +79,7 @@ class Launcher:
 
 def _kind(value: Any) -> tuple[Any, ...]:
     """All that a `Compiler` depends on."""
-    kind = cupy().ndarray if isinstance(value, DevicePacked) else type(value)
+    kind = cupy().ndarray if isinstance(value, OnDevice) else type(value)
     return kind, getattr(value, "dtype", None), getattr(value, "ndim", None)
 
 

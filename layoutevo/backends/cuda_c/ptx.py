@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from layoutevo.backends.cuda_c.source import ELEMENT_MARK, SOURCE_NAME
+from layoutevo.backends.cuda_c.maps import ELEMENT_MARK
+from layoutevo.backends.cuda_c.source import SOURCE_NAME
 
 _MARK = re.compile(rf"mov\.u64 (%\w+), %\w+; // {ELEMENT_MARK} (\w+) (\d+)")
 _PLACE = re.compile(r"(?:\.loc|inlined_at)\s+(\d+) (\d+)")

@@ -8,10 +8,12 @@ import numpy as np
 
 from layoutevo.backends.cuda_c.compiled import Compiler
 from layoutevo.backends.cuda_c.runtime import elapsed
+from layoutevo.backends.cuda_c.source import used_fields
 from layoutevo.device.library import cupy
-from layoutevo.errors import out_of_range
+from layoutevo.errors import InputError, out_of_range
 from layoutevo.program import Launch, Step
 from layoutevo.trace.model import Blocks, GpuTrace
+from layoutevo.trace.words import ARRAYS, FIELD_MARK
 
 _REQUESTS = 1 << 15
 _DEEPEST = 128
@@ -44,7 +46,22 @@ def record(
         if recorded := int((words >= 0).any(axis=3).sum()):
             requests = counted[n][1].sum(axis=1).mean() * standing_for[n]
             samples.append(Blocks(words, float(requests / recorded), _blocks(launches[n])))
-    return GpuTrace(tuple(step.arrays.values()), tuple(samples))
+    names = (FIELD_MARK.join(filter(None, (step.arrays[place], field))) for place, field in _traced(step))
+    return GpuTrace(tuple(names), tuple(samples))
+
+
+def _traced(step: Step) -> list[tuple[str, str]]:
+    """Each place, with each field that the source names if it has records."""
+    traced = []
+    for place in step.arrays:
+        array = step.outline()[place]
+        fields = used_fields(step.kernel, place, array) or (array.dtype.names or ("",))[:1]
+        traced += [(place, field) for field in fields]
+    if len(traced) > ARRAYS:
+        raise InputError(
+            f"{step.name} uses {len(traced)} arrays and fields. The limit is {ARRAYS}: split it."
+        )
+    return traced
 
 
 def _blocks(launch: Launch) -> int:
@@ -66,7 +83,7 @@ def _run(
 ) -> dict[int, tuple[Any, Any]]:
     """The words and request counts of the middle blocks of some launches, given as (blocks, depth)."""
     cp = cupy()
-    compiled = compiler.recording(arguments, [*step.arrays])
+    compiled = compiler.recording(arguments, _traced(step))
     compiled.take_state()
     state = cp.ndarray(_FAULTS + 4, np.int64, compiled.module.get_global("le_state"))
     state.fill(0)
@@ -90,6 +107,6 @@ def _run(
     elapsed(work, limit)
     faults, array, axis, index = state[_FAULTS:].tolist()
     if faults:
-        name = [*step.arrays][array]
+        name, _ = _traced(step)[array]
         raise out_of_range(step.name, name, arguments[name].shape, axis, index)
     return {n: (words.get(), requests.get()) for n, (words, requests) in buffers.items()}

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,22 @@ from layoutevo.backends.cuda_c import runtime
 from layoutevo.backends.cuda_c.compiled import Compiler
 from layoutevo.backends.cuda_c.record import record
 from layoutevo.backends.cuda_c.source import is_array
-from layoutevo.backends.interface import TRACE_FILE, Analysis, Backend, CacheSizes, Obstacle, Runner, Trial
+from layoutevo.backends.cuda_c.wrapping import packed_arrays
+from layoutevo.backends.interface import (
+    TRACE_FILE,
+    Analysis,
+    Backend,
+    CacheSizes,
+    Obstacle,
+    Runner,
+    Trial,
+    Unusable,
+)
+from layoutevo.backends.outputs import Outputs, leaves
 from layoutevo.device.library import Build, cupy
+from layoutevo.device.methods import OnDevice
+from layoutevo.device.packing import is_on_device
+from layoutevo.device.records import dense_bytes, downloaded, uploaded
 from layoutevo.digests import digest
 from layoutevo.layout import Plan, format_shape
 from layoutevo.program import Program, Step
@@ -31,6 +45,13 @@ class CudaTrial(Trial):
     def call(self) -> float:
         self._compiled.take_state()
         return runtime.elapsed(lambda: [launch() for launch in self._launches], self._limit)
+
+    def outputs(self) -> Outputs:
+        return Outputs({name: _checkable(value) for name, value in leaves(self.arguments).items()})
+
+    def storages(self, outputs: Collection[str]) -> list[Any]:
+        arrays = [self.arguments[name] for name in outputs]
+        return [array.storage if isinstance(array, OnDevice) else dense_bytes(array) for array in arrays]
 
 
 class CudaRunner(Runner):
@@ -64,14 +85,14 @@ class CudaRunner(Runner):
 
     def inputs(self, step: Step) -> dict[str, Any]:
         if step.name not in self._inputs:
-            self._inputs[step.name] = _each_array_once(step.values(), lambda a: cupy().asarray(a, order="K"))
+            self._inputs[step.name] = _each_array_once(step.values(), _as_input)
         return self._inputs[step.name]
 
     def arguments(self, step: Step, plan: Plan) -> dict[str, Any]:
         given, layouts = self.inputs(step), step.layouts(plan)
         others = {name: value for name, value in given.items() if name not in layouts}
-        copies = _each_array_once(others, lambda array: array.copy(order="K"))
-        return copies | {name: layout.pack(given[name]) for name, layout in layouts.items()}
+        copies = _each_array_once(others, _fresh_copy)
+        return given | copies | packed_arrays(layouts, _on_device(given, layouts))
 
     def prepare(self, step: Step, plan: Plan) -> Trial:
         arguments, start = self.arguments(step, plan), time.monotonic()
@@ -80,6 +101,24 @@ class CudaRunner(Runner):
         trial = CudaTrial(self.compiler(step), arguments, self.limit, constant=tuned)
         self.compiling += time.monotonic() - start
         return trial
+
+    def packing_seconds(self, step: Step, layouts: Plan, written: Collection[str]) -> tuple[float, float]:
+        """All at once, since merged arrays share the making of their storage."""
+        arrays, rounds = _on_device(self.inputs(step), layouts), []
+        for _ in range(2):  # the first may compile
+            packing, packed = self._clocked(lambda: packed_arrays(layouts, arrays))
+            unpacking = sum(
+                self._clocked(array.unpack)[0] for name, array in packed.items() if name in written
+            )
+            rounds.append((packing, unpacking))
+            del packed
+        return min(packing for packing, _ in rounds), min(unpacking for _, unpacking in rounds)
+
+    def prepare_plain(self, step: Step, plan: Plan) -> Trial:
+        """A `CudaKernel` reads any strides, and compiles for them just what it does for the packed array."""
+        if isinstance(step.kernel.kernel, cupy().RawKernel):
+            raise Unusable("a RawKernel with accessors runs only through result.wrap")
+        return self.prepare(step, plan)
 
     def compiler(self, step: Step) -> Compiler:
         if step.name not in self._compilers:
@@ -120,6 +159,25 @@ class CudaRunner(Runner):
     def _identity(self) -> str:
         arrays = ", ".join(f"{n} {format_shape(b.shape)} {b.dtype}" for n, b in self.program.buffers.items())
         return f"{self.program.name} ({arrays}; code {digest(self._codes().values())[:8]})"
+
+
+def _as_input(array: Any) -> Any:
+    """Records stay on the host, where they can be compared."""
+    return _checkable(array) if array.dtype.names else cupy().asarray(array, order="K")
+
+
+def _checkable(value: Any) -> Any:
+    if not is_on_device(value) or not value.dtype.names:
+        return value
+    return value.get() if isinstance(value, OnDevice) else downloaded(value)
+
+
+def _fresh_copy(array: Any) -> Any:
+    return uploaded(array) if array.dtype.names else array.copy(order="K")
+
+
+def _on_device(inputs: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: uploaded(a) if a.dtype.names else a for name, a in inputs.items() if name in names}
 
 
 def _each_array_once(values: dict[str, Any], convert: Callable[[np.ndarray], Any]) -> dict[str, Any]:

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 
 from layoutevo.backends.cuda_c.accessors import Accessor, addressing
+from layoutevo.backends.cuda_c.maps import map_struct
 from layoutevo.errors import InputError
-from layoutevo.layout.source import INDEX_NAMES, Language
+from layoutevo.layout.source import INDEX_NAMES
 from layoutevo.program import CudaProgram
-from layoutevo.runtime.expression import INDEX, NUMBER
+from layoutevo.program.cuda import Access
 from layoutevo.trace import words
 
 SOURCE_NAME = "kernel"
 """What the compiler calls the user's source."""
-ELEMENT_MARK = "le_element"
-"""In PTX, a comment of this word, an array's name and its element size follows each address of an element."""
 _KINDS = {"b": 1, "i": 2, "u": 2, "f": 3, "c": 4}
 _QUALIFIERS = r"(?:(?:const|__restrict__|__restrict)\s+)*"
+_NEARBY = 80  # characters in which to look for the operator beside an access
 _Edit = tuple[int, int, str]
 
 
@@ -51,7 +51,10 @@ def with_accessors(
     objects: Collection[str],
 ) -> str:
     """The program with these accessors. Each kernel also takes the numbers of its `objects`, last."""
-    prelude = [read_source("array"), *(_map(name, accessor) for name, accessor in accessors.items())]
+    prelude = [read_source("array")]
+    prelude += [
+        map_struct(name, one, used_fields(program, name, values[name])) for name, one in accessors.items()
+    ]
     prelude += [_macro(name) for name in accessors if name not in objects]
     body = _with_objects(program, {name: accessors[name] for name in accessors if name in objects})
     return _assemble(prelude, body, _checks(program, values))
@@ -59,12 +62,22 @@ def with_accessors(
 
 def with_marks(program: CudaProgram, values: Mapping[str, Any], objects: Collection[str]) -> str:
     """The program, not to be run, with the address of each element of the `objects` marked in its PTX."""
-    accessors = {name: Accessor.opaque(values[name].ndim) for name in accessed(program, values)}
+    accessors = {name: Accessor.opaque(values[name], name in objects) for name in accessed(program, values)}
     prelude = [read_source("array")]
     for name, accessor in accessors.items():
-        marked = f"LE_MARKED({ELEMENT_MARK}, {name}, {values[name].dtype.itemsize})"
-        prelude += [_map(name, accessor, marked)] if name in objects else [_map(name, accessor), _macro(name)]
+        if name in objects:
+            prelude += [
+                map_struct(name, accessor, used_fields(program, name, values[name]), values[name].dtype)
+            ]
+        else:
+            prelude += [map_struct(name, accessor), _macro(name)]
     return _assemble(prelude, _with_objects(program, {name: accessors[name] for name in objects}), [])
+
+
+def used_fields(program: CudaProgram, name: str, array: Any) -> list[str]:
+    """The fields of an array of records that the source names right after its accessor."""
+    members = {access.member for access in program.accesses(name)}
+    return [field for field in array.dtype.names or () if field in members]
 
 
 def with_stubs(program: CudaProgram) -> str:
@@ -78,67 +91,48 @@ def with_stubs(program: CudaProgram) -> str:
     return _assemble(stubs, program.source, [])
 
 
-def with_recording(program: CudaProgram, values: Mapping[str, Any], traced: Sequence[str]) -> str:
-    """The program with each accessor of the `traced` arrays also checking and recording its indices."""
-    code, prelude, plain = (
-        program.code,
-        [read_source("array"), read_source("record")],
-        accessed(program, values),
-    )
+def with_recording(program: CudaProgram, values: Mapping[str, Any], traced: Sequence[tuple[str, str]]) -> str:
+    """The program with each accessor of some arrays also checking and recording its indices.
+
+    `traced` has an array's name with each of its fields, or with an empty one. An access to a whole record
+    counts as one to the first of them.
+    """
+    prelude, plain = [read_source("array"), read_source("record")], accessed(program, values)
     for name in plain:
-        prelude += [_map(name, addressing(values[name], constant=True).accessor), _macro(name)]
-    names = [name for name in traced if name in plain]
+        prelude += [map_struct(name, addressing(values[name], constant=True).accessor), _macro(name)]
+    names = [name for name in dict(traced) if name in plain]
     for name in names:
-        shape, number = values[name].shape, traced.index(name)
+        shape = values[name].shape
         indices = INDEX_NAMES[: len(shape)]
-        checks = " && ".join(f"le_inside({number}, {n}, {i}, {shape[n]})" for n, i in enumerate(indices))
+        checks = " && ".join(f"le_inside(array, {n}, {i}, {shape[n]})" for n, i in enumerate(indices))
         word = " | ".join(f"{i} << {shift}" for i, shift in zip(indices, words.shifts(shape)))
         prelude += [
-            f"__device__ long long le_note_{name}(long long site, int uses, "
+            f"__device__ long long le_note_{name}(long long site, int uses, long long array, "
             f"{', '.join(f'long long {i}' for i in indices)}) {{\n"
             f"    if (!({checks})) return 0;\n"
-            f"    long long word = site << {words.SITE_SHIFT} | {number}LL << {words.ARRAY_SHIFT} | {word};\n"
+            f"    long long word = site << {words.SITE_SHIFT} | array << {words.ARRAY_SHIFT} | {word};\n"
             f"    if (uses & 1) le_record(word, site);\n"
             f"    if (uses & 2) le_record(word | {words.STORE}LL, site);\n"
             f"    return le_map_{name}()({', '.join(indices)});\n}}",
             f"#define le_at_{name}(...) {name}[le_note_{name}(__VA_ARGS__)]",
         ]
-    sites = iter(range(len(code)))
+    edits = []
+    accesses = sorted((access, name) for name in names for access in program.accesses(name))
+    for site, (access, name) in enumerate(accesses):
+        numbers = {field: n for n, (owner, field) in enumerate(traced) if owner == name}
+        number = numbers.get(access.member or "", min(numbers.values()))
+        call = f"le_at_{name}({site % words.SITES}, {_uses(program.code, access)}, {number}, "
+        edits.append((access.start, access.opened, call))
+    return _assemble(prelude, _edited(program.source, edits), _checks(program, values))
 
-    def recorded(use: re.Match[str]) -> str:
-        return f"le_at_{use[1]}({next(sites) % words.SITES}, {_uses(code, use.start(), use.end())}, "
 
-    body = re.sub(rf"(?<![\w.])({'|'.join(names)})\s*\(", recorded, code) if names else code
-    return _assemble(prelude, body, _checks(program, values))
-
-
-def _uses(code: str, start: int, end: int) -> int:
+def _uses(code: str, access: Access) -> int:
     """1 for a load, 2 for a store or an atomic, 3 for both."""
-    depth = 1
-    while depth and end < len(code):
-        depth += {"(": 1, ")": -1}.get(code[end], 0)
-        end += 1
-    after, before = code[end : end + 80].lstrip(), code[:start].rstrip()
-    if re.match(r"=(?!=)", after) or re.search(r"atomic\w*\s*\(\s*&$", before[-80:]):
+    after = re.sub(r"^(\s|\[[^\]]*\]|\.\w+)*", "", code[access.end : access.end + _NEARBY])
+    before = code[: access.start].rstrip()
+    if re.match(r"=(?!=)", after) or re.search(r"atomic\w*\s*\(\s*&$", before[-_NEARBY:]):
         return 2
     return 3 if re.match(r"([-+*/%&|^]|<<|>>)=|\+\+|--", after) or before.endswith(("++", "--")) else 1
-
-
-def _map(name: str, accessor: Accessor, element: str = "LE_PLAIN") -> str:
-    """A struct that holds an accessor's numbers, and turns indices into an offset."""
-    indices, numbers = INDEX_NAMES[: accessor.rank], [f"c{n}" for n in range(accessor.numbers)]
-    body = Language(accessor.integer).body(accessor.offset, {INDEX: indices, NUMBER: numbers})
-    parameters = ", ".join(f"{accessor.integer} {i}" for i in indices)
-    return "\n    ".join(
-        [
-            f"struct le_map_{name} {{",
-            *(f"{accessor.integer} {number};" for number in numbers),
-            f"__device__ __forceinline__ {accessor.integer} operator()({parameters}) const {{",
-            *(f"    {line}" for line in body),
-            "}",
-            f"{element}\n}};",
-        ]
-    )
 
 
 def _macro(name: str) -> str:
@@ -167,7 +161,21 @@ def _with_objects(program: CudaProgram, accessors: Mapping[str, Accessor]) -> st
             if not any(start <= found.start() < end for start, end in heads):
                 breaks = "\n" * found[0].count("\n", len(found[1]))
                 edits.append((*found.span(), f"le_array<{found[1]}, le_map_{name}> {breaks}{name}"))
-    source = program.source
+        edits += _field_edits(program, name, accessors[name])
+    return _edited(program.source, edits)
+
+
+def _field_edits(program: CudaProgram, name: str, accessor: Accessor) -> list[_Edit]:
+    """`P(i).x` becomes `P(le_field<0>(), i)`. With no tag, packed records do not compile."""
+    fields, edits = (accessor.records.names or ()) if accessor.records is not None else (), []
+    for access in program.accesses(name):
+        if access.member in fields:
+            tag = f"le_field<{fields.index(access.member)}>(), "
+            edits += [(access.opened, access.opened, tag), (access.closed, access.end, "")]
+    return edits
+
+
+def _edited(source: str, edits: list[_Edit]) -> str:
     for start, end, text in sorted(edits, reverse=True):
         source = source[:start] + text + source[end:]
     return source

@@ -45,7 +45,7 @@ def find_uses(program: CudaProgram, values: Mapping[str, Any]) -> Uses:
             try:
                 assembly([name])
             except CompileError as error:
-                plain[name] = _reason(error.log)
+                plain[name] = _reason(error.log, name, bool(values[name].dtype.names))
         objects = [name for name in objects if name not in plain]
         text = assembly(objects)
     if ".entry" not in text:
@@ -59,10 +59,10 @@ def find_uses(program: CudaProgram, values: Mapping[str, Any]) -> Uses:
     return Uses(tuple(objects), frozenset(written), plain, tuple(ptx.variables(text)))
 
 
-def _reason(log: str) -> str:
+def _reason(log: str, name: str, has_fields: bool) -> str:
     if failed := re.search(r'static assertion failed with "(.*)"', log):
         return failed[1]
-    line = re.search(rf"\b{SOURCE_NAME}\((\d+)\): error", log) or re.search(
-        rf'line (\d+) of "?{SOURCE_NAME}', log
-    )
-    return "it is used as a plain pointer" + (f" on line {line[1]}" if line else "")
+    # An error inside a template names the user's line last.
+    line = re.search(rf'(?:\b{SOURCE_NAME}\(|at line )(\d+)(?:\): error| of "?{SOURCE_NAME})', log)
+    use = f"other than as {name}(i).field" if has_fields else "as a plain pointer"
+    return f"it is used {use}" + (f" on line {line[1]}" if line else "")

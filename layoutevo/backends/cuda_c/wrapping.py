@@ -1,5 +1,6 @@
 """Packing the arguments of a CUDA kernel, and calling it on plain arrays through their layouts."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
@@ -11,7 +12,7 @@ from layoutevo.backends.cuda_c.kernel import Launcher, by_name, launch_of
 from layoutevo.backends.cuda_c.state import runs_alone
 from layoutevo.device.library import cupy
 from layoutevo.device.methods import OnDevice
-from layoutevo.device.packing import is_on_device
+from layoutevo.device.packing import is_on_device, pack_together
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Plan
 from layoutevo.program import Buffer
@@ -43,6 +44,22 @@ def carried_layouts(layouts: Layouts, values: Mapping[str, Any]) -> Plan:
         if not shared and not overlaps_itself(array.shape, array.strides, array.itemsize):
             chosen[name] = layout.carried(array.shape) if layout else Buffer.of(array).layout
     return chosen
+
+
+def packed_arrays(layouts: Plan, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Copies in layouts that are at their extents. Merged arrays take their seats in the arguments' order."""
+    packed, merged = {}, defaultdict(list)
+    for name, value in values.items():
+        if name not in layouts:
+            continue
+        if layouts[name].groups and is_on_device(value) and not value.dtype.names:
+            merged[layouts[name].scheme].append(name)
+        else:
+            packed[name] = layouts[name].pack(value)
+    for scheme, names in merged.items():
+        for name, array in zip(names, pack_together(scheme, [values[name] for name in names])):
+            packed[name], array.layout = array, layouts[name]
+    return packed
 
 
 def _plain_memory(value: Any) -> Any:
@@ -77,11 +94,9 @@ class Wrapped:
                 return
             uses = self.launcher.compiler(values).uses
             layouts = {name: layout for name, layout in self._layouts.items() if name in uses.objects}
-            packed = {
-                name: layout.pack(values[name])
-                for name, layout in carried_layouts(layouts, values).items()
-                if not _has_layout(values[name], layout)
-            }
+            carried = carried_layouts(layouts, values).items()
+            needed = {name: layout for name, layout in carried if not _has_layout(values[name], layout)}
+            packed = packed_arrays(needed, values)
             self.launcher.run(launch, values | packed)
             for name in packed.keys() & uses.written:
                 packed[name].unpack_into(values[name])
