@@ -58,7 +58,8 @@ class DeviceRecords(OnDevice):
             if (target := _field_in(plain, seat.member)) is not None:
                 self._field(name).unpack_into(target)
             else:
-                _bytes_in(plain, seat.member)[...] = self._field(name).unpack()[..., None].view(np.uint8)
+                target = _bytes_in(plain, seat.member)
+                target[...] = self._field(name).unpack().ravel().view(np.uint8).reshape(target.shape)
 
     def _store(self, plain: Any) -> None:
         for name, seat in self._seats.items():
