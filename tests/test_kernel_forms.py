@@ -212,7 +212,7 @@ def test_arrays_that_share_memory_stay_as_they_are(views):
     base = grid(shape=(50, 50))
     args = views(base)
     result = tuned(ping_pong, args, machine="host")
-    assert result.verdict == "keep" and any("shares memory" in note for note in result.notes)
+    assert result.verdict == "undecided" and any("shares memory" in reason for reason in result.untried)
     separate = made_up_result({name: le.Layout.parse(TILES, args[0].shape) for name in "AB"})
     assert all(mine is theirs for mine, theirs in zip(separate.pack(*args), args))
     copies = target_of(ping_pong, args).prepare(program_of(ping_pong, args, None).steps[0], {}).arguments

@@ -82,6 +82,12 @@ def test_a_kernel_on_a_skewed_grid_of_records():
     )
 
 
+@pytest.mark.parametrize("text", ["skew=1+0/C+2@x|y", "1,0/F@x,k*2"])
+def test_a_variable_holds_records_of_views_of_different_ranks(text):
+    body = "p = A[-1, -4]\nfor n, q in enumerate(A[-2, ::-2]):\n p.k = n\n p = q\np.pos[1] = 5; return p"
+    check(body, text, particles(5, 7))
+
+
 def test_returned_views_are_live():
     kernel, plain = kernel_of('return A.x, A["pos"][2:], A[3].pos, A[::2], A.k'), particles(21)
     array = packed(GROUPED[0], plain)

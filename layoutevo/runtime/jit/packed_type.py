@@ -185,11 +185,18 @@ class RecordType(types.Type):
         super().__init__(f"record of {array}")
 
     @property
+    def base(self) -> PackedType:
+        """The whole array, through which records of views of any rank can be reached alike."""
+        return PackedType.whole(self.addressing, self.array.plain.copy(ndim=self.addressing.rank, layout="A"))
+
+    @property
     def mangling_args(self) -> tuple[str, tuple[Any, ...]]:
         return "record", (self.array,)
 
     def unify(self, context: Any, other: Any) -> Any:
-        array = context.unify_pairs(self.array, other.array) if isinstance(other, RecordType) else None
+        if not isinstance(other, RecordType):
+            return None
+        array = context.unify_pairs(self.array, other.array) or context.unify_pairs(self.base, other.base)
         return array and RecordType(array)
 
     def can_convert_to(self, context: Any, other: Any) -> Any:

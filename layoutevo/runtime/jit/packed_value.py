@@ -136,6 +136,21 @@ def _generalise(context: Any, builder: Any, source: PackedType, target: PackedTy
 
 
 @lower_cast(RecordType, RecordType)
+def _generalise_record(context: Any, builder: Any, source: RecordType, target: RecordType, value: Any) -> Any:
+    if source.array.can_convert_to(context.typing_context, target.array):
+        return _generalise_array(context, builder, source, target, value)
+    old, new = context.make_helper(builder, source, value), context.make_helper(builder, target)
+    view, base = (
+        PackedValue(context, builder, source.array, old.array),
+        PackedValue(context, builder, source.base),
+    )
+    base.meminfo, base.parent, base.data, base.numbers = view.meminfo, view.parent, view.data, view.numbers
+    index = map(partial(fix_index, builder), cgutils.unpack_tuple(builder, old.index), view.shape)
+    new.array = context.cast(builder, base.value(), source.base, target.array)
+    new.index = cgutils.pack_array(builder, view.whole_index([*index]))
+    return new._getvalue()
+
+
 @lower_cast(WalkType, WalkType)
 def _generalise_array(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
     old, new = context.make_helper(builder, source, value), context.make_helper(builder, target)
