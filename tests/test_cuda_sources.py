@@ -199,6 +199,16 @@ def test_records_are_in_reach_only_field_by_field(statement, members, reason):
     assert reason in found.plain["P"] if reason else found.objects == ("P",)
 
 
+def test_plain_copies_of_unaligned_fields_are_aligned():
+    dtype, layout = (
+        np.dtype([("flag", "u1"), ("x", "f8"), ("m", "f4", (2, 2))]),
+        le.Layout.parse("C@x", (9, 5)),
+    )
+    records = DeviceRecords(layout.scheme.bind((9, 5)), np.zeros(4096, "u1"), dtype, (25, 225))
+    assert records["x"][3:]._twin_strides() == (8, 48)
+    assert records["m"]._twin_strides() == (16, 144, 8, 4)
+
+
 def uses_in(statement, before=""):
     """The statement is on line 3."""
     source = f"""{before}

@@ -10,6 +10,7 @@ from layoutevo.device.library import cupy
 from layoutevo.device.twins import run_on_twins, strided_empty, view_by_twin
 from layoutevo.runtime.indirect import Indirect
 from layoutevo.runtime.methods import LIKE_FUNCTIONS, WRITING_FUNCTIONS
+from layoutevo.runtime.strides import Ints
 
 _READING_METHODS = """
     all any argmax argmin argpartition argsort astype choose clip compress conj conjugate cumprod cumsum dot
@@ -134,6 +135,12 @@ class OnDevice(Indirect):
     @staticmethod
     def _new_storage(size: int, dtype: Any, *, zeroed: bool) -> Any:
         return (cupy().zeros if zeroed else cupy().empty)(size, dtype)
+
+    def _twin_strides(self) -> Ints:
+        """The field of a record may have strides that are not whole elements, which a GPU cannot follow."""
+        if any(stride % self.itemsize for stride in self.plain_strides):
+            return self._copy_strides("K", self.itemsize)
+        return super()._twin_strides()
 
     def _blank_twin(self) -> Any:
         return strided_empty(self.shape, self._twin_strides(), self.dtype)
