@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import layoutevo as le
+from layoutevo.backends.cuda_c import runner
 from layoutevo.backends.registry import open_runner
 from layoutevo.device import library
 from layoutevo.device.records import downloaded, uploaded
@@ -83,6 +84,16 @@ def test_calls_at_several_sizes_share_their_packed_arrays(cp):
     again(grid, block, result.pack_for(again, *packed))
     np.testing.assert_array_equal(packed[1].get(), 2 * expected - before)
     np.testing.assert_array_equal(B.get(), before)
+
+
+@pytest.mark.parametrize(("shape", "constant"), [(TUNED, True), ((70, 33), False)])
+def test_validate_has_constant_extents_only_where_wrap_has(cp, monkeypatch, shape, constant):
+    kernel, seen, trial = le.CudaKernel(ADD, "add"), set(), runner.CudaTrial
+    monkeypatch.setattr(
+        runner, "CudaTrial", lambda *args, constant: seen.add(constant) or trial(*args, constant)
+    )
+    le.validate(result_for(kernel, TEXTS[0]), kernel, add_call(*random_pair(cp, shape)[:2]), budget=1)
+    assert seen == {constant}
 
 
 def test_a_loaded_result_packs_for_its_kernel(cp, tmp_path):

@@ -14,7 +14,7 @@ from layoutevo.run.budget import VALIDATE_SECONDS, Budget
 from layoutevo.run.journal import Progress
 from layoutevo.run.origins import names_files, naming_words, refuse_unnamed_code
 from layoutevo.run.sources import Shapes, load_program, parse_shapes, program_of
-from layoutevo.run.validation import Validation, recommended_plan, time_plans
+from layoutevo.run.validation import Validation, time_recommended
 
 
 def validate(
@@ -50,4 +50,4 @@ def validate(
     else:
         program = load_program(record.origin.at(parse_shapes(shape)), device or record.machine.device)
     with showing(progress) as report:
-        return time_plans(program, lambda analysis: [recommended_plan(record, analysis)], allowed, report)[0]
+        return time_recommended(record, program, allowed, report)

@@ -108,6 +108,8 @@ class Runner(ABC):
     def __init__(self, backend: "Backend", program: Program, limit: float) -> None:
         self.backend, self.program, self.limit = backend, program, limit
         self.compiling = 0.0
+        self.tuned_shapes: Mapping[str, Shape] = {}
+        """The shapes that the plans were made for, where they may not be those of the program's buffers."""
 
     @cached_property
     def analysis(self) -> Analysis:

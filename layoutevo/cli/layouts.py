@@ -96,7 +96,7 @@ def validate(
     from layoutevo.run.machines import device_for
     from layoutevo.run.scoring import plans_for
     from layoutevo.run.sources import load_program
-    from layoutevo.run.validation import recommended_plan, time_plans
+    from layoutevo.run.validation import time_plans
 
     where, allowed = device_for(device, "host"), Budget.for_validate(budget, start)
     named = _origin(app[0] if app else "", inputs, shape, dtype)
@@ -105,7 +105,7 @@ def validate(
         origin = _validated_origin(record, source, replace(named, apps=tuple(app or ())))
         with console.working() as progress:
             program = load_program(origin, where or record.machine.device)
-            (found,) = time_plans(program, lambda seen: [recommended_plan(record, seen)], allowed, progress)
+            found = time_recommended(record, program, allowed, progress)
         return console.show_json(_document(found)) if json else console.show(*_lines(found))
     jobs = _csv_jobs(source, named)
     groups = _grouped(jobs)

@@ -1,13 +1,13 @@
 """Timing given layouts again, here and now."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from layoutevo.backends.interface import Analysis
 from layoutevo.backends.registry import open_runner
 from layoutevo.candidate import Speedup
 from layoutevo.errors import InputError, LayoutevoError
-from layoutevo.layout import Plan
+from layoutevo.layout import Plan, Shape
 from layoutevo.program import Program
 from layoutevo.program.model import carried
 from layoutevo.result.record import Record, Verdict
@@ -52,11 +52,22 @@ def recommended_plan(record: Record, analysis: Analysis) -> Plan:
     return {name: layout for name, layout in plan.items() if name not in analysis.fixed}
 
 
+def time_recommended(record: Record, program: Program, budget: Budget, progress: Progress) -> Validation:
+    """A result's layouts on a program of any size, compiled as `wrap` would compile them."""
+    shapes = {name: buffer.shape for name, buffer in record.arrays.items()}
+    return time_plans(program, lambda seen: [recommended_plan(record, seen)], budget, progress, shapes)[0]
+
+
 def time_plans(
-    program: Program, plans_of: Callable[[Analysis], Sequence[Plan]], budget: Budget, progress: Progress
+    program: Program,
+    plans_of: Callable[[Analysis], Sequence[Plan]],
+    budget: Budget,
+    progress: Progress,
+    tuned_shapes: Mapping[str, Shape] | None = None,
 ) -> list[Validation]:
     """Each plan gets at least three pairs of timings, and more while the budget lasts."""
     runner = open_runner(program, True, VALIDATE_PATIENCE)
+    runner.tuned_shapes = tuned_shapes or {}
     progress("Compiling", 0)
     plans = plans_of(runner.analysis)
     race, validations = Race(Bench(runner), lambda *_: progress("Timing", budget.spent)), []

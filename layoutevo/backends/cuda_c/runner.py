@@ -97,7 +97,8 @@ class CudaRunner(Runner):
     def prepare(self, step: Step, plan: Plan) -> Trial:
         arguments, start = self.arguments(step, plan), time.monotonic()
         # As in `result.wrap`, only the shapes that the plan is for are constants.
-        tuned = all(buffer.shape == self.program.buffers[name].shape for name, buffer in step.buffers.items())
+        shapes = {name: buffer.shape for name, buffer in self.program.buffers.items()} | {**self.tuned_shapes}
+        tuned = all(buffer.shape == shapes[name] for name, buffer in step.buffers.items())
         trial = CudaTrial(self.compiler(step), arguments, self.limit, constant=tuned)
         self.compiling += time.monotonic() - start
         return trial
