@@ -90,10 +90,18 @@ def write(fields: Fields) -> str:
     elif isinstance(twist, Swizzle):
         before = f"xor={_joined((twist.axis, twist.by, twist.shift, twist.width))}/"
     groups = [
-        ",".join(quote(name, _PLAIN_IN_NAMES) for name in names) + f"*{1 << block}" * bool(block)
-        for names, block in fields.groups
+        ",".join(map(_encoded, names)) + f"*{1 << block}" * bool(block) for names, block in fields.groups
     ]
     return before + _write_order(fields) + "@" * bool(groups) + "|".join(groups)
+
+
+def _encoded(name: str) -> str:
+    return quote(name, _PLAIN_IN_NAMES)
+
+
+def printable(name: str) -> str:
+    """A name for a sentence or a label. A line break in it would end a comment in generated code."""
+    return "".join(character if character.isprintable() else _encoded(character) for character in name)
 
 
 def _write_order(fields: Fields) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutevo.layout.shapes import has_components
+from layoutevo.layout.notation import printable
 from layoutevo.runtime.groups import Member, Seat, fields_of, seats_of
 from layoutevo.runtime.scheme import Geometry
 from layoutevo.runtime.twists import Swizzle, Twist
@@ -126,7 +127,7 @@ def _corner(geometry: Geometry, seat: Seat, line: int, columns: int) -> Corner:
     offsets = np.atleast_2d(geometry.offset([index.get(axis, 0) for axis in range(len(shape))]))
     lines = _address(seat, offsets) // line
     places = sum(_address(seat, offsets - back) // line == lines for back in range(1, line + 1))
-    name, per_line = seat.member.name, max(line // seat.member.nbytes, 1)
+    name, per_line = printable(seat.member.name), max(line // seat.member.nbytes, 1)
     contents = f"that hold {name}" if name else f"of {per_line} element{'s' * (per_line > 1)}"
     return Corner(
         axes, np.unique(lines, return_inverse=True)[1].reshape(lines.shape), np.asarray(places), contents
@@ -166,6 +167,6 @@ def _pieces(seats: Sequence[Seat], group: int, start: int, width: int, count: in
             found += [(max(int(begins[n]), 0), min(int(begins[n]) + size, width), member, n) for n in inside]
     runs = [[*run] for _, run in groupby(sorted(found), key=lambda one: one[2])]
     return tuple(
-        Piece(seats[member].member.name, member, first, last, begin, end)
+        Piece(printable(seats[member].member.name), member, first, last, begin, end)
         for (begin, _, member, first), (_, end, _, last) in ((run[0], run[-1]) for run in runs)
     )

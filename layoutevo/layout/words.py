@@ -1,6 +1,6 @@
 """A layout in plain words."""
 
-from layoutevo.layout.notation import Fields, morton_bits
+from layoutevo.layout.notation import Fields, morton_bits, printable
 from layoutevo.layout.shapes import Shape, format_shape
 from layoutevo.runtime.groups import Group
 from layoutevo.runtime.twists import Skew, Swizzle, Twist
@@ -49,7 +49,9 @@ def _groups(groups: tuple[Group, ...]) -> list[str]:
 
 def _listed(names: tuple[str, ...]) -> str:
     shown = names if len(names) <= _MOST_NAMES_LISTED + 1 else names[:_MOST_NAMES_LISTED]
-    return ", ".join(shown) + f" and {len(names) - len(shown)} more" * (len(shown) < len(names))
+    return ", ".join(map(printable, shown)) + f" and {len(names) - len(shown)} more" * (
+        len(shown) < len(names)
+    )
 
 
 def _tiles(layout: Fields) -> str:
