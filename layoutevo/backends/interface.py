@@ -130,7 +130,7 @@ class Runner(ABC):
             for step in self.program.steps
             for place, arrays in self.backend.arrays(step.outline()).items()
             for array in arrays[:1]
-            if place not in step.arrays and array.size and (array.ndim > 1 or array.dtype.names)
+            if place not in step.arrays and array.size and array.ndim > (0 if array.dtype.names else 1)
             for kind in ["records" if array.dtype.names else array.dtype]
         }
 

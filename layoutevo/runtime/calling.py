@@ -23,6 +23,7 @@ from layoutevo.runtime.containers import (
     is_array,
     is_container,
     is_empty_of_packed,
+    memory_in,
     parts,
     refill,
     with_arrays,
@@ -64,7 +65,7 @@ def copy_with_strides(array: np.ndarray) -> np.ndarray:
 
 def shared_places(values: Mapping[str, Any]) -> set[str]:
     """The places of arrays that may share memory with another, or whose own elements overlap."""
-    found = [pair for name, value in values.items() for pair in arrays_in(value, name)]
+    found = [pair for name, value in values.items() for pair in memory_in(value, name)]
     plain = [(place, array) for place, array in found if isinstance(array, np.ndarray) and array.size]
     shared = {
         place
@@ -251,7 +252,7 @@ class Wrapped:
             return call.plain(returned)
 
     def _claims(self, given: Mapping[str, Any]) -> Iterator[Claim]:
-        for place, array in (pair for name, value in given.items() for pair in arrays_in(value, name)):
+        for place, array in (pair for name, value in given.items() for pair in memory_in(value, name)):
             if isinstance(array, np.ndarray) and not hasattr(array, "plain_order"):
                 yield Claim(*byte_bounds(array), bool(self._schemes.get(place)) and array.flags.writeable)
 

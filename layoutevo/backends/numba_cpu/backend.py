@@ -19,7 +19,7 @@ from layoutevo.machine.host import detect_cpu
 from layoutevo.program import Buffer, Builtin, Call, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
 from layoutevo.runtime.calling import Schemes, Wrapped, packed_arguments
-from layoutevo.runtime.containers import arrays_in
+from layoutevo.runtime.containers import arrays_in, memory_in
 from layoutevo.runtime.standin import StandIn
 from layoutevo.runtime.storage import is_packable
 from layoutevo.runtime.twins import prepare
@@ -59,7 +59,7 @@ class NumbaBackend(Backend):
     def arrays(self, values: Mapping[str, Any]) -> dict[str, list[Any]]:
         found = defaultdict(list)
         for name, value in values.items():
-            for place, array in arrays_in(value, name):
+            for place, array in memory_in(value, name):
                 found[place].append(array)
         return dict(found)
 

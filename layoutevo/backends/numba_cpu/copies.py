@@ -15,7 +15,7 @@ from layoutevo.runtime.standin import StandIn
 from layoutevo.runtime.storage import aligned_zeros
 
 _PAGE = 4096
-_MUTABLE = np.random.Generator | np.void | set | bytearray | array.array
+_MUTABLE = np.random.Generator | set | bytearray | array.array
 
 
 def copy_arguments(values: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def copy_arguments(values: Mapping[str, Any], keep: Collection[str] = ()) -> dic
 
     Packed arrays, which are copies already, and those at the places `keep` are passed on as they are.
     """
-    found = [pair for name, value in values.items() for pair in containers.arrays_in(value, name)]
+    found = [pair for name, value in values.items() for pair in containers.memory_in(value, name)]
     spans: list[list[int]] = []
     for low, high in sorted(byte_bounds(a) for place, a in found if _needs_copy(a) and place not in keep):
         if spans and low < spans[-1][1]:
@@ -48,6 +48,8 @@ class _Copier:
     def copied(self, value: Any, place: str) -> Any:
         if containers.is_array(value):
             return self._array(value) if _needs_copy(value) and place not in self._keep else value
+        if isinstance(value, np.void):
+            return self.copied(np.asarray(value), place)[()]
         if isinstance(value, tuple):
             return containers.container_like(value, self._items(value, place))
         if containers.is_container(value):
