@@ -18,8 +18,8 @@ from tests.support import ROOT, doc_blocks, mdspan_flags, run_example, run_expor
     "page", ["README.md", "docs/kernels.md", "docs/packed.md", "docs/programs.md", "docs/layouts.md"]
 )
 def test_python_examples(page, tmp_path):
-    (code,) = doc_blocks(page, "python")
-    run_example(code, tmp_path)
+    assert doc_blocks(page, "python")
+    run_example("\n".join(doc_blocks(page, "python")), tmp_path)
 
 
 def test_readme_commands(tmp_path, monkeypatch):
