@@ -43,7 +43,7 @@ def test_tuning_sees_that_a_record_lies_in_an_argument():
     assert copies["P"]["y"][2] == 7
     result = le.evolve(follow, (P, (P[2],)), machine="zen3", generations=1)
     assert result.untried == ("P stays as it is: it shares memory with leaders[0].",)
-    assert (P == bodies(1000)).all()
+    assert (bodies(1000) == P).all()
 
 
 @pytest.mark.parametrize("language", ["python", "c"])

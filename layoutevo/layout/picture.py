@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layoutevo.layout.shapes import has_components
 from layoutevo.layout.notation import printable
+from layoutevo.layout.shapes import has_components
 from layoutevo.runtime.groups import Member, Seat, fields_of, seats_of
 from layoutevo.runtime.scheme import Geometry
 from layoutevo.runtime.twists import Swizzle, Twist
