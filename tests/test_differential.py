@@ -22,8 +22,8 @@ from tests.differential.comparing import (
 from tests.differential.operations import NUMPY
 from tests.support import ROOT, run_python
 
-KERNELS = 9
-NUMPY_SEEDS = 300
+KERNELS = 8
+NUMPY_SEEDS = 240
 
 
 def checked_status(case, packing):

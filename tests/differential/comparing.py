@@ -26,7 +26,8 @@ RAISED, WRONG, ROUNDED, CRASHED = "raised", "wrong", "rounded differently", "cra
 # Such differences are counted apart. In kernels and on tiled arrays they are failures.
 SAW_STORAGE = "differed by seeing strided storage"
 SEES_STORAGE = re.compile(
-    r"(?:ascontiguousarray|asfortranarray|as_strided)\(([ABC])|([ABC])(?:\[.*\])?\.(?:strides|flags|ctypes)"
+    r"(?:ascontiguousarray|asfortranarray|as_strided|nditer)\(([ABC])"
+    r"|([ABC])(?:\[.*\])?\.(?:strides|flags|ctypes)"
 )
 # For a float32 sum of some thousands of terms, in any order.
 ROUNDING = 1e-3

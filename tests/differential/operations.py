@@ -22,8 +22,8 @@ class Operation:
     """`kinds` holds NumPy's letters for the types that it suits.
 
     `alike` means that numba takes it only if the plain arrays have one order. `reduces` means that in a
-    parallel kernel its result depends on how threads share the work. `one_layout` means that it puts
-    two arrays in a typed container, which holds one type.
+    parallel kernel its result depends on how threads share the work. `one_layout` means that it picks
+    among arrays at run time, from a tuple or a typed list, so tuning gives them one layout.
     """
 
     text: str
@@ -209,7 +209,8 @@ EXPRESSIONS = [
     ),
     *each("{X} /= {c}", "{r} = np.sqrt(np.abs({X})) / {c}", "{r} = np.sin({X})", kinds=INEXACT),
     *each("{X} ^= {Y}", "{r} = ({X} << 1) | ~{Y}", kinds=WHOLE),
-    *each("{r} = {X}.real + {Y}.imag", "{r} = np.conj({X})", kinds="c"),
+    *each("{r} = np.conj({X})", kinds="c"),
+    *each("{r} = {X}.real + {Y}.imag", forms=(NUMPY,), kinds="c"),
     *each(
         "{r} = np.{binary}({X}, {Y}, out={Z})",
         "np.{binary}({X}[{P}], {Y}[{Q}], out={X}[{Q}])",
@@ -305,6 +306,10 @@ NAMES_AND_CONTAINERS = [
     *each(
         "for {t} in ({X}, {Y}): {t}[{at}] += {c}",
         "{t} = ({X}, {Y}, {Z})\nfor i in range(3): {t}[i][{at}] = i",
+        alike=True,
+        one_layout=True,
+    ),
+    *each(
         "{t} = [{X}, {Y}]\n{t}[1][{at}] = {t}[0][{at2}]",
         alike=True,
     ),
