@@ -26,7 +26,7 @@ from layoutevo.runtime.allocation import Site
 from layoutevo.runtime.argument import kernel_words
 from layoutevo.runtime.expression import INDEX, NUMBER, leaves
 from layoutevo.runtime.groups import Member
-from layoutevo.runtime.jit.fields import copy_record, loaded_record, opened, record_at
+from layoutevo.runtime.jit.fields import blank_record, copy_record, loaded_record, opened, record_at
 from layoutevo.runtime.jit.machine_code import I64
 from layoutevo.runtime.jit.packed_type import Addressing, PackedType, RecordType
 from layoutevo.runtime.jit.packed_value import ONE, ZERO, PackedValue
@@ -134,6 +134,10 @@ class Recorded(Addressing):
         if self.recorder.mode is Mode.WITH_DATA:
             return super().load(array, index)
         return array.context.get_constant_generic(array.builder, array.kind.dtype, 1)
+
+    def returned(self, array: PackedValue, index: list[Any]) -> Any:
+        """Nobody looks at it, and a load could not record once the kernel has ended."""
+        return blank_record(array)
 
     def store(self, array: PackedValue, index: list[Any], value: Any) -> None:
         if isinstance(array.kind.dtype, types.Record):

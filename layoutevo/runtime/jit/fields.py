@@ -102,11 +102,13 @@ def copy_record(records: PackedValue, index: list[Any], plain: Any, *, storing: 
                 context.pack_value(builder, field.kind.dtype, field.load_data([*index, *inner]), place, 1)
 
 
+def blank_record(records: PackedValue) -> Any:
+    return cgutils.alloca_once(records.builder, records.context.get_data_type(records.kind.dtype), zfill=True)
+
+
 def loaded_record(records: PackedValue, index: list[Any]) -> Any:
     """A plain copy of one element, which lasts until this code runs again."""
-    plain = cgutils.alloca_once(
-        records.builder, records.context.get_data_type(records.kind.dtype), zfill=True
-    )
+    plain = blank_record(records)
     copy_record(records, index, plain, storing=False)
     return plain
 
@@ -209,4 +211,4 @@ def _write_by_key(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @box(RecordType)
 def _box_record(kind: RecordType, value: Any, c: Any) -> Any:
     """numba hands Python a copy of a plain record, too."""
-    return c.box(kind.plain, loaded_record(*opened(c.context, c.builder, kind, value)))
+    return c.box(kind.plain, kind.addressing.returned(*opened(c.context, c.builder, kind, value)))

@@ -77,6 +77,10 @@ class Addressing:
     def load(self, array: Any, index: list[Any]) -> Any:
         return array.context.unpack_value(array.builder, array.kind.dtype, array.pointer(index))
 
+    def returned(self, array: Any, index: list[Any]) -> Any:
+        """The value of a record that a kernel hands to Python."""
+        return self.load(array, index)
+
     def store(self, array: Any, index: list[Any], value: Any) -> None:
         array.context.pack_value(array.builder, array.kind.dtype, value, array.pointer(index))
 
