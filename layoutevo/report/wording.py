@@ -22,7 +22,8 @@ def duration(seconds: float) -> str:
 
 def title(record: Record) -> str:
     largest = max(record.arrays.values(), key=lambda array: array.nbytes, default=None)
-    size = f", {format_shape(largest.shape)} {largest.dtype}" if largest else ""
+    elements = largest and ("records" if largest.fields else largest.dtype)
+    size = f", {format_shape(largest.shape)} {elements}" if largest else ""
     return f"{record.name}{size}, on {record.machine.name}"
 
 
