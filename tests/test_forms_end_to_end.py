@@ -7,6 +7,9 @@ from numba import njit
 import layoutevo as le
 from layoutevo.backends.numba_cpu.copies import copy_arguments
 from layoutevo.export.languages import source_code
+from layoutevo.report.wording import title
+from layoutevo.run.binding import from_calls
+from layoutevo.run.scoring import plans_for
 from layoutevo.runtime.groups import Group
 from tests.support import made_up_result
 
@@ -53,3 +56,25 @@ def test_a_name_with_a_line_break_stays_in_its_comment(language):
         return source_code(made_up_result({"a": layout, name: layout}), language).splitlines()
 
     assert len(lines("b\nraise\r\u2028c")) == len(lines("b raise c"))
+
+
+def test_a_kernel_that_returns_a_record_is_tuned():
+    @njit
+    def furthest(P):
+        best = P[0]
+        for body in P:
+            best = body if body.x > best.x else best
+        return best
+
+    P = bodies(1000)
+    result = le.evolve(furthest, (P,), machine="zen3", generations=1)
+    assert result.tuned == ("P",) and not result.untried
+    assert result.wrap(furthest)(P) == furthest(P)
+    assert title(result) == "furthest, 1000 records, on zen3"
+
+
+def test_merged_arrays_cannot_be_given_different_twists():
+    program = from_calls([le.Call(njit(lambda a, b: None), (np.ones((8, 8)), np.ones((8, 8))))])
+    assert len(plans_for(program, ["a: skew=1+0/C@a,b; b: skew=1+0/C"])[0]) == 2
+    with pytest.raises(le.InputError, match="give them the same layout"):
+        plans_for(program, ["a: skew=1+0/C@a,b; b: C"])

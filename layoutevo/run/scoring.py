@@ -1,6 +1,7 @@
 """The simulated fitness of layouts that the user gives."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from layoutevo.backends.registry import open_runner
@@ -60,7 +61,8 @@ def _with_whole_groups(plan: Plan, program: Program, free: Collection[str]) -> P
             whole = [other for other in known if set(tie_of(program, other)) & set(own.names)]
             shared = merged_with(layout, whole, own.block)
             for other in whole or [name]:
-                if merged.setdefault(other, shared) != shared or plan.get(other, layout).runs != layout.runs:
+                theirs = replace(plan.get(other, layout), groups=layout.groups)
+                if merged.setdefault(other, shared) != shared or theirs.key != layout.key:
                     raise InputError(f"{name} and {other} are merged, so give them the same layout.")
     return plan | merged
 
