@@ -1,6 +1,6 @@
 """On a GPU: how well fitness ranks measured speed, and how fast packing is.
 
-The speed-ups come from `experiments.catalogue h100`. Traces are saved with the timings, so that
+The speed-ups come from `experiments.catalogue gpu`. Traces are saved with the timings, so that
 `correlation` can be worked out again with no GPU.
 """
 
@@ -13,7 +13,7 @@ import typer
 
 from experiments.harness import OUT, application, in_turns, remembered, spearman, table
 from experiments.samples import timed_plans
-from layoutevo import load
+from layoutevo import catalogue, load
 from layoutevo.applications import NAMES
 from layoutevo.backends.cuda_c.runtime import elapsed
 from layoutevo.backends.interface import TRACE_FILE
@@ -87,11 +87,11 @@ def _ten_times(work: Callable[[], object]) -> None:
 
 
 @app.command()
-def packing(results: Path | None = None) -> None:
+def packing(label: str = "h100") -> None:
     """Pack and unpack against a device copy, for the largest array that each winner lays out alone."""
     cp, rows = cupy(), []
-    for name in NAMES:
-        result = load(results / f"{name}.h100.json" if results else f"{name}/h100")
+    for name in [name for name in NAMES if f"{name}/{label}" in catalogue()]:
+        result = load(f"{name}/{label}")
         if plan := {array: one for array, one in result.recommended.plan.items() if not one.groups}:
             layout = max(plan.values(), key=lambda layout: layout.size)
             array = cp.ones(layout.shape, np.float32)

@@ -1,10 +1,12 @@
-"""Peak memory of `layoutevo evolve`, against the promise of 4.5 times the arrays plus 400 MiB."""
+"""Peak memory of `layoutevo evolve`, against the manual's 4.5 times the arrays plus 400 MiB."""
 
-import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +14,7 @@ import numpy as np
 import typer
 from numba import njit
 
-from experiments.harness import table
+from experiments.harness import OUT, remembered, table
 from layoutevo import load
 from layoutevo.applications import NAMES, builtin
 from layoutevo.backends.memory import COPIES_TO_TIME
@@ -57,18 +59,24 @@ def commands(group: str) -> list[list[str]]:
     return [[f"{__file__}:sweep_first_axis", "--inputs", inputs] for inputs in ("cube", "tesseract")]
 
 
-def measured(arguments: list[str], budget: float) -> tuple[str, str, int, int, int, str, str]:
+def _peak_mib(arguments: list[str], budget: float, path: Path) -> float:
     """One run in a process of its own. Linux reports the larger of its peak and its child's."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
-        line = [sys.executable, "-m", "layoutevo", "evolve", *arguments, "--budget", str(budget)]
-        process = subprocess.Popen([*line, "--out", folder, "--json"], stdout=output)
-        _, status, usage = os.wait4(process.pid, 0)
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["evolve", *arguments, "--budget", f"{budget:g}"]
+        line = [sys.executable, "-m", "layoutevo", *options, "--out", folder]
+        _, status, usage = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL).pid, 0)
         if status:
             raise RuntimeError(f"{' '.join(line)} failed")
-        output.seek(0)
-        result = load(Path(json.load(output)["folder"]))
+        replace(load(folder), command=shlex.join(["layoutevo", *options])).save(path)
+    return usage.ru_maxrss / 1024
+
+
+def measured(arguments: list[str], budget: float, out: Path) -> tuple[str, str, int, int, int, str, str]:
+    path = out / f"{Path(arguments[0]).name}-{arguments[-1]}.json"
+    peak = remembered(path.with_suffix(".peak"), partial(_peak_mib, arguments, budget, path))
+    result = load(path)
     arrays = sum(buffer.nbytes for buffer in result.arrays.values()) / MIB
-    peak, bound = usage.ru_maxrss / 1024, COPIES_TO_TIME * arrays + ALLOWANCE_MIB
+    bound = COPIES_TO_TIME * arrays + ALLOWANCE_MIB
     shape = format_shape(max(result.arrays.values(), key=lambda buffer: buffer.nbytes).shape)
     return (
         result.name,
@@ -85,11 +93,12 @@ def main(
     groups: Annotated[list[str] | None, typer.Argument(help=", ".join(GROUPS))] = None,
     only: Annotated[list[str] | None, typer.Option(help="Built-ins; all by default.")] = None,
     budget: float = 60,
+    out: Path = OUT / "memory",
 ) -> None:
     if unknown := set(groups or ()) - set(GROUPS):
         raise typer.BadParameter(f"Unknown group {min(unknown)}. Use {', '.join(GROUPS)}.")
     runs = [run for group in groups or GROUPS for run in commands(group) if not only or run[0] in only]
-    rows = [measured(arguments, budget) for arguments in runs]
+    rows = [measured(arguments, budget, out) for arguments in runs]
     print(table(["program", "shape", "arrays (MiB)", "peak (MiB)", "bound (MiB)", "within", "verdict"], rows))
 
 

@@ -113,13 +113,14 @@ def test_pack_copies_every_tuned_array_and_checks_the_arguments():
     np.testing.assert_array_equal(np.asarray(result.pack(*small)[1]), small[1])
 
 
-NOT_MEASURED = {"epyc": {"lbm", "dtw", "nbody", "push", "align"}}
-
-
-@pytest.mark.parametrize("machine", ["haswell", "zen3", "xeon", "epyc", "h100"])
-def test_the_catalogue_has_every_application(machine):
-    for name in set(NAMES) - NOT_MEASURED.get(machine, set()):
-        result = le.load(f"{name}/{machine}")
+@pytest.mark.parametrize(
+    "machines", [["haswell"], ["zen3"], ["xeon", "epyc"], ["h100", "h200"]], ids="+".join
+)
+def test_the_catalogue_has_every_application(machines):
+    entries = [entry for entry in le.catalogue() if entry.split("/")[1] in machines]
+    assert {entry.split("/")[0] for entry in entries} == set(NAMES)
+    for entry in entries:
+        result, (name, machine) = le.load(entry), entry.split("/")
         assert result.command.startswith(f"layoutevo evolve {name} ") and result.layouts and result.finished
         assert (result.verdict == "simulated") == (machine in ("haswell", "zen3"))
 

@@ -96,7 +96,7 @@ def validate(
     from layoutevo.run.machines import device_for
     from layoutevo.run.scoring import plans_for
     from layoutevo.run.sources import load_program
-    from layoutevo.run.validation import time_plans
+    from layoutevo.run.validation import time_plans, time_recommended
 
     where, allowed = device_for(device, "host"), Budget.for_validate(budget, start)
     named = _origin(app[0] if app else "", inputs, shape, dtype)
