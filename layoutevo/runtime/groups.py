@@ -100,8 +100,7 @@ def seats_of(groups: Sequence[Group], members: Sequence[Member]) -> dict[str, Se
 
 
 def group_starts(seats: Sequence[Seat], count: Any) -> list[Any]:
-    """The byte at which each group starts when a member has `count` elements, and then the end of the last.
-    """
+    """The byte at which each group starts, at `count` elements a member, and then the end of the last."""
     firsts = sorted((seat for seat in seats if seat.start == 0), key=lambda seat: seat.group)
     starts: list[Any] = [0]
     for n, seat in enumerate({seat.group: seat for seat in firsts}.values(), 1):
