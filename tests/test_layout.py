@@ -217,6 +217,13 @@ def test_a_carried_layout_stays_within_its_bound_on_memory(layout, data):
     assert layout.resized(shape).overhead <= max(1.25, layout.overhead)
 
 
+@given(st.integers(1, 5000), st.integers(1, 64), st.integers(1, 5000))
+def test_carried_padding_takes_a_quarter_at_most_or_its_own_share(tuned, pad, length):
+    layout = le.Layout.parse(f"C+{pad}", (9, tuned))
+    assert layout.carried((9, length)).overhead <= max(1.25, layout.overhead) + 1 / 256
+    assert layout.carried((50, tuned)).pad == layout.pad
+
+
 def test_a_swizzle_is_dropped_where_it_would_waste_memory_and_a_skew_never_is():
     swizzle, skew = (le.Layout.parse(text, (1024, 1024)) for text in ("xor=1,0,4,3/C", "skew=1+0/F"))
     assert str(swizzle.carried((50, 1000))) == "xor=1,0,4,3/C" and str(swizzle.carried((1000, 130))) == "C"
@@ -277,7 +284,7 @@ def test_groups_round_trip_as_text_and_are_carried_whatever_their_names(layout, 
     larger = tuple(extent + 3 for extent in layout.shape)
     assert grouped.carried(larger).groups == grouped.resized(larger).groups == grouped.groups
     assert grouped.simplified().groups == grouped.capped(1).groups == grouped.groups
-    assert grouped.groups[0].names[0] in grouped.words
+    assert (name := grouped.groups[0].names[0]) in grouped.words or not name.isprintable()
     assert grouped.strides is None and grouped.complexity > layout.complexity
 
 

@@ -115,6 +115,17 @@ for n, shape in enumerate([(30, 30), (31, 30), (2, 3), (200, 3), (3, 200), (65, 
 """)
 
 
+def test_an_export_leaves_the_librarys_allocations_alone(tmp_path):
+    @numba.njit
+    def kernel(n):
+        return np.ones((n, n))
+
+    result = made_up_result({"kernel:ones": le.Layout.parse("1,0/C", (8, 8))}, parameters=("n",))
+    (tmp_path / "beside.py").write_text(le.source_code(result, "python"))
+    for fast in (import_file(tmp_path / "beside.py").wrap(kernel), result.wrap(kernel)):
+        assert fast(5).sum() == 25 and "packed" in str(fast._twins.root.nopython_signatures[0].return_type)
+
+
 def test_a_cached_kernel_is_reused_and_outlives_the_export(alone, tmp_path):
     start = "import numpy as np; from kernels import add; A = np.ones((9, 9))\n"
     packed = start + "import first; assert add(1, first.pack_A(A), A)[3, 3] == 2\n"

@@ -57,6 +57,8 @@ IN_A_THREAD_OF_THE_KERNEL = """
 
 def start(*line, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # The tests may themselves run under nohup.
+    options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
     return subprocess.Popen([sys.executable, *line], **pipes, text=True, start_new_session=True, **options)
 
 

@@ -8,7 +8,6 @@ from layoutevo.runtime.twists import SLACK_UNIT, Swizzle
 
 DEFAULT_OVERHEAD = 1.25
 _LINE_ELEMENTS = 32  # the longest cache line, in float32: a rule may pad to this unit however small the pad
-_RUN_OVER_PADDING = 4  # a shorter run goes unpadded, which keeps storage within DEFAULT_OVERHEAD
 
 
 def without_extents(geometry: Geometry) -> Scheme:
@@ -37,4 +36,5 @@ def _padding_rule(length: int, pad: int) -> Padding:
     padded = length + pad
     modulus = 2 * min(padded & -padded, 1 << index_bits(max(pad, _LINE_ELEMENTS)))
     least = max(pad - modulus + 1, 0)
-    return Padding(least, modulus, padded % modulus, min(length, _RUN_OVER_PADDING * (least + modulus)))
+    slack = max(padded * SLACK_UNIT // length, int(DEFAULT_OVERHEAD * SLACK_UNIT)) + 1
+    return Padding(least, modulus, padded % modulus, slack)

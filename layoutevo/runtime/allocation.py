@@ -8,6 +8,7 @@ always did.
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from llvmlite import ir as llvm
@@ -27,7 +28,8 @@ from layoutevo.runtime.jit.packed_value import ZERO, PackedValue
 from layoutevo.runtime.packing import adopt
 from layoutevo.runtime.scheme import Scheme
 
-SITES_ATTRIBUTE = "allocation_sites"
+# Each export holds a copy of this module, whose rewrite must act on that export's twins alone.
+SITES_ATTRIBUTE = f"allocation_sites_{uuid4().hex}"
 SiteFinder = Callable[[str, str], "Site | None"]
 """Gives the site at a place such as `helper:table`, whose source line is the second argument."""
 

@@ -7,24 +7,25 @@ from typing import Any, NamedTuple
 
 from layoutevo.runtime.expression import EXTENT, INDEX, deposit, leaves, split_off_numbers
 from layoutevo.runtime.groups import Group, Lane
-from layoutevo.runtime.twists import Twist, rounds_within
+from layoutevo.runtime.twists import SLACK_UNIT, Twist, rounds_within
 
 
 class Padding(NamedTuple):
     """The rule for the unused elements after a run along an axis.
 
     At least `least` are added, and then as many as bring the length to `residue` modulo `modulus`, which is a
-    power of two. An odd number of cache lines is one such rule. A run under `shortest` gets none.
+    power of two. An odd number of cache lines is one such rule. A run that this would lengthen to `slack`
+    or more, in `SLACK_UNIT`s of its length, gets none.
     """
 
     least: int = 0
     modulus: int = 1
     residue: int = 0
-    shortest: int = 0
+    slack: int = 0
 
     def after(self, length: Any) -> Any:
         amount = self.least + (self.residue - self.least - length & self.modulus - 1)
-        return amount * (length > self.shortest - 1) if self.shortest else amount
+        return amount * ((length + amount) * SLACK_UNIT < length * self.slack) if self.slack else amount
 
 
 class Formula(NamedTuple):
