@@ -5,6 +5,11 @@ import pytest
 from numba import njit
 
 import layoutevo as le
+from layoutevo.backends.registry import open_runner
+from layoutevo.fitness.simulators import simulators_for
+from layoutevo.machine import find_machine
+from layoutevo.run.binding import from_calls
+from layoutevo.run.habits import habits_of
 from layoutevo.runtime.groups import Member, fields_of
 from layoutevo.runtime.twists import Skew, Swizzle
 from layoutevo.search import operators
@@ -86,6 +91,26 @@ def lookup_arguments(count=100_000):
         rng.permutation(count)[:20_000],
         np.zeros(20_000),
     )
+
+
+def test_a_seed_keeps_what_each_kernel_gathers_together_and_parts_what_is_only_walked():
+    @njit
+    def walk(P):
+        for p in P:
+            p.a += p.b * p.c * p.d * p.e * p.f
+
+    @njit
+    def gather(P, at):
+        for i in range(len(at)):
+            P[i].e = P[at[i]].a * P[at[i]].c + P[at[-i]].b * P[at[-i]].f
+
+    P = np.zeros(200_000, [(name, "f4") for name in "abcdef"])
+    at = np.random.default_rng(0).integers(len(P), size=len(P))
+    runner = open_runner(from_calls([le.Call(walk, (P,)), le.Call(gather, (P, at))]), False, 60)
+    program = runner.analysis.program
+    traces = [one.trace for one in simulators_for(runner, find_machine("zen3"), "default", 60)]
+    gathered, *_ = habits_of(program, traces).clusters({name: [("P", name)] for name in "abcdef"})
+    assert gathered == (("a", "c"), ("b", "f"), ("d",), ("e",))
 
 
 def test_flat_arrays_are_merged_only_if_they_are_read_together_and_never_written(tmp_path):

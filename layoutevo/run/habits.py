@@ -1,7 +1,7 @@
 """What the traces show of a program's habits, from which the search takes its seeds."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -17,6 +17,7 @@ from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, STORE, indices_by_array
 
 Part = tuple[str, str]
 """A buffer and one of its fields, or no field."""
+Members = Mapping[str, Sequence[Part]]
 
 _WORDS = 2048  # of each stretch: enough to see a loop body many times
 _WARPS = 32
@@ -29,6 +30,7 @@ _DIAGONAL_SHARE = 0.2  # of a buffer's steps
 class Habits:
     """`meetings` counts how often two parts are accessed at one index, and so a part's accesses by itself.
 
+    `gathers` counts the same, at indices that are no part of a walk through the array.
     `used` has every part that a kernel can touch, and `written` the buffers that were seen to change.
     `steps` counts each buffer's steps between accesses, and `diagonals` those that a skew straightens.
     """
@@ -36,6 +38,7 @@ class Habits:
     used: set[Part] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     meetings: Counter[tuple[Part, Part]] = field(default_factory=Counter)
+    gathers: Counter[tuple[Part, Part]] = field(default_factory=Counter)
     steps: Counter[str] = field(default_factory=Counter)
     diagonals: Counter[tuple[str, Skew]] = field(default_factory=Counter)
 
@@ -48,24 +51,32 @@ class Habits:
         ]
         return tuple(dict.fromkeys(common))
 
-    def clusters(self, members: dict[str, Sequence[Part]]) -> tuple[Partition, Partition]:
-        """The members that nearly always come together, and those of which one often comes with the other."""
+    def clusters(self, members: Members) -> tuple[Partition, Partition, Partition]:
+        """The members that are gathered together, that nearly always come together, and that often do.
 
-        def met(a: str, b: str) -> int:
-            return sum(self.meetings[x, y] for x in members[a] for y in members[b])
-
-        tight, loose = ({name: {name} for name in members} for _ in range(2))
-        for a, b in combinations(members, 2):
-            fewer, more = sorted((met(a, a), met(b, b)))
-            for sets, least in ((tight, _NEARLY_ALWAYS * more), (loose, _OFTEN * fewer)):
-                if met(a, b) > least:
-                    union = sets[a] | sets[b]
-                    sets |= dict.fromkeys(union, union)
-        first, second = (
-            tuple(dict.fromkeys(tuple(name for name in members if name in one) for one in sets.values()))
-            for sets in (tight, loose)
+        A walk loses nothing by reading its members from separate arrays, and a gather loses a line for each.
+        """
+        return (
+            _joined(members, self.gathers, max, _NEARLY_ALWAYS),
+            _joined(members, self.meetings, max, _NEARLY_ALWAYS),
+            _joined(members, self.meetings, min, _OFTEN),
         )
-        return first, second
+
+
+def _joined(
+    members: Members, meetings: Counter[tuple[Part, Part]], pick: Callable[[int, int], int], share: float
+) -> Partition:
+    """Joins two members that meet in this share of the accesses of the one that is picked."""
+
+    def met(a: str, b: str) -> int:
+        return sum(meetings[x, y] for x in members[a] for y in members[b])
+
+    sets = {name: {name} for name in members}
+    for a, b in combinations(members, 2):
+        if met(a, b) > share * pick(met(a, a), met(b, b)):
+            union = sets[a] | sets[b]
+            sets |= dict.fromkeys(union, union)
+    return tuple(dict.fromkeys(tuple(name for name in members if name in one) for one in sets.values()))
 
 
 def habits_of(program: Program, traces: Sequence[CpuTrace | GpuTrace]) -> Habits:
@@ -76,8 +87,11 @@ def habits_of(program: Program, traces: Sequence[CpuTrace | GpuTrace]) -> Habits
         for words in _all_words(trace):
             stores = words[(words >= 0) & (words & STORE != 0)]
             habits.written.update(parts[n][0] for n in np.unique(stores >> ARRAY_SHIFT & ARRAYS - 1))
-        meetings = sum(map(_meetings, _in_program_order(trace)), np.zeros((ARRAYS, ARRAYS)))
-        habits.meetings.update({(parts[a], parts[b]): int(meetings[a, b]) for a, b in np.argwhere(meetings)})
+        stretches = _in_program_order(trace)
+        scattered = _off_any_walk(stretches, _all_words(trace) if isinstance(trace, GpuTrace) else stretches)
+        for counter, words in ((habits.meetings, stretches), (habits.gathers, scattered)):
+            found = sum(map(_meetings, words), np.zeros((ARRAYS, ARRAYS)))
+            counter.update({(parts[a], parts[b]): int(found[a, b]) for a, b in np.argwhere(found)})
         shapes = {name: step.buffers[part[0]].shape for name, part in zip(trace.arrays, parts)}
         for words in _side_by_side(trace):
             for (name, _), (_, sites, indices) in zip(parts, indices_by_array(words, shapes)):
@@ -106,6 +120,16 @@ def _side_by_side(trace: CpuTrace | GpuTrace) -> Iterator[np.ndarray]:
     for sample in trace.samples:
         warps = sample.words.reshape(-1, *sample.words.shape[2:])
         yield from (warp[warp >= 0][:_WORDS] for warp in warps[:: len(warps) // _WARPS + 1])
+
+
+def _off_any_walk(stretches: list[np.ndarray], nearby: list[np.ndarray]) -> list[np.ndarray]:
+    """The accesses at an index whose neighbours no `nearby` access has."""
+    seen = np.unique(np.concatenate([[0], *(words.ravel() % STORE for words in nearby)]))
+
+    def is_seen(index: np.ndarray) -> np.ndarray:
+        return seen[np.searchsorted(seen, index) % len(seen)] == index
+
+    return [words[~(is_seen(words % STORE - 1) | is_seen(words % STORE + 1))] for words in stretches]
 
 
 def _meetings(words: np.ndarray) -> np.ndarray:

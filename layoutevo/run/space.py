@@ -91,7 +91,7 @@ def _kin(analysis: Analysis, settings: Settings, habits: Habits) -> dict[str, tu
     kin: dict[str, tuple[str, ...]] = {}
     for like in dict.fromkeys(tuple(o for o in mergeable_with(program, name) if o in free) for name in free):
         ties = {tie_of(program, name)[0]: tie_of(program, name) for name in like}
-        _, loose = habits.clusters({first: [(name, "") for name in tie] for first, tie in ties.items()})
+        *_, loose = habits.clusters({first: [(name, "") for name in tie] for first, tie in ties.items()})
         for firsts in loose:
             names = tuple(name for first in firsts for name in ties[first])
             kin |= dict.fromkeys(names if len(names) > 1 else (), names)
