@@ -41,3 +41,11 @@ def _aligned(allocate: Any, size: int, dtype: Any) -> np.ndarray:
     raw = allocate(length + 2 * margin + PAGE_BYTES, np.uint8)
     start = margin + -(raw.ctypes.data + margin) % PAGE_BYTES
     return raw[start : start + length].view(dtype)
+
+
+def copy_elements(target: np.ndarray, source: np.ndarray) -> None:
+    """Between arrays of one dtype. Records go whole, since NumPy would make a pass for each field."""
+    if source.dtype.names and not source.dtype.hasobject:
+        whole = np.dtype((np.void, source.itemsize))
+        target, source = target.view(whole), np.asarray(source).view(whole)
+    target[...] = source
