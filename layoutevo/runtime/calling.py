@@ -30,7 +30,7 @@ from layoutevo.runtime.containers import (
 )
 from layoutevo.runtime.packing import is_packable, packed_copy, packed_together
 from layoutevo.runtime.scheme import Padding, Scheme
-from layoutevo.runtime.storage import PAGE_BYTES, aligned_zeros, copy_elements
+from layoutevo.runtime.storage import PAGE_BYTES, aligned_zeros, copy_whole_elements
 from layoutevo.runtime.strides import overlaps_itself
 from layoutevo.runtime.turns import Claim, in_turn
 from layoutevo.runtime.twins import Twins, full_arguments
@@ -57,7 +57,7 @@ def copy_with_strides(array: np.ndarray) -> np.ndarray:
     memory = aligned_zeros(high - low + PAGE_BYTES, np.uint8)
     start = low % PAGE_BYTES + array.ctypes.data - low
     twin = np.ndarray(array.shape, array.dtype, memory, start, array.strides)
-    copy_elements(twin, array)
+    copy_whole_elements(twin, array)
     twin.flags.writeable = array.flags.writeable
     _PLAIN_COPIES[id(memory.base)] = memory.base
     return twin

@@ -43,7 +43,7 @@ def _aligned(allocate: Any, size: int, dtype: Any) -> np.ndarray:
     return raw[start : start + length].view(dtype)
 
 
-def copy_elements(target: np.ndarray, source: np.ndarray) -> None:
+def copy_whole_elements(target: np.ndarray, source: np.ndarray) -> None:
     """Between arrays of one dtype. Records go whole, since NumPy would make a pass for each field."""
     if source.dtype.names and not source.dtype.hasobject:
         whole = np.dtype((np.void, source.itemsize))

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from layoutevo.errors import InputError
 from layoutevo.runtime import containers
 from layoutevo.runtime.standin import StandIn
-from layoutevo.runtime.storage import aligned_zeros, copy_elements
+from layoutevo.runtime.storage import aligned_zeros, copy_whole_elements
 
 _PAGE = 4096
 _MUTABLE = np.random.Generator | set | bytearray | array.array
@@ -67,7 +67,7 @@ class _Copier:
         address = value.ctypes.data
         low, _, block = next(entry for entry in self._blocks if entry[0] <= address < entry[1])
         view = np.ndarray(value.shape, value.dtype, block, address - low, value.strides)
-        copy_elements(view, value)
+        copy_whole_elements(view, value)
         view.flags.writeable = value.flags.writeable
         return view
 
