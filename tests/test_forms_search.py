@@ -1,5 +1,7 @@
 """Searching groups of fields, merged arrays and twists: the operators, the seeds, and whole runs."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from numba import njit
@@ -73,6 +75,21 @@ def test_fields_that_are_gathered_together_stay_together():
         "P",
         "index",
     }
+
+
+def test_a_lucky_grouping_gives_way_to_fields_apart(monkeypatch):
+    """Every split takes the same time, but the first timing of the fields apart is disturbed."""
+    timings = Counter()
+
+    def sample(bench, step, plan):
+        timings[text := str(plan.get("P", ""))] += 1
+        return 3.0 if "|" not in text else 1.4 if (text, timings[text]) == ("C@a|b|e|f|g", 1) else 1.0
+
+    monkeypatch.setattr(Bench, "_sample", sample)
+    monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    P = np.zeros(100_000, [(name, "f8") for name in "abcdefghijklmnop"])
+    result = le.evolve(pairs, (P, np.random.default_rng(0).permutation(len(P))), **TIMED)
+    assert result.verdict == "switch" and str(result.layouts["P"]) == "C@a|b|e|f|g"
 
 
 @njit

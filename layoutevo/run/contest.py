@@ -153,8 +153,11 @@ class Contest:
         return self.budget.has_room(self.race.new_plan_seconds(), budget.BREEDING_ENDS)
 
     def _pruned(self, leader: Candidate) -> Candidate:
-        """Undo what brings nothing: each array's whole change, the coldest first, then extras and padding."""
+        """Undo what brings nothing: all but the groups, each array's change, extras, and then padding."""
         space, hot = self.evolution.space, self._hot_slots()
+        for simplified in (space.with_groups_alone, space.with_fields_apart):
+            if any(one.groups for one in leader.plan.values()):
+                leader = self._better(leader, space.plan(simplified(self._allowed(leader))))
         for n in [*(n for n in range(len(space.slots)) if n not in hot), *reversed(hot)]:
             if not space.slots[n].reserve:
                 leader = self._better(leader, space.without(leader.plan, space.slots[n].names))

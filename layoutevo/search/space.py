@@ -147,6 +147,23 @@ class Space:
             ]
         )
 
+    def with_groups_alone(self, chromosome: Chromosome) -> Chromosome:
+        """With the elements of each array that has groups in the order that they were given."""
+        return self.chromosome(
+            [
+                replace(slot.given, groups=layout.groups) if layout.groups else layout
+                for slot, layout in zip(self.slots, chromosome)
+            ]
+        )
+
+    def with_fields_apart(self, chromosome: Chromosome) -> Chromosome:
+        return self.chromosome(
+            [
+                replace(layout, groups=slot.forms.apart) if layout.groups and slot.forms.used else layout
+                for slot, layout in zip(self.slots, chromosome)
+            ]
+        )
+
     @property
     def given(self) -> Chromosome:
         return self.chromosome([slot.given for slot in self.slots])
