@@ -89,8 +89,8 @@ def habits_of(program: Program, traces: Sequence[CpuTrace | GpuTrace]) -> Habits
             habits.written.update(parts[n][0] for n in np.unique(stores >> ARRAY_SHIFT & ARRAYS - 1))
         stretches = _in_program_order(trace)
         scattered = _off_any_walk(stretches, _all_words(trace) if isinstance(trace, GpuTrace) else stretches)
-        for counter, words in ((habits.meetings, stretches), (habits.gathers, scattered)):
-            found = sum(map(_meetings, words), np.zeros((ARRAYS, ARRAYS)))
+        for counter, counted in ((habits.meetings, stretches), (habits.gathers, scattered)):
+            found = sum(map(_meetings, counted), np.zeros((ARRAYS, ARRAYS)))
             counter.update({(parts[a], parts[b]): int(found[a, b]) for a, b in np.argwhere(found)})
         shapes = {name: step.buffers[part[0]].shape for name, part in zip(trace.arrays, parts)}
         for words in _side_by_side(trace):
