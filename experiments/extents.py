@@ -20,7 +20,7 @@ from layoutevo.runtime.expression import INDEX, leaves
 from layoutevo.runtime.jit.machine_code import I64
 from layoutevo.runtime.jit.packed_type import Addressing, PackedType
 
-MACHINE = "xeon"
+MACHINE = "epyc"
 ROUNDS = 11
 STENCIL_LAYOUTS = ("C+16", "1,1,1,0,0,0/C", "1,1,1,1,0,0/C", "1,1,1,1,1,1,0,0/C")
 
