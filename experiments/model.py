@@ -39,10 +39,15 @@ _SHAPES = {
     "raymarch": ("128", "100", None),
     "lorentz": ("100x100x150", "80", None),
     "deposit": ("128", "120", None),
+    "lbm": ("512x512x9", "450x450x9", None),
+    "dtw": ("3x1024x1024", "3x700x1100", None),
+    "nbody": ("2048", "1500", None),
+    "push": ("64", "75", None),
+    "align": ("2048", "1500", None),
 }
 Size = StrEnum("Size", ["half", "ragged", "default"])
 _TRAINING = {Size.half: 2, Size.ragged: 3}  # the seeds of their plans
-_PLANS, _ROUNDS = 40, 20
+_PLANS, _ROUNDS = 30, 8
 _TERMS = ("terms", "uncalibrated")
 # Ranks fix only the ratios of the weights. These give the scale: a core does four operations a cycle.
 _FIXED = {"access": 1.0, "operation": 0.25}

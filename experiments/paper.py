@@ -17,7 +17,6 @@ import typer
 
 import layoutevo as le
 from experiments.harness import OUT, application, command, model_digest, remembered, spearman, table
-from experiments.samples import random_plans
 from layoutevo.applications import PAPER, canonical_name
 from layoutevo.backends.registry import open_runner
 from layoutevo.digests import digest
@@ -26,7 +25,11 @@ from layoutevo.fitness.simulators import MODELS, simulators_for
 from layoutevo.fitness.workers import Workers
 from layoutevo.machine import find_machine
 from layoutevo.result.settings import Settings
+from layoutevo.run.habits import Habits
 from layoutevo.run.scoring import plans_for
+from layoutevo.run.space import build_space
+from layoutevo.search.operators import random_chromosome
+from layoutevo.search.randomness import Randomness
 from layoutevo.timing.bench import Bench
 
 CPUS = {"haswell": "Intel_Xeon_E5-2660_v3", "zen3": "AMD_EPYC_7413"}
@@ -99,7 +102,8 @@ class Reproduction:
 
     def _own_timings(self, name: str, machine: str) -> dict[str, Any]:
         target = open_runner(application(name, self.shape(name)), True, 60)
-        plans = random_plans(target, find_machine(machine), 6, 0, Settings(family="paper"))
+        space = build_space(target.analysis, find_machine(machine), Settings(family="paper"), Habits())
+        plans = [space.plan(random_chromosome(Randomness(seed), space)) for seed in range(6)]
         bench = Bench(target)
         seconds = [bench.sample(plan)[0] for plan in [{}, *plans]][1:]
         return {"layout": [str(next(iter(p.values()))) for p in plans], "runtime": [s * 1e9 for s in seconds]}
