@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +60,7 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def in_turns(timers: dict[str, Callable[[], float]], rounds: int = 9) -> dict[str, float]:
+def in_turns(timers: Mapping[str, Callable[[], float]], rounds: int = 9) -> dict[str, float]:
     """The median of each timer over interleaved rounds, after one round of warm-up."""
     times = [[timer() for timer in timers.values()] for _ in range(rounds + 1)]
     return dict(zip(timers, np.median(times[1:], axis=0).tolist()))

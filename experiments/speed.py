@@ -13,13 +13,15 @@ from numba import njit, uint64
 
 import layoutevo as le
 from experiments.harness import application, command, in_turns, seconds, table
-from layoutevo.applications import NAMES, builtin
+from layoutevo.applications import builtin
 from layoutevo.backends.registry import open_runner
 from layoutevo.fitness.backend import Hierarchy, cache_load
 from layoutevo.fitness.replay import addresses_of
 from layoutevo.fitness.simulators import replay_exactly, simulators_for
+from layoutevo.layout import format_shape
 from layoutevo.machine import find_machine
 from layoutevo.run.scoring import plans_for
+from layoutevo.runtime.packing import packed_copy
 from layoutevo.timing.bench import Bench
 
 app = typer.Typer()
@@ -111,22 +113,51 @@ def arithmetic() -> None:
 
 
 @app.command()
-def packing(machine: str = "epyc") -> None:
-    """Packing against `np.copy`, for the largest array that each of the catalogue's winners changes."""
+def packing() -> None:
+    """Packing and unpacking 64 MiB against `np.copy`, in the library and in an export."""
     rows = []
-    for name in NAMES:
-        result = le.load(f"{name}/{machine}")
-        if plan := result.plan(result.candidates[result.chosen]):
-            layout = max(plan.values(), key=lambda layout: layout.size)
-            array = np.ones(layout.shape, np.float32)
-            times = in_turns(
-                {
-                    "copy": partial(seconds, partial(np.copy, array)),
-                    "pack": partial(seconds, partial(layout.pack, array)),
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "layouts.py").write_text(le.source_code(le.load("transpose/zen3"), "python"))
+        exported = runpy.run_path(str(path))
+        for shape, dtype, text in _PACKED:
+            array, layout = np.ones(shape, dtype), le.Layout.parse(text, shape)
+            packers = {
+                "library": partial(packed_copy, layout.scheme, array),
+                "export": partial(exported["packed_copy"], eval(ascii(layout.scheme), exported), array),
+            }
+            timers = {"copy": partial(seconds, array.view(np.uint8).copy)}  # NumPy copies records slowly
+            for side, pack in packers.items():
+                timers |= {
+                    f"pack, {side}": partial(seconds, pack),
+                    f"unpack, {side}": partial(seconds, pack().unpack),
                 }
+            copy, *others = in_turns(timers).values()
+            kind = "records" if array.dtype.names else dtype
+            rows.append(
+                (
+                    f"{format_shape(shape)} {kind}",
+                    f"`{text}`".replace("|", r"\|"),
+                    *(copy / one for one in others),
+                )
             )
-            rows.append((name, f"`{layout}`", array.nbytes >> 20, times["copy"] / times["pack"]))
-    print(table(["application", "layout", "MiB", "pack rate / copy rate"], rows))
+    print(table(["array", "layout", *[*timers][1:]], rows))
+
+
+_SQUARE, _CUBE = (4096, 4096), (256, 256, 256)
+_RECORD = np.dtype([(name, "f4") for name in "abcdefgh"])
+_PACKED: list[tuple[Any, Any, str]] = [
+    *(
+        (_SQUARE, "float32", text)
+        for text in ("F", "C+16", "morton", "0,0,1,1/C", "skew=1+0/F", "skew=0+1/C")
+    ),
+    (_SQUARE, "float32", "xor=1,0,4,6/C"),
+    ((4100, 2050), "float64", "F"),
+    ((8192, 8192), "uint8", "F"),
+    *((_CUBE, "float32", text) for text in ("F", "morton", "0,0,1,2/F")),
+    ((5592405, 3), "float32", "F"),
+    ((1365, 1365, 9), "float32", "axes=2,0,1"),
+    *(((1 << 21,), _RECORD, text) for text in ("C@a|b|c|d|e|f|g|h", "C@a,b,c*8|d,e")),
+]
 
 
 _C_PROGRAM = """

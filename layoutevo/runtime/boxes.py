@@ -23,6 +23,10 @@ _ROWS_AHEAD = 4
 _LONGEST_FETCHED_BYTES = 1024
 """Along a longer row the processor fetches ahead by itself."""
 
+_SQUARE = 8
+"""So many rows of so many units are transposed in registers at a time."""
+_LARGEST_TURNED_BYTES = 8
+
 _EXTENT, _ALONG, _STEP, _STRIDE, _WIDTH, _BUFFER_STRIDE = range(6)
 """The rows of `BoxPlan.axes`."""
 _FIRST, _COUNT, _INDEX = range(3)
@@ -95,6 +99,61 @@ def move_row(
                     _emit_move(builder, target, source, unit.type(size))
 
     return types.void(*[types.int64] * 6, types.boolean), generate
+
+
+@intrinsic
+def _turn_square(typing: Any, target: Any, to_next: Any, source: Any, from_next: Any, unit: Any) -> Any:
+    """Transpose a square of units. Its rows are `from_next` bytes apart, and will be `to_next` apart."""
+    half, lanes = _SQUARE // 2, llvm.VectorType(cgutils.int32_t, _SQUARE)
+    zips = [lanes([start + n // 2 + n % 2 * _SQUARE for n in range(_SQUARE)]) for start in (0, half)]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target, to_next, source, from_next, unit = values
+
+        def rows_at(first: Any, apart: Any, size: int) -> list[Any]:
+            row = llvm.VectorType(llvm.IntType(8 * size), _SQUARE).as_pointer()
+            addresses = [builder.add(first, builder.mul(apart, apart.type(n))) for n in range(_SQUARE)]
+            return [builder.inttoptr(address, row) for address in addresses]
+
+        for size in (1 << bits for bits in range(_LARGEST_TURNED_BYTES.bit_length())):
+            with builder.if_then(builder.icmp_signed("==", unit, unit.type(size))):
+                rows = [builder.load(row, align=1) for row in rows_at(source, from_next, size)]
+                for _ in range(half.bit_length()):
+                    rows = [builder.shuffle_vector(a, b, z) for a, b in zip(rows, rows[half:]) for z in zips]
+                for row, place in zip(rows, rows_at(target, to_next, size)):
+                    builder.store(row, place, align=1)
+
+    return types.void(*[types.int64] * 5), generate
+
+
+@cached_jit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+def _turn_box(
+    buffer: int, box: np.ndarray, there: int, axes: np.ndarray, inner: int, across: int, packing: bool
+) -> None:
+    """Copy a box of whole squares between the buffer and a plain array that has no gaps along `inner`."""
+    unit, here_next, there_next = axes[_STRIDE, inner], axes[_BUFFER_STRIDE, inner], axes[_STRIDE, across]
+    n = 0
+    while n >= 0:
+        for row in range(0, box[_COUNT, across], _SQUARE):
+            for ahead in range(row + _SQUARE, min(row + 2 * _SQUARE, box[_COUNT, across])):
+                _fetch_lines(there + ahead * there_next, box[_COUNT, inner] * unit)
+            for column in range(0, box[_COUNT, inner], _SQUARE):
+                ours = buffer + row * unit + column * here_next
+                theirs = there + row * there_next + column * unit
+                if packing:
+                    _turn_square(ours, here_next, theirs, there_next, unit)
+                else:
+                    _turn_square(theirs, there_next, ours, here_next, unit)
+        n = axes.shape[1] - 1
+        while n >= 0:
+            if n != inner and n != across:
+                old = box[_INDEX, n]
+                box[_INDEX, n] = new = old + 1 if old + 1 < box[_COUNT, n] else 0
+                buffer += (new - old) * axes[_BUFFER_STRIDE, n]
+                there += (new - old) * axes[_STRIDE, n]
+                if new:
+                    break
+            n -= 1
 
 
 @cached_jit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -189,11 +248,15 @@ def copy_boxes(
         first, count = box[_FIRST, across], box[_COUNT, across]
         if buffer_bytes and places[across, first + count - 1] - places[across, first] == (count - 1) * unit:
             buffer = np.int64(memory.ctypes.data)
-            if packing:
-                _copy_box(buffer, buffer_places, buffer_box, there, axes[_STRIDE], inner, unit, packing)
-            _copy_box(storage, places, box, buffer, axes[_BUFFER_STRIDE], across, unit, packing)
-            if not packing:
-                _copy_box(buffer, buffer_places, buffer_box, there, axes[_STRIDE], inner, unit, packing)
+            in_squares = count % _SQUARE == box[_COUNT, inner] % _SQUARE == 0
+            turns = in_squares and axes[_STRIDE, inner] == unit <= _LARGEST_TURNED_BYTES
+            for is_plain_side in (packing, not packing):
+                if not is_plain_side:
+                    _copy_box(storage, places, box, buffer, axes[_BUFFER_STRIDE], across, unit, packing)
+                elif turns:
+                    _turn_box(buffer, buffer_box, there, axes, inner, across, packing)
+                else:
+                    _copy_box(buffer, buffer_places, buffer_box, there, axes[_STRIDE], inner, unit, packing)
         else:
             _copy_box(storage, places, box, there, axes[_STRIDE], inner, unit, packing)
         n = rank - 1

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from layoutevo.runtime.skewing import copy_skewed
 from layoutevo.runtime.standin import StandIn, call_on_twins, check_unpack_target, plain_values
 from layoutevo.runtime.strides import Frame, Ints
 from layoutevo.runtime.terms import ElementTerms, Terms, terms_of
+from layoutevo.runtime.threads import copy_in_parts
 from layoutevo.runtime.view import View
 
 
@@ -81,10 +82,14 @@ class GeometryArray(Indirect):
         self._copy(plain, packing=True)
 
     def _copy(self, plain: Any, *, packing: bool) -> None:
+        twist = self.geometry.scheme.twist
+        copy_in_parts(partial(self._copy_part, packing=packing), self.window, plain, twist and twist.axis)
+
+    def _copy_part(self, view: View, plain: Any, *, packing: bool) -> None:
         if not isinstance(self._terms, ElementTerms):
-            copy_elements(self.storage, self._terms, self.window, plain, packing=packing)
-        elif not copy_skewed(self.storage, self.geometry, self.window, plain, packing=packing):
-            copy_pieces(self.storage, self._terms, self.window, self._pieces, plain, packing=packing)
+            copy_elements(self.storage, self._terms, view, plain, packing=packing)
+        elif not copy_skewed(self.storage, self.geometry, view, plain, packing=packing):
+            copy_pieces(self.storage, self._terms, view, self._pieces, plain, packing=packing)
 
     @property
     def _pieces(self) -> tuple[Piece, ...]:

@@ -190,9 +190,9 @@ class PackedRecords(ByFields, Packed):
     def _pieces(self) -> tuple[Piece, ...]:
         return self._elements.pieces
 
-    def _copy(self, plain: Any, *, packing: bool) -> None:
+    def _copy_part(self, view: View, plain: Any, *, packing: bool) -> None:
         terms = element_terms_of(self.geometry)
-        copy_pieces(self.storage, terms, self.window, self._pieces, plain, packing=packing)
+        copy_pieces(self.storage, terms, view, self._pieces, plain, packing=packing)
 
     def _assign(self, value: Any) -> None:
         self._store(assignable_values(value, self.shape, self.dtype))
