@@ -1,5 +1,6 @@
 """How well fitness ranks measured speed on this machine, and where the default model's weights come from."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
 from functools import partial
@@ -9,20 +10,24 @@ from typing import Any
 import numpy as np
 import typer
 from scipy.optimize import minimize
-from scipy.stats import iqr, rankdata
+from scipy.stats import rankdata
 
 from experiments.harness import OUT, application, model_digest, remembered, spearman, table
 from experiments.samples import steady, timed_plans
 from layoutevo.backends.registry import open_runner
-from layoutevo.fitness.cpu import DefaultSimulator
+from layoutevo.candidate import Candidate
 from layoutevo.fitness.models import WEIGHTS
 from layoutevo.fitness.paper import PaperSimulator
 from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import cores
 from layoutevo.layout import Plan
 from layoutevo.machine import find_machine
-from layoutevo.machine.host import detect_cpu
 from layoutevo.program import parse_plan
+from layoutevo.result.settings import Settings
+from layoutevo.run.habits import Habits
+from layoutevo.run.scorer import buffer_shares
+from layoutevo.run.space import build_space
+from layoutevo.search.forecast import Forecast
 
 app = typer.Typer()
 # The weights are fitted at half the default extents, and at sizes that are not powers of two. They are
@@ -48,22 +53,20 @@ _SHAPES = {
 Size = StrEnum("Size", ["half", "ragged", "default"])
 _TRAINING = {Size.half: 2, Size.ragged: 3}  # the seeds of their plans
 _PLANS, _ROUNDS = 30, 8
-_TERMS = ("terms", "uncalibrated")
+_CORRECTED_BY, _DRAWS = 8, 10  # timed plans from which the forecast ranks the others, and how often
 # Ranks fix only the ratios of the weights. These give the scale: a core does four operations a cycle.
 _FIXED = {"access": 1.0, "operation": 0.25}
 _PRIOR, _PULL_TO_PRIOR = 0.3, 0.002  # for terms that random plans say little about
-_SOFTNESS = 0.12  # of the costs' interquartile range: the gap at which two plans begin to count as ordered
+_SOFTNESS = 0.15  # of the costs' standard deviation: the gap at which two plans begin to count as ordered
 
 
 def _simulate(name: str, shape: str | None, timed: list[dict[str, Any]]) -> list[dict[str, Any]]:
     target, machine = open_runner(application(name, shape), False, 600), find_machine("host")
     (ours,), arrays = simulators_for(target, machine, "default", 600), target.program.buffers
     paper = PaperSimulator(ours.trace, arrays, machine)
-    plain = DefaultSimulator(ours.trace, arrays, detect_cpu())
 
     def row(plan: Plan) -> dict[str, Any]:
-        terms = {key: simulator.terms(plan, 1) for key, simulator in zip(_TERMS, (ours, plain))}
-        return terms | {"paper": paper.estimate(plan, 1).cost}
+        return {"terms": ours.terms(plan, 1), "paper": paper.estimate(plan, 1).cost}
 
     with ThreadPoolExecutor(cores()) as pool:
         return [*pool.map(row, [parse_plan(one["layouts"], arrays) for one in timed])]
@@ -87,7 +90,8 @@ def gather(size: Size, seed: int, out: Path) -> dict[str, dict[str, np.ndarray]]
         simulated = remembered(path, partial(_simulate, name, shapes[name], timed))
         seconds, turns = (np.array([row[key] for row in timed]) for key in ("seconds", "turns"))
         data[name] = {
-            **{key: np.array([[row[key][term] for term in WEIGHTS] for row in simulated]) for key in _TERMS},
+            "terms": np.array([[row["terms"][term] for term in WEIGHTS] for row in simulated]),
+            "layouts": np.array([row["layouts"] for row in timed]),
             "paper": np.array([row["paper"] for row in simulated]),
             "seconds": steady(seconds, turns),
             "halves": np.array([*map(steady, np.array_split(seconds, 2, 1), np.array_split(turns, 2, 1))]),
@@ -101,9 +105,8 @@ def _training(out: Path) -> list[tuple[str, dict[str, np.ndarray]]]:
 
 def fitted(data: list[dict[str, np.ndarray]]) -> np.ndarray:
     """The weights with the highest mean of a smooth form of Spearman's correlation."""
-    terms = np.array([one["terms"] for one in data])
-    ranks = np.array([rankdata(one["seconds"]) for one in data])
-    gaps = ranks[:, :, None] - ranks[:, None]
+    ranks = [rankdata(one["seconds"]) for one in data]
+    gaps = [(rank[:, None] - rank) / abs(rank[:, None] - rank).sum() / len(data) for rank in ranks]
     free = np.array([key not in _FIXED for key in WEIGHTS])
 
     def weights(logs: np.ndarray) -> np.ndarray:
@@ -112,10 +115,11 @@ def fitted(data: list[dict[str, np.ndarray]]) -> np.ndarray:
         return values
 
     def loss(logs: np.ndarray) -> float:
-        costs = terms @ weights(logs)
-        costs /= _SOFTNESS * iqr(costs, axis=1, keepdims=True)
-        apart = costs[:, :, None] - costs[:, None]
-        agreement = (gaps * apart / np.hypot(1, apart)).sum() / abs(gaps).sum()
+        agreement = 0.0
+        for one, gap in zip(data, gaps):
+            costs = one["terms"] @ weights(logs)
+            apart = (costs[:, None] - costs) / (_SOFTNESS * costs.std())
+            agreement += (gap * apart / np.hypot(1, apart)).sum()
         return _PULL_TO_PRIOR * (logs**2).sum() - agreement
 
     return weights(minimize(loss, np.zeros(free.sum()), method="L-BFGS-B", options={"eps": 1e-4}).x)
@@ -126,9 +130,34 @@ def _regret(costs: np.ndarray, seconds: np.ndarray) -> float:
     return float(seconds[np.argsort(costs)[:5]].min() / seconds.min())
 
 
+def _corrected(name: str, size: Size, one: dict[str, np.ndarray], costs: np.ndarray) -> float:
+    """How well a run ranks the other plans once it has timed a few."""
+    if len(costs) < 2 * _CORRECTED_BY:
+        return spearman(costs, one["seconds"])
+    target, machine = (
+        open_runner(application(name, _SHAPES[name][[*Size].index(size)]), False, 600),
+        find_machine("host"),
+    )
+    simulators = simulators_for(target, machine, "default", 600)
+    space = build_space(target.analysis, machine, Settings(), Habits())
+    shares = buffer_shares(target.program, simulators)
+    forecast = Forecast(space, [sum(shares.get(name, 0) for name in slot.names) for slot in space.slots])
+    rows = [
+        Candidate("", parse_plan(layouts, target.program.buffers), fitness=1 / cost, seconds=(seconds,))
+        for layouts, cost, seconds in zip(one["layouts"], costs, one["seconds"])
+    ]
+    correlations = []
+    for draw in range(_DRAWS):
+        shuffled = random.Random(draw).sample(rows, len(rows))
+        timed, others = shuffled[:_CORRECTED_BY], shuffled[_CORRECTED_BY:]
+        means, _ = forecast.times(timed, [row.time for row in timed], 0.02, others)
+        correlations.append(spearman(means, [row.time for row in others]))
+    return float(np.mean(correlations))
+
+
 @app.command()
 def fit(out: Path = OUT / "model") -> None:
-    """Print weights for `simulate/models.py`."""
+    """Print weights for `fitness/models.py`."""
     for key, weight in zip(WEIGHTS, fitted([one for _, one in _training(out)])):
         print(f'    "{key}": {weight:.2g},')
 
@@ -140,12 +169,13 @@ def judge(size: Size = Size.default, seed: int = 4, out: Path = OUT / "model") -
     for name, one in data.items():
         alike = _PRODUCTS if name in _PRODUCTS else (name,)
         held_out = one["terms"] @ fitted([other for key, other in training if key not in alike])
-        costs = (one["paper"], held_out, *(one[key] @ [*WEIGHTS.values()] for key in _TERMS))
-        correlations = [spearman(cost, one["seconds"]) for cost in costs] + [spearman(*one["halves"])]
+        costs = (one["paper"], held_out, one["terms"] @ [*WEIGHTS.values()])
+        correlations = [spearman(cost, one["seconds"]) for cost in costs]
+        correlations += [_corrected(name, size, one, held_out), spearman(*one["halves"])]
         rows.append([name, *correlations, *(_regret(cost, one["seconds"]) for cost in costs[:2])])
     figures = np.array([row[1:] for row in rows])
     summary = [*figures[:, :5].mean(axis=0).tolist(), *(figures[:, 5:] <= 1.05).sum(axis=0).tolist()]
-    models = ("paper", "left out", "shipped", "uncalibrated")
+    models = ("paper", "left out", "shipped", "left out, then corrected")
     header = ["application", *models, "timings with themselves", *(f"top five, {m}" for m in models[:2])]
     print(table(header, [*rows, ["mean; count within 5%", *summary]]))
 

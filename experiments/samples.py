@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.stats import trim_mean
 
 from layoutevo.backends.interface import Runner
 from layoutevo.candidate import plan_key
@@ -22,8 +21,8 @@ from layoutevo.search.operators import random_chromosome
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Space, padded
 from layoutevo.timing.bench import Bench
+from layoutevo.timing.drift import paces
 
-_NEIGHBOURS = (1, 0.7, 0.4, 0.3, 0.2)  # what the nearest timings say about the disturbance of one
 _LEAST_ROUNDS, _ENOUGH_SECONDS = 6, 12
 _STRIDED, _TWISTED = 0.25, 0.15  # the shares of plans with no tiles, and of those with a skew or a swizzle
 
@@ -49,14 +48,8 @@ def random_plans(space: Space, program: Program, count: int, seed: int) -> list[
 
 def steady(seconds: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """Each row's typical time, once the disturbance that its neighbours in time show is taken out."""
-    logs, places = np.log(seconds), turns.ravel().argsort().argsort().reshape(turns.shape)
-    neighbours = np.array([*_NEIGHBOURS[::-1], 0, *_NEIGHBOURS])
-    typical, excess = np.median(logs, axis=1), np.empty(logs.size)
-    for _ in range(4):
-        excess[places] = logs - typical[:, None]
-        shared, count = (np.convolve(values, neighbours, "same") for values in (excess, np.ones(logs.size)))
-        typical = trim_mean(logs - (shared / count)[places], 0.3, axis=1)
-    return np.exp(typical)
+    order = turns.ravel().argsort()
+    return paces(order // seconds.shape[1], seconds.ravel()[order])
 
 
 def timed_plans(target: Runner, machine: Machine, count: int, seed: int, rounds: int) -> list[dict[str, Any]]:

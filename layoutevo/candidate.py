@@ -2,7 +2,8 @@
 
 import statistics
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from layoutevo.layout import Layout, Plan
 
@@ -10,6 +11,7 @@ AS_GIVEN, AXIS_ORDER, PADDED, MORTON, EVOLVED = "as given", "axis order", "padde
 FIELDS_APART, FIELDS_TOGETHER, SKEWED = "fields apart", "fields together", "skewed"
 NOT_TIMED, REJECTED = "not timed", "rejected"
 """How a remark begins when a plan was never run, and when it changed the answer."""
+OUT_OF_TIME = f"{NOT_TIMED}: the budget ran out"
 
 
 def plan_key(plan: Plan) -> Hashable:
@@ -34,6 +36,7 @@ class Candidate:
     """`label` says where the plan came from. One that is not `eligible` is only there for comparison.
 
     The simulation adds `fitness` with its relative error, its `fidelity`, and each call's cost per access.
+    For the search alone, it also shares the cost out among the buffers, in `parts`.
     The race adds the `seconds` of each timing, and the `speedup` over the arrays as given.
     `overhead` is the storage of the tuned arrays, as a multiple of their own size.
     """
@@ -49,13 +52,14 @@ class Candidate:
     seconds: tuple[float, ...] = ()
     speedup: Speedup | None = None
     remark: str = ""
+    parts: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def layouts(self) -> dict[str, str]:
         """The plan as text."""
         return {name: str(layout) for name, layout in self.plan.items()}
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         return plan_key(self.plan)
 

@@ -9,6 +9,10 @@ class InputError(LayoutevoError, ValueError):
     """What the user gave cannot be used. The command line exits with status 2."""
 
 
+class OutOfTime(BaseException):
+    """The budget ran out while a kernel was being compiled. Like Ctrl-C, it passes through the compiler."""
+
+
 class KernelError(InputError):
     """The kernel does not compile, raises, indexes out of range or does not end in time."""
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import layoutevo as le
 from layoutevo.cli.app import app
-from layoutevo.run import contest
+from layoutevo.run import exploring
 from layoutevo.timing.bench import Bench
 from tests.support import run_python
 
@@ -64,11 +64,11 @@ def test_evolve_on_this_machine_then_everything_that_takes_its_result(monkeypatc
         return 0.5 if plan and plan["A"].strides is None else 1.0
 
     monkeypatch.setattr(Bench, "_sample", tiles_gain)
-    monkeypatch.setattr(contest, "_PATIENCE", 0)
+    monkeypatch.setattr(exploring, "_MOST_WITHOUT_GAIN", 0)
     text = invoke("evolve", "transpose", "--shape", 64, "--generations", 1, "--budget", 3000).stdout
     (folder,) = Path("runs").iterdir()
     result = le.load(folder)
-    assert result.verdict == "switch" and result.proof.kernels[0].winner == (0.5,) * 25
+    assert result.verdict == "switch" and set(result.proof.kernels[0].winner) == {0.5}
     assert {"as given", "padded", "Morton"} <= {row.label for row in result.candidates if row.seconds}
     assert "Switch: the new layout is 2.00×" in text and "Next: layoutevo export" in text
     assert text.index("result.wrap(transpose)") < text.index("result.pack(A)")

@@ -92,8 +92,7 @@ def test_a_remainder_is_paid_for_only_where_the_skewed_sum_changes():
     rows = [word(0, i, j, shape=shape) for i in range(20) for j in range(300)]
     plan, buffers = {"A": le.Layout.parse("skew=1+0/F", shape)}, {"A": Buffer(shape, "float32", (0, 1))}
     along, across = (Arithmetic("A", buffers, [np.array(stream)]) for stream in (diagonals, rows))
-    assert along.operations(plan) < 0.2 and across.operations(plan) > 20
-    assert (along.lost_vectors(plan), across.lost_vectors(plan)) == (0, 1)
+    assert along.operations(plan).divisions < 0.01 and across.operations(plan).divisions == pytest.approx(1)
 
 
 def test_a_warp_needs_fewer_sectors_with_fields_apart_and_with_a_skew():

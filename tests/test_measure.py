@@ -18,6 +18,8 @@ from layoutevo.run.sources import program_of
 from layoutevo.timing import statistics
 from layoutevo.timing.bench import Bench
 from layoutevo.timing.check import Check, WrongOutput
+from layoutevo.timing.confirmation import decide
+from layoutevo.timing.drift import paces
 from layoutevo.timing.race import Race
 from layoutevo.timing.reference import Reference
 
@@ -58,28 +60,63 @@ def test_intervals_cover_the_truth_19_times_in_20(pairs):
     assert 0.92 < np.mean([one.low < 2 < one.high for one in found]) < 0.98
 
 
-def race_of(seconds, noise, seed=0):
+def race_of(seconds, noise, seed=0, load=lambda: 1):
     """A race whose hardware takes `seconds[text]` for each layout, with noise."""
     rng = np.random.default_rng(seed)
     bench = SimpleNamespace(
         program=program_of("transpose", (), None, 64),
-        sample=lambda plan: (seconds[str(plan.get("A", "C"))] * rng.lognormal(0, noise),),
+        sample=lambda plan: (seconds[str(plan.get("A", "C"))] * rng.lognormal(0, noise) * load(),),
         packing_seconds=lambda plan: (3.0, 2.0),
         check="",
-        runner=SimpleNamespace(compiling=0),
+        runner=SimpleNamespace(compiling=0, is_compiled=bool),
     )
     race = Race(bench, lambda *_: None)
     for text in [*seconds][1:]:
-        race.time(race.enter(text, {"A": le.Layout.parse(text, (64, 64))}))
+        race.try_out(race.enter(text, {"A": le.Layout.parse(text, (64, 64))}))
     race.rounds(math.inf)
-    return race, race.confirm(race.leader(), math.inf)
+    return race, decide(race, race.leader(), math.inf, False)[1]
 
 
 def test_the_best_of_many_equals_is_not_called_a_gain():
     seconds = {"C": 1.0} | {f"C+{n}": 1.0 for n in range(1, 20)}
     proofs = [race_of(seconds, 0.1, seed)[1] for seed in range(60)]
     assert not any(statistics.clears(proof.speedup) for proof in proofs)
-    assert np.mean([proof.speedup.value for proof in proofs]) == pytest.approx(1, abs=0.015)
+    assert np.mean([proof.speedup.value for proof in proofs]) == pytest.approx(1, abs=0.025)
+
+
+def switching_load(seed, slowdown=1.8):
+    """A neighbour that comes and goes, and stays for about five timings."""
+    rng, state = np.random.default_rng(seed), [False]
+
+    def load():
+        state[0] ^= rng.random() < 0.2
+        return slowdown if state[0] else 1
+
+    return load
+
+
+def test_a_gain_is_found_under_a_load_that_comes_and_goes():
+    seconds = {"C": 1.0} | {f"C+{n}": 1 / 1.3 if n == 7 else 1.0 for n in range(1, 15)}
+    races = [race_of(seconds, 0.02, seed, switching_load(seed)) for seed in range(40)]
+    found = [
+        proof
+        for race, proof in races
+        if proof.shows_gain and race.candidates[proof.challenger].label == "C+7"
+    ]
+    assert len(found) >= 38
+    assert np.median([proof.speedup.value for proof in found]) == pytest.approx(1.3, abs=0.02)
+
+
+def test_no_gain_is_claimed_under_a_load_that_comes_and_goes():
+    seconds = {"C": 1.0} | {f"C+{n}": 1.0 for n in range(1, 15)}
+    assert not any(race_of(seconds, 0.02, seed, switching_load(seed))[1].shows_gain for seed in range(40))
+
+
+def test_paces_see_through_a_machine_that_slows_down():
+    true = np.array([1, 0.8, 1.2, 0.7, 1.1])
+    owners = [0, 1, 0, 2, 0, 0, 3, 0, 4, 0]
+    found = paces(owners, true[owners] * np.repeat([1, 2], 5))
+    np.testing.assert_allclose(found / found[0], true, rtol=0.03)
 
 
 def test_a_real_gain_under_3_percent_is_not_enough():

@@ -11,7 +11,7 @@ from layoutevo.search.genetic import Evolution
 from layoutevo.search.paper import PaperSpace
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot, Space, padded
-from layoutevo.search.strategy import search
+from layoutevo.search.strategy import first_guesses, search
 
 
 def slot(name, shape, **options):
@@ -52,7 +52,11 @@ def run(space, cost, seed, generations=25):
         return [Candidate("", plan, fitness=1 / cost(plan), costs=(cost(plan),)) for plan in plans]
 
     evolution = Evolution(space, score, seed)
-    return evolution, search(evolution, generations, lambda: 0, lambda: None), calls
+    return (
+        evolution,
+        search(evolution, first_guesses(evolution, bool), generations, lambda: 0, lambda: None),
+        calls,
+    )
 
 
 def distance_to(goal):

@@ -234,7 +234,7 @@ def test_index_arithmetic_is_charged_where_a_compiler_leaves_it():
     # The row's term is hoisted, and two of the three places share the column's.
     np.testing.assert_allclose(arithmetic.terms["A"], [[0, 0], [2 / 3, 0]], atol=0.01)
     texts = ("F", "1,0,1,0/C", "0,1,0,1/F")
-    costs = [arithmetic.operations({"A": le.Layout.parse(text, (64, 256))}) for text in texts]
+    costs = [arithmetic.operations({"A": le.Layout.parse(text, (64, 256))}).plain for text in texts]
     # A deposit alone for the axis along which the tiles lie; for the other, a shift, a product and a sum too.
     assert costs == pytest.approx([0, 2 / 3, 4 * 2 / 3], abs=0.01)
 
@@ -244,15 +244,7 @@ def test_a_gather_pays_for_each_operation_of_its_offset(text, operations):
     rng, shape = random.Random(0), (64, 256)
     stream = [word(0, rng.randrange(64), rng.randrange(256), shape=shape) for _ in range(500)]
     arithmetic = Arithmetic("A", {"A": Buffer(shape, "float32", (0, 1))}, [np.array(stream)])
-    assert arithmetic.operations({"A": le.Layout.parse(text, shape)}) == pytest.approx(operations)
-
-
-def test_padding_keeps_a_loops_vectors_and_another_axis_order_loses_them():
-    shape = (64, 256)
-    stream = np.array([word(0, i, j, shape=shape) for i in range(8) for j in range(256)])
-    arithmetic = Arithmetic("A", {"A": Buffer(shape, "float32", (0, 1))}, [stream])
-    lost = [arithmetic.lost_vectors({"A": le.Layout.parse(text, shape)}) for text in ("C+16", "F", "morton")]
-    assert lost == [0, 1, 1]
+    assert arithmetic.operations({"A": le.Layout.parse(text, shape)}).plain == pytest.approx(operations)
 
 
 def test_the_trace_spans_the_run_and_does_not_grow_with_it():

@@ -11,7 +11,7 @@ import layoutevo as le
 from layoutevo.backends.interface import Unusable
 from layoutevo.report import wording
 from layoutevo.result.conflicts import conflict_evidence
-from layoutevo.run import contest
+from layoutevo.run import exploring
 from layoutevo.run.budget import RaceBudget
 from layoutevo.timing.bench import Bench
 
@@ -35,6 +35,8 @@ def kinds(step, plan):
 
     def kind(layout):
         rows, columns = layout.shape
+        if layout.groups and not layout.tile:
+            return "merged"
         return {(columns, 1): "copied", (1, rows): "F", None: "tiled"}.get(layout.strides, "padded")
 
     layouts = step.layouts(plan)
@@ -55,7 +57,7 @@ def hardware(monkeypatch):
 
         monkeypatch.setattr(Bench, "_sample", sample)
         if real:
-            monkeypatch.setattr(contest, "_PATIENCE", 0)  # each new plan costs a compilation
+            monkeypatch.setattr(exploring, "_MOST_WITHOUT_GAIN", 0)  # each new plan costs a compilation
         else:
             monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
         return timed
@@ -222,7 +224,7 @@ def test_a_baseline_that_was_never_timed_leaves_the_verdict_undecided(hardware, 
     hardware(lambda kind, shape: 1)
     monkeypatch.setattr(RaceBudget, "has_room", lambda *_: False)
     assert le.evolve(mix, arrays(), **QUICK).verdict == "keep"  # what `keep` needs comes before all else
-    monkeypatch.setattr(RaceBudget, "leaves_room_to_prove", lambda _: False)
+    monkeypatch.setattr(RaceBudget, "leaves_room_to_prove", lambda *_: False)
     result = le.evolve(mix, arrays(), **QUICK)
     assert result.verdict == "undecided" and "the budget ran out" in result.sentence
 

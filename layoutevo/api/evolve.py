@@ -24,6 +24,7 @@ def evolve(
     kwargs: Mapping[str, Any] | None = None,
     *,
     budget: float | None = None,
+    thorough: bool = False,
     seed: int = 0,
     generations: int | None = None,
     machine: PathLike | Machine = "host",
@@ -52,7 +53,8 @@ def evolve(
     which takes `shape`, `dtype` and `device`. The arguments are never modified. To tune for several sizes,
     list a `Call` for each, or give a built-in several shapes, as in `shape=["1024", "1500"]`.
 
-    `budget` bounds the wall time, 60 s unless `generations` is given. `family="strided"` searches only what
+    `budget` bounds the wall time, 60 s unless `generations` is given. A run ends once more search is unlikely
+    to change its verdict, unless it is `thorough`. `family="strided"` searches only what
     NumPy can express. `arrays` names those to tune, and `reserve={"A": (axis, bits)}` keeps an axis's lowest
     bits lowest. Layouts are timed if `machine` is `host`, or with `measure`. With `out`, the run is written
     to that folder as it goes, and `resume=True` carries it on.
@@ -62,7 +64,7 @@ def evolve(
     reserved = {name: tuple(np.ravel(value).tolist()) for name, value in (reserve or {}).items()}
     numbers = {"seed": seed, "budget": budget, "generations": generations, "max_overhead": max_overhead}
     plain: dict[str, Any] = {key: n.item() if isinstance(n, np.generic) else n for key, n in numbers.items()}
-    settings = Settings(model, family, arrays=names, reserve=reserved, **plain)
+    settings = Settings(model, family, arrays=names, reserve=reserved, thorough=bool(thorough), **plain)
     request = Request(settings, machine, start, measure, out, resume, executor=executor, workers=workers)
     program = program_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))
     with showing(progress) as report:

@@ -4,9 +4,11 @@ A `Backend` knows the kind of kernel, and has no state. A `Runner` is one progra
 A `Trial` is one call of it, compiled for a plan and with arguments of its own.
 """
 
+import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from layoutevo.backends.outputs import Outputs, is_within, leaves
+from layoutevo.candidate import plan_key
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.machine import Machine
@@ -108,6 +111,9 @@ class Runner(ABC):
     def __init__(self, backend: "Backend", program: Program, limit: float) -> None:
         self.backend, self.program, self.limit = backend, program, limit
         self.compiling = 0.0
+        self.deadline = math.inf
+        """When compiling for a trace or a plan is given up, where it can be. See `OutOfTime`."""
+        self._compiled: set[Hashable] = set()
         self.tuned_shapes: Mapping[str, Shape] = {}
         """The shapes that the plans were made for, where they may not be those of the program's buffers."""
 
@@ -159,6 +165,21 @@ class Runner(ABC):
     @abstractmethod
     def prepare(self, step: Step, plan: Plan) -> Trial:
         """Compile for `step.layouts(plan)`, allocation sites included. May raise `Unusable`."""
+
+    def code_key(self, step: Step, plan: Plan) -> Hashable:
+        """Equal for plans that share a call's compiled code."""
+        return step.name, plan_key(step.layouts(plan))
+
+    def note_compiled(self, step: Step, plan: Plan) -> None:
+        self._compiled.add(self.code_key(step, plan))
+
+    def is_compiled(self, plan: Plan) -> bool:
+        return not plan or all(self.code_key(step, plan) in self._compiled for step in self.program.steps)
+
+    @contextmanager
+    def compiling_ahead(self, plans: Sequence[Plan]) -> Iterator[None]:
+        """Within it, the back end may compile for these plans on another thread. Nothing may be timed."""
+        yield
 
     def prepare_plain(self, step: Step, plan: Plan) -> Trial:
         """A strided plan as the printed NumPy code gives it. Raises `Unusable` where that is not safe.

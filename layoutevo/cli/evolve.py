@@ -35,8 +35,11 @@ def evolve(
     ] = None,
     seed: Annotated[int | None, Option(help="The search's seed; 0 by default.")] = None,
     budget: Annotated[
-        float | None, Option(help="Seconds for the whole command; 60 unless --generations is given.")
+        float | None, Option(help="The most seconds to take; 60 unless --generations is given.")
     ] = None,
+    thorough: Annotated[
+        bool, Option("--thorough", help="Use the whole budget, even once the verdict looks settled.")
+    ] = False,
     generations: Annotated[
         int | None, Option(help="Search this many generations, which makes the search repeatable.")
     ] = None,
@@ -61,7 +64,7 @@ def evolve(
 
     Example: layoutevo evolve crout --shape 1024x1024
 
-    Example: layoutevo evolve kernels.py:blur --budget 120
+    Example: layoutevo evolve kernels.py:blur --budget 120 --thorough
     """
     start = time.monotonic()
     from layoutevo.fitness.workers import connect
@@ -94,6 +97,7 @@ def evolve(
         family=family,
         seed=seed,
         budget=budget,
+        thorough=thorough or None,
         generations=generations,
         max_overhead=max_overhead,
     )

@@ -7,7 +7,7 @@ board: mmap.mmap | None = None
 
 def announce(stage: str) -> None:
     if board is not None:
-        board[:] = stage.encode().ljust(len(board))
+        board[:] = stage.partition(":")[0].encode().ljust(len(board))
 
 
 def current() -> str:

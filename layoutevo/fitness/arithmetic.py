@@ -1,11 +1,12 @@
 """What index arithmetic costs on a CPU: the instructions that a compiler leaves in the loop."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from layoutevo.fitness.fields import Owners
-from layoutevo.fitness.operations import block_operations, element_order, run_time_terms, twist_operations
+from layoutevo.fitness.operations import block_operations, run_time_terms, twist_operations
 from layoutevo.layout import Layout, Plan
 from layoutevo.program import Buffer
 from layoutevo.runtime.twists import Skew
@@ -13,8 +14,17 @@ from layoutevo.trace.words import indices_by_array
 
 _LOOP_BODY = 32  # accesses to one array, among which a term can be shared
 _ALWAYS, _RARELY = 0.9, 0.05  # shares of the visits to a place in the code
-_SWEPT = 1 / 16  # an axis is swept by a loop if this share of an array's accesses count along it
-_DIVISION = 24  # plain instructions that take as long as one division
+
+
+class Operations(NamedTuple):
+    """Instructions for each access. Those that find a place in a `block` are shared by a vector's lanes.
+
+    Some of the `plain` ones are `divisions`, which take longer.
+    """
+
+    plain: float = 0.0
+    block: float = 0.0
+    divisions: float = 0.0
 
 
 class Arithmetic:
@@ -31,6 +41,7 @@ class Arithmetic:
         self._arrays, self._streams = arrays, [*map(owners.renumbered, streams)]
         self._shapes = shapes = {name: arrays[name].shape for name in owners.names}
         self._skewed: dict[tuple[str, Skew], float] = {}
+        self._operations: dict[tuple[str, Layout | None], Operations] = {}
         self.share = dict.fromkeys(shapes, 0.0)
         self.terms = {name: np.zeros((len(shape), 2)) for name, shape in shapes.items()}
         total = sum(map(len, streams))
@@ -39,45 +50,31 @@ class Arithmetic:
                 self.share[name] += len(sites) / total
                 self.terms[name] += _terms(sites, indices) / total
 
-    def operations(self, plan: Plan) -> float:
-        """Instructions for each access."""
-        total = 0.0
-        for name, terms in self.terms.items():
-            layout = plan.get(name, self._arrays[name].layout)
-            stride_is_unknown = name not in plan and not _is_typed_contiguous(self._arrays[name])
-            if twist := layout.twist:
-                terms = terms.copy()
-                terms[twist.axis] = 0, self._twisted_terms(name, layout)
-                steps = twist_operations(layout)
-                total += terms[twist.axis, 1] * (len(steps) + (_DIVISION - 1) * steps.count("%"))
-            total += terms.sum(axis=1).max() * len(block_operations(layout))
-            for (counted, other), term in zip(terms, run_time_terms(layout)):
-                count = max(len(term.operations), stride_is_unknown)
-                # A multiple of a loop counter becomes a running sum, which the loop has anyway.
-                total += other * count + (0 if term.is_linear else counted * count)
-        return total
-
-    def lost_vectors(self, plan: Plan) -> float:
-        """The share of accesses that a compiler can no longer prove adjacent, and so cannot vectorise."""
-        return sum(
-            self.share[name]
-            for name, terms in self.terms.items()
-            if name in plan
-            and (shares := terms[:, 0]).max() > self.share[name] * _SWEPT
-            and _is_typed_contiguous(self._arrays[name])
-            and not self._arrays[name].fields
-            and _has_unit_stride(self._arrays[name].layout, int(shares.argmax()))
-            and not self._keeps_vectors(name, plan[name], int(shares.argmax()))
+    def operations(self, plan: Plan) -> Operations:
+        return Operations(
+            *map(sum, zip(Operations(), *(self.operations_of(n, plan.get(n)) for n in self.terms)))
         )
 
-    def _keeps_vectors(self, name: str, layout: Layout, swept: int) -> bool:
-        """A twist does no harm where its index stays the same throughout the loop."""
-        twist = layout.twist
-        if not twist or layout.groups:
-            return _has_unit_stride(layout, swept)
-        is_hoisted = self._twisted_terms(name, layout) < self.share[name] * _RARELY
-        return is_hoisted and _has_unit_stride(
-            element_order(layout), twist.by if swept == twist.axis else swept
+    def operations_of(self, name: str, packed: Layout | None) -> Operations:
+        """One buffer's part of them."""
+        if (name, packed) not in self._operations:
+            self._operations[name, packed] = self._count(name, packed)
+        return self._operations[name, packed]
+
+    def _count(self, name: str, packed: Layout | None) -> Operations:
+        plain, divisions, terms, layout = 0.0, 0.0, self.terms[name], packed or self._arrays[name].layout
+        stride_is_unknown = not packed and not self._arrays[name].is_typed_contiguous
+        if twist := layout.twist:
+            terms = terms.copy()
+            terms[twist.axis] = 0, self._twisted_terms(name, layout)
+            steps = twist_operations(layout)
+            plain, divisions = terms[twist.axis, 1] * len(steps), terms[twist.axis, 1] * steps.count("%")
+        for (counted, other), term in zip(terms, run_time_terms(layout)):
+            count = max(len(term.operations), stride_is_unknown)
+            # A multiple of a loop counter becomes a running sum, which the loop has anyway.
+            plain += other * count + (0 if term.is_linear else counted * count)
+        return Operations(
+            *map(float, (plain, terms.sum(axis=1).max() * len(block_operations(layout)), divisions))
         )
 
     def _twisted_terms(self, name: str, layout: Layout) -> float:
@@ -120,13 +117,3 @@ def _terms(places: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
         counter |= changing < _RARELY
         counts.append((each[counter].sum(), each[~counter].sum()))
     return np.array(counts)
-
-
-def _is_typed_contiguous(buffer: Buffer) -> bool:
-    """numba knows a plain array's unit stride only in C or F order. A packed array's is in its type."""
-    axes = tuple(range(len(buffer.shape)))
-    return buffer.dense and buffer.order in (axes, axes[::-1])
-
-
-def _has_unit_stride(layout: Layout, axis: int) -> bool:
-    return layout.strides is not None and layout.strides[axis] == 1

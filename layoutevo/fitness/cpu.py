@@ -4,17 +4,20 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
-from layoutevo.fitness.arithmetic import Arithmetic
+from layoutevo.fitness.arithmetic import Arithmetic, Operations
 from layoutevo.fitness.estimate import FIDELITIES, Estimate
 from layoutevo.fitness.explanation import Explanation, Misses
 from layoutevo.fitness.fields import Owners
 from layoutevo.fitness.last_level import SetSampler
 from layoutevo.fitness.models import WEIGHTS, DefaultReplay, Replay, delays, misses_at, near_caches
 from layoutevo.fitness.placement import Placement, place
+from layoutevo.fitness.replay import COLUMNS
+from layoutevo.fitness.vectors import Vectors
 from layoutevo.layout import Layout, Plan
 from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.machine import Cache, Machine
@@ -108,7 +111,11 @@ class CpuSimulator(ABC):
         by_window = [self._cycles(counts, mean_last) for counts in near]
         by_history = [self._cycles(mean_near, missed) for missed in last]
         error = 2 * math.hypot(_standard_error(by_window), _standard_error(by_history)) / cost
-        return Estimate(cost, math.hypot(error, _LEAST_ERROR))
+        parts = self._parts(plan, self._complete(mean_near, mean_last))
+        return Estimate(cost, math.hypot(error, _LEAST_ERROR), parts)
+
+    def _parts(self, plan: Plan, counts: np.ndarray) -> dict[str, float]:
+        return {}
 
     def start(self, plan: Plan) -> Replay:
         """Cold caches for an exact replay. Feed them every access, then call `finish`."""
@@ -164,6 +171,7 @@ class DefaultSimulator(CpuSimulator):
         super().__init__(trace, buffers, machine)
         streams = [w.measured[:_ARITHMETIC_WORDS] for w in _evenly(trace.windows, _ARITHMETIC_WINDOWS)]
         self._arithmetic = Arithmetic(trace.arrays, buffers, streams)
+        self._vectors = Vectors(trace.arrays, buffers, streams, trace.compiled)
 
     def terms(self, plan: Plan, fidelity: int) -> dict[str, float]:
         """What the model's weights multiply, per access."""
@@ -207,13 +215,37 @@ class DefaultSimulator(CpuSimulator):
         return place(self.trace.arrays, self._buffers, plan, self._machine.page)
 
     def _replay(self, plan: Plan, caches: Sequence[Cache], placement: Placement) -> DefaultReplay:
-        return DefaultReplay(self._machine, caches, placement, self._arithmetic.operations(plan))
+        plain, block, _ = self._arithmetic.operations(plan)
+        return DefaultReplay(self._machine, caches, placement, plain + block + self.trace.compiled.arithmetic)
+
+    @cached_property
+    def _prices(self) -> np.ndarray:
+        """The cycles for one of each column of the counts."""
+        return np.array([DefaultReplay.cycles(self._machine, unit[None]) for unit in np.eye(COLUMNS)])
+
+    def _cycles(self, near: np.ndarray, last: np.ndarray) -> float:
+        return float(self._complete(near, last).sum(axis=0) @ self._prices)
+
+    def _parts(self, plan: Plan, counts: np.ndarray) -> dict[str, float]:
+        shares, parts = self._vectors.shares(plan), {}
+        for name, memory in self._owners.totals(counts @ self._prices).items():
+            operations = self._arithmetic.operations_of(name, plan.get(name))
+            terms = self._terms_for(operations, shares.blamed.get(name, 0), 0) | {"access": 0}
+            parts[name] = float(memory) + sum(WEIGHTS[term] * amount for term, amount in terms.items())
+        return parts
 
     def _instruction_terms(self, plan: Plan) -> dict[str, float]:
+        scalar, gathered, _ = self._vectors.shares(plan)
+        return self._terms_for(self._arithmetic.operations(plan), scalar, gathered)
+
+    def _terms_for(self, operations: Operations, scalar: float, gathered: float) -> dict[str, float]:
         return {
             "access": 1.0,
-            "operation": self._arithmetic.operations(plan),
-            "lost vector": self._arithmetic.lost_vectors(plan) if self.trace.vectorised else 0.0,
+            "operation": operations.plain + scalar * operations.block,
+            "division": operations.divisions,
+            "scalar access": scalar,
+            "gather": gathered,
+            "scalar arithmetic": scalar * self.trace.compiled.arithmetic,
         }
 
     def _instruction_cycles(self, plan: Plan) -> float:

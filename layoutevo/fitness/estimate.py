@@ -1,6 +1,6 @@
 """What a simulator says about a plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from layoutevo.fitness.explanation import Explanation
@@ -19,10 +19,14 @@ def line_bytes(machine: Machine) -> int:
 
 @dataclass(frozen=True)
 class Estimate:
-    """`cost` is per access; the true cost lies within a relative `error` about 19 times in 20."""
+    """`cost` is per access; the true cost lies within a relative `error` about 19 times in 20.
+
+    `parts` has what each buffer is to blame for, if the model can tell.
+    """
 
     cost: float
     error: float
+    parts: dict[str, float] = field(default_factory=dict)
 
 
 class Simulator(Protocol):

@@ -15,15 +15,18 @@ from layoutevo.trace.words import SITES
 WEIGHTS = {
     "access": 1.0,
     "operation": 0.25,
-    "lost vector": 0.21,
-    "store line": 0.26,
-    "alias": 0.43,
-    "near miss": 0.14,
-    "far miss": 0.2,
-    "leading miss": 0.37,
-    "memory traffic": 0.31,
-    "near tlb miss": 4.1,
-    "tlb miss": 0.79,
+    "division": 0.49,
+    "scalar access": 0.19,
+    "gather": 0.27,
+    "scalar arithmetic": 0.2,
+    "store line": 0.17,
+    "alias": 0.22,
+    "near miss": 0.19,
+    "far miss": 1.2,
+    "leading miss": 0.25,
+    "memory traffic": 0.23,
+    "near tlb miss": 0.24,
+    "tlb miss": 0.11,
 }
 _LARGEST_NEAR_CACHE = 4 << 20
 _NEAR_TLB = Cache("TLB 1", 16, 4, 4096, 1)

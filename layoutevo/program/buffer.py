@@ -78,6 +78,12 @@ class Buffer:
         return int(self.dtype.removeprefix("void")) // 8 if self.fields else np.dtype(self.dtype).itemsize
 
     @property
+    def is_typed_contiguous(self) -> bool:
+        """numba knows a plain array's unit stride only in C or F order. A packed array's is in its type."""
+        axes = tuple(range(len(self.shape)))
+        return self.dense and self.order in (axes, axes[::-1])
+
+    @property
     def access_bytes(self) -> int:
         """What an access typically reads: an element, or one field of a record."""
         return statistics.median_low([field.member.nbytes for field in self.fields] or [self.itemsize])

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from html import escape
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -22,7 +23,7 @@ def showing(wanted: bool | Report | None) -> Iterator[Report]:
     elif console.is_jupyter:
         yield from _in_notebook()
     elif watched:
-        columns = TextColumn("{task.description:<10}"), BarColumn(), TimeElapsedColumn()
+        columns = BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
         with Progress(
             *columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False
         ) as bar:
@@ -46,7 +47,7 @@ def _in_notebook() -> Iterator[Report]:
     handle, last = display(HTML(""), display_id=True), [""]
 
     def update(stage: str, done: float) -> None:
-        if (bar := f'<progress value="{done:.2f}"></progress> {stage}') != last[0]:
+        if (bar := f'<progress value="{done:.2f}"></progress> {escape(stage)}') != last[0]:
             last[0] = bar
             handle.update(HTML(bar))
 

@@ -22,6 +22,8 @@ def encode_candidate(candidate: Candidate) -> dict[str, Any]:
     """Its plan is written as text, under `layouts`."""
     row = encode(replace(candidate, plan={}))
     del row["plan"]
+    if not candidate.parts:
+        del row["parts"]
     return {"label": candidate.label, "layouts": candidate.layouts} | row
 
 

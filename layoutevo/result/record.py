@@ -146,8 +146,8 @@ class Record:
     @property
     def sentence(self) -> str:
         """The verdict in words."""
-        if not self.finished:
-            return "Interrupted: these are the best layouts so far in simulation. None is proven faster."
+        if not self.finished and self.verdict != "undecided":
+            return "Interrupted: these are the best layouts so far. None is proven faster."
         if self.verdict == "simulated":
             return f"Simulated for {self.machine.name}: nothing was timed, so no layout is proven faster."
         if self.verdict == "undecided":

@@ -13,3 +13,4 @@ class Settings:
     max_overhead: float | None = None
     arrays: tuple[str, ...] = ()
     reserve: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    thorough: bool = False

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from textwrap import shorten
 from typing import Any
 
 from layoutevo.candidate import Candidate
 from layoutevo.result.folder import RunFolder
 from layoutevo.result.record import Generation
 from layoutevo.run.budget import Budget
+from layoutevo.timing.race import Race
+from layoutevo.timing.statistics import LEAST_GAIN
 
 Progress = Callable[[str, float], None]
 """Hears what the run is doing, and how far it has come, from 0 to 1."""
 
 _MOST_GENERATIONS_KEPT = 2000
+_WIDTH = 60
 
 
 class Journal:
@@ -23,6 +27,8 @@ class Journal:
     ) -> None:
         self._progress, self._budget, self._planned, self.folder = progress, budget, planned, folder
         self.generations: list[Generation] = []
+        self._shown: Candidate | None = None
+        self._best = ""
 
     def stage(self, name: str) -> None:
         # The seeding is logged like a generation, and one more part is left for what follows the search.
@@ -34,10 +40,11 @@ class Journal:
         self.generations.append(
             Generation(len(self.generations), evaluations=evaluations, seconds=seconds, **entry)
         )
-        self.stage("Searching")
+        self.stage(f"Searching{self._best}")
 
-    def timing(self, candidate: Candidate, calls: Sequence[float]) -> None:
-        self.stage("Timing")
+    def timing(self, race: Race, candidate: Candidate, calls: Sequence[float]) -> None:
+        self._follow(race)
+        self.stage(f"Timing{self._best}")
         if self.folder:
             self.folder.add_timing(candidate.layouts, calls)
 
@@ -49,3 +56,11 @@ class Journal:
     def log(self) -> tuple[Generation, ...]:
         """The generations, thinned out if there are many."""
         return tuple(self.generations[:: math.ceil(len(self.generations) / _MOST_GENERATIONS_KEPT) or 1])
+
+    def _follow(self, race: Race) -> None:
+        """The best so far follows the stage's name. It changes only for a clear lead, to keep a log short."""
+        fastest, shown = race.fastest, self._shown or race.given
+        if not race[shown].eligible or race.pace(fastest) * LEAST_GAIN < race.pace(shown):
+            layouts = ", ".join(f"{name} {layout}" for name, layout in fastest.layouts.items())
+            words = f": best so far {race.gain(fastest):.2f}×, {shorten(layouts, _WIDTH, placeholder=' …')}"
+            self._shown, self._best = fastest, words if layouts else ""

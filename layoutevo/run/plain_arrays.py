@@ -2,47 +2,52 @@
 
 import time
 from collections.abc import Sequence
+from statistics import median
 
 from layoutevo.backends.interface import Unusable
-from layoutevo.candidate import Candidate
+from layoutevo.candidate import OUT_OF_TIME, Candidate, Speedup
 from layoutevo.result.record import PlainTrial, Record
-from layoutevo.run.contest import OUT_OF_TIME
+from layoutevo.run.budget import RaceBudget
 from layoutevo.timing import statistics
-from layoutevo.timing.race import LEAST_PAIRS, Race
+from layoutevo.timing.race import Race
+from layoutevo.timing.statistics import LEAST_PAIRS
 
 _MOST_PAIRS = 7
 _GRACE_SECONDS = 0.7  # enough pairs for an interval are worth a moment past the deadline
 
 
-def plain_trials(record: Record, race: Race, deadline: float) -> tuple[PlainTrial, ...]:
+def plain_trials(record: Record, race: Race, budget: RaceBudget) -> tuple[PlainTrial, ...]:
     """The best plan is always checked. A second one needs time to be left."""
-    trials = []
-    for n, row in enumerate(rows := record.for_numpy):
-        position = record.candidates.index(row)
-        if n and time.monotonic() + race.new_plan_seconds() / 2 > deadline:
-            trials.append(PlainTrial(position, None, OUT_OF_TIME))
-            continue
-        now = time.monotonic()
+    rows = {record.candidates.index(row): row for row in record.for_numpy}
+    checks: dict[int, float] = {}
+    remarks: dict[int, str] = {}
+    for position, row in rows.items():
         try:
-            given, plain = _pairs(race, row, now + (deadline - now) / (len(rows) - n))
+            if checks and time.monotonic() + race.new_plan_seconds() / 2 > budget.end:
+                raise Unusable(OUT_OF_TIME)
+            checks[position] = race.time_plain(row.plan)
         except Unusable as error:
-            trials.append(PlainTrial(position, None, str(error)))
-            continue
-        if len(given) >= LEAST_PAIRS:
-            trials.append(PlainTrial(position, statistics.paired(given, plain[1:])))
-        else:
-            trials.append(PlainTrial(position, statistics.unpaired(race.given.seconds, plain, race.noise)))
-    return tuple(trials)
+            remarks[position] = str(error)
+    given, *fresh = _in_turns(race, [rows[position] for position in checks], budget.plain_deadline())
+    speedups = {n: _speedup(race, given, checks[n], plain) for n, plain in zip(checks, fresh)}
+    return tuple(PlainTrial(n, speedups.get(n), remarks.get(n, "")) for n in rows)
 
 
-def _pairs(race: Race, row: Candidate, deadline: float) -> tuple[Sequence[float], Sequence[float]]:
-    """Fresh timings of the arrays as given and of the plain ones. Those have one more, which is the check."""
-    given: list[float] = []
-    plain = [race.time_plain(row.plan)]
-    while len(given) < _MOST_PAIRS:
-        grace = _GRACE_SECONDS if len(given) < LEAST_PAIRS else 0
-        if time.monotonic() + race.wall_seconds(race.given, row) > deadline + grace:
+def _in_turns(race: Race, rows: Sequence[Candidate], deadline: float) -> list[list[float]]:
+    """Fresh timings of the arrays as given, and of each row in plain arrays."""
+    sides = [race.given, *rows]
+    timings: list[list[float]] = [[] for _ in sides]
+    for pairs in range(_MOST_PAIRS if rows else 0):
+        grace = _GRACE_SECONDS if pairs < LEAST_PAIRS else 0
+        if time.monotonic() + race.wall_seconds(*sides) > deadline + grace:
             break
-        given.append(race.time_plain({}))
-        plain.append(race.time_plain(row.plan))
-    return given, plain
+        for side, seconds in zip(sides, timings):
+            seconds.append(race.time_plain(side.plan))
+    return timings
+
+
+def _speedup(race: Race, given: Sequence[float], check: float, plain: Sequence[float]) -> Speedup:
+    if len(given) >= LEAST_PAIRS:
+        return statistics.paired(given, plain)
+    given, plain = [*race.given.seconds[-LEAST_PAIRS:], *given], [check, *plain]
+    return statistics.unpaired(median(given) / median(plain), (len(given), len(plain)), race.noise)

@@ -47,6 +47,6 @@ def _changed_problem(old: Header, new: Header) -> list[str]:
         if (after := arrays(new).get(name, before)) != before:
             changes.append(f"the shape or dtype of {name} changed from {before} to {after}")
     for key, value in vars(old.settings).items():
-        if key != "budget" and value != getattr(new.settings, key):
+        if key not in ("budget", "thorough") and value != getattr(new.settings, key):
             changes.append(f"{key} changed from {value} to {getattr(new.settings, key)}")
     return changes

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 
 from layoutevo.candidate import EVOLVED, Candidate, plan_key
 from layoutevo.fitness.estimate import Estimate, Simulator
@@ -31,9 +32,12 @@ def scored(plan: Plan, fidelity: int, estimates: Sequence[Estimate], shares: Seq
     cost = sum(share * one.cost for share, one in zip(shares, estimates))
     error = sum(share * one.cost * one.error for share, one in zip(shares, estimates)) / cost
     costs = tuple(float(one.cost) for one in estimates)
-    return Candidate(
-        EVOLVED, plan, fitness=float(1 / cost), fitness_error=float(error), fidelity=fidelity, costs=costs
-    )
+    parts: dict[str, float] = defaultdict(float)
+    for share, one in zip(shares, estimates):
+        for name, part in one.parts.items():
+            parts[name] += share * part
+    candidate = Candidate(EVOLVED, plan, fidelity=fidelity, costs=costs, parts=dict(parts))
+    return replace(candidate, fitness=float(1 / cost), fitness_error=float(error))
 
 
 class Scorer:

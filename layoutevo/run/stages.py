@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from layoutevo.backends.interface import Runner
-from layoutevo.candidate import AS_GIVEN, Candidate
+from layoutevo.candidate import AS_GIVEN, EVOLVED, Candidate
+from layoutevo.errors import OutOfTime
 from layoutevo.fitness.estimate import FIDELITIES, Simulator
 from layoutevo.fitness.explanation import Explanation
 from layoutevo.fitness.simulators import simulators_for
@@ -16,10 +17,10 @@ from layoutevo.machine import Machine
 from layoutevo.program import Program
 from layoutevo.result.record import Record
 from layoutevo.result.settings import Settings
-from layoutevo.run import verdict
+from layoutevo.run import contest, verdict
 from layoutevo.run.allocations import allocating_statements
 from layoutevo.run.budget import Budget, affordable_fidelity
-from layoutevo.run.contest import Contest
+from layoutevo.run.field import Field
 from layoutevo.run.habits import Habits, habits_of
 from layoutevo.run.journal import Journal
 from layoutevo.run.line_up import line_up, overhead
@@ -31,8 +32,9 @@ from layoutevo.run.settings import check_names
 from layoutevo.run.space import build_space, tie_of, wanted_buffers
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Space
-from layoutevo.search.strategy import search
+from layoutevo.search.strategy import Guesses, Shortlist, first_guesses, search
 from layoutevo.timing.bench import Bench
+from layoutevo.timing.confirmation import decide
 from layoutevo.timing.race import Race
 
 _RANKED_IN_RESULT = 20
@@ -52,59 +54,61 @@ class Run:
     threads: int | None = None
 
 
-@dataclass(frozen=True)
-class Search:
-    """A search that has ended. `fidelity` is the one at which its line-up can be compared."""
+class Known(NamedTuple):
+    """What a run has to show so far."""
 
-    evolution: Evolution
-    line_up: list[Candidate]
-    fidelity: int
+    record: Record
+    scorer: Scorer | None = None
+    race: Race | None = None
 
 
 def complete(run: Run) -> Record:
     """Go through the stages, and save the result. After Ctrl-C, save the best so far."""
-    record, scorer, folder = _blank_record(run, run.runner.program), None, run.journal.folder
+    known, folder = Known(_blank_record(run, run.runner.program)), run.journal.folder
     try:
-        for record, scorer in _stages(run):  # noqa: B007
+        for known in _stages(run):  # noqa: B007
             pass
     except KeyboardInterrupt:
         # A resumed run must not replace a saved best until it has caught up with it.
-        if folder and (not folder.has_result or (scorer and scorer.caught_up)):
-            folder.save(*_closed(run, record, scorer))
+        if folder and (not folder.has_result or (known.scorer and known.scorer.caught_up)):
+            folder.save(*_closed(run, known))
         raise
-    record, ranking = _closed(run, replace(record, finished=True), scorer)
+    except OutOfTime:
+        untried = f"The budget ran out while {known.record.name} was being compiled for its trace."
+        record = replace(known.record, verdict="undecided", untried=(f"{untried} Raise --budget.",))
+        record, ranking = _closed(run, Known(record))  # unfinished, so that it can be resumed
+    else:
+        record, ranking = _closed(run, known._replace(record=replace(known.record, finished=True)))
     if folder:
         folder.save(record, ranking)
     return record
 
 
-def _stages(run: Run) -> Iterator[tuple[Record, Scorer | None]]:
-    """Yields the record each time that it knows more."""
+def _stages(run: Run) -> Iterator[Known]:
+    """Yields each time that it knows more."""
     program = _analyse(run)
     simulators = _trace(run)
     habits = habits_of(program, [simulator.trace for simulator in simulators])
     space = _space(run, habits)
     race = _start_race(run) if run.timed and space.slots else None
     if race:  # a sample of the accesses can miss a write
-        space = _space(run, replace(habits, written=habits.written | race.written))
+        space = _space(run, replace(habits, written=habits.written | race.bench.written))
     shares = buffer_shares(program, simulators)
     record = _describe(run, space, shares)
     if not space.slots:
-        yield (
-            replace(
-                record, verdict=verdict.verdict_of(None, None, record.untried) if run.timed else "simulated"
-            ),
-            None,
-        )
+        outcome = verdict.verdict_of(None, None, record.untried) if run.timed else "simulated"
+        yield Known(replace(record, verdict=outcome))
         return
     with Workers(simulators, run.executor, run.threads) as workers:
         scorer = _start_scorer(run, simulators, workers)
-        yield record, scorer
-        found = _search(run, space, scorer, race)
-        record = (
-            _measure(run, record, found, scorer, race, shares) if race else _rank(run, record, found, scorer)
-        )
-        yield _explain(run, record, found, scorer, simulators), scorer
+        yield Known(record, scorer, race)
+        evolution = Evolution(space, scorer, run.settings.seed)
+        if race:
+            field = Field(race, evolution, run.budget.for_race(race), shares)
+            record = _measure(run, record, field, scorer)
+        else:
+            record = _rank(run, record, evolution, scorer)
+        yield Known(_explain(run, record, evolution, simulators), scorer)
 
 
 def _analyse(run: Run) -> Program:
@@ -152,52 +156,72 @@ def _start_race(run: Run) -> Race:
 
 
 def _start_scorer(run: Run, simulators: Sequence[Any], workers: Workers) -> Scorer:
+    run.journal.stage("Searching")
     program, folder = run.runner.program, run.journal.folder
     shares = call_shares(program, simulators)
-    if not folder:
-        return Scorer(program, shares, workers)
-    digest = trace_digest(simulator.trace for simulator in simulators)
-    saved = folder.saved_scores(digest, program.buffers)
-    return Scorer(program, shares, workers, saved, lambda score: folder.add_score(digest, score))
-
-
-def _search(run: Run, space: Space, scorer: Scorer, race: Race | None) -> Search:
-    run.journal.stage("Searching")
+    if folder:
+        digest = trace_digest(simulator.trace for simulator in simulators)
+        saved = folder.saved_scores(digest, program.buffers)
+        scorer = Scorer(program, shares, workers, saved, lambda score: folder.add_score(digest, score))
+    else:
+        scorer = Scorer(program, shares, workers)
     scorer([{}], 0)  # the first call may compile, which is not the search's time
-    evolution = Evolution(space, scorer, run.settings.seed)
-    budget = run.budget.for_search(race.wall_seconds(race.given) if race else None)
-    shortlist = search(
+    return scorer
+
+
+def _search_budget(run: Run, race: Race | None) -> Budget:
+    timing = race.wall_seconds(race.given) if race else None
+    return run.budget.for_search(timing, is_planned=run.settings.generations is not None)
+
+
+def _guess(run: Run, evolution: Evolution, budget: Budget) -> Guesses:
+    is_planned = run.settings.generations is not None
+    return first_guesses(evolution, (lambda: budget.spent >= 1) if is_planned else budget.is_past_guessing)
+
+
+def _search(run: Run, evolution: Evolution, guesses: Guesses, scorer: Scorer, budget: Budget) -> Shortlist:
+    return search(
         evolution,
+        guesses,
         run.settings.generations,
         lambda: budget.elapsed / budget.seconds,
         lambda: run.journal.generation(evolution.logbook[-1], scorer.evaluations),
+        is_brief=run.timed and not run.budget.thorough,
     )
-    plans = line_up(run.runner.program, run.runner.backend, space, shortlist)
-    fidelity = _fidelity(run, scorer, len(plans), budget.for_line_up() if race else run.budget.left)
-    return Search(evolution, plans, fidelity if race else max(fidelity, evolution.fidelity))
 
 
-def _rank(run: Run, record: Record, found: Search, scorer: Scorer) -> Record:
+def _line_up(run: Run, space: Space, shortlist: Shortlist) -> list[Candidate]:
+    return line_up(run.runner.program, run.runner.backend, space, shortlist)
+
+
+def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Record:
     """With nothing timed, the best fitness is recommended."""
-    space = found.evolution.space
-    rows = _scored(verdict.simulated_rows(run.runner.program, space, found.line_up), scorer, found.fidelity)
+    space, budget = evolution.space, _search_budget(run, None)
+    plans = _line_up(run, space, _search(run, evolution, _guess(run, evolution, budget), scorer, budget))
+    fidelity = _fidelity(run, scorer, len(plans), min(run.budget.left, budget.for_line_up()))
+    rows = verdict.simulated_rows(run.runner.program, space, plans)
+    rows = _scored(rows, scorer, max(fidelity, evolution.fidelity))
     chosen = min((n for n, row in enumerate(rows) if row.eligible), key=lambda n: rows[n].cost)
     return replace(record, candidates=tuple(rows), chosen=chosen)
 
 
-def _measure(
-    run: Run, record: Record, found: Search, scorer: Scorer, race: Race, shares: dict[str, float]
-) -> Record:
-    """Race the line-up, and prove the winner on fresh timings."""
-    scorer([{}, *(one.plan for one in found.line_up)], found.fidelity)
-    budget = run.budget.for_race(race.wall_seconds(race.given), race.pair_seconds, race.plain_seconds)
-    leader, unexplored = Contest(race, found.evolution, budget, shares).hold(found.line_up)
-    rows = verdict.timed_rows(race, leader)
-    # The rows that the race added were only screened, and one fidelity must serve the whole table.
-    added = len({row.key for row in rows} - {row.key for row in found.line_up})
-    rows = _scored(rows, scorer, min(found.fidelity, _fidelity(run, scorer, added, budget.for_table())))
-    winner, proof = race.decide(leader, budget.proof_ends) if leader else (None, None)
-    rows = [verdict.with_score(replace(race[row], speedup=race.speedup(race[row])), row) for row in rows]
+def _measure(run: Run, record: Record, field: Field, scorer: Scorer) -> Record:
+    """Time the first guesses, search, time what the search found, and prove the winner on fresh timings."""
+    race, evolution, space, program = field.race, field.evolution, field.space, run.runner.program
+    baselines = _line_up(run, space, Shortlist([space.given], []))
+    with run.runner.compiling_ahead([program.changes(one.plan) for one in baselines if one.label != EVOLVED]):
+        guesses = _guess(run, evolution, _search_budget(run, race))
+    contest.first_heat(field, _line_up(run, space, guesses))
+    with run.runner.compiling_ahead(contest.likely_next(field)):
+        shortlist = _search(run, evolution, guesses, scorer, budget := _search_budget(run, race))
+    field = replace(field, budget=field.budget.after(budget))
+    leader, unexplored = contest.second_heat(field, _line_up(run, space, shortlist))
+    ends, thorough = field.budget.proof_ends, run.budget.thorough
+    winner, proof = decide(race, leader, ends, thorough) if leader else (None, None)
+    rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, winner)]
+    rows = _scored(
+        rows, scorer, _fidelity(run, scorer, len(rows), min(run.budget.left, budget.for_line_up()))
+    )
     if winner and proof:
         proof = replace(proof, challenger=[row.key for row in rows].index(winner.key))
         rows[proof.challenger] = replace(rows[proof.challenger], speedup=proof.speedup)
@@ -207,12 +231,10 @@ def _measure(
     record = replace(
         record, verdict=outcome, candidates=tuple(rows), chosen=chosen, proof=proof, untried=untried
     )
-    return replace(record, plain=plain_trials(record, race, budget.end))
+    return replace(record, plain=plain_trials(record, race, field.budget))
 
 
-def _explain(
-    run: Run, record: Record, found: Search, scorer: Scorer, simulators: Sequence[Simulator]
-) -> Record:
+def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequence[Simulator]) -> Record:
     """Add the misses before and after, the Pareto front, and a note if the search was cut short."""
     run.journal.stage("Explaining")
     program, planned = run.runner.program, run.settings.generations
@@ -227,7 +249,7 @@ def _explain(
     if planned is not None and not run.journal.searched_as_planned:
         done = len(run.journal.generations) - 1
         notes += (f"The budget ended the search after {done} of {planned} generations.",)
-    front = tuple(found.evolution.front()) if len(simulators) > 1 else ()
+    front = tuple(evolution.front()) if len(simulators) > 1 else ()
     return replace(
         record, before=before, after=explanation(best) if best else before, front=front, notes=notes
     )
@@ -266,19 +288,23 @@ def _blank_record(run: Run, program: Program) -> Record:
     )
 
 
-def _closed(run: Run, record: Record, scorer: Scorer | None) -> tuple[Record, list[Candidate]]:
+def _closed(run: Run, known: Known) -> tuple[Record, list[Candidate]]:
     """The record with the search's figures and the time, and every score. An unfinished one gets the best."""
+    record, scorer, race = known
 
     def sized(rows: Sequence[Candidate]) -> tuple[Candidate, ...]:
         return tuple(
-            replace(row, overhead=overhead(row.plan, record.arrays, (*{*record.tuned, *row.plan},)))
+            replace(row, parts={}, overhead=overhead(row.plan, record.arrays, (*{*record.tuned, *row.plan},)))
             for row in rows
         )
 
     ranking = scorer.ranking() if scorer else []
     if not record.finished and ranking:
         space = _space(run, Habits())
-        rows = (record.candidates[0], *[row for row in ranking if space.allows(row.plan)][:1])
+        best = [row for row in ranking if space.allows(row.plan)][:1]
+        if race and race.contenders:
+            best = [replace(race.fastest, speedup=race.speedup(race.fastest))] * bool(race.fastest.plan)
+        rows = (record.candidates[0], *best)
         record = replace(record, candidates=rows, chosen=len(rows) - 1)
     closed = replace(
         record,

@@ -1,5 +1,6 @@
 """Setting a run up: its machine, its back end and its folder."""
 
+import math
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,7 @@ def tune(program: Program, request: Request, progress: Progress) -> Record:
     timed, budget = request.measure or is_host(request.machine), Budget.for_evolve(settings, request.start)
     machine = machine_for(request.machine, program.device)
     runner = open_runner(program, timed, budget.call_patience(), _saved_trace(request))
+    runner.deadline = budget.compiling_ends if timed else math.inf
 
     def run_in(folder: RunFolder | None) -> Record:
         journal = Journal(progress, budget, settings.generations, folder)

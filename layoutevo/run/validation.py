@@ -14,6 +14,7 @@ from layoutevo.result.record import Record, Verdict
 from layoutevo.run.budget import VALIDATE_PATIENCE, Budget
 from layoutevo.run.journal import Progress
 from layoutevo.timing.bench import Bench
+from layoutevo.timing.confirmation import confirm
 from layoutevo.timing.proof import Proof, SizeProof
 from layoutevo.timing.race import Race
 
@@ -79,7 +80,7 @@ def time_plans(
                 raise LayoutevoError(
                     f"The layouts {layouts} were {remark}. Do not use them with this kernel."
                 )
-            proof = race.confirm(candidate, budget.deadline_for_one_of(len(plans) - n))
+            proof = confirm(race, candidate, budget.deadline_for_one_of(len(plans) - n), thorough=True)
         verdict: Verdict = "switch" if proof and proof.shows_gain else "keep"
         validations.append(Validation(layouts, verdict, proof, race.given.time, race[candidate].time))
     return validations

@@ -3,16 +3,24 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from layoutevo.candidate import AS_GIVEN, EVOLVED, NOT_TIMED, REJECTED, Candidate, plan_key
+from layoutevo.candidate import (
+    AS_GIVEN,
+    AXIS_ORDER,
+    EVOLVED,
+    NOT_TIMED,
+    OUT_OF_TIME,
+    REJECTED,
+    Candidate,
+    plan_key,
+)
 from layoutevo.program import Program
 from layoutevo.result.record import Verdict
-from layoutevo.run.contest import OUT_OF_TIME
 from layoutevo.search.space import Space
 from layoutevo.timing.proof import Proof
 from layoutevo.timing.race import Race
 from layoutevo.timing.statistics import LEAST_TILED_GAIN
 
-_EVOLVED_ROWS = 12
+_MOST_ROWS = {AXIS_ORDER: 6, EVOLVED: 8}
 
 
 def simulated_rows(program: Program, space: Space, line_up: Sequence[Candidate]) -> list[Candidate]:
@@ -25,13 +33,16 @@ def simulated_rows(program: Program, space: Space, line_up: Sequence[Candidate])
 
 
 def timed_rows(race: Race, leader: Candidate | None) -> list[Candidate]:
-    """The baselines, the fastest evolved plans, any that could win, and any that changed the answer."""
-    evolved = [one for one in race.contenders if one.label == EVOLVED][:_EVOLVED_ROWS]
-    kept = {one.key for one in [*evolved, leader, race.best_strided] if one}
+    """The baselines, the fastest of the other plans, any that could win, and any that changed the answer."""
+    kept = {one.key for one in (leader, race.best_strided) if one}
+    for label, count in _MOST_ROWS.items():
+        kept |= {one.key for one in [one for one in race.contenders if one.label == label][:count]}
     return [
         one
         for one in race.candidates
-        if one.label != EVOLVED or one.key in kept or one.remark.startswith(REJECTED)
+        if one.key in kept
+        or one.remark.startswith(REJECTED)
+        or (one.label not in _MOST_ROWS and (one.seconds or one.remark))
     ]
 
 

@@ -21,6 +21,7 @@ Score = Callable[[Sequence[Plan], int], Sequence[Candidate]]
 
 POPULATION, CHILDREN = 16, 16
 _NEIGHBOURS = 8  # the children that are mutations of the elite
+_SEVERAL_CHANGED = 6  # those of them in which several arrays change
 _PROMOTED = 6  # the children that get past screening
 _CHAMPIONS = 6  # the leaders of earlier populations that join a new stage
 _TOURNAMENT = 3
@@ -106,9 +107,8 @@ class Evolution:
             *_best_first(self._champions)[:_CHAMPIONS],
         ]
         self.fidelity, self._elite = fidelity, None
-        self._select(
-            self.evaluate([*seeds, *map(self.chromosome, best), *self._strangers(strangers)], fidelity)
-        )
+        scored = self.evaluate([*seeds, *map(self.chromosome, best), *self._strangers(strangers)], fidelity)
+        self._select(scored + self._mosaics(scored))
 
     def step(self) -> None:
         """One generation. While screening, a population that has settled makes way for a new one."""
@@ -119,12 +119,14 @@ class Evolution:
             self._select(self.evaluate(self._strangers(CHILDREN), 0))
             return
         elite, seen = self._elite or leader, self._scored[self.fidelity].keys()
-        children = self.breed([elite], _NEIGHBOURS, seen)
+        children = self._several_changed(elite)
+        children += self.breed([elite], _NEIGHBOURS - len(children), seen)
         children += self.breed(self.population, CHILDREN - _NEIGHBOURS, [*seen, *map(identity, children)])
         if self.fidelity:
             # Screening weeds out the hopeless. It cannot see the last cache, so it only shortlists.
             children = [*map(self.chromosome, self._survivors(self.evaluate(children, 0), _PROMOTED))]
         scored = self.evaluate(children, self.fidelity)
+        scored += self._mosaics([elite, *scored])
         # A child that only ties takes the elite's place too, so the local search crosses plateaus.
         self._elite = min([*scored, elite], key=attrgetter("cost"))
         self._select(self.population + scored)
@@ -143,6 +145,26 @@ class Evolution:
                     break
                 child = self._toolbox.mutate(child if self.rng.random() < _WALK_ON else mother)
         return children
+
+    def _blame(self, candidate: Candidate) -> list[float]:
+        """Each slot's part of the cost. Empty if there is one slot, or if the model cannot tell."""
+        slots = self.space.slots if candidate.parts and len(self.space.slots) > 1 else ()
+        return [sum(candidate.parts.get(name, 0) for name in slot.names) for slot in slots]
+
+    def _several_changed(self, elite: Candidate) -> list[Chromosome]:
+        blame, start = self._blame(elite), self.chromosome(elite)
+        count = _SEVERAL_CHANGED if blame else 0
+        return [operators.mutate_several(self.rng, self.space, start, blame) for _ in range(count)]
+
+    def _mosaics(self, parents: Sequence[Candidate]) -> list[Candidate]:
+        """The best of each array among all these, and among the better half, where others disturb it less."""
+        if not (parents := _best_first(one for one in parents if self._blame(one))):
+            return []
+        children = [
+            operators.mosaic(self.space, [*map(self.chromosome, some)], [*map(self._blame, some)])
+            for some in (parents, parents[: -(-len(parents) // 2)])
+        ]
+        return self.evaluate(children, self.fidelity)
 
     def _parents(self, pool: Sequence[Candidate]) -> list[Chromosome]:
         anywhere = len(pool[0].costs) > 1 and self.rng.random() < _UNWEIGHTED

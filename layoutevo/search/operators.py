@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
+
 from layoutevo.layout import Layout
 from layoutevo.layout.shapes import has_components
 from layoutevo.search import form_operators
@@ -12,6 +14,7 @@ from layoutevo.search.space import Chromosome, Slot, Space, all_bits, padded
 
 _MIXING = 0.3  # the chance that one of several arrays gets a crossover, and not one parent's layout
 _EVERYWHERE = 0.1  # the chance that a mutation goes to every array of that shape
+_SEVERAL = 1.5  # the chance that an array is among several, as a multiple of its cost beside the costliest's
 _REGROUPED, _PADDED = 0.5, 0.3  # the shares of random layouts that are
 _GROUPED = 0.3  # the share of random layouts with merged arrays, where there can be some
 _EXTRA_CUT = 0.2  # the chance that a stretch of one axis's bits is cut at a given place
@@ -33,12 +36,34 @@ def crossover(rng: Randomness, space: Space, mother: Chromosome, father: Chromos
     return space.chromosome(layouts)
 
 
+def mosaic(space: Space, parents: Sequence[Chromosome], blames: Sequence[Sequence[float]]) -> Chromosome:
+    """A child of many parents: each array has its layout from the one in which it cost the least."""
+    best = np.argmin(blames, axis=0)
+    return space.chromosome([parents[parent][n] for n, parent in enumerate(best)])
+
+
+def mutate_several(
+    rng: Randomness, space: Space, chromosome: Chromosome, blame: Sequence[float]
+) -> Chromosome:
+    """Change several arrays at once, the costly ones above all. A `mosaic` can keep the changes that gain."""
+    return space.chromosome(
+        [
+            _mutated(rng, space, slot, layout) if rng.random() * max(blame) < _SEVERAL * part else layout
+            for slot, layout, part in zip(space.slots, chromosome, blame)
+        ]
+    )
+
+
+def _mutated(rng: Randomness, space: Space, slot: Slot, layout: Layout) -> Layout:
+    weights = space.mutations(slot)
+    return _MUTATIONS[rng.choices([*weights], [*weights.values()])[0]](rng, slot, layout)
+
+
 def mutate(rng: Randomness, space: Space, chromosome: Chromosome) -> Chromosome:
     """Change one array's layout. Sometimes, give its order of elements to every array of that shape."""
     n = rng.randrange(len(chromosome))
-    slot, layout = space.slots[n], chromosome[n]
-    weights = space.mutations(slot)
-    changed = _MUTATIONS[rng.choices([*weights], [*weights.values()])[0]](rng, slot, layout)
+    slot = space.slots[n]
+    changed = _mutated(rng, space, slot, chromosome[n])
     everywhere = rng.random() < _EVERYWHERE
     layouts = [
         replace(changed, groups=old.groups) if everywhere and old.shape == slot.shape else old

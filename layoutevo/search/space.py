@@ -217,6 +217,10 @@ class Space:
             orders = [(*order, rank) for order in orders] + [(rank, *order) for order in orders]
         return [Layout.ordered(slot.shape, order) for order in orders]
 
+    def strides(self, slot: Slot) -> list[Layout]:
+        """The axis orders, without padding and with it."""
+        return [*self.orders(slot), *(padded(order, slot.line) for order in self.orders(slot))]
+
     def tilings(self, slot: Slot) -> list[Layout]:
         """Morton order, and plain tiles from a line to a page in size."""
         morton = parse_for_cells("morton", slot.shape)

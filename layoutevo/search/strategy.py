@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
+from functools import partial
 
 from layoutevo.candidate import Candidate
 from layoutevo.layout import Layout, index_bits
@@ -12,16 +12,16 @@ from layoutevo.search.space import Chromosome, Slot, Space, all_bits, padded
 
 # Shares of the search's generations or time. What it may spend in all is the caller's to say.
 _SCREENED_GENERATIONS = 0.65
-_SCREENING_ENDS, _SEEDING_ENDS, _PRUNING_ENDS = 0.4, 0.5, 1.15
+_SCREENING_ENDS, _PRUNING_ENDS = 0.4, 1.15
 _PROMOTION_ENDS, _PROMOTION_TURNS = 1.5, 8  # a population, on two cores
 _LAST_STAGE = 9  # times as long as the first promotion: enough for the second, and a generation or two
 
 _PATIENCE = (60, 8, 2)  # by fidelity: the generations without `_PROGRESS` that end a stage
+_BRIEF_PATIENCE = (5, 1, 1)
 _PROGRESS = 1.001
 NEGLIGIBLE = 1.004  # a complication that gains less is left out
 _FINALISTS, _ORDERS, _RUNNERS_UP = 6, 3, 4  # on the shortlist
 _CUTS_TRIED, _SIMPLIFICATIONS_KEPT = 4, 2  # in pruning a tile; those kept go on to the next fidelity
-_TIMED_PARENTS, _SCREENED_PER_CHILD = 4, 4  # in a generation whose fitness is measured time
 
 
 @dataclass(frozen=True)
@@ -32,57 +32,75 @@ class Shortlist:
     finalists: list[Chromosome]
 
 
-def search(
-    evolution: Evolution, generations: int | None, spent: Callable[[], float], logged: Callable[[], None]
-) -> Shortlist:
-    """Run `generations`, or until `spent()` reaches 1 or the search stalls. `logged` follows each one."""
+@dataclass(frozen=True)
+class Guesses(Shortlist):
+    """What simple descents find, before any breeding. `seeds` start the population."""
+
+    seeds: list[Chromosome]
+    strided: Chromosome
+    formed: Chromosome
+    tiled: Chromosome
+
+
+def first_guesses(evolution: Evolution, over: Callable[[], bool]) -> Guesses:
+    """Give each array in turn its best axis order, and from there its best padding, form and plain tile."""
     space = evolution.space
-
-    def over(share: float) -> bool:
-        return spent() >= (share if generations is None else 1)
-
     orders = _descend(evolution, space.given, space.orders, lambda: False)  # a baseline: never skipped
-    strided = _descend(evolution, orders[0], lambda slot: _strided(space, slot), lambda: over(_SEEDING_ENDS))
-    formed = _with_forms(evolution, strided[0], lambda: False)
-    tiled = _descend(evolution, strided[0], space.tilings, lambda: over(_SEEDING_ENDS))
+    strided = _descend(evolution, orders[0], space.strides, over)[0]
+    formed = _with_forms(evolution, strided, lambda: False)
+    tiled = _descend(evolution, strided, space.tilings, over)[0]
     uniform = [
         space.chromosome([pick(slot) for slot in space.slots])
         for pick in (lambda s: space.tilings(s)[0], lambda s: padded(s.given, s.line), flipped)
     ]
-    seeds = [space.given, orders[0], strided[0], tiled[0], *uniform]
-    seeds += [formed, _with_forms(evolution, tiled[0], lambda: over(_SEEDING_ENDS))]
-    evolution.start(seeds, 0, strangers=0 if over(_SEEDING_ENDS) else POPULATION)
+    seeds = [space.given, orders[0], strided, tiled, *uniform, formed, _with_forms(evolution, tiled, over)]
+    return Guesses(orders[:_ORDERS], [formed, strided], seeds, strided, formed, tiled)
+
+
+def search(
+    evolution: Evolution,
+    guesses: Guesses,
+    generations: int | None,
+    spent: Callable[[], float],
+    logged: Callable[[], None],
+    is_brief: bool = False,
+) -> Shortlist:
+    """Run `generations`, or until `spent()` reaches 1 or the search stalls. `logged` follows each one.
+
+    A search that `is_brief` has timings to follow it, and gives up sooner.
+    """
+    space, seeds, strided, formed = evolution.space, guesses.seeds, guesses.strided, guesses.formed
+
+    def over(share: float) -> bool:
+        return spent() >= (share if generations is None else 1)
+
+    evolve = partial(_evolve, evolution, _BRIEF_PATIENCE if is_brief else _PATIENCE, logged)
+
+    evolution.start(seeds, 0, strangers=0 if over(_SCREENING_ENDS) else POPULATION)
     logged()
     screening = None if generations is None else round(generations * _SCREENED_GENERATIONS)
-    _evolve(evolution, screening, lambda: over(_SCREENING_ENDS), logged)
+    evolve(screening, lambda: over(_SCREENING_ENDS))
     if not over(1) and (generations is not None or _can_promote(evolution, spent)):
         start = spent()
         _promote(evolution, seeds)
         # A search ends on plans that flatter its sample. Where time allows, the whole trace judges them.
         switch = 1 - _LAST_STAGE * (spent() - start)
-        thorough = generations is None and spent() < switch
+        goes_on = generations is None and not is_brief and spent() < switch
         left = None if generations is None else generations - (screening or 0)
-        _evolve(evolution, left, lambda: over(switch if thorough else 1), logged)
-        if thorough:
+        evolve(left, lambda: over(switch if goes_on else 1))
+        if goes_on:
             _promote(evolution, seeds)
-            _evolve(evolution, None, lambda: over(1), logged)
+            evolve(None, lambda: over(1))
     finalists = [_pruned(evolution, one, lambda: spent() >= _PRUNING_ENDS) for one in _diverse(evolution)]
     # The hardware may not share the simulation's liking for a form, so the best also runs without any.
     plain = space.without_extras(finalists[0])
-    finalists[1:1] = [strided[0], *[formed] * (formed != strided[0]), *[plain] * (plain != finalists[0])]
-    return Shortlist(orders[:_ORDERS], [*finalists, tiled[0], *_unseen_by_simulation(space, finalists[0])])
+    finalists[1:1] = [strided, *[formed] * (formed != strided), *[plain] * (plain != finalists[0])]
+    return Shortlist(guesses.orders, [*finalists, guesses.tiled, *_unseen_by_simulation(space, finalists[0])])
 
 
 def flipped(slot: Slot) -> Layout:
     """F order for an array in C order, and the other way round."""
     return Layout.ordered(slot.shape, slot.given.order[::-1])
-
-
-def next_to_time(evolution: Evolution, timed: Sequence[Candidate], count: int) -> list[Candidate]:
-    """Children of the fastest plans on the hardware, screened in simulation."""
-    fastest = sorted(timed, key=attrgetter("time"))[:_TIMED_PARENTS]
-    seen = [identity(evolution.chromosome(one)) for one in timed]
-    return evolution.evaluate(evolution.breed(fastest, _SCREENED_PER_CHILD * count, seen), 0)[:count]
 
 
 def _can_promote(evolution: Evolution, spent: Callable[[], float]) -> bool:
@@ -98,21 +116,21 @@ def _promote(evolution: Evolution, seeds: Sequence[Chromosome]) -> None:
 
 
 def _evolve(
-    evolution: Evolution, generations: int | None, over: Callable[[], bool], logged: Callable[[], None]
+    evolution: Evolution,
+    patience: Sequence[int],
+    logged: Callable[[], None],
+    generations: int | None,
+    over: Callable[[], bool],
 ) -> None:
     done, stalled, best = 0, 0, 1 / evolution.population[0].cost
     while not over() and (
-        stalled < _PATIENCE[evolution.fidelity] if generations is None else done < generations
+        stalled < patience[evolution.fidelity] if generations is None else done < generations
     ):
         evolution.step()
         logged()
         done, stalled = done + 1, stalled + 1
         if evolution.logbook[-1]["best"] > _PROGRESS * best:
             stalled, best = 0, evolution.logbook[-1]["best"]
-
-
-def _strided(space: Space, slot: Slot) -> list[Layout]:
-    return [*space.orders(slot), *(padded(order, slot.line) for order in space.orders(slot))]
 
 
 def _with_forms(evolution: Evolution, start: Chromosome, over: Callable[[], bool]) -> Chromosome:

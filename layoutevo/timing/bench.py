@@ -81,6 +81,7 @@ class Bench:
         key = step.name, plan_key(layouts)
         if key not in self._is_brief:
             seconds = self._checked_call(step, plan)
+            self.runner.note_compiled(step, plan)
             self._is_brief[key] = seconds < _ENOUGH_SECONDS
             if not self._is_brief[key]:
                 return seconds

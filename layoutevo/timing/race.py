@@ -1,4 +1,4 @@
-"""Picking the fastest plan in interleaved rounds, and proving it on timings of its own."""
+"""Timing plans in turns, and telling which is the fastest although the machine's speed drifts."""
 
 import math
 import time
@@ -12,22 +12,20 @@ import numpy as np
 
 from layoutevo.backends.interface import Unusable
 from layoutevo.candidate import AS_GIVEN, Candidate, Speedup, plan_key
-from layoutevo.errors import KernelError, LayoutevoError
+from layoutevo.errors import KernelError
 from layoutevo.layout import Plan
 from layoutevo.timing import statistics
 from layoutevo.timing.bench import Bench
-from layoutevo.timing.proof import KernelTimes, Proof, SizeProof
+from layoutevo.timing.drift import paces
 from layoutevo.timing.statistics import LEAST_GAIN, LEAST_TILED_GAIN
 
-LEAST_PAIRS, _MOST_PAIRS = 3, 25
 TIE = 1.015  # of plans this close to the fastest, the simplest wins
-_LEAST_ROUNDS, _MOST_ROUNDS = 3, 9
-_MOST_IN_THE_RUNNING = 8
-_FIRST_MARGIN = 0.3  # a plan drops out if it trails by this much after one round, and by less after more
-_FAR_BEHIND = 2  # the arrays as given are not timed in rounds that they trail by this factor
-_CLEAR_LOSS = 1.1  # a challenger this much slower than the arrays as given needs few pairs
-_CLEAR_LEAD = 1.3  # a tiled winner this far ahead of the best strided plan needs no fresh timings against it
-_BRIEF_SECONDS = 0.7  # a confirmation that takes no longer is worth a moment past the deadline
+QUIET = 0.05  # the noise of a machine on which plans need fewer timings
+_NEW_PLANS_IN_A_ROW = {True: 4, False: 2}  # by whether the machine is quiet
+_LEAST_TIMINGS, _MOST_TIMINGS = 3, 9  # of a plan that stays in the rounds
+_MOST_IN_A_ROUND = 6
+_BAD_LUCK, _LEAST_NOISE = 2.5, 0.02  # a plan is given the benefit of so many times the noise
+_ONE_DISTURBED = 1.5  # how much too slow a lone timing may be, even where no other shows any noise
 
 Calls = tuple[float, ...]
 """One timing of a plan: the seconds of each of the program's calls."""
@@ -39,13 +37,18 @@ class Race:
     Candidates are values: the race holds the newest of each, and `race[candidate]` gives it.
     """
 
-    def __init__(self, bench: Bench, timed: Callable[[Candidate, Calls], None]) -> None:
-        self._bench, self._program, self._timed = bench, bench.program, timed
-        self._weights = np.array([step.weight for step in self._program.steps])
+    def __init__(self, bench: Bench, timed: Callable[["Race", Candidate, Calls], None]) -> None:
+        self.bench, self._program, self._timed = bench, bench.program, timed
+        self.weights = np.array([step.weight for step in self._program.steps])
         self._candidates: dict[Hashable, Candidate] = {}
         self._calls: dict[Hashable, list[Calls]] = defaultdict(list)
         self._walls: dict[Hashable, float] = {}
+        self._first_walls: list[float] = []
         self._compilations: list[float] = []
+        self._numbers: dict[Hashable, int] = {}
+        self._history: list[tuple[int, float]] = []
+        self._paces: np.ndarray | None = None
+        self._new_in_a_row = 0
         if remark := self.time(self.enter(AS_GIVEN, {})).remark:
             raise KernelError(f"The kernel {self._program.name} was {remark}.")
 
@@ -70,180 +73,159 @@ class Race:
         """The plans that could be recommended, fastest first. One that loses at a size is a last resort."""
         timed = [one for one in self.candidates if one.seconds and one.eligible and one.plan]
         sound = [one for one in timed if not self._loses_at_a_size(one)]
-        return sorted(sound or timed, key=lambda one: one.time)
+        return sorted(sound or timed, key=self.pace)
+
+    @property
+    def fastest(self) -> Candidate:
+        """The arrays as given, unless a contender is faster."""
+        return min([self.given, *self.contenders[:1]], key=self.pace)
 
     @property
     def best_strided(self) -> Candidate | None:
         return next((one for one in self.contenders if one.is_strided), None)
 
     @property
-    def written(self) -> set[str]:
-        """The buffers that the calls changed."""
-        return self._bench.written
-
-    @property
     def noise(self) -> float:
         return statistics.noise(one.seconds for one in self.candidates)
 
+    def pace(self, candidate: Candidate) -> float:
+        """A timed plan's time, judged against the timings before and after each of its own."""
+        if self._paces is None:
+            self._paces = paces(*zip(*self._history))
+        return float(self._paces[self._numbers[candidate.key]])
+
+    def best_case(self, candidate: Candidate, noise: float) -> float:
+        """What its pace may really be, if its timings were unlucky."""
+        seconds = self[candidate].seconds
+        luck = math.exp(_BAD_LUCK * max(noise, _LEAST_NOISE) / math.sqrt(len(seconds)))
+        # Of two timings that disagree, the slower is the disturbed one.
+        disturbed = {1: _ONE_DISTURBED, 2: max(seconds) / min(seconds)}.get(len(seconds), 1)
+        return self.pace(candidate) / max(luck, disturbed)
+
+    def gain(self, candidate: Candidate) -> float:
+        return self.pace(self.given) / self.pace(candidate)
+
+    def speedup(self, candidate: Candidate) -> Speedup | None:
+        if not candidate.seconds or not candidate.plan:
+            return None
+        counts = len(self.given.seconds), len(candidate.seconds)
+        return statistics.unpaired(self.gain(candidate), counts, self.noise)
+
+    def calls(self, candidate: Candidate) -> np.ndarray:
+        """A row for each timing, and a column for each call."""
+        return np.array(self._calls[candidate.key])
+
+    def at_each_size(self, calls: np.ndarray) -> list[np.ndarray]:
+        weighted = calls * self.weights
+        return [weighted[:, [*positions]].sum(axis=1) for positions in self._program.sizes]
+
     def time(self, candidate: Candidate) -> Candidate:
         """Take one more timing. A plan that cannot be used gets a remark instead, and is out."""
-        runner, key = self._bench.runner, candidate.key
-        start, compiled = time.monotonic(), runner.compiling
+        runner, key = self.bench.runner, candidate.key
+        start, compiled, is_compiled = time.monotonic(), runner.compiling, runner.is_compiled(candidate.plan)
         try:
-            calls = self._bench.sample(candidate.plan)
+            calls = self.bench.sample(candidate.plan)
         except Unusable as error:
             return self._update(candidate, remark=str(error), eligible=False)
         compiling = runner.compiling - compiled
-        if not self._calls[key] and candidate.plan:
-            self._compilations.append(compiling)
-        self._calls[key].append(calls)
         self._walls[key] = time.monotonic() - start - compiling
-        seconds = (*self[candidate].seconds, float(self._weights @ calls))
-        candidate = self._update(candidate, seconds=seconds, remark="")
-        self._timed(candidate, calls)
+        if not self._calls[key]:
+            self._first_walls.append(self._walls[key])
+            self._compilations += [compiling] * (not is_compiled)
+        self._calls[key].append(calls)
+        seconds = float(self.weights @ calls)
+        self._history.append((self._numbers.setdefault(key, len(self._numbers)), seconds))
+        self._paces = None
+        candidate = self._update(candidate, seconds=(*self[candidate].seconds, seconds), remark="")
+        self._timed(self, candidate, calls)
         return candidate
+
+    def try_out(self, candidate: Candidate) -> Candidate:
+        """Time a new plan. The fastest runs again between new ones, to show how the machine has drifted."""
+        if self._new_in_a_row >= _NEW_PLANS_IN_A_ROW[self.noise < QUIET]:
+            self._new_in_a_row = 0
+            self.time(self.fastest)
+        self._new_in_a_row += 1
+        return self.time(candidate)
 
     @cached_property
     def _plain(self) -> Bench:
-        return self._bench.in_plain_arrays()
+        return self.bench.in_plain_arrays()
 
     def time_plain(self, plan: Plan) -> float:
         """One timing of a strided plan in plain arrays, which is not kept. May raise `Unusable`."""
-        return float(self._weights @ (self._plain if plan else self._bench).sample(plan))
+        return float(self.weights @ (self._plain if plan else self.bench).sample(plan))
 
     def pass_over(self, candidate: Candidate, remark: str) -> None:
         self._update(candidate, remark=remark)
 
-    def new_plan_seconds(self) -> float:
-        """What compiling a plan and timing it once is expected to take."""
-        return self._walls[self.given.key] + float(np.mean(self._compilations or [0]))
+    @property
+    def compile_seconds(self) -> float:
+        """What compiling for one more plan is expected to take."""
+        return float(np.median(self._compilations or [0]))
+
+    def new_plan_seconds(self, plan: Plan | None = None) -> float:
+        """What the first timing of a plan is expected to take, with any compiling and the check."""
+        is_compiled = plan is not None and self.bench.runner.is_compiled(plan)
+        return float(np.median(self._first_walls)) + (0 if is_compiled else self.compile_seconds)
 
     def wall_seconds(self, *candidates: Candidate) -> float:
         """What one timing of each takes, with the copying."""
-        return sum(self._walls.get(one.key) or self.new_plan_seconds() for one in candidates)
+        return sum(self._walls.get(one.key) or self.new_plan_seconds(one.plan) for one in candidates)
 
     def pair_seconds(self) -> float:
         """What one pair of the confirmation is expected to take."""
         return self.wall_seconds(self.given, [*self.contenders, self.given][0])
 
-    def plain_seconds(self) -> float:
-        """What trying the best strided plan in plain arrays is expected to take, if it gains."""
-        strided = self.best_strided
-        if not strided or strided.time * LEAST_GAIN > self.given.time:
-            return 0
-        return self.new_plan_seconds() + LEAST_PAIRS * self.wall_seconds(self.given, strided)
-
     def rounds(self, deadline: float) -> None:
-        """Time the leaders again and again, in turning order, until the deadline or until one is left."""
-        keys = {one.key for one in self.contenders}
-        for number in range(1, _MOST_ROUNDS):
-            running = [one for one in self.contenders if one.key in keys]
-            if not running:
-                return
-            bar = running[0].time * (1 + max(_FIRST_MARGIN / number, 2 * self.noise / math.sqrt(number)))
-            running = [one for one in running if min(one.seconds) <= bar][:_MOST_IN_THE_RUNNING]
-            if len(running) == 1 and number >= _LEAST_ROUNDS:
-                return
-            yardsticks = [one for one in self._yardsticks(bar) if one not in running]
+        """Time the leader in turns with those that could still beat it, until none could or time is up.
+
+        No plan is out for good: each round starts from all the timings, so a leader that fades brings back
+        those that it had put out of reach.
+        """
+        backwards = False
+        while turn := self._in_the_running():
+            least = min(len(turn), 2)
             # Short of time, another timing of the few fastest is worth more than none of them all.
-            turn = [*running, *yardsticks]
             while turn and time.monotonic() + self.wall_seconds(*turn) > deadline:
                 turn.pop()
-            if len(turn) < min(len(running), 2):
+            if len(turn) < least:
                 return
-            keys = {one.key for one in running[: len(turn)]}
-            for one in turn[:: 1 if number % 2 else -1]:
+            for one in turn[:: -1 if backwards else 1]:
                 self.time(one)
+            backwards = not backwards
 
-    def leader(self) -> Candidate | None:
-        """The fastest of the plans that stayed in to the end; among those that tie, the simplest."""
-        contenders = self.contenders
-        most = max((len(one.seconds) for one in contenders), default=0)
-        finishers = [one for one in contenders if len(one.seconds) == most]
-        tied = [one for one in finishers if one.time <= finishers[0].time * TIE]
+    def leader(self, among: Sequence[Candidate] | None = None) -> Candidate | None:
+        """The fastest contender; among those that tie with it, the simplest."""
+        contenders = self.contenders if among is None else among
+        tied = [one for one in contenders if self.pace(one) <= self.pace(contenders[0]) * TIE]
         return min(tied, key=lambda one: one.complexity, default=None)
 
-    def decide(self, leader: Candidate, deadline: float) -> tuple[Candidate, Proof]:
-        """The winner and its proof. Tiles win only if they beat the best strided plan by a margin."""
-        leader, strided = self[leader], self.best_strided
-        if leader.is_strided or not strided or strided.time > _CLEAR_LEAD * leader.time:
-            return leader, self.confirm(leader, deadline)
-        if strided.time < LEAST_TILED_GAIN * leader.time:
-            return strided, self.confirm(strided, deadline)
-        given, tiles, strides = self._fresh_timings([leader, strided], deadline)
-        if statistics.paired(strides @ self._weights, tiles @ self._weights).value < LEAST_TILED_GAIN:
-            return strided, self._proof(strided, given, strides)
-        return leader, self._proof(leader, given, tiles)
+    def _in_the_running(self) -> list[Candidate]:
+        """The fastest plan and its rivals, likeliest first. Empty once the order is settled."""
+        contenders, noise = self.contenders, self.noise
+        if not contenders:
+            return []
+        first = self.fastest
 
-    def confirm(self, candidate: Candidate, deadline: float) -> Proof:
-        return self._proof(candidate, *self._fresh_timings([self[candidate]], deadline))
+        def could_win(one: Candidate) -> bool:
+            """By a gain that matters. A strided plan wins unless tiles lead by their margin."""
+            margin = LEAST_TILED_GAIN if one.is_strided and not first.is_strided else 1 / LEAST_GAIN
+            is_settled = len(one.seconds) >= (_LEAST_TIMINGS if noise < QUIET else _MOST_TIMINGS)
+            return not is_settled and self.best_case(one, noise) <= margin * self.pace(first)
 
-    def speedup(self, candidate: Candidate) -> Speedup | None:
-        if not candidate.seconds or not candidate.plan:
-            return None
-        return statistics.unpaired(self.given.seconds, candidate.seconds, self.noise)
+        rivals = [one for one in contenders if one is not first and could_win(one)]
+        rivals.sort(key=lambda one: self.best_case(one, noise))
+        if not rivals and len(first.seconds) > 1:
+            return []
+        return [first, *rivals][:_MOST_IN_A_ROUND]
 
     def _update(self, candidate: Candidate, **changes: Any) -> Candidate:
         updated = self._candidates[candidate.key] = replace(self[candidate], **changes)
         return updated
 
-    def _yardsticks(self, bar: float) -> list[Candidate]:
-        """Those that the winner is compared with stay in while close, so that their figures are as good."""
-        found = [
-            one for one in self.candidates if one.seconds and not one.eligible and min(one.seconds) <= bar
-        ]
-        strided = self.best_strided
-        if strided and (
-            len(strided.seconds) < _LEAST_ROUNDS or min(strided.seconds) <= bar * LEAST_TILED_GAIN
-        ):
-            found.append(strided)
-        return found + [self.given] * (self.given.time <= _FAR_BEHIND * bar)
-
-    def _at_each_size(self, timings: Sequence[Calls] | np.ndarray) -> list[np.ndarray]:
-        weighted = np.array(timings) * self._weights
-        return [weighted[:, [*positions]].sum(axis=1) for positions in self._program.sizes]
-
     def _loses_at_a_size(self, candidate: Candidate) -> bool:
         if len(self._program.sizes) == 1:
             return False
-        given, ours = (self._at_each_size(self._calls[one.key]) for one in (self.given, candidate))
+        given, ours = (self.at_each_size(self.calls(one)) for one in (self.given, candidate))
         return any(np.median(new) > LEAST_GAIN * np.median(old) for old, new in zip(given, ours))
-
-    def _fresh_timings(self, candidates: list[Candidate], deadline: float) -> list[np.ndarray]:
-        """Of the arrays as given, then of each candidate. A winner's old timings tend to be lucky ones."""
-        sides, first = [self.given, *candidates], {key: len(calls) for key, calls in self._calls.items()}
-        most = 2 * LEAST_PAIRS if candidates[0].time > _CLEAR_LOSS * self.given.time else _MOST_PAIRS
-        for number in range(most):
-            turn = self.wall_seconds(*sides)
-            if (
-                number >= LEAST_PAIRS
-                and number * turn > _BRIEF_SECONDS
-                and time.monotonic() + turn > deadline
-            ):
-                break
-            for side in sides[:: 1 if number % 2 else -1]:
-                if remark := self.time(side).remark:
-                    raise LayoutevoError(
-                        f"The confirmation was {remark}. Free some memory and resume the run."
-                    )
-        return [np.array(self._calls[side.key][first[side.key] :]) for side in sides]
-
-    def _proof(self, candidate: Candidate, given: np.ndarray, winner: np.ndarray) -> Proof:
-        program, (packing, unpacking) = self._program, self._bench.packing_seconds(candidate.plan)
-        kernels = tuple(
-            KernelTimes(
-                step.name, step.weight, tuple(old.tolist()), tuple(new.tolist()), statistics.paired(old, new)
-            )
-            for step, old, new in zip(program.steps, given.T, winner.T)
-        )
-        sizes = tuple(
-            SizeProof(program.largest_shape(positions), statistics.paired(old, new))
-            for positions, old, new in zip(
-                program.sizes, self._at_each_size(given), self._at_each_size(winner)
-            )
-        )
-        speedup = statistics.paired(given @ self._weights, winner @ self._weights)
-        saved = float(np.median(given @ self._weights)) * (1 - 1 / speedup.value)
-        break_even = math.ceil((packing + unpacking) / saved) if statistics.clears(speedup) else None
-        row = [*self._candidates].index(candidate.key)
-        return Proof(row, speedup, kernels, sizes, self._bench.check, packing, unpacking, break_even)

@@ -9,7 +9,12 @@ from layoutevo.candidate import Speedup
 
 LEAST_GAIN = 1.03  # a smaller gain is not worth a change to a program
 LEAST_TILED_GAIN = 1.05  # over the best strided plan, which needs nothing but NumPy
-_ASSUMED_NOISE = 0.05  # until some plan has three timings
+LEAST_PAIRS, MOST_PAIRS = 3, 80
+_QUICK_PAIRS, _QUICK_SECONDS = 7, 1.0  # so many pairs are taken even of a clear case, if they are this quick
+_THOROUGH_PAIRS = 25
+_PRECISE, _PATIENT_SECONDS = 1.04, 4.0  # an interval is narrowed to this factor for up to so long
+_CLEAR = 2  # times the interval's half-width, between a gain and 3%, for a confirmation to end early
+_ASSUMED_NOISE = 0.04  # counts as one observation
 
 
 def student(degrees: int) -> float:
@@ -30,22 +35,42 @@ def paired(given: Sequence[float] | np.ndarray, other: Sequence[float] | np.ndar
 
 
 def noise(samples: Iterable[Sequence[float]]) -> float:
-    """The typical relative spread of one timing."""
-    spreads = [np.std(np.log(seconds), ddof=1) for seconds in samples if len(seconds) > 2]
-    return float(np.median(spreads)) if spreads else _ASSUMED_NOISE
+    """The relative spread of one timing, pooled over the plans that have several."""
+    repeated = [np.log(seconds) for seconds in samples if len(seconds) > 1]
+    squares, degrees = sum(np.var(logs) * len(logs) for logs in repeated), sum(len(x) - 1 for x in repeated)
+    return math.sqrt((squares + _ASSUMED_NOISE**2) / (degrees + 1))
 
 
-def unpaired(given: Sequence[float], other: Sequence[float], spread: float) -> Speedup:
-    """The ratio of medians. A row may have one timing only, so the spread is that of the whole race."""
-    error = 1.25 * spread * math.sqrt(1 / len(given) + 1 / len(other))  # a median's is 1.25 times a mean's
-    return _interval(
-        math.log(np.median(given) / np.median(other)), student(len(given) + len(other) - 1) * error
-    )
+def unpaired(ratio: float, counts: tuple[int, int], spread: float) -> Speedup:
+    """From so many timings of each side. A row may have one only, so the spread is that of the whole race."""
+    error = 1.25 * spread * math.sqrt(sum(1 / count for count in counts))  # a median's is 1.25 times a mean's
+    return _interval(math.log(ratio), student(sum(counts) - 1) * error)
 
 
 def clears(speedup: Speedup) -> bool:
     """Whether a gain earns `switch`: the whole interval is above 3%."""
     return speedup.low > LEAST_GAIN
+
+
+def is_enough(given: Sequence[float], other: Sequence[float], seconds: float, thorough: bool) -> bool:
+    """Whether more pairs than these, which took so many `seconds`, are unlikely to change the answer.
+
+    Each look at the interval is a chance for noise to pass as a gain. So a gain ends the pairs early only if
+    it is clear twice over, with the disturbed pairs counted in.
+    """
+    speedup, pairs, is_slow = paired(given, other), len(given), seconds > _PATIENT_SECONDS
+    if pairs < _QUICK_PAIRS and seconds < _QUICK_SECONDS:
+        return False
+    if speedup.high < LEAST_GAIN:
+        return True
+    if pairs >= _THOROUGH_PAIRS and (is_slow or speedup.value < LEAST_GAIN):
+        return True
+    if (thorough and pairs < _THOROUGH_PAIRS) or not (is_slow or speedup.high < _PRECISE * speedup.value):
+        return False
+    if speedup.value < LEAST_GAIN:
+        return pairs >= _QUICK_PAIRS
+    error = np.std(np.log(given) - np.log(other), ddof=1) / math.sqrt(pairs)
+    return bool(math.log(speedup.value / LEAST_GAIN) > _CLEAR * student(pairs - 1) * error)
 
 
 def _interval(centre: float, half: float) -> Speedup:

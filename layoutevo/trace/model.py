@@ -37,6 +37,19 @@ class History:
 
 
 @dataclass(frozen=True)
+class Compiled:
+    """What the compiler made of a kernel on the arrays as given.
+
+    It is `vectorised` if any loop is, and `reorders` if it may add in any order. `arithmetic` is the
+    kernel's own, in additions for each access.
+    """
+
+    vectorised: bool = False
+    reorders: bool = False
+    arithmetic: float = 0.0
+
+
+@dataclass(frozen=True)
 class CpuTrace:
     """`arrays` names the arrays by their number in the words. `whole` is the run, if it is short."""
 
@@ -45,7 +58,7 @@ class CpuTrace:
     windows: tuple[Window, ...]
     histories: tuple[History, ...] = ()
     whole: np.ndarray | None = None
-    vectorised: bool = False
+    compiled: Compiled = Compiled()
     lines: tuple[str, ...] = ()  # the `file:line` of each site
 
 

@@ -1,7 +1,9 @@
 """One program of numba kernels on this machine: its analysis, its traces and its trials."""
 
+import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,13 +21,16 @@ from layoutevo.backends.interface import (
     Unusable,
 )
 from layoutevo.backends.numba_cpu.copies import copy_arguments
+from layoutevo.backends.numba_cpu.deadline import compiling_until
 from layoutevo.backends.numba_cpu.essence import essence
+from layoutevo.backends.numba_cpu.machine_code import facts_of
 from layoutevo.backends.numba_cpu.running import KernelThread, reseed
 from layoutevo.backends.numba_cpu.survey import plain_text
 from layoutevo.backends.numba_cpu.tape import Consumer
 from layoutevo.backends.numba_cpu.tracer import Tracer
+from layoutevo.candidate import OUT_OF_TIME
 from layoutevo.digests import digest
-from layoutevo.errors import KernelError
+from layoutevo.errors import KernelError, OutOfTime
 from layoutevo.layout import Plan
 from layoutevo.machine import memory
 from layoutevo.program import Program, Step
@@ -74,9 +79,14 @@ class NumbaRunner(Runner):
 
     @cached_property
     def _tracers(self) -> dict[str, Tracer]:
+        start = time.monotonic()
         for step in self.program.steps:
             self._compile_as_given(step)
-        return {step.name: Tracer(step, self.program.buffers_of(step)) for step in self.program.steps}
+        self.deadline += time.monotonic() - start  # no answer is possible without this much
+        return {
+            step.name: Tracer(step, self.program.buffers_of(step), self.deadline)
+            for step in self.program.steps
+        }
 
     def _compile_as_given(self, step: Step) -> None:
         given = step.outline() if step.value_independent else step.values()
@@ -121,7 +131,7 @@ class NumbaRunner(Runner):
         for step in program.steps:
             sizes = cache_sizes([*program.buffers_of(step).values()])
             trace = self._tracers[step.name].record(step.arrays, *sizes, seconds / len(program.steps))
-            traces.append(replace(trace, vectorised="vector.body" in self._code(step)))
+            traces.append(replace(trace, compiled=facts_of(self._code(step))))
         return traces
 
     def stream(self, step: Step, take: Callable[[np.ndarray], None]) -> int:
@@ -134,6 +144,33 @@ class NumbaRunner(Runner):
         layouts = step.layouts(plan)
         schemes = {place: layout.scheme for place, layout in layouts.items()}
         return self._trial(step, layouts, copy_arguments(Packer(schemes, step.values()).arguments))
+
+    def code_key(self, step: Step, plan: Plan) -> Hashable:
+        """Extents, masks and padding travel with an array. An allocation site has them in the code."""
+        forms = {
+            place: layout.scheme if ":" in place else (layout.scheme.formula(True).offset, layout.groups)
+            for place, layout in step.layouts(plan).items()
+        }
+        return step.name, frozenset(forms.items())
+
+    @contextmanager
+    def compiling_ahead(self, plans: Sequence[Plan]) -> Iterator[None]:
+        done = threading.Event()
+
+        def compile_each() -> None:
+            for plan, step in ((plan, step) for plan in plans for step in self.program.steps):
+                if not done.is_set() and self.code_key(step, plan) not in self._compiled:
+                    with suppress(Exception):  # timing the plan will meet the same error, and report it
+                        self.prepare(step, plan)
+                        self.note_compiled(step, plan)
+
+        thread = threading.Thread(target=compile_each, name="layoutevo-compiler", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+        thread.join()  # Ctrl-C does not wait for it
 
     def prepare_plain(self, step: Step, plan: Plan) -> Trial:
         """A strided plan as the printed NumPy code gives it: in plain arrays, which no type protects."""
@@ -153,7 +190,10 @@ class NumbaRunner(Runner):
         twins = self._twins_for(step, layouts)
         args, start = full_arguments(step.kernel, arguments), time.monotonic()
         try:
-            entry = twins.compile(args).entry_point
+            with compiling_until(self.deadline):
+                entry = twins.compile(args).entry_point
+        except OutOfTime:
+            raise Unusable(OUT_OF_TIME) from None
         except Exception as error:
             raise Unusable("not timed: numba cannot compile the kernel for it") from error
         finally:

@@ -12,6 +12,7 @@ from numba.np.numpy_support import as_dtype
 
 from layoutevo.backends.interface import Obstacle
 from layoutevo.backends.numba_cpu.copies import copy_arguments
+from layoutevo.backends.numba_cpu.deadline import compiling_until
 from layoutevo.backends.numba_cpu.recording import Mode, Recorder, Recording, RecordingPipeline, RecordingSite
 from layoutevo.backends.numba_cpu.running import KernelThread
 from layoutevo.backends.numba_cpu.survey import Failure, Selection, failure_of, plain_text, survey
@@ -47,8 +48,8 @@ class _Build:
 class Tracer:
     """Finds out on construction which arrays of a call can be recorded, and so packed: see `selection`."""
 
-    def __init__(self, step: Step, buffers: dict[str, Buffer]) -> None:
-        self._step = step
+    def __init__(self, step: Step, buffers: dict[str, Buffer], deadline: float = math.inf) -> None:
+        self._step, self._deadline = step, deadline
         self._fields = {place: [f.name for f in buffers[name].fields] for place, name in step.arrays.items()}
         # A slot has a place, and is followed by one for each of its fields.
         self._owners = [place for place, fields in self._fields.items() for _ in (place, *fields)]
@@ -137,7 +138,8 @@ class Tracer:
             options = {"parallel": False, "nogil": True, "boundscheck": True}
             twins = Twins(self._step.kernel, sites, RecordingPipeline, **options)
             try:
-                entry = twins.compile(self._arguments(self._given, recorder, selection)).entry_point
+                with compiling_until(self._deadline):
+                    entry = twins.compile(self._arguments(self._given, recorder, selection)).entry_point
             except Exception as error:
                 files = {function.py_func.__code__.co_filename for function in twins.functions}
                 raise _Refused(self._step.name, error, failure_of(error, recorder.refusals, files)) from error

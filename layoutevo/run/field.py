@@ -1,0 +1,105 @@
+"""What the parts of a run's hardware stage share: the race, the simulation, and the time for them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from layoutevo.candidate import AXIS_ORDER, EVOLVED, OUT_OF_TIME, Candidate
+from layoutevo.run.budget import RaceBudget
+from layoutevo.run.reach import HOT_SHARE
+from layoutevo.search.forecast import Forecast
+from layoutevo.search.genetic import Evolution
+from layoutevo.search.space import Chromosome, Space
+from layoutevo.timing.race import Race
+
+_MOST_IN_A_FORECAST = 100  # the fastest timed plans; more would make it slow
+
+
+@dataclass(frozen=True)
+class Field:
+    """`shares` has each buffer's share of the traced accesses."""
+
+    race: Race
+    evolution: Evolution
+    budget: RaceBudget
+    shares: Mapping[str, float]
+
+    @property
+    def space(self) -> Space:
+        return self.evolution.space
+
+    @cached_property
+    def heat(self) -> list[float]:
+        """Each slot's share of the accesses. One that the trace cannot judge counts as having them all."""
+        return [
+            1 if slot.untraced else sum(self.shares.get(name, 0) for name in slot.names)
+            for slot in self.space.slots
+        ]
+
+    @cached_property
+    def hot(self) -> list[int]:
+        """The positions of the slots that matter, the hottest first."""
+        return [n for n in np.argsort(np.negative(self.heat), stable=True) if self.heat[n] >= HOT_SHARE]
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        return Forecast(self.space, self.heat)
+
+    def chromosome(self, candidate: Candidate) -> Chromosome:
+        """The nearest that the space allows."""
+        return self.space.chromosome(self.evolution.chromosome(candidate))
+
+    def screened(self, chromosomes: Iterable[Chromosome]) -> list[Candidate]:
+        """The distinct ones, best first in a quick simulation."""
+        return self.evolution.evaluate(chromosomes, 0)
+
+    def cost(self, chromosome: Chromosome) -> float:
+        return self.screened([chromosome])[0].cost
+
+    def timed(self) -> list[Candidate]:
+        """The fastest plans so far, eligible or not, with their scores, and their pace as each timing."""
+        rows = sorted((one for one in self.race.candidates if one.seconds), key=self.race.pace)
+        return [
+            replace(
+                self.screened([self.evolution.chromosome(one)])[0],
+                seconds=(self.race.pace(one),) * len(one.seconds),
+                eligible=one.eligible,
+            )
+            for one in rows[:_MOST_IN_A_FORECAST]
+        ]
+
+    def forecast(self, plans: list[Candidate]) -> tuple[np.ndarray, np.ndarray]:
+        """For screened plans: the logarithms of their likely times, and the spreads of those."""
+        timed = self.timed()
+        return self._forecast.times(timed, [one.time for one in timed], self.race.noise, plans)
+
+    def enter(self, candidate: Candidate) -> Candidate:
+        """Enter a plan of no other origin: an axis order if that is all it is."""
+        changes = self.race.bench.program.changes(candidate.plan).values()
+        is_order = all(one.strides is not None and not (any(one.pad) or one.groups) for one in changes)
+        return self.race.enter(AXIS_ORDER if is_order else EVOLVED, candidate.plan)
+
+    def is_new(self, candidate: Candidate) -> bool:
+        """Whether a plan that was entered has yet to be run."""
+        candidate = self.race[candidate]
+        return not candidate.seconds and candidate.remark in ("", OUT_OF_TIME)
+
+    def time_once(self, candidate: Candidate, share: float) -> None:
+        """Time a new plan, if there is room before this share of the race."""
+        if not self.is_new(candidate):
+            return
+        if self.budget.has_room(self.race.wall_seconds(candidate), share):
+            self.race.try_out(candidate)
+        else:
+            self.race.pass_over(candidate, OUT_OF_TIME)
+
+    def time_essential(self, candidate: Candidate) -> None:
+        """Time a new plan even when time is short, as long as a winner can still be proved."""
+        if not self.is_new(candidate):
+            return
+        if self.budget.leaves_room_to_prove(self.race.wall_seconds(candidate)) or not self.race.contenders:
+            self.race.try_out(candidate)
+        else:
+            self.race.pass_over(candidate, OUT_OF_TIME)

@@ -1,0 +1,51 @@
+"""The plans around a fast one that the hardware may like better than the simulation can tell."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, islice, permutations
+
+from layoutevo.layout import Layout, index_bits
+from layoutevo.layout.shapes import is_flat
+from layoutevo.layout.sharing import parse_for_cells
+from layoutevo.search.space import Chromosome, Slot, Space, padded
+
+_TILE_BITS_OVER_A_LINE = (-1, 0, 1, 3)
+_MOST_TILED_AXES = 3
+_MOST_TILED_ALONE = 2  # of the hottest arrays
+
+
+def neighbours(space: Space, start: Chromosome, hot: Sequence[int], with_tiles: bool) -> Iterator[Chromosome]:
+    """Each hot array in another strided layout or a small tile, and all that are alike in the same one."""
+    for rank, n in enumerate(hot):
+        slot, layout = space.slots[n], start[n]
+        if is_flat(slot.shape):
+            continue
+        alike = [m for m in hot if len(space.slots[m].shape) == len(slot.shape)]
+        unpadded = replace(layout, pad=(0,) * len(layout.pad))
+        strides = [*space.strides(slot), unpadded, padded(unpadded, slot.line)]
+        tiles = small_tiles(slot) if with_tiles and rank < _MOST_TILED_ALONE else []
+        for option in (*strides, *tiles):
+            yield space.changed(start, n, replace(option, groups=layout.groups))
+            if n == alike[0] and len(alike) > 1 and not option.twist:
+                yield space.chromosome(
+                    [
+                        replace(option.carried(old.shape), groups=old.groups) if m in alike else old
+                        for m, old in enumerate(start)
+                    ]
+                )
+
+
+def small_tiles(slot: Slot) -> list[Layout]:
+    """Tiles of about a cache line, in each order of the axes. The innermost axis has any spare bit."""
+    morton = parse_for_cells("morton", slot.shape)
+    axes = sorted(set(morton.tile))
+    if slot.strided_only or not 1 < len(axes) <= _MOST_TILED_AXES:
+        return []
+    tiles = []
+    for inner_first in permutations(axes):
+        order = (*(axis for axis in morton.order if axis not in axes), *inner_first[::-1])
+        for depth in (index_bits(slot.line) + bits for bits in _TILE_BITS_OVER_A_LINE):
+            tile = sorted(islice(cycle(inner_first), max(depth, 2)), key=inner_first.index)
+            if all(tile.count(axis) <= morton.tile.count(axis) for axis in axes):
+                tiles.append(replace(morton, tile=tuple(tile), order=order))
+    return [*tiles, *(padded(tile, slot.line) for tile in tiles)]
