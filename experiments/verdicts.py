@@ -1,0 +1,167 @@
+"""How soon a verdict comes, how much it misses, and whether it holds under load and within its budget.
+
+    PYTHONPATH=FOLDER python -m experiments.verdicts wait|regret|load|overrun
+
+FOLDER has the packages of `experiments.outside`. Each run is a command of its own, so its start counts.
+"""
+
+import inspect
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import typer
+
+import layoutevo as le
+from experiments.harness import OUT, command, in_turns, remembered, seconds, table
+from experiments.outside.kernels import KERNELS
+from layoutevo.applications import NAMES
+from layoutevo.backends.registry import open_runner
+from layoutevo.program import Origin
+from layoutevo.run.sources import load_program
+from layoutevo.runtime.twins import Twins, full_arguments
+from layoutevo.timing.bench import Bench
+
+app = typer.Typer()
+_FOLDER = OUT / "verdicts"
+_OUTSIDE = """
+import numpy as np
+from experiments.outside.kernels import KERNELS
+
+call = KERNELS[{name!r}](np.random.default_rng(0))
+kernel = call.kernel
+
+
+def inputs():
+    return call.args
+"""
+# It copies between two large arrays, for a second or two at a time.
+_LOAD = """
+import random, time
+import numpy as np
+a, b = np.ones(1 << 25), np.ones(1 << 25)
+while True:
+    end = time.monotonic() + random.uniform(0.3, 2)
+    while time.monotonic() < end:
+        a[:] = b
+    time.sleep(random.uniform(0.3, 2))
+"""
+
+
+def _words(name: str, out: Path) -> list[str]:
+    """What names a built-in or an outside kernel on the command line."""
+    if name not in KERNELS:
+        return name.split()
+    path = out / f"outside_{name.replace('-', '_')}.py"
+    out.mkdir(parents=True, exist_ok=True)
+    path.write_text(_OUTSIDE.format(name=name))
+    return [f"{path}:kernel"]
+
+
+def _run(name: str, label: str, out: Path, *options: Any) -> tuple[le.Result, float]:
+    """The result and the wall time, which are kept."""
+    stem = out / f"{name.split()[0]}.{label}"
+
+    def run() -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            taken = command("evolve", *_words(name, out), *options, "--out", folder)["seconds"]
+            le.load(folder).save(f"{stem}.json")
+        return taken
+
+    taken = remembered(Path(f"{stem}.seconds"), run)
+    return le.load(f"{stem}.json"), taken
+
+
+@app.command()
+def wait(only: list[str] | None = None, out: Path = _FOLDER) -> None:
+    """The time to a verdict with default options."""
+    runs = {name: _run(name, "default", out) for name in only or (*NAMES, *KERNELS)}
+    rows = [(name, f"{taken:.1f}", result.verdict, result.speedup) for name, (result, taken) in runs.items()]
+    print(table(["kernel", "seconds", "verdict", "speed-up"], rows))
+    for label, names in (("built-in", NAMES), ("outside", KERNELS), ("all", runs)):
+        if times := [runs[name][1] for name in names if name in runs]:
+            print(f"{label}: median {median(times):.1f} s, longest {max(times):.1f} s")
+
+
+def _shortfall(name: str, out: Path, quick: le.Result, long: le.Result) -> float:
+    """The time of the quick run's recommendation against the long one's, on fresh timings in turns."""
+    plans = [result.recommended.plan for result in (quick, long)]
+    if plans[0] == plans[1]:
+        return 1.0
+    bench = Bench(open_runner(load_program(Origin(tuple(_words(name, out))), None), True, 600))
+    rounds = 5 if bench.sample({})[0] > 1 else 11
+    times = in_turns(
+        {str(n): partial(lambda plan: bench.sample(plan)[0], plan) for n, plan in enumerate(plans)}, rounds
+    )
+    return times["0"] / times["1"]
+
+
+@app.command()
+def regret(only: list[str] | None = None, out: Path = _FOLDER) -> None:
+    """The default run's recommendation against that of a thorough run with ten times its time."""
+    rows = []
+    for name in only or (*NAMES, *KERNELS):
+        quick, taken = _run(name, "default", out)
+        long, _ = _run(name, "thorough", out, "--thorough", "--budget", round(10 * taken), "--seed", 1)
+        ratio = remembered(out / f"{name}.shortfall", partial(_shortfall, name, out, quick, long))
+        rows.append((name, quick.speedup, long.speedup, ratio))
+    print(table(["kernel", "default", "ten times the time", "time / the long run's"], rows))
+    ratios = np.array([row[-1] for row in rows])
+    print(f"Within 5%: {(ratios <= 1.05).sum()} of {len(rows)}. Worst: {ratios.max():.2f}.")
+
+
+@contextmanager
+def _switching_load() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", _LOAD]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+@app.command()
+def load(gaining: str, idle: str = "jacobi2d --shape 1500", runs: int = 20, out: Path = _FOLDER) -> None:
+    """Runs of a kernel that gains, and of one that does not, beside a load that comes and goes."""
+    rows = []
+    for name in (gaining, idle):
+        quiet, _ = _run(name, "quiet", out)
+        with _switching_load():
+            results = [_run(name, f"loaded-{seed}", out, "--seed", seed) for seed in range(runs)]
+        gains = [result.speedup or 1 for result, _ in results if result.verdict == "switch"]
+        spread = f"{min(gains):.2f} to {max(gains):.2f}" if gains else ""
+        rows.append((name, quiet.speedup, f"{len(gains)} of {runs}", spread, median(t for _, t in results)))
+    print(table(["kernel", "with no load", "switch", "claimed", "median seconds"], rows))
+
+
+def _compile_seconds(name: str) -> float:
+    call = KERNELS[name](np.random.default_rng(0))
+    return seconds(
+        partial(
+            Twins(call.kernel).compile,
+            full_arguments(
+                call.kernel, dict(zip(inspect.signature(call.kernel.py_func).parameters, call.args))
+            ),
+        )
+    )
+
+
+@app.command()
+def overrun(names: list[str], budget: int = 15, out: Path = _FOLDER) -> None:
+    """Thorough runs of outside kernels, against their budget and one compilation of the plain kernel."""
+    rows = []
+    for name in names:
+        result, taken = _run(name, f"budget-{budget}", out, "--budget", budget, "--thorough")
+        compiling = remembered(out / f"{name}.compiling", partial(_compile_seconds, name))
+        rows.append((name, result.verdict, taken, compiling, (taken - compiling) / budget))
+    print(table(["kernel", "verdict", "seconds", "one compilation", "the rest / the budget"], rows))
+
+
+if __name__ == "__main__":
+    app()
