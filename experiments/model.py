@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 from scipy.stats import rankdata
 
 from experiments.harness import OUT, application, model_digest, remembered, spearman, table
+from experiments.paper import Reproduction
 from experiments.samples import steady, timed_plans
 from layoutevo.backends.registry import open_runner
 from layoutevo.candidate import Candidate
@@ -20,12 +21,13 @@ from layoutevo.fitness.models import WEIGHTS
 from layoutevo.fitness.paper import PaperSimulator
 from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import cores
-from layoutevo.layout import Plan
+from layoutevo.layout import Layout, Plan, format_shape
 from layoutevo.machine import find_machine
 from layoutevo.program import parse_plan
 from layoutevo.result.settings import Settings
 from layoutevo.run.habits import Habits
 from layoutevo.run.scorer import buffer_shares
+from layoutevo.run.scoring import plans_for
 from layoutevo.run.space import build_space
 from layoutevo.search.forecast import Forecast
 
@@ -99,8 +101,24 @@ def gather(size: Size, seed: int, out: Path) -> dict[str, dict[str, np.ndarray]]
     return data
 
 
-def _training(out: Path) -> list[tuple[str, dict[str, np.ndarray]]]:
-    return [item for size, seed in _TRAINING.items() for item in gather(size, seed, out).items()]
+def _published_terms(name: str, machine: str, layouts: list[str]) -> list[dict[str, float]]:
+    shape = format_shape(Layout.parse(layouts[0]).shape)
+    target = open_runner(application(name, shape), False, 600)
+    (simulator,) = simulators_for(target, find_machine(machine), "default", 600)
+    return [simulator.terms(target.program.changes(plan), 1) for plan in plans_for(target.program, layouts)]
+
+
+def _training(out: Path, published: Path | None) -> list[tuple[str, dict[str, np.ndarray]]]:
+    """Our own timings, and those of the paper on two other CPUs, so that the weights suit more than one."""
+    sets = [item for size, seed in _TRAINING.items() for item in gather(size, seed, out).items()]
+    paper = Reproduction(published, out, 0)
+    for name, machine in paper.problems if published else ():
+        given = paper.validation(name, machine)
+        compute = partial(_published_terms, name, machine, [*given.layout])
+        rows = remembered(out / f"{name}-{machine}-{model_digest()}.json", compute)
+        terms = np.array([[row[term] for term in WEIGHTS] for row in rows])
+        sets.append((name, {"terms": terms, "seconds": given.runtime.to_numpy()}))
+    return sets
 
 
 def fitted(data: list[dict[str, np.ndarray]]) -> np.ndarray:
@@ -156,16 +174,18 @@ def _corrected(name: str, size: Size, one: dict[str, np.ndarray], costs: np.ndar
 
 
 @app.command()
-def fit(out: Path = OUT / "model") -> None:
+def fit(published: Path | None = None, out: Path = OUT / "model") -> None:
     """Print weights for `fitness/models.py`."""
-    for key, weight in zip(WEIGHTS, fitted([one for _, one in _training(out)])):
+    for key, weight in zip(WEIGHTS, fitted([one for _, one in _training(out, published)])):
         print(f'    "{key}": {weight:.2g},')
 
 
 @app.command()
-def judge(size: Size = Size.default, seed: int = 4, out: Path = OUT / "model") -> None:
+def judge(
+    size: Size = Size.default, seed: int = 4, published: Path | None = None, out: Path = OUT / "model"
+) -> None:
     """The paper's model, weights fitted without that application, and the shipped weights."""
-    data, training, rows = gather(size, seed, out), _training(out), []
+    data, training, rows = gather(size, seed, out), _training(out, published), []
     for name, one in data.items():
         alike = _PRODUCTS if name in _PRODUCTS else (name,)
         held_out = one["terms"] @ fitted([other for key, other in training if key not in alike])

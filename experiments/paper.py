@@ -288,7 +288,7 @@ def main(
     quick: bool = False,
     step: Annotated[list[str] | None, typer.Option(help=", ".join(STEPS))] = None,
     out: Path = OUT / "paper",
-    budget: float = 110,
+    budget: float = 60,
 ) -> None:
     if not (data or quick) or set(step or ()) - set(STEPS):
         raise typer.BadParameter(f"Give DATA or --quick, and steps among: {', '.join(STEPS)}.")

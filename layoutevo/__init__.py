@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from layoutevo.api.evolve import evolve
     from layoutevo.api.result import Result, load
     from layoutevo.api.score import score
+    from layoutevo.api.tuned import tuned
     from layoutevo.api.validate import validate
     from layoutevo.backends.cuda_c.kernel import CudaKernel
+    from layoutevo.capturing.watching import capture
     from layoutevo.export.languages import source_code
     from layoutevo.layout import Layout
     from layoutevo.program import Call
@@ -26,6 +28,7 @@ _HOMES = {
     "CudaKernel": "backends.cuda_c.kernel",
     "Layout": "layout",
     "Result": "api.result",
+    "capture": "capturing.watching",
     "catalogue": "result.loading",
     "evolve": "api.evolve",
     "html_report": "report.page",
@@ -33,6 +36,7 @@ _HOMES = {
     "prepare": "runtime.twins",
     "score": "api.score",
     "source_code": "export.languages",
+    "tuned": "api.tuned",
     "validate": "api.validate",
 }
 __all__ = [
@@ -44,6 +48,7 @@ __all__ = [
     "LayoutevoError",
     "Result",
     "__version__",
+    "capture",
     "catalogue",
     "evolve",
     "html_report",
@@ -52,6 +57,7 @@ __all__ = [
     "prepare",
     "score",
     "source_code",
+    "tuned",
     "validate",
 ]
 

@@ -15,7 +15,16 @@ from tests.support import ROOT, doc_blocks, mdspan_flags, run_example, run_expor
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/kernels.md", "docs/packed.md", "docs/programs.md", "docs/layouts.md"]
+    "page",
+    [
+        "README.md",
+        "docs/kernels.md",
+        "docs/packed.md",
+        "docs/programs.md",
+        "docs/layouts.md",
+        "docs/scripts.md",
+        "docs/tuned.md",
+    ],
 )
 def test_python_examples(page, tmp_path):
     assert doc_blocks(page, "python")

@@ -5,7 +5,7 @@ import pytest
 from numba import njit
 
 import layoutevo as le
-from layoutevo.backends.numba_cpu.copies import copy_arguments
+from layoutevo.backends.copies import copy_arguments
 from layoutevo.export.languages import source_code
 from layoutevo.report.wording import title
 from layoutevo.run.binding import from_calls

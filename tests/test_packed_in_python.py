@@ -10,11 +10,13 @@ import subprocess
 import sys
 import warnings
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from layoutevo.runtime import picking, slabs, strided
+import layoutevo as le
+from layoutevo.runtime import picking, slabs, strided, threads
 from layoutevo.runtime.groups import Group, Lane
 from layoutevo.runtime.packed import Packed
 from layoutevo.runtime.packing import adopt, packed_copy, packed_together
@@ -23,6 +25,7 @@ from layoutevo.runtime.standin import StandIn
 from layoutevo.runtime.strided import Strided
 from layoutevo.runtime.twists import Skew, Swizzle
 from layoutevo.runtime.view import View
+from tests.support import all_offsets
 
 TILED = Scheme((1, 1, 0, 0), (0, 1), (Padding(), Padding()))
 PADDED = Scheme((), (0, 1), (Padding(), Padding(3)))
@@ -610,3 +613,20 @@ def test_a_fresh_process_packs_with_numbas_bounds_check_and_refuses_to_shuffle(t
     """
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+@pytest.mark.parametrize(
+    "text", ["F", "F+16", "0,0,0,0,0,0,1/F", "skew=1+0/F", "skew=0-1/C", "xor=1,0,2,3/F"]
+)
+def test_large_arrays_are_packed_in_parts_and_squares_as_the_definition_says(monkeypatch, dtype, text):
+    monkeypatch.setattr(threads, "_LEAST_BYTES", 1000)
+    monkeypatch.setattr(threads, "numba", SimpleNamespace(config=SimpleNamespace(NUMBA_NUM_THREADS=3)))
+    for shape in ((640, 520), (523, 645)):
+        array, layout = (
+            np.random.default_rng(0).integers(0, 250, shape).astype(dtype),
+            le.Layout.parse(text, shape),
+        )
+        packed = packed_copy(layout.scheme, array)
+        assert (packed.storage[all_offsets(layout)] == array).all() and (packed.unpack() == array).all()
+        assert (packed[::-1, 3:].unpack() == array[::-1, 3:]).all()

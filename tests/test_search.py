@@ -7,6 +7,7 @@ import layoutevo as le
 from layoutevo.candidate import Candidate, plan_key
 from layoutevo.layout import index_bits
 from layoutevo.search import operators
+from layoutevo.search.forecast import Forecast
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.paper import PaperSpace
 from layoutevo.search.randomness import Randomness
@@ -91,3 +92,20 @@ def test_a_seed_repeats_and_the_callers_random_state_is_kept():
 @pytest.mark.parametrize("shape", [(64, 1024), (64, 1000), (64, 1040), (32, 64, 64)])
 def test_padding_makes_every_stride_an_odd_number_of_lines(shape):
     assert all(stride % 32 == 16 for stride in padded(le.Layout.parse("C", shape), 16).strides[:-1])
+
+
+def test_a_mosaic_takes_each_array_from_the_parent_in_which_it_cost_least():
+    rows, columns = (le.Layout.parse(text, (64, 64)) for text in "CF")
+    space = Space(tuple(Slot((name,), rows, 16) for name in "ABC"), 1.25)
+    parents = [(rows, rows, rows), (columns, columns, columns)]
+    assert operators.mosaic(space, parents, [(1, 5, 2), (3, 4, 2.5)]) == (rows, columns, rows)
+
+
+def test_a_forecast_learns_that_tiles_are_slower_than_simulated():
+    def plan(text, seconds=()):
+        return Candidate("", {"A": le.Layout.parse(text, (64, 64))}, fitness=1.0, seconds=seconds)
+
+    forecast = Forecast(Space((Slot(("A",), le.Layout.parse("C", (64, 64)), 16),), 1.25), [1.0])
+    timed = [plan("C", (1.0,)), plan("1,0/C", (2.0,)), plan("1,1,0/C", (2.0,))]
+    (padded, tiles), spreads = forecast.times(timed, [1, 2, 2], 0.01, [plan("C+16"), plan("1,0,0/C")])
+    assert abs(padded) < 0.15 and abs(tiles - 0.693) < 0.15 and (spreads > 0.01).all()

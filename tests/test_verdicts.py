@@ -1,6 +1,7 @@
 """Whole timed runs on a scripted clock: what is tried, what wins, and what the result then says."""
 
 import gc
+import math
 import weakref
 
 import numpy as np
@@ -12,7 +13,8 @@ from layoutevo.backends.interface import Unusable
 from layoutevo.report import wording
 from layoutevo.result.conflicts import conflict_evidence
 from layoutevo.run import exploring
-from layoutevo.run.budget import RaceBudget
+from layoutevo.run.budget import Budget, RaceBudget
+from layoutevo.run.journal import Journal
 from layoutevo.timing.bench import Bench
 
 QUICK = {"generations": 1, "budget": 3000, "machine": "zen3", "measure": True}
@@ -262,3 +264,69 @@ def test_numpy_code_is_withheld_from_a_kernel_that_reads_strides(hardware):
     result = le.evolve(with_strides, (arrays()[0], np.zeros(1)), family="strided", **QUICK)
     ((sentence, code),) = wording.numpy_advice(result)
     assert result.verdict == "switch" and "not safe" in sentence and not code
+
+
+def test_a_plan_that_met_a_slow_spell_is_recalled(hardware):
+    spell = iter([1.45])
+    hardware(lambda kind, shape: 0.8 * next(spell, 1) if kind["P"] == "F" else 1)
+    result = le.evolve(mix, arrays(), arrays="P", family="strided", **QUICK)
+    assert result.recommended.layouts == {"P": "F"} and result.speedup == pytest.approx(1.25)
+
+
+def test_morton_order_that_is_not_eligible_leads_to_a_small_tile(monkeypatch):
+    @njit
+    def sweep(A):
+        for k, j, i in np.ndindex(A.shape):
+            A[i, j, k] += A[k, i, j]
+
+    def sample(bench, step, plan):
+        tile = plan["A"].tile if plan else ()
+        return 0.8 if len(tile) == 18 else 0.7 if len(tile) < 6 and len(set(tile)) == 3 else 1
+
+    monkeypatch.setattr(Bench, "_sample", sample)
+    monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    result = le.evolve(sweep, (np.zeros((48, 48, 48), np.float32),), **QUICK)
+    assert not next(row for row in result.candidates if row.label == "Morton").eligible
+    assert result.verdict == "switch" and result.speedup == pytest.approx(1 / 0.7)
+
+
+def test_padding_that_slows_one_array_is_pruned_from_the_winner(hardware):
+    hardware(lambda kind, shape: (0.5 if kind["P"] == "padded" else 1) * (1.3 if kind["Q"] != "C" else 1))
+    assert le.evolve(mix, arrays(64, 64), family="strided", **QUICK).recommended.plan.keys() == {"P"}
+
+
+def test_the_baselines_are_timed_before_the_search_and_the_best_so_far_is_shown_and_saved(hardware, tmp_path):
+    timed, stages = hardware(lambda kind, shape: 0.5 if kind["P"] == "padded" else 1), []
+
+    def interrupt_the_search(stage, done):
+        stages.append(stage)
+        if stage.startswith("Searching: "):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        le.evolve(mix, arrays(64, 64), arrays="P", out=tmp_path, progress=interrupt_the_search, **QUICK)
+    assert stages[-1] == "Searching: best so far 2.00×, P C+8" and any(
+        plan["P"].tile for plan in timed if plan
+    )
+    saved = le.load(tmp_path)
+    assert not saved.finished and saved.recommended.layouts == {"P": "C+8"}
+
+
+def test_a_compilation_past_the_budget_is_given_up(hardware, monkeypatch):
+    hardware(lambda kind, shape: 1, real=True)
+    kernel, timing = njit(mix.py_func), Journal.timing
+    with monkeypatch.context() as patch:
+        patch.setattr(Budget, "compiling_ends", -math.inf)
+        result = le.evolve(kernel, arrays(), **QUICK)
+    assert result.verdict == "undecided" and "being compiled for its trace" in result.sentence
+    P, Q, out = arrays()
+    result.wrap(kernel)(P, Q, out)
+    np.testing.assert_array_equal(out, P - 2 * Q)
+
+    def run_out(journal, race, *heard):
+        race.bench.runner.deadline = -math.inf
+        timing(journal, race, *heard)
+
+    monkeypatch.setattr(Journal, "timing", run_out)
+    result = le.evolve(kernel, arrays(), **QUICK)
+    assert result.verdict == "undecided" and "'padded' was not timed: the budget ran out" in result.sentence

@@ -1,5 +1,6 @@
 """`wrap` and `pack`: whatever the layouts, the caller sees what the plain call would have left."""
 
+import threading
 from collections import namedtuple
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from numba import float64, int64, literally, njit, typed
 from numba.experimental import jitclass
 
 import layoutevo as le
+from layoutevo.runtime.turns import call_in_place, claims_on, in_turn
 from tests.support import made_up_result
 
 SHAPE = (20, 28)
@@ -227,3 +229,22 @@ def test_arrays_that_a_kernel_allocates_get_their_layouts_and_come_back_plain(te
     kinds = compiled.type_annotation.typemap
     assert all(str(kinds[name]).startswith("packed") for name in names)
     assert not str(kinds["small"]).startswith("packed")
+
+
+def test_a_call_that_packs_waits_for_a_running_call_that_does_not():
+    A, started, release, order = np.zeros((4, 4)), threading.Event(), threading.Event(), []
+
+    def slow_kernel(array):
+        started.set(), release.wait(60), order.append("in place")
+
+    def pack():
+        with in_turn(claims_on(A, "A")):
+            order.append("packed")
+
+    first, second = (
+        threading.Thread(target=call_in_place, args=(slow_kernel, (A[1:],), {})),
+        threading.Thread(target=pack),
+    )
+    first.start(), started.wait(60), second.start(), second.join(0.2)
+    release.set(), first.join(), second.join()
+    assert order == ["in place", "packed"]

@@ -49,15 +49,15 @@ def evolve(
     >>> result.verdict, sorted(result.layouts)
     ('simulated', ['A', 'B', 'C'])
 
-    `kernel` is a numba function, a `CudaKernel`, a list of `Call`s, or the name of a built-in application,
-    which takes `shape`, `dtype` and `device`. The arguments are never modified. To tune for several sizes,
-    list a `Call` for each, or give a built-in several shapes, as in `shape=["1024", "1500"]`.
+    `kernel` is a numba function, a `CudaKernel`, a list of `Call`s, what `capture` saw, or the name of a
+    built-in application, which takes `shape`, `dtype` and `device`. The arguments are never modified. To tune
+    for several sizes, list a `Call` for each, or give a built-in several shapes: `shape=["1024", "1500"]`.
 
     `budget` bounds the wall time, 60 s unless `generations` is given. A run ends once more search is unlikely
-    to change its verdict, unless it is `thorough`. `family="strided"` searches only what
-    NumPy can express. `arrays` names those to tune, and `reserve={"A": (axis, bits)}` keeps an axis's lowest
-    bits lowest. Layouts are timed if `machine` is `host`, or with `measure`. With `out`, the run is written
-    to that folder as it goes, and `resume=True` carries it on.
+    to change its verdict, unless it is `thorough`. `family="strided"` searches only what NumPy can express.
+    `arrays` names those to tune, and `reserve={"A": (axis, bits)}` keeps an axis's lowest bits lowest.
+    Layouts are timed if `machine` is `host`, or with `measure`. With `out`, the run is written to that folder
+    as it goes, and `resume=True` carries it on.
     """
     start = time.monotonic()
     names = (arrays,) if isinstance(arrays, str) else tuple(arrays)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from layoutevo.cli import evolve, files, inspect, layouts
+from layoutevo.cli import evolve, files, inspect, layouts, tuned
 from layoutevo.cli.console import command
 from layoutevo.version import VERSION
 
@@ -41,5 +41,6 @@ for function in (
     inspect.apps,
     inspect.catalogue,
     inspect.machine,
+    tuned.tuned,
 ):
     app.command()(command(function))

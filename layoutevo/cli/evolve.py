@@ -2,7 +2,7 @@
 
 import re
 import time
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,17 +10,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from layoutevo.cli import console, options
+from layoutevo.cli.script import evolve_script, is_script, print_script
 from layoutevo.errors import InputError, brief
 
 if TYPE_CHECKING:
     from layoutevo.program import Origin
     from layoutevo.result.record import Record
+    from layoutevo.run.tuning import Request
 
 
 def evolve(
     apps: Annotated[
         list[str] | None,
-        Argument(metavar="APP...", help="A built-in or FILE.py:KERNEL. Several share their arrays."),
+        Argument(
+            metavar="APP... [-- ARGS...]",
+            help="SCRIPT.py with its arguments; or built-ins or FILE.py:KERNEL, which share their arrays.",
+        ),
     ] = None,
     shape: options.Shapes = None,
     dtype: options.Dtype = None,
@@ -58,9 +63,16 @@ def evolve(
     scheduler: Annotated[str | None, Option(help="Simulate on the Dask cluster at this address.")] = None,
     out: Annotated[Path | None, Option(help="The run folder; a new one under runs/ by default.")] = None,
     resume: Annotated[Path | None, Option(help="Carry on the run in this folder.")] = None,
+    runs: Annotated[int | None, Option(help="The most times to run a script; 24 by default.")] = None,
+    stop_after_calls: Annotated[int | None, Option(help="End a script after so many numba calls.")] = None,
+    stop_after_seconds: Annotated[
+        float | None, Option(help="End a script at its first numba call after so long.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Find the fastest layout of each array, and prove it.
+
+    Example: layoutevo evolve simulation.py -- 2048
 
     Example: layoutevo evolve crout --shape 1024x1024
 
@@ -69,14 +81,20 @@ def evolve(
     start = time.monotonic()
     from layoutevo.fitness.workers import connect
     from layoutevo.program import Origin
-    from layoutevo.result.folder import fresh_folder, read_header
-    from layoutevo.result.loading import RUN_FILE
+    from layoutevo.result.folder import read_header
     from layoutevo.result.settings import Settings
-    from layoutevo.run.machines import device_for, is_host
-    from layoutevo.run.origins import naming_words
-    from layoutevo.run.sources import load_program, parse_shapes
-    from layoutevo.run.tuning import Request, tune
+    from layoutevo.run.machines import is_host
+    from layoutevo.run.sources import parse_shapes
+    from layoutevo.run.tuning import Request
 
+    if script := bool(apps and is_script(apps[0])):
+        others = {"shape": shape, "dtype": dtype, "inputs": inputs, "weight": weight, "resume": resume}
+        _refuse(
+            others | {"trace": trace, "device": device not in (None, "cpu")}, "does not apply to a script"
+        )
+    else:
+        stops = {"stop-after-calls": stop_after_calls, "stop-after-seconds": stop_after_seconds}
+        _refuse({"runs": runs} | stops, "applies only to a script")
     origin, settings = Origin(()), Settings()
     target: Any = machine or "host"
     if resume:
@@ -89,7 +107,7 @@ def evolve(
         device, measure = device or header.machine.device, measure or header.measured
     origin = _updated(origin, apps=apps, inputs=inputs, weights=weight, dtype=dtype).at(parse_shapes(shape))
     if not origin.apps:
-        raise InputError("Name an application or FILE.py:KERNEL. `layoutevo apps` lists the built-ins.")
+        raise InputError("Name a script, a built-in or FILE.py:KERNEL. `layoutevo apps` lists the built-ins.")
     names = [name.strip() for group in arrays or () for name in group.split(",")]
     settings = _updated(
         settings,
@@ -104,27 +122,50 @@ def evolve(
     settings = _updated(
         settings, arrays=names or None, reserve=dict(map(_reservation, reserve or ())) or None
     )
-    with ExitStack() as stack:
-        progress = stack.enter_context(console.working())
-        program = load_program(origin, device_for(device, target))
-        client = stack.enter_context(connect(scheduler)) if scheduler else None
-        folder = out or fresh_folder(Path("runs"), program.name)
-        request = Request(settings, target, start, measure, folder, bool(resume), trace, client, workers)
+    with connect(scheduler) if scheduler else nullcontext() as client:
+        request = Request(settings, target, start, measure, out, bool(resume), trace, client, workers)
+        if script:
+            from layoutevo.script.stages import Limits
+
+            limits = _updated(Limits(), runs=runs, calls=stop_after_calls, seconds=stop_after_seconds)
+            result, folder = evolve_script([*origin.apps], limits, request)
+        else:
+            result, folder = _evolve_kernels(origin, device, request)
+    if json:
+        _print_json(result, folder)
+    elif script:
+        print_script(result, folder)
+    else:
+        _print(result, folder, origin)
+
+
+def _refuse(given: dict[str, Any], why: str) -> None:
+    for option in (option for option, value in given.items() if value):
+        raise InputError(f"--{option} {why}. Leave it out.")
+
+
+def _evolve_kernels(origin: "Origin", device: Any, request: "Request") -> tuple["Record", Path]:
+    from layoutevo.result.folder import fresh_folder
+    from layoutevo.result.loading import RUN_FILE
+    from layoutevo.run.machines import device_for
+    from layoutevo.run.origins import naming_words
+    from layoutevo.run.sources import load_program
+    from layoutevo.run.tuning import tune
+
+    with console.working() as progress:
+        program = load_program(origin, device_for(device, request.machine))
+        folder = Path(request.out or fresh_folder(Path("runs"), program.name))
         try:
-            result = tune(program, request, progress)
+            return tune(program, replace(request, out=folder), progress), folder
         except KeyboardInterrupt:
             again = console.typed("evolve", *naming_words(origin), "--resume", folder)
             saved = f" The best so far is saved. Carry on with: {again}"
             console.say("Interrupted." + saved * (folder / RUN_FILE).exists())
             raise Exit(1) from None
         finally:
-            if not out:
+            if not request.out:
                 with suppress(OSError):
                     folder.rmdir()  # only if the run left nothing in it
-    if json:
-        _print_json(result, folder)
-    else:
-        _print(result, folder, origin)
 
 
 def _resumed_origin(
@@ -157,6 +198,7 @@ def _print_json(result: "Record", folder: Path) -> None:
     from layoutevo.records import encode
     from layoutevo.report.numpy_code import numpy_lines
     from layoutevo.result.conflicts import conflict_evidence
+    from layoutevo.result.script import PATCH_FILE
 
     for note in (*result.untried, *result.notes):
         console.say(f"Note: {note}")
@@ -176,13 +218,15 @@ def _print_json(result: "Record", folder: Path) -> None:
             "evaluations": result.evaluations,
             "verdict": result.verdict,
             "speedup": result.speedup,
-            "interval": switch and [switch.speedup.low, switch.speedup.high],
+            "interval": result.interval and [result.interval.low, result.interval.high],
             "break_even": switch and switch.break_even,
             "kernels": {k.name: encode(k.speedup) for k in switch.kernels} if switch else {},
             "sizes": encode(result.proof.sizes) if result.proof else [],
             "cures_conflicts": conflicts and conflicts.is_cure,
             "numpy": code[0] if code else None,
-            "check": result.proof and result.proof.check,
+            "check": (result.script and result.script.check) or (result.proof and result.proof.check),
+            "patch": str(folder / PATCH_FILE) if result.script and result.interval else None,
+            "script": encode(result.script),
             "untried": result.untried,
             "notes": [*result.untried, *result.notes],
             "folder": str(folder),

@@ -56,10 +56,9 @@ def exported_arrays(result: Record) -> list[ExportedArray]:
 def header_lines(result: Record) -> list[str]:
     """The opening comment: what was tuned, and what was gained."""
     gain = "none measured: this is a simulated result"
-    if result.verdict == "switch" and result.proof:
-        speedup = result.proof.speedup
+    if speedup := result.interval:
         gain = f"{speedup.value:.2f}x measured (95% interval {speedup.low:.2f} to {speedup.high:.2f})"
-    elif result.verdict != "simulated":
+    elif result.verdict != "simulated" and not result.recommended.plan:
         gain = "none: these are the layouts as given"
     return [
         f"Array layouts, exported by layoutevo {VERSION}.",

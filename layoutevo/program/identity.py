@@ -44,6 +44,7 @@ class Use:
 class _Naming:
     """The buffers so far. `calls` has the calls that use each, and `places` where, by kernel."""
 
+    by_name: bool
     buffers: dict[str, Buffer] = field(default_factory=dict)
     calls: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     places: dict[str, list[tuple[Any, str]]] = field(default_factory=lambda: defaultdict(list))
@@ -59,7 +60,7 @@ class _Naming:
             and not self.calls[name] & calls
             and (
                 (step.kernel_name, first.place) in self.places[name]
-                or (name == first.place and other.shape == buffer.shape)
+                or (self.by_name and name == first.place and other.shape == buffer.shape)
             )
         ]
         name = (
@@ -72,20 +73,20 @@ class _Naming:
 
 
 def identify(
-    steps: Sequence[Step], uses: Sequence[Use]
+    steps: Sequence[Step], uses: Sequence[Use], by_name: bool = True
 ) -> tuple[tuple[Step, ...], dict[str, tuple[str, ...]]]:
     """The steps with their arrays named, and the aliases of each buffer that has some.
 
     The same memory is one buffer, whatever the calls name it. Separate arrays share one too if no
     call has both and they stand in for each other: like arrays under one name, or the arrays at one
-    place of one kernel, at any size.
+    place of one kernel, at any size. A name counts only `by_name`, where nothing better is known.
     """
     groups: dict[Hashable, list[Use]] = defaultdict(list)
     for use in uses:
         if use.buffer:
             twice = any(other.step == use.step for other in groups[use.views])
             groups[use if twice else use.views].append(use)
-    naming = _Naming()
+    naming = _Naming(by_name)
     names = {use: name for group in groups.values() for name in [naming.name(group, steps)] for use in group}
     named = []
     for n, step in enumerate(steps):

@@ -120,7 +120,7 @@ class Program:
     """`backend` names the kind of its kernels.
 
     `aliases` lists what shares memory with each buffer that has some. The buffers of each of `ties` must
-    have one scheme, and the largest comes first.
+    have one scheme, and the largest comes first. Arrays that will be packed one by one may not merge.
     """
 
     steps: tuple[Step, ...]
@@ -129,6 +129,7 @@ class Program:
     aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
     ties: tuple[tuple[str, ...], ...] = ()
     origin: Origin | None = None
+    may_merge: bool = True
 
     @property
     def name(self) -> str:
@@ -181,7 +182,7 @@ class Program:
     def with_ties(self, groups: Iterable[Collection[str]]) -> "Program":
         """Groups that have a buffer in common become one tie."""
         merged = {name: {name} for name in self.buffers}
-        for group in groups:
+        for group in (*self.ties, *groups):
             union = set[str]().union(*(merged[name] for name in group))
             merged |= dict.fromkeys(union, union)
         by_size = sorted(self.buffers, key=lambda name: -self.buffers[name].nbytes)

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import replace
+from statistics import median
 
 from layoutevo.candidate import EVOLVED, Candidate
 from layoutevo.layout import format_shape
 from layoutevo.report.numpy_code import numpy_lines
 from layoutevo.result.conflicts import conflict_evidence
 from layoutevo.result.record import Record
+from layoutevo.result.script import ScriptFinding
 from layoutevo.timing.proof import Proof
 from layoutevo.timing.statistics import clears
 
@@ -85,7 +87,13 @@ def proof_lines(proof: Proof) -> list[str]:
 def details(record: Record) -> list[str]:
     """What follows the verdict."""
     return [
-        *(proof_lines(record.proof) if record.proof else ()),
+        *(
+            _script_lines(record.script)
+            if record.script
+            else proof_lines(record.proof)
+            if record.proof
+            else ()
+        ),
         *_conflict_lines(record),
         *_coalescing_lines(record),
         *(() if record.verdict == "undecided" else record.untried),
@@ -95,6 +103,10 @@ def details(record: Record) -> list[str]:
 
 def numpy_advice(record: Record) -> list[tuple[str, list[str]]]:
     """Sentences on the best plans that NumPy itself can express, with lines of Python for those that hold."""
+    if record.script:
+        return [("The patch makes these edits:", record.script.edits.splitlines())] * bool(
+            record.script.edits
+        )
     if not record.for_numpy:
         none = "No layout that NumPy can express was proved faster than the arrays as given."
         return [(none, [])] if record.verdict == "switch" else []
@@ -115,6 +127,16 @@ def _advice(record: Record, row: Candidate, subject: str) -> tuple[str, list[str
         return f"{subject} is {trial.speedup} as fast in plain arrays{caveat}:", code
     reason = f"it runs at {trial.speedup}, which is no gain" if trial.speedup else f"it was {trial.remark}"
     return f"{subject} is {row.speedup} as fast when packed. No code is given: in plain arrays {reason}.", []
+
+
+def _script_lines(script: ScriptFinding) -> list[str]:
+    lines = [f"The script ran {script.runs} times. The table is for its kernels alone."]
+    if script.original:
+        before, after = (duration(median(seconds)) for seconds in (script.original, script.patched))
+        lines.append(f"A run took {before} as it is and {after} patched, in {len(script.original)} pairs.")
+    if script.check:
+        lines.append(f"The kernels' results agreed {script.check}, and so did what it printed and wrote.")
+    return lines
 
 
 def _conflict_lines(record: Record) -> list[str]:

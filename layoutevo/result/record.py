@@ -10,6 +10,7 @@ from layoutevo.fitness.explanation import Explanation
 from layoutevo.layout import Plan, format_shape
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Origin, Signature
+from layoutevo.result.script import ScriptFinding
 from layoutevo.result.settings import Settings
 from layoutevo.timing.proof import Proof
 from layoutevo.timing.statistics import LEAST_GAIN, LEAST_TILED_GAIN
@@ -48,7 +49,8 @@ class Record:
 
     `untried` says which hot arrays and baselines were never tried, and why. `allocations` has the
     statement that allocates each buffer that a kernel makes, where its source was found.
-    `plain` has a trial for each plan `for_numpy`, if the run was timed.
+    `plain` has a trial for each plan `for_numpy`, if the run was timed. With a `script`, the verdict and the
+    speed-up are the whole program's, while the candidates and the proof are still those of its kernels.
     """
 
     name: str
@@ -79,13 +81,14 @@ class Record:
     notes: tuple[str, ...] = ()
     command: str = ""
     plain: tuple[PlainTrial, ...] = ()
+    script: ScriptFinding | None = None
 
     def __post_init__(self) -> None:
         rows = [self.chosen, self.proof.challenger] if self.proof else [self.chosen]
         rows += [trial.row for trial in self.plain]
         if not all(0 <= row < len(self.candidates) for row in rows) or not self.calls:
             raise InputError("it points to a candidate or a call that it does not hold")
-        if self.verdict == "switch" and not self.proof:
+        if self.verdict == "switch" and not self.interval:
             raise InputError("its verdict is switch, but it holds no timings")
         named = {*self.tuned, *(name for call in self.calls for name in call.arrays.values())}
         if unknown := named.union(*self.ties, self.allocations) - self.arrays.keys():
@@ -113,7 +116,13 @@ class Record:
         """The measured gain of the recommendation: 1.0 without a switch, and None if nothing was timed."""
         if self.verdict == "simulated":
             return None
-        return self.proof.speedup.value if self.proof and self.verdict == "switch" else 1.0
+        return self.interval.value if self.interval else 1.0
+
+    @property
+    def interval(self) -> Speedup | None:
+        """The gain of a switch, with its 95% interval."""
+        found = self.script or self.proof
+        return found.speedup if found and self.verdict == "switch" else None
 
     @property
     def gaining_strided(self) -> list[Candidate]:
@@ -152,6 +161,10 @@ class Record:
             return f"Simulated for {self.machine.name}: nothing was timed, so no layout is proven faster."
         if self.verdict == "undecided":
             return " ".join(["Undecided: no gain was proved, but not everything was tried.", *self.untried])
+        if self.script and self.interval:
+            return f"Switch: with the patch, {self.script.extent} is {self.interval} as fast."
+        if self.script and self.script.reason:
+            return f"Keep your layout: {self.script.reason}."
         if not self.proof:
             return "Keep your layout: there was no other to compare it with."
         speedup, sizes = self.proof.speedup, " and ".join(format_shape(s.shape) for s in self.proof.sizes)

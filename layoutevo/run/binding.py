@@ -1,13 +1,16 @@
 """From calls, as the user gave them, to a program whose arrays have names."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
 
 from layoutevo.backends.interface import Backend
 from layoutevo.backends.registry import backend_for
+from layoutevo.capturing.calls import Captured
+from layoutevo.capturing.memory import kind_of
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Shape
 from layoutevo.program import Buffer, Builtin, Call, Origin, Program, Step
@@ -15,7 +18,30 @@ from layoutevo.program.identity import Use, View, identify
 from layoutevo.trace.words import ARRAYS
 
 
-def from_calls(calls: Sequence[Call], origin: Origin | None = None) -> Program:
+def from_captured(captured: Captured) -> Program:
+    """The hot calls. Buffers share a layout if they have taken turns at one place, or in one variable."""
+    if not (hot := captured.hot()):
+        reasons = [f"{one.name} cannot be tuned: {one.obstacle}." for one in captured.series if one.obstacle]
+        raise InputError(
+            " ".join(reasons)
+            or "No numba function was called from Python, so there is nothing to tune. Calls in other "
+            "processes, and of @vectorize functions, are not seen. To name a kernel, write FILE.py:KERNEL."
+        )
+    program = from_calls(captured.calls, views=[sample.views for _, sample in hot])
+    together: dict[Hashable, list[str]] = defaultdict(list)
+    for step, (series, _) in zip(program.steps, hot):
+        for place, name in step.arrays.items():
+            kind = kind_of(backend_for(step.kernel).arrays(step.values())[place][0])
+            together[captured.roles.root(((series, place), kind))].append(name)
+    return program.with_ties(together.values())
+
+
+def from_calls(
+    calls: Sequence[Call],
+    origin: Origin | None = None,
+    views: Sequence[Mapping[str, tuple[View, ...]]] | None = None,
+) -> Program:
+    """If the calls have copies of a program's arrays, `views` has the originals at each place."""
     if not calls or not all(isinstance(call, Call) for call in calls):
         raise InputError("To tune several kernels, pass a list of layoutevo.Call(kernel, args, weight=...).")
     backend, *others = dict.fromkeys(backend_for(call.kernel) for call in calls)
@@ -40,8 +66,8 @@ def from_calls(calls: Sequence[Call], origin: Origin | None = None) -> Program:
         for place, arrays in backend.arrays(values).items():
             buffer = backend.describe(arrays[0])
             buffer = buffer and replace(buffer, count=len(arrays))
-            uses.append(Use(n, place, tuple(map(View.of, arrays)), buffer))
-    return _program(backend, steps, uses, origin)
+            uses.append(Use(n, place, views[n][place] if views else tuple(map(View.of, arrays)), buffer))
+    return _program(backend, steps, uses, origin, by_name=not views)
 
 
 def from_builtins(
@@ -59,12 +85,14 @@ def from_builtins(
     return _program(backend, steps, uses, origin)
 
 
-def _program(backend: Backend, steps: list[Step], uses: list[Use], origin: Origin | None) -> Program:
+def _program(
+    backend: Backend, steps: list[Step], uses: list[Use], origin: Origin | None, by_name: bool = True
+) -> Program:
     names = [step.name for step in steps]
     distinct = [
         replace(s, name=f"{s.name}#{n + 1}") if s.name in names[:n] else s for n, s in enumerate(steps)
     ]
-    named, aliases = identify(distinct, uses)
+    named, aliases = identify(distinct, uses, by_name)
     for step in named:
         if len(step.arrays) > ARRAYS:
             raise InputError(

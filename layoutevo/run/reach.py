@@ -42,7 +42,7 @@ def reach(analysis: Analysis, space: Space, settings: Settings, shares: Mapping[
         (untried if matters else notes).append(f"{name} stays as it is: {obstacle}.")
     for tie in program.ties:
         if tie[0] in space.names:
-            notes.append(f"{' and '.join(tie)} share a layout, because the kernel exchanges them.")
+            notes.append(f"{' and '.join(tie)} share a layout, because they are exchanged.")
     if not space.slots and not untried:
         notes.append(
             "No array can be tuned. That takes two or more axes, or records, and, unless it is named, "

@@ -13,12 +13,13 @@ from typing import Any
 
 from layoutevo.applications import builtin, canonical_name
 from layoutevo.backends.registry import backend_for, backend_named, backend_on, backends
+from layoutevo.capturing.calls import Captured
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Shape, parse_shape
 from layoutevo.layout.shapes import ShapeLike
 from layoutevo.program import Call, Origin, Program
 from layoutevo.program.model import Device
-from layoutevo.run.binding import from_builtins, from_calls
+from layoutevo.run.binding import from_builtins, from_calls, from_captured
 from layoutevo.run.origins import is_file
 
 Shapes = ShapeLike | Sequence[ShapeLike]
@@ -36,6 +37,8 @@ def parse_shapes(given: Shapes | None) -> list[Shape]:
 
 def calls_of(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any] | None) -> list[Call]:
     """A list may have tuples of a kernel, its arguments and perhaps a weight, in place of `Call`s."""
+    if isinstance(kernel, Captured):
+        return kernel.calls
     if not isinstance(kernel, list | tuple):
         return [kernel if isinstance(kernel, Call) else Call(kernel, args, kwargs or {})]
     return [
@@ -61,7 +64,9 @@ def program_of(
         raise InputError(
             "shape and dtype are for built-in applications. Your kernel's come from its arguments."
         )
-    program = from_calls(calls_of(kernel, args, kwargs))
+    program = (
+        from_captured(kernel) if isinstance(kernel, Captured) else from_calls(calls_of(kernel, args, kwargs))
+    )
     if device not in (None, program.device):
         raise InputError(
             f"The kernel runs on the {program.device}, not the {device}. Pass a kernel for that device."
@@ -130,7 +135,8 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Program:
         file, _, name = origin.apps[n % len(origin.apps)].rpartition(":")
         if not file or not name:
             raise InputError(
-                f"{brief(origin.apps[n % len(origin.apps)])} names no kernel. Write FILE.py:KERNEL."
+                f"{brief(origin.apps[n % len(origin.apps)])} names no kernel. Write FILE.py:KERNEL. "
+                "Only evolve takes a whole script, which it proves by itself."
             )
         path = Path(file).expanduser().resolve()
         kernel = _kernel(load(path), path, name)

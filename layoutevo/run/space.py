@@ -62,7 +62,7 @@ def mergeable_with(program: Program, name: str) -> list[str]:
 
 def build_space(analysis: Analysis, machine: Machine, settings: Settings, habits: Habits) -> Space:
     program = analysis.program
-    kin = _kin(analysis, settings, habits) if settings.family == "full" else {}
+    kin = _kin(analysis, settings, habits) if settings.family == "full" and program.may_merge else {}
     groups = dict.fromkeys(tie_of(program, name) for name in [*wanted_buffers(program, settings), *kin])
     slots = [
         _slot(names, analysis, machine, settings, habits, kin.get(names[0], ()))

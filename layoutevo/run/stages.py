@@ -216,7 +216,7 @@ def _measure(run: Run, record: Record, field: Field, scorer: Scorer) -> Record:
         shortlist = _search(run, evolution, guesses, scorer, budget := _search_budget(run, race))
     field = replace(field, budget=field.budget.after(budget))
     leader, unexplored = contest.second_heat(field, _line_up(run, space, shortlist))
-    ends, thorough = field.budget.proof_ends, run.budget.thorough
+    ends, thorough = field.budget.confirmation_deadline(), run.budget.thorough
     winner, proof = decide(race, leader, ends, thorough) if leader else (None, None)
     rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, winner)]
     rows = _scored(

@@ -1,8 +1,9 @@
 """Applying layouts to the arguments of a kernel: `packed_arguments` once, or `Wrapped` around each call."""
 
 import inspect
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property, update_wrapper
 from typing import Any
 from weakref import WeakValueDictionary
@@ -28,11 +29,12 @@ from layoutevo.runtime.containers import (
     refill,
     with_arrays,
 )
+from layoutevo.runtime.packed import Packed
 from layoutevo.runtime.packing import is_packable, packed_copy, packed_together
-from layoutevo.runtime.scheme import Padding, Scheme
+from layoutevo.runtime.scheme import Scheme
 from layoutevo.runtime.storage import PAGE_BYTES, aligned_zeros, copy_whole_elements
 from layoutevo.runtime.strides import overlaps_itself
-from layoutevo.runtime.turns import Claim, in_turn
+from layoutevo.runtime.turns import call_in_place, claims_on, in_turn
 from layoutevo.runtime.twins import Twins, full_arguments
 from layoutevo.runtime.view import View
 
@@ -187,17 +189,12 @@ class Round:
 
 def _can_take(array: Any, scheme: Scheme) -> bool:
     """Whether an array can be packed, and does not lie in that axis order already."""
-    if (
-        type(array) not in (np.ndarray, np.memmap, np.recarray)
-        or array.ndim != scheme.rank
-        or not is_packable(array.dtype)
-    ):
+    if type(array) not in (np.ndarray, np.memmap, np.recarray) or array.ndim != scheme.rank:
         return False
-    is_order = (
-        scheme.is_strided and not scheme.groups and not scheme.cell and set(scheme.padding) == {Padding()}
-    )
     # A single row is in every order. It is packed all the same, so that it needs no other compiled code.
-    return not (is_order and min(array.shape) > 1 and array.transpose(scheme.order).flags.c_contiguous)
+    if scheme.is_axis_order and min(array.shape) > 1 and array.transpose(scheme.order).flags.c_contiguous:
+        return False
+    return is_packable(array.dtype)
 
 
 def _plain_view(whole: np.ndarray, view: View) -> np.ndarray:
@@ -216,6 +213,12 @@ class Wrapped:
     def __init__(self, kernel: Any, schemes: Schemes) -> None:
         self._kernel, self._schemes = kernel, schemes
         self._signature = inspect.signature(kernel.py_func)
+        self._is_generator = inspect.isgeneratorfunction(kernel.py_func)
+        self._laid_out = [  # the position and name of each parameter with a layout in it
+            (n, name)
+            for n, name in enumerate(self._signature.parameters)
+            if any(scheme and re.split(r"[.\[]", place)[0] == name for place, scheme in schemes.items())
+        ]
         update_wrapper(self, kernel.py_func)
 
     @cached_property
@@ -228,12 +231,35 @@ class Wrapped:
         return not self._twins.have_signatures and not any(":" in p and s for p, s in self._schemes.items())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if inspect.isgeneratorfunction(
-            self._kernel.py_func
-        ):  # it would run after the copies are written back
+        if self._is_generator:  # it would run after the copies are written back
             return self._kernel(*args, **kwargs)
+        if self._packs(args, kwargs) or CPUDispatcher in map(type, (*args, *kwargs.values())):
+            return self._packing_call(args, kwargs)
+        if self._is_unchanged:
+            return call_in_place(self._kernel, args, kwargs)
+        try:
+            returned = call_in_place(self._twins.root, args, kwargs)
+        except NumbaError as error:
+            _forget_frames(error)
+            if self._compiles(full_arguments(self._kernel, self._signature.bind(*args, **kwargs).arguments)):
+                raise
+            return self._kernel(*args, **kwargs)
+        return returned if returned is None or np.isscalar(returned) else Round({}, {}).plain(returned)
+
+    def _packs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether any argument may have to be copied."""
+        for n, name in self._laid_out:
+            value = args[n] if n < len(args) else kwargs.get(name)
+            if isinstance(value, Packed):
+                continue
+            for place, array in [(name, value)] if type(value) is np.ndarray else arrays_in(value, name):
+                if (scheme := self._schemes.get(place)) and _can_take(array, scheme):
+                    return True
+        return False
+
+    def _packing_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = self._signature.bind(*args, **kwargs).arguments
-        with in_turn(self._claims(given)):
+        with in_turn(claim for name in given for claim in claims_on(given[name], name, self._schemes.get)):
             call = Round(self._schemes, given)
             values = full_arguments(self._kernel, call.arguments)
             # A function that is passed in may have explicit signatures of its own.
@@ -250,11 +276,6 @@ class Wrapped:
             finally:
                 call.write_back()
             return call.plain(returned)
-
-    def _claims(self, given: Mapping[str, Any]) -> Iterator[Claim]:
-        for place, array in (pair for name, value in given.items() for pair in memory_in(value, name)):
-            if isinstance(array, np.ndarray) and not hasattr(array, "plain_order"):
-                yield Claim(*byte_bounds(array), bool(self._schemes.get(place)) and array.flags.writeable)
 
     def _compiles(self, values: list[Any]) -> bool:
         try:

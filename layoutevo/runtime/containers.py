@@ -59,22 +59,22 @@ def identity(container: Any) -> Hashable:
     return container._opaque.data if getattr(container, "_typed", False) else id(container)
 
 
-def _leaves(value: Any, place: str, within: tuple[Hashable, ...] = ()) -> Iterator[tuple[str, Any]]:
+def leaves_in(value: Any, place: str, within: tuple[Hashable, ...] = ()) -> Iterator[tuple[str, Any]]:
     if not is_container(value):
         yield place, value
     elif identity(value) not in within:
         for ending, part in parts(value):
-            yield from _leaves(part, place + ending, (*within, identity(value)))
+            yield from leaves_in(part, place + ending, (*within, identity(value)))
 
 
 def arrays_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
     """Every array in a value, with its place."""
-    return ((at, leaf) for at, leaf in _leaves(value, place) if is_array(leaf))
+    return ((at, leaf) for at, leaf in leaves_in(value, place) if is_array(leaf))
 
 
 def memory_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
     """Also each single record, as an array of no axes. `P[3]` refers to the memory of `P`, as a view does."""
-    for at, leaf in _leaves(value, place):
+    for at, leaf in leaves_in(value, place):
         if isinstance(leaf, np.void):
             yield at, np.asarray(leaf)
         elif is_array(leaf):

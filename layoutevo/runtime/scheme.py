@@ -73,6 +73,11 @@ class Scheme:
     def is_strided(self) -> bool:
         return self.is_additive and not self.tile
 
+    @cached_property
+    def is_axis_order(self) -> bool:
+        """Whether it only permutes the axes."""
+        return self.is_strided and not self.groups and not self.cell and set(self.padding) == {Padding()}
+
     def in_lane(self, lane: Lane) -> "Scheme":
         return replace(self, groups=(), lane=lane)
 

@@ -16,6 +16,10 @@ from numba.core.typing.templates import make_concrete_template
 from layoutevo.runtime.allocation import SITES_ATTRIBUTE, SiteFinder
 from layoutevo.runtime.jit.packed_type import PackedType, packed_in, plain_type
 
+DEPENDS_ON_ORDER = {"ravel", "reshape", "view", "strides", "flags", "ctypes", "nditer", "as_strided"}
+"""Code that mentions one of these may mean something else for a plain array in another order."""
+DEPENDS_ON_ORDER |= {"ascontiguousarray", "asfortranarray", "frombuffer"}
+
 
 class _Twin(CPUDispatcher):
     """A copy of a dispatcher. Explicit signatures, `declared`, still fix all but the layouts of arrays."""
@@ -133,7 +137,7 @@ class Twins:
     @property
     def names(self) -> set[str]:
         """The globals and attributes that their code mentions."""
-        return {name for function in self._twins for name in _global_names(function.py_func.__code__)}
+        return {name for function in self._twins for name in global_names(function.py_func.__code__)}
 
     @property
     def have_signatures(self) -> bool:
@@ -168,7 +172,7 @@ class Twins:
         if not dispatcher._can_compile:
             twin.declared = [s for s in dispatcher.nopython_signatures if not any(map(_holds_packed, s.args))]
         twin._widened, self._twins[dispatcher] = {}, twin
-        names = set(_global_names(old.__code__))
+        names = set(global_names(old.__code__))
         scope.update({name: self._reached(scope[name], names) for name in sorted(names & scope.keys())})
         for cell, original in zip(cells, old.__closure__ or ()):
             with suppress(ValueError):  # an empty cell
@@ -190,11 +194,11 @@ class Twins:
         return module
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
+def global_names(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _global_names(constant)
+            yield from global_names(constant)
 
 
 def full_arguments(kernel: Any, given: Mapping[str, Any]) -> list[Any]:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import cycle, islice, permutations
+from itertools import cycle, islice, permutations, product
 
 from layoutevo.layout import Layout, index_bits
 from layoutevo.layout.shapes import is_flat
 from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.search.space import Chromosome, Slot, Space, padded
 
-_TILE_BITS_OVER_A_LINE = (-1, 0, 1, 3)
+_TILE_BITS_OVER_A_LINE = (-1, 0, 2)
 _MOST_TILED_AXES = 3
 _MOST_TILED_ALONE = 2  # of the hottest arrays
 
@@ -44,8 +44,9 @@ def small_tiles(slot: Slot) -> list[Layout]:
     tiles = []
     for inner_first in permutations(axes):
         order = (*(axis for axis in morton.order if axis not in axes), *inner_first[::-1])
-        for depth in (index_bits(slot.line) + bits for bits in _TILE_BITS_OVER_A_LINE):
-            tile = sorted(islice(cycle(inner_first), max(depth, 2)), key=inner_first.index)
+        # A tile that leaves an axis out needs less arithmetic.
+        for tiled, bits in product(dict.fromkeys((inner_first, inner_first[:2])), _TILE_BITS_OVER_A_LINE):
+            tile = sorted(islice(cycle(tiled), max(index_bits(slot.line) + bits, 2)), key=tiled.index)
             if all(tile.count(axis) <= morton.tile.count(axis) for axis in axes):
                 tiles.append(replace(morton, tile=tuple(tile), order=order))
     return [*tiles, *(padded(tile, slot.line) for tile in tiles)]

@@ -28,10 +28,12 @@ def decide(race: Race, leader: Candidate, deadline: float, thorough: bool) -> tu
             break
         tried |= {leader.key, winner.key}
         to_prove = 2 * LEAST_PAIRS * race.pair_seconds()
-        if race.noise > QUIET:  # which the confirmation may have been the first to show
+        if race.noise > 2 * QUIET:  # which the confirmation may have been the first to show
             race.rounds(min(deadline - to_prove, time.monotonic() + _RECALL_SECONDS))
         following = race.leader([one for one in race.contenders if one.key not in tried])
-        is_promising = following and race.gain(following) > LEAST_GAIN * max(proof.speedup.value, LEAST_GAIN)
+        is_promising = following and race.gain(following) > (1 + min(race.noise, 2 * QUIET)) * max(
+            proof.speedup.value, LEAST_GAIN
+        )
         if not (following and is_promising) or time.monotonic() + to_prove > deadline:
             break
         leader = following

@@ -13,6 +13,8 @@ LEAST_PAIRS, MOST_PAIRS = 3, 80
 _QUICK_PAIRS, _QUICK_SECONDS = 7, 1.0  # so many pairs are taken even of a clear case, if they are this quick
 _THOROUGH_PAIRS = 25
 _PRECISE, _PATIENT_SECONDS = 1.04, 4.0  # an interval is narrowed to this factor for up to so long
+_SHARE_OF_A_GAIN = 0.04  # or to this power of a large gain
+_SMALL_GAIN = 1.12  # pairs that show none are not continued for the chance of a smaller one
 _CLEAR = 2  # times the interval's half-width, between a gain and 3%, for a confirmation to end early
 _ASSUMED_NOISE = 0.04  # counts as one observation
 
@@ -61,14 +63,15 @@ def is_enough(given: Sequence[float], other: Sequence[float], seconds: float, th
     speedup, pairs, is_slow = paired(given, other), len(given), seconds > _PATIENT_SECONDS
     if pairs < _QUICK_PAIRS and seconds < _QUICK_SECONDS:
         return False
-    if speedup.high < LEAST_GAIN:
+    if speedup.high < LEAST_GAIN or (not thorough and speedup.value < 1 and speedup.high < _SMALL_GAIN):
         return True
     if pairs >= _THOROUGH_PAIRS and (is_slow or speedup.value < LEAST_GAIN):
         return True
-    if (thorough and pairs < _THOROUGH_PAIRS) or not (is_slow or speedup.high < _PRECISE * speedup.value):
+    is_precise = speedup.high < max(_PRECISE, speedup.value**_SHARE_OF_A_GAIN) * speedup.value
+    if (thorough and pairs < _THOROUGH_PAIRS) or not (is_slow or is_precise):
         return False
     if speedup.value < LEAST_GAIN:
-        return pairs >= _QUICK_PAIRS
+        return pairs >= _QUICK_PAIRS or speedup.high < _SMALL_GAIN
     error = np.std(np.log(given) - np.log(other), ddof=1) / math.sqrt(pairs)
     return bool(math.log(speedup.value / LEAST_GAIN) > _CLEAR * student(pairs - 1) * error)
 

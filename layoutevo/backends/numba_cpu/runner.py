@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.interface import (
     Analysis,
     Backend,
@@ -20,7 +21,6 @@ from layoutevo.backends.interface import (
     Trial,
     Unusable,
 )
-from layoutevo.backends.numba_cpu.copies import copy_arguments
 from layoutevo.backends.numba_cpu.deadline import compiling_until
 from layoutevo.backends.numba_cpu.essence import essence
 from layoutevo.backends.numba_cpu.machine_code import facts_of
@@ -37,12 +37,10 @@ from layoutevo.program import Program, Step
 from layoutevo.runtime.calling import Packer, Round, twins_with_sites
 from layoutevo.runtime.containers import with_arrays
 from layoutevo.runtime.packing import packed_copy
-from layoutevo.runtime.twins import Twins, full_arguments
+from layoutevo.runtime.twins import DEPENDS_ON_ORDER, Twins, full_arguments
 from layoutevo.trace.model import CpuTrace
 
 T = TypeVar("T")
-_DEPENDS_ON_ORDER = {"ravel", "reshape", "view", "strides", "flags", "ctypes", "nditer", "as_strided"}
-_DEPENDS_ON_ORDER |= {"ascontiguousarray", "asfortranarray", "frombuffer"}
 _BLAS_CALL = "numba_xx"  # how the names of numba's ways into BLAS and LAPACK begin
 
 
@@ -175,7 +173,7 @@ class NumbaRunner(Runner):
     def prepare_plain(self, step: Step, plan: Plan) -> Trial:
         """A strided plan as the printed NumPy code gives it: in plain arrays, which no type protects."""
         layouts = step.layouts(plan)
-        if risky := sorted(self._twins_for(step, {}).names & _DEPENDS_ON_ORDER):
+        if risky := sorted(self._twins_for(step, {}).names & DEPENDS_ON_ORDER):
             raise Unusable(
                 f"not safe: the kernel uses {risky[0]}, whose meaning can depend on an array's order"
             )

@@ -10,8 +10,8 @@ from typing import Any
 from numba import typeof
 from numba.np.numpy_support import as_dtype
 
+from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.interface import Obstacle
-from layoutevo.backends.numba_cpu.copies import copy_arguments
 from layoutevo.backends.numba_cpu.deadline import compiling_until
 from layoutevo.backends.numba_cpu.recording import Mode, Recorder, Recording, RecordingPipeline, RecordingSite
 from layoutevo.backends.numba_cpu.running import KernelThread

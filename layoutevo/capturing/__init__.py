@@ -1,0 +1,1 @@
+"""Watching the numba calls of a running program."""

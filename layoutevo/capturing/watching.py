@@ -1,0 +1,245 @@
+"""Watching every call of a numba function from Python, whoever makes it.
+
+All such functions have one class, so giving that class a `__call__` of ours sees those in libraries too.
+"""
+
+import inspect
+import math
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numba.core import event
+from numba.core.registry import CPUDispatcher
+
+from layoutevo.backends.copies import copy_arguments
+from layoutevo.capturing.calls import Captured, Sample, Series, described
+from layoutevo.capturing.memory import variables_of
+from layoutevo.errors import InputError, brief
+from layoutevo.program.identity import View
+from layoutevo.runtime.containers import arrays_in, is_container, memory_in
+from layoutevo.runtime.standin import StandIn
+
+_CALL = CPUDispatcher.__call__
+OTHER_MODULES = ("numba.", "layoutevo.runtime.", "layoutevo.backends.", "layoutevo.fitness.")
+_SETTINGS = frozenset((bool, int, str, np.bool_, np.int32, np.int64))
+# Together these bound the copies, however long the program runs.
+_MOST_SETTINGS, _MOST_SERIES_OF_A_KERNEL, _MOST_SAMPLES = 3, 4, 48
+_FOLLOWED_CALLS = 32  # of a series; after them, ever fewer show which array goes where
+_BRIEF_SECONDS, _BRIEF_CALLS = 1e-4, 500  # of such calls, after so many, only some are looked at
+_ONE_IN = 61  # a prime, so that a cycle of calls is seen whole
+_ADDRESS_BITS = 64
+_watching = threading.Lock()
+
+
+class Stopped(BaseException):
+    """Ends a program whose calls have been watched for long enough."""
+
+
+@contextmanager
+def capture(calls: int | None = None, seconds: float | None = None) -> Iterator[Captured]:
+    """Watch the numba calls that a `with` block makes, and keep a copy of each kernel's arguments.
+
+    Pass what it yields to `evolve`. The watch ends after so many `calls` or `seconds`; the block goes on.
+    """
+    with watch(calls, seconds, stops=False) as captured:
+        yield captured
+
+
+@contextmanager
+def watch(calls: int | None, seconds: float | None, stops: bool) -> Iterator[Captured]:
+    """If it `stops` the program, the first call past a limit raises `Stopped`."""
+    for limit in (calls, seconds):
+        if limit is not None and not (isinstance(limit, int | float | np.number) and limit > 0):
+            raise InputError(f"The limit {brief(limit)} is not a positive number. Give one, or leave it out.")
+    if not _watching.acquire(blocking=False):
+        raise InputError("Calls are being captured already. Use one capture at a time.")
+    watcher = _Watcher(calls or math.inf, seconds or math.inf, stops)
+    try:
+        with event.install_listener("numba:compiler_lock", watcher.compiler):
+            CPUDispatcher.__call__ = watcher.method()  # type: ignore[method-assign]
+            yield watcher.captured
+    finally:
+        del CPUDispatcher.__call__
+        watcher.close()
+        _watching.release()
+
+
+class _Unwatched(CPUDispatcher):
+    """What a brief function of no arrays becomes, since any watch would take longer than it does."""
+
+    __call__ = _CALL
+
+
+class _CompilerClock(event.Listener):
+    def __init__(self) -> None:
+        self.seconds, self._since, self._depth = 0.0, 0.0, 0
+
+    def on_start(self, _: Any) -> None:
+        self._since, self._depth = self._since if self._depth else perf_counter(), self._depth + 1
+
+    def on_end(self, _: Any) -> None:
+        self._depth = max(self._depth - 1, 0)
+        self.seconds += 0 if self._depth else perf_counter() - self._since
+
+
+@dataclass
+class _Kernel:
+    """`skips` counts down the calls that pass unseen, and each that is seen stands for `weight`."""
+
+    is_the_programs: bool
+    series: dict[Hashable, Series]
+    skips: int = 0
+    weight: int = 1
+
+
+class _Watcher:
+    def __init__(self, calls: float, seconds: float, stops: bool) -> None:
+        self.captured, self.compiler, self._start = Captured(), _CompilerClock(), perf_counter()
+        self._most, self._end, self._stops = calls, self._start + seconds, stops
+        self._kernels: dict[Any, _Kernel] = {}
+        self._unwatched: list[Any] = []
+        self._blocks: dict[Hashable, int] = {}
+        self._lock, self._samples = threading.RLock(), 0
+
+    def method(self) -> Any:
+        kernels, captured, most = self._kernels, self.captured, self._most
+
+        def call(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+            kernel = kernels.get(code := dispatcher.__code__)
+            if kernel is None:
+                is_the_programs = not f"{dispatcher.__module__}.".startswith(OTHER_MODULES)
+                kernel = kernels[code] = _Kernel(is_the_programs, {})
+            if kernel.skips and captured.count < most:
+                kernel.skips -= 1
+                captured.count += 1
+            elif kernel.is_the_programs and not self._is_over():
+                return self._seen(kernel, dispatcher, args, kwargs)
+            return _CALL(dispatcher, *args, **kwargs)
+
+        return call
+
+    def close(self) -> None:
+        for dispatcher in self._unwatched:
+            dispatcher.__class__ = CPUDispatcher
+        if not self.captured.was_stopped:
+            self._note_times()
+
+    def _note_times(self) -> None:
+        self.captured.seconds, self.captured.compiling = perf_counter() - self._start, self.compiler.seconds
+
+    def _is_over(self) -> bool:
+        captured = self.captured
+        is_past = captured.count >= self._most or (captured.count and perf_counter() > self._end)
+        if is_past and not captured.was_stopped:
+            captured.was_stopped = True
+            self._note_times()
+        if is_past and self._stops:
+            raise Stopped
+        return captured.was_stopped
+
+    def _seen(self, kernel: _Kernel, dispatcher: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        values = (*args, *kwargs.values()) if kwargs else args
+        with self._lock:
+            self.captured.count += 1
+            series = self._series(kernel, dispatcher, (dispatcher, *map(_size_class, values)))
+            setting: Hashable = (
+                () if series.has_many_settings else tuple([v for v in values if type(v) in _SETTINGS])
+            )
+            is_followed = series.count < _FOLLOWED_CALLS or not series.count % (series.count // 8 | 1)
+            if is_followed or (setting not in series.samples and not series.obstacle):
+                setting = self._follow(series, setting, args, kwargs)
+            sample, weight = series.samples.get(setting), kernel.weight
+        compiling, start = self.compiler.seconds, perf_counter()
+        returned = _CALL(dispatcher, *args, **kwargs)
+        seconds = max(perf_counter() - start - (self.compiler.seconds - compiling), 0)
+        for tally in (series, sample) if sample else (series,):
+            tally.count += weight
+            tally.seconds += weight * seconds
+        if series.count >= _BRIEF_CALLS:
+            self._ease_off(kernel, dispatcher, series)
+        return returned
+
+    def _series(self, kernel: _Kernel, dispatcher: Any, key: Hashable) -> Series:
+        """Past the limit, the calls of further sizes are counted together, with no sample."""
+        if key not in kernel.series and len(kernel.series) >= _MOST_SERIES_OF_A_KERNEL:
+            key = None
+        if key not in kernel.series:
+            obstacle = "" if key else f"it has more than {_MOST_SERIES_OF_A_KERNEL} kinds of call"
+            kernel.series[key] = Series(dispatcher, {}, obstacle=obstacle)
+            self.captured.series.append(kernel.series[key])
+        return kernel.series[key]
+
+    def _ease_off(self, kernel: _Kernel, dispatcher: Any, series: Series) -> None:
+        is_brief = all(one.seconds < _BRIEF_SECONDS * one.count for one in kernel.series.values())
+        kernel.skips, kernel.weight = (_ONE_IN - 1, _ONE_IN) if is_brief else (0, 1)
+        has_arrays = any(one.arrays for one in kernel.series.values())
+        is_counted = self._most < math.inf or self._end < math.inf
+        if is_brief and not has_arrays and not is_counted and type(dispatcher) is CPUDispatcher:
+            dispatcher.__class__, series.is_cut_short = _Unwatched, True
+            self._unwatched.append(dispatcher)
+
+    def _follow(self, series: Series, setting: Hashable, args: Any, kwargs: Any) -> Hashable:
+        """Note which array goes where, and copy the arguments if they are the first of their setting."""
+        try:
+            values = inspect.signature(series.kernel.py_func).bind(*args, **kwargs).arguments
+        except TypeError:  # the call will say so
+            return setting
+        arrays = [pair for name, value in values.items() for pair in arrays_in(value, name)]
+        if any(isinstance(array, StandIn) for _, array in arrays):
+            series.obstacle = "its arrays are packed already"
+            return setting
+        series.arrays = series.arrays or {place: described(array) for place, array in arrays}
+        caller = sys._getframe(3)
+        for place, array in arrays:
+            self.captured.roles.add(array, [(series, place), *variables_of(array, caller)])
+        if setting in series.samples or series.obstacle:
+            return setting
+        if len(series.samples) == _MOST_SETTINGS:  # one of them counts steps
+            latest = [*series.samples.values()][-1]
+            latest.count, latest.seconds = series.count, series.seconds
+            series.samples, series.has_many_settings = {(): latest}, True
+            self._samples -= _MOST_SETTINGS - 1
+            return ()
+        self._sample(series, setting, values)
+        return setting
+
+    def _sample(self, series: Series, setting: Hashable, values: dict[str, Any]) -> None:
+        start = perf_counter()
+        try:
+            if self._samples >= _MOST_SAMPLES:
+                raise InputError(f"only the first {_MOST_SAMPLES} kinds of call are copied")
+            series.samples[setting] = Sample(copy_arguments(values), self._views(values))
+            self._samples += 1
+        except (InputError, MemoryError) as error:
+            series.obstacle = str(error).rstrip(".") or "there was no memory for a copy of its arguments"
+        self.captured.copying += perf_counter() - start
+
+    def _views(self, values: dict[str, Any]) -> dict[str, tuple[View, ...]]:
+        """Parts of one block of memory count as overlapping only within a call, since each packs its own."""
+        blocks: dict[int, list[tuple[str, View]]] = defaultdict(list)
+        for place, array in (pair for name, value in values.items() for pair in memory_in(value, name)):
+            blocks[self.captured.roles.number(array)].append((place, View.of(array)))
+        views: dict[str, tuple[View, ...]] = {}
+        for number, parts in blocks.items():
+            start = self._blocks.setdefault((number, frozenset(view for _, view in parts)), len(self._blocks))
+            for place, view in parts:
+                views[place] = (
+                    *views.get(place, ()),
+                    view._replace(address=(start << _ADDRESS_BITS) + view.address),
+                )
+        return views
+
+
+def _size_class(value: Any) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.ndim, value.dtype, value.size.bit_length()
+    if is_container(value):
+        return frozenset((place, _size_class(array)) for place, array in arrays_in(value))
+    return value if isinstance(value, CPUDispatcher) else None

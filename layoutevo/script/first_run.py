@@ -1,0 +1,131 @@
+"""The first run of a script. It is made in this process, so that its kernels can be tuned afterwards."""
+
+import gc
+import io
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from pathlib import Path
+from textwrap import shorten
+from typing import Any, NoReturn
+from unittest.mock import patch
+
+from numba.core import event
+
+from layoutevo.capturing.calls import Captured
+from layoutevo.capturing.watching import Stopped, watch
+from layoutevo.errors import InputError
+from layoutevo.runtime.twins import Twins
+from layoutevo.script.launch import is_own, run_as_main
+from layoutevo.script.runs import Script
+
+_MESSAGE_WIDTH = 300
+
+
+class _ReadsInput(BaseException):
+    """It passes through the script's own handlers."""
+
+
+class _NoInput(io.StringIO):
+    def read(self, *_: Any) -> NoReturn:
+        raise _ReadsInput
+
+    readline = readlines = __next__ = read
+    buffer = property(lambda self: self)  # type: ignore[assignment]
+
+
+def captured_run(script: Script, calls: int | None, seconds: float | None) -> tuple[Captured, set[str]]:
+    """What was seen, and the functions that numba compiled, each as `file stem:name`."""
+    threads, compiled = set(threading.enumerate()), _Compiled()
+    with (
+        event.install_listener("numba:run_pass", compiled),
+        _as_its_own_process(),
+        watch(calls, seconds, stops=True) as captured,
+    ):
+        try:
+            run_as_main(str(script.path), [*script.args])
+            for thread in set(threading.enumerate()) - threads:
+                if not thread.daemon and thread is not threading.current_thread():
+                    thread.join(0 if _is_idle_worker(thread) else None)
+        except Stopped:
+            pass
+        except SystemExit as leaving:
+            if leaving.code not in (None, 0):
+                how = (
+                    f"status {leaving.code}"
+                    if isinstance(leaving.code, int)
+                    else f"the message: {leaving.code}"
+                )
+                raise InputError(
+                    f"{script.path.name} ended with {how}. Make it run by itself first. "
+                    "If it needs arguments, put them after --."
+                ) from None
+        except _ReadsInput as error:
+            raise InputError(
+                f"{script.path.name} reads its standard input{_where(error, script)}, which several runs "
+                "cannot share. Give it arguments, or a file to read."
+            ) from None
+        except Exception as error:
+            raise InputError(
+                f"{script.path.name} raised {type(error).__name__}{_where(error, script)}: "
+                f"{shorten(str(error), _MESSAGE_WIDTH).rstrip('.')}. Make it run by itself first."
+            ) from None
+    # Those that came from numba's disk cache were not compiled here.
+    functions = [one.py_func for series in captured.series for one in Twins(series.kernel).functions]
+    return captured, compiled.names | {f"{Path(f.__code__.co_filename).stem}:{f.__name__}" for f in functions}
+
+
+def _is_idle_worker(thread: threading.Thread) -> bool:
+    """A pool that was never shut down waits for the end of the process."""
+    return thread.name.startswith("ThreadPoolExecutor") or type(thread).__name__ == "_ExecutorManagerThread"
+
+
+class _Compiled(event.Listener):
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+
+    def on_start(self, event: Any) -> None:
+        file = getattr(sys.modules.get(event.data["module"]), "__file__", None) or ""
+        self.names.add(f"{Path(file).stem}:{event.data['qualname'].rpartition('.')[2]}")
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+@contextmanager
+def _as_its_own_process() -> Iterator[None]:
+    """It has no input, its output goes to our stderr, and it leaves its files flushed and our state alone."""
+    process, leave = os.getpid(), os._exit
+    with ExitStack() as stack:
+        stack.enter_context(chdir(os.getcwd()))
+        stack.enter_context(
+            patch.multiple(
+                sys, stdin=_NoInput(), stdout=sys.stderr, stderr=sys.stderr, argv=[], dont_write_bytecode=True
+            )
+        )
+        stack.enter_context(
+            patch.object(os, "_exit", lambda status: (sys.exit if os.getpid() == process else leave)(status))
+        )
+        stack.enter_context(patch.dict(os.environ, {"MPLBACKEND": "Agg"} | os.environ))
+        for descriptor, other in ((0, stack.enter_context(open(os.devnull)).fileno()), (1, 2)):
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(other, descriptor)
+        stack.callback(_flush_files)
+        yield
+
+
+def _flush_files() -> None:
+    for file in gc.get_objects():
+        if type(file) in (io.TextIOWrapper, io.BufferedWriter):
+            with suppress(OSError, ValueError):
+                file.flush()
+
+
+def _where(error: BaseException, script: Script) -> str:
+    frames = [one for one in traceback.extract_tb(error.__traceback__) if is_own(one.filename, script.folder)]
+    return f" on line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""

@@ -1,0 +1,121 @@
+"""Runs a script as `python SCRIPT` would, with the changes that a proof needs. Its argument is a JSON file.
+
+A timed run must be what the user will run, so this imports layoutevo only for a run that is observed.
+"""
+
+import atexit
+import json
+import os
+import random
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def is_own(file: str, folder: Path) -> bool:
+    """Whether a file belongs to the program in a folder, and not to a library that is installed there."""
+    path = Path(file).resolve()
+    is_inside = path.is_relative_to(folder) and not _INSTALLED & {*path.relative_to(folder).parts}
+    return is_inside and path.suffix == ".py" and path.is_file()
+
+
+def run_as_main(script: str, args: list[str]) -> None:
+    main, loader = ModuleType("__main__"), SourceFileLoader("__main__", script)
+    vars(main).update(__file__=script, __loader__=loader)
+    sys.modules["__main__"], sys.argv = main, [script, *args]
+    sys.path.insert(0, os.path.dirname(script))
+    exec(loader.get_code("__main__"), vars(main))  # type: ignore[arg-type]
+
+
+def load_own_files_with(folder: Path, compiled: Callable[[str], CodeType]) -> None:
+    """The files stay as they are, and get no `__pycache__`."""
+    usual = SourceFileLoader.get_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        return compiled(loader.path) if is_own(loader.path, folder) else usual(loader, name)
+
+    SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
+
+
+def _seed(seed: int) -> None:
+    """A script that leaves its random numbers to chance then does the same work in each run."""
+    import numpy as np
+
+    numba_states = import_module("numba._helperlib")
+    random.seed(seed)
+    np.random.seed(seed)
+    np.random.bit_generator.randbits = random.Random(seed).getrandbits  # type: ignore[attr-defined]
+    for state in (numba_states.rnd_get_np_state_ptr(), numba_states.rnd_get_py_state_ptr()):
+        numba_states.rnd_seed(state, seed)
+
+
+def _intercept(spec: dict[str, Any], observer: Any) -> None:
+    """Hand the program's numba calls to the observer, and end it after as many as were captured."""
+    from numba.core.registry import CPUDispatcher
+
+    usual, count, others = CPUDispatcher.__call__, 0, tuple(spec["other_modules"])
+
+    def call(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+        nonlocal count
+        if f"{dispatcher.__module__}.".startswith(others):
+            return usual(dispatcher, *args, **kwargs)
+        if count >= spec["calls"] and spec["stops"]:
+            raise SystemExit(0)
+        count += 1
+        returned = usual(dispatcher, *args, **kwargs)
+        if observer:
+            observer.called(count, dispatcher, args, kwargs, returned, sys._getframe(1))
+        return returned
+
+    CPUDispatcher.__call__ = call  # type: ignore[method-assign]
+
+
+def _note_written_files(written: set[str]) -> None:
+    def hear(event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(args[0], int) and args[2] & (os.O_WRONLY | os.O_RDWR):
+            written.add(os.path.abspath(os.fsdecode(args[0])))
+
+    sys.addaudithook(hear)
+
+
+def _main(spec: dict[str, Any]) -> None:
+    folder, observer, written = Path(spec["script"]).parent, None, set[str]()
+    if spec["observed"]:
+        from layoutevo.script.observer import Observer
+
+        observer = Observer(spec["calls"], spec["jitted"])
+
+    def compiled(file: str) -> CodeType:
+        file = spec["patched"].get(str(Path(file).resolve()), file)
+        source = Path(file).read_bytes()
+        tree = observer.births.instrumented(source, file) if observer and spec["locates"] else source
+        return compile(tree, file, "exec", dont_inherit=True)
+
+    def report() -> None:
+        if os.getpid() == process:
+            found = {"written": sorted(written)} | (observer.report() if observer else {})
+            Path(spec["report"]).write_text(json.dumps(found))
+
+    def leave(status: int, usual: Callable[[int], None] = os._exit) -> None:
+        report()
+        usual(status)
+
+    process, os._exit = os.getpid(), leave  # type: ignore[assignment]
+    atexit.register(report)
+    load_own_files_with(folder, compiled)
+    _seed(spec["seed"])
+    _note_written_files(written)
+    if observer or spec["stops"]:
+        _intercept(spec, observer)
+    sys.path[:0] = spec["search_path"]
+    run_as_main(spec["script"], spec["args"])
+
+
+if __name__ == "__main__":
+    _main(json.loads(Path(sys.argv[1]).read_text()))

@@ -1,0 +1,240 @@
+"""The smallest edits to the user's files that give a plan's layouts."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from layoutevo.export.contents import exported_arrays
+from layoutevo.export.python import python_module
+from layoutevo.layout import Layout
+from layoutevo.program import Program
+from layoutevo.report.numpy_code import Strides, edited_allocation, rearranged
+from layoutevo.result.record import Record
+from layoutevo.runtime.twins import DEPENDS_ON_ORDER, Twins
+from layoutevo.script.births import Span
+from layoutevo.script.editing import SourceFile
+from layoutevo.script.homes import Homes
+from layoutevo.script.launch import is_own
+from layoutevo.script.observer import kernel_key
+from layoutevo.script.runs import Script, Version
+
+_FILLS = {"empty": 2, "zeros": 2, "ones": 2, "full": 3}  # with the arguments that come before `order`
+_TAKES_ORDER = _FILLS | {f"{name}_like": n for name, n in _FILLS.items()} | {"array": 2, "copy": 1}
+_METHODS_WITH_ORDER = {"copy": 0, "astype": 1}
+_ARRAY = "\0"
+
+
+class Unpatchable(Exception):
+    """The message is a clause that says why."""
+
+
+class Patcher:
+    """Edits for the recommended row of a record. `kernels` are all that the script called, hot or not."""
+
+    def __init__(
+        self, record: Record, program: Program, homes: Homes, script: Script, kernels: list[Any]
+    ) -> None:
+        self._record, self._program, self._homes, self._script = record, program, homes, script
+        self._plan, self._kernels = record.recommended.plan, kernels
+        self._files: dict[Path, SourceFile] = {}
+        self._imports: dict[Path, set[str]] = {}
+        self._births = {span: name for name, spans in homes.births.items() for span in spans}
+        self._changed = {span: self._plan[name] for span, name in self._births.items() if name in self._plan}
+
+    def in_numpy(self) -> Version:
+        """For a strided plan. Raises `Unpatchable`."""
+        for span, layout in self._changed.items():
+            self._refuse_uses_of_order(span)
+            if not self._inherits(span, layout):
+                self._rearrange(span, layout)
+        self._keep_the_others()
+        for name, layout in self._plan.items():
+            if site := self._record.arrays[name].site:
+                self._edit_allocation(name, site, layout)
+        return self._version({})
+
+    def with_export(self) -> Version:
+        """Raises `Unpatchable`."""
+        ids = {array.name: array.id for array in exported_arrays(self._record)}
+        calls = {span for kernel in self._needing_care() for span in self._callers_of(kernel)}
+        module = self._free_module_name({*self._changed, *calls})
+        for span in self._changed:
+            self._convert(span, f"{module}.pack_{ids[self._births[span]]}({_ARRAY})")
+        for span in calls:
+            if not isinstance(call := (file := self._file(span.file)).node_at(span), ast.Call):
+                raise Unpatchable(f"the call at {file.path.name}:{span.start[0]} cannot be edited")
+            file.surround(call.func, f"{module}.prepared(", ")")
+        for span in (*self._changed, *calls):
+            self._imports.setdefault(Path(span.file).resolve(), set()).add(f"import {module}")
+        export = {self._script.folder / f"{module}.py": python_module(self._record).encode()}
+        return replace(self._version(export), module=module)
+
+    def _file(self, name: str) -> SourceFile:
+        path = Path(name).resolve()
+        if path not in self._files:
+            self._files[path] = SourceFile(path)
+        return self._files[path]
+
+    def _version(self, new: dict[Path, bytes]) -> Version:
+        for path, lines in self._imports.items():
+            for line in sorted(lines):
+                self._files[path].add_import(line)
+        return Version({path: file.edited() for path, file in self._files.items() if file.is_edited} | new)
+
+    def _numpy(self, file: SourceFile) -> str:
+        """What the file calls NumPy. It is imported if need be."""
+        for statement in file.tree.body:
+            for alias in statement.names if isinstance(statement, ast.Import) else ():
+                if alias.name == "numpy":
+                    return alias.asname or alias.name
+        name = "numpy" if "np" in file.words else "np"
+        self._imports.setdefault(file.path, set()).add("import numpy" + " as np" * (name == "np"))
+        return name
+
+    def _convert(self, span: Span, code: str) -> None:
+        """`code` has `_ARRAY` where the array goes."""
+        file = self._file(span.file)
+        node = file.node_at(span)
+        if isinstance(getattr(node, "ctx", None), ast.Store):  # one of several that a statement assigns
+            target = file.text_of(node)
+            return file.add_after(file.statement_of(node), f"{target} = {code.replace(_ARRAY, target)}")
+        if code.count(_ARRAY) > 1:
+            code = f"(lambda a: {code.replace(_ARRAY, 'a')})({_ARRAY})"
+        if f"{_ARRAY}." in code and not isinstance(node, ast.Call | ast.Subscript | ast.Attribute):
+            code = code.replace(_ARRAY, f"({_ARRAY})")
+        return file.surround(node, *code.split(_ARRAY))
+
+    def _rearrange(self, span: Span, layout: Layout) -> None:
+        file, strides = self._file(span.file), Strides.of(layout)
+        node = file.node_at(span)
+        if strides.is_c_or_f and _takes_order(node):
+            file.add_argument(node, f'order="{"F" if strides.to_storage else "C"}"')
+        else:
+            self._convert(span, rearranged(_ARRAY, layout, self._numpy(file)))
+
+    def _inherits(self, span: Span, layout: Layout) -> bool:
+        """Whether it is made like an array that is in this order already, as by `zeros_like`."""
+        match self._file(span.file).node_at(span):
+            case ast.Call(func=ast.Attribute(attr=function), args=[model, *_], keywords=keywords):
+                is_like = function.endswith("_like") and "order" not in [one.arg for one in keywords]
+                like = [
+                    new
+                    for other, new in self._changed.items()
+                    if other != span and ast.unparse(model) in self._targets(other)
+                ]
+                return (
+                    is_like
+                    and not any(layout.pad)
+                    and bool(like)
+                    and all(new.key == layout.key for new in like)
+                )
+        return False
+
+    def _keep_the_others(self) -> None:
+        """An array that is computed from a reordered one would take its order too."""
+        reordered = {
+            name
+            for span, new in self._changed.items()
+            if Strides.of(new).to_storage
+            for name in self._variables(span)
+        }
+        for span, name in self._births.items():
+            buffer, node = self._record.arrays[name], self._file(span.file).node_at(span)
+            if (
+                span not in self._changed
+                and len(buffer.shape) > 1
+                and buffer.dense
+                and reordered & _arrays_read(node)
+            ):
+                self._rearrange(span, buffer.layout)
+
+    def _targets(self, span: Span) -> set[str]:
+        """What the statement that makes an array assigns to."""
+        file = self._file(span.file)
+        statement = file.statement_of(file.node_at(span))
+        return {
+            ast.unparse(node)
+            for node in ast.walk(statement)
+            if isinstance(getattr(node, "ctx", None), ast.Store)
+        }
+
+    def _variables(self, span: Span) -> set[str]:
+        return {target.rpartition(".")[2] for target in self._targets(span)}
+
+    def _refuse_uses_of_order(self, span: Span) -> None:
+        """`u.ravel()[0] = 1` writes to an array in C order, and to a copy of any other, on any branch."""
+        name = self._births[span]
+        places = [place for step in self._program.steps for place, one in step.arrays.items() if one == name]
+        names = self._variables(span) | {re.findall(r"\w+", place)[-1] for place in places}
+        callers = [caller for spans in self._homes.callers.values() for caller in spans]
+        for file in {self._file(one.file) for one in (span, *callers)}:
+            for node in ast.walk(file.tree):
+                if (use := _use_of_order(node)) and _last_name(use[0]) in names:
+                    raise Unpatchable(
+                        f"{file.path.name}:{use[0].lineno} uses {use[1]}, which depends on the order"
+                    )
+
+    def _edit_allocation(self, name: str, site: str, layout: Layout) -> None:
+        path, _, line = site.rpartition(":")
+        if is_own(path, self._script.folder):
+            file = self._file(path)
+            for node in ast.walk(file.tree):
+                is_there = isinstance(node, ast.Assign) and node.lineno <= int(line) <= (node.end_lineno or 0)
+                if is_there and (edit := edited_allocation(ast.unparse(node), layout)):
+                    return file.replace(node, edit)
+        raise Unpatchable(f"the statement that allocates {name} cannot be edited")
+
+    def _needing_care(self) -> Iterator[Any]:
+        """The kernels that allocate an array of the plan, or whose signatures would refuse a packed one."""
+        for step, call in zip(self._program.steps, self._record.calls):
+            if any(self._record.arrays[name].site for name in self._plan.keys() & call.arrays.values()):
+                if kernel_key(step.kernel) not in self._homes.callers:
+                    raise Unpatchable(f"{step.kernel_name} is called from inside a library")
+                yield step.kernel
+        yield from (kernel for kernel in self._kernels if Twins(kernel).have_signatures)
+
+    def _callers_of(self, kernel: Any) -> tuple[Span, ...]:
+        return self._homes.callers.get(kernel_key(kernel), ())
+
+    def _free_module_name(self, spans: set[Span]) -> str:
+        taken = {path.stem for path in self._script.folder.iterdir()}
+        taken = taken.union(*(self._file(span.file).words for span in spans))
+        names = chain(["layouts", "tuned_layouts"], (f"tuned_layouts_{n}" for n in count(2)))
+        return next(name for name in names if name not in taken)
+
+
+def _takes_order(node: Any) -> bool:
+    if (
+        not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute))
+        or node.lineno != node.end_lineno
+    ):
+        return False
+    is_numpy = ast.unparse(node.func.value) in ("np", "numpy")
+    most = (_TAKES_ORDER if is_numpy else _METHODS_WITH_ORDER).get(node.func.attr, -1)
+    is_open = any(isinstance(one, ast.Starred | ast.GeneratorExp) for one in node.args)
+    return len(node.args) <= most and not is_open and not {None, "order"} & {one.arg for one in node.keywords}
+
+
+def _last_name(node: Any) -> str:
+    return getattr(node, "id", None) or getattr(node, "attr", "")
+
+
+def _arrays_read(node: Any) -> set[str]:
+    """The names in an expression, but for those of which it takes only the extents or the type."""
+    if isinstance(node, ast.Attribute) and node.attr in ("shape", "dtype", "size", "ndim"):
+        return set()
+    return {_last_name(node)}.union(*map(_arrays_read, ast.iter_child_nodes(node)))
+
+
+def _use_of_order(node: ast.AST) -> tuple[Any, str] | None:
+    """The array and the operation, in `u.ravel` or in `np.ravel(u)`."""
+    match node:
+        case ast.Call(func=ast.Attribute(value=ast.Name(id="np" | "numpy"), attr=name), args=[array, *_]):
+            return (array, name) if name in DEPENDS_ON_ORDER else None
+        case ast.Attribute(value=array, attr=name) if name in DEPENDS_ON_ORDER:
+            return array, name
+    return None

@@ -1,0 +1,134 @@
+"""One run on a script: capture, locate, tune, patch and prove."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from layoutevo.capturing.calls import Captured
+from layoutevo.errors import InputError
+from layoutevo.files import FolderLock, write_atomically
+from layoutevo.program import Origin
+from layoutevo.result.document import write_record
+from layoutevo.result.loading import RESULT_FILE, RUN_FILE
+from layoutevo.result.record import Record
+from layoutevo.result.script import PATCH_FILE
+from layoutevo.run.binding import from_captured
+from layoutevo.run.budget import EVOLVE_SECONDS
+from layoutevo.run.journal import Progress
+from layoutevo.run.machines import is_host
+from layoutevo.run.settings import check_settings
+from layoutevo.run.tuning import Request, tune
+from layoutevo.runtime.twins import Twins
+from layoutevo.script import conclusion
+from layoutevo.script.first_run import captured_run
+from layoutevo.script.homes import Homes, homes_of
+from layoutevo.script.proving import LEAST_RUNS, Prover
+from layoutevo.script.runs import Launcher, Script
+from layoutevo.script.versions import trials_of
+
+MOST_RUNS = 24
+_KERNELS, _PATCHABLE = "kernels", "patchable"  # the folders of the runs on the kernels alone
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most `runs` of the script, and the `calls` or `seconds` after which each is stopped."""
+
+    runs: int = MOST_RUNS
+    calls: int | None = None
+    seconds: float | None = None
+
+
+def tune_script(
+    script: Script,
+    limits: Limits,
+    request: Request,
+    folder: Path,
+    progress: Progress,
+    say: Callable[[str], None],
+) -> Record:
+    """The request's budget is for tuning the kernels. The script's own runs come on top of it."""
+    _check(script, limits, request, folder)
+    with closing(FolderLock(folder)) as lock, tempfile.TemporaryDirectory() as scratch:
+        try:
+            say(
+                f"{script.path.name} will run up to {limits.runs} times, and twice if its kernels gain "
+                "nothing. Any files that it writes are written each time."
+            )
+            progress("Running the script", 0)
+            captured, jitted = captured_run(script, limits.calls, limits.seconds)
+            if captured.series:
+                say(repr(captured))
+            launcher = Launcher(script, captured, jitted, Path(scratch))
+            record, patch = _stages(
+                script, captured, launcher, limits.runs, replace(request, out=folder), progress
+            )
+        except InputError:
+            lock.discard()
+            raise
+        if patch:
+            write_atomically(folder / PATCH_FILE, patch)
+        write_record(record, folder / RESULT_FILE)
+    return record
+
+
+def _check(script: Script, limits: Limits, request: Request, folder: Path) -> None:
+    """All that can be refused before the script has run."""
+    if not script.path.is_file():
+        raise InputError(f"There is no Python file {script.path}. Check the path.")
+    if not (is_host(request.machine) or request.measure):
+        raise InputError("A script is proved on this machine. Leave out --machine, or add --measure.")
+    if limits.runs < LEAST_RUNS:
+        raise InputError(f"A proof takes {LEAST_RUNS} runs of the script. Raise --runs to that at least.")
+    check_settings(request.settings, "cpu", request.workers)
+    if taken := [name for name in (RESULT_FILE, RUN_FILE, PATCH_FILE, _KERNELS) if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} already holds {taken[0]}, which is never overwritten. Choose another --out."
+        )
+
+
+def _stages(
+    script: Script,
+    captured: Captured,
+    launcher: Launcher,
+    most_runs: int,
+    request: Request,
+    progress: Progress,
+) -> tuple[Record, bytes]:
+    """The result, and the patch if it gains."""
+    program = replace(from_captured(captured), may_merge=False, origin=Origin((str(script.path),)))
+    progress("Finding where its arrays are made", 0)
+    if (located := launcher.run(observed=True)).failure:
+        raise InputError(
+            f"{script.path.name} {located.failure} in its second run. It must be able to run again and "
+            "again. If it cannot, capture its calls with layoutevo.capture."
+        )
+    program = program.with_ties(homes_of(program, located, script).ties)
+    request, folder = replace(request, start=time.monotonic()), Path(request.out or "")
+    record = tune(program, replace(request, out=folder / _KERNELS), progress)
+    homes = homes_of(program, located, script, record)
+    advice = conclusion.advice_for_maintainers(record, homes, captured)
+    if advice and (free := _patchable(record, homes)):
+        # It has what the first left of the budget, or half of it.
+        start = max(request.start, time.monotonic() - (request.settings.budget or EVOLVE_SECONDS) / 2)
+        settings = replace(request.settings, arrays=free)
+        record = tune(
+            program, replace(request, settings=settings, start=start, out=folder / _PATCHABLE), progress
+        )
+    kernels = [series.kernel for series in captured.series]
+    trials, remarks = trials_of(record, program, homes, script, kernels)
+    may_round = any(Twins(kernel).uses(flag) for kernel in kernels for flag in ("fastmath", "parallel"))
+    finding = Prover(launcher, located, may_round, most_runs, progress).prove(trials)
+    record = replace(record, notes=(*advice, *record.notes))
+    finding = replace(finding, remarks=(*remarks, *finding.remarks))
+    return conclusion.concluded(record, script, captured, launcher.runs, finding)
+
+
+def _patchable(record: Record, homes: Homes) -> tuple[str, ...]:
+    """The tuned arrays that a patch can reach, if the best plan changes any of them."""
+    tied = {name for tie in record.ties if homes.obstacles.keys() & tie for name in tie}
+    free = tuple(name for name in record.tuned if name not in homes.obstacles and name not in tied)
+    return free if record.recommended.plan.keys() & free else ()
