@@ -105,7 +105,8 @@ def _summaries(call: str, name: str, value: Any) -> Iterator[Summary]:
             plain = np.array(leaf, order="C")
             for field in plain.dtype.names or [""]:
                 values = np.ascontiguousarray(plain[field] if field else plain).reshape(-1)
-                digest = f"{plain.shape} {zlib.crc32(values.view(np.uint8).data) if not values.dtype.hasobject else 0}"
+                bits = 0 if values.dtype.hasobject else zlib.crc32(values.view(np.uint8).data)
+                digest = f"{plain.shape} {bits}"
                 yield Summary(call, f"{place} {field}".strip(), digest, values.dtype.name, _some_of(values))
 
 
