@@ -54,6 +54,7 @@ _SHAPES = {
 }
 Size = StrEnum("Size", ["half", "ragged", "default"])
 _TRAINING = {Size.half: 2, Size.ragged: 3}  # the seeds of their plans
+_PUBLISHED_WEIGHT = 3  # so that the paper's 16 sets count about as much as our 38
 _PLANS, _ROUNDS = 30, 8
 _CORRECTED_BY, _DRAWS = 8, 10  # timed plans from which the forecast ranks the others, and how often
 # Ranks fix only the ratios of the weights. These give the scale: a core does four operations a cycle.
@@ -117,7 +118,7 @@ def _training(out: Path, published: Path | None) -> list[tuple[str, dict[str, np
         compute = partial(_published_terms, name, machine, [*given.layout])
         rows = remembered(out / f"{name}-{machine}-{model_digest()}.json", compute)
         terms = np.array([[row[term] for term in WEIGHTS] for row in rows])
-        sets.append((name, {"terms": terms, "seconds": given.runtime.to_numpy()}))
+        sets += [(name, {"terms": terms, "seconds": given.runtime.to_numpy()})] * _PUBLISHED_WEIGHT
     return sets
 
 

@@ -11,22 +11,22 @@ from layoutevo.fitness.placement import Placement
 from layoutevo.machine import Cache, Machine
 from layoutevo.trace.words import SITES
 
-# The cycles that each term of `DefaultSimulator.terms` costs, from `python -m experiments.model fit`.
+# The cycles that each term of `DefaultSimulator.terms` costs, from `experiments.model fit`.
 WEIGHTS = {
     "access": 1.0,
     "operation": 0.25,
-    "division": 0.49,
-    "scalar access": 0.19,
-    "gather": 0.27,
-    "scalar arithmetic": 0.2,
-    "store line": 0.17,
-    "alias": 0.22,
-    "near miss": 0.19,
-    "far miss": 1.2,
-    "leading miss": 0.25,
-    "memory traffic": 0.23,
-    "near tlb miss": 0.24,
-    "tlb miss": 0.11,
+    "division": 0.41,
+    "scalar access": 0.25,
+    "gather": 0.29,
+    "scalar arithmetic": 0.25,
+    "store line": 0.33,
+    "alias": 0.24,
+    "near miss": 0.27,
+    "far miss": 1.5,
+    "leading miss": 0.44,
+    "memory traffic": 0.31,
+    "near tlb miss": 0.25,
+    "tlb miss": 0.093,
 }
 _LARGEST_NEAR_CACHE = 4 << 20
 _NEAR_TLB = Cache("TLB 1", 16, 4, 4096, 1)
