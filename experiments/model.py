@@ -57,8 +57,9 @@ _TRAINING = {Size.half: 2, Size.ragged: 3}  # the seeds of their plans
 _PUBLISHED_WEIGHT = 3  # so that the paper's 16 sets count about as much as our 38
 _PLANS, _ROUNDS = 30, 8
 _CORRECTED_BY, _DRAWS = 8, 10  # timed plans from which the forecast ranks the others, and how often
-# Ranks fix only the ratios of the weights. These give the scale: a core does four operations a cycle.
-_FIXED = {"access": 1.0, "operation": 0.25}
+# Ranks fix only the ratios of the weights. These give the scale: a core does four operations a cycle, or
+# eight accesses as one vector. With them, cost is about proportional to time.
+_FIXED = {"access": 0.125, "operation": 0.25}
 _PRIOR, _PULL_TO_PRIOR = 0.3, 0.002  # for terms that random plans say little about
 _SOFTNESS = 0.15  # of the costs' standard deviation: the gap at which two plans begin to count as ordered
 

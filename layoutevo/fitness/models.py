@@ -13,7 +13,7 @@ from layoutevo.trace.words import SITES
 
 # The cycles that each term of `DefaultSimulator.terms` costs, from `experiments.model fit`.
 WEIGHTS = {
-    "access": 1.0,
+    "access": 0.125,
     "operation": 0.25,
     "division": 0.41,
     "scalar access": 0.25,

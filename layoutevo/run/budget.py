@@ -39,7 +39,8 @@ _WANTED_PAIRS, _MOST_CONFIRMATION_SHARE = 14, 0.35
 _MOST_PLAIN_SHARE = 0.15  # of the race, for trying the printed NumPy code
 
 # What is enough unless a run is thorough, in seconds. Each grows with a budget above the default one.
-_BRISK_SEARCH, _BRISK_UNTIMED_SEARCH = 1.4, 19.0
+_BRISK_SEARCH = 1.4
+_BRISK_UNTIMED_RUN, _LEAST_UNTIMED_SEARCH = 22.0, 8.0  # up to the end of the search; and for that alone
 _BRISK_RUN, _BRISK_RACE = 25.0, 15.0  # a race gets what is left of the first, and no more than the second
 _LEAST_COMPILATIONS = 8  # but it always has time to compile for so many plans
 _BRISK_STALL = 1.6  # without a gain, after which exploring ends
@@ -117,7 +118,8 @@ class Budget:
         """
         left = max(self.left, 0.01)
         if timing is None:
-            seconds, enough = _UNTIMED_SEARCH_SHARE * left, _BRISK_UNTIMED_SEARCH
+            enough = max(_BRISK_UNTIMED_RUN - self.elapsed, _LEAST_UNTIMED_SEARCH)
+            seconds = _UNTIMED_SEARCH_SHARE * left
         else:
             most = min(_SEARCH_SHARE * left, left - _TIMINGS_AFTER_SEARCH * timing)
             seconds, enough = max(most, _LEAST_SEARCH_SHARE * left), _BRISK_SEARCH

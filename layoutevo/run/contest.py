@@ -15,7 +15,7 @@ from layoutevo.search.strategy import NEGLIGIBLE, flipped
 from layoutevo.timing.race import TIE
 
 # What the compiler makes of a layout can repay this much more simulated cost.
-_PLAUSIBLE_COST = 1.3
+_PLAUSIBLE_COST = 1.5
 _WORTH_A_FORM = 1.03  # what merging or a twist must gain in simulation to be compiled and timed
 _MOST_COMBINATIONS = 8  # of axis orders, for all of them to be tried
 _MOST_REORDERED_ALONE = 4  # the hottest arrays; the others change their order together

@@ -1,6 +1,7 @@
 """One run from start to end. `_stages` is the whole story, and each stage is a function below it."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -245,14 +246,14 @@ def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequenc
         )
 
     best = program.changes(record.candidates[record.proof.challenger if record.proof else record.chosen].plan)
-    before, notes = explanation({}), record.notes
+    with ThreadPoolExecutor() as pool:
+        before, *changed = pool.map(explanation, [{}, best] if best else [{}])
+    notes = record.notes
     if planned is not None and not run.journal.searched_as_planned:
         done = len(run.journal.generations) - 1
         notes += (f"The budget ended the search after {done} of {planned} generations.",)
     front = tuple(evolution.front()) if len(simulators) > 1 else ()
-    return replace(
-        record, before=before, after=explanation(best) if best else before, front=front, notes=notes
-    )
+    return replace(record, before=before, after=[*changed, before][0], front=front, notes=notes)
 
 
 def _fidelity(run: Run, scorer: Scorer, count: int, seconds: float) -> int:
