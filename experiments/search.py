@@ -47,15 +47,20 @@ def genetic(evolution: Evolution, more: Callable[[], bool]) -> None:
         evolution.step()
 
 
+def _drawn(evolution: Evolution) -> Candidate:
+    """The best of the arrays as given and a population of random plans."""
+    return evolution.evaluate([evolution.space.given, *evolution.strangers(POPULATION)], 0)[0]
+
+
 def random_search(evolution: Evolution, more: Callable[[], bool]) -> None:
-    while more():
-        evolution.start([evolution.space.given], 0, strangers=POPULATION)
+    for _ in range(1000):
+        if more():
+            _drawn(evolution)
 
 
 def hill_climbing(evolution: Evolution, more: Callable[[], bool]) -> None:
     """First improvement, with the genetic algorithm's mutations and starting points. It walks on plateaus."""
-    evolution.start([evolution.space.given], 0, strangers=POPULATION)
-    here = evolution.population[0]
+    here = _drawn(evolution)
     for _ in range(20_000):
         neighbour = operators.mutate(evolution.rng, evolution.space, evolution.chromosome(here))
         here = min([*evolution.evaluate([neighbour], 0), here], key=lambda one: one.cost)
@@ -95,7 +100,7 @@ def compared(problem: str, seeds: int, evaluations: int) -> list[object]:
         calls = [
             Call(
                 app.kernel,
-                [*app.inputs((256 + 64 * n,) * 2).values()],
+                [*app.inputs((512 + 128 * n,) * 2).values()],
                 value_independent=app.value_independent,
             )
             for n, app in enumerate(apps)

@@ -177,3 +177,10 @@ def test_rounding_is_tolerated_only_with_a_reason():
         assert reason in check.description
         with pytest.raises(WrongOutput):
             check.verify({"A": exact + 1e-6})
+
+
+def test_slow_pairs_go_on_while_a_real_gain_is_still_in_doubt():
+    given, faster = [1.0, 1.08, 0.95], [0.87, 0.86, 0.88]
+    assert not statistics.clears(statistics.paired(given, faster))
+    assert not statistics.is_enough(given, faster, 60, thorough=False)
+    assert statistics.is_enough(given * 6, faster * 6, 60, thorough=False)

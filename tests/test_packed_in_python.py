@@ -25,7 +25,7 @@ from layoutevo.runtime.standin import StandIn
 from layoutevo.runtime.strided import Strided
 from layoutevo.runtime.twists import Skew, Swizzle
 from layoutevo.runtime.view import View
-from tests.support import all_offsets
+from tests.support import all_offsets, run_python
 
 TILED = Scheme((1, 1, 0, 0), (0, 1), (Padding(), Padding()))
 PADDED = Scheme((), (0, 1), (Padding(), Padding(3)))
@@ -630,3 +630,12 @@ def test_large_arrays_are_packed_in_parts_and_squares_as_the_definition_says(mon
         packed = packed_copy(layout.scheme, array)
         assert (packed.storage[all_offsets(layout)] == array).all() and (packed.unpack() == array).all()
         assert (packed[::-1, 3:].unpack() == array[::-1, 3:]).all()
+
+
+def test_a_large_array_is_unpacked_while_python_exits():
+    script = """
+import atexit, numpy as np, layoutevo as le
+packed = le.Layout.parse("0,1/C", (2048, 2048)).pack(np.ones((2048, 2048), "f4"))
+atexit.register(lambda: print(packed.unpack().sum()))
+"""
+    assert float(run_python("-c", script, env={"NUMBA_NUM_THREADS": "2"}).stdout) == 2048**2

@@ -281,7 +281,7 @@ def test_morton_order_that_is_not_eligible_leads_to_a_small_tile(monkeypatch):
 
     def sample(bench, step, plan):
         tile = plan["A"].tile if plan else ()
-        return 0.8 if len(tile) == 18 else 0.7 if len(tile) < 6 and len(set(tile)) == 3 else 1
+        return 0.8 if len(tile) > 12 else 0.7 if len(tile) < 6 and len(set(tile)) == 3 else 1
 
     monkeypatch.setattr(Bench, "_sample", sample)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
@@ -330,3 +330,29 @@ def test_a_compilation_past_the_budget_is_given_up(hardware, monkeypatch):
     monkeypatch.setattr(Journal, "timing", run_out)
     result = le.evolve(kernel, arrays(), **QUICK)
     assert result.verdict == "undecided" and "'padded' was not timed: the budget ran out" in result.sentence
+
+
+def test_an_axis_order_that_could_not_be_timed_leaves_the_verdict_undecided(hardware):
+    def seconds(kind, shape):
+        if kind["Q"] == "F":
+            raise Unusable("not timed: it needs more memory than is free")
+        return 1
+
+    hardware(seconds)
+    result = le.evolve(mix, arrays(), family="strided", **QUICK)
+    assert result.verdict == "undecided" and "orders of Q were not timed: it needs more" in result.sentence
+
+
+def test_the_papers_family_keeps_a_layout_that_nothing_beats(hardware):
+    hardware(lambda kind, shape: 1 if {*kind.values()} == {"C"} else 2)
+    assert le.evolve(mix, arrays(64, 64), family="paper", **QUICK).verdict == "keep"
+
+
+def test_planned_generations_do_not_depend_on_the_timings(hardware):
+    logs = []
+    for gain in (0.5, 2):
+        hardware(lambda kind, shape, gain=gain: gain if "F" in kind.values() else 1)
+        logs.append(
+            [(one.best, one.mean, one.evaluations) for one in le.evolve("crout", shape=96, **QUICK).log]
+        )
+    assert logs[0] == logs[1]

@@ -25,7 +25,8 @@ def from_captured(captured: Captured) -> Program:
         raise InputError(
             " ".join(reasons)
             or "No numba function was called from Python, so there is nothing to tune. Calls in other "
-            "processes, and of @vectorize functions, are not seen. To name a kernel, write FILE.py:KERNEL."
+            "processes, of @vectorize functions and of methods are not seen. "
+            "To name a kernel, write FILE.py:KERNEL."
         )
     program = from_calls(captured.calls, views=[sample.views for _, sample in hot])
     together: dict[Hashable, list[str]] = defaultdict(list)

@@ -45,7 +45,7 @@ _BRISK_RUN, _BRISK_RACE = 25.0, 15.0  # a race gets what is left of the first, a
 _LEAST_COMPILATIONS = 8  # but it always has time to compile for so many plans
 _BRISK_STALL = 1.6  # without a gain, after which exploring ends
 _BRISK_ROUNDS, _TIMINGS_IN_ROUNDS = 1.0, 5
-_BRISK_CONFIRMATION, _BRISK_PLAIN = 5.0, 0.7
+_BRISK_PLAIN = 0.7
 
 ORDERS_END, EXPLORING_ENDS, _ROUNDS_END, PRUNING_ENDS = 0.55, 0.7, 0.85, 1.0
 """When each part of the race is over at the latest, as a share of its time before the confirmation."""
@@ -164,11 +164,6 @@ class RaceBudget:
     def proof_ends(self) -> float:
         return self.end - min(self._plain_seconds(), _MOST_PLAIN_SHARE * (self.end - self.start))
 
-    def confirmation_deadline(self) -> float:
-        """On a quiet machine, a gain that takes longer than this to prove is too small to matter."""
-        enough = self.whole.brisk(_BRISK_CONFIRMATION) * max(self.race.noise / QUIET, 1)
-        return min(self.proof_ends, time.monotonic() + enough)
-
     def plain_deadline(self) -> float:
         return min(self.end, time.monotonic() + self.whole.brisk(_BRISK_PLAIN))
 
@@ -181,6 +176,7 @@ class RaceBudget:
         pair, whole = self.race.pair_seconds(), self.proof_ends - self.start
         wanted = min(_WANTED_PAIRS * pair, _MOST_CONFIRMATION_SHARE * whole)
         least = (LEAST_PAIRS + 0.5) * pair
+        share = (1 + share) / 2 if self.thorough else share  # rounds and pruning grow less than exploring
         left = self.whole.start + self.whole.brisk(_BRISK_RUN) - least - self.start
         enough = max(
             min(left, self.whole.brisk(_BRISK_RACE)), _LEAST_COMPILATIONS * self.race.compile_seconds

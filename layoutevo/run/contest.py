@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import product
 
-from layoutevo.candidate import AXIS_ORDER, EVOLVED, FIELDS_APART, PADDED, SKEWED, Candidate
+from layoutevo.candidate import AXIS_ORDER, EVOLVED, FIELDS_APART, PADDED, REJECTED, SKEWED, Candidate
 from layoutevo.layout import Plan
 from layoutevo.run import budget
 from layoutevo.run.exploring import explore
@@ -33,21 +33,22 @@ def first_heat(field: Field, line_up: Sequence[Candidate]) -> None:
             field.time_essential(firsts[label])
 
 
-def likely_next(field: Field) -> list[Plan]:
-    """Plans whose code the second heat is likely to need."""
-    start = field.chromosome(_fastest_order(field))
+def likely_next(field: Field, start: Chromosome) -> list[Plan]:
+    """Plans whose code the second heat is likely to need. Timings have no say, as the search follows."""
     others = [one for slots in _reordered_together(field) for one in _other_orders(field, start, slots)[:1]]
     return [field.race.bench.program.changes(one.plan) for one in others]
 
 
 def second_heat(field: Field, line_up: Sequence[Candidate]) -> tuple[Candidate | None, list[str]]:
-    """The leader, and the hot arrays for which the budget left no time to try another axis order."""
+    """The leader, and sentences on the hot arrays that could not be tried in another axis order."""
     race, finalists = field.race, [_entered(field, one) for one in line_up if one.label == EVOLVED]
-    for n, finalist in enumerate(finalists[:_FINALISTS_TIMED]):
+    for n, finalist in enumerate([*filter(field.is_new, finalists)][:_FINALISTS_TIMED]):
         field.time_once(finalist, budget.EXPLORING_ENDS)
-        if not n and field.cost(field.chromosome(finalist)) * _WORTH_A_FORM < field.cost(
-            field.chromosome(race.fastest)
-        ):
+        cost, fastest = (field.cost(field.chromosome(one)) for one in (finalist, race.fastest))
+        if not n and cost * _WORTH_A_FORM < fastest:
+            field.time_essential(finalist)
+    if not any(one.seconds for one in race.candidates if one.label == EVOLVED):
+        for finalist in [one for one in finalists if one.label == EVOLVED][:1]:
             field.time_essential(finalist)
     unexplored = _descend_through_orders(field)
     _combine_orders(field)
@@ -103,7 +104,7 @@ def _other_orders(field: Field, start: Chromosome, slots: Sequence[int]) -> list
 def _descend_through_orders(field: Field) -> list[str]:
     """Try each hot array in its likeliest other order. Equal fitness can hide a large gain.
 
-    Returns the arrays for which there was no time, although nothing else has gained.
+    Returns a sentence on each that could not be timed.
     """
     race, unexplored = field.race, []
     for slots in _reordered_together(field):
@@ -112,8 +113,9 @@ def _descend_through_orders(field: Field) -> list[str]:
             field.time_once(other, budget.ORDERS_END)
             if race.gain(race.fastest) < _CLEAR_GAIN:  # `keep` needs a look at each hot array
                 field.time_essential(other)
-            if field.is_new(other):
-                unexplored += [name for n in slots for name in field.space.slots[n].names]
+            if not race[other].seconds and not race[other].remark.startswith(REJECTED):
+                names = ", ".join(name for n in slots for name in field.space.slots[n].names)
+                unexplored.append(f"Other axis orders of {names} were {race[other].remark}.")
     return unexplored
 
 

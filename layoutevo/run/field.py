@@ -99,7 +99,11 @@ class Field:
         """Time a new plan even when time is short, as long as a winner can still be proved."""
         if not self.is_new(candidate):
             return
-        if self.budget.leaves_room_to_prove(self.race.wall_seconds(candidate)) or not self.race.contenders:
+        if self.budget.leaves_room_to_prove(self.race.wall_seconds(candidate)) or self._is_first():
             self.race.try_out(candidate)
         else:
             self.race.pass_over(candidate, OUT_OF_TIME)
+
+    def _is_first(self) -> bool:
+        """Whether no plan has been tried yet. One is, whatever the budget."""
+        return all(self.is_new(one) for one in self.race.candidates if one.plan)

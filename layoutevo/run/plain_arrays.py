@@ -41,8 +41,11 @@ def _in_turns(race: Race, rows: Sequence[Candidate], deadline: float) -> list[li
         grace = _GRACE_SECONDS if pairs < LEAST_PAIRS else 0
         if time.monotonic() + race.wall_seconds(*sides) > deadline + grace:
             break
-        for side, seconds in zip(sides, timings):
-            seconds.append(race.time_plain(side.plan))
+        try:
+            turn = [race.time_plain(side.plan) for side in sides]
+        except Unusable:  # memory has run short, and the timings so far must do
+            break
+        timings = [[*earlier, seconds] for earlier, seconds in zip(timings, turn)]
     return timings
 
 

@@ -78,6 +78,7 @@ def complete(run: Run) -> Record:
         untried = f"The budget ran out while {known.record.name} was being compiled for its trace."
         record = replace(known.record, verdict="undecided", untried=(f"{untried} Raise --budget.",))
         record, ranking = _closed(run, Known(record))  # unfinished, so that it can be resumed
+        folder = None if folder and folder.has_result else folder  # an earlier attempt got further
     else:
         record, ranking = _closed(run, known._replace(record=replace(known.record, finished=True)))
     if folder:
@@ -213,11 +214,11 @@ def _measure(run: Run, record: Record, field: Field, scorer: Scorer) -> Record:
     with run.runner.compiling_ahead([program.changes(one.plan) for one in baselines if one.label != EVOLVED]):
         guesses = _guess(run, evolution, _search_budget(run, race))
     contest.first_heat(field, _line_up(run, space, guesses))
-    with run.runner.compiling_ahead(contest.likely_next(field)):
+    with run.runner.compiling_ahead(contest.likely_next(field, guesses.orders[0])):
         shortlist = _search(run, evolution, guesses, scorer, budget := _search_budget(run, race))
     field = replace(field, budget=field.budget.after(budget))
     leader, unexplored = contest.second_heat(field, _line_up(run, space, shortlist))
-    ends, thorough = field.budget.confirmation_deadline(), run.budget.thorough
+    ends, thorough = field.budget.proof_ends, run.budget.thorough
     winner, proof = decide(race, leader, ends, thorough) if leader else (None, None)
     rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, winner)]
     rows = _scored(

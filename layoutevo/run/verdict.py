@@ -8,7 +8,6 @@ from layoutevo.candidate import (
     AXIS_ORDER,
     EVOLVED,
     NOT_TIMED,
-    OUT_OF_TIME,
     REJECTED,
     Candidate,
     plan_key,
@@ -64,9 +63,7 @@ def untried_baselines(race: Race, unexplored: Sequence[str]) -> list[str]:
         if not any(one.seconds or one.remark.startswith(REJECTED) for one in rows):
             which = "The evolved layouts were" if label == EVOLVED else f"The baseline '{label}' was"
             sentences.append(f"{which} {rows[0].remark or NOT_TIMED}.")
-    if unexplored:
-        sentences.append(f"Other axis orders of {', '.join(unexplored)} were {OUT_OF_TIME}.")
-    return sentences
+    return [*sentences, *unexplored]
 
 
 def verdict_of(winner: Candidate | None, proof: Proof | None, untried: Sequence[str]) -> Verdict:

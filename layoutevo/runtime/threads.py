@@ -1,7 +1,7 @@
 """Sharing a large copy out among a few threads."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures.thread import ThreadPoolExecutor
 from typing import Any
 
 import numba
@@ -31,9 +31,15 @@ def copy_in_parts(copy: Callable[[View, Any], None], view: View, plain: Any, unc
         start[view.along[axis]] += first * view.step[axis]
         copy(View(tuple(start), view.along, view.step, part.shape), part)
 
+    jobs, own = [], [0]
     with ThreadPoolExecutor(threads - 1) as pool:
-        jobs = [pool.submit(copy_part, first) for first in range(length, view.shape[axis], length)]
-        copy_part(0)
+        for first in range(length, view.shape[axis], length):
+            try:
+                jobs.append(pool.submit(copy_part, first))
+            except RuntimeError:  # no thread can start, as while Python exits
+                own.append(first)
+        for first in own:
+            copy_part(first)
     for job in jobs:
         job.result()
     return None

@@ -107,7 +107,7 @@ class Evolution:
             *_best_first(self._champions)[:_CHAMPIONS],
         ]
         self.fidelity, self._elite = fidelity, None
-        scored = self.evaluate([*seeds, *map(self.chromosome, best), *self._strangers(strangers)], fidelity)
+        scored = self.evaluate([*seeds, *map(self.chromosome, best), *self.strangers(strangers)], fidelity)
         self._select(scored + self._mosaics(scored))
 
     def step(self) -> None:
@@ -116,7 +116,7 @@ class Evolution:
         if self._settled >= _SETTLED and not self.fidelity and len(leader.costs) == 1:
             self._champions.append(leader)
             self._settled, self._elite = 0, None
-            self._select(self.evaluate(self._strangers(CHILDREN), 0))
+            self._select(self.evaluate(self.strangers(CHILDREN), 0))
             return
         elite, seen = self._elite or leader, self._scored[self.fidelity].keys()
         children = self._several_changed(elite)
@@ -181,7 +181,7 @@ class Evolution:
         twins = [one for one in ranked if not any(one is first for first in firsts)]
         return [*_best_first(firsts), *twins][:count]
 
-    def _strangers(self, count: int) -> list[Chromosome]:
+    def strangers(self, count: int) -> list[Chromosome]:
         """One in four has its bits in any order."""
         return [self._toolbox.draw(in_stretches=n % 4 > 0) for n in range(count)]
 

@@ -14,7 +14,7 @@ _QUICK_PAIRS, _QUICK_SECONDS = 7, 1.0  # so many pairs are taken even of a clear
 _THOROUGH_PAIRS = 25
 _PRECISE, _PATIENT_SECONDS = 1.04, 4.0  # an interval is narrowed to this factor for up to so long
 _SHARE_OF_A_GAIN = 0.04  # or to this power of a large gain
-_SMALL_GAIN = 1.12  # pairs that show none are not continued for the chance of a smaller one
+_SMALL_GAIN = 1.1  # pairs that show none are not continued for the chance of a smaller one
 _CLEAR = 2  # times the interval's half-width, between a gain and 3%, for a confirmation to end early
 _ASSUMED_NOISE = 0.04  # counts as one observation
 
@@ -70,7 +70,7 @@ def is_enough(given: Sequence[float], other: Sequence[float], seconds: float, th
     is_precise = speedup.high < max(_PRECISE, speedup.value**_SHARE_OF_A_GAIN) * speedup.value
     if (thorough and pairs < _THOROUGH_PAIRS) or not (is_slow or is_precise):
         return False
-    if speedup.value < LEAST_GAIN:
+    if speedup.value < LEAST_GAIN or (is_slow and speedup.value < LEAST_TILED_GAIN):
         return pairs >= _QUICK_PAIRS or speedup.high < _SMALL_GAIN
     error = np.std(np.log(given) - np.log(other), ddof=1) / math.sqrt(pairs)
     return bool(math.log(speedup.value / LEAST_GAIN) > _CLEAR * student(pairs - 1) * error)

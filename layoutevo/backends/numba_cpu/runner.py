@@ -21,6 +21,7 @@ from layoutevo.backends.interface import (
     Trial,
     Unusable,
 )
+from layoutevo.backends.memory import COPIES_TO_TIME
 from layoutevo.backends.numba_cpu.deadline import compiling_until
 from layoutevo.backends.numba_cpu.essence import essence
 from layoutevo.backends.numba_cpu.machine_code import facts_of
@@ -157,7 +158,8 @@ class NumbaRunner(Runner):
 
         def compile_each() -> None:
             for plan, step in ((plan, step) for plan in plans for step in self.program.steps):
-                if not done.is_set() and self.code_key(step, plan) not in self._compiled:
+                is_wanted = not done.is_set() and self.code_key(step, plan) not in self._compiled
+                if is_wanted and self.free_bytes() > COPIES_TO_TIME * self.program.nbytes:
                     with suppress(Exception):  # timing the plan will meet the same error, and report it
                         self.prepare(step, plan)
                         self.note_compiled(step, plan)
