@@ -5,11 +5,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import float64, njit
 from numba.core.registry import CPUDispatcher
+from numba.experimental import jitclass
 
 import layoutevo as le
 from layoutevo.run.binding import from_captured
+from tests.support import import_file
 
 
 @njit
@@ -49,7 +51,7 @@ def test_calls_are_counted_and_their_first_inputs_kept_and_nothing_is_left_behin
     add(u, v)
     assert [(series.name, series.count) for series in captured.series] == [("add", 5), ("square", 1)]
     (call,) = [call for call in with_equal_times(captured).calls if call.kernel is add]
-    assert call.weight == 5 and (call.kwargs["target"] == 2).all() and (v == 8).all()
+    assert call.weight == 5 and (call.args[1] == 2).all() and (v == 8).all()
     assert "__call__" not in vars(CPUDispatcher) and "source 40×40 float64" in repr(captured)
 
 
@@ -122,3 +124,21 @@ def test_an_empty_or_nested_capture_is_refused():
         pass
     with pytest.raises(le.InputError, match="No numba function"):
         le.evolve(captured)
+
+
+def test_a_jitclass_and_an_exports_arrays_pass_through(tmp_path):
+    @jitclass([("u", float64[:, :])])
+    class Holder:
+        def __init__(self, u):
+            self.u = u
+
+    (tmp_path / "exported.py").write_text(le.source_code(le.load("transpose/zen3"), "python"))
+    first, (u, v) = njit(lambda holder, /: holder.u[0, 0]), grids(2)
+    packed, holder = import_file(tmp_path / "exported.py").pack_A(v), Holder(u)
+    with le.capture() as captured:
+        holder.u = v
+        assert first(holder) == 2
+        add(u, packed)
+        assert (packed.unpack() == 3).all()
+    assert [series.obstacle for series in captured.series] == ["", "its arrays are packed already"]
+    assert [*from_captured(with_equal_times(captured)).buffers] == ["holder.u"]

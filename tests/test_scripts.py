@@ -1,10 +1,12 @@
 """`layoutevo evolve SCRIPT.py`, on small programs and a scripted clock. Every patch is applied and run."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -146,7 +148,7 @@ def test_a_class_that_holds_the_state_gets_an_export(evolve):
     assert applied(result, 64, 3) == [
         "import layouts",
         "self.heat = layouts.pack_old(np.zeros((n, n)))",
-        "self.spare = layouts.pack_new(self.heat.copy())",
+        "self.spare = layouts.pack_old(self.heat.copy())",
     ]
 
 
@@ -247,3 +249,25 @@ def test_a_script_that_cannot_be_tuned_gets_a_message_and_leaves_no_folder(
 ):
     write(text)
     assert message in evolve(*words, status=2) and not (tmp_path / "out").exists()
+
+
+def test_a_stop_gets_past_a_handler_and_withholds_a_patch_that_later_code_would_refuse(evolve):
+    ending = """
+@njit("f8(f8[:, ::1])")
+def corner(u):
+    return u[0, 0]
+
+import atexit, os
+os.mkdir(f"results{os.getpid()}"), os.chdir(f"results{os.getpid()}")
+atexit.register(lambda: open("summary.txt", "w").close())
+u, v = np.ones((60, 60)), np.ones((60, 60))
+while True:
+    try:
+        columns(u, v)
+    except:
+        pass
+"""
+    write(OPENING + ending)
+    result = evolve("--family", "strided", "--stop-after-calls", 3)
+    assert result["patch"] is None and "corner has explicit signatures" in " ".join(result["untried"])
+    assert "cut short" in result["stderr"] and Path(f"results{os.getpid()}/summary.txt").exists()

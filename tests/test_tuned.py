@@ -1,13 +1,14 @@
 """`le.tuned`: when it tunes, what it remembers, and that it gives the original's answers."""
 
+import enum
 import json
 import threading
 import types
 
 import numpy as np
 import pytest
-from numba import njit
-from numba.extending import register_jitable
+from numba import njit, stencil
+from numba.extending import overload, register_jitable
 from typer.testing import CliRunner
 
 import layoutevo as le
@@ -192,3 +193,21 @@ def test_any_change_that_a_kernel_reaches_changes_its_digest():
         code_digest(kernel_of(**change)) for change in [{}, *changes, {"options": "error_model='numpy'"}]
     ]
     assert len(set(digests)) == len(digests) and code_digest(kernel_of(comment="# moved\n")) == digests[0]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def part(): pass\noverload(part)(lambda: lambda: {})",
+        "part = stencil(lambda a: a[{}])",
+        "part = enum.Enum('part', dict(a={}))",
+        "part = types.ModuleType('wave')\npart.__file__, part.a = '/home/wave.py', {}",
+    ],
+)
+def test_overloads_stencils_enums_and_modules_count_in_the_digest(source):
+    def digest(value, unrelated=0):
+        scope = {"overload": overload, "stencil": stencil, "enum": enum, "types": types, "T": unrelated}
+        exec(f"{source.format(value)}\nkernel = lambda A: (part, part.a, A.T)", scope)
+        return code_digest(njit(scope["kernel"]))
+
+    assert digest(1) == digest(1, unrelated=5) != digest(2)

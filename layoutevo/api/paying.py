@@ -11,6 +11,7 @@ from layoutevo.api.evolve import evolve
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.candidate import Candidate
 from layoutevo.runtime.calling import Wrapped
+from layoutevo.runtime.twins import as_passed
 from layoutevo.timing import statistics
 from layoutevo.timing.statistics import LEAST_GAIN, LEAST_PAIRS
 from layoutevo.wisdom.calls import counts_of
@@ -23,7 +24,7 @@ _MARGIN = 1.5  # on the length of a call that repays its packing, which one timi
 
 def paying_layouts(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Answer:
     end = time.monotonic() + blank.budget
-    result = evolve(kernel, (), values, budget=_SEARCH_SHARE * blank.budget)
+    result = evolve(kernel, *as_passed(kernel, values), budget=_SEARCH_SHARE * blank.budget)
     if result.verdict != "switch":
         return replace(blank, is_settled=not any("budget" in line for line in result.untried))
     # A strided plan packs faster, which can make up for a smaller gain.
@@ -50,8 +51,8 @@ def _timings(sides: list[Callable[..., Any]], values: Mapping[str, Any], end: fl
     """In turns, on copies, and on another thread, whose random numbers are not the caller's."""
 
     def seconds(side: Callable[..., Any]) -> float:
-        arguments, start = copy_arguments(values), time.perf_counter()
-        side(**arguments)
+        (args, kwargs), start = as_passed(sides[0], copy_arguments(values)), time.perf_counter()
+        side(*args, **kwargs)
         return time.perf_counter() - start
 
     def in_turns() -> list[list[float]]:

@@ -8,6 +8,7 @@ from layoutevo.capturing.memory import Roles
 from layoutevo.layout import format_shape
 from layoutevo.program import Call
 from layoutevo.program.identity import View
+from layoutevo.runtime.twins import as_passed
 
 HOT_SHARE = 0.02  # of the time in kernels
 _MOST_HOT = 6
@@ -91,7 +92,10 @@ class Captured:
     @property
     def calls(self) -> list[Call]:
         """The hot calls on copies of their arguments, each weighted by how often it was made."""
-        return [Call(series.kernel, (), sample.values, sample.count) for series, sample in self.hot()]
+        return [
+            Call(series.kernel, *as_passed(series.kernel, sample.values), sample.count)
+            for series, sample in self.hot()
+        ]
 
     def rows(self) -> list[tuple[str, str, str, str, str]]:
         """Where the time goes: a name, a count, seconds, a share, and the arrays."""

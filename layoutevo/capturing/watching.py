@@ -7,12 +7,13 @@ import inspect
 import math
 import sys
 import threading
+import traceback
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numba.core import event
@@ -20,14 +21,13 @@ from numba.core.registry import CPUDispatcher
 
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.capturing.calls import Captured, Sample, Series, described
+from layoutevo.capturing.kernels import is_the_programs
 from layoutevo.capturing.memory import variables_of
 from layoutevo.errors import InputError, brief
 from layoutevo.program.identity import View
-from layoutevo.runtime.containers import arrays_in, is_container, memory_in
-from layoutevo.runtime.standin import StandIn
+from layoutevo.runtime.containers import arrays_in, holds_packed, is_container, memory_in
 
 _CALL = CPUDispatcher.__call__
-OTHER_MODULES = ("numba.", "layoutevo.runtime.", "layoutevo.backends.", "layoutevo.fitness.")
 _SETTINGS = frozenset((bool, int, str, np.bool_, np.int32, np.int64))
 # Together these bound the copies, however long the program runs.
 _MOST_SETTINGS, _MOST_SERIES_OF_A_KERNEL, _MOST_SAMPLES = 3, 4, 48
@@ -107,6 +107,7 @@ class _Watcher:
         self._unwatched: list[Any] = []
         self._blocks: dict[Hashable, int] = {}
         self._lock, self._samples = threading.RLock(), 0
+        self._has_raised = False
 
     def method(self) -> Any:
         kernels, captured, most = self._kernels, self.captured, self._most
@@ -114,8 +115,7 @@ class _Watcher:
         def call(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
             kernel = kernels.get(code := dispatcher.__code__)
             if kernel is None:
-                is_the_programs = not f"{dispatcher.__module__}.".startswith(OTHER_MODULES)
-                kernel = kernels[code] = _Kernel(is_the_programs, {})
+                kernel = kernels[code] = _Kernel(is_the_programs(dispatcher), {})
             if kernel.skips and captured.count < most:
                 kernel.skips -= 1
                 captured.count += 1
@@ -141,8 +141,26 @@ class _Watcher:
             captured.was_stopped = True
             self._note_times()
         if is_past and self._stops:
-            raise Stopped
+            self._stop()
         return captured.was_stopped
+
+    def _stop(self) -> NoReturn:
+        """A program that has caught the first `Stopped` gets the next in its handler as well."""
+
+        def at_next_line(frame: Any, what: str, _: Any) -> Any:
+            if what == "line":
+                raise Stopped
+            return at_next_line
+
+        if self._has_raised:
+            for frame, _ in traceback.walk_stack(sys._getframe(2)):
+                if not frame.f_globals.get("__name__", "").startswith("layoutevo."):
+                    frame.f_trace = at_next_line
+                elif frame.f_globals is not globals():
+                    break
+            sys.settrace(lambda *_: None)
+        self._has_raised = True
+        raise Stopped
 
     def _seen(self, kernel: _Kernel, dispatcher: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = (*args, *kwargs.values()) if kwargs else args
@@ -192,7 +210,7 @@ class _Watcher:
         except TypeError:  # the call will say so
             return setting
         arrays = [pair for name, value in values.items() for pair in arrays_in(value, name)]
-        if any(isinstance(array, StandIn) for _, array in arrays):
+        if holds_packed((*values.values(),)):
             series.obstacle = "its arrays are packed already"
             return setting
         series.arrays = series.arrays or {place: described(array) for place, array in arrays}

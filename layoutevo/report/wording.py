@@ -136,6 +136,10 @@ def _script_lines(script: ScriptFinding) -> list[str]:
         lines.append(f"A run took {before} as it is and {after} patched, in {len(script.original)} pairs.")
     if script.check:
         lines.append(f"The kernels' results agreed {script.check}, and so did what it printed and wrote.")
+    if script.check and script.calls is not None:
+        lines.append(
+            "What the script does after that call was never run with the patch. Check that part yourself."
+        )
     return lines
 
 

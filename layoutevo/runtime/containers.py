@@ -72,6 +72,11 @@ def arrays_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
     return ((at, leaf) for at, leaf in leaves_in(value, place) if is_array(leaf))
 
 
+def holds_packed(value: Any) -> bool:
+    """Whether any array in a value is packed, by the library or by an export, whose classes are its own."""
+    return any(hasattr(leaf, "plain_order") for _, leaf in leaves_in(value, ""))
+
+
 def memory_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
     """Also each single record, as an array of no axes. `P[3]` refers to the memory of `P`, as a view does."""
     for at, leaf in leaves_in(value, place):

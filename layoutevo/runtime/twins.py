@@ -2,6 +2,7 @@
 
 import builtins
 import inspect
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -205,6 +206,12 @@ def full_arguments(kernel: Any, given: Mapping[str, Any]) -> list[Any]:
     """One value for each parameter, with defaults marked as numba's dispatcher marks them."""
     parameters = inspect.signature(kernel.py_func).parameters
     return [given[name] if name in given else OmittedArg(p.default) for name, p in parameters.items()]
+
+
+def as_passed(kernel: Any, given: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Arguments by parameter, as the `args` and `kwargs` of a call."""
+    bound = inspect.BoundArguments(inspect.signature(kernel.py_func), OrderedDict(given))
+    return bound.args, bound.kwargs
 
 
 def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Births:
     """`jitted` names the functions that numba compiles, which must stay as they are."""
 
     def __init__(self, jitted: Collection[str]) -> None:
-        self._jitted = jitted
+        self._jitted, self.files = jitted, list[str]()
         self._spans: list[Span] = []
         self._kinds: dict[int, set[Any]] = defaultdict(set)
         self._following: dict[int, set[int]] = defaultdict(set)
@@ -66,6 +66,7 @@ class Births:
         setattr(builtins, _HOOK, self._born)
 
     def instrumented(self, source: bytes, file: str) -> ast.Module:
+        self.files.append(file)
         tree = _Instrumenter(file, self._spans, self._jitted).visit(ast.parse(source, file))
         return ast.fix_missing_locations(tree)
 
@@ -145,10 +146,14 @@ class _Instrumenter(ast.NodeTransformer):
         vars(node).update(kept)
         if isinstance(node, ast.Call | ast.BinOp | ast.UnaryOp | ast.Compare):
             return self._hooked(node, node)
+        if _is_part_of_a_result(node) and isinstance(node.value, ast.Call) and isinstance(node.ctx, ast.Load):
+            return self._hooked(node, node)
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) and _is_part_of_a_result(node.value):
             node.value = self._hooked(node.value, node.value)
         match node:
-            case ast.Assign(targets=[ast.Tuple(elts=targets) | ast.List(elts=targets)], value=ast.Call()):
+            case ast.Assign(targets=[ast.Tuple(elts=targets) | ast.List(elts=targets)], value=value) if (
+                not isinstance(value, ast.Tuple)
+            ):
                 names = [one for one in targets if isinstance(one, ast.Name | ast.Attribute)]
                 read = [ast.parse(ast.unparse(one), mode="eval").body for one in names]
                 return [
@@ -159,11 +164,13 @@ class _Instrumenter(ast.NodeTransformer):
 
     def _is_left_alone(self, node: ast.AST) -> bool:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            decorators = " ".join(map(ast.unparse, node.decorator_list))
+            decorators = " ".join(ast.unparse(getattr(one, "func", one)) for one in node.decorator_list)
             return (
                 bool(_COMPILES.search(decorators)) or f"{Path(self._file).stem}:{node.name}" in self._jitted
             )
-        return isinstance(node, ast.Lambda | ast.JoinedStr | ast.pattern)
+        if isinstance(node, ast.Lambda):
+            return f"{Path(self._file).stem}:<lambda>" in self._jitted
+        return isinstance(node, ast.JoinedStr | ast.pattern)
 
     def _hooked(self, place: Any, value: Any, holders: int = 0) -> ast.Call:
         self._spans.append(Span.of(self._file, place))
@@ -171,6 +178,6 @@ class _Instrumenter(ast.NodeTransformer):
         return ast.copy_location(ast.Call(ast.Name(_HOOK, ast.Load()), arguments, []), place)
 
 
-def _is_part_of_a_result(node: Any) -> bool:
+def _is_part_of_a_result(node: Any) -> TypeGuard[ast.Subscript | ast.Attribute]:
     """Such as `load(file)["u"]`, `data[mask]` or `np.zeros(shape).T`."""
     return isinstance(node, ast.Subscript | ast.Attribute)

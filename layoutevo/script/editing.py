@@ -73,7 +73,16 @@ class SourceFile:
             self._edits.append((end, 1, end, f"{self._line_end}{before.decode()}{text}"))
 
     def add_import(self, text: str) -> None:
-        """After the imports that the file opens with."""
+        """After NumPy's or numba's, which settings may have to precede, or else after the opening ones."""
+        first_edit = min(edit[0] for edit in self._edits)
+        for statement in self.tree.body:
+            is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+            if (
+                is_import
+                and statement.lineno < first_edit[0]
+                and re.search(r"\b(numpy|numba)\b", ast.unparse(statement))
+            ):
+                return self.add_after(statement, text)
         opening = None
         for n, statement in enumerate(self.tree.body):
             if not (

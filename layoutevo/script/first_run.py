@@ -1,5 +1,6 @@
 """The first run of a script. It is made in this process, so that its kernels can be tuned afterwards."""
 
+import atexit
 import gc
 import io
 import os
@@ -13,7 +14,8 @@ from textwrap import shorten
 from typing import Any, NoReturn
 from unittest.mock import patch
 
-from numba.core import event
+from numba.core import event, types
+from numba.core.registry import CPUDispatcher
 
 from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.watching import Stopped, watch
@@ -42,7 +44,7 @@ def captured_run(script: Script, calls: int | None, seconds: float | None) -> tu
     threads, compiled = set(threading.enumerate()), _Compiled()
     with (
         event.install_listener("numba:run_pass", compiled),
-        _as_its_own_process(),
+        _as_its_own_process(script),
         watch(calls, seconds, stops=True) as captured,
     ):
         try:
@@ -96,7 +98,7 @@ class _Compiled(event.Listener):
 
 
 @contextmanager
-def _as_its_own_process() -> Iterator[None]:
+def _as_its_own_process(script: Script) -> Iterator[None]:
     """It has no input, its output goes to our stderr, and it leaves its files flushed and our state alone."""
     process, leave = os.getpid(), os._exit
     with ExitStack() as stack:
@@ -109,14 +111,29 @@ def _as_its_own_process() -> Iterator[None]:
         stack.enter_context(
             patch.object(os, "_exit", lambda status: (sys.exit if os.getpid() == process else leave)(status))
         )
-        stack.enter_context(patch.dict(os.environ, {"MPLBACKEND": "Agg"} | os.environ))
+        stack.callback(_restore_environment, dict(os.environ))
+        os.environ.setdefault("MPLBACKEND", "Agg")
         for descriptor, other in ((0, stack.enter_context(open(os.devnull)).fileno()), (1, 2)):
             saved = os.dup(descriptor)
             stack.callback(os.close, saved)
             stack.callback(os.dup2, saved, descriptor)
             os.dup2(other, descriptor)
         stack.callback(_flush_files)
+        at_exit, register = stack.enter_context(ExitStack()), atexit.register
+
+        def registered(handler: Any, /, *args: Any, **kwargs: Any) -> Any:
+            is_the_scripts = is_own(sys._getframe(1).f_code.co_filename, script.folder)
+            return (at_exit.callback if is_the_scripts else register)(handler, *args, **kwargs)
+
+        stack.enter_context(patch.object(atexit, "register", registered))
         yield
+
+
+def _restore_environment(old: dict[str, str]) -> None:
+    """But for numba's settings, which cannot change once it has compiled with them."""
+    kept = {name: value for name, value in os.environ.items() if name.startswith("NUMBA_")}
+    os.environ.clear()
+    os.environ.update(old | kept)
 
 
 def _flush_files() -> None:
@@ -129,3 +146,22 @@ def _flush_files() -> None:
 def _where(error: BaseException, script: Script) -> str:
     frames = [one for one in traceback.extract_tb(error.__traceback__) if is_own(one.filename, script.folder)]
     return f" on line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+
+
+def unseen_signatures(script: Script, captured: Captured) -> list[str]:
+    """The script's kernels that were never called, and whose signatures would refuse another layout."""
+    modules = [
+        one
+        for one in [*sys.modules.values()]
+        if is_own(getattr(one, "__dict__", {}).get("__file__") or "", script.folder)
+    ]
+    seen = {one for series in captured.series for one in Twins(series.kernel).functions}
+    return sorted(
+        name
+        for module in modules
+        for name, value in vars(module).items()
+        if isinstance(value, CPUDispatcher) and not value._can_compile and value not in seen
+        if any(
+            isinstance(kind, types.Array) and kind.ndim > 1 for kinds in value.signatures for kind in kinds
+        )
+    )

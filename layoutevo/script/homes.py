@@ -18,12 +18,13 @@ _UNUSED = "the second run of the script did not use it"
 class Homes:
     """`births` has the expressions that make each argument, and `obstacles` why a buffer cannot be patched.
 
-    `callers` has the calls of each kernel, if they are all in the user's files.
+    `callers` has the calls of each kernel, if they are all in the user's files, which are the `modules`.
     """
 
     births: Mapping[str, frozenset[Span]]
     obstacles: Mapping[str, str]
     callers: Mapping[str, tuple[Span, ...]]
+    modules: tuple[str, ...]
 
     @property
     def ties(self) -> list[list[str]]:
@@ -57,4 +58,6 @@ def homes_of(program: Program, located: Outcome, script: Script, record: Record 
             ):
                 obstacles[name] = f"{IN_A_LIBRARY}, at {site}"
     found = {name: frozenset(spans) for name, spans in births.items() if spans}
-    return Homes(found, {name: why for name, why in obstacles.items() if name not in found}, callers)
+    return Homes(
+        found, {name: why for name, why in obstacles.items() if name not in found}, callers, located.modules
+    )

@@ -1,6 +1,7 @@
 """Runs a script as `python SCRIPT` would, with the changes that a proof needs. Its argument is a JSON file.
 
-A timed run must be what the user will run, so this imports layoutevo only for a run that is observed.
+A timed run must be what the user will run, so this imports layoutevo only for a run that is observed or
+stopped early.
 """
 
 import atexit
@@ -9,13 +10,14 @@ import os
 import random
 import sys
 from collections.abc import Callable
-from importlib import import_module
+from functools import cache, partial
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
 _INSTALLED = {"site-packages", "dist-packages"}
+_MOST_IGNORED_STOPS = 3
 
 
 def is_own(file: str, folder: Path) -> bool:
@@ -43,37 +45,60 @@ def load_own_files_with(folder: Path, compiled: Callable[[str], CodeType]) -> No
     SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
 
 
+def _after_import(name: str, work: Callable[[Any], None]) -> None:
+    """A script may set variables of the environment that must come before NumPy and numba do."""
+    usual = SourceFileLoader.exec_module
+
+    def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
+        usual(loader, module)
+        if module.__name__ == name:
+            work(module)
+
+    if name in sys.modules:
+        work(sys.modules[name])
+    else:
+        SourceFileLoader.exec_module = exec_module  # type: ignore[assignment, method-assign]
+
+
 def _seed(seed: int) -> None:
     """A script that leaves its random numbers to chance then does the same work in each run."""
-    import numpy as np
 
-    numba_states = import_module("numba._helperlib")
+    def in_numpy(generators: Any) -> None:
+        generators.seed(seed)
+        generators.bit_generator.randbits = random.Random(seed).getrandbits
+
+    def in_numba(numba: Any) -> None:
+        for state in (numba._helperlib.rnd_get_np_state_ptr(), numba._helperlib.rnd_get_py_state_ptr()):
+            numba._helperlib.rnd_seed(state, seed)
+
     random.seed(seed)
-    np.random.seed(seed)
-    np.random.bit_generator.randbits = random.Random(seed).getrandbits  # type: ignore[attr-defined]
-    for state in (numba_states.rnd_get_np_state_ptr(), numba_states.rnd_get_py_state_ptr()):
-        numba_states.rnd_seed(state, seed)
+    _after_import("numpy.random", in_numpy)
+    _after_import("numba", in_numba)
 
 
-def _intercept(spec: dict[str, Any], observer: Any) -> None:
+def _intercept(spec: dict[str, Any], observer: Any, numba: Any) -> None:
     """Hand the program's numba calls to the observer, and end it after as many as were captured."""
-    from numba.core.registry import CPUDispatcher
+    from layoutevo.capturing.kernels import is_the_programs
 
-    usual, count, others = CPUDispatcher.__call__, 0, tuple(spec["other_modules"])
+    kind = numba.core.registry.CPUDispatcher
+    usual, count, counts = kind.__call__, 0, cache(is_the_programs)
 
     def call(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
         nonlocal count
-        if f"{dispatcher.__module__}.".startswith(others):
+        if not counts(dispatcher):
             return usual(dispatcher, *args, **kwargs)
-        if count >= spec["calls"] and spec["stops"]:
-            raise SystemExit(0)
         count += 1
+        if spec["stops"] and count > spec["calls"]:
+            if count > spec["calls"] + _MOST_IGNORED_STOPS:
+                sys.stdout.flush()
+                os._exit(0)
+            raise SystemExit(0)
         returned = usual(dispatcher, *args, **kwargs)
         if observer:
             observer.called(count, dispatcher, args, kwargs, returned, sys._getframe(1))
         return returned
 
-    CPUDispatcher.__call__ = call  # type: ignore[method-assign]
+    kind.__call__ = call
 
 
 def _note_written_files(written: set[str]) -> None:
@@ -112,7 +137,7 @@ def _main(spec: dict[str, Any]) -> None:
     _seed(spec["seed"])
     _note_written_files(written)
     if observer or spec["stops"]:
-        _intercept(spec, observer)
+        _after_import("numba", partial(_intercept, spec, observer))
     sys.path[:0] = spec["search_path"]
     run_as_main(spec["script"], spec["args"])
 

@@ -95,6 +95,7 @@ class Observer:
                 "counts": dict(self._counts),
                 "sources": sources,
                 "callers": callers,
+                "modules": self.births.files,
             }
         )
 

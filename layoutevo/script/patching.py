@@ -14,12 +14,13 @@ from layoutevo.layout import Layout
 from layoutevo.program import Program
 from layoutevo.report.numpy_code import Strides, edited_allocation, rearranged
 from layoutevo.result.record import Record
-from layoutevo.runtime.twins import DEPENDS_ON_ORDER, Twins
+from layoutevo.runtime.twins import Twins
 from layoutevo.script.births import Span
 from layoutevo.script.editing import SourceFile
 from layoutevo.script.homes import Homes
 from layoutevo.script.launch import is_own
 from layoutevo.script.observer import kernel_key
+from layoutevo.script.order import last_name, use_of_order
 from layoutevo.script.runs import Script, Version
 
 _FILLS = {"empty": 2, "zeros": 2, "ones": 2, "full": 3}  # with the arguments that come before `order`
@@ -42,7 +43,9 @@ class Patcher:
         self._plan, self._kernels = record.recommended.plan, kernels
         self._files: dict[Path, SourceFile] = {}
         self._imports: dict[Path, set[str]] = {}
-        self._births = {span: name for name, spans in homes.births.items() for span in spans}
+        # Buffers that share a birthplace share a layout, so the one that is named like its variable will do.
+        pairs = [(span, name) for name, spans in reversed([*homes.births.items()]) for span in sorted(spans)]
+        self._births = dict(pairs) | {span: name for span, name in pairs if name in self._variables(span)}
         self._changed = {span: self._plan[name] for span, name in self._births.items() if name in self._plan}
 
     def in_numpy(self) -> Version:
@@ -166,17 +169,11 @@ class Patcher:
         return {target.rpartition(".")[2] for target in self._targets(span)}
 
     def _refuse_uses_of_order(self, span: Span) -> None:
-        """`u.ravel()[0] = 1` writes to an array in C order, and to a copy of any other, on any branch."""
         name = self._births[span]
         places = [place for step in self._program.steps for place, one in step.arrays.items() if one == name]
         names = self._variables(span) | {re.findall(r"\w+", place)[-1] for place in places}
-        callers = [caller for spans in self._homes.callers.values() for caller in spans]
-        for file in {self._file(one.file) for one in (span, *callers)}:
-            for node in ast.walk(file.tree):
-                if (use := _use_of_order(node)) and _last_name(use[0]) in names:
-                    raise Unpatchable(
-                        f"{file.path.name}:{use[0].lineno} uses {use[1]}, which depends on the order"
-                    )
+        if clause := use_of_order(names, [*map(self._file, self._homes.modules)]):
+            raise Unpatchable(clause)
 
     def _edit_allocation(self, name: str, site: str, layout: Layout) -> None:
         path, _, line = site.rpartition(":")
@@ -219,22 +216,8 @@ def _takes_order(node: Any) -> bool:
     return len(node.args) <= most and not is_open and not {None, "order"} & {one.arg for one in node.keywords}
 
 
-def _last_name(node: Any) -> str:
-    return getattr(node, "id", None) or getattr(node, "attr", "")
-
-
 def _arrays_read(node: Any) -> set[str]:
     """The names in an expression, but for those of which it takes only the extents or the type."""
     if isinstance(node, ast.Attribute) and node.attr in ("shape", "dtype", "size", "ndim"):
         return set()
-    return {_last_name(node)}.union(*map(_arrays_read, ast.iter_child_nodes(node)))
-
-
-def _use_of_order(node: ast.AST) -> tuple[Any, str] | None:
-    """The array and the operation, in `u.ravel` or in `np.ravel(u)`."""
-    match node:
-        case ast.Call(func=ast.Attribute(value=ast.Name(id="np" | "numpy"), attr=name), args=[array, *_]):
-            return (array, name) if name in DEPENDS_ON_ORDER else None
-        case ast.Attribute(value=array, attr=name) if name in DEPENDS_ON_ORDER:
-            return array, name
-    return None
+    return {last_name(node)}.union(*map(_arrays_read, ast.iter_child_nodes(node)))

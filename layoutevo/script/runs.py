@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 
 from layoutevo.capturing.calls import Captured
-from layoutevo.capturing.watching import OTHER_MODULES
 from layoutevo.records import decode
 from layoutevo.script import launch
 from layoutevo.script.births import Span
@@ -41,7 +40,7 @@ class Outcome:
     """One run. `failure` is empty if it ended well. `files` has a digest of each file that it wrote.
 
     Only an observed run has the `summaries` and `counts` of its calls. One that locates also has the
-    `sources` of their arrays, and their `callers`.
+    `sources` of their arrays, their `callers`, and the user's `modules` that it loaded. `log` is its stderr.
     """
 
     written: tuple[str, ...] = ()
@@ -49,8 +48,10 @@ class Outcome:
     counts: dict[str, int] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     callers: dict[str, tuple[Span, ...]] = field(default_factory=dict)
+    modules: tuple[str, ...] = ()
     seconds: float = 0.0
     output: str = ""
+    log: str = ""
     failure: str = ""
     files: dict[str, str] = field(default_factory=dict)
 
@@ -89,12 +90,9 @@ class Launcher:
             if version
             else {}
         )
-        export = [f"{version.module}."] if version and version.module else []
+        export = [str(folder / "export")] if version and version.module else []
         own = {"patched": patched, "report": str(report), "observed": observed, "locates": not version}
-        own |= {
-            "other_modules": [*OTHER_MODULES, *export],
-            "search_path": [str(folder / "export")] * len(export),
-        }
+        own |= {"search_path": export}
         spec.write_text(json.dumps(self._spec | own))
         environment = {"MPLBACKEND": "Agg", "PYTHONHASHSEED": "0"} | os.environ
         if observed:  # so that what `np.empty` leaves unwritten is the same each time
@@ -119,7 +117,7 @@ class Launcher:
             return Outcome(failure=f"ended with status {done.returncode}{_last_error(done.stderr)}")
         outcome = decode(Outcome, json.loads(report.read_text()))
         files = {name: _digest(Path(name)) for name in outcome.written if self._is_output(Path(name))}
-        return replace(outcome, seconds=seconds, output=done.stdout, files=files)
+        return replace(outcome, seconds=seconds, output=done.stdout, log=done.stderr, files=files)
 
     def _folder_of(self, version: Version) -> Path:
         if id(version) not in self._folders:

@@ -23,7 +23,7 @@ from layoutevo.run.settings import check_settings
 from layoutevo.run.tuning import Request, tune
 from layoutevo.runtime.twins import Twins
 from layoutevo.script import conclusion
-from layoutevo.script.first_run import captured_run
+from layoutevo.script.first_run import captured_run, unseen_signatures
 from layoutevo.script.homes import Homes, homes_of
 from layoutevo.script.proving import LEAST_RUNS, Prover
 from layoutevo.script.runs import Launcher, Script
@@ -57,6 +57,8 @@ def tune_script(
             say(
                 f"{script.path.name} will run up to {limits.runs} times, and twice if its kernels gain "
                 "nothing. Any files that it writes are written each time."
+                + " They will be cut short at the stop, so keep a copy of any that you need."
+                * bool(limits.calls or limits.seconds)
             )
             progress("Running the script", 0)
             captured, jitted = captured_run(script, limits.calls, limits.seconds)
@@ -120,6 +122,11 @@ def _stages(
         )
     kernels = [series.kernel for series in captured.series]
     trials, remarks = trials_of(record, program, homes, script, kernels)
+    if trials and captured.was_stopped and (unseen := unseen_signatures(script, captured)):
+        trials = []
+        remarks.append(
+            f"No patch was written: {unseen[0]} has explicit signatures, and the stop came before it."
+        )
     may_round = any(Twins(kernel).uses(flag) for kernel in kernels for flag in ("fastmath", "parallel"))
     finding = Prover(launcher, located, may_round, most_runs, progress).prove(trials)
     record = replace(record, notes=(*advice, *record.notes))

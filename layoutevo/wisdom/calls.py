@@ -15,8 +15,7 @@ from numba.core.errors import NumbaError
 
 from layoutevo.errors import InputError, LayoutevoError
 from layoutevo.runtime.calling import Wrapped
-from layoutevo.runtime.containers import arrays_in, is_container
-from layoutevo.runtime.standin import StandIn
+from layoutevo.runtime.containers import arrays_in, holds_packed, is_container
 from layoutevo.runtime.turns import call_in_place
 from layoutevo.wisdom import keys, store
 from layoutevo.wisdom.store import Answer
@@ -83,7 +82,7 @@ class Tuned:
             arguments = keys.arguments_text(values)
         except (TypeError, ValueError, NumbaError):  # the kernel will say what is wrong
             return self._original
-        if any(isinstance(array, StandIn) for _, array in arrays_in((*values.values(),))):
+        if holds_packed((*values.values(),)):
             return self._original
         name = f"{self._kernel.__module__}.{self._kernel.__qualname__}"
         blank = Answer(name, arguments, keys.machine_text(), self._budget)
