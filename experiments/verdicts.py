@@ -6,6 +6,7 @@ FOLDER has the packages of `experiments.outside`. Each run is a command of its o
 """
 
 import inspect
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -42,6 +43,26 @@ kernel = call.kernel
 def inputs():
     return call.args
 """
+_GAINING = """
+import numpy as np
+from numba import njit
+
+
+@njit
+def kernel(A, turns):
+    for j in range(A.shape[1]):
+        for i in range(A.shape[0]):
+            A[i, j] = 0.5 * A[i, j] + 1
+    x = A[0, 0]
+    for _ in range(turns):  # work that no layout changes
+        x = 0.5 * x + 1
+    return x
+
+
+def inputs():
+    return np.ones((1500, 1500)), {turns}
+"""
+_GAIN = 1.3
 # It copies between two large arrays, for a second or two at a time.
 _LOAD = """
 import random, time
@@ -67,7 +88,7 @@ def _words(name: str, out: Path) -> list[str]:
 
 def _run(name: str, label: str, out: Path, *options: Any) -> tuple[le.Result, float]:
     """The result and the wall time, which are kept."""
-    stem = out / f"{name.split()[0]}.{label}"
+    stem = out / f"{Path(name.split()[0]).stem}.{label}"
 
     def run() -> float:
         with tempfile.TemporaryDirectory() as folder:
@@ -126,9 +147,25 @@ def _switching_load() -> Iterator[None]:
             process.kill()
 
 
+def _turns_for_the_gain(path: Path) -> int:
+    """How much other work brings the gain of F order down to `_GAIN` on this machine."""
+    path.write_text(_GAINING.format(turns=0))
+    members, million = runpy.run_path(str(path)), 1_000_000
+    A = members["inputs"]()[0]
+    calls = {"rows": (A, 0), "columns": (np.asfortranarray(A), 0), "work": (A[:1, :1].copy(), million)}
+    rows, columns, work = in_turns(
+        {key: partial(seconds, partial(members["kernel"], *calls[key])) for key in calls}
+    ).values()
+    return round(million * (rows - _GAIN * columns) / (_GAIN - 1) / work)
+
+
 @app.command()
-def load(gaining: str, idle: str = "jacobi2d --shape 1500", runs: int = 20, out: Path = _FOLDER) -> None:
-    """Runs of a kernel that gains, and of one that does not, beside a load that comes and goes."""
+def load(idle: str = "mmt-ijk --shape 256", runs: int = 20, out: Path = _FOLDER) -> None:
+    """Runs of a kernel that gains 1.3×, and of one that gains nothing, beside a load that comes and goes."""
+    out.mkdir(parents=True, exist_ok=True)
+    path = out / "gaining.py"
+    path.write_text(_GAINING.format(turns=remembered(out / "turns", partial(_turns_for_the_gain, path))))
+    gaining = f"{path}:kernel"
     rows = []
     for name in (gaining, idle):
         quiet, _ = _run(name, "quiet", out)
@@ -136,7 +173,9 @@ def load(gaining: str, idle: str = "jacobi2d --shape 1500", runs: int = 20, out:
             results = [_run(name, f"loaded-{seed}", out, "--seed", seed) for seed in range(runs)]
         gains = [result.speedup or 1 for result, _ in results if result.verdict == "switch"]
         spread = f"{min(gains):.2f} to {max(gains):.2f}" if gains else ""
-        rows.append((name, quiet.speedup, f"{len(gains)} of {runs}", spread, median(t for _, t in results)))
+        rows.append(
+            (Path(name).stem, quiet.speedup, f"{len(gains)} of {runs}", spread, median(t for _, t in results))
+        )
     print(table(["kernel", "with no load", "switch", "claimed", "median seconds"], rows))
 
 

@@ -119,7 +119,9 @@ def test_the_catalogue_has_every_application(machines):
     assert {entry.split("/")[0] for entry in entries} == set(NAMES)
     for entry in entries:
         result, (name, machine) = le.load(entry), entry.split("/")
-        assert result.command.startswith(f"layoutevo evolve {name} ") and result.layouts and result.finished
+        assert (
+            result.command.split()[:3] == ["layoutevo", "evolve", name] and result.layouts and result.finished
+        )
         assert (result.verdict == "simulated") == (machine in ("haswell", "zen3"))
 
 

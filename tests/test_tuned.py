@@ -53,7 +53,7 @@ def sweep(A, steps=1):
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 @pytest.fixture
@@ -145,7 +145,7 @@ def test_a_damaged_answer_is_tuned_again(damage):
 
 
 def test_a_cache_that_cannot_be_written_costs_only_a_warning(tmp_path):
-    (tmp_path / "layoutevo").write_text("a file in the folder's place")
+    (tmp_path / "cache").write_text("a file in the folder's place")
     fast = scripted(tunings := [])
     with pytest.warns(UserWarning, match="not remembered"):
         check(fast), check(fast, 41)

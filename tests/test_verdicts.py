@@ -6,7 +6,8 @@ import weakref
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import float64, njit
+from numba.experimental import jitclass
 
 import layoutevo as le
 from layoutevo.backends.interface import Unusable
@@ -356,3 +357,15 @@ def test_planned_generations_do_not_depend_on_the_timings(hardware):
             [(one.best, one.mean, one.evaluations) for one in le.evolve("crout", shape=96, **QUICK).log]
         )
     assert logs[0] == logs[1]
+
+
+def test_numpy_code_is_withheld_where_a_jitclass_declares_the_order(hardware):
+    @jitclass([("P", float64[:, ::1])])
+    class Holder:
+        def __init__(self, P):
+            self.P = P
+
+    hardware(lambda kind, shape: 0.5 if kind["holder.P"] == "F" else 1, real=True)
+    result = le.evolve(njit(lambda holder: holder.P[1, 2]), (Holder(arrays()[0]),), family="strided", **QUICK)
+    ((sentence, code),) = wording.numpy_advice(result)
+    assert result.verdict == "switch" and "declares another order" in sentence and not code

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from numba.core.errors import NumbaError
 
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.interface import (
@@ -183,7 +184,10 @@ class NumbaRunner(Runner):
         def rearranged(place: str, array: Any) -> Any:
             return np.asarray(packed_copy(layouts[place].scheme, array)) if place in layouts else array
 
-        values = {name: with_arrays(value, name, rearranged, []) for name, value in step.values().items()}
+        try:
+            values = {name: with_arrays(value, name, rearranged, []) for name, value in step.values().items()}
+        except (AssertionError, NumbaError) as error:  # numba has no other word for a cast between orders
+            raise Unusable("not possible: a jitclass or a typed container declares another order") from error
         return self._trial(step, layouts, copy_arguments(values, keep=layouts))
 
     def _trial(self, step: Step, layouts: Plan, arguments: dict[str, Any]) -> Trial:
