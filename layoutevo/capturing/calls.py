@@ -34,7 +34,8 @@ class Series:
 
     `samples` has one for each setting of its integers and switches, or one for all if they have many.
     `arrays` describes the array at each place. `obstacle` says why there is no sample. The count
-    `is_cut_short` for a brief function of no arrays, which is watched only at first.
+    `is_cut_short` for a brief function of no arrays, which is watched only at first. The call
+    `next_followed` is the next to show which array goes where.
     """
 
     kernel: Any
@@ -44,6 +45,7 @@ class Series:
     samples: dict[Hashable, Sample] = field(default_factory=dict)
     has_many_settings: bool = False
     is_cut_short: bool = False
+    next_followed: int = 0
     obstacle: str = ""
 
     @property

@@ -31,9 +31,10 @@ _CALL = CPUDispatcher.__call__
 _SETTINGS = frozenset((bool, int, str, np.bool_, np.int32, np.int64))
 # Together these bound the copies, however long the program runs.
 _MOST_SETTINGS, _MOST_SERIES_OF_A_KERNEL, _MOST_SAMPLES = 3, 4, 48
-_FOLLOWED_CALLS = 32  # of a series; after them, ever fewer show which array goes where
+_FOLLOWED_CALLS, _SPACING = 32, 7  # of a series; after them, ever fewer show which array goes where
 _BRIEF_SECONDS, _BRIEF_CALLS = 1e-4, 500  # of such calls, after so many, only some are looked at
 _ONE_IN = 61  # a prime, so that a cycle of calls is seen whole
+_MOST_DISPATCHERS = 512
 _ADDRESS_BITS = 64
 _watching = threading.Lock()
 
@@ -89,7 +90,7 @@ class _CompilerClock(event.Listener):
         self.seconds += 0 if self._depth else perf_counter() - self._since
 
 
-@dataclass
+@dataclass(slots=True)
 class _Kernel:
     """`skips` counts down the calls that pass unseen, and each that is seen stands for `weight`."""
 
@@ -103,27 +104,35 @@ class _Watcher:
     def __init__(self, calls: float, seconds: float, stops: bool) -> None:
         self.captured, self.compiler, self._start = Captured(), _CompilerClock(), perf_counter()
         self._most, self._end, self._stops = calls, self._start + seconds, stops
-        self._kernels: dict[Any, _Kernel] = {}
+        self._by_code: dict[Any, _Kernel] = {}
+        self._by_dispatcher: dict[Any, _Kernel] = {}
         self._unwatched: list[Any] = []
         self._blocks: dict[Hashable, int] = {}
         self._lock, self._samples = threading.RLock(), 0
         self._has_raised = False
 
     def method(self) -> Any:
-        kernels, captured, most = self._kernels, self.captured, self._most
+        known, captured, most = self._by_dispatcher, self.captured, self._most
 
         def call(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
-            kernel = kernels.get(code := dispatcher.__code__)
-            if kernel is None:
-                kernel = kernels[code] = _Kernel(is_the_programs(dispatcher), {})
+            kernel = known.get(dispatcher) or self._kernel_of(dispatcher)
             if kernel.skips and captured.count < most:
                 kernel.skips -= 1
                 captured.count += 1
             elif kernel.is_the_programs and not self._is_over():
                 return self._seen(kernel, dispatcher, args, kwargs)
-            return _CALL(dispatcher, *args, **kwargs)
+            return _CALL(dispatcher, *args, **kwargs) if kwargs else _CALL(dispatcher, *args)
 
         return call
+
+    def _kernel_of(self, dispatcher: Any) -> _Kernel:
+        """Closures of one function count as one kernel, since a program may make any number of them."""
+        kernel = self._by_code.setdefault(
+            dispatcher.py_func.__code__, _Kernel(is_the_programs(dispatcher), {})
+        )
+        if len(self._by_dispatcher) < _MOST_DISPATCHERS:
+            self._by_dispatcher[dispatcher] = kernel
+        return kernel
 
     def close(self) -> None:
         for dispatcher in self._unwatched:
@@ -170,9 +179,10 @@ class _Watcher:
             setting: Hashable = (
                 () if series.has_many_settings else tuple([v for v in values if type(v) in _SETTINGS])
             )
-            is_followed = series.count < _FOLLOWED_CALLS or not series.count % (series.count // 8 | 1)
+            is_followed = series.count >= series.next_followed
             if is_followed or (setting not in series.samples and not series.obstacle):
                 setting = self._follow(series, setting, args, kwargs)
+                series.next_followed = series.count + series.count // _FOLLOWED_CALLS * _SPACING
             sample, weight = series.samples.get(setting), kernel.weight
         compiling, start = self.compiler.seconds, perf_counter()
         returned = _CALL(dispatcher, *args, **kwargs)

@@ -10,6 +10,7 @@ from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.search.space import Chromosome, Slot, Space, padded
 
 _TILE_BITS_OVER_A_LINE = (-1, 0, 2)
+_STRIP_BITS = (2, 3)
 _MOST_TILED_AXES = 3
 _MOST_TILED_ALONE = 2  # of the hottest arrays
 
@@ -44,9 +45,11 @@ def small_tiles(slot: Slot) -> list[Layout]:
     tiles = []
     for inner_first in permutations(axes):
         order = (*(axis for axis in morton.order if axis not in axes), *inner_first[::-1])
-        # A tile that leaves an axis out needs less arithmetic.
-        for tiled, bits in product(dict.fromkeys((inner_first, inner_first[:2])), _TILE_BITS_OVER_A_LINE):
-            tile = sorted(islice(cycle(tiled), max(index_bits(slot.line) + bits, 2)), key=tiled.index)
+        # A tile that leaves an axis out needs less arithmetic. A strip across the rows needs the least.
+        depths = [max(index_bits(slot.line) + bits, 2) for bits in _TILE_BITS_OVER_A_LINE]
+        shapes = [*product((inner_first, inner_first[:2]), depths), *product([inner_first[1:2]], _STRIP_BITS)]
+        for tiled, depth in dict.fromkeys(shapes):
+            tile = sorted(islice(cycle(tiled), depth), key=tiled.index)
             if all(tile.count(axis) <= morton.tile.count(axis) for axis in axes):
                 tiles.append(replace(morton, tile=tuple(tile), order=order))
     return [*tiles, *(padded(tile, slot.line) for tile in tiles)]
