@@ -42,12 +42,10 @@ class Arithmetic:
         self._shapes = shapes = {name: arrays[name].shape for name in owners.names}
         self._skewed: dict[tuple[str, Skew], float] = {}
         self._operations: dict[tuple[str, Layout | None], Operations] = {}
-        self.share = dict.fromkeys(shapes, 0.0)
         self.terms = {name: np.zeros((len(shape), 2)) for name, shape in shapes.items()}
         total = sum(map(len, streams))
         for stream in self._streams:
             for name, sites, indices in indices_by_array(stream, shapes):
-                self.share[name] += len(sites) / total
                 self.terms[name] += _terms(sites, indices) / total
 
     def operations(self, plan: Plan) -> Operations:

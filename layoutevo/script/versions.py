@@ -49,5 +49,5 @@ def _ways(record: Record) -> Iterator[tuple[Candidate, bool]]:
             best = trial.speedup.value
             yield row, True
     yield record.recommended, False
-    if record.best_strided not in (None, record.recommended) and record.best_strided:
+    if record.best_strided and record.best_strided != record.recommended:
         yield record.best_strided, False
