@@ -15,7 +15,7 @@ from experiments.harness import OUT, application, in_turns, remembered, spearman
 from experiments.samples import timed_plans
 from layoutevo import catalogue, load
 from layoutevo.applications import NAMES
-from layoutevo.backends.cuda_c.runtime import elapsed
+from layoutevo.backends.gpu.runtime import elapsed
 from layoutevo.backends.interface import TRACE_FILE
 from layoutevo.backends.registry import open_runner
 from layoutevo.device.library import cupy

@@ -9,7 +9,8 @@ import typer
 
 from experiments.harness import application, in_turns, table
 from layoutevo import load
-from layoutevo.backends.cuda_c.runner import CudaRunner, CudaTrial
+from layoutevo.backends.gpu.runner import GpuRunner
+from layoutevo.backends.gpu.trial import GpuTrial
 from layoutevo.backends.registry import open_runner
 from layoutevo.layout import Plan
 from layoutevo.result.loading import catalogue
@@ -18,11 +19,15 @@ _LIMIT = 60  # seconds for one call
 _ROUNDS = 5
 
 
-def _seconds(runner: CudaRunner, plan: Plan) -> dict[str, float]:
+def _seconds(runner: GpuRunner, plan: Plan) -> dict[str, float]:
     step = runner.program.steps[0]
     arguments = runner.arguments(step, plan)
     kinds = {"constant": True, "run time": False}
-    trials = {key: CudaTrial(runner.compiler(step), arguments, _LIMIT, kinds[key]) for key in kinds}
+    code = runner.code(step)
+    trials = {
+        key: GpuTrial(code.laid_out(arguments, {}, kinds[key]), code.launches, arguments, _LIMIT)
+        for key in kinds
+    }
     return in_turns({key: trial.call for key, trial in trials.items()}, _ROUNDS)
 
 
@@ -33,7 +38,7 @@ def main(names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
         result = load(f"{name}/h100")
         if plan := result.recommended.plan:
             runner = open_runner(application(name, None, "gpu"), True, _LIMIT)
-            assert isinstance(runner, CudaRunner)
+            assert isinstance(runner, GpuRunner)
             given, tuned = _seconds(runner, {}), _seconds(runner, plan)
             costs = [times["run time"] / times["constant"] for times in (given, tuned)]
             rows.append((name, *costs, *(given[key] / tuned[key] for key in given)))

@@ -9,6 +9,7 @@ from layoutevo.layout import Layout, Plan
 
 AS_GIVEN, AXIS_ORDER, PADDED, MORTON, EVOLVED = "as given", "axis order", "padded", "Morton", "evolved"
 FIELDS_APART, FIELDS_TOGETHER, SKEWED = "fields apart", "fields together", "skewed"
+BLOCK_SHAPE, SHARED_MEMORY = "block shape", "shared memory"
 NOT_TIMED, REJECTED = "not timed", "rejected"
 """How a remark begins when a plan was never run, and when it changed the answer."""
 OUT_OF_TIME = f"{NOT_TIMED}: the budget ran out"
@@ -39,6 +40,7 @@ class Candidate:
     For the search alone, it also shares the cost out among the buffers, in `parts`.
     The race adds the `seconds` of each timing, and the `speedup` over the arrays as given.
     `overhead` is the storage of the tuned arrays, as a multiple of their own size.
+    On a GPU, `block` is the block shape to launch with, unless that is the given one.
     """
 
     label: str
@@ -52,6 +54,7 @@ class Candidate:
     seconds: tuple[float, ...] = ()
     speedup: Speedup | None = None
     remark: str = ""
+    block: tuple[int, ...] = ()
     parts: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
 
     @property
@@ -61,7 +64,11 @@ class Candidate:
 
     @cached_property
     def key(self) -> Hashable:
-        return plan_key(self.plan)
+        return (plan_key(self.plan), self.block) if self.block else plan_key(self.plan)
+
+    @property
+    def is_change(self) -> bool:
+        return bool(self.plan or self.block)
 
     @property
     def cost(self) -> float:
@@ -75,8 +82,8 @@ class Candidate:
 
     @property
     def complexity(self) -> tuple[int, int]:
-        """Lower is simpler: the complexity of its layouts, then the number of arrays that it names."""
-        return sum(layout.complexity for layout in self.plan.values()), len(self.plan)
+        """Lower is simpler: the complexity of its layouts, then the number of things that it changes."""
+        return sum(layout.complexity for layout in self.plan.values()), len(self.plan) + bool(self.block)
 
     @property
     def is_strided(self) -> bool:

@@ -7,10 +7,12 @@ import pytest
 
 import layoutevo as le
 from layoutevo.applications import NAMES, builtin
-from layoutevo.backends.cuda_c import uses
-from layoutevo.backends.cuda_c.accessors import addressing
-from layoutevo.backends.cuda_c.source import accessed, read_source, with_accessors, with_recording, with_stubs
+from layoutevo.backends.cuda_c.source import accessed, with_accessors, with_checked_indices, with_stubs
+from layoutevo.backends.cuda_c.uses import find_uses
+from layoutevo.backends.gpu.calibrate import PROBES
 from layoutevo.backends.registry import backend_named
+from layoutevo.device import library
+from layoutevo.device.accessors import addressing
 from layoutevo.device.copying import copy_source
 from layoutevo.device.library import CompileError
 from layoutevo.device.packed import DevicePacked
@@ -19,6 +21,7 @@ from layoutevo.program import Call, CudaProgram, Launch
 from layoutevo.run.sources import from_calls
 from layoutevo.runtime.expression import INDEX, NUMBER, evaluate
 from layoutevo.runtime.indexing import sliced_view
+from tests.no_gpu import compilers_without_a_gpu  # noqa: F401
 from tests.support import (
     ROOT,
     SMALL_SHAPES,
@@ -30,25 +33,9 @@ from tests.support import (
     random_record,
 )
 
-nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has wheels for Linux only")
-
 
 def ptx_of(source, *options):
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"test.cu", 0, [], [])
-    options = [option.encode() for option in ("-arch=compute_90", "-lineinfo", *options)]
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    failed = status != nvrtc.nvrtcResult.NVRTC_SUCCESS
-    size, get = (
-        (nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-        if failed
-        else (nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
-    )
-    # NVRTC writes into this. One byte of `bytes` would be an object that the whole interpreter shares.
-    text = bytearray(size(program)[1])
-    get(program, text)
-    if failed:
-        raise CompileError(text.decode())
-    return text.decode()
+    return library.ptx_of(source, library.Build(options))[0]
 
 
 def errors_of(source):
@@ -59,13 +46,12 @@ def errors_of(source):
     return ""
 
 
-@pytest.fixture(autouse=True)
-def nvrtc_without_cupy(monkeypatch):
-    monkeypatch.setattr(uses, "ptx_of", lambda source, build: ptx_of(source, *build.options))
-
-
 def program_of(source):
     return CudaProgram(source, (Launch("k", (1,), (1,)),))
+
+
+def uses_of(program, values):
+    return find_uses(program, values, accessed(program, values))
 
 
 def source_for(program, values, constant=True):
@@ -90,12 +76,11 @@ def test_application_compiles_packed_and_recording_with_every_array_in_reach(nam
         key: outline(random_layout(rng, a.shape, twisted=True, fields=a.dtype.names or ()), a.dtype)
         for key, a in inputs.items()
     }
-    found = uses.find_uses(program, inputs)
-    traced = [(key, field) for key, value in inputs.items() for field in value.dtype.names or [""]]
+    found = uses_of(program, inputs)
     assert found.objects == tuple(inputs) and found.written == app.reference(*inputs.values()).keys()
     assert errors_of(source_for(program, packed, constant=False)) == ""
     assert ".entry" in ptx_of(source_for(program, packed), "-std=c++11")
-    assert errors_of(with_recording(program, inputs, traced)) == ""
+    assert errors_of(with_checked_indices(program, inputs, inputs)) == ""
     doubles = app.inputs(SMALL_SHAPES[name], "float64")
     assert errors_of(source_for(app.program(SMALL_SHAPES[name], "float64"), doubles)) == ""
 
@@ -108,7 +93,7 @@ def test_packing_compiles(itemsize, rank, wide):
 
 
 def test_probes_and_export_compile():
-    assert errors_of(read_source("probe")) == ""
+    assert errors_of(PROBES) == ""
     header = le.source_code(made_up_result({"A": le.Layout.parse("1,0,1,0/F+16", (50, 70))}), "cuda")
     assert errors_of(header + "__global__ void k(float* A) { atomicAdd(&kernel_A_at(A, 1, 2), 1.0f); }") == ""
 
@@ -130,15 +115,6 @@ def test_argument_types_are_checked_through_typedefs(change, message):
     values = {"A": np.zeros((4, 4), np.float32), "n": np.int32(4)} | change
     errors = errors_of(source_for(program_of(source), values))
     assert message in errors and bool(errors) == bool(message)
-
-
-def test_recording_tells_loads_from_stores():
-    source = (
-        "__global__ void k(float* A) { A(0, 0) = A(0, 1); A((1), 0) += 1; atomicAdd(&A(1, 1), "
-        "A(2, 2) == 1); }"
-    )
-    text = with_recording(program_of(source), {"A": np.zeros((4, 4), np.float32)}, [("A", "")])
-    assert all(f"le_at_A({site}, {uses}, " in text for site, uses in enumerate([2, 1, 3, 2, 1]))
 
 
 def test_offsets_are_64_bit_only_where_needed():
@@ -180,23 +156,23 @@ def test_accessors_find_each_field_of_records_at_any_extents(seed):
 
 
 @pytest.mark.parametrize(
-    ("statement", "members", "reason"),
+    ("statement", "members", "is_object"),
     [
-        ("P(1).x = P(P(0).n) . v[1]; atomicAdd(&P(2).n, 1);", "float x, v[2]; int n;", None),
-        ("S s = P(0); P(1).x = s.x;", "float x, v[2]; int n;", "other than as P(i).field on line 2"),
-        ("auto s = P(0); s.x = 1;", "float x, v[2]; int n;", "other than as P(i).field on line 2"),
-        ("P(0) = P(1);", "float x, v[2]; int n;", "other than as P(i).field on line 2"),
-        ("P(0).y = 1;", "float y, v[2]; int n;", "other than as P(i).field on line 2"),
-        ("(&P(0).x)[1] = 1;", "float x, v[2]; int n;", "plain pointer on line 2"),
-        ("P(0).v[2] = 1;", "float x, v[2]; int n;", "plain pointer on line 2"),
-        ("P(0).x = 1;", "float v[2], x; int n;", "differ in the place, size or alignment of x"),
-        ("P(0).x = 1;", "float x, v[2];", "another type"),
+        ("P(1).x = P(P(0).n) . v[1]; atomicAdd(&P(2).n, 1);", "float x, v[2]; int n;", True),
+        ("S s = P(0); P(1).x = s.x;", "float x, v[2]; int n;", False),
+        ("auto s = P(0); s.x = 1;", "float x, v[2]; int n;", False),
+        ("P(0) = P(1);", "float x, v[2]; int n;", False),
+        ("P(0).y = 1;", "float y, v[2]; int n;", False),
+        ("(&P(0).x)[1] = 1;", "float x, v[2]; int n;", False),
+        ("P(0).v[2] = 1;", "float x, v[2]; int n;", False),
+        ("P(0).x = 1;", "float v[2], x; int n;", False),
+        ("P(0).x = 1;", "float x, v[2];", False),
     ],
 )
-def test_records_are_in_reach_only_field_by_field(statement, members, reason):
+def test_records_are_objects_only_if_used_field_by_field(statement, members, is_object):
     program = program_of(f"struct S {{ {members} }};\n__global__ void k(S* P) {{ {statement} }}")
-    found = uses.find_uses(program, {"P": np.zeros(4, [("x", "f4"), ("v", "f4", 2), ("n", "i4")])})
-    assert reason in found.plain["P"] if reason else found.objects == ("P",)
+    found = uses_of(program, {"P": np.zeros(4, [("x", "f4"), ("v", "f4", 2), ("n", "i4")])})
+    assert found.objects == ("P",) * is_object
 
 
 def test_plain_copies_of_unaligned_fields_are_aligned():
@@ -216,7 +192,7 @@ def uses_in(statement, before=""):
     {statement}
     }}"""
     arrays = {name: np.zeros((4, 4), np.float32) for name in "AB"}
-    return uses.find_uses(program_of(source), arrays | {"n": np.int32(4)})
+    return uses_of(program_of(source), arrays | {"n": np.int32(4)})
 
 
 @pytest.mark.parametrize(
@@ -252,8 +228,7 @@ def uses_in(statement, before=""):
 )
 def test_each_use_as_a_plain_pointer_is_found(statement, before):
     found = uses_in(statement, before)
-    assert found.objects == ("B",) and "plain pointer on line " in found.plain["A"]
-    assert before or found.plain["A"].endswith("line 3")
+    assert found.objects == ("B",)
 
 
 @pytest.mark.parametrize(
@@ -283,15 +258,15 @@ def test_uses_of_single_elements_keep_an_array_in_reach(statement, before, write
     assert found.objects == ("A", "B") and found.written == ({"A", "B"} if writes else {"B"})
 
 
-def test_an_array_that_goes_by_anothers_name_stays_as_it_is():
+def test_an_array_that_goes_by_anothers_name_stays_a_pointer():
     found = uses_in("B(1, 1) = at(A) + at(B);", "__device__ float at(const float* A) { return A(1, 0); }")
-    assert found.plain.keys() == {"A", "B"}
+    assert found.objects == ()
 
 
-def test_other_reasons_to_stay_and_real_errors():
-    assert "defines A(...) itself" in uses_in("", "#define A(i, j) A[(j) * n + (i)]").plain["A"]
+def test_other_reasons_to_stay_a_pointer_and_real_errors():
+    assert uses_in("", "#define A(i, j) A[(j) * n + (i)]").objects == ("B",)
     program = program_of("__global__ void k(float4* A) { A(1, 0).y = 1; }")
-    assert "another type" in uses.find_uses(program, {"A": np.zeros((4, 4), np.float32)}).plain["A"]
+    assert not uses_of(program, {"A": np.zeros((4, 4), np.float32)}).objects
     with pytest.raises(le.KernelError, match=r'kernel\(3\): error: identifier "missing"'):
         uses_in("missing = 1;")
 

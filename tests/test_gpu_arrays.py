@@ -9,7 +9,7 @@ import pytest
 
 import layoutevo as le
 from layoutevo.device.packing import pack, pack_together
-from layoutevo.device.records import uploaded
+from layoutevo.device.plain import uploaded
 from tests.support import all_addresses, all_offsets, random_layout, random_merger, random_record
 
 SHAPE = (12, 12)

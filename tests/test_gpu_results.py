@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.backends.cuda_c import runner
+from layoutevo.backends.cuda_c.compiler import Compiler
 from layoutevo.backends.registry import open_runner
 from layoutevo.device import library
-from layoutevo.device.records import downloaded, uploaded
+from layoutevo.device.plain import downloaded, uploaded
 from layoutevo.machine import find_machine
 from layoutevo.run.binding import from_calls
 from tests.support import made_up_result
@@ -88,10 +88,8 @@ def test_calls_at_several_sizes_share_their_packed_arrays(cp):
 
 @pytest.mark.parametrize(("shape", "constant"), [(TUNED, True), ((70, 33), False)])
 def test_validate_has_constant_extents_only_where_wrap_has(cp, monkeypatch, shape, constant):
-    kernel, seen, trial = le.CudaKernel(ADD, "add"), set(), runner.CudaTrial
-    monkeypatch.setattr(
-        runner, "CudaTrial", lambda *args, constant: seen.add(constant) or trial(*args, constant)
-    )
+    kernel, seen, laid_out = le.CudaKernel(ADD, "add"), set(), Compiler.laid_out
+    monkeypatch.setattr(Compiler, "laid_out", lambda *args: seen.add(args[-1]) or laid_out(*args))
     le.validate(result_for(kernel, TEXTS[0]), kernel, add_call(*random_pair(cp, shape)[:2]), budget=1)
     assert seen == {constant}
 
@@ -131,15 +129,29 @@ def test_kernels_take_views_of_packed_arrays_and_write_back_into_views(cp, text)
 
 
 @pytest.mark.parametrize("use", ["float* row = B; row[n * i + j]", "(&B(i, 0))[j]"])
-def test_an_array_that_is_also_a_pointer_is_left_alone_or_refused(cp, use):
+@pytest.mark.parametrize("text", TEXTS)
+def test_an_array_may_be_a_pointer_as_well_as_have_an_accessor(cp, use, text):
     kernel = le.CudaKernel(
         ADD.replace("B(i, j) += A(i, j) + i;", f"{{ {use} += A(i, j) + i; B(i, j) *= 1; }}"), "add"
     )
     A, B, expected = random_pair(cp, TUNED)
     grid, block, args = add_call(A, B)
-    assert le.evolve(kernel, (grid, block, args), budget=3).tuned == ("A",)
+    kernel(grid, block, packed := result_for(kernel, text).pack(*args))
+    np.testing.assert_array_equal(packed[1].get(), expected)
+
+
+def test_an_array_that_is_cast_to_vectors_is_left_alone_or_refused(cp):
+    wide = "{ if (j % 2 == 0) { float2 b = ((float2*)B)[(i * n + j) / 2]; "
+    wide += "b.x += A(i, j) + i, b.y += A(i, j + 1) + i; "
+    kernel = le.CudaKernel(
+        ADD.replace("B(i, j) += A(i, j) + i;", wide + "((float2*)B)[(i * n + j) / 2] = b; } }"), "add"
+    )
+    A, B, expected = random_pair(cp, TUNED)
+    grid, block, args = add_call(A, B)
+    result = le.evolve(kernel, (grid, block, args), budget=3)
+    assert result.tuned == ("A",) and "wider type of 8 bytes on line 4" in result.untried[0]
     for text in TEXTS:
-        with pytest.raises(le.InputError, match=r"B is packed, but .* plain pointer on line 4"):
+        with pytest.raises(le.InputError, match=r"B is packed, but .* wider type of 8 bytes on line 4"):
             kernel(grid, block, result_for(kernel, text).pack(*args))
     result_for(kernel, TEXTS[0]).wrap(kernel)(grid, block, args)
     np.testing.assert_array_equal(B.get(), expected)

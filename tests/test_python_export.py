@@ -18,9 +18,10 @@ PLAN = {f"A{n}": random_layout(random.Random(n), shape) for n, shape in enumerat
 PLAN["cells"] = le.Layout.parse("cell/2,1,0,2,1,0/C", (9, 10, 11, 3))
 
 
-def test_the_run_time_modules_can_share_one_file():
+@pytest.mark.parametrize("top", ["layoutevo.runtime.calling", "layoutevo.device.numba_calling"])
+def test_the_run_time_modules_can_share_one_file(top):
     meanings = defaultdict(set)
-    for module, text in runtime_modules().items():
+    for module, text in runtime_modules(top).items():
         assert "import layoutevo" not in text and "from layoutevo" not in text and "__future__" not in text
         for statement in ast.parse(text).body:
             if isinstance(statement, ast.Import | ast.ImportFrom):

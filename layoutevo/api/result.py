@@ -46,7 +46,9 @@ class Result(Record):
         if not backend_named(self.backend).accepts(kernel):
             raise InputError(f"wrap takes the kernel itself, not {brief(kernel)}. Write result.wrap(kernel).")
         n = self._position(kernel)
-        return backend_named(self.backend).wrap(kernel, self.calls[n], self._layouts_by_place(n))
+        return backend_named(self.backend).wrap(
+            kernel, self.calls[n], self._layouts_by_place(n), self.block or ()
+        )
 
     def pack(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The kernel's arguments, with a packed copy of each tuned array, whatever the verdict."""
@@ -94,7 +96,8 @@ class Result(Record):
 
     def _position(self, call: Any) -> int:
         """A kernel is found by its identity, then by its name, then as the built-in that it belongs to."""
-        name = getattr(call, "__name__", None) or getattr(call, "name", call)
+        backend = backend_named(self.backend)
+        name = backend.name_of(call) if backend.accepts(call) else getattr(call, "__name__", call)
         found = [n for n, kernel in enumerate(self.kernels) if kernel is call]
         found = found or [n for n, one in enumerate(self.calls) if name in (n, one.name)]
         if not found and callable(call) and self.origin:

@@ -4,6 +4,7 @@ A `Backend` knows the kind of kernel, and has no state. A `Runner` is one progra
 A `Trial` is one call of it, compiled for a plan and with arguments of its own.
 """
 
+import linecache
 import math
 import time
 from abc import ABC, abstractmethod
@@ -47,6 +48,14 @@ class Binding(NamedTuple):
 
 
 @dataclass(frozen=True)
+class ChangedLine:
+    file: str
+    number: int
+    old: str
+    new: str
+
+
+@dataclass(frozen=True)
 class Obstacle:
     """Why something is out of reach, as a clause such as "it is reshaped", and the `file:line` if any.
 
@@ -69,6 +78,7 @@ class Analysis:
     strided layouts. The buffers of each of `ties` must share a layout. `untraced` has the buffers with
     accesses that the trace cannot judge, as in a call into BLAS: timing decides among their strided layouts.
     `unreached` has the arrays that are no buffers at all, by a name for the user, with their bytes if known.
+    On a GPU, a block has `shared_room` more bytes of shared memory. `notes` are sentences for the result.
     """
 
     program: Program
@@ -77,6 +87,8 @@ class Analysis:
     ties: tuple[frozenset[str], ...] = ()
     untraced: dict[str, Obstacle] = field(default_factory=dict)
     unreached: dict[str, tuple[Obstacle, int]] = field(default_factory=dict)
+    shared_room: int = 0
+    notes: tuple[str, ...] = ()
 
 
 class Trial(ABC):
@@ -88,6 +100,10 @@ class Trial(ABC):
     @abstractmethod
     def call(self) -> float:
         """Call the kernel once, keep what it returns in `returned`, and give the seconds that it took."""
+
+    def use_block(self, block: tuple[int, ...]) -> None:
+        """Launch with one of the runner's `blocks` from now on, or with none as given."""
+        assert not block
 
     def supervised(self, work: Callable[[], T]) -> T:
         """Return `work()`, which makes one or several calls, from where the kernel has to run."""
@@ -107,6 +123,9 @@ class Trial(ABC):
 
 class Runner(ABC):
     """`limit` is how long one call may take, and `compiling` counts the seconds spent on compiling."""
+
+    blocks: Sequence[tuple[int, ...]] = ()
+    """The other block shapes that a GPU's kernels could be launched with."""
 
     def __init__(self, backend: "Backend", program: Program, limit: float) -> None:
         self.backend, self.program, self.limit = backend, program, limit
@@ -188,6 +207,18 @@ class Runner(ABC):
         """
         return self.prepare(step, plan)
 
+    def quickest_blocks(self, plan: Plan) -> list[tuple[int, ...]]:
+        """Those of `blocks` that seem to beat the given one under a plan, best first. Nothing is checked."""
+        return []
+
+    def shared_edit(self, plan: Plan) -> list[ChangedLine]:
+        """The changed lines that give a plan's layouts in shared memory. May raise `Unusable`."""
+        return []
+
+    def source_lines(self, step: Step, file: str) -> list[str]:
+        """The text of a file that the trace names."""
+        return [line.rstrip() for line in linecache.getlines(file)]
+
     @abstractmethod
     def reordering(self, step: Step) -> str:
         """What permits the kernel's rounding to vary, or nothing."""
@@ -235,6 +266,10 @@ class Backend(ABC):
     @abstractmethod
     def accepts(self, kernel: Any) -> bool: ...
 
+    def name_of(self, kernel: Any) -> str:
+        """What a result calls a kernel that it accepts."""
+        return kernel.__name__
+
     def kernel_from(self, value: Any, name: str) -> Any:
         """The kernel that a file's global `name` stands for, or None if it is not of this kind."""
         return value if self.accepts(value) else None
@@ -278,8 +313,13 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def wrap(self, kernel: Any, signature: Signature, layouts: Layouts) -> Callable[..., Any]:
-        """A function that is called like the kernel, on plain arrays or on what `pack` gave."""
+    def wrap(
+        self, kernel: Any, signature: Signature, layouts: Layouts, block: tuple[int, ...]
+    ) -> Callable[..., Any]:
+        """A function that is called like the kernel, on plain arrays or on what `pack` gave.
+
+        `block` is the tuned block shape of a GPU kernel, if it is another than the given one.
+        """
 
     def call_text(self, function: str, arguments: Sequence[str]) -> str:
         """How a call is written, for the advice in a report."""

@@ -9,7 +9,7 @@ from layoutevo.backends.interface import Backend, Runner
 from layoutevo.errors import InputError, brief
 from layoutevo.program import Device, Program
 
-NAMES = ("numba_cpu", "cuda_c")
+NAMES = ("numba_cpu", "cuda_c", "numba_cuda")
 """Each is a package here, whose `backend.py` has a `BACKEND`. The first for a device runs the built-ins."""
 
 
@@ -27,7 +27,9 @@ def backend_for(kernel: Any) -> Backend:
     for backend in backends():
         if backend.accepts(kernel):
             return backend
-    raise InputError(f"{brief(kernel)} is not a numba kernel. Decorate the function with @numba.njit.")
+    raise InputError(
+        f"{brief(kernel)} is not a numba kernel. Decorate the function with @numba.njit or @cuda.jit."
+    )
 
 
 def backend_on(device: Device) -> Backend:

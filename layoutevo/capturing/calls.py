@@ -20,12 +20,14 @@ class Sample:
     """A copy of one call's arguments, which stands for `count` calls that took `seconds`.
 
     `views` has the original arrays at each place. Their addresses tell memory apart, and are not real ones.
+    `launch` has what goes between the brackets of a numba.cuda kernel.
     """
 
     values: dict[str, Any]
     views: dict[str, tuple[View, ...]]
     count: int = 0
     seconds: float = 0.0
+    launch: tuple[Any, ...] = ()
 
 
 @dataclass(eq=False)
@@ -83,10 +85,12 @@ class Captured:
         return sum(series.seconds for series in self.series)
 
     def hot(self) -> list[tuple[Series, Sample]]:
-        """The samples that take the time, in the order of their first calls."""
+        """The samples that take the time, in the order of their first calls, on the busier device."""
         every = [
             (series, sample) for series in self.series for sample in series.samples.values() if sample.count
         ]
+        on_gpu = sum(one.seconds * (1 if one.launch else -1) for _, one in every) > 0
+        every = [pair for pair in every if bool(pair[1].launch) == on_gpu]
         ranked = sorted(every, key=lambda pair: -pair[1].seconds)[:_MOST_HOT]
         least = HOT_SHARE * self.kernel_seconds
         return [pair for pair in every if pair in ranked and (pair[1].seconds >= least or pair == ranked[0])]
@@ -95,8 +99,9 @@ class Captured:
     def calls(self) -> list[Call]:
         """The hot calls on copies of their arguments, each weighted by how often it was made."""
         return [
-            Call(series.kernel, *as_passed(series.kernel, sample.values), sample.count)
+            Call(kernel, *as_passed(series.kernel, sample.values), sample.count)
             for series, sample in self.hot()
+            for kernel in [series.kernel[sample.launch] if sample.launch else series.kernel]
         ]
 
     def rows(self) -> list[tuple[str, str, str, str, str]]:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 
-def owner_of(array: np.ndarray) -> np.ndarray:
-    while isinstance(array.base, np.ndarray):
+def owner_of(array: Any) -> Any:
+    """An array of numba's on a GPU counts as its own."""
+    while isinstance(getattr(array, "base", None), np.ndarray | type(array)):
         array = array.base
     return array
 

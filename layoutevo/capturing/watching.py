@@ -22,7 +22,9 @@ from numba.core.registry import CPUDispatcher
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.capturing.calls import Captured, Sample, Series, described
 from layoutevo.capturing.kernels import is_the_programs
+from layoutevo.capturing.launches import arrays_of, copied_for_a_launch, cuda_dispatcher_class, is_cuda_kernel
 from layoutevo.capturing.memory import variables_of
+from layoutevo.device.library import cupy
 from layoutevo.errors import InputError, brief
 from layoutevo.program.identity import View
 from layoutevo.runtime.containers import arrays_in, holds_packed, is_container, memory_in
@@ -59,15 +61,21 @@ def watch(calls: int | None, seconds: float | None, stops: bool) -> Iterator[Cap
     for limit in (calls, seconds):
         if limit is not None and not (isinstance(limit, int | float | np.number) and limit > 0):
             raise InputError(f"The limit {brief(limit)} is not a positive number. Give one, or leave it out.")
+    cuda_class = cuda_dispatcher_class()
     if not _watching.acquire(blocking=False):
         raise InputError("Calls are being captured already. Use one capture at a time.")
     watcher = _Watcher(calls or math.inf, seconds or math.inf, stops)
+    launch = cuda_class and cuda_class.call
     try:
         with event.install_listener("numba:compiler_lock", watcher.compiler):
             CPUDispatcher.__call__ = watcher.method()  # type: ignore[method-assign]
+            if cuda_class:
+                cuda_class.call = watcher.launching(launch)
             yield watcher.captured
     finally:
         del CPUDispatcher.__call__
+        if cuda_class:
+            cuda_class.call = launch
         watcher.close()
         _watching.release()
 
@@ -125,6 +133,30 @@ class _Watcher:
 
         return call
 
+    def launching(self, launch: Any) -> Any:
+        """The same for numba.cuda. Each launch is waited for, so that its time is known."""
+
+        def call(dispatcher: Any, args: tuple[Any, ...], settings: Any) -> Any:
+            kernel = self._kernel_of(dispatcher)
+            if not kernel.is_the_programs or self._is_over():
+                return launch(dispatcher, args, settings)
+            wait = cupy().cuda.runtime.deviceSynchronize
+            wait()
+            series, sample = self._noted(
+                kernel, dispatcher, args, {}, (settings.blockdim, settings.sharedmem)
+            )
+            if sample and not sample.launch:
+                sample.launch = settings.griddim, settings.blockdim, 0, settings.sharedmem
+            compiled, start = len(dispatcher.overloads), perf_counter()
+            launch(dispatcher, args, settings)
+            queued = perf_counter() if len(dispatcher.overloads) > compiled else start
+            wait()
+            self.compiler.seconds += queued - start
+            _count(series, sample, 1, perf_counter() - queued)
+            return None
+
+        return call
+
     def _kernel_of(self, dispatcher: Any) -> _Kernel:
         """Closures of one function count as one kernel, since a program may make any number of them."""
         kernel = self._by_code.setdefault(
@@ -172,10 +204,27 @@ class _Watcher:
         raise Stopped
 
     def _seen(self, kernel: _Kernel, dispatcher: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        (series, sample), weight = self._noted(kernel, dispatcher, args, kwargs), kernel.weight
+        compiling, start = self.compiler.seconds, perf_counter()
+        returned = _CALL(dispatcher, *args, **kwargs)
+        _count(series, sample, weight, max(perf_counter() - start - (self.compiler.seconds - compiling), 0))
+        if series.count >= _BRIEF_CALLS:
+            self._ease_off(kernel, dispatcher, series)
+        return returned
+
+    def _noted(
+        self,
+        kernel: _Kernel,
+        dispatcher: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        launch: Any = (),
+    ) -> tuple[Series, Sample | None]:
+        """The series of a call that is about to be made, and the sample that stands for it."""
         values = (*args, *kwargs.values()) if kwargs else args
         with self._lock:
             self.captured.count += 1
-            series = self._series(kernel, dispatcher, (dispatcher, *map(_size_class, values)))
+            series = self._series(kernel, dispatcher, (dispatcher, launch, *map(_size_class, values)))
             setting: Hashable = (
                 () if series.has_many_settings else tuple([v for v in values if type(v) in _SETTINGS])
             )
@@ -183,16 +232,7 @@ class _Watcher:
             if is_followed or (setting not in series.samples and not series.obstacle):
                 setting = self._follow(series, setting, args, kwargs)
                 series.next_followed = series.count + series.count // _FOLLOWED_CALLS * _SPACING
-            sample, weight = series.samples.get(setting), kernel.weight
-        compiling, start = self.compiler.seconds, perf_counter()
-        returned = _CALL(dispatcher, *args, **kwargs)
-        seconds = max(perf_counter() - start - (self.compiler.seconds - compiling), 0)
-        for tally in (series, sample) if sample else (series,):
-            tally.count += weight
-            tally.seconds += weight * seconds
-        if series.count >= _BRIEF_CALLS:
-            self._ease_off(kernel, dispatcher, series)
-        return returned
+            return series, series.samples.get(setting)
 
     def _series(self, kernel: _Kernel, dispatcher: Any, key: Hashable) -> Series:
         """Past the limit, the calls of further sizes are counted together, with no sample."""
@@ -219,12 +259,12 @@ class _Watcher:
             values = inspect.signature(series.kernel.py_func).bind(*args, **kwargs).arguments
         except TypeError:  # the call will say so
             return setting
-        arrays = [pair for name, value in values.items() for pair in arrays_in(value, name)]
-        if holds_packed((*values.values(),)):
+        arrays = arrays_of(series.kernel, values)
+        if any(hasattr(array, "plain_strides") for _, array in arrays) or holds_packed((*values.values(),)):
             series.obstacle = "its arrays are packed already"
             return setting
         series.arrays = series.arrays or {place: described(array) for place, array in arrays}
-        caller = sys._getframe(3)
+        caller = sys._getframe(4 + is_cuda_kernel(series.kernel))  # numba's launch has a frame of its own
         for place, array in arrays:
             self.captured.roles.add(array, [(series, place), *variables_of(array, caller)])
         if setting in series.samples or series.obstacle:
@@ -239,20 +279,23 @@ class _Watcher:
         return setting
 
     def _sample(self, series: Series, setting: Hashable, values: dict[str, Any]) -> None:
-        start = perf_counter()
+        start, copies = perf_counter(), copy_arguments
+        memory = [pair for name, value in values.items() for pair in memory_in(value, name)]
+        if is_cuda_kernel(series.kernel):
+            copies, memory = copied_for_a_launch, arrays_of(series.kernel, values)  # type: ignore[assignment]
         try:
             if self._samples >= _MOST_SAMPLES:
                 raise InputError(f"only the first {_MOST_SAMPLES} kinds of call are copied")
-            series.samples[setting] = Sample(copy_arguments(values), self._views(values))
+            series.samples[setting] = Sample(copies(values), self._views(memory))
             self._samples += 1
         except (InputError, MemoryError) as error:
             series.obstacle = str(error).rstrip(".") or "there was no memory for a copy of its arguments"
         self.captured.copying += perf_counter() - start
 
-    def _views(self, values: dict[str, Any]) -> dict[str, tuple[View, ...]]:
+    def _views(self, memory: list[tuple[str, Any]]) -> dict[str, tuple[View, ...]]:
         """Parts of one block of memory count as overlapping only within a call, since each packs its own."""
         blocks: dict[int, list[tuple[str, View]]] = defaultdict(list)
-        for place, array in (pair for name, value in values.items() for pair in memory_in(value, name)):
+        for place, array in memory:
             blocks[self.captured.roles.number(array)].append((place, View.of(array)))
         views: dict[str, tuple[View, ...]] = {}
         for number, parts in blocks.items():
@@ -265,9 +308,15 @@ class _Watcher:
         return views
 
 
+def _count(series: Series, sample: Sample | None, weight: int, seconds: float) -> None:
+    for tally in (series, sample) if sample else (series,):
+        tally.count += weight
+        tally.seconds += weight * seconds
+
+
 def _size_class(value: Any) -> Hashable:
-    if isinstance(value, np.ndarray):
-        return value.ndim, value.dtype, value.size.bit_length()
+    if isinstance(value, np.ndarray) or hasattr(type(value), "__cuda_array_interface__"):
+        return value.ndim, value.dtype, int(value.size).bit_length()
     if is_container(value):
         return frozenset((place, _size_class(array)) for place, array in arrays_in(value))
     return value if isinstance(value, CPUDispatcher) else None

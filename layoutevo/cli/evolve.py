@@ -31,6 +31,7 @@ def evolve(
     dtype: options.Dtype = None,
     inputs: options.Inputs = None,
     weight: Annotated[list[float] | None, Option(help="How often each call is made, in their order.")] = None,
+    shared_mem: options.SharedMem = None,
     machine: options.Machine = None,
     device: options.Device = None,
     model: options.Model = None,
@@ -88,10 +89,15 @@ def evolve(
     from layoutevo.run.tuning import Request
 
     if script := bool(apps and is_script(apps[0])):
-        others = {"shape": shape, "dtype": dtype, "inputs": inputs, "weight": weight, "resume": resume}
-        _refuse(
-            others | {"trace": trace, "device": device not in (None, "cpu")}, "does not apply to a script"
-        )
+        others = {
+            "shape": shape,
+            "dtype": dtype,
+            "inputs": inputs,
+            "weight": weight,
+            "resume": resume,
+            "shared-mem": shared_mem,
+        }
+        _refuse(others | {"trace": trace}, "does not apply to a script")
     else:
         stops = {"stop-after-calls": stop_after_calls, "stop-after-seconds": stop_after_seconds}
         _refuse({"runs": runs} | stops, "applies only to a script")
@@ -105,7 +111,9 @@ def evolve(
         # The folder has the machine itself, so no file that it names is opened.
         target = machine or ("host" if is_host(header.machine_given) else header.machine)
         device, measure = device or header.machine.device, measure or header.measured
-    origin = _updated(origin, apps=apps, inputs=inputs, weights=weight, dtype=dtype).at(parse_shapes(shape))
+    origin = _updated(
+        origin, apps=apps, inputs=inputs, weights=weight, dtype=dtype, shared_mem=shared_mem
+    ).at(parse_shapes(shape))
     if not origin.apps:
         raise InputError("Name a script, a built-in or FILE.py:KERNEL. `layoutevo apps` lists the built-ins.")
     names = [name.strip() for group in arrays or () for name in group.split(",")]
@@ -213,6 +221,8 @@ def _print_json(result: "Record", folder: Path) -> None:
     console.show_json(
         {
             "layouts": {name: str(layout) for name, layout in result.layouts.items()},
+            "block": result.block,
+            "shared_edit": encode(result.shared_edit),
             "fitness": result.fitness,
             "fitness_error": result.recommended.fitness_error,
             "evaluations": result.evaluations,

@@ -142,9 +142,8 @@ def _validated_origin(record: "Record", source: str, named: "Origin") -> "Origin
     saved = record.origin
     if named.apps:
         calls = max(len(named.apps), len(named.inputs))
-        return replace(
-            named, weights=tuple(c.weight for c in record.calls) if calls == len(record.calls) else ()
-        )
+        weights = tuple(c.weight for c in record.calls) if calls == len(record.calls) else ()
+        return replace(named, weights=weights, shared_mem=saved.shared_mem if saved else None)
     if saved is None:
         raise InputError(
             "This result was made from Python, so it does not say where its kernel is. "

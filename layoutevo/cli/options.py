@@ -26,3 +26,6 @@ Trace = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
+SharedMem = Annotated[
+    int | None, Option(help="Bytes of dynamic shared memory for a GPU kernel, unless inputs() gives them.")
+]

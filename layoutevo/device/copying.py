@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from layoutevo.device.boxes import plan_boxes, weights_of
 from layoutevo.device.library import compile_module, cupy
+from layoutevo.device.pack_kernel import PACK_KERNEL
 from layoutevo.runtime.scheme import Geometry
 
 ITEMS = {1: "char", 2: "short", 4: "int", 8: "int2", 16: "double2"}
@@ -37,7 +37,7 @@ def copy_source(itemsize: int, rank: int, wide: bool) -> str:
         "EACH": (1 << _BOX_BITS) // _THREADS,
     }
     definitions = "".join(f"#define {name} {value}\n" for name, value in macros.items())
-    return definitions + Path(__file__).with_name("pack.cu").read_text()
+    return definitions + PACK_KERNEL
 
 
 @lru_cache(maxsize=64)

@@ -1,15 +1,18 @@
 """CuPy and its compilers, or a message that says what is missing."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
 from typing import Any
 
 from layoutevo.errors import InputError, KernelError
+from layoutevo.ptx.linking import machine_code
 
 _EXTRAS = "layoutevo[cuda12] or layoutevo[cuda13], whichever matches your driver"
 _SHOWN_ERRORS = 8
 _NOT_FOR_PTX = ("-G", "--device-debug", "-dlto", "--dlink-time-opt")
 """With these, the compiler gives no PTX, or keeps every value in memory."""
+_AS_CUPY_COMPILES = ("-ftz=true",)
 _CUPY_HEADERS = "".join(f"#include <cupy/{name}.cuh>\n" for name in ("complex", "carray", "atomics"))
 """What CuPy puts before a source whose complex numbers it translates."""
 
@@ -68,27 +71,46 @@ def compile_module(source: str, kernels: tuple[str, ...], build: Build = Build()
     return module
 
 
-def ptx_of(source: str, build: Build) -> str:
-    """The assembly text for the current device, with line numbers."""
+def architecture() -> str:
+    """That of the current device, such as `90`."""
+    return cupy().cuda.compiler._get_arch()
+
+
+def loaded_module(
+    texts: Sequence[str], kernels: Sequence[str], options: Sequence[str] = (), libraries: Sequence[str] = ()
+) -> Any:
+    """Some kernels of some PTX modules, on the current device."""
+    wanted = [f"-kernels-used={name}" for name in kernels]
+    return module_of(machine_code(texts, architecture(), [*options, *wanted], libraries))
+
+
+def module_of(cubin: bytes) -> Any:
+    module = cupy().cuda.function.Module()
+    module.load(cubin)
+    return module
+
+
+@lru_cache(maxsize=64)
+def ptx_of(source: str, build: Build, kernels: tuple[str, ...] = ()) -> tuple[str, tuple[str, ...]]:
+    """The assembly text for the current device, with line numbers, and what it calls the `kernels`."""
     cp = cupy()
-    architecture = cp.cuda.compiler._get_arch()
-    options = cp._core.core.assemble_cupy_compiler_options(
-        (*(option for option in build.options if option not in _NOT_FOR_PTX), "-lineinfo")
-    )
+    kept = [option for option in build.options if option not in _NOT_FOR_PTX]
+    options = cp._core.core.assemble_cupy_compiler_options((*kept, *_AS_CUPY_COMPILES, "-lineinfo"))
     if build.translate_cucomplex:
         source = _CUPY_HEADERS + source.replace("<cuComplex.h>", "<cupy/cuComplex_bridge.h>")
     if build.backend == "nvcc":
         try:
-            return cp.cuda.compiler.compile_using_nvcc(
-                source, options, architecture, code_type="ptx"
-            ).decode()
+            text = cp.cuda.compiler.compile_using_nvcc(source, options, architecture(), code_type="ptx")
         except cp.cuda.compiler.CompileException as error:
             raise CompileError(str(error)) from None
+        return text.decode(), kernels
     nvrtc = cp.cuda.nvrtc
     program = nvrtc.createProgram(source, "layoutevo.cu", (), ())
     try:
-        nvrtc.compileProgram(program, (*options, "-default-device", f"-arch=compute_{architecture}"))
-        return nvrtc.getPTX(program).decode()
+        for kernel in kernels:
+            nvrtc.addNameExpression(program, kernel)
+        nvrtc.compileProgram(program, (*options, "-default-device", f"-arch=compute_{architecture()}"))
+        return nvrtc.getPTX(program).decode(), tuple(nvrtc.getLoweredName(program, one) for one in kernels)
     except nvrtc.NVRTCError:
         raise CompileError(nvrtc.getProgramLog(program)) from None
     finally:

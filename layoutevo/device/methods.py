@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from layoutevo.device.library import cupy
+from layoutevo.device.plain import as_cupy
 from layoutevo.device.twins import run_on_twins, strided_empty, view_by_twin
 from layoutevo.runtime.indirect import Indirect
 from layoutevo.runtime.methods import LIKE_FUNCTIONS, WRITING_FUNCTIONS
 from layoutevo.runtime.strides import Ints
 
-_READING_METHODS = """
+_READING_IN_CUPY = """
     all any argmax argmin argpartition argsort astype choose clip compress conj conjugate cumprod cumsum dot
     dump dumps flatten item max mean min nonzero prod ptp repeat round searchsorted std sum take tobytes
     tofile tolist trace var __bool__ __complex__ __float__ __format__ __int__ __repr__ __str__
 """
-_WRITING_METHODS = "byteswap partition put set sort"
-_VIEWING_METHODS = "diagonal ravel reshape squeeze swapaxes transpose view"
+_WRITING_IN_CUPY = "byteswap partition put set sort"
+_VIEWING_IN_CUPY = "diagonal ravel reshape squeeze swapaxes transpose view"
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
 _OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert contains"
 _NO_PLAIN_MEMORY = (
@@ -84,6 +85,22 @@ class OnDevice(Indirect):
         """The values on the host."""
         return self._plain_copy("K").get(*args, **kwargs)
 
+    def copy_to_host(self, ary: np.ndarray | None = None, stream: Any = 0) -> np.ndarray:
+        """As numba's device arrays have it, but it always waits for the device."""
+        cupy().cuda.runtime.deviceSynchronize()
+        if ary is None:
+            return self.get() if self.dtype.names else self.get(order="A")
+        ary[...] = self.get()
+        return ary
+
+    def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
+        """As numba's device arrays have it, but it always waits for the device."""
+        if (ary.shape, ary.dtype) != (self.shape, self.dtype):
+            raise ValueError(f"Cannot copy {ary.shape} {ary.dtype} into {self.shape} {self.dtype}.")
+        cupy().cuda.runtime.deviceSynchronize()
+        self._store(ary.unpack() if isinstance(ary, OnDevice) else as_cupy(ary))
+        cupy().cuda.runtime.deviceSynchronize()
+
     def fill(self, value: Any) -> None:
         element = self.xp.empty((), self.dtype)
         run_on_twins(element.fill, (value,), {})
@@ -101,7 +118,7 @@ class OnDevice(Indirect):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in (np.shares_memory, np.may_share_memory):
-            return _share_elements(*args[:2])
+            return _overlap_on_device(*args[:2])
         if args and args[0] is self:
             if function is np.copy:
                 return self.copy(args[1] if args[1:] else kwargs.get("order", "K"))
@@ -181,7 +198,7 @@ class _Flat:
         return self.base.unpack().ravel()
 
 
-def _share_elements(first: Any, second: Any) -> bool:
+def _overlap_on_device(first: Any, second: Any) -> bool:
     cp = cupy()
     if not all(isinstance(one, OnDevice) for one in (first, second)):
         return bool(cp.shares_memory(*(getattr(one, "storage", one) for one in (first, second))))
@@ -214,9 +231,9 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
 
 
 def _add_methods() -> None:
-    methods = {name: _on_twin(name) for name in _READING_METHODS.split()}
-    methods |= {name: _on_twin(name, writes=True) for name in _WRITING_METHODS.split()}
-    methods |= {name: _for_view(name) for name in _VIEWING_METHODS.split()}
+    methods = {name: _on_twin(name) for name in _READING_IN_CUPY.split()}
+    methods |= {name: _on_twin(name, writes=True) for name in _WRITING_IN_CUPY.split()}
+    methods |= {name: _for_view(name) for name in _VIEWING_IN_CUPY.split()}
     for name in _ARITHMETIC.split():
         methods[f"__{name}__"] = _operator(getattr(operator, f"__{name}__"))
         methods[f"__r{name}__"] = _operator(getattr(operator, f"__{name}__"), reflected=True)

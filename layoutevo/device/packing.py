@@ -9,6 +9,7 @@ from layoutevo.device.copying import ITEMS
 from layoutevo.device.library import cupy
 from layoutevo.device.methods import OnDevice
 from layoutevo.device.packed import DevicePacked
+from layoutevo.device.plain import as_cupy
 from layoutevo.device.records import DeviceRecords
 from layoutevo.errors import InputError
 from layoutevo.runtime.groups import Group, Member, group_starts, seats_of
@@ -22,7 +23,7 @@ def is_on_device(array: Any) -> bool:
     return isinstance(array, OnDevice) or hasattr(array, "__cuda_array_interface__")
 
 
-def pack(scheme: Scheme, array: Any) -> DevicePacked | DeviceRecords:
+def pack_on_device(scheme: Scheme, array: Any) -> DevicePacked | DeviceRecords:
     """Copy an array of any extents into new storage, on the current device."""
     plain = _source(scheme, array)
     geometry = scheme.bind(plain.shape)
@@ -56,7 +57,7 @@ def pack_together(scheme: Scheme, arrays: Sequence[Any]) -> list[DevicePacked]:
 
 
 def _source(scheme: Scheme, array: Any) -> Any:
-    plain = array._twin() if isinstance(array, OnDevice) else cupy().asarray(array)
+    plain = array._twin() if isinstance(array, OnDevice) else as_cupy(array)
     if not (is_packable(plain.dtype) if plain.dtype.names else plain.itemsize in ITEMS):
         raise InputError(
             f"Cannot pack {plain.dtype}. Use elements of 1, 2, 4, 8 or 16 bytes, or plain records."

@@ -7,6 +7,7 @@ import numpy as np
 from layoutevo.device.library import cupy
 from layoutevo.device.methods import OnDevice
 from layoutevo.device.packed import DevicePacked
+from layoutevo.device.plain import downloaded
 from layoutevo.runtime.groups import Member, fields_of, group_starts, seats_of
 from layoutevo.runtime.record_storage import seated
 from layoutevo.runtime.scheme import Geometry
@@ -91,20 +92,3 @@ def _bytes_in(plain: Any, member: Member) -> Any:
     shape = (*plain.shape, *member.shape, member.dtype.itemsize)
     start = plain.data + plain.dtype.fields[member.name][1]
     return cupy().ndarray(shape, np.uint8, start, (*plain.strides, *_inner_strides(member), 1))
-
-
-def dense_bytes(plain: Any) -> Any:
-    """The memory of a CuPy array without gaps, in any axis order."""
-    return cupy().ndarray(plain.nbytes, np.uint8, plain.data)
-
-
-def uploaded(records: np.ndarray) -> Any:
-    """A CuPy copy of NumPy records without gaps, with the same strides."""
-    axes = sorted(range(records.ndim), key=lambda axis: -records.strides[axis])
-    memory = cupy().asarray(records.transpose(axes).reshape(-1).view(np.uint8))
-    return cupy().ndarray(records.shape, records.dtype, memory.data, records.strides)
-
-
-def downloaded(records: Any) -> np.ndarray:
-    """The reverse of `uploaded`."""
-    return np.ndarray(records.shape, records.dtype, dense_bytes(records).get(), 0, records.strides)

@@ -58,7 +58,7 @@ def header_lines(result: Record) -> list[str]:
     gain = "none measured: this is a simulated result"
     if speedup := result.interval:
         gain = f"{speedup.value:.2f}x measured (95% interval {speedup.low:.2f} to {speedup.high:.2f})"
-    elif result.verdict != "simulated" and not result.recommended.plan:
+    elif result.verdict != "simulated" and not result.recommended.is_change:
         gain = "none: these are the layouts as given"
     return [
         f"Array layouts, exported by layoutevo {VERSION}.",
@@ -67,4 +67,5 @@ def header_lines(result: Record) -> list[str]:
         f"Machine: {quoted(result.machine.name)}",
         f"Gain:    {gain}",
         *(f"Array:   {array.summary}" for array in exported_arrays(result)),
+        *[f"Block:   {result.block}, which the gain needs"] * bool(result.block),
     ]

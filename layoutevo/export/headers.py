@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from layoutevo.device.accessors import cuda_integer
 from layoutevo.export.contents import TEMPLATES, ExportedArray, exported_arrays, header_lines
 from layoutevo.export.text import identifier, identifiers
-from layoutevo.layout.source import Code, Language, Names, byte_of, cuda_integer
+from layoutevo.layout.source import Code, Language, Names
 from layoutevo.program.buffer import Buffer, members_of
 from layoutevo.result.record import Record
 from layoutevo.runtime.expression import (
@@ -20,7 +21,7 @@ from layoutevo.runtime.expression import (
     leaves,
     split_off_numbers,
 )
-from layoutevo.runtime.groups import Seat, group_starts, seats_of
+from layoutevo.runtime.groups import Seat, byte_of, group_starts, seats_of
 from layoutevo.runtime.scheme import Geometry, Padding
 
 _C_TYPES = {

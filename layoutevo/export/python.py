@@ -10,16 +10,17 @@ from layoutevo.layout.source import PYTHON
 from layoutevo.result.record import Record
 from layoutevo.runtime.expression import EXTENT, INDEX, leaves
 
-_RUNTIME = "layoutevo.runtime"
-_TOP_MODULE = f"{_RUNTIME}.calling"
+_PACKAGE = "layoutevo."
+_TOP_MODULES = {False: "layoutevo.runtime.calling", True: "layoutevo.device.numba_calling"}
+"""By whether the kernels are numba.cuda's."""
 
 
-def runtime_modules(name: str = _TOP_MODULE, found: dict[str, str] | None = None) -> dict[str, str]:
+def runtime_modules(name: str = _TOP_MODULES[False], found: dict[str, str] | None = None) -> dict[str, str]:
     """The source of a run-time module and of all that it needs, in import order, without those imports."""
     found = {} if found is None else found
     lines = Path(find_spec(name).origin).read_text().splitlines(keepends=True)  # type: ignore[union-attr, arg-type]
     for statement in ast.parse("".join(lines)).body:
-        if isinstance(statement, ast.ImportFrom) and (module := statement.module or "").startswith(_RUNTIME):
+        if isinstance(statement, ast.ImportFrom) and (module := statement.module or "").startswith(_PACKAGE):
             if module not in found:
                 runtime_modules(module, found)
             for n in range(statement.lineno - 1, statement.end_lineno or 0):
@@ -41,6 +42,8 @@ def python_module(result: Record) -> str:
         (call.name, call.parameters, {place: ids[name] for place, name in call.arrays.items() if name in ids})
         for call in result.calls
     ]
+    for_cuda = result.backend == "numba_cuda"
+    modules = runtime_modules(_TOP_MODULES[for_cuda])
     return TEMPLATES.get_template("python.j2").render(
         header=header_lines(result),
         first=identifier(result.calls[0].name),
@@ -49,5 +52,7 @@ def python_module(result: Record) -> str:
         general=general,
         calls=calls,
         literal=ascii,
-        runtime={name.removeprefix(f"{_RUNTIME}."): text for name, text in runtime_modules().items()},
+        for_cuda=for_cuda,
+        block=result.block or (),
+        runtime={name.removeprefix(_PACKAGE): text for name, text in modules.items()},
     )

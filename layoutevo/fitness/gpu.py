@@ -7,6 +7,7 @@ import numpy as np
 
 from layoutevo.fitness import replay
 from layoutevo.fitness.backend import Hierarchy
+from layoutevo.fitness.banks import Banks
 from layoutevo.fitness.estimate import Estimate
 from layoutevo.fitness.explanation import Coalescing, Explanation, Misses
 from layoutevo.fitness.fields import Owners
@@ -32,6 +33,7 @@ class GpuSimulator:
         assert machine.gpu is not None
         self.trace, self._buffers, self._machine, self._gpu = trace, buffers, machine, machine.gpu
         self._owners = Owners(trace.arrays, buffers)
+        self.banks = Banks(trace, buffers) if trace.shared else None
         self._requests = [s.scale * int((s.words >= 0).any(axis=3).sum()) for s in trace.samples]
         self.accesses = float(sum(self._requests))
         self._arithmetic = [GpuArithmetic(trace.arrays, buffers, sample) for sample in trace.samples]

@@ -204,8 +204,8 @@ class Layout:
                 f"The layout is for arrays of shape {format_shape(self.shape)}, not {found}. "
                 "Layout.resized(shape) carries it to another shape."
             )
-        if hasattr(array, "device") and array.device != "cpu":
-            from layoutevo.device.packing import pack as packed_copy
+        if hasattr(array, "__cuda_array_interface__") or getattr(array, "device", "cpu") != "cpu":
+            from layoutevo.device.packing import pack_on_device as packed_copy
         else:
             from layoutevo.runtime.packing import packed_copy  # type: ignore[assignment]
         try:

@@ -14,7 +14,6 @@ from layoutevo.runtime.expression import (
     in_order,
     leaves,
 )
-from layoutevo.runtime.groups import Seat
 
 INDEX_NAMES = tuple("ijklmn")
 EXTENT_NAMES = tuple(f"n{index}" for index in INDEX_NAMES)
@@ -23,7 +22,6 @@ Names = Mapping[str, Sequence[str]]
 
 _ASSOCIATIVE = ("+", "*", "&", "^")
 _LONGEST_SUM = 90  # characters; a longer one gets a line for each term
-_SKEW_HEADROOM = 3  # before it wraps, a skewed index can reach this many times the size
 _WORD = (1 << 64) - 1
 
 
@@ -155,14 +153,3 @@ def _terms(text: str) -> list[str]:
         else:
             terms.append(piece)
     return terms
-
-
-def byte_of(seat: Seat, group_start: Any, element: Any) -> Any:
-    """Where a member's part of the element at this place begins, in the storage."""
-    return seat.lane.place(element) * seat.member.dtype.itemsize + (group_start + seat.start)
-
-
-def cuda_integer(size: int, twisted: bool = False) -> str:
-    """The narrowest type that holds every offset below `size`. Signed lets the compiler fold more."""
-    size *= _SKEW_HEADROOM if twisted else 1
-    return "int" if size <= 1 << 31 else "unsigned" if size <= 1 << 32 else "long long"

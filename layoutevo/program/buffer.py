@@ -38,6 +38,7 @@ class Buffer:
     `order` lists its axes, slowest first, and `start` is its place in a page. `site` is the `file:line`
     that allocates it, and is empty for an argument. It stands for `count` like arrays of one list.
     A buffer of records has `fields`, and a `dtype` such as `void96` that gives only their size.
+    One that is `shared` lies in a GPU's shared memory, and its `dtype` too gives only a size.
     """
 
     shape: Shape
@@ -48,6 +49,7 @@ class Buffer:
     site: str = ""
     count: int = 1
     fields: tuple[Field, ...] = ()
+    shared: bool = False
 
     def __post_init__(self) -> None:
         Layout.ordered(parse_shape(self.shape), self.order)

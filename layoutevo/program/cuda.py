@@ -1,13 +1,14 @@
-"""A CUDA C program that reaches its arrays through accessors such as `A(i, j)`."""
+"""Launches, and a program in CUDA C."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from layoutevo.device.grids import Extents, grid_and_block
 from layoutevo.device.library import Build
 from layoutevo.errors import InputError, brief
 
@@ -17,21 +18,41 @@ _MEMBER = re.compile(r"[ \t]*\.[ \t]*(\w+)")
 
 @dataclass(frozen=True)
 class Launch:
-    """One launch. `values` holds, by parameter name, the arguments that only this launch has."""
+    """One launch. `values` holds, by parameter name, the arguments that only this launch has.
+
+    With `grid_for`, which gives the grid for any block, the block may change.
+    """
 
     name: str
     grid: tuple[int, ...]
     block: tuple[int, ...]
     values: dict[str, Any] = field(default_factory=dict)
     shared_mem: int = 0
+    grid_for: Callable[[Extents], Any] | None = field(default=None, compare=False, repr=False)
+
+    @classmethod
+    def of(cls, name: str, grid: Any, block: Any, shared_mem: Any = 0, preferred: Extents = ()) -> "Launch":
+        """From a user's words, in which the grid may be a function of the block."""
+        if not isinstance(shared_mem, int | np.integer) or shared_mem < 0:
+            raise InputError(f"shared_mem is {brief(shared_mem)}. Give a whole number of bytes.")
+        extents = grid_and_block(grid, block, preferred)
+        return cls(name, *extents, {}, int(shared_mem), grid if callable(grid) else None)
 
     @classmethod
     def covering(cls, name: str, extents: Sequence[int], **values: int | float) -> "Launch":
         """A thread for each element, x along the last axis: blocks of 32×8, or of 256 for one axis."""
+
+        def grid_for(block: Extents) -> Extents:
+            return tuple(-(-extent // width) for extent, width in zip(reversed(extents), block))
+
         block = (256,) if len(extents) == 1 else (32, 8, 1)[: len(extents)]
-        grid = tuple(-(-extent // width) for extent, width in zip(reversed(extents), block))
         typed = {key: np.int32(v) if isinstance(v, int) else np.float32(v) for key, v in values.items()}
-        return cls(name, grid, block, typed)
+        return cls(name, grid_for(block), block, typed, grid_for=grid_for)
+
+    def with_block(self, block: Extents) -> "Launch":
+        """Itself, unless its block may change and has as many axes."""
+        grid, block = grid_and_block(self.grid_for or self.grid, self.block, block)
+        return replace(self, grid=grid, block=block)
 
 
 class Access(NamedTuple):
@@ -64,10 +85,23 @@ class CudaProgram:
 
     def definition(self, kernel: str) -> re.Match[str]:
         """A kernel's head in `code`, up to its opening brace. Group 1 is the list of its parameters."""
-        pattern = rf"__global__[^;{{]*?\b{re.escape(kernel)}\s*\(([^{{;]*)\)\s*\{{"
+        pattern = rf"__global__[^;{{]*?\b{re.escape(function_name(kernel))}\s*\(([^{{;]*)\)\s*\{{"
         if not (found := re.search(pattern, self.code)):
             raise InputError(f"The CUDA source has no __global__ function {brief(kernel)}. Check the name.")
         return found
+
+    def body(self, kernel: str) -> tuple[int, int]:
+        """Where a kernel's statements start and end in `code`."""
+        start = self.definition(kernel).end()
+        return start, self.closing(start, "{}")
+
+    def closing(self, inside: int, brackets: str) -> int:
+        """The place of the bracket that closes the pair which a place is inside of."""
+        depth = 1
+        for found in re.compile(f"[{re.escape(brackets)}]").finditer(self.code, inside):
+            if not (depth := depth + (1 if found[0] == brackets[0] else -1)):
+                return found.start()
+        return len(self.code)
 
     def parameters(self, kernel: str) -> list[str]:
         declarations = re.sub(r"<[^<>]*>|\[[^\]]*\]", "", self.definition(kernel)[1]).split(",")
@@ -76,20 +110,17 @@ class CudaProgram:
     def accesses(self, array: str) -> list[Access]:
         found = []
         for call in re.finditer(rf"(?<![\w.]){re.escape(array)}\s*\(", self.code):
-            depth, closed = 1, call.end()
-            while depth and closed < len(self.code):
-                depth += {"(": 1, ")": -1}.get(self.code[closed], 0)
-                closed += 1
+            closed = self.closing(call.end(), "()") + 1
             member = _MEMBER.match(self.code, closed)
             end = member.end() if member else closed
             found.append(Access(call.start(), call.end(), closed, end, member[1] if member else None))
         return found
 
-    def missing_accessor(self, array: str) -> str | None:
-        """Why the source leaves no `A(i, j)` for us to define, if it leaves none."""
-        name = re.escape(array)
-        if re.search(rf"#\s*define\s+{name}\b", self.code):
-            return f"the source defines {array}(...) itself; leave that to layoutevo.CudaKernel"
-        if not self.accesses(array):
-            return f"the source has no accessor such as {array}(i, j)"
-        return None
+    def has_accessor(self, array: str) -> bool:
+        """Whether the source uses an `A(i, j)` that it leaves for us to define."""
+        return bool(self.accesses(array)) and not re.search(rf"#\s*define\s+{re.escape(array)}\b", self.code)
+
+
+def function_name(kernel: str) -> str:
+    """`blur` for `filters::blur<float, 3>`."""
+    return kernel.partition("<")[0].rpartition("::")[2].strip(" &")

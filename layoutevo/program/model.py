@@ -41,6 +41,7 @@ class Origin:
     shape: Shape | None = None
     dtype: str | None = None
     more_shapes: tuple[Shape, ...] = ()
+    shared_mem: int | None = None
 
     def at(self, shapes: Sequence[Shape]) -> "Origin":
         """With a built-in's sizes replaced, if any are given."""

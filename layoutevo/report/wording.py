@@ -43,7 +43,7 @@ def rows(record: Record) -> list[Candidate]:
 
 
 def is_chosen(record: Record, row: Candidate) -> bool:
-    return row.plan == record.recommended.plan
+    return row.key == record.recommended.key
 
 
 def layout_lines(record: Record, row: Candidate) -> list[str]:
@@ -51,7 +51,8 @@ def layout_lines(record: Record, row: Candidate) -> list[str]:
     names: dict[str, list[str]] = {}
     for name, layout in (row.plan or {name: record.arrays[name].layout for name in record.tuned}).items():
         names.setdefault(layout.words, []).append(name)
-    return [f"{', '.join(arrays)}: {words}" for words, arrays in names.items()]
+    lines = [f"{', '.join(arrays)}: {words}" for words, arrays in names.items()]
+    return lines + [f"block {format_shape(row.block)}"] * bool(row.block)
 
 
 def headers(record: Record) -> list[str]:

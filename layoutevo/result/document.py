@@ -22,8 +22,9 @@ def encode_candidate(candidate: Candidate) -> dict[str, Any]:
     """Its plan is written as text, under `layouts`."""
     row = encode(replace(candidate, plan={}))
     del row["plan"]
-    if not candidate.parts:
-        del row["parts"]
+    for key in ("parts", "block"):
+        if not row[key]:
+            del row[key]
     return {"label": candidate.label, "layouts": candidate.layouts} | row
 
 

@@ -129,8 +129,9 @@ class RunFolder:
     def add_score(self, trace: str, score: Candidate) -> None:
         self._append(_SCORES, [trace, encode_candidate(score)])
 
-    def add_timing(self, layouts: dict[str, str], seconds: Sequence[float]) -> None:
-        self._append(_TIMINGS, {"layouts": layouts, "seconds": [*seconds]})
+    def add_timing(self, candidate: Candidate, seconds: Sequence[float]) -> None:
+        block = {"block": candidate.block} if candidate.block else {}
+        self._append(_TIMINGS, {"layouts": candidate.layouts, **block, "seconds": [*seconds]})
 
     def save(self, record: Record, ranking: Sequence[Candidate]) -> None:
         write_record(record, self.path / RESULT_FILE)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from layoutevo.backends.interface import ChangedLine
 from layoutevo.candidate import Candidate, Speedup
 from layoutevo.errors import InputError, brief
 from layoutevo.fitness.explanation import Explanation
@@ -41,6 +42,15 @@ class PlainTrial:
     def gains(self) -> bool:
         """Few timings can leave the interval wide, so this asks only for the figure itself."""
         return bool(self.speedup and self.speedup.value > LEAST_GAIN)
+
+
+@dataclass(frozen=True)
+class SharedEdit:
+    """Changed `lines` of a GPU kernel for its arrays in shared memory: their gain, or why there are none."""
+
+    lines: tuple[ChangedLine, ...]
+    speedup: Speedup | None
+    remark: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,6 +92,7 @@ class Record:
     command: str = ""
     plain: tuple[PlainTrial, ...] = ()
     script: ScriptFinding | None = None
+    shared_edit: SharedEdit | None = None
 
     def __post_init__(self) -> None:
         rows = [self.chosen, self.proof.challenger] if self.proof else [self.chosen]
@@ -101,6 +112,11 @@ class Record:
     @property
     def recommended(self) -> Candidate:
         return self.candidates[self.chosen]
+
+    @property
+    def block(self) -> tuple[int, ...] | None:
+        """The recommended block shape of a GPU kernel, unless that is the given one."""
+        return self.recommended.block or None
 
     @cached_property
     def layouts(self) -> Plan:
@@ -130,16 +146,19 @@ class Record:
         rows = [
             (row.speedup.low, row)
             for row in self.candidates
-            if row.speedup and row.eligible and row.is_strided
+            if row.speedup and row.eligible and self._is_for_numpy(row)
         ]
         return [row for gain, row in sorted(rows, key=lambda pair: -pair[0]) if gain > LEAST_GAIN]
 
     @property
     def best_strided(self) -> Candidate | None:
         """The best plan that NumPy itself can express, unless that is the arrays as given."""
-        if self.recommended.is_strided:
-            return self.recommended if self.recommended.plan else None
-        return next(iter(self.gaining_strided), None)
+        if self._is_for_numpy(self.recommended):
+            return self.recommended
+        return next(iter(self.gaining_strided), None) if self.recommended.plan else None
+
+    def _is_for_numpy(self, row: Candidate) -> bool:
+        return bool(row.plan) and row.is_strided and not any(self.arrays[name].shared for name in row.plan)
 
     @property
     def for_numpy(self) -> list[Candidate]:
@@ -169,7 +188,9 @@ class Record:
             return "Keep your layout: there was no other to compare it with."
         speedup, sizes = self.proof.speedup, " and ".join(format_shape(s.shape) for s in self.proof.sizes)
         if self.verdict == "switch":
-            return f"Switch: the new layout is {speedup} as fast, confirmed on fresh timings at {sizes}."
+            row = self.recommended
+            subject = "layout" if not row.block else "layout with its block" if row.plan else "block shape"
+            return f"Switch: the new {subject} is {speedup} as fast, confirmed on fresh timings at {sizes}."
         if losses := [f"{s.speedup} at {format_shape(s.shape)}" for s in self.proof.losses]:
             reason = f"and at {' and '.join(losses)}" if len(self.proof.sizes) > 1 else "which is a loss"
         elif self.proof.shows_gain:

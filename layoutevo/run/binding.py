@@ -8,7 +8,7 @@ from functools import cache, partial
 from numbers import Real
 
 from layoutevo.backends.interface import Backend
-from layoutevo.backends.registry import backend_for
+from layoutevo.backends.registry import backend_for, backend_named
 from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.memory import kind_of
 from layoutevo.errors import InputError, brief
@@ -32,7 +32,7 @@ def from_captured(captured: Captured) -> Program:
     together: dict[Hashable, list[str]] = defaultdict(list)
     for step, (series, _) in zip(program.steps, hot):
         for place, name in step.arrays.items():
-            kind = kind_of(backend_for(step.kernel).arrays(step.values())[place][0])
+            kind = kind_of(backend_named(program.backend).arrays(step.values())[place][0])
             together[captured.roles.root(((series, place), kind))].append(name)
     return program.with_ties(together.values())
 

@@ -189,6 +189,13 @@ class RaceBudget:
         quiet = max(self.whole.brisk(_BRISK_ROUNDS), _TIMINGS_IN_ROUNDS * race.wall_seconds(race.fastest))
         return min(time.monotonic() + quiet * max(race.noise / QUIET, 1), self.deadline(_ROUNDS_END))
 
+    def settings_deadline(self) -> float:
+        """For the rounds that follow the trials of a GPU's launch settings."""
+        return min(
+            time.monotonic() + self.whole.brisk(_BRISK_ROUNDS),
+            self.proof_ends - LEAST_PAIRS * self.race.pair_seconds(),
+        )
+
     def has_room(self, seconds: float, share: float) -> bool:
         """Whether work of this length, begun now, would be more than half done by the end of a part."""
         return time.monotonic() + seconds / 2 < self.deadline(share)

@@ -7,8 +7,8 @@ from itertools import product
 from layoutevo.candidate import AXIS_ORDER, EVOLVED, FIELDS_APART, PADDED, REJECTED, SKEWED, Candidate
 from layoutevo.layout import Plan
 from layoutevo.run import budget
+from layoutevo.run.arena import Arena
 from layoutevo.run.exploring import explore
-from layoutevo.run.field import Field
 from layoutevo.run.pruning import pruned
 from layoutevo.search.space import Chromosome
 from layoutevo.search.strategy import NEGLIGIBLE, flipped
@@ -24,106 +24,106 @@ _LIKELIEST = (FIELDS_APART, SKEWED, AXIS_ORDER, EVOLVED, PADDED)
 _FINALISTS_TIMED = 2  # whatever the forecast says of them
 
 
-def first_heat(field: Field, line_up: Sequence[Candidate]) -> None:
+def first_heat(arena: Arena, line_up: Sequence[Candidate]) -> None:
     """The first guesses, likeliest first, and one plan of each baseline. After it there is an answer."""
-    entered = [_entered(field, one) for one in line_up]
+    entered = [_entered(arena, one) for one in line_up]
     firsts = {one.label: one for one in reversed(entered)}
     for label in dict.fromkeys((*_LIKELIEST, *reversed(firsts))):
         if label in firsts:
-            field.time_essential(firsts[label])
+            arena.time_essential(firsts[label])
 
 
-def likely_next(field: Field, start: Chromosome) -> list[Plan]:
+def likely_next(arena: Arena, start: Chromosome) -> list[Plan]:
     """Plans whose code the second heat is likely to need. Timings have no say, as the search follows."""
-    others = [one for slots in _reordered_together(field) for one in _other_orders(field, start, slots)[:1]]
-    return [field.race.bench.program.changes(one.plan) for one in others]
+    others = [one for slots in _reordered_together(arena) for one in _other_orders(arena, start, slots)[:1]]
+    return [arena.race.bench.program.changes(one.plan) for one in others]
 
 
-def second_heat(field: Field, line_up: Sequence[Candidate]) -> tuple[Candidate | None, list[str]]:
+def second_heat(arena: Arena, line_up: Sequence[Candidate]) -> tuple[Candidate | None, list[str]]:
     """The leader, and sentences on the hot arrays that could not be tried in another axis order."""
-    race, finalists = field.race, [_entered(field, one) for one in line_up if one.label == EVOLVED]
-    for n, finalist in enumerate([*filter(field.is_new, finalists)][:_FINALISTS_TIMED]):
-        field.time_once(finalist, budget.EXPLORING_ENDS)
-        cost, fastest = (field.cost(field.chromosome(one)) for one in (finalist, race.fastest))
+    race, finalists = arena.race, [_entered(arena, one) for one in line_up if one.label == EVOLVED]
+    for n, finalist in enumerate([*filter(arena.is_new, finalists)][:_FINALISTS_TIMED]):
+        arena.time_once(finalist, budget.EXPLORING_ENDS)
+        cost, fastest = (arena.cost(arena.chromosome(one)) for one in (finalist, race.fastest))
         if not n and cost * _WORTH_A_FORM < fastest:
-            field.time_essential(finalist)
+            arena.time_essential(finalist)
     if not any(one.seconds for one in race.candidates if one.label == EVOLVED):
         for finalist in [one for one in finalists if one.label == EVOLVED][:1]:
-            field.time_essential(finalist)
-    unexplored = _descend_through_orders(field)
-    _combine_orders(field)
-    explore(field, [one for one in race.candidates if one.eligible])
-    race.rounds(field.budget.rounds_deadline())
+            arena.time_essential(finalist)
+    unexplored = _descend_through_orders(arena)
+    _combine_orders(arena)
+    explore(arena, [one for one in race.candidates if one.eligible])
+    race.rounds(arena.budget.rounds_deadline())
     leader = race.leader()
-    return leader and pruned(field, leader), unexplored
+    return leader and pruned(arena, leader), unexplored
 
 
-def _entered(field: Field, candidate: Candidate) -> Candidate:
+def _entered(arena: Arena, candidate: Candidate) -> Candidate:
     """An evolved plan loses its extras and its changes to cold arrays unless they gain in simulation."""
-    space, plan, chromosome = field.space, candidate.plan, field.evolution.chromosome(candidate)
+    space, plan, chromosome = arena.space, candidate.plan, arena.evolution.chromosome(candidate)
     if candidate.label == EVOLVED:
         plain = space.without_extras(chromosome)
-        if plain != chromosome and field.cost(plain) <= _WORTH_A_FORM * field.cost(chromosome):
+        if plain != chromosome and arena.cost(plain) <= _WORTH_A_FORM * arena.cost(chromosome):
             plan, chromosome = space.plan(plain), plain
         plain = chromosome
         for n, given in enumerate(space.given):
-            plain = plain if n in field.hot else space.changed(plain, n, given)
-        if plain != chromosome and field.cost(plain) <= NEGLIGIBLE * field.cost(chromosome):
+            plain = plain if n in arena.hot else space.changed(plain, n, given)
+        if plain != chromosome and arena.cost(plain) <= NEGLIGIBLE * arena.cost(chromosome):
             plan = space.plan(plain)
-    return field.race.enter(candidate.label, plan, candidate.eligible)
+    return arena.race.enter(candidate.label, plan, candidate.eligible)
 
 
-def _fastest_order(field: Field) -> Candidate:
+def _fastest_order(arena: Arena) -> Candidate:
     """Among the plans that only reorder axes, and the arrays as given."""
-    race = field.race
+    race = arena.race
     orders = [one for one in race.contenders if one.label == AXIS_ORDER]
     return min([race.given, *orders], key=lambda one: race.pace(one) * (TIE if one.plan else 1))
 
 
-def _plausible(field: Field, start: Chromosome, trials: Iterable[Chromosome]) -> list[Candidate]:
+def _plausible(arena: Arena, start: Chromosome, trials: Iterable[Chromosome]) -> list[Candidate]:
     """Those that the simulation does not rule out, best first."""
-    screened = field.screened(trial for trial in trials if trial != start)
-    return [one for one in screened if one.cost <= _PLAUSIBLE_COST * field.cost(start)]
+    screened = arena.screened(trial for trial in trials if trial != start)
+    return [one for one in screened if one.cost <= _PLAUSIBLE_COST * arena.cost(start)]
 
 
-def _reordered_together(field: Field) -> list[list[int]]:
-    alone, others = field.hot[:_MOST_REORDERED_ALONE], field.hot[_MOST_REORDERED_ALONE:]
+def _reordered_together(arena: Arena) -> list[list[int]]:
+    alone, others = arena.hot[:_MOST_REORDERED_ALONE], arena.hot[_MOST_REORDERED_ALONE:]
     return [[n] for n in alone] + [others] * bool(others)
 
 
-def _other_orders(field: Field, start: Chromosome, slots: Sequence[int]) -> list[Candidate]:
+def _other_orders(arena: Arena, start: Chromosome, slots: Sequence[int]) -> list[Candidate]:
     """The plausible orders of one array, or the plan in which each of several has the best of its own."""
-    space, together, others = field.space, start, []
+    space, together, others = arena.space, start, []
     for n in slots:
         orders = space.orders(space.slots[n])
-        others = _plausible(field, start, (space.changed(start, n, order) for order in orders))
-        together = space.changed(together, n, field.chromosome(others[0])[n]) if others else together
-    return others if len(slots) == 1 else field.screened([together] * (together != start))
+        others = _plausible(arena, start, (space.changed(start, n, order) for order in orders))
+        together = space.changed(together, n, arena.chromosome(others[0])[n]) if others else together
+    return others if len(slots) == 1 else arena.screened([together] * (together != start))
 
 
-def _descend_through_orders(field: Field) -> list[str]:
+def _descend_through_orders(arena: Arena) -> list[str]:
     """Try each hot array in its likeliest other order. Equal fitness can hide a large gain.
 
     Returns a sentence on each that could not be timed.
     """
-    race, unexplored = field.race, []
-    for slots in _reordered_together(field):
-        for other in _other_orders(field, field.chromosome(_fastest_order(field)), slots)[:1]:
+    race, unexplored = arena.race, []
+    for slots in _reordered_together(arena):
+        for other in _other_orders(arena, arena.chromosome(_fastest_order(arena)), slots)[:1]:
             other = race.enter(AXIS_ORDER, other.plan)
-            field.time_once(other, budget.ORDERS_END)
+            arena.time_once(other, budget.ORDERS_END)
             if race.gain(race.fastest) < _CLEAR_GAIN:  # `keep` needs a look at each hot array
-                field.time_essential(other)
+                arena.time_essential(other)
             if not race[other].seconds and not race[other].remark.startswith(REJECTED):
-                names = ", ".join(name for n in slots for name in field.space.slots[n].names)
+                names = ", ".join(name for n in slots for name in arena.space.slots[n].names)
                 unexplored.append(f"Other axis orders of {names} were {race[other].remark}.")
     return unexplored
 
 
-def _combine_orders(field: Field) -> None:
+def _combine_orders(arena: Arena) -> None:
     """A loop may use vectors only once several arrays have changed, which no single change shows."""
-    space, start = field.space, field.chromosome(_fastest_order(field))
-    options = [space.orders(slot) if n in field.hot else [start[n]] for n, slot in enumerate(space.slots)]
+    space, start = arena.space, arena.chromosome(_fastest_order(arena))
+    options = [space.orders(slot) if n in arena.hot else [start[n]] for n, slot in enumerate(space.slots)]
     if math.prod(map(len, options)) > _MOST_COMBINATIONS:
-        options = [[flipped(slot) if n in field.hot else start[n]] for n, slot in enumerate(space.slots)]
-    for one in _plausible(field, start, map(space.chromosome, product(*options))):
-        field.time_once(field.race.enter(AXIS_ORDER, one.plan), budget.ORDERS_END)
+        options = [[flipped(slot) if n in arena.hot else start[n]] for n, slot in enumerate(space.slots)]
+    for one in _plausible(arena, start, map(space.chromosome, product(*options))):
+        arena.time_once(arena.race.enter(AXIS_ORDER, one.plan), budget.ORDERS_END)

@@ -46,7 +46,7 @@ class Journal:
         self._follow(race)
         self.stage(f"Timing{self._best}")
         if self.folder:
-            self.folder.add_timing(candidate.layouts, calls)
+            self.folder.add_timing(candidate, calls)
 
     @property
     def searched_as_planned(self) -> bool:
@@ -62,5 +62,6 @@ class Journal:
         fastest, shown = race.fastest, self._shown or race.given
         if not race[shown].eligible or race.pace(fastest) * LEAST_GAIN < race.pace(shown):
             layouts = ", ".join(f"{name} {layout}" for name, layout in fastest.layouts.items())
+            layouts = layouts or f"block {fastest.block}" * bool(fastest.block)
             words = f": best so far {race.gain(fastest):.2f}×, {shorten(layouts, _WIDTH, placeholder=' …')}"
             self._shown, self._best = fastest, words if layouts else ""

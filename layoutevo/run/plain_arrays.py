@@ -25,12 +25,19 @@ def plain_trials(record: Record, race: Race, budget: RaceBudget) -> tuple[PlainT
         try:
             if checks and time.monotonic() + race.new_plan_seconds() / 2 > budget.end:
                 raise Unusable(OUT_OF_TIME)
-            checks[position] = race.time_plain(row.plan)
+            checks[position] = race.time_plain(row.plan, row.block)
         except Unusable as error:
             remarks[position] = str(error)
     given, *fresh = _in_turns(race, [rows[position] for position in checks], budget.plain_deadline())
     speedups = {n: _speedup(race, given, checks[n], plain) for n, plain in zip(checks, fresh)}
     return tuple(PlainTrial(n, speedups.get(n), remarks.get(n, "")) for n in rows)
+
+
+def speedup_as_written(race: Race, row: Candidate, budget: RaceBudget) -> Speedup:
+    """One more plan's gain in plain arrays and in the user's own code. May raise `Unusable`."""
+    check = race.time_plain(row.plan, row.block)
+    given, plain = _in_turns(race, [row], budget.plain_deadline())
+    return _speedup(race, given, check, plain)
 
 
 def _in_turns(race: Race, rows: Sequence[Candidate], deadline: float) -> list[list[float]]:
@@ -42,7 +49,7 @@ def _in_turns(race: Race, rows: Sequence[Candidate], deadline: float) -> list[li
         if time.monotonic() + race.wall_seconds(*sides) > deadline + grace:
             break
         try:
-            turn = [race.time_plain(side.plan) for side in sides]
+            turn = [race.time_plain(side.plan, side.block) for side in sides]
         except Unusable:  # memory has run short, and the timings so far must do
             break
         timings = [[*earlier, seconds] for earlier, seconds in zip(timings, turn)]

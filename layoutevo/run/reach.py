@@ -32,6 +32,8 @@ def reach(analysis: Analysis, space: Space, settings: Settings, shares: Mapping[
             (notes if is_cold else untried).append(limit)
         elif name in analysis.untraced:
             notes.append(f"Only timing can judge the layouts of {name}: {analysis.untraced[name]}.")
+    shared = [name for name, buffer in program.buffers.items() if buffer.shared and name in analysis.fixed]
+    notes += [f"The shared array {name} stays as it is: {analysis.fixed[name]}." for name in shared]
     records = {
         name: (Obstacle("only the full family lays out records"), buffer.nbytes)
         for name, buffer in program.buffers.items()
@@ -43,7 +45,7 @@ def reach(analysis: Analysis, space: Space, settings: Settings, shares: Mapping[
     for tie in program.ties:
         if tie[0] in space.names:
             notes.append(f"{' and '.join(tie)} share a layout, because they are exchanged.")
-    if not space.slots and not untried:
+    if not (space.slots or untried or any(buffer.shared for buffer in program.buffers.values())):
         notes.append(
             "No array can be tuned. That takes two or more axes, or records, and, unless it is named, "
             f"{SMALLEST_TUNED_BYTES} bytes."

@@ -101,8 +101,10 @@ def load_program(origin: Origin, device: Device | None) -> Program:
 
 def _builtins(origin: Origin, weights: tuple[float, ...], device: Device) -> Program:
     names = tuple(map(canonical_name, origin.apps))
-    if origin.inputs:
-        raise InputError("--inputs names a function in FILE.py. For a built-in, use --shape and --dtype.")
+    if origin.inputs or origin.shared_mem:
+        raise InputError(
+            "--inputs and --shared-mem are for FILE.py. For a built-in, use --shape and --dtype."
+        )
     dtype = (origin.dtype or DTYPES[0]).lower()
     if dtype not in DTYPES:
         raise InputError(f"The dtype {brief(origin.dtype)} is not available. Use {' or '.join(DTYPES)}.")
@@ -141,7 +143,11 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Program:
         path = Path(file).expanduser().resolve()
         kernel = _kernel(load(path), path, name)
         given = arguments(path, origin.inputs[n % len(origin.inputs)] if origin.inputs else "inputs")
-        calls.append(replace(backend_for(kernel).call_from(kernel, given), weight=weight))
+        call = backend_for(kernel).call_from(kernel, given)
+        more = {} if origin.shared_mem is None else {"shared_mem": origin.shared_mem}
+        if more and backend_for(kernel).device != "gpu":
+            raise InputError(f"--shared-mem is for GPU kernels, and {name} is none. Leave it out.")
+        calls.append(replace(call, kwargs={**call.kwargs, **more}, weight=weight))
         offered |= given if isinstance(given, dict) else {}
         apps.append(f"{path}:{name}")
     if strays := [key for key in offered if not any(key in call.kwargs for call in calls)]:

@@ -27,6 +27,7 @@ def wanted_buffers(program: Program, settings: Settings) -> list[str]:
         name
         for name, buffer in program.buffers.items()
         if (settings.family == "full" if buffer.fields else not is_flat(buffer.shape))
+        and not buffer.shared
         and _is_chosen(program, name, settings)
     ]
 

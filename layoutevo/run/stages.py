@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from layoutevo.backends.interface import Runner
 from layoutevo.candidate import AS_GIVEN, EVOLVED, Candidate
 from layoutevo.errors import OutOfTime
+from layoutevo.fitness.banks import bank_cures
 from layoutevo.fitness.estimate import FIDELITIES, Simulator
 from layoutevo.fitness.explanation import Explanation
 from layoutevo.fitness.simulators import simulators_for
@@ -20,10 +21,11 @@ from layoutevo.result.record import Record
 from layoutevo.result.settings import Settings
 from layoutevo.run import contest, verdict
 from layoutevo.run.allocations import allocating_statements
+from layoutevo.run.arena import Arena
 from layoutevo.run.budget import Budget, affordable_fidelity
-from layoutevo.run.field import Field
 from layoutevo.run.habits import Habits, habits_of
 from layoutevo.run.journal import Journal
+from layoutevo.run.launching import shared_edit, with_launch_settings
 from layoutevo.run.line_up import line_up, overhead
 from layoutevo.run.plain_arrays import plain_trials
 from layoutevo.run.provenance import trace_digest, versions
@@ -92,12 +94,14 @@ def _stages(run: Run) -> Iterator[Known]:
     simulators = _trace(run)
     habits = habits_of(program, [simulator.trace for simulator in simulators])
     space = _space(run, habits)
-    race = _start_race(run) if run.timed and space.slots else None
+    cures = bank_cures(simulators, run.runner.analysis, run.settings.arrays)
+    has_settings = run.timed and bool(cures or run.runner.blocks)
+    race = _start_race(run) if run.timed and (space.slots or has_settings) else None
     if race:  # a sample of the accesses can miss a write
         space = _space(run, replace(habits, written=habits.written | race.bench.written))
     shares = buffer_shares(program, simulators)
     record = _describe(run, space, shares)
-    if not space.slots:
+    if not (space.slots or has_settings):
         outcome = verdict.verdict_of(None, None, record.untried) if run.timed else "simulated"
         yield Known(replace(record, verdict=outcome))
         return
@@ -106,8 +110,8 @@ def _stages(run: Run) -> Iterator[Known]:
         yield Known(record, scorer, race)
         evolution = Evolution(space, scorer, run.settings.seed)
         if race:
-            field = Field(race, evolution, run.budget.for_race(race), shares)
-            record = _measure(run, record, field, scorer)
+            arena = Arena(race, run.budget.for_race(race), evolution, shares)
+            record = _measure(run, record, arena, scorer, cures)
         else:
             record = _rank(run, record, evolution, scorer)
         yield Known(_explain(run, record, evolution, simulators), scorer)
@@ -143,7 +147,7 @@ def _describe(run: Run, space: Space, shares: dict[str, float]) -> Record:
         tuned=tuple(name for name in program.buffers if name in space.names and name in wanted),
         allocations=allocating_statements(program.buffers),
         untried=limits.untried,
-        notes=limits.notes,
+        notes=(*limits.notes, *run.runner.analysis.notes),
     )
 
 
@@ -207,23 +211,29 @@ def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Rec
     return replace(record, candidates=tuple(rows), chosen=chosen)
 
 
-def _measure(run: Run, record: Record, field: Field, scorer: Scorer) -> Record:
-    """Time the first guesses, search, time what the search found, and prove the winner on fresh timings."""
-    race, evolution, space, program = field.race, field.evolution, field.space, run.runner.program
+def _contest(run: Run, arena: Arena, scorer: Scorer) -> tuple[Arena, Candidate | None, list[str]]:
+    """Time the first guesses, search, and time what the search found. Gives what `second_heat` does."""
+    race, evolution, space, program = arena.race, arena.evolution, arena.space, run.runner.program
     baselines = _line_up(run, space, Shortlist([space.given], []))
     with run.runner.compiling_ahead([program.changes(one.plan) for one in baselines if one.label != EVOLVED]):
         guesses = _guess(run, evolution, _search_budget(run, race))
-    contest.first_heat(field, _line_up(run, space, guesses))
-    with run.runner.compiling_ahead(contest.likely_next(field, guesses.orders[0])):
+    contest.first_heat(arena, _line_up(run, space, guesses))
+    with run.runner.compiling_ahead(contest.likely_next(arena, guesses.orders[0])):
         shortlist = _search(run, evolution, guesses, scorer, budget := _search_budget(run, race))
-    field = replace(field, budget=field.budget.after(budget))
-    leader, unexplored = contest.second_heat(field, _line_up(run, space, shortlist))
-    ends, thorough = field.budget.proof_ends, run.budget.thorough
+    arena = replace(arena, budget=arena.budget.after(budget))
+    return arena, *contest.second_heat(arena, _line_up(run, space, shortlist))
+
+
+def _measure(run: Run, record: Record, arena: Arena, scorer: Scorer, cures: Sequence[Plan]) -> Record:
+    """Find the fastest plan on the hardware, and prove it on fresh timings."""
+    race = arena.race
+    arena, leader, unexplored = _contest(run, arena, scorer) if arena.space.slots else (arena, None, [])
+    leader = with_launch_settings(arena, leader, cures)
+    ends, thorough = arena.budget.proof_ends, run.budget.thorough
     winner, proof = decide(race, leader, ends, thorough) if leader else (None, None)
     rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, winner)]
-    rows = _scored(
-        rows, scorer, _fidelity(run, scorer, len(rows), min(run.budget.left, budget.for_line_up()))
-    )
+    seconds = min(run.budget.left, _search_budget(run, race).for_line_up())
+    rows = _scored(rows, scorer, _fidelity(run, scorer, len(rows), seconds))
     if winner and proof:
         proof = replace(proof, challenger=[row.key for row in rows].index(winner.key))
         rows[proof.challenger] = replace(rows[proof.challenger], speedup=proof.speedup)
@@ -233,7 +243,8 @@ def _measure(run: Run, record: Record, field: Field, scorer: Scorer) -> Record:
     record = replace(
         record, verdict=outcome, candidates=tuple(rows), chosen=chosen, proof=proof, untried=untried
     )
-    return replace(record, plain=plain_trials(record, race, field.budget))
+    plain = plain_trials(record, race, arena.budget)
+    return replace(record, plain=plain, shared_edit=shared_edit(record, race, arena.budget))
 
 
 def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequence[Simulator]) -> Record:
@@ -253,7 +264,7 @@ def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequenc
     if planned is not None and not run.journal.searched_as_planned:
         done = len(run.journal.generations) - 1
         notes += (f"The budget ended the search after {done} of {planned} generations.",)
-    front = tuple(evolution.front()) if len(simulators) > 1 else ()
+    front = tuple(evolution.front()) if len(simulators) > 1 and evolution.space.slots else ()
     return replace(record, before=before, after=[*changed, before][0], front=front, notes=notes)
 
 

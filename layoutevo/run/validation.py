@@ -56,7 +56,9 @@ def recommended_plan(record: Record, analysis: Analysis) -> Plan:
 def time_recommended(record: Record, program: Program, budget: Budget, progress: Progress) -> Validation:
     """A result's layouts on a program of any size, compiled as `wrap` would compile them."""
     shapes = {name: buffer.shape for name, buffer in record.arrays.items()}
-    return time_plans(program, lambda seen: [recommended_plan(record, seen)], budget, progress, shapes)[0]
+    return time_plans(
+        program, lambda seen: [recommended_plan(record, seen)], budget, progress, shapes, record.block or ()
+    )[0]
 
 
 def time_plans(
@@ -65,6 +67,7 @@ def time_plans(
     budget: Budget,
     progress: Progress,
     tuned_shapes: Mapping[str, Shape] | None = None,
+    block: tuple[int, ...] = (),
 ) -> list[Validation]:
     """Each plan gets at least three pairs of timings, and more while the budget lasts."""
     runner = open_runner(program, True, VALIDATE_PATIENCE)
@@ -73,9 +76,9 @@ def time_plans(
     plans = plans_of(runner.analysis)
     race, validations = Race(Bench(runner), lambda *_: progress("Timing", budget.spent)), []
     for n, plan in enumerate(plans):
-        candidate, proof = race.enter("", plan), None
+        candidate, proof = race.enter("", plan, block=block if block and block in runner.blocks else ()), None
         layouts = {name: str(layout) for name, layout in carried(plan, runner.program.buffers).items()}
-        if candidate.plan:
+        if candidate.is_change:
             if remark := race.time(candidate).remark:
                 raise LayoutevoError(
                     f"The layouts {layouts} were {remark}. Do not use them with this kernel."

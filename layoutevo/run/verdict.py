@@ -34,6 +34,7 @@ def simulated_rows(program: Program, space: Space, line_up: Sequence[Candidate])
 def timed_rows(race: Race, leader: Candidate | None) -> list[Candidate]:
     """The baselines, the fastest of the other plans, any that could win, and any that changed the answer."""
     kept = {one.key for one in (leader, race.best_strided) if one}
+    kept |= {plan_key(leader.plan)} if leader else set()  # at the given block, to show each one's share
     for label, count in _MOST_ROWS.items():
         kept |= {one.key for one in [one for one in race.contenders if one.label == label][:count]}
     return [

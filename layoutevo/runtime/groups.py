@@ -108,3 +108,8 @@ def group_starts(seats: Sequence[Seat], count: Any) -> list[Any]:
         end = starts[-1] + blocks * (seat.lane.spacing * seat.member.dtype.itemsize << seat.lane.block)
         starts.append(end if n > firsts[-1].group else end + (_GAP_BYTES + _LINE_BYTES - 1) & -_LINE_BYTES)
     return starts
+
+
+def byte_of(seat: Seat, group_start: Any, element: Any) -> Any:
+    """Where a member's part of the element at this place begins, in the storage."""
+    return seat.lane.place(element) * seat.member.dtype.itemsize + (group_start + seat.start)

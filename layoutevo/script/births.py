@@ -92,7 +92,7 @@ class Births:
 
     def _born(self, number: int, value: Any, holders: int = 0) -> Any:
         """`holders` is 1 for a variable that has just been assigned."""
-        if type(value) not in _ARRAYS:
+        if type(value) not in _ARRAYS and not hasattr(type(value), "__cuda_array_interface__"):
             self._kinds[number].add(None)
             return value
         is_alone = sys.getrefcount(value) <= self._alone + holders and _has_memory_to_itself(value)
@@ -119,6 +119,13 @@ def _order(strides: tuple[int, ...]) -> list[int]:
 
 
 def _has_memory_to_itself(array: Any) -> bool:
+    if hasattr(array, "gpu_data"):  # numba's, which counts the views of an allocation
+        return getattr(getattr(array.gpu_data, "_mem", None), "refct", 0) == 1
+    if not isinstance(array, np.ndarray):
+        is_owned = type(getattr(getattr(array, "data", None), "mem", None)).__name__ == "PooledMemory"
+        return is_owned and (
+            array.base is None or (sys.getrefcount(array.base) <= 2 and array.base.base is None)
+        )
     while array.base is not None:
         if sys.getrefcount(array.base) > 2:  # the array's reference, and the argument
             return False

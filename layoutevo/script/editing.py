@@ -54,6 +54,9 @@ class SourceFile:
         span = Span.of("", node)
         self._edits.append((span.start, 0, span.end, text))
 
+    def replace_line(self, number: int, text: str) -> None:
+        self._edits.append(((number, 0), 0, (number, len(self._lines[number - 1].rstrip(b"\r\n"))), text))
+
     def add_argument(self, call: ast.Call, text: str) -> None:
         """For a call on one line."""
         line, end = Span.of("", call).end

@@ -18,6 +18,7 @@ from numba.core import event, types
 from numba.core.registry import CPUDispatcher
 
 from layoutevo.capturing.calls import Captured
+from layoutevo.capturing.launches import cuda_dispatcher_class, is_cuda_kernel
 from layoutevo.capturing.watching import Stopped, watch
 from layoutevo.errors import InputError
 from layoutevo.runtime.twins import Twins
@@ -76,8 +77,12 @@ def captured_run(script: Script, calls: int | None, seconds: float | None) -> tu
                 f"{shorten(str(error), _MESSAGE_WIDTH).rstrip('.')}. Make it run by itself first."
             ) from None
     # Those that came from numba's disk cache were not compiled here.
-    functions = [one.py_func for series in captured.series for one in Twins(series.kernel).functions]
+    functions = [one.py_func for series in captured.series for one in _dispatchers(series.kernel)]
     return captured, compiled.names | {f"{Path(f.__code__.co_filename).stem}:{f.__name__}" for f in functions}
+
+
+def _dispatchers(kernel: Any) -> list[Any]:
+    return [kernel] if is_cuda_kernel(kernel) else Twins(kernel).functions
 
 
 def _is_idle_worker(thread: threading.Thread) -> bool:
@@ -119,6 +124,8 @@ def _as_its_own_process(script: Script) -> Iterator[None]:
             stack.callback(os.dup2, saved, descriptor)
             os.dup2(other, descriptor)
         stack.callback(_flush_files)
+        if cuda_dispatcher_class():  # the kernels and their copied arguments must outlive the script
+            stack.enter_context(patch("numba.cuda.close"))
         at_exit, register = stack.enter_context(ExitStack()), atexit.register
 
         def registered(handler: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -155,7 +162,7 @@ def unseen_signatures(script: Script, captured: Captured) -> list[str]:
         for one in [*sys.modules.values()]
         if is_own(getattr(one, "__dict__", {}).get("__file__") or "", script.folder)
     ]
-    seen = {one for series in captured.series for one in Twins(series.kernel).functions}
+    seen = {one for series in captured.series for one in _dispatchers(series.kernel)}
     return sorted(
         name
         for module in modules

@@ -19,12 +19,14 @@ class Homes:
     """`births` has the expressions that make each argument, and `obstacles` why a buffer cannot be patched.
 
     `callers` has the calls of each kernel, if they are all in the user's files, which are the `modules`.
+    `libraries` says whose array each argument is: `numpy`, `cupy` or `numba`.
     """
 
     births: Mapping[str, frozenset[Span]]
     obstacles: Mapping[str, str]
     callers: Mapping[str, tuple[Span, ...]]
     modules: tuple[str, ...]
+    libraries: Mapping[str, str]
 
     @property
     def ties(self) -> list[list[str]]:
@@ -40,6 +42,7 @@ def homes_of(program: Program, located: Outcome, script: Script, record: Record 
     """Only the `record` of a run knows the buffers that the kernels allocate."""
     births: dict[str, set[Span]] = defaultdict(set)
     obstacles: dict[str, str] = {}
+    libraries: dict[str, str] = {}
     callers = {
         key: spans
         for key, spans in located.callers.items()
@@ -49,6 +52,7 @@ def homes_of(program: Program, located: Outcome, script: Script, record: Record 
         for place, name in step.arrays.items():
             source = located.sources.get(place_key(step.kernel, place, len(step.buffers[name].shape)))
             births[name] |= {*source.births} if source else set()
+            libraries[name] = source.library if source else ""
             obstacles[name] = [*source.obstacles, IN_A_LIBRARY][0] if source else _UNUSED
     for step, call in zip(program.steps, record.calls) if record else ():
         for name in call.arrays.values():
@@ -59,5 +63,9 @@ def homes_of(program: Program, located: Outcome, script: Script, record: Record 
                 obstacles[name] = f"{IN_A_LIBRARY}, at {site}"
     found = {name: frozenset(spans) for name, spans in births.items() if spans}
     return Homes(
-        found, {name: why for name, why in obstacles.items() if name not in found}, callers, located.modules
+        found,
+        {name: why for name, why in obstacles.items() if name not in found},
+        callers,
+        located.modules,
+        libraries,
     )

@@ -51,7 +51,7 @@ def _after_import(name: str, work: Callable[[Any], None]) -> None:
 
     def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
         usual(loader, module)
-        if module.__name__ == name:
+        if name in (module.__name__, module.__name__.removeprefix("numba_cuda.")):
             work(module)
 
     if name in sys.modules:
@@ -76,29 +76,62 @@ def _seed(seed: int) -> None:
     _after_import("numba", in_numba)
 
 
-def _intercept(spec: dict[str, Any], observer: Any, numba: Any) -> None:
-    """Hand the program's numba calls to the observer, and end it after as many as were captured."""
+def _interceptor(
+    spec: dict[str, Any], observer: Any
+) -> Callable[[Any, Callable[[], Any], Any, Any, Any], Any]:
+    """What hands the program's numba calls to the observer, and ends it after as many as were captured."""
     from layoutevo.capturing.kernels import is_the_programs
 
-    kind = numba.core.registry.CPUDispatcher
-    usual, count, counts = kind.__call__, 0, cache(is_the_programs)
+    count, counts = 0, cache(is_the_programs)
 
-    def call(dispatcher: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def intercepted(dispatcher: Any, call: Callable[[], Any], args: Any, kwargs: Any, caller: Any) -> Any:
         nonlocal count
         if not counts(dispatcher):
-            return usual(dispatcher, *args, **kwargs)
+            return call()
         count += 1
         if spec["stops"] and count > spec["calls"]:
             if count > spec["calls"] + _MOST_IGNORED_STOPS:
                 sys.stdout.flush()
                 os._exit(0)
             raise SystemExit(0)
-        returned = usual(dispatcher, *args, **kwargs)
+        returned = call()
         if observer:
-            observer.called(count, dispatcher, args, kwargs, returned, sys._getframe(1))
+            observer.called(count, dispatcher, args, kwargs, returned, caller)
         return returned
 
-    kind.__call__ = call
+    return intercepted
+
+
+def _intercept(intercepted: Callable[..., Any], kind: str, name: str, parts: Any, module: Any) -> None:
+    """Wrap a method. `parts` gives the kernel, its arguments and its keywords from the method's own."""
+    if not hasattr(module, kind):
+        return
+    usual = getattr(getattr(module, kind), name)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        kernel, *given = parts(args, kwargs)
+        caller: Any = sys._getframe(1)
+        while caller.f_globals.get("__name__", "").startswith(("numba.cuda", "numba_cuda")):
+            caller = caller.f_back
+        return intercepted(kernel, partial(usual, *args, **kwargs), *given, caller)
+
+    setattr(getattr(module, kind), name, method)
+
+
+def _intercept_numba(spec: dict[str, Any], observer: Any) -> None:
+    """An export launches packed arrays by itself, and so has a method of its own to wrap."""
+    intercepted = _interceptor(spec, observer)
+    for module, kind, name, parts in (
+        (
+            "numba.core.registry",
+            "CPUDispatcher",
+            "__call__",
+            lambda args, kwargs: (args[0], args[1:], kwargs),
+        ),
+        ("numba.cuda.dispatcher", "CUDADispatcher", "call", lambda args, _: (args[0], args[1], {})),
+        (spec["export"], "NumbaWrapped", "run_laid_out", lambda args, _: (args[0].kernel, args[1], {})),
+    ):
+        _after_import(module, partial(_intercept, intercepted, kind, name, parts))
 
 
 def _note_written_files(written: set[str]) -> None:
@@ -137,7 +170,7 @@ def _main(spec: dict[str, Any]) -> None:
     _seed(spec["seed"])
     _note_written_files(written)
     if observer or spec["stops"]:
-        _after_import("numba", partial(_intercept, spec, observer))
+        _intercept_numba(spec, observer)
     sys.path[:0] = spec["search_path"]
     run_as_main(spec["script"], spec["args"])
 

@@ -11,8 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from layoutevo.capturing.launches import arrays_of
+from layoutevo.device.library import cupy
+from layoutevo.device.plain import as_cupy, downloaded
 from layoutevo.records import encode
-from layoutevo.runtime.containers import arrays_in, leaves_in
+from layoutevo.runtime.containers import leaves_in
 from layoutevo.script.births import Births, Span
 
 _LAST_CALLS = 4
@@ -33,13 +36,15 @@ class Summary:
 
 @dataclass(frozen=True)
 class Source:
-    """Where the arrays at one place of a kernel came from, and why some have no birthplace."""
+    """Where the arrays at one place of a kernel came from, why some have no birthplace, and their maker."""
 
     births: tuple[Span, ...]
     obstacles: tuple[str, ...]
+    library: str
 
 
 def kernel_key(kernel: Any) -> str:
+    kernel = getattr(kernel, "dispatcher", kernel)
     return f"{kernel.__module__}.{kernel.__qualname__}"
 
 
@@ -58,6 +63,7 @@ class Observer:
         self._counts: Counter[str] = Counter()
         self._summaries: list[Summary] = []
         self._chains: dict[str, set[tuple[int, ...] | str]] = defaultdict(set)
+        self._libraries: dict[str, str] = {}
         self._callers: dict[str, set[Span]] = defaultdict(set)
 
     def called(
@@ -70,8 +76,9 @@ class Observer:
             return
         parameters = inspect.signature(kernel.py_func).parameters
         values = dict(zip(parameters, args)) | kwargs
-        for place, array in (pair for name, value in values.items() for pair in arrays_in(value, name)):
+        for place, array in arrays_of(kernel, values):
             self._chains[place_key(kernel, place, array.ndim)].add(self.births.chain_of(array))
+            self._libraries[place_key(kernel, place, array.ndim)] = type(array).__module__.partition(".")[0]
         lines, ends, columns, end_columns = next(
             islice(caller.f_code.co_positions(), caller.f_lasti // 2, None)
         )
@@ -87,7 +94,11 @@ class Observer:
         for key, chains in self._chains.items():
             found = {one if isinstance(one, str) else self.births.birthplace(one) for one in chains}
             births = sorted(one for one in found if isinstance(one, Span))
-            sources[key] = Source(tuple(births), tuple(sorted(one for one in found if isinstance(one, str))))
+            sources[key] = Source(
+                tuple(births),
+                tuple(sorted(one for one in found if isinstance(one, str))),
+                self._libraries[key],
+            )
         callers = {key: sorted(spans) for key, spans in self._callers.items()}
         return encode(
             {
@@ -103,12 +114,21 @@ class Observer:
 def _summaries(call: str, name: str, value: Any) -> Iterator[Summary]:
     for place, leaf in leaves_in(value, name):
         if hasattr(leaf, "shape") or isinstance(leaf, int | float | complex):  # an export has its own classes
-            plain = np.array(leaf, order="C")
+            plain = np.array(_on_the_host(leaf), order="C")
             for field in plain.dtype.names or [""]:
                 values = np.ascontiguousarray(plain[field] if field else plain).reshape(-1)
                 bits = 0 if values.dtype.hasobject else zlib.crc32(values.view(np.uint8).data)
                 digest = f"{plain.shape} {bits}"
                 yield Summary(call, f"{place} {field}".strip(), digest, values.dtype.name, _some_of(values))
+
+
+def _on_the_host(value: Any) -> Any:
+    if hasattr(value, "copy_to_host") and hasattr(value, "plain_strides"):
+        return value.copy_to_host()
+    if not hasattr(value, "__cuda_array_interface__"):
+        return value
+    cupy().cuda.runtime.deviceSynchronize()
+    return downloaded(as_cupy(value))
 
 
 def _some_of(values: np.ndarray) -> str:

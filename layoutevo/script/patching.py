@@ -8,6 +8,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+from layoutevo.capturing.launches import is_cuda_kernel
 from layoutevo.export.contents import exported_arrays
 from layoutevo.export.python import python_module
 from layoutevo.layout import Layout
@@ -25,7 +26,7 @@ from layoutevo.script.runs import Script, Version
 
 _FILLS = {"empty": 2, "zeros": 2, "ones": 2, "full": 3}  # with the arguments that come before `order`
 _TAKES_ORDER = _FILLS | {f"{name}_like": n for name, n in _FILLS.items()} | {"array": 2, "copy": 1}
-_METHODS_WITH_ORDER = {"copy": 0, "astype": 1}
+_METHODS_WITH_ORDER = {"copy": 0, "astype": 1, "device_array": 2}
 _ARRAY = "\0"
 
 
@@ -56,8 +57,10 @@ class Patcher:
                 self._rearrange(span, layout)
         self._keep_the_others()
         for name, layout in self._plan.items():
-            if site := self._record.arrays[name].site:
-                self._edit_allocation(name, site, layout)
+            if (buffer := self._record.arrays[name]).site and not buffer.shared:
+                self._edit_allocation(name, buffer.site, layout)
+        if any(self._record.arrays[name].shared for name in self._plan):
+            self._edit_shared_arrays()
         return self._version({})
 
     def with_export(self) -> Version:
@@ -88,14 +91,14 @@ class Patcher:
                 self._files[path].add_import(line)
         return Version({path: file.edited() for path, file in self._files.items() if file.is_edited} | new)
 
-    def _numpy(self, file: SourceFile) -> str:
-        """What the file calls NumPy. It is imported if need be."""
+    def _module(self, file: SourceFile, module: str, short: str) -> str:
+        """What the file calls NumPy or CuPy. It is imported if need be."""
         for statement in file.tree.body:
             for alias in statement.names if isinstance(statement, ast.Import) else ():
-                if alias.name == "numpy":
+                if alias.name == module:
                     return alias.asname or alias.name
-        name = "numpy" if "np" in file.words else "np"
-        self._imports.setdefault(file.path, set()).add("import numpy" + " as np" * (name == "np"))
+        name = module if short in file.words else short
+        self._imports.setdefault(file.path, set()).add(f"import {module}" + f" as {short}" * (name == short))
         return name
 
     def _convert(self, span: Span, code: str) -> None:
@@ -116,8 +119,26 @@ class Patcher:
         node = file.node_at(span)
         if strides.is_c_or_f and _takes_order(node):
             file.add_argument(node, f'order="{"F" if strides.to_storage else "C"}"')
+        elif (library := self._homes.libraries[self._births[span]]) == "numpy":
+            self._convert(span, rearranged(_ARRAY, layout, self._module(file, "numpy", "np")))
+        elif library == "cupy":
+            self._convert(span, rearranged(_ARRAY, layout, self._module(file, "cupy", "cp")))
+        elif strides.is_c_or_f and last_name(getattr(node, "func", None)) == "to_device" and node.args:
+            code = rearranged(_ARRAY, layout, self._module(file, "numpy", "np"))
+            file.surround(node.args[0], *code.split(_ARRAY))
+        elif strides.is_c_or_f and isinstance(function := getattr(node, "func", None), ast.Attribute):
+            cp = self._module(file, "cupy", "cp")
+            code = rearranged(f"{cp}.asarray({_ARRAY})", layout, cp)
+            self._convert(span, f"{file.text_of(function.value)}.as_cuda_array({code})")
         else:
-            self._convert(span, rearranged(_ARRAY, layout, self._numpy(file)))
+            raise Unpatchable("numba's device arrays have only C and F order")
+
+    def _edit_shared_arrays(self) -> None:
+        edit = self._record.shared_edit
+        if not edit or not edit.lines or not all(is_own(one.file, self._script.folder) for one in edit.lines):
+            raise Unpatchable("the kernel's shared arrays cannot be edited")
+        for line in edit.lines:
+            self._file(line.file).replace_line(line.number, line.new)
 
     def _inherits(self, span: Span, layout: Layout) -> bool:
         """Whether it is made like an array that is in this order already, as by `zeros_like`."""
@@ -186,13 +207,15 @@ class Patcher:
         raise Unpatchable(f"the statement that allocates {name} cannot be edited")
 
     def _needing_care(self) -> Iterator[Any]:
-        """The kernels that allocate an array of the plan, or whose signatures would refuse a packed one."""
+        """The kernels that allocate an array of the plan, or that would refuse a packed one."""
         for step, call in zip(self._program.steps, self._record.calls):
             if any(self._record.arrays[name].site for name in self._plan.keys() & call.arrays.values()):
                 if kernel_key(step.kernel) not in self._homes.callers:
                     raise Unpatchable(f"{step.kernel_name} is called from inside a library")
                 yield step.kernel
-        yield from (kernel for kernel in self._kernels if Twins(kernel).have_signatures)
+        yield from (
+            kernel for kernel in self._kernels if is_cuda_kernel(kernel) or Twins(kernel).have_signatures
+        )
 
     def _callers_of(self, kernel: Any) -> tuple[Span, ...]:
         return self._homes.callers.get(kernel_key(kernel), ())
@@ -210,7 +233,7 @@ def _takes_order(node: Any) -> bool:
         or node.lineno != node.end_lineno
     ):
         return False
-    is_numpy = ast.unparse(node.func.value) in ("np", "numpy")
+    is_numpy = ast.unparse(node.func.value) in ("np", "numpy", "cp", "cupy")
     most = (_TAKES_ORDER if is_numpy else _METHODS_WITH_ORDER).get(node.func.attr, -1)
     is_open = any(isinstance(one, ast.Starred | ast.GeneratorExp) for one in node.args)
     return len(node.args) <= most and not is_open and not {None, "order"} & {one.arg for one in node.keywords}

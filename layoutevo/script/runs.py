@@ -92,7 +92,7 @@ class Launcher:
         )
         export = [str(folder / "export")] if version and version.module else []
         own = {"patched": patched, "report": str(report), "observed": observed, "locates": not version}
-        own |= {"search_path": export}
+        own |= {"search_path": export, "export": version.module if version else ""}
         spec.write_text(json.dumps(self._spec | own))
         environment = {"MPLBACKEND": "Agg", "PYTHONHASHSEED": "0"} | os.environ
         if observed:  # so that what `np.empty` leaves unwritten is the same each time

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from layoutevo.capturing.calls import Captured
+from layoutevo.capturing.launches import is_cuda_kernel
 from layoutevo.errors import InputError
 from layoutevo.files import FolderLock, write_atomically
 from layoutevo.program import Origin
@@ -28,6 +29,7 @@ from layoutevo.script.homes import Homes, homes_of
 from layoutevo.script.proving import LEAST_RUNS, Prover
 from layoutevo.script.runs import Launcher, Script
 from layoutevo.script.versions import trials_of
+from layoutevo.timing.check import BIT_FOR_BIT
 
 MOST_RUNS = 24
 _KERNELS, _PATCHABLE = "kernels", "patchable"  # the folders of the runs on the kernels alone
@@ -127,7 +129,9 @@ def _stages(
         remarks.append(
             f"No patch was written: {unseen[0]} has explicit signatures, and the stop came before it."
         )
-    may_round = any(Twins(kernel).uses(flag) for kernel in kernels for flag in ("fastmath", "parallel"))
+    on_cpu = [kernel for kernel in kernels if not is_cuda_kernel(kernel)]
+    may_round = any(Twins(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
+    may_round |= bool(program.device == "gpu" and record.proof and record.proof.check != BIT_FOR_BIT)
     finding = Prover(launcher, located, may_round, most_runs, progress).prove(trials)
     record = replace(record, notes=(*advice, *record.notes))
     finding = replace(finding, remarks=(*remarks, *finding.remarks))

@@ -27,7 +27,7 @@ def trials_of(
     trials: list[Trial] = []
     remarks: list[str] = []
     for row, in_numpy in _ways(record) if record.verdict == "switch" else ():
-        if len(trials) == _MOST_VERSIONS or row.plan.keys() & homes.obstacles.keys():
+        if len(trials) == _MOST_VERSIONS or not row.plan or row.plan.keys() & homes.obstacles.keys():
             continue
         version = replace(record, chosen=record.candidates.index(row))
         layouts = ", ".join(f"{name} in {text}" for name, text in row.layouts.items())
@@ -48,6 +48,9 @@ def _ways(record: Record) -> Iterator[tuple[Candidate, bool]]:
         if trial and trial.speedup and trial.speedup.value > LEAST_GAIN * best:
             best = trial.speedup.value
             yield row, True
+    changed = record.recommended.plan
+    if record.shared_edit and all(one.strides or record.arrays[name].shared for name, one in changed.items()):
+        yield record.recommended, True
     yield record.recommended, False
     if record.best_strided and record.best_strided != record.recommended:
         yield record.best_strided, False

@@ -49,9 +49,9 @@ class Bench:
             if any(is_within(output, place) for output in self._written.get(step.name, ()))
         }
 
-    def sample(self, plan: Plan) -> tuple[float, ...]:
+    def sample(self, plan: Plan, block: tuple[int, ...] = ()) -> tuple[float, ...]:
         """The seconds that each call takes. A plan's first sample also checks its output."""
-        return tuple(self._sample(step, plan) for step in self.program.steps)
+        return tuple(self._sample(step, plan, block) for step in self.program.steps)
 
     @property
     def check(self) -> str:
@@ -70,28 +70,30 @@ class Bench:
         packing, unpacking = sum(slowest.values(), np.zeros(2))
         return float(packing), float(unpacking)
 
-    def _prepare(self, step: Step, plan: Plan) -> Trial:
-        return (self.runner.prepare_plain if self.is_plain else self.runner.prepare)(step, plan)
+    def _prepare(self, block: tuple[int, ...], step: Step, plan: Plan) -> Trial:
+        trial = (self.runner.prepare_plain if self.is_plain else self.runner.prepare)(step, plan)
+        trial.use_block(block)
+        return trial
 
-    def _sample(self, step: Step, plan: Plan) -> float:
+    def _sample(self, step: Step, plan: Plan, block: tuple[int, ...]) -> float:
         layouts, buffers = step.layouts(plan), self.program.buffers_of(step)
         needed = sum((one.overhead + 1) * buffers[step.arrays[at]].nbytes for at, one in layouts.items())
         if needed > self.runner.free_bytes():
             raise Unusable(f"{NOT_TIMED}: it needs more memory than is free")
-        key = step.name, plan_key(layouts)
+        key, prepare = (step.name, plan_key(layouts), block), partial(self._prepare, block)
         if key not in self._is_brief:
-            seconds = self._checked_call(step, plan)
+            seconds = self._checked_call(prepare, step, plan)
             self.runner.note_compiled(step, plan)
             self._is_brief[key] = seconds < _ENOUGH_SECONDS
             if not self._is_brief[key]:
                 return seconds
-        trial = self._prepare(step, plan)
+        trial = prepare(step, plan)
         if self._is_brief[key]:
             return trial.supervised(partial(_repeated, trial, self._written[step.name]))
         return trial.supervised(trial.call)
 
-    def _checked_call(self, step: Step, plan: Plan) -> float:
-        seconds, outputs = _call_once(self._prepare, step, plan)
+    def _checked_call(self, prepare: Callable[[Step, Plan], Trial], step: Step, plan: Plan) -> float:
+        seconds, outputs = _call_once(prepare, step, plan)
         if step.name not in self._references:
             assert not plan, "the arrays as given are timed first"
             self._expect(step, outputs)

@@ -55,9 +55,9 @@ class Race:
     def __getitem__(self, candidate: Candidate) -> Candidate:
         return self._candidates[candidate.key]
 
-    def enter(self, label: str, plan: Plan, eligible: bool = True) -> Candidate:
+    def enter(self, label: str, plan: Plan, eligible: bool = True, block: tuple[int, ...] = ()) -> Candidate:
         """Add a plan, unless the same one is in already."""
-        candidate = Candidate(label, self._program.changes(plan), eligible=eligible)
+        candidate = Candidate(label, self._program.changes(plan), eligible=eligible, block=block)
         return self._candidates.setdefault(candidate.key, candidate)
 
     @property
@@ -71,7 +71,7 @@ class Race:
     @property
     def contenders(self) -> list[Candidate]:
         """The plans that could be recommended, fastest first. One that loses at a size is a last resort."""
-        timed = [one for one in self.candidates if one.seconds and one.eligible and one.plan]
+        timed = [one for one in self.candidates if one.seconds and one.eligible and one.is_change]
         sound = [one for one in timed if not self._loses_at_a_size(one)]
         return sorted(sound or timed, key=self.pace)
 
@@ -106,7 +106,7 @@ class Race:
         return self.pace(self.given) / self.pace(candidate)
 
     def speedup(self, candidate: Candidate) -> Speedup | None:
-        if not candidate.seconds or not candidate.plan:
+        if not candidate.seconds or not candidate.is_change:
             return None
         counts = len(self.given.seconds), len(candidate.seconds)
         return statistics.unpaired(self.gain(candidate), counts, self.noise)
@@ -124,7 +124,7 @@ class Race:
         runner, key = self.bench.runner, candidate.key
         start, compiled, is_compiled = time.monotonic(), runner.compiling, runner.is_compiled(candidate.plan)
         try:
-            calls = self.bench.sample(candidate.plan)
+            calls = self.bench.sample(candidate.plan, candidate.block)
         except Unusable as error:
             return self._update(candidate, remark=str(error), eligible=False)
         compiling = runner.compiling - compiled
@@ -152,9 +152,9 @@ class Race:
     def _plain(self) -> Bench:
         return self.bench.in_plain_arrays()
 
-    def time_plain(self, plan: Plan) -> float:
+    def time_plain(self, plan: Plan, block: tuple[int, ...] = ()) -> float:
         """One timing of a strided plan in plain arrays, which is not kept. May raise `Unusable`."""
-        return float(self.weights @ (self._plain if plan else self.bench).sample(plan))
+        return float(self.weights @ (self._plain if plan else self.bench).sample(plan, block))
 
     def pass_over(self, candidate: Candidate, remark: str) -> None:
         self._update(candidate, remark=remark)

@@ -7,13 +7,15 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from layoutevo.errors import InputError
 from layoutevo.files import write_atomically
+from layoutevo.ptx.recording import Site
 
-GPU_TRACE_VERSION = 1
+GPU_TRACE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -64,21 +66,26 @@ class CpuTrace:
 
 @dataclass(frozen=True)
 class Blocks:
-    """The first requests of the warps of consecutive blocks in one launch.
+    """Consecutive requests of the warps of consecutive blocks in one launch.
 
-    `words[block, warp, request, lane]` is -1 where a lane is idle. The launches that this sample
-    stands for make `scale` times as many requests, and have `grid` blocks each.
+    `words[block, warp, request, lane]` is -1 where a lane is idle. Each warp's first `warm` only fill the
+    caches. The others stand for `scale` times as many, in launches of `grid` blocks each.
     """
 
     words: np.ndarray
     scale: float
     grid: int
+    warm: int = 0
 
 
 @dataclass(frozen=True)
 class GpuTrace:
+    """`samples` have the requests to global memory. The traces of the first release have no `sites`."""
+
     arrays: tuple[str, ...]
     samples: tuple[Blocks, ...]
+    shared: tuple[Blocks, ...] = ()
+    sites: tuple[Site, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -86,22 +93,27 @@ class GpuRecording:
     """What a search needs of a GPU, as a NumPy archive.
 
     `identity` says which kernels and shapes the traces belong to, and `builds` how those were compiled.
-    `plain` says why some buffers must stay as they are. An archive may lack these two.
+    `plain` says why some buffers must stay as they are. `shared` describes each call's buffers in shared
+    memory, by place. An archive may lack these three.
     """
 
     traces: list[GpuTrace]
     identity: str
     builds: str
     plain: dict[str, str]
+    shared: list[dict[str, Any]]
 
     def save(self, path: Path) -> None:
         facts = {"identity": self.identity, "builds": self.builds, "plain": json.dumps(self.plain)}
+        facts["shared"] = json.dumps(self.shared)
         entries = {name: np.array(value) for name, value in (facts | {"version": GPU_TRACE_VERSION}).items()}
         for n, trace in enumerate(self.traces):
             entries[f"arrays{n}"] = np.array(trace.arrays)
-            entries[f"launches{n}"] = np.array([(sample.scale, sample.grid) for sample in trace.samples])
-            # Differences between neighbouring lanes compress far better than the words do.
-            entries |= {f"words{n}_{m}": np.diff(s.words, prepend=0) for m, s in enumerate(trace.samples)}
+            entries[f"sites{n}"] = np.array(json.dumps(trace.sites))
+            for kind, samples in (("", trace.samples), ("shared_", trace.shared)):
+                entries[f"{kind}launches{n}"] = np.array([(one.scale, one.grid, one.warm) for one in samples])
+                # Differences between neighbouring lanes compress far better than the words do.
+                entries |= {f"{kind}words{n}_{m}": np.diff(s.words, prepend=0) for m, s in enumerate(samples)}
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, array in entries.items():
@@ -121,12 +133,13 @@ class GpuRecording:
                     str(archive["identity"]),
                     str(archive.get("builds", builds)),
                     dict(json.loads(str(archive.get("plain", "{}")))),
+                    list(json.loads(str(archive.get("shared", "[]")))),
                 )
         except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(
                 f"Cannot read {path}: {error}. Pass the folder of a run made on a GPU."
             ) from error
-        if version != GPU_TRACE_VERSION:
+        if not 1 <= version <= GPU_TRACE_VERSION:
             raise InputError(f"{path} has trace format {version}. Upgrade layoutevo to read it.")
         if saved.identity != identity:
             raise InputError(
@@ -138,8 +151,11 @@ class GpuRecording:
 
 
 def _trace_in(archive: Mapping[str, np.ndarray], n: int) -> GpuTrace:
-    samples = (
-        Blocks(np.cumsum(archive[f"words{n}_{m}"], axis=3), float(scale), int(grid))
-        for m, (scale, grid) in enumerate(archive[f"launches{n}"])
-    )
-    return GpuTrace(tuple(archive[f"arrays{n}"].tolist()), tuple(samples))
+    def samples(kind: str) -> tuple[Blocks, ...]:
+        return tuple(
+            Blocks(np.cumsum(archive[f"{kind}words{n}_{m}"], axis=3), float(scale), *map(int, others))
+            for m, (scale, *others) in enumerate(archive.get(f"{kind}launches{n}", ()))
+        )
+
+    sites = tuple(Site(*one) for one in json.loads(str(archive.get(f"sites{n}", "[]"))))
+    return GpuTrace(tuple(archive[f"arrays{n}"].tolist()), samples(""), samples("shared_"), sites)

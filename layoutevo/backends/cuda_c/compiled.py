@@ -1,44 +1,32 @@
-"""Compiling a program for the layouts of its arguments, and binding its launches to them."""
+"""A loaded module of a CUDA C program, and its launches."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from layoutevo.backends.cuda_c.accessors import addressing
-from layoutevo.backends.cuda_c.source import accessed, with_accessors, with_recording
 from layoutevo.backends.cuda_c.state import State, copy_bytes
-from layoutevo.backends.cuda_c.uses import find_uses
-from layoutevo.device.library import compile_module
+from layoutevo.device.library import cupy
 from layoutevo.device.methods import OnDevice
-from layoutevo.errors import InputError
 from layoutevo.program import CudaProgram, Launch
-
-Numbers = Mapping[str, Sequence[Any]]
-"""What the accessor of each array takes at run time."""
 
 
 class Compiled:
-    """One module. Call `take_state` before its launches, and `return_state` if they are to leave a trace."""
+    """Call `take_state` before its launches, and `return_state` if they are to leave a trace.
 
-    def __init__(self, program: CudaProgram, source: str, state: State) -> None:
-        self.module = compile_module(source, program.kernel_names, program.build)
-        self._kernels = {
-            name: (self.module.get_function(name), program.parameters(name)) for name in program.kernel_names
+    `functions` has the driver's function for each of the program's kernels.
+    """
+
+    def __init__(self, program: CudaProgram, module: Any, functions: Sequence[Any], state: State) -> None:
+        self.program, self.module = program, module
+        self.kernels = {
+            name: (function, program.parameters(name))
+            for name, function in zip(program.kernel_names, functions)
         }
-        self._state, self._places = state, state.places(self.module)
-
-    def bound(self, launch: Launch, values: Mapping[str, Any], numbers: Numbers) -> Callable[[], None]:
-        function, parameters = self._kernels[launch.name]
-        given = {**values, **launch.values}
-        args = [
-            given[name].storage if isinstance(given[name], OnDevice) else given[name] for name in parameters
-        ]
-        args += [number for name in parameters for number in numbers.get(name, ())]
-        return lambda: function(launch.grid, launch.block, tuple(args), shared_mem=launch.shared_mem)
+        self._state, self._places = state, state.places(module)
 
     def take_state(self) -> None:
-        for name, value in self._state.attributes().items():
-            for function, _ in self._kernels.values():
-                setattr(function, name, value)
+        for attribute, value in self._state.attributes().items():
+            for function, _ in self.kernels.values():
+                cupy().cuda.driver.funcSetAttribute(function.ptr, attribute, value)
         for variable, home, here in self._places:
             copy_bytes(here, home, variable.size)
 
@@ -48,32 +36,28 @@ class Compiled:
                 copy_bytes(home, here, variable.size)
 
 
-class Compiler:
-    """A program on one device, for arguments with the types and ranks of `values`."""
+class WithArguments(NamedTuple):
+    """`numbers` are what the accessor of each array takes at run time."""
 
-    def __init__(self, program: CudaProgram, values: Mapping[str, Any]) -> None:
-        self.program, self.uses = program, find_uses(program, values)
-        self._accessed = accessed(program, values)
-        self._state = State(program, self.uses.variables)
-        self.modules: dict[Hashable, Compiled] = {}
+    compiled: Compiled
+    values: Mapping[str, Any]
+    numbers: Mapping[str, Sequence[Any]]
 
-    def for_arguments(self, values: Mapping[str, Any], *, constant: bool) -> tuple[Compiled, Numbers]:
-        """With `constant`, the module is for these extents alone."""
-        for name, reason in self.uses.plain.items():
-            if isinstance(values[name], OnDevice):
-                raise InputError(
-                    f"The argument {name} is packed, but {reason}. Pass {name}.unpack(), or {name}.storage "
-                    "to a kernel that works out the layout's offsets itself."
-                )
-        found = {
-            name: addressing(values[name], constant=constant or name in self.uses.plain)
-            for name in self._accessed
-        }
-        accessors = {name: one.accessor for name, one in found.items()}
-        if (key := tuple(accessors.values())) not in self.modules:
-            source = with_accessors(self.program, values, accessors, self.uses.objects)
-            self.modules[key] = Compiled(self.program, source, self._state)
-        return self.modules[key], {name: one.numbers for name, one in found.items()}
+    @property
+    def module(self) -> Any:
+        return self.compiled.module
 
-    def recording(self, values: Mapping[str, Any], traced: Sequence[tuple[str, str]]) -> Compiled:
-        return Compiled(self.program, with_recording(self.program, values, traced), self._state)
+    def take_state(self) -> None:
+        self.compiled.take_state()
+
+    def bound(self, launch: Launch) -> Callable[[], None]:
+        function, parameters = self.compiled.kernels[launch.name]
+        given = {**self.values, **launch.values}
+        args = [
+            given[name].storage if isinstance(given[name], OnDevice) else given[name] for name in parameters
+        ]
+        args += [number for name in parameters for number in self.numbers.get(name, ())]
+        is_cooperative = self.compiled.program.build.enable_cooperative_groups
+        return lambda: function(
+            launch.grid, launch.block, tuple(args), launch.shared_mem, None, is_cooperative
+        )

@@ -1,45 +1,46 @@
 """Launching a user's kernel on arrays of any layout and any extents."""
 
-import operator
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import fields
 from typing import Any
 
-from layoutevo.backends.cuda_c.compiled import Compiler
-from layoutevo.backends.cuda_c.source import is_array
+from layoutevo.backends.cuda_c.compiler import Compiler
 from layoutevo.backends.cuda_c.state import stub_module
+from layoutevo.backends.gpu.code import is_array
 from layoutevo.device.library import Build, cupy
 from layoutevo.device.methods import OnDevice
 from layoutevo.device.packing import is_on_device
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Shape
 from layoutevo.program import CudaProgram, Launch
+from layoutevo.runtime.scheme import Scheme
+
+
+def source_name(kernel: Any) -> str:
+    """How the source names a kernel. A function of a `RawModule` knows only its mangled name."""
+    if not (mangled := re.match(r"_Z(\d+)?", kernel.name)):
+        return kernel.name
+    expressions = {symbol: name for name, symbol in (kernel.kernel.module.mapping or {}).items()}
+    return expressions.get(kernel.name) or kernel.name[mangled.end() :][: int(mangled[1] or 0)] or kernel.name
 
 
 def program_of(kernel: Any, launch: Launch | None = None) -> CudaProgram:
     """A `CudaKernel` or a `RawKernel` as a program of one launch."""
+    if kernel.code is None:
+        raise InputError(
+            f"{kernel.name} was loaded from a compiled file. Make its RawModule from the source."
+        )
     # A RawKernel shows translate_cucomplex only in the state that it pickles.
     settings = kernel.__getstate__()
     build = Build(**{field.name: settings[field.name] for field in fields(Build) if field.name in settings})
-    return CudaProgram(kernel.code, (launch or Launch(kernel.name, (1,), (1,)),), build, kernel)
-
-
-def launch_of(kernel: Any, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> Launch:
-    try:
-        extents = [tuple(map(operator.index, part)) for part in (grid, block)]
-    except TypeError:
-        extents = [()]
-    if not all(1 <= len(part) <= 3 and min(part) > 0 for part in extents) or not isinstance(
-        args, tuple | list
-    ):
-        raise InputError(
-            f"Give grid, block and args as three tuples, as for RawKernel, not {brief((grid, block))}."
-        )
-    return Launch(kernel.name, extents[0], extents[1], {}, shared_mem)
+    return CudaProgram(kernel.code, (launch or Launch(source_name(kernel), (1,), (1,)),), build, kernel)
 
 
 def by_name(kernel: str, parameters: Sequence[str], args: Sequence[Any]) -> dict[str, Any]:
+    if not isinstance(args, tuple | list):
+        raise InputError(f"Give grid, block and args as three tuples, as for RawKernel, not {brief(args)}.")
     if len(parameters) != len(args):
         raise InputError(
             f"The kernel {kernel}({', '.join(parameters)}) takes {len(parameters)} arguments, "
@@ -56,7 +57,8 @@ class Launcher:
 
     def __init__(self, kernel: Any, usual: Mapping[str, Shape]) -> None:
         self._program, self._usual = program_of(kernel), dict(usual)
-        self.parameters = self._program.parameters(kernel.name)
+        (self.name,) = self._program.kernel_names
+        self.parameters = self._program.parameters(self.name)
         self.compilers: dict[Hashable, Compiler] = {}
 
     def compiler(self, values: Mapping[str, Any]) -> Compiler:
@@ -67,14 +69,14 @@ class Launcher:
             self.compilers[key] = Compiler(self._program, values)
         return self.compilers[key]
 
-    def run(self, launch: Launch, values: Mapping[str, Any]) -> None:
+    def run(self, launch: Launch, values: Mapping[str, Any], shared: Mapping[str, Scheme]) -> None:
         compiler = self.compiler(values)
         shapes = [(name, values[name].shape) for name in compiler.uses.objects]
         usual = all([self._usual.setdefault(name, shape) == shape for name, shape in shapes])  # noqa: C419
-        compiled, numbers = compiler.for_arguments(values, constant=usual)
-        compiled.take_state()
-        compiled.bound(launch, values, numbers)()
-        compiled.return_state()
+        loaded = compiler.laid_out(values, shared, constant=usual)
+        loaded.take_state()
+        loaded.bound(launch)()
+        loaded.compiled.return_state()
 
 
 def _kind(value: Any) -> tuple[Any, ...]:
@@ -84,7 +86,7 @@ def _kind(value: Any) -> tuple[Any, ...]:
 
 
 class CudaKernel:
-    """CUDA C that reaches its arrays as `A(i, j)`. Make it and call it as you would a `RawKernel`.
+    """CUDA C, which may reach its arrays as `A(i, j)`. Make it and call it as you would a `RawKernel`.
 
     It takes CuPy arrays and packed ones alike, of any extents, and checks the arguments.
     """
@@ -117,9 +119,9 @@ class CudaKernel:
         shared_mem: int = 0,
         stream: Any = None,
     ) -> None:
-        launch = launch_of(self, grid, block, args, shared_mem)
+        launch = Launch.of(self.name, grid, block, shared_mem)
         with stream or nullcontext():
-            self.launcher.run(launch, by_name(self.name, self.launcher.parameters, args))
+            self.launcher.run(launch, by_name(self.name, self.launcher.parameters, args), {})
 
     def get_global(self, name: str) -> Any:
         """A pointer to a `__constant__` or `__device__` variable, as from `RawModule.get_global`."""

@@ -7,13 +7,14 @@ module is their home. They are copied from there before a launch, and back after
 from collections.abc import Sequence
 from typing import Any
 
-from layoutevo.backends.cuda_c.ptx import Variable
+from layoutevo.backends.cuda_c.marks import Variable
 from layoutevo.backends.cuda_c.source import with_stubs
 from layoutevo.device.library import compile_module, cupy
 from layoutevo.errors import InputError
 from layoutevo.program import CudaProgram
 
-ATTRIBUTES = ("max_dynamic_shared_size_bytes", "preferred_shared_memory_carveout")
+ATTRIBUTES = {"max_dynamic_shared_size_bytes": 8, "preferred_shared_memory_carveout": 9}
+"""By CuPy's names, with the driver's numbers."""
 
 
 def runs_alone(kernel: Any) -> bool:
@@ -49,15 +50,15 @@ class State:
                     "it cannot be carried into a recompiled kernel. Pass its data as an argument."
                 )
 
-    def attributes(self) -> dict[str, int]:
+    def attributes(self) -> dict[int, int]:
         given = {
             name: getattr(self._program.kernel, name, None) for name in ATTRIBUTES if self._has_attributes
         }
-        return {name: value for name, value in given.items() if value is not None}
+        return {ATTRIBUTES[name]: value for name, value in given.items() if value is not None}
 
     def places(self, module: Any) -> list[tuple[Variable, int, int]]:
-        """Each variable that a `RawModule` has, with its address at home and there."""
-        found = [(one, home, _address(module.module, one)) for one, home in self._homes.items()]
+        """Each variable that a loaded module has, with its address at home and there."""
+        found = [(one, home, _address(module, one)) for one, home in self._homes.items()]
         return [(variable, home, there) for variable, home, there in found if there is not None]
 
 

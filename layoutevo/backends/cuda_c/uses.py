@@ -1,12 +1,11 @@
-"""Asking the compiler what a program does with its arrays."""
+"""Asking the compiler which arrays can be objects, whose accessors then give each element's place."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from layoutevo.backends.cuda_c import ptx
-from layoutevo.backends.cuda_c.source import SOURCE_NAME, accessed, is_array, with_marks
+from layoutevo.backends.cuda_c import marks
+from layoutevo.backends.cuda_c.source import with_marks
 from layoutevo.device.library import CompileError, ptx_of
 from layoutevo.errors import KernelError
 from layoutevo.program import CudaProgram
@@ -14,55 +13,35 @@ from layoutevo.program import CudaProgram
 
 @dataclass(frozen=True)
 class Uses:
-    """`objects` are the arrays that are reached only one element at a time, so any layout will do.
-
-    `written` are those of them that a kernel may change. `plain` has the reason for each other array.
-    """
+    """`objects` are reached only one element at a time. `written` are those that a kernel may change."""
 
     objects: tuple[str, ...]
     written: frozenset[str]
-    plain: dict[str, str]
-    variables: tuple[ptx.Variable, ...]
+    variables: tuple[marks.Variable, ...]
 
 
-def find_uses(program: CudaProgram, values: Mapping[str, Any]) -> Uses:
-    """Compile with objects for the pointers, and follow the address of each element in the result."""
+def find_uses(program: CudaProgram, values: Mapping[str, Any], names: Sequence[str]) -> Uses:
+    """Compile with objects for these pointers, and follow the address of each element in the result."""
 
-    def assembly(objects: list[str]) -> str:
-        return ptx_of(with_marks(program, values, objects), program.build)
+    def assembly(objects: Sequence[str]) -> str:
+        return ptx_of(with_marks(program, values, objects), program.build, program.kernel_names)[0]
 
-    objects = accessed(program, values)
-    plain = {
-        name: program.missing_accessor(name) or f"it has {value.ndim} axes"
-        for name, value in values.items()
-        if is_array(value) and name not in objects
-    }
+    def compiles(name: str) -> bool:
+        try:
+            return bool(assembly([name]))
+        except CompileError:
+            return False
+
     try:
-        text = assembly(objects)
+        text = assembly(names)
     except CompileError:
         assembly([])  # raises if the fault is not with the objects
-        for name in objects:
-            try:
-                assembly([name])
-            except CompileError as error:
-                plain[name] = _reason(error.log, name, bool(values[name].dtype.names))
-        objects = [name for name in objects if name not in plain]
-        text = assembly(objects)
+        names = [*filter(compiles, names)] if len(names) > 1 else []
+        text = assembly(names)
     if ".entry" not in text:
         raise KernelError(
             f"The options {program.build.options} leave no kernel to examine. Compile for a GPU."
         )
-    written, escapes = ptx.element_uses(text)
-    for name, line in escapes.items():
-        plain[name] = f"the address of an element is used as a plain pointer on line {line}"
-    objects = [name for name in objects if name not in plain]
-    return Uses(tuple(objects), frozenset(written), plain, tuple(ptx.variables(text)))
-
-
-def _reason(log: str, name: str, has_fields: bool) -> str:
-    if failed := re.search(r'static assertion failed with "(.*)"', log):
-        return failed[1]
-    # An error inside a template names the user's line last.
-    line = re.search(rf'(?:\b{SOURCE_NAME}\(|at line )(\d+)(?:\): error| of "?{SOURCE_NAME})', log)
-    use = f"other than as {name}(i).field" if has_fields else "as a plain pointer"
-    return f"it is used {use}" + (f" on line {line[1]}" if line else "")
+    written, escapes = marks.element_uses(text)
+    objects = tuple(name for name in names if name not in escapes)
+    return Uses(objects, frozenset(written), tuple(marks.variables(text)))

@@ -6,24 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from layoutevo.candidate import AXIS_ORDER, EVOLVED, OUT_OF_TIME, Candidate
-from layoutevo.run.budget import RaceBudget
+from layoutevo.candidate import AXIS_ORDER, EVOLVED, Candidate
 from layoutevo.run.reach import HOT_SHARE
+from layoutevo.run.timekeeper import Timekeeper
 from layoutevo.search.forecast import Forecast
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Chromosome, Space
-from layoutevo.timing.race import Race
 
 _MOST_IN_A_FORECAST = 100  # the fastest timed plans; more would make it slow
 
 
 @dataclass(frozen=True)
-class Field:
+class Arena(Timekeeper):
     """`shares` has each buffer's share of the traced accesses."""
 
-    race: Race
     evolution: Evolution
-    budget: RaceBudget
     shares: Mapping[str, float]
 
     @property
@@ -80,30 +77,3 @@ class Field:
         changes = self.race.bench.program.changes(candidate.plan).values()
         is_order = all(one.strides is not None and not (any(one.pad) or one.groups) for one in changes)
         return self.race.enter(AXIS_ORDER if is_order else EVOLVED, candidate.plan)
-
-    def is_new(self, candidate: Candidate) -> bool:
-        """Whether a plan that was entered has yet to be run."""
-        candidate = self.race[candidate]
-        return not candidate.seconds and candidate.remark in ("", OUT_OF_TIME)
-
-    def time_once(self, candidate: Candidate, share: float) -> None:
-        """Time a new plan, if there is room before this share of the race."""
-        if not self.is_new(candidate):
-            return
-        if self.budget.has_room(self.race.wall_seconds(candidate), share):
-            self.race.try_out(candidate)
-        else:
-            self.race.pass_over(candidate, OUT_OF_TIME)
-
-    def time_essential(self, candidate: Candidate) -> None:
-        """Time a new plan even when time is short, as long as a winner can still be proved."""
-        if not self.is_new(candidate):
-            return
-        if self.budget.leaves_room_to_prove(self.race.wall_seconds(candidate)) or self._is_first():
-            self.race.try_out(candidate)
-        else:
-            self.race.pass_over(candidate, OUT_OF_TIME)
-
-    def _is_first(self) -> bool:
-        """Whether no plan has been tried yet. One is, whatever the budget."""
-        return all(self.is_new(one) for one in self.race.candidates if one.plan)

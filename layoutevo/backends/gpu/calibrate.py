@@ -1,21 +1,22 @@
 """Measuring a GPU's costs with short microbenchmarks."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from layoutevo.backends.cuda_c.runtime import elapsed, free_bytes
-from layoutevo.backends.cuda_c.source import read_source
+from layoutevo.backends.gpu.runtime import elapsed, free_bytes
 from layoutevo.device.library import compile_module, cupy
 from layoutevo.machine import Machine
 
+PROBES = Path(__file__).with_name("probe.cu").read_text()
 _STEPS, _LINE = 256, 128
 
 
 def calibrate_gpu(machine: Machine) -> Machine:
     assert machine.gpu is not None
-    cp, module = cupy(), compile_module(read_source("probe"), ("gather", "compute"))
+    cp, module = cupy(), compile_module(PROBES, ("gather", "compute"))
     blocks = 32 * machine.gpu.multiprocessors
     data, out = cp.zeros(min(2 << 30, free_bytes() // 4) // 4, np.float32), cp.zeros(blocks * 256, np.float32)
 

@@ -1,0 +1,293 @@
+"""A GPU program on this machine: what it does with its arrays, its trace, and its trials."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from layoutevo.backends.gpu import runtime
+from layoutevo.backends.gpu.blocks import other_blocks
+from layoutevo.backends.gpu.code import Code, is_array
+from layoutevo.backends.gpu.packing import packed_arrays
+from layoutevo.backends.gpu.record import Recorder
+from layoutevo.backends.gpu.trial import GpuTrial, checkable
+from layoutevo.backends.interface import (
+    TRACE_FILE,
+    Analysis,
+    CacheSizes,
+    ChangedLine,
+    Obstacle,
+    Runner,
+    Trial,
+    Unusable,
+)
+from layoutevo.candidate import NOT_TIMED
+from layoutevo.device.arguments import is_in_shared_memory
+from layoutevo.device.grids import Extents
+from layoutevo.device.library import cupy
+from layoutevo.device.methods import OnDevice
+from layoutevo.device.plain import as_cupy, copy_alike
+from layoutevo.digests import digest
+from layoutevo.errors import InputError, KernelError
+from layoutevo.layout import Plan, format_shape
+from layoutevo.program import Buffer, Program, Step
+from layoutevo.ptx.assembly import SharedArray
+from layoutevo.ptx.text import READING
+from layoutevo.records import decode, encode
+from layoutevo.trace.model import GpuRecording, GpuTrace
+
+_STATIC_SHARED_BYTES = 48 << 10  # what any GPU lets a block declare
+_SHARED_DTYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}
+_ONE_CALL_IS_ENOUGH = 2e-3  # seconds
+_BLOCK_MATTERS = "The block was not varied, since the threads of {} work together."
+
+
+class GpuRunner(Runner):
+    """With `saved_trace`, from an earlier run, no GPU is needed unless layouts are `timed`."""
+
+    backend: Any
+
+    def __init__(
+        self, backend: Any, program: Program, limit: float, saved_trace: Path | None, timed: bool
+    ) -> None:
+        super().__init__(backend, program, limit)
+        self._inputs: dict[str, dict[str, Any]] = {}
+        self._codes: dict[str, Code] = {}
+        self._recorders: dict[str, Recorder] = {}
+        self._timed, self._identity = timed, self._identity_as_given()
+        self._saved: GpuRecording | None = None
+        if saved_trace is not None:
+            path = saved_trace / TRACE_FILE if saved_trace.is_dir() else saved_trace
+            self._saved = GpuRecording.load(path, self._identity, self._builds())
+
+    def analyse(self) -> Analysis:
+        if self._saved and not self._timed:
+            return self._saved_analysis(self._saved)
+        program, fixed, notes = self.program, {}, []
+        for step in self.program.steps:
+            self._refuse_strays(step)
+            shared = {place: _buffer_for(one) for place, one in self.code(step).shared.items()}
+            program = program.with_allocations(step.name, {p: one for p, one in shared.items() if one})
+        for step in program.steps:
+            code, values = self.code(step), self._on_device(step)
+            for place, name in step.arrays.items():
+                if found := code.hindrance(place, values.get(place)):
+                    fixed[name] = Obstacle(str(found), traced=not found.escapes)
+            if self._is_cooperative(step) and other_blocks(code.launches):
+                notes.append(_BLOCK_MATTERS.format(step.name))
+        room = min(map(self._shared_room, program.steps))
+        return Analysis(program, fixed, shared_room=room, notes=tuple(notes))
+
+    def digests(self) -> dict[str, str]:
+        """How a kernel is built has an entry of its own, which files of the first release lack."""
+        both = {step.name: self.backend.digests(step) for step in self.program.steps}
+        builds = {f"{name} options": build for name, (_, build) in both.items() if build}
+        return {name: code for name, (code, _) in both.items()} | builds
+
+    def traces(self, cache_sizes: CacheSizes, seconds: float, folder: Path | None = None) -> list[GpuTrace]:
+        steps, fixed = self.analysis.program.steps, self.analysis.fixed
+        traces = self._saved.traces if self._saved else [self._recorder(step).trace() for step in steps]
+        for step in [] if self._saved else steps:
+            overrun = Obstacle("the kernel reads or writes past its end", traced=True)
+            fixed |= {step.arrays[place]: overrun for place in self._recorder(step).overrun}
+        if folder:
+            plain = {name: obstacle.reason for name, obstacle in fixed.items()}
+            shared = [
+                {p: encode(s.buffers[n]) for p, n in s.arrays.items() if is_in_shared_memory(p)}
+                for s in steps
+            ]
+            GpuRecording(traces, self._identity, self._builds(), plain, shared).save(folder / TRACE_FILE)
+        return traces
+
+    def inputs(self, step: Step) -> dict[str, Any]:
+        return _each_array_once(self._on_device(step), checkable)
+
+    def arguments(self, step: Step, plan: Plan) -> dict[str, Any]:
+        given, (layouts, _) = self._on_device(step), _by_memory(step.layouts(plan))
+        others = {name: value for name, value in given.items() if name not in layouts}
+        return given | _each_array_once(others, copy_alike) | packed_arrays(layouts, given)
+
+    def prepare(self, step: Step, plan: Plan) -> Trial:
+        # As in `result.wrap`, only the shapes that the plan is for are constants.
+        shapes = {name: buffer.shape for name, buffer in self.program.buffers.items()} | {**self.tuned_shapes}
+        tuned = all(buffer.shape == shapes[name] for name, buffer in step.buffers.items())
+        shared = {place: layout.scheme for place, layout in _by_memory(step.layouts(plan))[1].items()}
+        arguments = self.arguments(step, plan)
+        return self._trial(step, arguments, lambda code: code.laid_out(arguments, shared, tuned), bool(plan))
+
+    def prepare_plain(self, step: Step, plan: Plan) -> Trial:
+        arguments = {name: _as_strided(value) for name, value in self.arguments(step, plan).items()}
+        shared = _by_memory(step.layouts(plan))[1]
+        return self._trial(step, arguments, lambda code: code.as_written(arguments, shared), bool(plan))
+
+    def shared_edit(self, plan: Plan) -> list[ChangedLine]:
+        parts = [(step, _by_memory(step.layouts(plan))[1]) for step in self.program.steps]
+        return [
+            *dict.fromkeys(line for step, one in parts if one for line in self.code(step).edit(one).lines)
+        ]
+
+    @cached_property
+    def blocks(self) -> list[Extents]:  # type: ignore[override]
+        """Those with which no kernel leaves its arrays."""
+        steps = [step for step in self.analysis.program.steps if other_blocks(self.code(step).launches)]
+        if any(map(self._is_cooperative, steps)):
+            return []
+        return [
+            block
+            for block in other_blocks([one for step in steps for one in self.code(step).launches])
+            if all(
+                self._recorder(step).stays_in_range(
+                    [one.with_block(block) for one in self.code(step).launches]
+                )
+                for step in steps
+            )
+        ]
+
+    def quickest_blocks(self, plan: Plan) -> list[Extents]:
+        seconds: dict[Extents, float] = defaultdict(float)
+        for step in self.program.steps if self.blocks else ():
+            trial = self.prepare(step, plan)
+            written = [
+                p for p, one in trial.arguments.items() if is_array(one) and self.code(step).is_written(p)
+            ]
+            saved = [(storage, storage.copy()) for storage in trial.storages(written) or ()]
+            for block in [(), *self.blocks]:
+                trial.use_block(block)
+                seconds[block] += step.weight * _quickest_call(trial, saved)
+        return [block for block in sorted(seconds, key=seconds.__getitem__) if seconds[block] < seconds[()]]
+
+    def packing_seconds(self, step: Step, layouts: Plan, written: Collection[str]) -> tuple[float, float]:
+        """All at once, since merged arrays share the making of their storage."""
+        arrays, layouts, rounds = self._on_device(step), _by_memory(layouts)[0], []
+        for _ in range(2):  # the first may compile
+            packing, packed = self._clocked(lambda: packed_arrays(layouts, arrays))
+            unpacking = sum(
+                self._clocked(array.unpack)[0] for name, array in packed.items() if name in written
+            )
+            rounds.append((packing, unpacking))
+            del packed
+        return min(packing for packing, _ in rounds), min(unpacking for _, unpacking in rounds)
+
+    def code(self, step: Step) -> Code:
+        if step.name not in self._codes:
+            self._codes[step.name] = self.backend.code_of(step, self._on_device(step))
+        return self._codes[step.name]
+
+    def source_lines(self, step: Step, file: str) -> list[str]:
+        """CUDA C lies in no file."""
+        source = getattr(step.kernel, "source", None)
+        return source.splitlines() if source else super().source_lines(step, file)
+
+    def reordering(self, step: Step) -> str:
+        if self.code(step).may_round:
+            return "fast math"
+        return "atomics" if any(one.has_atomics for one in self.code(step).assemblies) else ""
+
+    def free_bytes(self) -> int:
+        return runtime.free_bytes()
+
+    def wait(self) -> None:
+        cupy().cuda.get_current_stream().synchronize()
+
+    def _on_device(self, step: Step) -> dict[str, Any]:
+        if step.name not in self._inputs:
+            cupy().cuda.runtime.deviceSynchronize()  # the caller may have work on other streams
+            self._inputs[step.name] = _each_array_once(step.values(), as_cupy)
+        return self._inputs[step.name]
+
+    def _trial(
+        self, step: Step, arguments: dict[str, Any], load: Callable[[Code], Any], is_change: bool
+    ) -> Trial:
+        code, start = self.code(step), time.monotonic()
+        try:
+            return GpuTrial(load(code), code.launches, arguments, self.limit)
+        except InputError as error:
+            if not is_change:
+                raise
+            raise Unusable(f"{NOT_TIMED}: {str(error).splitlines()[0].rstrip('.:')}") from None
+        finally:
+            self.compiling += time.monotonic() - start
+
+    def _recorder(self, step: Step) -> Recorder:
+        if step.name not in self._recorders:
+            given = self._on_device(step)
+            recorder = Recorder(
+                step, self.code(step), lambda: _each_array_once(given, copy_alike), self.limit
+            )
+            self._recorders[step.name] = recorder
+        return self._recorders[step.name]
+
+    def _refuse_strays(self, step: Step) -> None:
+        """Such a pointer leads to the caller's own memory, unless the kernel made it or put it there."""
+        for assembly in self.code(step).assemblies:
+            stores = [one for one in assembly.strays if one.kind not in READING]
+            if stores and not assembly.pointers.escapes and "malloc" not in assembly.text:
+                raise KernelError(
+                    f"On line {stores[0].line.rpartition(':')[2]}, {step.name} writes through a pointer that "
+                    "is no argument, so tuning would change your data. Pass that array as an argument."
+                )
+
+    def _is_cooperative(self, step: Step) -> bool:
+        return any(assembly.threads_cooperate for assembly in self.code(step).assemblies)
+
+    def _shared_room(self, step: Step) -> int:
+        """Dynamic shared memory counts unless it passes the limit alone, which the user then has raised."""
+        code = self.code(step)
+        dynamic = max(one.shared_mem for one in code.launches)
+        taken = max(assembly.shared_bytes for assembly in code.assemblies)
+        return _STATIC_SHARED_BYTES - taken - dynamic * (taken + dynamic <= _STATIC_SHARED_BYTES)
+
+    def _saved_analysis(self, saved: GpuRecording) -> Analysis:
+        program = self.program
+        for step, shared in zip(self.program.steps, saved.shared):
+            program = program.with_allocations(step.name, decode(dict[str, Buffer], shared))
+        return Analysis(program, {name: Obstacle(reason) for name, reason in saved.plain.items()})
+
+    def _builds(self) -> str:
+        return digest(self.backend.digests(step)[1] for step in self.program.steps)
+
+    def _identity_as_given(self) -> str:
+        arrays = ", ".join(f"{n} {format_shape(b.shape)} {b.dtype}" for n, b in self.program.buffers.items())
+        codes = [self.backend.digests(step)[0] for step in self.program.steps]
+        return f"{self.program.name} ({arrays}; code {digest(codes)[:8]})"
+
+
+def _buffer_for(array: SharedArray) -> Buffer | None:
+    dtype, axes = _SHARED_DTYPES.get(array.itemsize), tuple(range(len(array.shape)))
+    return Buffer(array.shape, dtype, axes, start=0, site=array.line, shared=True) if dtype else None
+
+
+def _by_memory(layouts: Plan) -> tuple[Plan, Plan]:
+    """Those of the arguments, and those of the arrays in shared memory."""
+    shared = {place: layout for place, layout in layouts.items() if is_in_shared_memory(place)}
+    return {place: layout for place, layout in layouts.items() if place not in shared}, shared
+
+
+def _as_strided(value: Any) -> Any:
+    """A packed array of a strided layout as the CuPy array that it is."""
+    if not isinstance(value, OnDevice):
+        return value
+    strides = [step * value.itemsize for step in value.layout.strides]
+    return cupy().ndarray(value.shape, value.dtype, value.storage.data, strides)
+
+
+def _quickest_call(trial: Trial, saved: list[tuple[Any, Any]]) -> float:
+    """Infinite for a block that the kernel has too many registers for."""
+    times: list[float] = []
+    while len(times) < 3 and sum(times) < _ONE_CALL_IS_ENOUGH:
+        for storage, values in saved:
+            storage[...] = values
+        try:
+            times.append(trial.call())
+        except KernelError:
+            return float("inf")
+    return min(times)
+
+
+def _each_array_once(values: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    """An array that is passed twice stays one array."""
+    distinct = {id(value): value for value in values.values() if is_array(value)}
+    converted = {key: convert(value) for key, value in distinct.items()}
+    return {name: converted.get(id(value), value) for name, value in values.items()}

@@ -1,0 +1,40 @@
+"""What is particular to capturing the launches of numba.cuda kernels."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from layoutevo.backends.registry import backend_named
+from layoutevo.device.numba_types import by_place, put_together
+from layoutevo.device.plain import as_cupy, copy_alike
+from layoutevo.runtime.containers import arrays_in
+
+
+def cuda_dispatcher_class() -> Any:
+    """The class of all numba.cuda kernels, or None where there is no numba-cuda or only its simulator."""
+    if not find_spec("numba_cuda") or import_module("numba.cuda").config.ENABLE_CUDASIM:
+        return None
+    return import_module("numba.cuda.dispatcher").CUDADispatcher
+
+
+def is_cuda_kernel(kernel: Any) -> bool:
+    return type(kernel).__name__ == "CUDADispatcher"
+
+
+def arrays_of(kernel: Any, values: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """Every array among the arguments of a numba kernel of either kind, with its place."""
+    if not is_cuda_kernel(kernel):
+        return [pair for name, value in values.items() for pair in arrays_in(value, name)]
+    return [
+        (place, one) for place, one in by_place(values, values.values()).items() if getattr(one, "shape", ())
+    ]
+
+
+def copied_for_a_launch(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments by parameter, with copies on the device. Raises `InputError` for arrays that overlap."""
+    places = backend_named("numba_cuda").checked(by_place(values, values.values()))  # type: ignore[attr-defined]
+    arrays = {id(one): one for one in places.values() if getattr(one, "shape", ())}
+    copies = {key: copy_alike(as_cupy(one)) for key, one in arrays.items()}
+    places = {place: copies.get(id(one), one) for place, one in places.items()}
+    return dict(zip(values, put_together(values, values.values(), places)))

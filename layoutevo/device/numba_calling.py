@@ -1,0 +1,130 @@
+"""Calling a numba.cuda kernel through its layouts."""
+
+from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from layoutevo.device.arguments import copies_for_a_launch, is_in_shared_memory, packable, packed_copies
+from layoutevo.device.grids import grid_and_block
+from layoutevo.device.library import cupy
+from layoutevo.device.methods import OnDevice
+from layoutevo.device.numba_assembly import parameters_of
+from layoutevo.device.numba_code import NumbaCode
+from layoutevo.device.numba_types import by_place, put_together, type_of
+from layoutevo.device.packing import is_on_device
+from layoutevo.device.plain import as_cupy, downloaded
+from layoutevo.errors import InputError
+from layoutevo.runtime.scheme import Scheme
+
+_FORALL_THREADS = 256
+
+
+def forall_grid_and_block(tasks: int, threads: int) -> tuple[Any, int]:
+    """Where `forall` is free to choose the block, the grid is a function of it."""
+    return (
+        (-(-tasks // threads), threads) if threads else (lambda block: -(-tasks // block[0]), _FORALL_THREADS)
+    )
+
+
+def on_the_device(value: Any) -> Any:
+    """A plain array of any kind as a CuPy array, and anything else as it is."""
+    is_plain = isinstance(value, np.ndarray) or (is_on_device(value) and not isinstance(value, OnDevice))
+    return as_cupy(value) if is_plain else value
+
+
+def device_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """An array from the host that is passed twice is copied twice, as numba does it."""
+    return {place: on_the_device(value) for place, value in given.items()}
+
+
+def packed_launch_arguments(
+    schemes: Mapping[str, Scheme], names: Sequence[str], args: Sequence[Any]
+) -> tuple[Any, ...]:
+    """The arguments, with a packed copy on the device of each array that has a scheme."""
+    given = by_place(names, args)
+    places = packable([place for place in schemes if not is_in_shared_memory(place)], given)
+    values = device_values({place: value for place, value in given.items() if place in places})
+    return put_together(
+        names, args, given | packed_copies({place: schemes[place] for place in places}, values)
+    )
+
+
+class NumbaWrapped:
+    """Called like its kernel, as `fast[grid, block](*args)`.
+
+    It packs the arrays that have a scheme, launches, and writes back those that may change. If the grid is a
+    function of the block, the tuned `block` takes the place of the given one.
+    """
+
+    def __init__(self, kernel: Any, schemes: Mapping[str, Scheme], block: tuple[int, ...] = ()) -> None:
+        self.kernel, self._block, self._names = kernel, block, parameters_of(kernel)
+        self._shared = {place: one for place, one in schemes.items() if is_in_shared_memory(place)}
+        self._schemes = {place: one for place, one in schemes.items() if place not in self._shared}
+        self._codes: dict[Any, NumbaCode] = {}
+
+    def __getitem__(self, settings: tuple[Any, ...]) -> Callable[..., None]:
+        if not isinstance(settings, tuple) or not 2 <= len(settings) <= 4:
+            raise InputError(
+                "Write kernel[grid, block], with a stream and the shared memory if you need them."
+            )
+        grid, block, stream, shared_mem = (*settings, 0, 0)[:4]
+        return partial(self._launch, *grid_and_block(grid, block, self._block), stream, shared_mem)
+
+    def __call__(self, *args: Any) -> None:
+        raise InputError(f"Give {self.kernel.__name__} its grid and block first: fast[grid, block](*args).")
+
+    def forall(self, ntasks: int, tpb: int = 0, stream: Any = 0, sharedmem: int = 0) -> Callable[..., None]:
+        if not ntasks:
+            return lambda *args: None
+        return self[(*forall_grid_and_block(ntasks, tpb), stream, sharedmem)]
+
+    def configured_like(self, other: Any) -> Callable[..., None]:
+        """With the settings of a `kernel[...]` or a `kernel.forall(...)`."""
+        if hasattr(other, "ntasks"):
+            return self.forall(other.ntasks, other.thread_per_block, other.stream, other.sharedmem)
+        return self[other.griddim, other.blockdim, other.stream, other.sharedmem]
+
+    def _launch(self, grid: Any, block: Any, stream: Any, shared_mem: int, *args: Any) -> None:
+        given = by_place(self._names, args)
+        has_packed = any(isinstance(one, OnDevice) for one in given.values())
+        if not (self._schemes or self._shared or has_packed):
+            return self.kernel[grid, block, stream, shared_mem](*args)
+        with cupy().cuda.Stream.from_external(stream) if _is_another(stream) else nullcontext():
+            values = device_values(given)
+            code = self._code_for(put_together(self._names, args, values))
+            free = [name for name in self._schemes if not code.hindrance(name, values[name])]
+            packed = copies_for_a_launch({name: self._schemes[name] for name in free}, values)
+            usable = code.assembly.shared.keys() - code.hindrances.keys()
+            shared = {place: scheme for place, scheme in self._shared.items() if place in usable}
+            if not (packed or shared or has_packed):
+                return self.kernel[grid, block, stream, shared_mem](*args)
+            launch = partial(code.laid_out(values | packed, shared).launch, grid, block, shared_mem)
+            return self.run_laid_out(args, launch, code.assembly.written, values, packed)
+
+    def run_laid_out(
+        self, args: Sequence[Any], launch: Callable[[], None], written: Set[str], values: Any, packed: Any
+    ) -> None:
+        """Launch on the `packed` copies of the `values` on the device, and bring the `args` up to date."""
+        given = by_place(self._names, args)
+        if singles := [name for name in written if isinstance(given.get(name), np.void)]:
+            raise InputError(f"The kernel writes to the single record {singles[0]}. Pass an array of one.")
+        launch()
+        for name in written & given.keys():
+            if name in packed:
+                packed[name].unpack_into(values[name])
+            if isinstance(given[name], np.ndarray):
+                given[name][...] = downloaded(values[name])
+
+    def _code_for(self, args: Sequence[Any]) -> NumbaCode:
+        key = cupy().cuda.runtime.getDevice(), *map(type_of, args)
+        if key not in self._codes:
+            self._codes[key] = NumbaCode(self.kernel, key[1:])
+        return self._codes[key]
+
+
+def _is_another(stream: Any) -> bool:
+    """Whether it is not the default stream, for which numba has several words."""
+    return bool(stream) and stream.__cuda_stream__()[1] not in (0, 1)

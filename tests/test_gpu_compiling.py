@@ -1,0 +1,218 @@
+"""Both kinds of GPU kernel are analysed, laid out, instrumented and assembled, with no GPU."""
+
+import numpy as np
+import pytest
+
+import layoutevo as le
+from experiments.gpu_kernels import in_c
+from layoutevo.backends.cuda_c.compiler import Compiler
+from layoutevo.backends.cuda_c.subscripts import extent_scalars, subscript_edits
+from layoutevo.backends.gpu.record import Recorder
+from layoutevo.backends.interface import Unusable
+from layoutevo.backends.numba_cuda.code import NumbaCudaCode, NumbaLaunch
+from layoutevo.backends.numba_cuda.shared import edited_kernel
+from layoutevo.backends.registry import backend_for
+from layoutevo.program import Call, CudaProgram, Launch, Step
+from tests.differential import gpu_kernels
+from tests.differential.gpu_kernels import PARAMETERS, gpu_case
+from tests.no_gpu import Outline, compilers_without_a_gpu  # noqa: F401
+from tests.support import import_file
+
+BODY = np.dtype([("x", "f4"), ("v", "f4", 2), ("n", "i4")])
+
+
+def c_code(source, values, name="k"):
+    return Compiler(CudaProgram(source, (Launch(name, (1,), (1,)),)), values)
+
+
+def numba_code(source, values, folder):
+    (path := folder / "kernels_in_numba.py").write_text(source)
+    launch = NumbaLaunch(import_file(path).kernel, Launch("kernel", (1,), (1,)), (None,) * len(values))
+    return NumbaCudaCode(launch, values)
+
+
+def code_for(kind, case, folder):
+    values = {name: Outline(one.shape, one.dtype) for name, one in case.arrays.items()}
+    values |= zip(PARAMETERS[-2:], case.scalars)
+    if kind == "c":
+        return c_code(case.source, values, case.c_name), values
+    return numba_code(case.source, values, folder), values
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [("c", n) for n in range(len(gpu_kernels.C_READS))]
+    + [("numba", n) for n in range(len(gpu_kernels.NUMBA_READS))],
+)
+def test_random_kernels_have_every_array_in_reach_and_assemble(kind, seed, tmp_path):
+    case = gpu_case(kind, seed)
+    code, values = code_for(kind, case, tmp_path)
+    places = [*case.arrays, *code.shared]
+    assert not {place: str(why) for place in places if (why := code.hindrance(place, values.get(place)))}
+    assert len(code.shared) == case.source.count("shared")
+    assert {name for name in case.arrays if code.is_written(name)} == {"B"} | {*"P" * ("P[j]" in case.source)}
+    packed = {name: values[name].packed(layout) for name, layout in case.plan.items()}
+    shared = {place: case.shared(array.shape).scheme for place, array in code.shared.items()}
+    module = code.laid_out(values | packed, shared, True).module
+    assert module.cubin or module.text
+    step = Step("kernel", None, PARAMETERS, dict, dict, arrays=dict(zip(places, places)))
+    assert Recorder(step, code, lambda: values, 1)._sites
+
+
+def hindrances_in(statement, before=""):
+    """The statement is on line 3."""
+    source = f"""{before}
+    struct S {{ float x, v[2]; int n; }}; __global__ void k(float* A, float* B, S* P, float** table, int n) {{
+    {statement}
+    B[n] = A[n] + P[n].x; }}"""
+    values = {
+        "A": Outline((8, 8)),
+        "B": Outline((8, 8)),
+        "P": Outline([8], BODY),
+        "table": Outline([2], "u8"),
+    }
+    code = c_code(source, values | {"n": np.int32(8)})
+    return {name: str(why) for name in ("A", "B", "P") if (why := code.hindrance(name, values[name]))}
+
+
+@pytest.mark.parametrize(
+    ("statement", "before", "names", "reason"),
+    [
+        ("((float4*)A)[n] = make_float4(1, 2, 3, 4);", "", "A", "cast to a wider type of 16 bytes on line 3"),
+        ("*(double*)&A[n] = n;", "", "A", "cast to a wider type of 8 bytes on line 3"),
+        ("table[0] = A + n;", "", "A", "a pointer into it is stored on line 3"),
+        ("kept = A;", "__device__ float* kept;", "A", "a pointer into it is stored on line 3"),
+        ("B[0] = (size_t)A % 16;", "", "A", "used as a number on line 3"),
+        ("B[0] = B - A;", "", "AB", "used as a number on line 3"),
+        ("if (A == B) return;", "", "AB", "used as a number on line 3"),
+        (
+            "B[0] = f(A, n);",
+            "__device__ float f(float* p, int n) { return n ? f(p + 1, n - 1) * f(p, n / 2) : *p; }",
+            "A",
+            "not inlined",
+        ),
+        ("P[0].v[n % 2] = 1;", "", "P", "not to one field that the compiler knows on line 3"),
+        ("((float*)P)[n] = 1;", "", "P", "not to one field that the compiler knows on line 3"),
+        ("B[0] = table[0][n];", "", "B", "a pointer that is no argument could lead into it on line 3"),
+        ("table[0][n] = 1;", "", "ABP", "a pointer that is no argument could lead into it on line 3"),
+    ],
+)
+def test_what_cannot_be_mapped_is_found_with_its_line(statement, before, names, reason):
+    found = hindrances_in(statement, before)
+    assert found.keys() == {*names} and all(reason in why for why in found.values()), found
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "((int*)A)[n] = 1; ((char*)B)[n] = 1;",
+        "if (A) A[1] = 1; float* p = n ? B + 1 : nullptr; if (p) *p = 1;",
+        "P[0] = P[n]; S s = P[1]; s.v[1]++; P[2] = s;",
+        "float* end = A + n; B[0] = end - A;",
+        'printf("%f", A[1]); B[0] = sin((double)A[2]);',
+    ],
+)
+def test_what_can_be_mapped_is_not_hindered(statement):
+    assert hindrances_in(statement) == {}
+
+
+@pytest.mark.parametrize(
+    ("shape", "code", "guesses"),
+    [
+        ((50, 70), "A[i * n + j]", ["i"]),
+        ((50, 70), "A[j + n * (size_t)(i - 1)]", ["i - 1"]),
+        ((50, 70), "const int at = i * n + j; A[at + n]", ["i + 1"]),
+        ((50, 70), "int at = i * n + j; at += 1; A[at]", []),
+        ((50, 70), "A[AT(i + 1, j)]", ["i + 1"]),
+        ((50, 70), "A[i * WIDTH + j++]", []),
+        ((50, 70), "A[i * n + other[j]]", []),
+        ((9, 70, 70), "A[(j * n + i) * WIDTH + 3]", ["j", "i"]),
+    ],
+)
+def test_the_indices_behind_a_subscript_are_guessed(shape, code, guesses):
+    source = "#define WIDTH 70\n#define AT(a, b) ((a) * n + (b))\n"
+    source += f"__global__ void k(float* A, int n) {{ {code}; }}"
+    program = CudaProgram(source, (Launch("k", (1,), (1,)),))
+    (_, (*_, closing)), _ = subscript_edits(program, "A", shape, extent_scalars({"n": np.int32(70)}, [shape]))
+    names = {"i": 1000, "j": 7}
+    assert [eval(text, names) for text in closing[1:-1].split(",")[1:]] == [
+        eval(text, names) for text in guesses
+    ]
+
+
+def test_a_flat_product_walks_its_packed_array_with_a_constant_step():
+    body = "for (int k = 0; k < columns; k++) total += A[i * columns + k] * B[j * columns + k]; C[i] = total;"
+    values = {name: Outline((1500, 1500)) for name in "ABC"} | {
+        "rows": np.int32(1500),
+        "columns": np.int32(1500),
+    }
+    code = c_code(in_c.PRODUCT.replace("BODY", body), values, "gram<float>")
+    packed = values["B"].packed(le.Layout.parse("F", (1500, 1500)))
+    text = code.laid_out(values | {"B": packed}, {}, True).module.text
+    assert all(f"+{6000 * step}]" in text for step in (1, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("text", "changed"),
+    [
+        ("C+1", ["__shared__ float tile[TILE][TILE + 1];"]),
+        ("xor=1,0,0,5/C", ["tile[ty + k][tx ^ ((ty + k) & 31)] =", "= tile[tx][(ty + k) ^ (tx & 31)];"]),
+    ],
+)
+def test_the_edit_for_a_shared_tile_in_c(text, changed):
+    values = {"A": Outline((64, 64)), "B": Outline((64, 64)), "n": np.int32(64)}
+    code, plan = (
+        c_code(in_c.TRANSPOSE, values, "transpose"),
+        {"transpose:tile": le.Layout.parse(text, (32, 32))},
+    )
+    assert code.shared["transpose:tile"][1:] == ((32, 32), 4, "kernel:4")
+    assert all(part in line.new for part, line in zip(changed, code.edit(plan).lines, strict=True))
+    assert code.as_written(values, plan).module.text
+    with pytest.raises(Unusable, match="also used as a pointer"):
+        c_code(in_c.TRANSPOSE.replace("tile[tx][ty + k]", "(&tile[tx][0])[ty]"), values, "transpose").edit(
+            plan
+        )
+
+
+@pytest.mark.parametrize(
+    ("declared", "index", "text", "changed"),
+    [
+        ("(32, SIDE)", "x, y", "C+1", ["array((32, 33),"]),
+        ("(32, SIDE)", "x, y + 1", "xor=1,0,0,5/C", ["tile[x, (y + 1) ^ (x & 31)]"]),
+        ("1024", "x * 32", "C+1", ["array(1056,", "tile[(x * 32) + (x * 32) // 32]"]),
+    ],
+)
+def test_the_edit_for_a_shared_tile_in_numba(declared, index, text, changed, tmp_path):
+    source = f"""from numba import cuda, float32
+SIDE = 32
+@cuda.jit
+def kernel(A):
+    tile = cuda.shared.array({declared}, float32)
+    x, y = cuda.grid(2)
+    A[x, y] = tile[{index}]
+    cuda.atomic.add(tile, ({index}), 1)
+"""
+    code = numba_code(source, {"A": Outline((64, 64))}, tmp_path)
+    assert code.shared["kernel:tile"].shape == (32, 32) and code.shared["kernel:tile"].line.endswith(".py:5")
+    edit = code.edit({"kernel:tile": le.Layout.parse(text, (32, 32))})
+    assert all(part in line.new for part, line in zip(changed, edit.lines))
+    edited = NumbaCudaCode(
+        NumbaLaunch(edited_kernel(code._dispatcher, edit), None, (None,)), {"A": Outline((9, 9))}
+    )
+    assert edited.assemblies[0].shared_bytes == 4 * (1056 if "+" in text else 1024)
+
+
+def test_other_kinds_of_numba_kernel_are_refused_clearly(tmp_path):
+    successor = type("MLIRDispatcher", (), {"__module__": "numba_cuda_mlir.descriptor"})()
+    with pytest.raises(le.InputError, match=r"numba-cuda-mlir is not supported\. Install numba-cuda"):
+        le.evolve(successor, (1, 1, ()))
+    (tmp_path / "few.py").write_text(gpu_kernels.NUMBA_OPENING)
+    module = import_file(tmp_path / "few.py")
+    for kernel, args, message in [
+        (module.ends, (1, 1, ()), "ends is a device function"),
+        (module.kernel, (np.zeros(3),) * 7, r"Write kernel\[grid, block\]"),
+        (module.kernel, (1, 1, (1, 2)), "takes 7 arguments, not 2"),
+        (module.kernel, (lambda x, y: 1, 1, (1,) * 7), "takes the block as one tuple"),
+    ]:
+        with pytest.raises(le.InputError, match=message):
+            backend_for(kernel).bind(Call(kernel, args))
