@@ -72,7 +72,11 @@ def assembly_of(dispatcher: Any, kinds: Sequence[Any], architecture: str) -> Ass
     parameters = dict(_parameters(by_place(parameters_of(dispatcher), kinds)))
     places = {f"{dispatcher.__name__}:{name}": array for name, array in shared.items()}
     return Assembly(
-        text, library._entry_name, parameters, places, lambda file: not Path(file).is_relative_to(numbas)
+        text,
+        library._entry_name,
+        parameters,
+        places,
+        lambda file: file * (not Path(file).is_relative_to(numbas)),
     )
 
 

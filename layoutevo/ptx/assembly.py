@@ -82,9 +82,9 @@ class Assembly:
         name: str,
         parameters: Mapping[str, Parameter],
         shared: Mapping[str, SharedArray],
-        is_the_users: Callable[[str], bool],
+        users_file: Callable[[str], str],
     ) -> None:
-        self.text, self.parameters, self._functions = text, parameters, [*functions_in(text, is_the_users)]
+        self.text, self.parameters, self._functions = text, parameters, [*functions_in(text, users_file)]
         self.kernel = next(one for one in self._functions if one.name == name)
         self.shared = {name: one for name, one in shared.items() if self._mentions(one.symbol, True)}
         self.sources = {name: self.kernel.parameters[one.position] for name, one in parameters.items()}

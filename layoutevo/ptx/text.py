@@ -116,9 +116,12 @@ def edited(text: str, edits: Iterable[Edit]) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def functions_in(text: str, is_the_users: Callable[[str], bool]) -> Iterator[Function]:
-    """Those that have a body. An instruction from any other file gets the user's line that led to it."""
-    files = {number: name for number, name in _FILE.findall(text) if is_the_users(name)}
+def functions_in(text: str, users_file: Callable[[str], str]) -> Iterator[Function]:
+    """Those that have a body. `users_file` gives the name for a path, or nothing if it is not the user's.
+
+    An instruction from any other file gets the user's line that led to it.
+    """
+    files = {number: name for number, path in _FILE.findall(text) if (name := users_file(path))}
     for head in _HEAD.finditer(text):
         if head[4] == "{":
             parameters = [names_in(one)[-1] for one in (head[3] or "").split(",") if one.strip()]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from layoutevo.errors import InputError, KernelError
 from layoutevo.fitness.estimate import FIDELITIES
+from layoutevo.program import Device
 from layoutevo.result.settings import Settings
 from layoutevo.timing.race import QUIET, Race
 from layoutevo.timing.statistics import LEAST_GAIN, LEAST_PAIRS
@@ -46,6 +47,7 @@ _LEAST_COMPILATIONS = 8  # but it always has time to compile for so many plans
 _BRISK_STALL = 1.6  # without a gain, after which exploring ends
 _BRISK_ROUNDS, _TIMINGS_IN_ROUNDS = 1.0, 5
 _BRISK_PLAIN = 0.7
+_HASTE = {"cpu": 1.0, "gpu": 0.4}  # times all of these; a GPU's timings are steady, and it compiles quickly
 
 ORDERS_END, EXPLORING_ENDS, _ROUNDS_END, PRUNING_ENDS = 0.55, 0.7, 0.85, 1.0
 """When each part of the race is over at the latest, as a share of its time before the confirmation."""
@@ -61,11 +63,12 @@ class Budget:
     start: float
     seconds: float
     thorough: bool = False
+    haste: float = 1.0
 
     @classmethod
-    def for_evolve(cls, settings: Settings, start: float) -> "Budget":
+    def for_evolve(cls, settings: Settings, start: float, device: Device = "cpu") -> "Budget":
         seconds = settings.budget or (EVOLVE_SECONDS if settings.generations is None else math.inf)
-        return cls(start, seconds, settings.thorough)
+        return cls(start, seconds, settings.thorough, _HASTE[device])
 
     @classmethod
     def for_validate(cls, seconds: float, start: float) -> "Budget":
@@ -94,7 +97,9 @@ class Budget:
         """How long a part may take that needs about `seconds` under the default budget."""
         if self.thorough:
             return math.inf
-        return seconds * (1 if self.seconds == math.inf else max(self.seconds / EVOLVE_SECONDS, 1))
+        return (
+            self.haste * seconds * (1 if self.seconds == math.inf else max(self.seconds / EVOLVE_SECONDS, 1))
+        )
 
     def call_patience(self, given_seconds: float = 0) -> float:
         """How long to wait for one call. `given_seconds` is what the arrays as given took, once known."""

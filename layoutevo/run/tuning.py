@@ -49,7 +49,10 @@ def tune(program: Program, request: Request, progress: Progress) -> Record:
     if request.resume and out is None:
         raise InputError("To resume, pass the run's folder as out.")
     earlier = read_header(out) if request.resume and out is not None else None
-    timed, budget = request.measure or is_host(request.machine), Budget.for_evolve(settings, request.start)
+    timed, budget = (
+        request.measure or is_host(request.machine),
+        Budget.for_evolve(settings, request.start, program.device),
+    )
     machine = machine_for(request.machine, program.device)
     runner = open_runner(program, timed, budget.call_patience(), _saved_trace(request))
     runner.deadline = budget.compiling_ends if timed else math.inf

@@ -15,7 +15,7 @@ from layoutevo.backends.cuda_c.shared import shared_arrays, shared_edits
 from layoutevo.backends.cuda_c.source import (
     SOURCE_NAME,
     accessed,
-    is_the_source,
+    users_file,
     with_accessors,
     with_checked_indices,
 )
@@ -201,7 +201,7 @@ class Compiler(Code):
             for position, name in enumerate(self.program.parameters(kernel))
             if is_array(self._outline.get(name))
         }
-        return Assembly(text, symbol, parameters, self.shared, is_the_source)
+        return Assembly(text, symbol, parameters, self.shared, users_file)
 
 
 class _Outline:

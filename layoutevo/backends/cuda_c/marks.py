@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from layoutevo.backends.cuda_c.maps import ELEMENT_MARK
-from layoutevo.backends.cuda_c.source import is_the_source
+from layoutevo.backends.cuda_c.source import users_file
 from layoutevo.ptx.text import READING, Function, Instruction, functions_in
 
 _MARK = re.compile(rf"{ELEMENT_MARK} (\w+) (\d+)")
@@ -40,7 +40,7 @@ def element_uses(ptx: str) -> tuple[set[str], set[str]]:
     is not on that list counts: arithmetic, a wider access, and handing it to memory or to a real call.
     """
     written, escapes = set(), set()
-    for function in functions_in(ptx, is_the_source):
+    for function in functions_in(ptx, users_file):
         addresses = _addresses(function)
         for one in function.instructions:
             if one.kind in _TESTS or _is_copy(one):

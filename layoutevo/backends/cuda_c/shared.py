@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from layoutevo.backends.cuda_c.source import SOURCE_NAME, is_the_source, with_marks
+from layoutevo.backends.cuda_c.source import SOURCE_NAME, users_file, with_marks
 from layoutevo.backends.gpu.shared import rewritten_subscripts
 from layoutevo.device.library import CompileError, ptx_of
 from layoutevo.layout import Layout
@@ -38,7 +38,7 @@ def shared_arrays(program: CudaProgram, values: Mapping[str, Any]) -> dict[str, 
         text, symbols = ptx_of(with_marks(marked, values, ()), program.build, program.kernel_names)
     except CompileError:  # a mark can stand only inside a function
         return {}
-    found, functions = {}, {one.name: one for one in functions_in(text, is_the_source)}
+    found, functions = {}, {one.name: one for one in functions_in(text, users_file)}
     for kernel, symbol in zip(program.kernel_names, symbols):
         for mark in (one for one in functions[symbol].instructions if one.comment.startswith(_SHAPE_MARK)):
             number, *sizes = map(int, mark.comment.split()[1:])

@@ -33,8 +33,9 @@ def read_source(name: str) -> str:
     return (Path(__file__).parent / f"{name}.cu").read_text()
 
 
-def is_the_source(file: str) -> bool:
-    return Path(file).name == SOURCE_NAME
+def users_file(path: str) -> str:
+    """The compiler puts the working folder before the name."""
+    return SOURCE_NAME * (Path(path).name == SOURCE_NAME)
 
 
 def accessed(program: CudaProgram, values: Mapping[str, Any]) -> list[str]:
