@@ -22,7 +22,7 @@ OPTIONS = {
     "haswell": ["--machine", "haswell", "--generations", "10"],
     "zen3": ["--machine", "zen3", "--generations", "10"],
     "host": [],
-    "gpu": ["--device", "gpu", "--budget", "30"],
+    "gpu": ["--device", "gpu"],
 }
 
 

@@ -27,6 +27,7 @@ from layoutevo.backends.interface import TRACE_FILE, Runner
 from layoutevo.backends.registry import open_runner
 from layoutevo.device.library import cupy
 from layoutevo.fitness.gpu import GpuSimulator
+from layoutevo.fitness.gpu_costs import WEIGHTS, Load, nanoseconds
 from layoutevo.layout import Plan
 from layoutevo.program import Buffer, parse_plan
 from layoutevo.records import decode, encode
@@ -53,13 +54,21 @@ DESIGN = {
     "lbm": "2048x2048x9",
     "push": "256",
     "align": "6000",
-}
-"""The applications on which the model was designed, with their shapes."""
-LEFT_OUT = {"crout": "512", "cholesky": "768", "dtw": None} | {
+    "crout": "512",
+    "cholesky": "768",
+    "dtw": None,
+} | {
     f"{kind}.{name}": "6000"
-    for kind in ("c", "numba")
-    for name in ("stencil", "matrix_product", "reduction", "resampling", "particle_step", "lattice")
+    for kind in ("in_c", "in_numba")
+    for name in ("stencil", "matrix_product", "reduction", "resampling", "lattice")
 }
+"""The applications on which the model was designed and fitted, with their shapes."""
+LEFT_OUT = {
+    f"left_out.{name}_in_{kind}": "6000"
+    for kind in ("c", "numba")
+    for name in ("convolution", "diffusion", "flip", "histogram", "lookup", "running_sum")
+}
+_NOISE, _LEAST_SPREAD, _SCALE_MATTERS, _STAY_NEAR = 0.03, 0.1, 0.03, 0.002  # for the fit
 COUNTERS = (
     "gpu__time_duration.sum",
     "smsp__inst_executed.sum",
@@ -80,7 +89,7 @@ def _runner(name: str) -> Runner:
     shape, (kind, _, kernel) = (DESIGN | LEFT_OUT)[name], name.partition(".")
     if not kernel:
         return open_runner(application(name, shape, "gpu"), True, 60)
-    case = import_module(f"experiments.gpu_kernels.in_{kind}").CASES[kernel](int(shape or 0))
+    case = import_module(f"experiments.gpu_kernels.{kind}").CASES[kernel](int(shape or 0))
     return open_runner(from_calls([Call(case.kernel, (case.grid, case.block, case.args))]), True, 60)
 
 
@@ -154,6 +163,29 @@ def correlation(seed: int = 0, out: Path = OUT / "gpu") -> None:
         mean = float(np.mean([row[2] for row in rows] or np.nan))
         print(table([title, "layouts", "Spearman"], [*rows, ("mean", "", mean)]), end="\n\n")
     (out / "points.json").write_text(json.dumps(points))
+
+
+@app.command()
+def fit(seed: int = 0, out: Path = OUT / "gpu") -> None:
+    """The weights that suit the `design` set best, after `measure`. Each application has its own scale."""
+    from scipy.optimize import minimize
+
+    machine, sets = machine_for("h100", "gpu"), []
+    for name in DESIGN:
+        simulator, plans, times = measured(out / f"{name}-{seed}")
+        fields = zip(*(map(np.array, zip(*simulator.loads(plan))) for plan in plans))
+        sets.append((Load(*map(np.array, fields)), np.log(times) + np.log(1e9)))
+    start = np.log([*WEIGHTS.values()])
+
+    def loss(logs: np.ndarray) -> float:
+        weights, total = dict(zip(WEIGHTS, np.exp(logs))), 0.0
+        for loads, times in sets:
+            errors = np.log(nanoseconds(loads, machine, weights).sum(axis=1)) - times
+            spread = np.hypot(errors - errors.mean(), _NOISE).mean() / max(times.std(), _LEAST_SPREAD)
+            total += spread + _SCALE_MATTERS * abs(errors.mean())
+        return total / len(sets) + _STAY_NEAR * ((logs - start) ** 2).sum()
+
+    print({name: float(f"{value:.2g}") for name, value in zip(WEIGHTS, np.exp(minimize(loss, start).x))})
 
 
 @app.command()

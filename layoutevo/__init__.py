@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from layoutevo.errors import InputError, KernelError, LayoutevoError
+from layoutevo.systems import require_a_supported_system
 from layoutevo.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from layoutevo.api.evolve import evolve
+    from layoutevo.api.explain import Profile, explain
     from layoutevo.api.result import Result, load
     from layoutevo.api.score import score
     from layoutevo.api.tuned import tuned
@@ -27,10 +29,12 @@ _HOMES = {
     "Call": "program",
     "CudaKernel": "backends.cuda_c.kernel",
     "Layout": "layout",
+    "Profile": "api.explain",
     "Result": "api.result",
     "capture": "capturing.watching",
     "catalogue": "result.loading",
     "evolve": "api.evolve",
+    "explain": "api.explain",
     "html_report": "report.page",
     "load": "api.result",
     "prepare": "runtime.twins",
@@ -46,11 +50,13 @@ __all__ = [
     "KernelError",
     "Layout",
     "LayoutevoError",
+    "Profile",
     "Result",
     "__version__",
     "capture",
     "catalogue",
     "evolve",
+    "explain",
     "html_report",
     "load",
     "plots",
@@ -63,6 +69,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name in __all__:
+        require_a_supported_system()
     if name == "plots":
         return import_module("layoutevo.report.plots")
     if name not in _HOMES:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.device.packing import pack, pack_together
+from layoutevo.device.packing import merged_on_device, packed_on_device
 from layoutevo.device.plain import uploaded
 from tests.support import all_addresses, all_offsets, random_layout, random_merger, random_record
 
@@ -160,7 +160,7 @@ def test_packing_matches_the_definition_at_any_extents(cp, dtype):
         tuned = random_layout(rng, shape, twisted=True)
         for layout in (tuned, tuned.carried([rng.randint(1, 2 * extent) for extent in shape])):
             values = (np.arange(np.prod(layout.shape)) % 251).astype(dtype).reshape(layout.shape)
-            packed = pack(tuned.scheme, cp.asarray(values[::-1].copy(order="F"), order="F")[::-1])
+            packed = packed_on_device(tuned.scheme, cp.asarray(values[::-1].copy(order="F"), order="F")[::-1])
             np.testing.assert_array_equal(packed.storage.get()[all_offsets(layout)], values)
             np.testing.assert_array_equal(packed.unpack().get(), values)
             np.testing.assert_array_equal(np.asarray(layout.pack(packed)), values)
@@ -198,7 +198,7 @@ def test_merged_arrays_share_storage_and_nothing_else(cp, seed):
     values = {
         name: np.random.default_rng(seed).integers(99, size=shape).astype(t) for name, t in dtypes.items()
     }
-    a, b, c = pack_together(layout.scheme, [cp.asarray(one) for one in values.values()])
+    a, b, c = merged_on_device(layout.scheme, [cp.asarray(one) for one in values.values()])
     size = all_addresses(layout, dtypes, layout.scheme.bind(shape).count)[1]
     assert_stored(cp.ndarray(size, np.uint8, a.storage.data).get(), layout, dtypes, values)
     earlier = b.copy()

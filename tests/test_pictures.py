@@ -25,8 +25,7 @@ def in_terminal(text, shape=None):
 @given(layouts() | layouts(twisted=True))
 def test_the_corner_has_each_elements_line_and_place(layout):
     corner = picture_of(layout.geometry, 8, 64, 32).corner
-    rows, columns = corner.lines.shape
-    ends = dict(zip(corner.axes[::-1], (columns, rows)))
+    ends = dict(zip(corner.axes[::-1], corner.lines.shape[::-1]))
     offsets = all_offsets(layout)[
         tuple(slice(ends.get(axis, 1)) for axis in range(len(layout.shape)))
     ].ravel()
@@ -87,6 +86,6 @@ def test_the_report_draws_merged_arrays_once_and_fields_at_their_own_sizes(monke
     result = made_up_result({"B": merged, "A": merged, "P": le.Layout.parse("C@x", (50,))})
     arrays = result.arrays | {"A": Buffer.of(np.zeros(50, "u1")), "P": Buffer.of(records)}
     drawn, draw = [], le.plots.layout
-    monkeypatch.setattr(le.plots, "layout", lambda *given: drawn.append(given[-1]) or draw(*given))
-    assert "<strong>B, A</strong>" in le.html_report(replace(result, arrays=arrays))
-    assert drawn == [np.dtype([("B", "f4"), ("A", "u1")]), records.dtype]
+    monkeypatch.setattr(le.plots, "layout", lambda *given: drawn.append(given[3]) or draw(*given))
+    assert "<h3>B, A</h3>" in le.html_report(replace(result, arrays=arrays))
+    assert drawn == [None, np.dtype([("B", "f4"), ("A", "u1")]), records.dtype, records.dtype]

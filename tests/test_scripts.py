@@ -71,7 +71,7 @@ def evolve(tmp_path, monkeypatch):
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
 
     def run(*words, gain=in_f_order, whole=1.5, status=0, script="main.py"):
-        def sample(bench, step, plan):
+        def sample(bench, step, plan, block):
             layouts = step.layouts(plan)
             wanted = [place for place, name in step.arrays.items() if step.buffers[name].nbytes > 4096]
             return 0.5 if layouts and gain(layouts.values()) and len(layouts) == len(wanted) else 1.0

@@ -307,8 +307,8 @@ def test_gpu_coalescing(lanes, text, sectors, active):
 
 def test_gpu_l1_serves_reuse_and_arithmetic_costs():
     simulator = warps([[(i, j) for i in range(32)] for j in range(16)])
-    counts = simulator.count(simulator.trace.samples[0].words, 1, simulator.place({}))[0]
-    assert [*counts[[replay.CONFLICTS, replay.SECTORS, replay.L2_SECTORS]]] == [512, 512, 64]
+    counts = simulator.count(simulator.trace.samples[0], simulator.place({}))[0]
+    assert [*counts[[replay.PASSES, replay.SECTORS, replay.L2_SECTORS]]] == [512, 512, 64]
     assert (
         simulator.estimate({"A": le.Layout.parse("F", (64, 64))}, 1).cost < simulator.estimate({}, 1).cost / 2
     )
@@ -319,7 +319,7 @@ def test_gpu_l1_serves_reuse_and_arithmetic_costs():
 
 def test_gpu_traces_are_saved_whole(tmp_path):
     trace, path = warps([[(i, 0) for i in range(8)] + [None] * 24]).trace, tmp_path / "trace.npz"
-    GpuRecording([trace], "k", "", {}).save(path)
+    GpuRecording([trace], "k", "", {}, []).save(path)
     (loaded,) = GpuRecording.load(path, "k", "").traces
     np.testing.assert_array_equal(loaded.samples[0].words, trace.samples[0].words)
     with pytest.raises(le.InputError, match="recorded for k, not for other"):

@@ -80,7 +80,9 @@ def check(fast, n=40, *args, dtype=float):
 
 @pytest.mark.parametrize(("wrapped", "pays"), [(0.8, True), (1.3, False)])
 def test_the_first_call_tunes_and_packing_counts(monkeypatch, packed, wrapped, pays):
-    monkeypatch.setattr(Bench, "_sample", lambda bench, step, plan: 0.5 if str(plan.get("A")) == "F" else 1)
+    monkeypatch.setattr(
+        Bench, "_sample", lambda bench, step, plan, block: 0.5 if str(plan.get("A")) == "F" else 1
+    )
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
     monkeypatch.setattr(exploring, "_MOST_WITHOUT_GAIN", 0)
     monkeypatch.setattr(paying, "_timings", lambda sides, *_: [[1.0] * 3, *[[wrapped] * 3] * len(sides[1:])])

@@ -52,7 +52,7 @@ def hardware(monkeypatch):
     run_really, timed = Bench._sample, []
 
     def script(seconds, real=False):
-        def sample(bench, step, plan):
+        def sample(bench, step, plan, block):
             if real:
                 run_really(bench, step, plan)
             timed.append(plan)
@@ -241,7 +241,7 @@ def test_a_baseline_of_many_times_the_memory_is_replaced_by_the_nearest_allowed(
 
 
 def test_numpy_code_is_given_only_with_a_gain_in_plain_arrays(monkeypatch, tmp_path):
-    def sample(bench, step, plan):
+    def sample(bench, step, plan, block):
         is_plain = bench.is_plain
         return {"padded": 1.1 if is_plain else 0.25, "F": 0.8 if is_plain else 0.5}.get(
             kinds(step, plan)["P"], 1
@@ -280,7 +280,7 @@ def test_morton_order_that_is_not_eligible_leads_to_a_small_tile(monkeypatch):
         for k, j, i in np.ndindex(A.shape):
             A[i, j, k] += A[k, i, j]
 
-    def sample(bench, step, plan):
+    def sample(bench, step, plan, block):
         tile = plan["A"].tile if plan else ()
         return 0.8 if len(tile) > 12 else 0.7 if len(tile) < 6 and len(set(tile)) == 3 else 1
 

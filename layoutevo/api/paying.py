@@ -26,7 +26,7 @@ def paying_layouts(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Ans
     end = time.monotonic() + blank.budget
     result = evolve(kernel, *as_passed(kernel, values), budget=_SEARCH_SHARE * blank.budget)
     if result.verdict != "switch":
-        return replace(blank, is_settled=not any("budget" in line for line in result.untried))
+        return replace(blank, is_settled=not result.ran_out_of_time)
     # A strided plan packs faster, which can make up for a smaller gain.
     rows = [*{row.key: row for row in (result.recommended, *result.for_numpy)}.values()]
     plans = [

@@ -8,8 +8,10 @@ from layoutevo.backends.registry import backend_named
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike
 from layoutevo.layout import Layout
+from layoutevo.result.causes import Cause
 from layoutevo.result.document import write_record
 from layoutevo.result.loading import read_record
+from layoutevo.result.reasons import reasons
 from layoutevo.result.record import Record
 
 if TYPE_CHECKING:
@@ -65,6 +67,11 @@ class Result(Record):
     def save(self, path: PathLike) -> None:
         write_record(self, path)
 
+    @property
+    def causes(self) -> list[Cause]:
+        """Why the run ended as it did, each with its `kind`, `line` and `sentence`."""
+        return reasons(self)
+
     def timings_frame(self) -> "pd.DataFrame":
         """One row for each candidate."""
         from layoutevo.report.frames import timings_frame
@@ -79,7 +86,8 @@ class Result(Record):
 
     def __repr__(self) -> str:
         layouts = ", ".join(f"{name}: {layout}" for name, layout in self.layouts.items())
-        return f"<Result of {self.name}. {self.sentence} {layouts}>"
+        why = "".join(f"{cause.sentence} " for cause in self.causes[:1])
+        return f"<Result of {self.name}. {self.sentence} {why}{layouts}>"
 
     def _repr_html_(self) -> str:
         from layoutevo.report.page import summary_html

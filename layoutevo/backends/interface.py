@@ -215,6 +215,10 @@ class Runner(ABC):
         """The changed lines that give a plan's layouts in shared memory. May raise `Unusable`."""
         return []
 
+    def vector_loops(self, plan: Plan) -> int | None:
+        """How many loops have vector instructions in the code for a plan, if that is at hand."""
+        return None
+
     def source_lines(self, step: Step, file: str) -> list[str]:
         """The text of a file that the trace names."""
         return [line.rstrip() for line in linecache.getlines(file)]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from layoutevo.cli import evolve, files, inspect, layouts, tuned
+from layoutevo.cli import evolve, explain, files, inspect, layouts, tuned
 from layoutevo.cli.console import command
 from layoutevo.version import VERSION
 
@@ -33,6 +33,7 @@ def main(
 
 for function in (
     evolve.evolve,
+    explain.explain,
     layouts.validate,
     files.export,
     files.report,

@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 from layoutevo.cli import crash, stage
 from layoutevo.cli.app import app
 
-_RUNS_KERNELS = ("evolve", "score", "validate")
+_RUNS_KERNELS = ("evolve", "explain", "score", "validate")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _REPEAT_SECONDS = 0.6
 _GRACE_SECONDS = 8.0  # to save the best so far; Docker kills 10 s after its SIGTERM

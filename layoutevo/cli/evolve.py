@@ -65,7 +65,7 @@ def evolve(
     out: Annotated[Path | None, Option(help="The run folder; a new one under runs/ by default.")] = None,
     resume: Annotated[Path | None, Option(help="Carry on the run in this folder.")] = None,
     runs: Annotated[int | None, Option(help="The most times to run a script; 24 by default.")] = None,
-    stop_after_calls: Annotated[int | None, Option(help="End a script after so many numba calls.")] = None,
+    stop_after_calls: options.StopAfterCalls = None,
     stop_after_seconds: Annotated[
         float | None, Option(help="End a script at its first numba call after so long.")
     ] = None,
@@ -206,6 +206,7 @@ def _print_json(result: "Record", folder: Path) -> None:
     from layoutevo.records import encode
     from layoutevo.report.numpy_code import numpy_lines
     from layoutevo.result.conflicts import conflict_evidence
+    from layoutevo.result.reasons import reasons
     from layoutevo.result.script import PATCH_FILE
 
     for note in (*result.untried, *result.notes):
@@ -227,6 +228,8 @@ def _print_json(result: "Record", folder: Path) -> None:
             "fitness_error": result.recommended.fitness_error,
             "evaluations": result.evaluations,
             "verdict": result.verdict,
+            "causes": [cause._asdict() for cause in reasons(result)],
+            "shares": result.shares and result.shares.parts,
             "speedup": result.speedup,
             "interval": result.interval and [result.interval.low, result.interval.high],
             "break_even": switch and switch.break_even,
@@ -246,17 +249,17 @@ def _print_json(result: "Record", folder: Path) -> None:
 
 def _print(result: "Record", folder: Path, origin: "Origin") -> None:
     from layoutevo.backends.registry import backend_named
-    from layoutevo.report.terminal import numpy_text, result_view
-    from layoutevo.report.usage import usage_lines
+    from layoutevo.report.terminal import result_view, steps_text
     from layoutevo.run.origins import naming_words
 
-    usage, following = [], console.typed("report", folder, "--out", "report.html")
-    if result.verdict == "switch":
+    following = console.typed("report", folder, "--out", "report.html")
+    if result.verdict == "switch" and result.recommended.plan:
         language, file = backend_named(result.backend).export
-        usage = ["Use it:", *(f"    {line}" for line in usage_lines(result, str(folder)))]
         following = console.typed("export", folder, "--to", language, "--out", file)
     elif result.verdict == "simulated":
         following = (
             console.typed("validate", folder, *naming_words(origin, ["--app"])) + "  (on that machine)"
         )
-    console.show(result_view(result), *numpy_text(result), *usage, f"Saved in {folder}. Next: {following}")
+    console.show(
+        result_view(result), *steps_text(result, str(folder)), f"Saved in {folder}. Next: {following}"
+    )

@@ -69,14 +69,14 @@ def show(
 
     from layoutevo.files import write_atomically
     from layoutevo.layout import Layout, parse_shape
-    from layoutevo.report.terminal import layout_view, numpy_text, result_view
+    from layoutevo.report.terminal import layout_view, result_view, steps_text
     from layoutevo.result.loading import locate, read_record
 
     if locate(text):
         if out:
             raise InputError("--out draws one layout. For a result's pictures, use `layoutevo report`.")
         result = read_record(text)
-        return console.show(result_view(result), *numpy_text(result))
+        return console.show(result_view(result), *steps_text(result, text))
     if dtype not in np.sctypeDict or np.dtype(dtype).kind not in "biufc":
         raise InputError(f"Unknown dtype {brief(dtype)}. Use a NumPy name such as float32 or int16.")
     extents = None if shape is None else parse_shape(shape)

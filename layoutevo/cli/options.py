@@ -29,3 +29,4 @@ Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")
 SharedMem = Annotated[
     int | None, Option(help="Bytes of dynamic shared memory for a GPU kernel, unless inputs() gives them.")
 ]
+StopAfterCalls = Annotated[int | None, Option(help="End a script after so many numba calls.")]

@@ -1,12 +1,12 @@
 """Packing the arguments of one launch. They are CuPy arrays, packed ones and scalars, by place."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from layoutevo.device.packing import is_on_device, pack_on_device, pack_together
+from layoutevo.device.packing import is_on_device, merged_on_device, packed_on_device
 from layoutevo.device.plain import as_cupy
 from layoutevo.errors import InputError
 from layoutevo.runtime.scheme import Scheme
@@ -43,20 +43,20 @@ def packed_copies(schemes: Mapping[str, Scheme], values: Mapping[str, Any]) -> d
         if schemes[name].groups and not values[name].dtype.names:
             merged[schemes[name]].append(name)
         else:
-            packed[name] = pack_on_device(schemes[name], values[name])
+            packed[name] = packed_on_device(schemes[name], values[name])
     for scheme, names in merged.items():
-        packed |= zip(names, pack_together(scheme, [values[name] for name in names]))
+        packed |= zip(names, merged_on_device(scheme, [values[name] for name in names]))
     return packed
 
 
 def copies_for_a_launch(schemes: Mapping[str, Scheme], values: Mapping[str, Any]) -> dict[str, Any]:
     """Packed copies of the plain arrays that can have one, and do not lie as their scheme says already."""
     plain = [name for name in schemes if not isinstance(values[name], StandIn)]
-    needed = [name for name in plain and packable(plain, values) if not _lies_so(values[name], schemes[name])]
+    needed = [name for name in plain and packable(plain, values) if not lies_so(values[name], schemes[name])]
     return packed_copies({name: schemes[name] for name in needed}, values)
 
 
-def _lies_so(array: Any, scheme: Scheme) -> bool:
+def lies_so(array: Any, scheme: Scheme) -> bool:
     if not scheme.is_strided or scheme.groups or array.ndim != scheme.rank:
         return False
     geometry = scheme.bind(array.shape)
@@ -74,3 +74,19 @@ def _span_of(array: Any) -> tuple[int, int]:
     first = address_of(array) if isinstance(array, np.ndarray) else array.data.ptr
     before, after = reach_of(array.shape, array.strides)
     return first - before, first + after + array.itemsize
+
+
+def fingerprint(value: Any) -> Hashable:
+    """Equal for arguments that a compiled kernel treats alike, wherever they lie and whatever they hold."""
+    if isinstance(value, StandIn):
+        return (
+            getattr(value, "geometry", None),
+            getattr(value, "window", None),
+            value.dtype,
+            value.plain_strides,
+        )
+    if isinstance(value, tuple):
+        return type(value), *map(fingerprint, value)
+    if not getattr(value, "shape", ()):
+        return (type(value), getattr(value, "dtype", None))  # type: ignore[return-value]
+    return value.shape, value.strides, value.dtype, bool(value.dtype.isalignedstruct)

@@ -1,7 +1,6 @@
 """The grid and the block of a launch."""
 
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 from layoutevo.errors import InputError, brief
@@ -11,7 +10,7 @@ Extents = tuple[int, ...]
 
 def launch_extents(given: Any) -> Extents:
     try:
-        extents = tuple(map(operator.index, given if isinstance(given, Sequence) else [given]))
+        extents = tuple(map(operator.index, given if isinstance(given, tuple | list) else [given]))
     except TypeError:
         extents = ()
     if not 1 <= len(extents) <= 3 or min(extents) < 1:

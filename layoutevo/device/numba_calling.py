@@ -1,18 +1,25 @@
 """Calling a numba.cuda kernel through its layouts."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from layoutevo.device.arguments import copies_for_a_launch, is_in_shared_memory, packable, packed_copies
+from layoutevo.device.arguments import (
+    copies_for_a_launch,
+    fingerprint,
+    is_in_shared_memory,
+    lies_so,
+    packable,
+    packed_copies,
+)
 from layoutevo.device.grids import grid_and_block
 from layoutevo.device.library import cupy
 from layoutevo.device.methods import OnDevice
 from layoutevo.device.numba_assembly import parameters_of
-from layoutevo.device.numba_code import NumbaCode
+from layoutevo.device.numba_code import NumbaCode, Ready
 from layoutevo.device.numba_types import by_place, put_together, type_of
 from layoutevo.device.packing import is_on_device
 from layoutevo.device.plain import as_cupy, downloaded
@@ -20,6 +27,7 @@ from layoutevo.errors import InputError
 from layoutevo.runtime.scheme import Scheme
 
 _FORALL_THREADS = 256
+_RECIPES_KEPT = 64
 
 
 def forall_grid_and_block(tasks: int, threads: int) -> tuple[Any, int]:
@@ -31,7 +39,7 @@ def forall_grid_and_block(tasks: int, threads: int) -> tuple[Any, int]:
 
 def on_the_device(value: Any) -> Any:
     """A plain array of any kind as a CuPy array, and anything else as it is."""
-    is_plain = isinstance(value, np.ndarray) or (is_on_device(value) and not isinstance(value, OnDevice))
+    is_plain = isinstance(value, np.ndarray) or (not isinstance(value, OnDevice) and is_on_device(value))
     return as_cupy(value) if is_plain else value
 
 
@@ -52,6 +60,20 @@ def packed_launch_arguments(
     )
 
 
+class _Recipe(NamedTuple):
+    """How to launch on arguments of some shapes and layouts. `schemes` are for those that come plain.
+
+    Arrays that overlap are not packed, so there is a `ready` kernel for each set that was.
+    """
+
+    code: NumbaCode
+    schemes: dict[str, Scheme]
+    shared: dict[str, Scheme]
+    arrays: list[str]
+    written: list[str]
+    ready: dict[tuple[str, ...], Ready]
+
+
 class NumbaWrapped:
     """Called like its kernel, as `fast[grid, block](*args)`.
 
@@ -64,6 +86,8 @@ class NumbaWrapped:
         self._shared = {place: one for place, one in schemes.items() if is_in_shared_memory(place)}
         self._schemes = {place: one for place, one in schemes.items() if place not in self._shared}
         self._codes: dict[Any, NumbaCode] = {}
+        self._recipes: dict[Any, _Recipe | None] = {}
+        self._usual: dict[str, tuple[int, ...]] = {}  # the first shapes, whose strides become constants
 
     def __getitem__(self, settings: tuple[Any, ...]) -> Callable[..., None]:
         if not isinstance(settings, tuple) or not 2 <= len(settings) <= 4:
@@ -88,35 +112,52 @@ class NumbaWrapped:
         return self[other.griddim, other.blockdim, other.stream, other.sharedmem]
 
     def _launch(self, grid: Any, block: Any, stream: Any, shared_mem: int, *args: Any) -> None:
-        given = by_place(self._names, args)
-        has_packed = any(isinstance(one, OnDevice) for one in given.values())
-        if not (self._schemes or self._shared or has_packed):
-            return self.kernel[grid, block, stream, shared_mem](*args)
+        if len(args) != len(self._names):
+            return self.kernel[grid, block, stream, shared_mem](*args)  # which says so
         with cupy().cuda.Stream.from_external(stream) if _is_another(stream) else nullcontext():
-            values = device_values(given)
-            code = self._code_for(put_together(self._names, args, values))
-            free = [name for name in self._schemes if not code.hindrance(name, values[name])]
-            packed = copies_for_a_launch({name: self._schemes[name] for name in free}, values)
-            usable = code.assembly.shared.keys() - code.hindrances.keys()
-            shared = {place: scheme for place, scheme in self._shared.items() if place in usable}
-            if not (packed or shared or has_packed):
+            if (key := (cupy().cuda.runtime.getDevice(), *map(fingerprint, args))) not in self._recipes:
+                self._recipes = dict([*self._recipes.items()][-_RECIPES_KEPT:]) | {key: self._recipe(args)}
+            if not (recipe := self._recipes[key]):
                 return self.kernel[grid, block, stream, shared_mem](*args)
-            launch = partial(code.laid_out(values | packed, shared).launch, grid, block, shared_mem)
-            return self.run_laid_out(args, launch, code.assembly.written, values, packed)
+            return self.run_laid_out(args, recipe, (grid, block, shared_mem))
 
-    def run_laid_out(
-        self, args: Sequence[Any], launch: Callable[[], None], written: Set[str], values: Any, packed: Any
-    ) -> None:
-        """Launch on the `packed` copies of the `values` on the device, and bring the `args` up to date."""
+    def run_laid_out(self, args: Sequence[Any], recipe: _Recipe, settings: tuple[Any, ...]) -> None:
         given = by_place(self._names, args)
-        if singles := [name for name in written if isinstance(given.get(name), np.void)]:
-            raise InputError(f"The kernel writes to the single record {singles[0]}. Pass an array of one.")
-        launch()
-        for name in written & given.keys():
+        values = device_values(given)
+        packed = copies_for_a_launch(recipe.schemes, values) if recipe.schemes else {}
+        if (key := tuple(packed)) not in recipe.ready:
+            usual = all(
+                values[name].shape == self._usual.setdefault(name, values[name].shape)
+                for name in recipe.arrays
+            )
+            recipe.ready[key] = recipe.code.laid_out(values | packed, recipe.shared, usual)
+        ready = recipe.ready[key]
+        ready.launch(ready.parameters(values | packed), *settings)
+        for name in recipe.written:
             if name in packed:
                 packed[name].unpack_into(values[name])
             if isinstance(given[name], np.ndarray):
                 given[name][...] = downloaded(values[name])
+
+    def _recipe(self, args: Sequence[Any]) -> _Recipe | None:
+        """None if numba's own kernel will do."""
+        given = by_place(self._names, args)
+        has_packed = any(isinstance(one, OnDevice) for one in given.values())
+        if not (self._schemes or self._shared or has_packed):
+            return None
+        values = device_values(given)
+        code = self._code_for(put_together(self._names, args, values))
+        plain = [name for name in self._schemes if not isinstance(values[name], OnDevice)]
+        schemes = {name: self._schemes[name] for name in plain if not code.hindrance(name, values[name])}
+        usable = code.assembly.shared.keys() - code.hindrances.keys()
+        shared = {place: scheme for place, scheme in self._shared.items() if place in usable}
+        if not (shared or has_packed or not all(lies_so(values[name], one) for name, one in schemes.items())):
+            return None
+        written = [name for name in given if name in code.assembly.written]
+        if singles := [name for name in written if isinstance(given[name], np.void)]:
+            raise InputError(f"The kernel writes to the single record {singles[0]}. Pass an array of one.")
+        arrays = [name for name, one in code.assembly.parameters.items() if one.strides]
+        return _Recipe(code, schemes, shared, arrays, written, {})
 
     def _code_for(self, args: Sequence[Any]) -> NumbaCode:
         key = cupy().cuda.runtime.getDevice(), *map(type_of, args)

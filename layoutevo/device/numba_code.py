@@ -16,14 +16,13 @@ from layoutevo.device.library import architecture, loaded_module, module_of
 from layoutevo.device.methods import OnDevice
 from layoutevo.device.numba_assembly import assembly_of, compile_failure, functions_reached, parameters_of
 from layoutevo.device.numba_types import (
-    array_parameters,
+    array_passer,
     by_place,
     numba_part,
-    scalar_parameters,
+    scalar_passer,
     with_aligned_records,
     with_any_strides,
 )
-from layoutevo.device.plain import as_cupy
 from layoutevo.errors import InputError, KernelError
 from layoutevo.ptx.arithmetic import SeenArray, at_indices
 from layoutevo.ptx.assembly import Assembly, Hindrance, packed_in_vain
@@ -39,15 +38,20 @@ _GAPS = Hindrance("it is a view with gaps, in a kernel that depends on the order
 
 
 class Ready(NamedTuple):
-    """A kernel on the device, with its parameters."""
+    """A kernel on the device, for arguments of some shapes and layouts. `passers` give their parameters."""
 
     module: Any
     function: Any
-    parameters: tuple[Any, ...]
+    passers: Mapping[str, Callable[[Any], Sequence[Any]]]
     is_cooperative: bool
 
-    def launch(self, grid: tuple[int, ...], block: tuple[int, ...], shared_mem: int) -> None:
-        self.function(grid, block, self.parameters, shared_mem, None, self.is_cooperative)
+    def parameters(self, values: Mapping[str, Any]) -> list[Any]:
+        return [one for place, passer in self.passers.items() for one in passer(values[place])]
+
+    def launch(
+        self, parameters: list[Any], grid: tuple[int, ...], block: tuple[int, ...], shared_mem: int
+    ) -> None:
+        self.function(grid, block, parameters, shared_mem, None, self.is_cooperative)
 
 
 class NumbaCode:
@@ -92,9 +96,10 @@ class NumbaCode:
 
     def as_written(self, values: Mapping[str, Any]) -> Ready:
         """numba's own machine code, on plain arrays."""
-        return Ready(*self._original, self._parameters(values, {}), self._is_cooperative)
+        return Ready(*self._original, self._passers(values, {}), self._is_cooperative)
 
-    def laid_out(self, values: Mapping[str, Any], shared: Mapping[str, Scheme]) -> Ready:
+    def laid_out(self, values: Mapping[str, Any], shared: Mapping[str, Scheme], constant: bool) -> Ready:
+        """With `constant`, the code is for these strides alone. So it is for an array that is mapped."""
         moves = {place: shared_move(self.assembly.shared[place], one) for place, one in shared.items()}
         given: dict[str, tuple[int, Sequence[int]]] = {}
         constants: dict[int, int] = {}
@@ -107,17 +112,19 @@ class NumbaCode:
                 moves |= {place: move} if move else {}
             strides = given[place][1] if place in given else array.strides
             known = [(at, step) for at, step in zip(parameter.strides, strides)]
-            constants |= {at: step for at, step in known if place in moves or step == array.itemsize}
+            constants |= {
+                at: step for at, step in known if constant or place in moves or step == array.itemsize
+            }
         module, function = self._module_for((*moves.items(),), (*constants.items(),))
-        return Ready(module, function, self._parameters(values, given), self._is_cooperative)
+        return Ready(module, function, self._passers(values, given), self._is_cooperative)
 
     def rewritten(self, texts: Sequence[str], options: Sequence[str]) -> Callable[..., Ready]:
         """What readies the kernel of some other PTX, for arguments of which some are seen in another way."""
         module, function = self._linked(texts, options)
 
         def ready(values: Mapping[str, Any], seen: Mapping[str, SeenArray]) -> Ready:
-            given = {name: (values[name].data.ptr, one.strides) for name, one in seen.items()}
-            return Ready(module, function, self._parameters(values, given), self._is_cooperative)
+            given = {name: (0, one.strides) for name, one in seen.items()}
+            return Ready(module, function, self._passers(values, given), self._is_cooperative)
 
         return ready
 
@@ -152,30 +159,26 @@ class NumbaCode:
         return self._kernel.cooperative
 
     def _packed(self, place: str, array: Any) -> tuple[tuple[int, Sequence[int]], Move | None]:
-        """The address and the strides to pass, and the move if those do not say it all."""
+        """The first byte in its storage and the strides to pass, and the move if those do not say it all."""
         if hindrance := self.hindrance(place, array):
             raise packed_in_vain(place, hindrance)
-        seen, start = self.seen(array), array.storage.data.ptr
+        seen = self.seen(array)
         assert seen
         move = move_of(array, seen)
         if array.dtype.names or not self.takes_any_strides or not is_linear(move.offsets[0]):
-            return (start, seen.strides), move
+            return (0, seen.strides), move
         corners = np.eye(array.ndim + 1, array.ndim, -1, int).tolist()
         first, *others = (at_indices(move.offsets[0], index, 64) * array.itemsize for index in corners)
-        return (start + first, [other - first for other in others]), None
+        return (first, [other - first for other in others]), None
 
-    def _parameters(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Any, ...]:
-        """`given` has the address and the strides of the arrays that do not pass their own."""
-        types, parameters = numba_part("types"), list[Any]()
-        for place, kind in self._places.items():
-            value = values[place]
-            if isinstance(kind, types.Array):
-                parameters += array_parameters(value, *given.get(place) or (value.data.ptr, value.strides))
-            elif isinstance(kind, types.Record):
-                parameters.append(as_cupy(np.array([value])))
-            else:
-                parameters += scalar_parameters(kind, value)
-        return tuple(parameters)
+    def _passers(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """`given` has the first byte and the strides of the arrays that do not pass their own."""
+        return {
+            place: array_passer(values[place], *given.get(place) or (0, values[place].strides))
+            if isinstance(kind, numba_part("types").Array)
+            else scalar_passer(kind)
+            for place, kind in self._places.items()
+        }
 
     def _compiled(self, moves: tuple[tuple[str, Move], ...], constants: tuple[Any, ...]) -> tuple[Any, Any]:
         return self._linked([moved(self.assembly, dict(moves), dict(constants))], ())

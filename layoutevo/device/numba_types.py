@@ -1,6 +1,6 @@
 """The arguments of a numba.cuda kernel: their places, their types, and the parameters that they become."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
@@ -9,9 +9,13 @@ import numpy as np
 
 from layoutevo.device.accessors import strides_as_plain
 from layoutevo.device.packing import is_on_device
+from layoutevo.device.plain import as_cupy
 from layoutevo.errors import InputError, brief
+from layoutevo.runtime.standin import StandIn
 from layoutevo.runtime.strides import order_of
 
+Passer = Callable[[Any], Sequence[Any]]
+"""Gives the parameters for an argument."""
 DATA_PARAMETER = 4
 """An array becomes two unused pointers, its size, its itemsize, this pointer, its shape and its strides."""
 
@@ -42,8 +46,9 @@ def _endings(container: Any, count: int) -> list[str]:
 def by_place(names: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
     """The arguments, or their types, with each tuple taken apart into places such as `pair[0]`."""
     found: dict[str, Any] = {}
+    containers = tuple, numba_part("types").BaseTuple
     for name, value in zip(names, values):
-        if isinstance(value, tuple | numba_part("types").BaseTuple):
+        if isinstance(value, containers):
             found |= by_place((name + ending for ending in _endings(value, len(value))), value)
         else:
             found[name] = value
@@ -119,16 +124,28 @@ def parameter_count(place: str, kind: Any) -> int:
     return 2 if isinstance(kind, types.Complex) else 1
 
 
-def array_parameters(array: Any, address: int, strides: Sequence[int]) -> Iterator[Any]:
-    return map(np.int64, (0, 0, array.size, array.itemsize, address, *array.shape, *strides))
+def array_passer(like: Any, first: int, strides: Sequence[int]) -> Passer:
+    """For arrays of this shape and kind, whose element 0 is `first` bytes into their memory."""
+    before, after = (
+        (*map(np.int64, (0, 0, like.size, like.itemsize)),),
+        (*map(np.int64, (*like.shape, *strides)),),
+    )
+    if isinstance(like, StandIn):
+        return lambda array: (*before, array.storage.data.ptr + first, *after)
+    return lambda array: (*before, array.data.ptr + first, *after)
 
 
-def scalar_parameters(kind: Any, value: Any) -> list[Any]:
+def scalar_passer(kind: Any) -> Passer:
     types = numba_part("types")
+    if isinstance(kind, types.Record):
+        return lambda value: [as_cupy(np.array([value]))]
     if isinstance(kind, types.EnumMember):
-        return scalar_parameters(kind.dtype, value.value)
-    if isinstance(kind, types.Complex):
-        return [np.dtype(str(kind.underlying_float)).type(part) for part in (value.real, value.imag)]
+        inner = scalar_passer(kind.dtype)
+        return lambda value: inner(value.value)
     if isinstance(kind, types.NPDatetime | types.NPTimedelta):
-        return [value.view(np.int64)]
-    return [np.asarray(value).astype(str(kind))[()]]
+        return lambda value: [value.view(np.int64)]
+    if isinstance(kind, types.Complex):
+        real = np.dtype(str(kind.underlying_float)).type
+        return lambda value: (real(value.real), real(value.imag))
+    scalar = np.dtype(str(kind)).type
+    return lambda value: [scalar(value)]

@@ -20,10 +20,11 @@ from layoutevo.runtime.storage import is_packable
 
 def is_on_device(array: Any) -> bool:
     """Whether this is an array in a GPU's memory, packed or plain."""
-    return isinstance(array, OnDevice) or hasattr(array, "__cuda_array_interface__")
+    interface = "__cuda_array_interface__"  # a property, which is slow to work out
+    return isinstance(array, OnDevice) or hasattr(type(array), interface) or hasattr(array, interface)
 
 
-def pack_on_device(scheme: Scheme, array: Any) -> DevicePacked | DeviceRecords:
+def packed_on_device(scheme: Scheme, array: Any) -> DevicePacked | DeviceRecords:
     """Copy an array of any extents into new storage, on the current device."""
     plain = _source(scheme, array)
     geometry = scheme.bind(plain.shape)
@@ -38,7 +39,7 @@ def pack_on_device(scheme: Scheme, array: Any) -> DevicePacked | DeviceRecords:
     return packed
 
 
-def pack_together(scheme: Scheme, arrays: Sequence[Any]) -> list[DevicePacked]:
+def merged_on_device(scheme: Scheme, arrays: Sequence[Any]) -> list[DevicePacked]:
     """Copy arrays of scalars into storage that they share as the scheme's one group says, in this order.
 
     Those of another shape keep their lanes, and so their compiled code, in a storage for that shape.

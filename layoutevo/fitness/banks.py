@@ -7,21 +7,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layoutevo.backends.interface import Analysis
+from layoutevo.fitness.lines import places_of
 from layoutevo.layout import Layout, Plan, index_bits
 from layoutevo.program import Buffer
 from layoutevo.ptx.assembly import BANK_BYTES, BANKS
 from layoutevo.runtime.twists import Swizzle
 from layoutevo.trace.model import GpuTrace
-from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, SITE_SHIFT, shifts
+from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, shifts
 
 _PADDINGS = (1, 2, 3, 4, 5, 6, 8, 16)
 _WORTH_A_CURE = 0.9  # of the passes as given
 
 
 class Passes(NamedTuple):
-    """For each sampled request: its site, how many it stands for, its passes, and the fewest possible."""
+    """For each sampled request: its place, how many it stands for, its passes, and the fewest possible."""
 
-    sites: np.ndarray
+    places: np.ndarray
     weights: np.ndarray
     taken: np.ndarray
     fewest: np.ndarray
@@ -36,7 +37,7 @@ class Banks:
 
     def __init__(self, trace: GpuTrace, buffers: Mapping[str, Buffer]) -> None:
         self._buffers, self._requests = buffers, {}
-        parts = [sample.words[:, :, sample.warm :].reshape(-1, BANKS) for sample in trace.shared]
+        parts = [sample.counted.reshape(-1, BANKS) for sample in trace.shared]
         words = np.concatenate([np.empty((0, BANKS), np.int64), *parts])
         weights = np.repeat([sample.scale for sample in trace.shared], [*map(len, parts)])
         arrays = np.where(words.max(axis=1) >= 0, words.max(axis=1) >> ARRAY_SHIFT & ARRAYS - 1, -1)
@@ -58,7 +59,7 @@ class Banks:
         cells = (np.arange(len(words))[:, None] * BANKS + wanted % BANKS)[is_new]
         by_bank = np.bincount(cells, minlength=len(words) * BANKS).reshape(-1, BANKS)
         fewest = -(-is_new.sum(axis=1) // BANKS)
-        return Passes(words.max(axis=1) >> SITE_SHIFT, weights, by_bank.max(axis=1), fewest)
+        return Passes(places_of(words.max(axis=1)), weights, by_bank.max(axis=1), fewest)
 
 
 def bank_cures(simulators: Sequence[Any], analysis: Analysis, chosen: Collection[str]) -> list[Plan]:

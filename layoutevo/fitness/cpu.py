@@ -10,11 +10,12 @@ from typing import TypeVar
 import numpy as np
 
 from layoutevo.fitness.arithmetic import Arithmetic, Operations
+from layoutevo.fitness.cpu_lines import CpuLines
 from layoutevo.fitness.estimate import FIDELITIES, Estimate
 from layoutevo.fitness.explanation import Explanation, Misses
 from layoutevo.fitness.fields import Owners
 from layoutevo.fitness.last_level import SetSampler
-from layoutevo.fitness.models import WEIGHTS, DefaultReplay, Replay, delays, misses_at, near_caches
+from layoutevo.fitness.models import GOES_INTO, WEIGHTS, DefaultReplay, Replay, delays, misses_at, near_caches
 from layoutevo.fitness.placement import Placement, place
 from layoutevo.fitness.replay import COLUMNS
 from layoutevo.fitness.vectors import Vectors
@@ -24,7 +25,7 @@ from layoutevo.machine import Cache, Machine
 from layoutevo.program import Buffer
 from layoutevo.program.model import carried
 from layoutevo.runtime.groups import Group
-from layoutevo.trace.model import CpuTrace
+from layoutevo.trace.model import CpuTrace, Window
 from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS
 
 T = TypeVar("T")
@@ -34,7 +35,6 @@ _WINDOWS, _PART, _HISTORIES = (4, 8, 32), (6, 2, 1), (0, 4, 24)
 _LEAST_ERROR = 0.02
 _LEAST_COST = 1e-9  # fitness is its inverse
 _GUIDE_OVERHEAD = 2  # of the Morton order that stands for a decent layout
-_ROOMY_WAYS = 64  # enough that no miss is a conflict
 _ARITHMETIC_WINDOWS, _ARITHMETIC_WORDS = 8, 8192  # enough to see each loop body many times
 
 
@@ -136,10 +136,11 @@ class CpuSimulator(ABC):
         near = []
         for window in _evenly(self.trace.windows, _WINDOWS[fidelity]):
             replay = self._replay(plan, caches, placement)
-            replay.feed(window.warm[len(window.warm) - len(window.warm) // _PART[fidelity] :])
-            before, measured = replay.counts(), window.measured[: -(-len(window.measured) // _PART[fidelity])]
-            replay.feed(measured)
-            near.append((replay.counts() - before) / len(measured))
+            window = _shortened(window, fidelity)
+            replay.feed(window.warm)
+            before = replay.counts()
+            replay.feed(window.measured)
+            near.append((replay.counts() - before) / len(window.measured))
         if fidelity:
             return np.array(near), self._last_level(placement, fidelity)
         # Unused fields that share lines with used ones add to the misses of any order of elements.
@@ -180,29 +181,31 @@ class DefaultSimulator(CpuSimulator):
         return delays(self._machine, counts) | self._instruction_terms(plan)
 
     def explain(self, plan: Plan) -> Explanation:
-        """Each array's misses. Those that remain when any line may go anywhere count as capacity."""
+        """Misses that remain when any line may go anywhere count as capacity."""
         if not self.trace.windows:
             return Explanation()
         plan = carried(plan, self._buffers)
-        caches, placement = near_caches(self._machine), self._place(plan)
-        scattered = placement._replace(
-            stretches=np.full_like(placement.stretches, caches[0].line.bit_length() - 1)
-        )
-        roomy = [
-            replace(c, sets=max(c.sets * c.ways // _ROOMY_WAYS, 1), ways=min(c.sets * c.ways, _ROOMY_WAYS))
-            for c in caches
-        ]
-        real, ideal = (
-            self._complete(*(part.mean(axis=0) for part in self._sample(plan, where, 1, levels)))
-            for where, levels in ((placement, caches), (scattered, roomy))
-        )
-        rows = []
-        for level, cache in enumerate(self._machine.caches):
-            totals = (misses_at(counts, level).sum(axis=1) * self.accesses for counts in (real, ideal))
-            for name, (missed, unavoidable) in self._owners.totals(np.column_stack([*totals])).items():
-                capacity = float(min(missed, unavoidable))
-                rows.append(Misses(name, cache.name, float(missed) - capacity, capacity))
-        return Explanation(tuple(rows))
+        placement = self._place(plan)
+
+        def last_level(where: Placement) -> np.ndarray:
+            missed = self._last_level(where, 1).mean(axis=0) * self.accesses
+            return _shared_out(missed, where.storages, where.footprints)
+
+        lines, misses = self._lines.counts(placement, last_level), []
+        for level in (cache.name for cache in self._machine.caches):
+            for name in self._owners.names:
+                own = [(row.conflicts[level], row.misses[level]) for row in lines if row.array == name]
+                conflicts, missed = np.sum([(0, 0), *own], axis=0).tolist()
+                misses.append(Misses(name, level, conflicts, missed - conflicts))
+        costs = dict.fromkeys(GOES_INTO.values(), 0.0)
+        for term, amount in self.terms(plan, 1).items():
+            costs[GOES_INTO[term]] += float(WEIGHTS[term] * amount * self.accesses)
+        return Explanation(tuple(misses), lines=tuple(lines), costs=costs)
+
+    @cached_property
+    def _lines(self) -> CpuLines:
+        windows = [_shortened(window, 1) for window in _evenly(self.trace.windows, _WINDOWS[1])]
+        return CpuLines(self.trace, windows, self._buffers, self._machine)
 
     def _sample(
         self, plan: Plan, placement: Placement, fidelity: int, caches: Sequence[Cache]
@@ -250,6 +253,11 @@ class DefaultSimulator(CpuSimulator):
 
     def _instruction_cycles(self, plan: Plan) -> float:
         return sum(WEIGHTS[name] * amount for name, amount in self._instruction_terms(plan).items())
+
+
+def _shortened(window: Window, fidelity: int) -> Window:
+    warm, measured, part = window.warm, window.measured, _PART[fidelity]
+    return Window(warm[len(warm) - len(warm) // part :], measured[: -(-len(measured) // part)])
 
 
 def _evenly(items: Sequence[T], count: int) -> list[T]:

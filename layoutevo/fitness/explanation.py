@@ -1,8 +1,8 @@
-"""Why a plan helps: its simulated misses and, on a GPU, how well its requests coalesce."""
+"""Why a plan helps: what the simulation counts under it, by array and by line of the source."""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,19 +25,85 @@ class Coalescing:
 
 
 @dataclass(frozen=True)
+class Walk:
+    """How one access in the source moves, from turn to turn of the inner loop or from lane to lane.
+
+    `step` is the usual change of its indices, and `stride` that of its address in bytes. Both are None if it
+    has no usual step. `outer_stride` is what it would have if the next loop out, or a block's y, came first.
+    """
+
+    step: tuple[int, ...] | None
+    stride: int | None
+    outer_stride: int | None = None
+
+
+@dataclass(frozen=True)
+class LineCounts:
+    """The accesses of one `line`, a `file:number`, to an array or a `member` of its records. A GPU counts
+    warp requests.
+
+    `misses` and, among them, `conflicts` are by level. `used` is the share of the bytes that it brings into
+    L1 that are used there. `walks` has the costliest first. On a GPU, a request takes so many `sectors`, or
+    `passes` over the banks of shared memory, where the `fewest` would do.
+    """
+
+    line: str
+    array: str
+    member: str
+    accesses: float
+    misses: dict[str, float]
+    used: float | None
+    walks: tuple[Walk, ...]
+    conflicts: dict[str, float] = field(default_factory=dict)
+    page_misses: float = 0.0
+    sectors: float | None = None
+    passes: float | None = None
+    fewest: float | None = None
+
+    @property
+    def name(self) -> str:
+        return ".".join(filter(None, (self.array, self.member)))
+
+    def times(self, weight: float) -> "LineCounts":
+        return replace(
+            self,
+            accesses=self.accesses * weight,
+            misses={level: count * weight for level, count in self.misses.items()},
+            conflicts={level: count * weight for level, count in self.conflicts.items()},
+            page_misses=self.page_misses * weight,
+        )
+
+
+MISSES, PAGES, SCALAR_LOOPS, ARITHMETIC = "cache misses", "page misses", "loops without vectors", "arithmetic"
+"""What a CPU's `costs` go into."""
+
+
+@dataclass(frozen=True)
 class Explanation:
+    """`costs` are a CPU's simulated cycles by what they go into, or the nanoseconds of each unit of a GPU.
+
+    `vector_loops` counts those that the compiler really gave vector instructions, where that is known.
+    """
+
     misses: tuple[Misses, ...] = ()
     coalescing: tuple[Coalescing, ...] = ()
+    lines: tuple[LineCounts, ...] = ()
+    costs: dict[str, float] = field(default_factory=dict)
+    vector_loops: int | None = None
 
     @classmethod
     def total(cls, calls: Iterable[tuple[float, "Explanation"]]) -> "Explanation":
-        """Of several calls, each with its weight."""
+        """Of several calls, each with its weight. A line has a row for each call that reaches it."""
         counts: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2))
+        costs: dict[str, float] = defaultdict(float)
         coalescing: list[Coalescing] = []
+        lines: list[LineCounts] = []
         for weight, call in calls:
             coalescing += call.coalescing
+            lines += [row.times(weight) for row in call.lines]
             for row in call.misses:
                 counts[row.array, row.level] += weight * np.array([row.conflict, row.capacity])
-        return cls(
-            tuple(Misses(*key, *both.round(1).tolist()) for key, both in counts.items()), (*coalescing,)
-        )
+            for name, cost in call.costs.items():
+                costs[name] += weight * cost
+        misses = tuple(Misses(*key, *both.round(1).tolist()) for key, both in counts.items())
+        return cls(misses, tuple(coalescing), tuple(lines), dict(costs))

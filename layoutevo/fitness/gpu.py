@@ -1,31 +1,35 @@
 """The fitness of a plan on a GPU: coalescing, L1 and L2 with resident warps interleaved, and arithmetic."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from layoutevo.fitness import replay
 from layoutevo.fitness.backend import Hierarchy
 from layoutevo.fitness.banks import Banks
-from layoutevo.fitness.estimate import Estimate
+from layoutevo.fitness.estimate import FIDELITIES, Estimate
 from layoutevo.fitness.explanation import Coalescing, Explanation, Misses
 from layoutevo.fitness.fields import Owners
 from layoutevo.fitness.gpu_arithmetic import GpuArithmetic
+from layoutevo.fitness.gpu_costs import UNITS, Load, nanoseconds, unit_times
+from layoutevo.fitness.gpu_lines import GpuLines
+from layoutevo.fitness.lines import PLACES
 from layoutevo.fitness.placement import Placement, place
 from layoutevo.layout import Plan
 from layoutevo.machine import Cache, Machine
 from layoutevo.program import Buffer
 from layoutevo.program.model import carried
-from layoutevo.trace.model import GpuTrace
+from layoutevo.trace.model import Blocks, GpuTrace
+from layoutevo.trace.words import ARRAYS, SITES
 
 _PART_OF_BLOCKS = (4, 1, 1)
-_INSTRUCTIONS_PER_REQUEST = 8
-# Units work side by side, so the busiest sets the pace: their times add up as a norm of this order.
-_OVERLAP = 3.0
+_USUAL_WORK = 8  # instructions for each request, where a trace does not say
 _OPEN_PAGES = 8192
-_COPIES_IN_L2 = 2  # each half of a large L2 keeps its own copy of a line
 _MOST_RESIDENT_BLOCKS = 32
+_LEAST_ERROR = 0.01
+_IN_MEMORY = [replay.MEMORY_PAGES, replay.MEMORY_SECTORS, replay.MEMORY_WAITS]
 
 
 class GpuSimulator:
@@ -33,94 +37,123 @@ class GpuSimulator:
         assert machine.gpu is not None
         self.trace, self._buffers, self._machine, self._gpu = trace, buffers, machine, machine.gpu
         self._owners = Owners(trace.arrays, buffers)
-        self.banks = Banks(trace, buffers) if trace.shared else None
-        self._requests = [s.scale * int((s.words >= 0).any(axis=3).sum()) for s in trace.samples]
+        self._sites = np.full((SITES, 3), (_USUAL_WORK, 1, 0), np.int64)
+        for number, site in enumerate(trace.sites[:SITES]):
+            self._sites[number] = site.work, site.waits, site.is_atomic
+        self._by_array = np.minimum(np.arange(PLACES) % ARRAYS, len(trace.arrays) - 1)
+        self._requests = [one.scale * int((one.counted >= 0).any(axis=3).sum()) for one in trace.samples]
         self.accesses = float(sum(self._requests))
         self._arithmetic = [GpuArithmetic(trace.arrays, buffers, sample) for sample in trace.samples]
+        self.banks = Banks(trace, buffers) if trace.shared else None
 
     def estimate(self, plan: Plan, fidelity: int) -> Estimate:
         """The cost is in nanoseconds of the device's time for each warp request."""
         if not self.accesses:
             return Estimate(1.0, 0.0)
-        plan = carried(plan, self._buffers)
-        placement = self.place(plan)
-        halves = np.zeros(2)
-        for sample, requests, arithmetic in zip(self.trace.samples, self._requests, self._arithmetic):
-            operations = arithmetic.operations(plan)
-            blocks = sample.words[: -(-len(sample.words) // _PART_OF_BLOCKS[fidelity])]
-            parts = [blocks, blocks[: -(-len(blocks) // 2)]] if fidelity == 2 else [blocks]
-            times = [
-                self._time(self.count(part, sample.grid, placement), operations, sample.grid)
-                for part in parts
-            ]
-            halves += np.array(times) * requests / self.accesses
-        # The blocks are consecutive, so the error is judged by how far half of them would be off.
-        return Estimate(float(halves[0]), max(float(abs(halves[1] / halves[0] - 1)), 0.01))
 
-    def count(self, words: np.ndarray, grid: int, placement: Placement) -> np.ndarray:
-        """Replay consecutive blocks on as large a share of the device as they would fill."""
-        gpu, (l1, l2) = self._gpu, self._machine.caches
-        fit = max(min(gpu.resident_warps // words.shape[1], _MOST_RESIDENT_BLOCKS), 1)
-        each = min(fit, -(-grid // gpu.multiprocessors))
-        processors = min(-(-len(words) // each), gpu.multiprocessors)
-        share = processors / gpu.multiprocessors
+        def cost(part: int) -> float:
+            return (
+                float(sum(nanoseconds(load, self._machine) for load in self.loads(plan, part)))
+                / self.accesses
+            )
+
+        # The blocks are consecutive, so the error is judged by how far half of them would be off.
+        whole = cost(_PART_OF_BLOCKS[fidelity])
+        half = cost(2 * _PART_OF_BLOCKS[fidelity]) if fidelity == FIDELITIES - 1 else whole
+        return Estimate(whole, max(abs(half / whole - 1), _LEAST_ERROR))
+
+    def loads(self, plan: Plan, part: int = 1) -> Iterator[Load]:
+        """For each sample, what it stands for, from one `part` of its blocks."""
+        plan = carried(plan, self._buffers)
+        placement, shared = self.place(plan), self._shared_passes(plan) / self.accesses
+        for sample, requests, arithmetic in zip(self.trace.samples, self._requests, self._arithmetic):
+            counts = self.count(
+                replace(sample, words=sample.words[: -(-len(sample.words) // part)]), placement
+            ).sum(axis=0)
+            counts = counts if counts[replay.REQUESTS] else self.count(sample, placement).sum(axis=0)
+            blocks = min(sample.grid, self._resident_blocks(sample) * self._gpu.multiprocessors)
+            yield Load(
+                counts * (requests / counts[replay.REQUESTS]),
+                arithmetic.operations(plan) * requests,
+                shared * requests,
+                min(sample.grid, self._gpu.multiprocessors),
+                blocks * sample.words.shape[1],
+            )
+
+    def count(self, sample: Blocks, placement: Placement, rows: np.ndarray | None = None) -> np.ndarray:
+        """Replay consecutive blocks on as large a share of the device as they would fill.
+
+        There is a row for each array, unless `rows` gives one for each place.
+        """
+        gpu, (l1, l2), each = self._gpu, self._machine.caches, self._resident_blocks(sample)
+        processors = min(-(-len(sample.words) // each), gpu.multiprocessors)
+        share = processors / min(gpu.multiprocessors, sample.grid)
         pages = Cache("pages", max(round(_OPEN_PAGES * share) // 16, 1), 16, 4096, 1)
-        caches = [
-            *_tags_and_sectors(l1, 1) * processors,
-            *_tags_and_sectors(l2, share / _COPIES_IN_L2),
-            pages,
-        ]
-        simulated = [Hierarchy([cache]) for cache in caches]
-        addresses = np.concatenate([cache.addresses for cache in simulated])
-        counts = np.zeros((len(self.trace.arrays), replay.GPU_COLUMNS), np.int64)
-        words = placement.rewritten(words)
+        levels = [*_tags_and_sectors(l1, 1) * processors, *_tags_and_sectors(l2, share), pages]
+        simulated = [Hierarchy([cache]) for cache in levels]
+        caches = np.concatenate([cache.addresses for cache in simulated])
+        rows = self._by_array if rows is None else rows
+        counts = np.zeros((rows.max() + 1, replay.GPU_COLUMNS), np.int64)
+        words, memory = placement.rewritten(sample.words), (caches[:-3].reshape(-1, 2), caches[-3:])
         replay.replay_warps(
-            words, placement.tables, addresses[:-3].reshape(-1, 2), addresses[-3:], processors * each, counts
+            words, sample.warm, placement.tables, self._sites, *memory, processors * each, rows, counts
         )
         if placement.footprints.sum() < l2.size / 2:
-            counts[:, [replay.MEMORY_PAGES, replay.MEMORY_SECTORS]] = 0  # L2 keeps them between launches
+            counts[:, _IN_MEMORY] = 0  # L2 keeps the arrays between launches
         return counts
 
     def explain(self, plan: Plan) -> Explanation:
         """Sector misses. A GPU hashes addresses to sets, so none is put down to conflict."""
-        levels = zip(self._machine.caches, (replay.L2_SECTORS, replay.MEMORY_SECTORS))
-        counts = self._owners.totals(self._totals(carried(plan, self._buffers)))
-        misses = tuple(
-            Misses(name, cache.name, 0.0, float(row[column]))
-            for cache, column in levels
-            for name, row in counts.items()
+        if not self.accesses:
+            return Explanation()
+        plan = carried(plan, self._buffers)
+        placement, rows = self.place(plan), self._lines.rows
+        by_place = np.zeros((PLACES, replay.GPU_COLUMNS))
+        for sample in self.trace.samples:
+            by_place += self.count(sample, placement, np.arange(PLACES)) * sample.scale
+        by_array = self._owners.totals(
+            by_place.reshape(SITES, ARRAYS, -1).sum(axis=0)[: len(self.trace.arrays)]
         )
-        coalescing = tuple(
+        by_array = {name: row for name, row in by_array.items() if not self._buffers[name].shared}
+        l1, l2 = (cache.name for cache in self._machine.caches)
+        columns = {l1: [replay.L2_SECTORS, replay.STORED_SECTORS], l2: [replay.MEMORY_SECTORS]}
+        misses = [
+            Misses(name, level, 0.0, float(row[own].sum()))
+            for level, own in columns.items()
+            for name, row in by_array.items()
+        ]
+        coalescing = [
             Coalescing(name, float(row[replay.SECTORS] / requests), float(row[replay.LANES] / requests / 32))
-            for name, row in counts.items()
+            for name, row in by_array.items()
             if (requests := row[replay.REQUESTS])
+        ]
+        lines = self._lines.counts(by_place, columns, placement, plan) if len(rows) else []
+        costs = sum(unit_times(load, self._machine) for load in self.loads(plan))
+        return Explanation(
+            tuple(misses), tuple(coalescing), tuple(lines), dict(zip(UNITS, np.ravel(costs).tolist()))
         )
-        return Explanation(misses, coalescing)
 
     def shares(self) -> dict[str, float]:
-        requests = self._totals({})[:, replay.REQUESTS]
+        requests = np.zeros(len(self.trace.arrays))
+        for sample in self.trace.samples:
+            requests += self.count(sample, self.place({}))[:, replay.REQUESTS] * sample.scale
         totals = self._owners.totals(requests / max(requests.sum(), 1))
         return {name: float(share) for name, share in totals.items()}
 
     def place(self, plan: Plan) -> Placement:
         return place(self.trace.arrays, self._buffers, plan, self._machine.page)
 
-    def _totals(self, plan: Plan) -> np.ndarray:
-        totals = np.zeros((len(self.trace.arrays), replay.GPU_COLUMNS))
-        for sample in self.trace.samples:
-            totals += self.count(sample.words, sample.grid, self.place(plan)) * sample.scale
-        return totals
+    @cached_property
+    def _lines(self) -> GpuLines:
+        return GpuLines(self.trace, self._buffers, self.banks)
 
-    def _time(self, counts: np.ndarray, operations: float, grid: int) -> float:
-        gpu, each = self._gpu, counts.sum(axis=0) / max(counts[:, replay.REQUESTS].sum(), 1)
-        idle = max(gpu.multiprocessors / grid, 1)  # a small grid has fewer L1s and cores to work with
-        units = (
-            idle * gpu.instruction * (_INSTRUCTIONS_PER_REQUEST + operations),
-            idle * gpu.l1_pass * each[replay.CONFLICTS],
-            gpu.l2_span * each[replay.L2_SPANS] + gpu.l2_sector * each[replay.L2_SECTORS],
-            gpu.memory_page * each[replay.MEMORY_PAGES] + gpu.memory_sector * each[replay.MEMORY_SECTORS],
-        )
-        return float(np.linalg.norm(units, _OVERLAP)) / 1000
+    def _shared_passes(self, plan: Plan) -> float:
+        return sum(self.banks.passes(name, plan).total for name in self.banks.names) if self.banks else 0.0
+
+    def _resident_blocks(self, sample: Blocks) -> int:
+        """On each multiprocessor."""
+        fit = max(min(self._gpu.resident_warps // sample.words.shape[1], _MOST_RESIDENT_BLOCKS), 1)
+        return min(fit, -(-sample.grid // self._gpu.multiprocessors))
 
 
 def _tags_and_sectors(cache: Cache, share: float) -> list[Cache]:

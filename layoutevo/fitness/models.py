@@ -7,6 +7,7 @@ import numpy as np
 
 from layoutevo.fitness import replay
 from layoutevo.fitness.backend import Hierarchy
+from layoutevo.fitness.explanation import ARITHMETIC, MISSES, PAGES, SCALAR_LOOPS
 from layoutevo.fitness.placement import Placement
 from layoutevo.machine import Cache, Machine
 from layoutevo.trace.words import SITES
@@ -28,6 +29,9 @@ WEIGHTS = {
     "near tlb miss": 0.25,
     "tlb miss": 0.093,
 }
+GOES_INTO = dict.fromkeys(WEIGHTS, MISSES) | dict.fromkeys(("near tlb miss", "tlb miss"), PAGES)
+GOES_INTO |= dict.fromkeys(("access", "operation", "division"), ARITHMETIC)
+GOES_INTO |= dict.fromkeys(("scalar access", "gather", "scalar arithmetic"), SCALAR_LOOPS)
 _LARGEST_NEAR_CACHE = 4 << 20
 _NEAR_TLB = Cache("TLB 1", 16, 4, 4096, 1)
 _IN_FLIGHT, _ACCESS = 80, 3  # instructions that a core runs ahead of a miss, and those of a plain access
@@ -37,6 +41,11 @@ def near_caches(machine: Machine) -> tuple[Cache, ...]:
     """The levels that short windows can warm up. A large last level needs histories."""
     far = len(machine.caches) > 1 and machine.caches[-1].size > _LARGEST_NEAR_CACHE
     return machine.caches[:-1] if far else machine.caches
+
+
+def tlbs_of(machine: Machine) -> list[Cache]:
+    """Timings fit half the nominal TLB: it is not true LRU, and code and a sibling thread use it too."""
+    return [_NEAR_TLB, Cache("TLB 2", -(-machine.tlb_entries // 16), 8, 4096, 1)]
 
 
 class Replay(ABC):
@@ -74,8 +83,7 @@ class DefaultReplay(Replay):
         self, machine: Machine, caches: Sequence[Cache], placement: Placement, operations: float
     ) -> None:
         super().__init__(caches, placement)
-        # Timings fit half the nominal TLB: it is not true LRU, and code and a sibling thread use it too.
-        self._tlbs = Hierarchy([_NEAR_TLB, Cache("TLB 2", -(-machine.tlb_entries // 16), 8, 4096, 1)])
+        self._tlbs = Hierarchy(tlbs_of(machine))
         self._prefetching = min(len(near_caches(machine)) - 1, 1)
         self._in_flight, self._accesses = round(_IN_FLIGHT / (_ACCESS + operations)), 0
         self._counts = np.zeros((len(placement.sizes), replay.COLUMNS), np.int64)

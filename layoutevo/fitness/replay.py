@@ -17,15 +17,19 @@ STORE_LINES, ALIASES, NEAR_TLB_WAITS, TLB_MISSES, MISSES = range(5)
 HIDDEN, LEADING = range(2)
 KINDS = 2
 COLUMNS = MISSES + KINDS * MAX_LEVELS
-# Columns of the GPU's counts.
-REQUESTS, LANES, CONFLICTS, SECTORS, L2_SPANS, L2_SECTORS, MEMORY_PAGES, MEMORY_SECTORS = range(8)
-GPU_COLUMNS = 8
+# Columns of the GPU's counts. A request waits for L1, for L2 or for memory, in that order of columns.
+REQUESTS, LANES, WORDS, WORK, PASSES, LINES, SECTORS, L2_LINES, L2_SECTORS = range(9)
+STORED_LINES, STORED_SECTORS, MEMORY_PAGES, MEMORY_SECTORS, L1_WAITS, L2_WAITS, MEMORY_WAITS = range(9, 16)
+GPU_COLUMNS = 16
+# Columns of the table of a GPU's sites.
+SITE_WORK, SITE_WAITS, SITE_IS_ATOMIC = range(3)
 # A row that says how an array's words are rewritten: the kinds of change, the shift and mask of the twisted
 # coordinate and of the other one, what the other is multiplied by, and where a skew wraps.
 KIND, REWRITE = 0, 7
 SKEWED, SWIZZLED, NUMBERED = 1, 2, 4
 
-_BURST = 8  # loads that a warp issues before it waits for one
+_BURST = 32  # requests that a warp makes before the others have their turn
+_RECENT_STORES = 4096
 SMALL_PAGE_BITS, LINE_BYTES = 12, 64
 STORAGE_BITS = 44  # an address has the number of its storage above these
 SWEEP = 1 << 10  # indices in a table of `Sweeps`
@@ -300,6 +304,20 @@ def replay_sampled_sets(
 
 
 @cached_jit(nogil=True)
+def levels_missed(addresses: np.ndarray, stretches: np.ndarray, caches: np.ndarray) -> np.ndarray:
+    """Load each address in turn into new caches. Each has its own `stretches`, as in a placement."""
+    levels, seen = np.zeros(len(addresses), np.int8), np.zeros(len(caches), np.int64)
+    for n, address in enumerate(addresses):
+        cache_load(caches[0], _physical(address, stretches[n]), 1)
+        for level in range(len(caches)):
+            if misses(caches[level]) == seen[level]:
+                break
+            seen[level] += 1
+            levels[n] += 1
+    return levels
+
+
+@cached_jit(nogil=True)
 def addresses_of(words: np.ndarray, tables: np.ndarray) -> np.ndarray:
     addresses = np.empty_like(words)
     for n, word in enumerate(words):
@@ -309,14 +327,9 @@ def addresses_of(words: np.ndarray, tables: np.ndarray) -> np.ndarray:
 
 @njit(inline="always")
 def _coalesce(
-    request: np.ndarray,
-    tables: np.ndarray,
-    lines: np.ndarray,
-    wanted: np.ndarray,
-    banks: np.ndarray,
-    counts: np.ndarray,
-) -> tuple[int, int]:
-    """Find a request's lines and the words wanted of each. Returns their number and a lane's word."""
+    request: np.ndarray, tables: np.ndarray, lines: np.ndarray, wanted: np.ndarray, banks: np.ndarray
+) -> tuple[int, int, int]:
+    """Find a request's lines and the words wanted of each. Returns their number, the lanes and one's word."""
     found, active, last = 0, 0, 0
     banks[:] = 0
     for word in request:
@@ -331,31 +344,40 @@ def _coalesce(
             banks[bank] += ~wanted[slot] >> bank & 1
             wanted[slot] |= 1 << bank
             active, last = active + 1, word
-    if active:
-        array = last >> ARRAY_SHIFT & ARRAYS - 1
-        counts[array, REQUESTS] += 1
-        counts[array, LANES] += active
-        counts[array, CONFLICTS] += banks.max()
-    return found, last
+    return found, active, last
+
+
+@njit(inline="always")
+def _is_merged(stores: np.ndarray, sector: int, moment: int) -> bool:
+    """Whether another warp of the block has just stored to this sector, so that both go to L2 as one."""
+    slot = uint64(sector * 0x9E3779B97F4A7C1 >> 40 & _RECENT_STORES - 1)
+    is_merged = stores[slot, 0] == sector and stores[slot, 1] == moment
+    stores[slot, 0], stores[slot, 1] = sector, moment
+    return is_merged
 
 
 @cached_jit(nogil=True)
 def replay_warps(
     words: np.ndarray,
+    warm: int,
     tables: np.ndarray,
-    l1s: np.ndarray,
+    sites: np.ndarray,
+    own: np.ndarray,
     shared: np.ndarray,
     resident: int,
+    rows: np.ndarray,
     counts: np.ndarray,
 ) -> None:
     """Replay `words[block, warp, request, lane]`. The warps of `resident` blocks take turns, a burst each.
 
     A GPU cache tags lines but fetches sectors, so each is a pair of caches: its lines, then its sectors.
-    `l1s` has a pair for each multiprocessor; stores go past them. `shared` is L2's pair, then the pages
-    that are open in memory.
+    `own` has each multiprocessor's pair, which stores go past. `shared` is L2's pair, then
+    the pages that are open in memory. `rows` gives the row of `counts` for an access's site and array.
     """
     blocks, warps, depth, lanes = words.shape
     lines, wanted, banks = np.empty(lanes, np.int64), np.empty(lanes, np.int64), np.empty(32, np.int64)
+    stores, waited = np.zeros((_RECENT_STORES, 2), np.int64), np.zeros((blocks, warps), np.int64)
+    uncounted = np.zeros(GPU_COLUMNS, np.int64)
     for wave in range(0, blocks, resident):
         for burst, place, warp, step in np.ndindex(
             -(-depth // _BURST), min(resident, blocks - wave), warps, _BURST
@@ -363,22 +385,48 @@ def replay_warps(
             block, request = wave + place, burst * _BURST + step
             if request >= depth:
                 continue
-            found, word = _coalesce(words[block, warp, request], tables, lines, wanted, banks, counts)
-            array, own = word >> ARRAY_SHIFT & ARRAYS - 1, block % len(l1s)
+            found, active, word = _coalesce(words[block, warp, request], tables, lines, wanted, banks)
+            if not active:
+                continue
+            count = counts[rows[word >> ARRAY_SHIFT]] if request >= warm else uncounted
+            site, l1, is_store = sites[word >> SITE_SHIFT], own[block % len(own)], word & STORE != 0
+            count[REQUESTS] += 1
+            count[LANES] += active
+            count[WORK] += site[SITE_WORK]
+            count[PASSES] += banks.max()
+            count[WORDS] += banks.sum()
+            count[LINES] += found
+            level = 0
             for slot in range(found):
                 start, asked, fetched, evicted = _physical(lines[slot] << 7, 7), 0, 0, 0
-                absent = 1 if word & STORE else _missed(l1s[own, 0], start)
+                absent = 0 if is_store else _missed(l1[0], start)
                 for part in range(4):
                     if wanted[slot] >> 8 * part & 255:
-                        counts[array, SECTORS] += 1
-                        if word & STORE or _missed(l1s[own, 1], start + 32 * part) or absent:
+                        count[SECTORS] += 1
+                        sector = start + 32 * part
+                        if is_store:
+                            goes_on = site[SITE_IS_ATOMIC] or not _is_merged(
+                                stores, sector, block * depth + request
+                            )
+                        else:
+                            goes_on = _missed(l1[1], sector) or absent
+                        if goes_on:
                             evicted = evicted if asked else _missed(shared[0], start)
                             asked += 1
-                            fetched += _missed(shared[1], start + 32 * part) | evicted
-                counts[array, L2_SECTORS] += asked
-                counts[array, MEMORY_SECTORS] += fetched
-                for other in range(slot):
-                    asked = 0 if lines[other] >> 3 == lines[slot] >> 3 else asked
-                counts[array, L2_SPANS] += asked > 0
+                            fetched += _missed(shared[1], sector) | evicted
+                if not asked:
+                    continue
+                count[STORED_SECTORS if is_store else L2_SECTORS] += asked
+                count[STORED_LINES if is_store else L2_LINES] += 1
+                level = max(level, 2 if fetched else 1)
                 if fetched:
-                    counts[array, MEMORY_PAGES] += _missed(shared[2], _physical(lines[slot] << 7, 12))
+                    count[MEMORY_SECTORS] += fetched
+                    count[MEMORY_PAGES] += _missed(shared[2], _physical(lines[slot] << 7, 12))
+            if not is_store:
+                # Loads that are issued together wait once, for the farthest of them.
+                if site[SITE_WAITS]:
+                    count[L1_WAITS] += 1
+                    waited[block, warp] = 0
+                for farther in range(waited[block, warp] + 1, level + 1):
+                    count[L1_WAITS + farther] += 1
+                waited[block, warp] = max(waited[block, warp], level)

@@ -22,23 +22,28 @@ _HEADING_LETTERS = 85
 
 
 def draw(
-    geometry: Geometry, title: str, itemsize: int = 4, line: int = 64, fields: np.dtype | None = None
+    geometry: Geometry,
+    title: str,
+    itemsize: int = 4,
+    line: int = 64,
+    fields: np.dtype | None = None,
+    axes: tuple[int, ...] = (),
 ) -> Figure:
-    strip, moves, corner = picture_of(geometry, itemsize, line, _COLUMNS, fields)
+    strip, moves, corner = picture_of(geometry, itemsize, line, _COLUMNS, fields, axes)
     panels: list[tuple[Any, Any, float]] = []
     if strip:
         panels.append((_draw_strip, strip, _LINE_HEIGHT * len(strip.lines)))
     if moves:
         panels.append((_draw_moves, moves, _MOVE_HEIGHT * len(moves.targets)))
     if corner:
-        rows, columns = corner.lines.shape
-        panels.append((_draw_corner, corner, _PLOT_WIDTH * min(rows / columns, 0.6)))
+        rows, columns = _mosaic(corner.lines)[0].shape
+        panels.append((_draw_corner, corner, _PLOT_WIDTH * min(rows / columns, 0.6) + _HEADING))
     heights = [height for _, _, height in panels]
     heading = _HEADING * (1 + len(title) // _HEADING_LETTERS / 2)
     figure = NotebookFigure((_WIDTH, heading + sum(heights) + _MARGIN * len(panels)), layout="constrained")
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
-    for (draw_panel, data, _), axes in zip(panels, grid.flat):
-        draw_panel(axes, data)
+    for (draw_panel, data, _), panel in zip(panels, grid.flat):
+        draw_panel(panel, data)
     figure.suptitle(literal(title), fontsize=10, wrap=True)
     return figure
 
@@ -48,26 +53,56 @@ def notebook_html(geometry: Geometry, code: str, words: str) -> str:
     return f'<div><code>{escape(code)}</code><br><img src="{image}" alt="{escape(words)}"></div>'
 
 
+def _mosaic(planes: np.ndarray) -> tuple[np.ndarray, list[tuple[int, int]]]:
+    """The planes side by side, with -1 between them, and the row and the column at which each starts."""
+    count, rows, columns = planes.shape
+    across = min(count, max(_COLUMNS // columns, 1))
+    starts = [(n // across * (rows + 2), n % across * (columns + 1)) for n in range(count)]
+    whole = np.full((starts[-1][0] + rows, across * (columns + 1) - 1), -1)
+    for (top, left), plane in zip(starts, planes):
+        whole[top : top + rows, left : left + columns] = plane
+    return whole, starts
+
+
 def _draw_corner(axes: Any, corner: Corner) -> None:
     """Cache lines as outlined patches, and the memory order as a path."""
-    lines = corner.lines
-    axes.imshow(colormaps["Pastel1"](lines % 7))
-    edges = [[(j + 0.5, i - 0.5), (j + 0.5, i + 0.5)] for i, j in np.argwhere(np.diff(lines, axis=1))]
-    edges += [[(j - 0.5, i + 0.5), (j + 0.5, i + 0.5)] for i, j in np.argwhere(np.diff(lines, axis=0))]
+    lines, starts = _mosaic(corner.lines)
+    axes.imshow(np.where(lines[..., None] < 0, 1.0, colormaps["Pastel1"](lines % 7)))
+    framed = np.pad(lines, 1, constant_values=-1)
+    edges = [[(j - 0.5, i - 1.5), (j - 0.5, i - 0.5)] for i, j in np.argwhere(np.diff(framed, axis=1))]
+    edges += [[(j - 1.5, i - 0.5), (j - 0.5, i - 0.5)] for i, j in np.argwhere(np.diff(framed, axis=0))]
     # Cells of a diagonal line touch only at their corners. Outlines would hide them, and the path joins them.
-    is_outlined = len(edges) < 1.5 * lines.size or lines.max() + 1 > lines.size / 2
+    first = corner.lines[0]
+    is_outlined = len(edges) < 1.7 * corner.lines.size or len(np.unique(first)) > first.size / 2
     if is_outlined:
-        axes.add_collection(LineCollection(edges, colors="black", linewidths=1.3))
-    for number in range(lines.max() + 1):
-        path = np.argwhere(lines == number)[np.argsort(corner.places[lines == number]), ::-1]
-        axes.plot(*path.T, color="#555555", linewidth=0.6 if is_outlined else 1.3)
-        backing = {"fc": "white", "ec": "none", "pad": 0.4}
-        axes.text(*path[0], str(number), ha="center", va="center", fontsize=6.5, bbox=backing)
-    down = f"index on axis {corner.axes[0]}" if len(corner.axes) > 1 else ""
+        axes.add_collection(
+            LineCollection(edges, colors="black", linewidths=1.1 if len(starts) == 1 else 0.6)
+        )
+    for number, (top, left) in enumerate(starts):
+        _draw_paths(axes, corner.lines[number], corner.places[number], (left, top), is_outlined)
+        if len(corner.axes) > 2:
+            axes.text(left - 0.5, top - 0.7, f"index {number} on axis {corner.axes[0]}", fontsize=7)
+    down = f"index on axis {corner.axes[-2]}" if len(corner.axes) > 1 else ""
     title = (
         f"{'Outlined' if is_outlined else 'Joined'}: cache lines {corner.contents}, numbered in memory order"
     )
-    _label_grid(axes, f"index on axis {corner.axes[-1]}", down, title)
+    _label_grid(axes, f"index on axis {corner.axes[-1]}\n{corner.distances}", down, title)
+    axes.xaxis.label.set_fontsize(9)
+    if len(corner.axes) > 2:
+        axes.set(xticks=[], yticks=[], xlim=(-0.6, lines.shape[1] - 0.4), ylim=(len(lines) - 0.4, -1.8))
+        axes.spines[:].set_visible(False)
+
+
+def _draw_paths(
+    axes: Any, lines: np.ndarray, places: np.ndarray, start: tuple[int, int], is_thin: bool
+) -> None:
+    for number in np.unique(lines):
+        path = np.argwhere(lines == number)[np.argsort(places[lines == number]), ::-1] + start
+        if len(path) > 1:
+            axes.plot(*path.T, color="#555555", linewidth=0.6 if is_thin else 1.3)
+        backing = {"fc": "white", "ec": "none", "pad": 0.4} if len(path) > 1 else None
+        size = 6.5 if number < 100 else 5
+        axes.text(*path[0], str(number), ha="center", va="center", fontsize=size, bbox=backing)
 
 
 def _draw_moves(axes: Any, moves: Moves) -> None:

@@ -132,7 +132,7 @@ class Layout:
     @cached_property
     def scheme(self) -> Scheme:
         """The layout without its extents. At this shape it gives these offsets."""
-        return without_extents(self.simplified()._as_strides().geometry)
+        return without_extents(self.simplified().as_strides().geometry)
 
     def carried(self, shape: ShapeLike) -> Layout:
         """The same scheme at another shape: what `Result.pack` and the exports use there."""
@@ -205,7 +205,7 @@ class Layout:
                 "Layout.resized(shape) carries it to another shape."
             )
         if hasattr(array, "__cuda_array_interface__") or getattr(array, "device", "cpu") != "cpu":
-            from layoutevo.device.packing import pack_on_device as packed_copy
+            from layoutevo.device.packing import packed_on_device as packed_copy
         else:
             from layoutevo.runtime.packing import packed_copy  # type: ignore[assignment]
         try:
@@ -258,7 +258,7 @@ class Layout:
             )
         return extents
 
-    def _as_strides(self) -> Layout:
+    def as_strides(self) -> Layout:
         """Where a tile does no more than round extents up, the same offsets by padding."""
         if not self.tile or (strides := self.strides) is None:
             return self

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutevo.layout.notation import printable
-from layoutevo.layout.shapes import has_components
-from layoutevo.runtime.groups import Member, Seat, fields_of, seats_of
+from layoutevo.runtime.groups import Lane, Member, Seat, fields_of, seats_of
 from layoutevo.runtime.scheme import Geometry
 from layoutevo.runtime.twists import Swizzle, Twist
 
 _CORNER_ROWS = 16
+_PLANES, _PLANE_ROWS, _PLANE_COLUMNS = 4, 8, 16  # of an array with three axes or more
 _TWIST_ROWS, _TWIST_COLUMNS = 8, 16
 _FIRST_LINES = 6  # shared among the groups, so that the pattern of a lone group is seen to repeat
 _MOST_LINES = 24  # which still fit a screen
@@ -25,12 +25,14 @@ class Corner:
     """The first elements of an array. Other axes than `axes` are at index 0.
 
     `lines` numbers the cache lines in view in memory order, and `places` the elements within each line.
+    Both go by plane, row and column. `distances` says how far the next element is on each axis.
     """
 
     axes: tuple[int, ...]
     lines: np.ndarray
     places: np.ndarray
     contents: str
+    distances: str
 
 
 @dataclass(frozen=True)
@@ -94,19 +96,48 @@ class Picture(NamedTuple):
 
 
 def picture_of(
-    geometry: Geometry, itemsize: int, line: int, columns: int, fields: np.dtype | None = None
+    geometry: Geometry,
+    itemsize: int,
+    line: int,
+    columns: int,
+    fields: np.dtype | None = None,
+    axes: tuple[int, ...] = (),
 ) -> Picture:
-    """`fields` gives the types of what the groups name. Without it, each takes `itemsize` bytes."""
+    """`fields` gives the types of a record's fields, or of what the groups name. Without it, each of those
+    takes `itemsize` bytes. `axes` are those to show, if not `shown_axes`.
+    """
     groups, twist = geometry.scheme.groups, geometry.scheme.twist
     alike = [Member(name, np.dtype(f"V{itemsize}")) for group in groups for name in group.names]
     members = fields_of(fields) if fields is not None and groups else alike
     seats = [*seats_of(groups, members or [Member("", np.dtype(f"V{itemsize}"))]).values()]
-    first = min(seats, key=lambda seat: (seat.group, seat.start))
+    if is_record := not groups and fields is not None and len(fields.names or ()) > 1:
+        seats = _seats_as_declared(fields)  # type: ignore[arg-type]
+    first, has_strip = min(seats, key=lambda seat: (seat.group, seat.start)), bool(groups) or is_record
+    has_corner = not has_strip or len(geometry.shape) > 1
     return Picture(
-        _strip(seats, geometry.count, line) if groups else None,
+        _strip(seats, geometry.count, line) if has_strip else None,
         _moves(twist, geometry) if twist else None,
-        None if groups and len(geometry.shape) == 1 else _corner(geometry, first, line, columns),
+        _corner(geometry, first, line, columns, axes or shown_axes(geometry)) if has_corner else None,
     )
+
+
+def shown_axes(geometry: Geometry) -> tuple[int, ...]:
+    """In their own order, so that another order in memory looks different. Of many, the three closest."""
+    shape = geometry.shape
+
+    def distance(axis: int) -> float:
+        return geometry.untwisted_term(axis, 1) if shape[axis] > 1 else math.inf
+
+    return tuple(sorted(sorted(range(len(shape)), key=distance)[:3]))
+
+
+def _seats_as_declared(record: np.dtype) -> list[Seat]:
+    """Each field counts as its bytes, since it may lie anywhere."""
+    sizes = {name: (record[name].itemsize,) for name in record.names or ()}
+    return [
+        Seat(Member(name, np.dtype("u1"), size), 0, record.fields[name][1], Lane(record.itemsize, 0, size))  # type: ignore[index]
+        for name, size in sizes.items()
+    ]
 
 
 def _address(seat: Seat, element: np.ndarray | int) -> np.ndarray:
@@ -114,23 +145,26 @@ def _address(seat: Seat, element: np.ndarray | int) -> np.ndarray:
     return seat.start + seat.lane.place(element) * seat.member.dtype.itemsize
 
 
-def _corner(geometry: Geometry, seat: Seat, line: int, columns: int) -> Corner:
-    """On the two axes whose neighbours lie closest."""
+def _corner(geometry: Geometry, seat: Seat, line: int, columns: int, axes: tuple[int, ...]) -> Corner:
     shape = geometry.shape
-
-    def distance(axis: int) -> float:
-        return geometry.untwisted_term(axis, 1) if shape[axis] > 1 else math.inf
-
-    axes = tuple(sorted(sorted(range(len(shape) - has_components(shape)), key=distance)[:2]))
-    extents = [min(shape[axis], most) for axis, most in zip(axes, (_CORNER_ROWS, columns)[-len(axes) :])]
+    limits = (_PLANES, _PLANE_ROWS, _PLANE_COLUMNS) if len(axes) > 2 else (_CORNER_ROWS, columns)
+    extents = [min(shape[axis], most) for axis, most in zip(axes, limits[-len(axes) :])]
     index = dict(zip(axes, np.indices(extents)))
-    offsets = np.atleast_2d(geometry.offset([index.get(axis, 0) for axis in range(len(shape))]))
+    offsets = geometry.offset([index.get(axis, 0) for axis in range(len(shape))])
+    offsets = np.reshape(offsets, [1, 1, *extents][-3:])
+    nexts = {
+        axis: geometry.offset(np.eye(len(shape), dtype=int)[axis])
+        for axis in range(len(shape))
+        if shape[axis] > 1
+    }
+    steps = [f"{_address(seat, place) - seat.start:,} on axis {axis}" for axis, place in nexts.items()]
     lines = _address(seat, offsets) // line
     places = sum(_address(seat, offsets - back) // line == lines for back in range(1, line + 1))
     name, per_line = printable(seat.member.name), max(line // seat.member.nbytes, 1)
     contents = f"that hold {name}" if name else f"of {per_line} element{'s' * (per_line > 1)}"
+    numbers = np.unique(lines, return_inverse=True)[1].reshape(lines.shape)
     return Corner(
-        axes, np.unique(lines, return_inverse=True)[1].reshape(lines.shape), np.asarray(places), contents
+        axes, numbers, np.asarray(places), contents, f"Bytes to the next element: {'; '.join(steps)}"
     )
 
 

@@ -170,7 +170,7 @@ class Program:
     def changes(self, plan: Plan) -> Plan:
         """A plan in its simplest words, without the buffers that it leaves as they are at every size."""
         changed = {
-            name: layout.simplified()
+            name: layout.simplified().as_strides()
             for name, layout in plan.items()
             if any(
                 not buffer.dense or layout.carried(buffer.shape).key != buffer.layout.key

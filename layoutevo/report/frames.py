@@ -1,9 +1,10 @@
-"""A result's tables as pandas DataFrames."""
+"""The tables of a result and of a profile as pandas DataFrames."""
 
 import numpy as np
 import pandas as pd
 
 from layoutevo.candidate import Candidate
+from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
 
 
@@ -16,6 +17,7 @@ def timings_frame(result: Record) -> pd.DataFrame:
         {
             "label": row.label,
             **_layouts(result, row),
+            **({"block": row.block} if any(one.block for one in result.candidates) else {}),
             "overhead": row.overhead,
             "fitness": row.fitness,
             "seconds": np.median(row.seconds) if row.seconds else np.nan,
@@ -38,4 +40,25 @@ def ranking_frame(result: Record) -> pd.DataFrame:
             "error": row.fitness_error,
         }
         for row in result.ranking
+    )
+
+
+def lines_frame(profile: Profile) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "line": row.line,
+            "source": profile.source.get(row.line, "").strip(),
+            "array": row.name,
+            "accesses": row.accesses,
+            **{f"{level} misses": count for level, count in row.misses.items()},
+            **{f"{level} conflicts": count for level, count in row.conflicts.items()},
+            **(
+                {"sectors": row.sectors, "passes": row.passes}
+                if profile.machine.gpu
+                else {"page misses": row.page_misses}
+            ),
+            "used": row.used,
+            "stride": row.walks[0].stride if row.walks else None,
+        }
+        for row in profile.lines
     )

@@ -128,7 +128,9 @@ def numpy_lines(record: Record, plan: Plan) -> list[str]:
         if site := record.arrays[name].site:
             lines.append(_allocation_line(name, record.allocations.get(name, ""), layout, site))
         else:
-            lines.append(_argument_line(places.get(name, name), layout, module))
+            lines.append(
+                _argument_line(places.get(name, name), layout, module, record.backend == "numba_cuda")
+            )
     return lines
 
 
@@ -141,11 +143,11 @@ def _allocation_line(name: str, statement: str, layout: Layout, site: str) -> st
     return f"{fresh}; laid_out[...] = {array}; {array} = laid_out  # after the statement at {where}"
 
 
-def _argument_line(place: str, layout: Layout, module: str) -> str:
+def _argument_line(place: str, layout: Layout, module: str, may_be_numbas: bool) -> str:
     path = place.removesuffix("[*]")
     if not _PATH.fullmatch(path) or keyword.iskeyword(path):
         path = "array"
-    code = rearranged(path, layout, module)
+    code = rearranged(f"{module}.asarray({path})" if may_be_numbas else path, layout, module)
     if place.endswith("[*]"):
         code = f"[{rearranged('one', layout, module)} for one in {path}]"
     if path.isidentifier():

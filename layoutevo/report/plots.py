@@ -18,6 +18,7 @@ from layoutevo.result.record import Record
 __all__ = [
     "coalescing",
     "correlation",
+    "costs",
     "fitness_against_time",
     "front",
     "generations",
@@ -45,13 +46,19 @@ def _require(holds: object, what: str) -> None:
         raise InputError(f"This result has no {what} to plot.")
 
 
-def layout(layout: Layout, itemsize: int = 4, line: int = 64, fields: np.dtype | None = None) -> Figure:
+def layout(
+    layout: Layout,
+    itemsize: int = 4,
+    line: int = 64,
+    fields: np.dtype | None = None,
+    axes: tuple[int, ...] = (),
+) -> Figure:
     """The first elements of an array with their cache lines, what a twist moves, and the bytes of groups.
 
     `fields` is the dtype of a record, or one with a field for each merged array. Without it, each name in
-    the layout's groups takes `itemsize` bytes.
+    the layout's groups takes `itemsize` bytes. Of more than three axes, `axes` picks those to show.
     """
-    return draw(layout.geometry, layout.describe(), itemsize, line, fields)
+    return draw(layout.geometry, layout.describe(), itemsize, line, fields, axes)
 
 
 def timings(result: Record) -> Figure:
@@ -76,6 +83,31 @@ def timings(result: Record) -> Figure:
     )
     axes.margins(x=0.12)
     axes.invert_yaxis()
+    return figure
+
+
+def costs(result: Record) -> Figure:
+    """What the simulated time goes into, before and after. A GPU's units work side by side."""
+    before, after = (side.costs if side else {} for side in (result.before, result.after))
+    _require(before and after, "simulated costs")
+    whole = max(before.values()) if result.machine.gpu else sum(before.values())
+    label = (
+        "time of each unit, in % of the busiest as given" if result.machine.gpu else "% of the time as given"
+    )
+    figure, axes = _axes(height=1.3 + 0.45 * len(before), xlabel=f"simulated {label}")
+    sides = [(before, -0.2, _LIGHT, "as given"), (after, 0.2, _DARK, "new layout")]
+    for side, shift, colour, name in (
+        sides if result.recommended.plan else [(before, 0.0, _LIGHT, "as given")]
+    ):
+        widths = [100 * side[part] / whole for part in before]
+        bars = axes.barh(
+            np.arange(len(before)) + shift, widths, 0.36, color=colour, edgecolor=_DARK, label=name
+        )
+        axes.bar_label(bars, fmt="%.0f", padding=3, fontsize=8)
+    axes.set_yticks(range(len(before)), [*map(literal, before)])
+    axes.margins(x=0.08)
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure
 
 

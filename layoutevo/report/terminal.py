@@ -11,7 +11,9 @@ from rich.text import Text
 
 from layoutevo.layout import Layout, format_shape
 from layoutevo.layout.picture import Corner, Moves, Strip, picture_of
-from layoutevo.report import wording
+from layoutevo.report import listing, wording
+from layoutevo.report.steps import next_steps
+from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
 
 _COLOURS = (153, 223, 151, 218, 189, 229, 116, 216)
@@ -33,15 +35,22 @@ def result_view(result: Record) -> Group:
         table.add_row(*map(Text, cells), style="bold" if chosen else "")
     layouts = "; ".join(f"{name}: {layout}" for name, layout in result.layouts.items())
     lines = [f"* {layouts}"] * bool(layouts) + wording.details(result)
-    return Group(
-        Text(wording.title(result), "bold"), table, "", Text(result.sentence, "bold"), *map(Text, lines)
-    )
+    verdict = [Text(result.sentence, "bold"), *map(Text, wording.why(result))]
+    return Group(Text(wording.title(result), "bold"), *verdict, "", table, "", *map(Text, lines))
 
 
-def numpy_text(result: Record) -> list[str]:
+def steps_text(result: Record, source: str) -> list[str]:
     """Plain lines, which a terminal does not break, so that the code can be copied."""
-    advice = wording.numpy_advice(result)
-    return [line for sentence, code in advice for line in (sentence, *(f"    {one}" for one in code))]
+    lines = ["", "What to do:"]
+    for number, (sentence, code) in enumerate(next_steps(result, source), 1):
+        lines += [f"{number}. {sentence}", *(f"    {line}" for line in code)]
+    return lines
+
+
+def profile_view(profile: Profile) -> Group:
+    listed = [Text(text, "" if is_source else "cyan") for text, is_source in listing.as_text(profile)]
+    words = [Text(listing.title(profile), "bold"), *map(Text, listing.sentences(profile))]
+    return Group(*words, *(["", *listed, "", Text(listing.legend(profile), "dim")] if profile.lines else ()))
 
 
 def layout_view(layout: Layout, itemsize: int) -> Group:
@@ -55,16 +64,17 @@ def layout_view(layout: Layout, itemsize: int) -> Group:
 
 
 def _corner_rows(corner: Corner) -> list[Text]:
-    labels = [
-        [f"{_letters(line)}{place}" for line, place in zip(*row)] for row in zip(corner.lines, corner.places)
-    ]
     directions = ", ".join(f"axis {axis} {way}" for axis, way in zip(corner.axes[::-1], ("across", "down")))
     caption = (
         f"The first elements, {directions}. Letters are cache lines {corner.contents}, "
         "in memory order; a number is the place in one."
     )
-    # Seven colours, so that rows of eight or sixteen lines do not repeat them.
-    return [Text(caption), *_grid(labels, corner.lines % 7)]
+    rows = [Text(caption)]
+    for number, (lines, places) in enumerate(zip(corner.lines, corner.places)):
+        labels = [[f"{_letters(line)}{place}" for line, place in zip(*row)] for row in zip(lines, places)]
+        rows += [Text(f"Index {number} on axis {corner.axes[0]}")] * (len(corner.axes) > 2)
+        rows += _grid(labels, lines % 7)  # seven colours, so that rows of eight or sixteen lines differ
+    return [*rows, Text(f"{corner.distances}.")]
 
 
 def _moves_rows(moves: Moves) -> list[Text]:

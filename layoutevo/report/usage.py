@@ -11,7 +11,9 @@ def usage_lines(record: Record, source: str) -> list[str]:
         return []
     call, backend = record.calls[0], backend_named(record.backend)
     arguments = [variable(name, f"argument{n}") for n, name in enumerate(call.parameters)]
+    block = [f"block = {record.block}  # with the grid that goes with it"] * bool(record.block)
     return [
+        *block,
         f"result = layoutevo.load({source!r})",
         f"fast = result.wrap({variable(call.name, 'kernel')})",
         f"{backend.call_text('fast', arguments)}  # packs, runs, and writes the results back",

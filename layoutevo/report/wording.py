@@ -1,17 +1,21 @@
 """The words and numbers of a result, the same in the terminal, on the page and in a notebook."""
 
 import math
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
+from itertools import count
 from statistics import median
 
 from layoutevo.candidate import EVOLVED, Candidate
 from layoutevo.layout import format_shape
 from layoutevo.report.numpy_code import numpy_lines
 from layoutevo.result.conflicts import conflict_evidence
+from layoutevo.result.reasons import reasons
 from layoutevo.result.record import Record
 from layoutevo.result.script import ScriptFinding
 from layoutevo.timing.proof import Proof
-from layoutevo.timing.statistics import clears
+from layoutevo.timing.statistics import LEAST_GAIN, clears
 
 _EVOLVED_ROWS = 4
 
@@ -30,16 +34,57 @@ def title(record: Record) -> str:
 
 
 def rows(record: Record) -> list[Candidate]:
-    """The best of each baseline, the winner, and the best few other evolved plans, which get numbers."""
+    """The best of each baseline, the winner, and the best few other evolved plans, which get numbers.
+
+    An evolved plan that ties with a row above it, or with the winner, is folded into that row.
+    """
     given, *others = record.candidates
-    winner = record.candidates[record.proof.challenger if record.proof else record.chosen]
+    winner = record.challenger
     others.sort(
         key=lambda row: (row is not winner, row.time if row.seconds else math.inf, -(row.fitness or 0))
     )
     labels = dict.fromkeys(row.label for row in record.candidates[1:] if row.label != EVOLVED)
-    baselines = [next(row for row in others if row.label == label) for label in labels]
-    evolved = [row for row in others if row.label == EVOLVED][:_EVOLVED_ROWS]
-    return [given, *baselines, *(replace(row, label=f"{EVOLVED} {n}") for n, row in enumerate(evolved, 1))]
+    shown = [next(row for row in others if row.label == label) for label in labels]
+    folded: Counter[Hashable] = Counter()
+    for row in [row for row in others if row.label == EVOLVED]:
+        rivals = [one for one in (winner, *shown) if one is winner or one.label == EVOLVED]
+        if row is not winner and (tied := next((one for one in rivals if _ties(one, row)), None)):
+            folded[tied.key] += 1
+        elif sum(one.label == EVOLVED for one in shown) < _EVOLVED_ROWS:
+            shown.append(row)
+    numbers = count(1)
+    return [given] + [
+        replace(
+            row,
+            label=f"{EVOLVED} {next(numbers)}" if row.label == EVOLVED else row.label,
+            remark=row.remark
+            or f"{folded[row.key]} more tie{'s' * (folded[row.key] == 1)}" * (row.key in folded),
+        )
+        for row in shown
+    ]
+
+
+def _ties(one: Candidate, other: Candidate) -> bool:
+    """Within 3%, or within each other's intervals. A plan that was not timed is judged by its fitness."""
+    if one.remark or other.remark or one.eligible != other.eligible:
+        return False
+    if one.speedup and other.speedup:
+        a, b = one.speedup, other.speedup
+        return (a.low <= b.value <= a.high and b.low <= a.value <= b.high) or _is_close(a.value, b.value)
+    return not (one.seconds or other.seconds) and _is_close(one.fitness or 1, other.fitness or 1)
+
+
+def _is_close(a: float, b: float) -> bool:
+    return max(a, b) <= LEAST_GAIN * min(a, b)
+
+
+def why(record: Record) -> list[str]:
+    """What follows the verdict first: its causes, and each change's share of a gain."""
+    lines = [cause.sentence for cause in reasons(record)]
+    if record.shares and len(record.shares.parts) > 1 and record.recommended.is_change:
+        parts = ", ".join(f"{name} {share:.0%}" for name, share in record.shares.parts.items())
+        lines.append(f"Shares of the gain, by {'timing' if record.shares.timed else 'simulation'}: {parts}.")
+    return lines
 
 
 def is_chosen(record: Record, row: Candidate) -> bool:
@@ -97,6 +142,8 @@ def details(record: Record) -> list[str]:
         ),
         *_conflict_lines(record),
         *_coalescing_lines(record),
+        *(sentence for sentence, code in numpy_advice(record) if not code),
+        *_shared_lines(record),
         *(() if record.verdict == "undecided" else record.untried),
         *record.notes,
     ]
@@ -117,6 +164,8 @@ def numpy_advice(record: Record) -> list[tuple[str, list[str]]]:
 
 def _advice(record: Record, row: Candidate, subject: str) -> tuple[str, list[str]]:
     trial, code = record.plain_trial(row), numpy_lines(record, row.plan)
+    code += [f"block = {row.block}  # with the grid that goes with it"] * bool(row.block)
+    subject = subject.replace("NumPy", "CuPy") if record.machine.gpu else subject
     if not trial:
         gain = f" is {row.speedup} as fast when packed" if row.speedup else ", in simulation"
         return f"{subject}{gain}. This code was not run:", code
@@ -144,8 +193,13 @@ def _script_lines(script: ScriptFinding) -> list[str]:
     return lines
 
 
+def _shared_lines(record: Record) -> list[str]:
+    edit = record.shared_edit
+    return [f"No edit for shared memory is given: it was {edit.remark}."] if edit and edit.remark else []
+
+
 def _conflict_lines(record: Record) -> list[str]:
-    if not (evidence := conflict_evidence(record)):
+    if record.machine.gpu or not (evidence := conflict_evidence(record)):
         return []
     facts = []
     if evidence.padding_gain is not None:
@@ -153,7 +207,7 @@ def _conflict_lines(record: Record) -> list[str]:
     if evidence.conflict_share is not None:
         facts.append(f"{evidence.conflict_share:.0%} of the simulated misses that it removes are conflicts")
     if not evidence.is_cure:
-        return [f"The gain is not mainly a cure for cache conflicts ({'; '.join(facts)})."]
+        return []
     return [
         f"The gain is {'mostly' if evidence.by_timing else 'partly'} a cure for cache conflicts at this size "
         f"({'; '.join(facts)}), so it may not carry. Validate it at your other sizes."
@@ -161,7 +215,8 @@ def _conflict_lines(record: Record) -> list[str]:
 
 
 def _coalescing_lines(record: Record) -> list[str]:
-    if not record.before or not record.after:
+    """For a result without counts by line."""
+    if not record.before or not record.after or record.before.lines:
         return []
     return [
         f"{old.array}: {old.sectors_per_request:.1f} → {new.sectors_per_request:.1f} sectors a request, "

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import Literal
 
 from layoutevo.backends.interface import ChangedLine
-from layoutevo.candidate import Candidate, Speedup
+from layoutevo.candidate import OUT_OF_TIME, Candidate, Speedup
 from layoutevo.errors import InputError, brief
 from layoutevo.fitness.explanation import Explanation
 from layoutevo.layout import Plan, format_shape
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Origin, Signature
+from layoutevo.result.profile import Profile
 from layoutevo.result.script import ScriptFinding
 from layoutevo.result.settings import Settings
 from layoutevo.timing.proof import Proof
@@ -53,6 +54,14 @@ class SharedEdit:
     remark: str = ""
 
 
+@dataclass(frozen=True)
+class GainShares:
+    """What each of a plan's changes adds to the others, as `parts` of 1: simulated, unless `timed`."""
+
+    parts: dict[str, float]
+    timed: bool
+
+
 @dataclass(frozen=True, repr=False)
 class Record:
     """`chosen` is the recommended row of `candidates`, and row 0 is the arrays as given.
@@ -61,6 +70,7 @@ class Record:
     statement that allocates each buffer that a kernel makes, where its source was found.
     `plain` has a trial for each plan `for_numpy`, if the run was timed. With a `script`, the verdict and the
     speed-up are the whole program's, while the candidates and the proof are still those of its kernels.
+    `before` and `after` explain the arrays as given and the `challenger`, on the lines in `source`.
     """
 
     name: str
@@ -93,6 +103,8 @@ class Record:
     plain: tuple[PlainTrial, ...] = ()
     script: ScriptFinding | None = None
     shared_edit: SharedEdit | None = None
+    source: dict[str, str] = field(default_factory=dict)
+    shares: GainShares | None = None
 
     def __post_init__(self) -> None:
         rows = [self.chosen, self.proof.challenger] if self.proof else [self.chosen]
@@ -102,6 +114,7 @@ class Record:
         if self.verdict == "switch" and not self.interval:
             raise InputError("its verdict is switch, but it holds no timings")
         named = {*self.tuned, *(name for call in self.calls for name in call.arrays.values())}
+        named |= {row.array for side in (self.before, self.after) if side for row in side.lines}
         if unknown := named.union(*self.ties, self.allocations) - self.arrays.keys():
             raise InputError(f"it names the array {brief(min(unknown))}, but does not describe it")
 
@@ -112,6 +125,23 @@ class Record:
     @property
     def recommended(self) -> Candidate:
         return self.candidates[self.chosen]
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        """Whether a larger budget would let more be tried."""
+        return not self.finished or any(OUT_OF_TIME in sentence for sentence in self.untried)
+
+    @property
+    def challenger(self) -> Candidate:
+        """The recommended row or, if that is the arrays as given, the best other one that was proved."""
+        return self.candidates[self.chosen or (self.proof.challenger if self.proof else 0)]
+
+    def profile(self, explanation: Explanation | None) -> Profile | None:
+        """`before` or `after`, with the source."""
+        layouts = self.challenger.layouts if explanation is not self.before else {}
+        if explanation is None:
+            return None
+        return Profile(self.name, self.machine, self.arrays, explanation, self.source, layouts)
 
     @property
     def block(self) -> tuple[int, ...] | None:

@@ -138,7 +138,7 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Program:
         if not file or not name:
             raise InputError(
                 f"{brief(origin.apps[n % len(origin.apps)])} names no kernel. Write FILE.py:KERNEL. "
-                "Only evolve takes a whole script, which it proves by itself."
+                "Only evolve and explain take a whole script."
             )
         path = Path(file).expanduser().resolve()
         kernel = _kernel(load(path), path, name)

@@ -1,7 +1,6 @@
 """One run from start to end. `_stages` is the whole story, and each stage is a function below it."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -11,7 +10,6 @@ from layoutevo.candidate import AS_GIVEN, EVOLVED, Candidate
 from layoutevo.errors import OutOfTime
 from layoutevo.fitness.banks import bank_cures
 from layoutevo.fitness.estimate import FIDELITIES, Simulator
-from layoutevo.fitness.explanation import Explanation
 from layoutevo.fitness.simulators import simulators_for
 from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
@@ -23,6 +21,7 @@ from layoutevo.run import contest, verdict
 from layoutevo.run.allocations import allocating_statements
 from layoutevo.run.arena import Arena
 from layoutevo.run.budget import Budget, affordable_fidelity
+from layoutevo.run.explaining import explanations
 from layoutevo.run.habits import Habits, habits_of
 from layoutevo.run.journal import Journal
 from layoutevo.run.launching import shared_edit, with_launch_settings
@@ -32,6 +31,7 @@ from layoutevo.run.provenance import trace_digest, versions
 from layoutevo.run.reach import reach
 from layoutevo.run.scorer import Scorer, buffer_shares, call_shares
 from layoutevo.run.settings import check_names
+from layoutevo.run.shares import gain_shares
 from layoutevo.run.space import build_space, tie_of, wanted_buffers
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Space
@@ -208,7 +208,10 @@ def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Rec
     rows = verdict.simulated_rows(run.runner.program, space, plans)
     rows = _scored(rows, scorer, max(fidelity, evolution.fidelity))
     chosen = min((n for n, row in enumerate(rows) if row.eligible), key=lambda n: rows[n].cost)
-    return replace(record, candidates=tuple(rows), chosen=chosen)
+    shares = gain_shares(
+        replace(rows[chosen], plan=run.runner.program.changes(rows[chosen].plan)), space, scorer, None
+    )
+    return replace(record, candidates=tuple(rows), chosen=chosen, shares=shares)
 
 
 def _contest(run: Run, arena: Arena, scorer: Scorer) -> tuple[Arena, Candidate | None, list[str]]:
@@ -231,6 +234,9 @@ def _measure(run: Run, record: Record, arena: Arena, scorer: Scorer, cures: Sequ
     leader = with_launch_settings(arena, leader, cures)
     ends, thorough = arena.budget.proof_ends, run.budget.thorough
     winner, proof = decide(race, leader, ends, thorough) if leader else (None, None)
+    shares = (
+        gain_shares(winner, arena.space, scorer, arena) if winner and proof and proof.shows_gain else None
+    )
     rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, winner)]
     seconds = min(run.budget.left, _search_budget(run, race).for_line_up())
     rows = _scored(rows, scorer, _fidelity(run, scorer, len(rows), seconds))
@@ -244,28 +250,27 @@ def _measure(run: Run, record: Record, arena: Arena, scorer: Scorer, cures: Sequ
         record, verdict=outcome, candidates=tuple(rows), chosen=chosen, proof=proof, untried=untried
     )
     plain = plain_trials(record, race, arena.budget)
-    return replace(record, plain=plain, shared_edit=shared_edit(record, race, arena.budget))
+    return replace(
+        record,
+        plain=plain,
+        shares=shares if chosen else None,
+        shared_edit=shared_edit(record, race, arena.budget),
+    )
 
 
 def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequence[Simulator]) -> Record:
-    """Add the misses before and after, the Pareto front, and a note if the search was cut short."""
+    """Add the counts before and after, the Pareto front, and a note if the search was cut short."""
     run.journal.stage("Explaining")
-    program, planned = run.runner.program, run.settings.generations
-
-    def explanation(plan: Plan) -> Explanation:
-        return Explanation.total(
-            (step.weight, one.explain(plan)) for step, one in zip(program.steps, simulators)
-        )
-
-    best = program.changes(record.candidates[record.proof.challenger if record.proof else record.chosen].plan)
-    with ThreadPoolExecutor() as pool:
-        before, *changed = pool.map(explanation, [{}, best] if best else [{}])
+    planned, best = run.settings.generations, run.runner.program.changes(record.challenger.plan)
+    (before, *changed), source = explanations(run.runner, simulators, [{}, best] if best else [{}])
     notes = record.notes
     if planned is not None and not run.journal.searched_as_planned:
         done = len(run.journal.generations) - 1
         notes += (f"The budget ended the search after {done} of {planned} generations.",)
     front = tuple(evolution.front()) if len(simulators) > 1 and evolution.space.slots else ()
-    return replace(record, before=before, after=[*changed, before][0], front=front, notes=notes)
+    return replace(
+        record, before=before, after=[*changed, before][0], source=source, front=front, notes=notes
+    )
 
 
 def _fidelity(run: Run, scorer: Scorer, count: int, seconds: float) -> int:

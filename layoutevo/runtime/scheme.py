@@ -129,6 +129,14 @@ class Geometry:
     steps: tuple[Any, ...]
     pad: tuple[Any, ...]
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """A GPU launch looks it up. It has only numbers in it, and so is the same in every process."""
+        return hash((self.shape, self.count, self.steps, self.scheme.tile))
+
     @cached_property
     def size(self) -> Any:
         """Of the storage. In a lane, other members have their places within it."""

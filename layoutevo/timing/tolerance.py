@@ -13,6 +13,7 @@ import numpy as np
 _CHUNK_BYTES = 1 << 20  # the temporaries of a chunk stay within a few tens of MiB
 _ROUNDING_STEPS = 1000  # adding a million terms in another order moves a sum by about this many
 _LOOSEST_ROUNDING = 0.01  # in half precision, 1000 steps would pass anything
+_DEVICE_CHUNK_BYTES = 64 << 20  # each piece costs a wait for the GPU
 _SPREADS = 4  # a third run may lie further from the first than the second did
 
 _RARE = 0.01  # the share of an array that cancellation may be taken to explain
@@ -24,7 +25,11 @@ _LOWEST_EXPONENT, _EXPONENTS = -1074, 2100  # those of float64
 def chunks(*arrays: Any) -> Iterator[tuple[Any, ...]]:
     """Matching flat, contiguous pieces of arrays of one shape, in the first one's order in memory."""
     first = arrays[0]
-    most = max(_CHUNK_BYTES // max(first.itemsize, 1), 1)
+    most = max(
+        (_CHUNK_BYTES if isinstance(first, np.ndarray | np.generic) else _DEVICE_CHUNK_BYTES)
+        // max(first.itemsize, 1),
+        1,
+    )
     if first.size <= most:
         yield tuple(array.ravel() for array in arrays)
         return

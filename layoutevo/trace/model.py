@@ -77,6 +77,10 @@ class Blocks:
     grid: int
     warm: int = 0
 
+    @property
+    def counted(self) -> np.ndarray:
+        return self.words[:, :, self.warm :]
+
 
 @dataclass(frozen=True)
 class GpuTrace:

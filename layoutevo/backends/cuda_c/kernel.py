@@ -6,9 +6,12 @@ from contextlib import nullcontext
 from dataclasses import fields
 from typing import Any
 
+from layoutevo.backends.cuda_c.compiled import Compiled, WithArguments
 from layoutevo.backends.cuda_c.compiler import Compiler
 from layoutevo.backends.cuda_c.state import stub_module
+from layoutevo.backends.cuda_c.subscripts import extent_scalars
 from layoutevo.backends.gpu.code import is_array
+from layoutevo.device.arguments import fingerprint
 from layoutevo.device.library import Build, cupy
 from layoutevo.device.methods import OnDevice
 from layoutevo.device.packing import is_on_device
@@ -16,6 +19,8 @@ from layoutevo.errors import InputError, brief
 from layoutevo.layout import Shape
 from layoutevo.program import CudaProgram, Launch
 from layoutevo.runtime.scheme import Scheme
+
+_LAUNCHES_KNOWN = 64
 
 
 def source_name(kernel: Any) -> str:
@@ -60,6 +65,7 @@ class Launcher:
         (self.name,) = self._program.kernel_names
         self.parameters = self._program.parameters(self.name)
         self.compilers: dict[Hashable, Compiler] = {}
+        self._known: dict[Hashable, tuple[Compiled, Any]] = {}
 
     def compiler(self, values: Mapping[str, Any]) -> Compiler:
         if (key := (cupy().cuda.runtime.getDevice(), *map(_kind, values.values()))) not in self.compilers:
@@ -70,13 +76,21 @@ class Launcher:
         return self.compilers[key]
 
     def run(self, launch: Launch, values: Mapping[str, Any], shared: Mapping[str, Scheme]) -> None:
-        compiler = self.compiler(values)
-        shapes = [(name, values[name].shape) for name in compiler.uses.objects]
-        usual = all([self._usual.setdefault(name, shape) == shape for name, shape in shapes])  # noqa: C419
-        loaded = compiler.laid_out(values, shared, constant=usual)
-        loaded.take_state()
-        loaded.bound(launch)()
-        loaded.compiled.return_state()
+        """`shared` must be the same in every call. Whole numbers that could be strides may be compiled in."""
+        scalars = extent_scalars(
+            values, tuple(one.shape for one in values.values() if isinstance(one, OnDevice))
+        )
+        key = cupy().cuda.runtime.getDevice(), *map(fingerprint, values.values()), *scalars.items()
+        if key not in self._known:
+            compiler = self.compiler(values)
+            shapes = [(name, values[name].shape) for name in compiler.uses.objects]
+            usual = all([self._usual.setdefault(name, shape) == shape for name, shape in shapes])  # noqa: C419
+            compiled, _, numbers = compiler.laid_out(values, compiler.usable(shared), constant=usual)
+            self._known = dict([*self._known.items()][-_LAUNCHES_KNOWN:]) | {key: (compiled, numbers)}
+        compiled, numbers = self._known[key]
+        compiled.take_state()
+        WithArguments(compiled, values, numbers).bound(launch)()
+        compiled.return_state()
 
 
 def _kind(value: Any) -> tuple[Any, ...]:

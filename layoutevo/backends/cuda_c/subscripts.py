@@ -7,6 +7,7 @@ import ast
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ _INTEGER = r"(?:(?:const|unsigned|signed|long|short|int|size_t|ptrdiff_t|u?int(?
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?((?:\\\n|[^\n])*)", re.MULTILINE)
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%", ast.BitAnd: "&"}
 _OPERATORS |= {ast.LShift: "<<", ast.RShift: ">>"}
+_WHOLE_NUMBERS = (int, np.integer)
 _DEEPEST, _MOST_TERMS = 8, 64
 
 
@@ -32,11 +34,15 @@ class _Term(NamedTuple):
     factors: tuple[str, ...] = ()
 
 
-def extent_scalars(values: Mapping[str, Any], shapes: Iterable[Sequence[int]]) -> dict[str, int]:
+def extent_scalars(values: Mapping[str, Any], shapes: Iterable[tuple[int, ...]]) -> dict[str, int]:
     """The whole-number arguments that could be the strides of arrays of these shapes, or their factors."""
-    lengths = {n for s in shapes for axis in range(1, len(s)) for n in (s[axis], math.prod(s[axis:]))}
-    numbers = {name: value for name, value in values.items() if isinstance(value, int | np.integer)}
-    return {name: int(value) for name, value in numbers.items() if value in lengths and value > 1}
+    lengths = _lengths(*shapes)
+    return {name: int(n) for name, n in values.items() if isinstance(n, _WHOLE_NUMBERS) and n in lengths}
+
+
+@lru_cache(maxsize=256)
+def _lengths(*shapes: tuple[int, ...]) -> set[int]:
+    return {n for s in shapes for axis in range(1, len(s)) for n in (s[axis], math.prod(s[axis:]))} - {0, 1}
 
 
 def subscript_edits(

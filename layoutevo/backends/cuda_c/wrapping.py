@@ -37,10 +37,13 @@ class Wrapped:
             if not is_changed and self._runs_alone:
                 self.kernel(launch.grid, launch.block, tuple(args), shared_mem=shared_mem)
                 return
+            if not (plain := [name for name in self._schemes if not isinstance(values[name], OnDevice)]):
+                self.launcher.run(launch, values, self._shared)
+                return
             compiler = self.launcher.compiler(values)
-            free = [name for name in self._schemes if not compiler.hindrance(name, values[name])]
+            free = [name for name in plain if not compiler.hindrance(name, values[name])]
             packed = copies_for_a_launch({name: self._schemes[name] for name in free}, values)
-            self.launcher.run(launch, values | packed, compiler.usable(self._shared))
+            self.launcher.run(launch, values | packed, self._shared)
             for name in filter(compiler.is_written, packed):
                 packed[name].unpack_into(values[name])
 

@@ -19,3 +19,7 @@ def facts_of(code: str) -> Compiled:
     effort = sum(weight * len(re.findall(pattern, code)) for pattern, weight in _EFFORT.items())
     arithmetic = min(effort / max(len(re.findall(_ACCESS, code)), 1), _MOST_ARITHMETIC)
     return Compiled("vector.body" in code, bool(re.search(r"= fadd [a-z ]*(fast|reassoc)", code)), arithmetic)
+
+
+def vector_loops_in(code: str) -> int:
+    return len(re.findall(r"^vector\.body[\w.]*:", code, re.MULTILINE))

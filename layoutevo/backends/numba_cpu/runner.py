@@ -25,7 +25,7 @@ from layoutevo.backends.interface import (
 from layoutevo.backends.memory import COPIES_TO_TIME
 from layoutevo.backends.numba_cpu.deadline import compiling_until
 from layoutevo.backends.numba_cpu.essence import essence
-from layoutevo.backends.numba_cpu.machine_code import facts_of
+from layoutevo.backends.numba_cpu.machine_code import facts_of, vector_loops_in
 from layoutevo.backends.numba_cpu.running import KernelThread, reseed
 from layoutevo.backends.numba_cpu.survey import plain_text
 from layoutevo.backends.numba_cpu.tape import Consumer
@@ -67,6 +67,7 @@ class NumbaRunner(Runner):
     def __init__(self, backend: Backend, program: Program, limit: float) -> None:
         super().__init__(backend, program, limit)
         self._twins: dict[Hashable, Twins] = {}
+        self._libraries: dict[Hashable, Any] = {}  # by `code_key`
         self._thread = KernelThread()
 
     def _twins_for(self, step: Step, layouts: Plan) -> Twins:
@@ -94,7 +95,8 @@ class NumbaRunner(Runner):
             name: _with_memory(value) if step.value_independent else value for name, value in given.items()
         }
         try:
-            self._twins_for(step, {}).compile(full_arguments(step.kernel, values))
+            compiled = self._twins_for(step, {}).compile(full_arguments(step.kernel, values))
+            self._libraries[self.code_key(step, {})] = compiled.library
         except Exception as error:
             raise KernelError(
                 f"numba cannot compile {step.name} for these arguments. Make the plain call work first.\n"
@@ -143,7 +145,8 @@ class NumbaRunner(Runner):
     def prepare(self, step: Step, plan: Plan) -> Trial:
         layouts = step.layouts(plan)
         schemes = {place: layout.scheme for place, layout in layouts.items()}
-        return self._trial(step, layouts, copy_arguments(Packer(schemes, step.values()).arguments))
+        arguments = copy_arguments(Packer(schemes, step.values()).arguments)
+        return self._trial(step, layouts, arguments, self.code_key(step, plan))
 
     def code_key(self, step: Step, plan: Plan) -> Hashable:
         """Extents, masks and padding travel with an array. An allocation site has them in the code."""
@@ -190,18 +193,19 @@ class NumbaRunner(Runner):
             raise Unusable("not possible: a jitclass or a typed container declares another order") from error
         return self._trial(step, layouts, copy_arguments(values, keep=layouts))
 
-    def _trial(self, step: Step, layouts: Plan, arguments: dict[str, Any]) -> Trial:
+    def _trial(self, step: Step, layouts: Plan, arguments: dict[str, Any], key: Hashable = None) -> Trial:
         twins = self._twins_for(step, layouts)
         args, start = full_arguments(step.kernel, arguments), time.monotonic()
         try:
             with compiling_until(self.deadline):
-                entry = twins.compile(args).entry_point
+                compiled = twins.compile(args)
         except OutOfTime:
             raise Unusable(OUT_OF_TIME) from None
         except Exception as error:
             raise Unusable("not timed: numba cannot compile the kernel for it") from error
         finally:
             self.compiling += time.monotonic() - start
+        entry, self._libraries[key] = compiled.entry_point, compiled.library
         # `wrap` hands back plain arrays, so unpacking what a kernel allocates and returns is part of its
         # time.
         allocates = any(":" in place for place in layouts)
@@ -210,6 +214,14 @@ class NumbaRunner(Runner):
             arguments,
             lambda work: self._thread.run(step.name, work, self.limit, parallel=twins.uses("parallel")),
         )
+
+    def vector_loops(self, plan: Plan) -> int | None:
+        """The loops of a parallel kernel are compiled apart from it."""
+        steps = self.program.steps
+        libraries = [self._libraries.get(self.code_key(step, plan)) for step in steps]
+        if None in libraries or any(self._twins_for(step, {}).uses("parallel") for step in steps):
+            return None
+        return sum(vector_loops_in(library.get_llvm_str()) for library in filter(None, libraries))
 
     def reordering(self, step: Step) -> str:
         return next((flag for flag in ("fastmath", "parallel") if self._twins_for(step, {}).uses(flag)), "")

@@ -33,6 +33,7 @@ class NumbaLaunch:
 
 class _Loaded(NamedTuple):
     ready: Ready
+    values: Mapping[str, Any]
 
     @property
     def module(self) -> Any:
@@ -42,7 +43,13 @@ class _Loaded(NamedTuple):
         """numba's kernels have no variables of their own."""
 
     def bound(self, launch: Launch) -> Callable[[], None]:
-        return partial(self.ready.launch, launch.grid, launch.block, launch.shared_mem)
+        return partial(
+            self.ready.launch,
+            self.ready.parameters(self.values),
+            launch.grid,
+            launch.block,
+            launch.shared_mem,
+        )
 
 
 class NumbaCudaCode(Code):
@@ -66,8 +73,8 @@ class NumbaCudaCode(Code):
     def laid_out(self, values: Mapping[str, Any], shared: Mapping[str, Scheme], constant: bool) -> Loaded:
         """With nothing changed, it is numba's own machine code."""
         if shared or any(isinstance(value, OnDevice) for value in values.values()):
-            return _Loaded(self._code.laid_out(values, shared))
-        return _Loaded(self._code.as_written(values))
+            return _Loaded(self._code.laid_out(values, shared, constant), values)
+        return _Loaded(self._code.as_written(values), values)
 
     def as_written(self, values: Mapping[str, Any], shared: Plan) -> Loaded:
         kinds = self._kinds(values)
@@ -80,14 +87,14 @@ class NumbaCudaCode(Code):
                 "not possible, since the kernel's signature fixes the order of its arrays"
             ) from None
         code = self._code_for(self._edited(self.edit(shared)), code.kinds) if shared else code
-        return _Loaded(code.as_written(values))
+        return _Loaded(code.as_written(values), values)
 
     def edit(self, shared: Plan) -> SourceEdit:
         return source_edit(self._dispatcher.py_func, self.shared, shared)
 
     def rewritten(self, rewrite: Rewrite, helper: str, options: Sequence[str]) -> Callable[..., Loaded]:
         ready = self._code.rewritten([rewrite(self._code.assembly), helper], options)
-        return lambda values, seen: _Loaded(ready(values, seen))
+        return lambda values, seen: _Loaded(ready(values, seen), values)
 
     def _kinds(self, values: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(map(type_of, put_together(parameters_of(self._dispatcher), self._call.args, values)))

@@ -1,0 +1,84 @@
+"""`layoutevo explain`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from layoutevo.cli import console, options
+from layoutevo.cli.script import is_script
+from layoutevo.errors import InputError
+
+if TYPE_CHECKING:
+    from layoutevo.program import Program
+
+
+def explain(
+    apps: Annotated[
+        list[str],
+        Argument(
+            metavar="APP... [-- ARGS...]",
+            help="Built-ins or FILE.py:KERNEL; or SCRIPT.py with its arguments.",
+        ),
+    ],
+    layout: Annotated[
+        str | None, Option(help="Count for this layout, or for several as in 'A: F; B: C+16'.")
+    ] = None,
+    shape: options.Shapes = None,
+    dtype: options.Dtype = None,
+    inputs: options.Inputs = None,
+    shared_mem: options.SharedMem = None,
+    machine: options.Machine = None,
+    device: options.Device = None,
+    trace: options.Trace = None,
+    stop_after_calls: options.StopAfterCalls = None,
+    json: options.Json = False,
+) -> None:
+    """Show what each line of a kernel does to the caches, with no search.
+
+    Example: layoutevo explain crout
+
+    Example: layoutevo explain kernels.py:blur --layout F
+    """
+    from layoutevo.program import Origin
+    from layoutevo.records import encode
+    from layoutevo.report.listing import sentences
+    from layoutevo.report.terminal import profile_view
+    from layoutevo.result.causes import findings
+    from layoutevo.run.explaining import profile_of
+    from layoutevo.run.machines import device_for
+    from layoutevo.run.sources import load_program, parse_shapes
+
+    where = device_for(device, machine or "host")
+    if is_script(apps[0]) and (shape or dtype or inputs or shared_mem or trace):
+        raise InputError("A script makes its own arrays. Leave out --shape, --dtype, --inputs and the like.")
+    if stop_after_calls and not is_script(apps[0]):
+        raise InputError("--stop-after-calls applies only to a script. Leave it out.")
+    origin = Origin(tuple(apps), tuple(inputs or ()), dtype=dtype, shared_mem=shared_mem).at(
+        parse_shapes(shape)
+    )
+    with console.working() as progress:
+        program = _captured(apps, stop_after_calls) if is_script(apps[0]) else load_program(origin, where)
+        profile = profile_of(program, layout, machine or "host", trace, progress)
+    if not json:
+        return console.show(profile_view(profile))
+    causes = [cause._asdict() for cause in findings(profile)]
+    return console.show_json(
+        {
+            "causes": causes,
+            "sentences": sentences(profile),
+            "lines": encode(profile.lines),
+            "source": profile.source,
+        }
+    )
+
+
+def _captured(words: list[str], calls: int | None) -> "Program":
+    from layoutevo.run.binding import from_captured
+    from layoutevo.script.first_run import captured_run
+    from layoutevo.script.runs import Script
+
+    script = Script(Path(words[0]).expanduser().resolve(), tuple(words[1:]))
+    if not script.path.is_file():
+        raise InputError(f"There is no Python file {script.path}. Check the path.")
+    return from_captured(captured_run(script, calls, None)[0])

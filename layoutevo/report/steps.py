@@ -1,0 +1,78 @@
+"""What to do next, the cheapest step first."""
+
+from typing import NamedTuple
+
+from layoutevo.candidate import BLOCK_SHAPE
+from layoutevo.layout import format_shape
+from layoutevo.report.usage import usage_lines
+from layoutevo.report.wording import numpy_advice
+from layoutevo.result.causes import swap_advice
+from layoutevo.result.reasons import reasons
+from layoutevo.result.record import Record
+from layoutevo.result.script import PATCH_FILE
+from layoutevo.timing.statistics import LEAST_GAIN
+
+
+class Step(NamedTuple):
+    sentence: str
+    code: list[str]
+
+
+def next_steps(record: Record, source: str = "RESULT") -> list[Step]:
+    """`source` is where the result can be loaded from."""
+    if record.verdict == "undecided" or not record.finished:
+        steps = [Step(_remedy(record), [])]
+    elif record.verdict == "keep":
+        steps = [Step("Leave the arrays as they are. Tune again for other sizes or another machine.", [])]
+    elif record.script:
+        sentence = f"Apply {PATCH_FILE} with patch -p1 in the script's folder. It makes these edits:"
+        steps = [Step(sentence, record.script.edits.splitlines())]
+    else:
+        steps = _changes(record, source)
+    profile, lines = record.profile(record.before), [cause.line for cause in reasons(record) if cause.line]
+    advice = swap_advice(profile, lines[0]) if profile and lines else ""
+    return steps + [Step(advice, [])] * bool(advice)
+
+
+def _remedy(record: Record) -> str:
+    if not record.finished:
+        return "Carry the run on with --resume, and a larger --budget if it ran out."
+    if record.ran_out_of_time:
+        return "Run it again with a larger --budget, or on smaller inputs, so that everything is tried."
+    return "Remove what keeps an array out of reach, as the verdict names it, and run it again."
+
+
+def _changes(record: Record, source: str) -> list[Step]:
+    """Each of the cheap ones has the gain that it gives by itself."""
+    row, edit, steps, gains = record.recommended, record.shared_edit, [], [1.0]
+    for one in record.candidates:
+        if one.label == BLOCK_SHAPE and one.speedup and one.speedup.value > LEAST_GAIN:
+            steps.append(Step(f"Launch blocks of {format_shape(one.block)} threads: {one.speedup}.", []))
+            gains.append(one.speedup.value)
+    if edit and edit.speedup:
+        lines = [
+            f"{n.number} {sign} {text.strip()}"
+            for n in edit.lines
+            for sign, text in (("-", n.old), ("+", n.new))
+        ]
+        steps.append(Step(f"Edit the kernel's shared memory, which is {edit.speedup} as fast:", lines))
+        gains.append(edit.speedup.value)
+    for strided, (sentence, code) in reversed([*zip(record.for_numpy, numpy_advice(record))]):
+        steps += [Step(sentence, code)] * bool(code)
+        gains += (
+            [trial.speedup.value] if code and (trial := record.plain_trial(strided)) and trial.speedup else []
+        )
+    if not row.plan:
+        return steps or [Step("Leave the arrays as they are: no other layout was fitter.", [])]
+    more = (record.speedup or 1) / max(gains)
+    if record.verdict == "simulated":
+        sentence = "Validate the layouts on that machine, and then use them through the result:"
+    elif not steps:
+        sentence = f"Run the kernel in the new layout, which is {record.interval} as fast:"
+    elif more > LEAST_GAIN:
+        sentence = (
+            f"Use the whole layout through the result. It adds {more:.2f}× to that, for {record.interval}:"
+        )
+    else:
+        sentence = "Or let the result lay the arrays out. It gains no more, and needs no other change:"
+    return [*steps, Step(sentence, usage_lines(record, source))]

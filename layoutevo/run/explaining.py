@@ -1,0 +1,106 @@
+"""Counting by line of the source: for the result of a run, or by itself with no search."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from layoutevo.backends.interface import Runner
+from layoutevo.backends.registry import open_runner
+from layoutevo.files import PathLike
+from layoutevo.fitness.estimate import Simulator
+from layoutevo.fitness.explanation import Explanation
+from layoutevo.fitness.simulators import simulators_for
+from layoutevo.layout import Layout, Plan
+from layoutevo.machine import Machine
+from layoutevo.program import Program
+from layoutevo.result.profile import Profile
+from layoutevo.run.budget import SCORE_PATIENCE
+from layoutevo.run.journal import Progress
+from layoutevo.run.machines import machine_for
+from layoutevo.run.scoring import plans_for
+
+_LINES_AROUND = 6  # of a counted line, where no function can be found around it
+_LONGEST_LINE = 400
+
+
+def profile_of(
+    program: Program,
+    layout: str | Layout | None,
+    machine: PathLike | Machine,
+    trace: PathLike | None,
+    progress: Progress,
+) -> Profile:
+    spec = machine_for(machine, program.device)
+    runner = open_runner(program, False, SCORE_PATIENCE, None if trace is None else Path(trace))
+    progress("Compiling", 0)
+    analysis = runner.analysis
+    plan = (
+        analysis.program.changes(plans_for(analysis.program, [layout], analysis.fixed)[0]) if layout else {}
+    )
+    progress("Tracing", 0.4)
+    simulators = simulators_for(runner, spec, "default", SCORE_PATIENCE)
+    progress("Explaining", 0.8)
+    (explanation,), source = explanations(runner, simulators, [plan])
+    unseen = {name: why for name, why in analysis.fixed.items() if not why.traced} | analysis.untraced
+    unseen |= {name: why for name, (why, _) in analysis.unreached.items()}
+    notes = tuple(f"The counts leave out accesses to {name}: {why}." for name, why in unseen.items())
+    layouts = {name: str(one) for name, one in plan.items()}
+    return Profile(program.name, spec, analysis.program.buffers, explanation, source, layouts, notes)
+
+
+def explanations(
+    runner: Runner, simulators: Sequence[Simulator], plans: Sequence[Plan]
+) -> tuple[list[Explanation], dict[str, str]]:
+    """One for each plan, and the text of the lines that they speak of. Files go by their names alone."""
+    steps = runner.program.steps
+    with ThreadPoolExecutor() as pool:
+        by_plan = [*pool.map(lambda plan: [one.explain(plan) for one in simulators], plans)]
+    names: dict[tuple[str, str], str] = {}
+    source: dict[str, str] = {}
+    for step, counted in zip(steps, by_plan[0]):
+        places = [row.line.rpartition(":") for row in counted.lines if row.line]
+        for file in dict.fromkeys(file for file, _, _ in places):
+            text = runner.source_lines(step, file)
+            name = names[step.name, file] = _short_name(file, text, source, step.kernel_name, len(steps))
+            numbers = _worth_showing(text, {int(number) for other, _, number in places if other == file})
+            source |= {f"{name}:{n}": text[n - 1][:_LONGEST_LINE].expandtabs(4) for n in numbers}
+
+    def renamed(step: str, one: Explanation) -> Explanation:
+        parts = [(row, *row.line.rpartition(":")[::2]) for row in one.lines]
+        return replace(
+            one, lines=tuple(replace(r, line=f"{names[step, f]}:{n}") if f else r for r, f, n in parts)
+        )
+
+    totals = [
+        Explanation.total((s.weight, renamed(s.name, one)) for s, one in zip(steps, own)) for own in by_plan
+    ]
+    return [replace(one, vector_loops=runner.vector_loops(plan)) for one, plan in zip(totals, plans)], source
+
+
+def _short_name(file: str, text: Sequence[str], source: Mapping[str, str], kernel: str, calls: int) -> str:
+    """A file's own name, unless another text has it. CUDA C lies in no file."""
+    name = Path(file).name if Path(file).suffix or calls == 1 else f"{kernel}.cu"
+    known = [
+        (int(line.rpartition(":")[2]), old) for line, old in source.items() if line.startswith(f"{name}:")
+    ]
+    is_same = all(n <= len(text) and text[n - 1][:_LONGEST_LINE].expandtabs(4) == old for n, old in known)
+    return name if is_same else f"{Path(file).parent.name}/{name}"
+
+
+def _worth_showing(text: Sequence[str], counted: set[int]) -> list[int]:
+    """The whole of each Python function that has a counted line, and in other text the lines nearby."""
+    functions: list[range] = []
+    with suppress(SyntaxError, ValueError):
+        nodes = ast.walk(ast.parse("\n".join(text)))
+        functions = [
+            range(n.lineno, (n.end_lineno or 0) + 1) for n in nodes if isinstance(n, ast.FunctionDef)
+        ]
+    shown: set[int] = set()
+    for number in counted:
+        nearby = range(number - _LINES_AROUND, number + _LINES_AROUND)
+        innermost = min([span for span in functions if number in span] or [nearby], key=len)
+        shown.update(innermost)
+    return sorted(number for number in shown if 0 < number <= len(text))
