@@ -60,6 +60,8 @@ def constants() -> None:
         result = le.load(f"{name}/{MACHINE}") if f"{name}/{MACHINE}" in le.catalogue() else None
         if result and result.verdict == "switch" and result.origin and result.origin.shape:
             app, plan = builtin(name), result.candidates[result.chosen].plan
+            if any(one.groups or result.arrays[key].site for key, one in plan.items()):
+                continue  # these are not packed one argument at a time
             timer = partial(_timed, app.kernel, app.inputs(result.origin.shape), plan)
             times = in_turns({"run time": partial(timer, False), "constant": partial(timer, True)}, ROUNDS)
             layouts = "; ".join(f"{key}: `{layout}`" for key, layout in plan.items())

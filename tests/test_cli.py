@@ -60,7 +60,7 @@ def test_evolve_on_this_machine_then_everything_that_takes_its_result(monkeypatc
     run_really = Bench._sample
 
     def tiles_gain(bench, step, plan, block):
-        run_really(bench, step, plan)
+        run_really(bench, step, plan, block)
         return 0.5 if plan and plan["A"].strides is None else 1.0
 
     monkeypatch.setattr(Bench, "_sample", tiles_gain)

@@ -280,11 +280,11 @@ def test_conflict_misses_are_told_from_capacity_misses():
 
 
 def warps(requests):
-    """A GPU simulator for one block of one warp. Each request lists its lanes' (i, j), or None."""
+    """A GPU simulator for one of many blocks of one warp. Each request lists its lanes' (i, j), or None."""
     array = [
         [-1 if lane is None else word(0, *lane, shape=(64, 64)) for lane in request] for request in requests
     ]
-    trace = GpuTrace(("A",), (Blocks(np.array([[array]]), 1.0, 1),))
+    trace = GpuTrace(("A",), (Blocks(np.array([[array]]), 1.0, 1 << 14),))
     return GpuSimulator(trace, {"A": Buffer((64, 64), "float32", (0, 1), start=0)}, find_machine("h100"))
 
 

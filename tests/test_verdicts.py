@@ -54,7 +54,7 @@ def hardware(monkeypatch):
     def script(seconds, real=False):
         def sample(bench, step, plan, block):
             if real:
-                run_really(bench, step, plan)
+                run_really(bench, step, plan, block)
             timed.append(plan)
             return seconds(kinds(step, plan), step.buffers[next(iter(step.buffers))].shape)
 

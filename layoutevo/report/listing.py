@@ -56,7 +56,7 @@ def legend(profile: Profile) -> str:
             "The stride is in bytes, from one thread to the next."
         )
     return (
-        "Conflicts are the share of misses that would go if any line could use any cache set. "
+        "Conflicts are misses that would go if a line could use any cache set, in the costliest level. "
         "The stride is in bytes, from one turn of the inner loop to the next."
     )
 
@@ -105,8 +105,8 @@ def _cells(profile: Profile, row: LineCounts) -> list[str]:
     if profile.machine.gpu:
         each = ["" if one is None else f"{one:.3g}" for one in (row.sectors, row.passes)]
         return [row.name, count_in_words(row.accesses), *each, *misses, *ending]
-    missed = profile.weighted(row.misses)
-    conflicts = f"{profile.weighted(row.conflicts) / missed:.0%}" if missed else ""
+    level, share = profile.conflicts(row)
+    conflicts = f"{share:.0%} in {level}" if round(share, 2) else "0%"
     return [
         row.name,
         count_in_words(row.accesses),

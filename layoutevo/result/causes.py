@@ -90,7 +90,7 @@ def swap_advice(profile: Profile, line: str) -> str:
     which = f"the loops on lines {loops[1]} and {loops[0]}" if len(loops) > 1 else "the two innermost loops"
     return (
         f"Swapping {which} would give the inner loop a unit stride, with no change of layout. That was not "
-        "tried: check that no turn needs one that would then come later, and that rounding may change."
+        "tried: check that no iteration needs one that would then come later. Sums may round differently."
     )
 
 
@@ -98,11 +98,11 @@ def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[
     buffer, walk, first = profile.arrays[row.array], _worst_walk(row), profile.machine.caches[0]
     if row.used is None or row.misses[first.name] < _RARE_MISSES * row.accesses:
         return None
-    conflicts = profile.weighted(row.conflicts) / profile.weighted(row.misses)
+    level, conflicts = profile.conflicts(row)
     stride, used = abs(walk.stride or 0), f"uses {row.used:.0%} of each cache line that it fetches"
     if buffer.fields and row.used < _WELL_USED and stride <= buffer.itemsize:
         return UNUSED_FIELDS, f"{_fields_in_words(profile, row)}, and so {used}"
-    crowding = f"{conflicts:.0%} of its misses are conflicts"
+    crowding = f"{conflicts:.0%} of its {level} misses are conflicts"
     if stride and stride % _CROWDING_STRIDE == 0:
         crowding = (
             f"That is a multiple of {stride & -stride:,}, so its lines crowd a few cache sets: {crowding}"

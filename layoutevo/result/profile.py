@@ -38,6 +38,11 @@ class Profile:
         waits = [*(cache.latency for cache in caches[1:]), self.machine.memory_latency]
         return sum(misses.get(cache.name, 0) * wait**0.5 for cache, wait in zip(caches, waits))
 
+    def conflicts(self, row: LineCounts) -> tuple[str, float]:
+        """The level whose misses cost a row the most, and the share of those that are conflicts."""
+        level = max(row.misses, key=lambda name: self.weighted({name: row.misses[name]}))
+        return level, row.conflicts.get(level, 0) / max(row.misses[level], 1)
+
     def loops_around(self, line: str) -> list[int]:
         """The numbers of the lines that open the loops around one of Python, innermost first."""
         file, _, number = line.rpartition(":")

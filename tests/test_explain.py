@@ -1,0 +1,231 @@
+"""The counts on each line, against kernels whose answers follow by hand, and the cause that is stated."""
+
+import html
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numba import njit
+from typer.testing import CliRunner
+
+import layoutevo as le
+from layoutevo.cli.app import app
+from layoutevo.machine import find_machine
+from layoutevo.result import causes
+from tests.support import import_file
+
+LINE = 64  # bytes
+L1_LINES = 512  # of the `zen3` preset
+
+
+def explain(kernel, *args, **options):
+    return le.explain(kernel, args, machine="zen3", **options)
+
+
+def text_of(profile, line):
+    return profile.source[line].strip()
+
+
+@njit
+def rows_then_columns(A, B, out):
+    for i in range(A.shape[0]):
+        for j in range(A.shape[1]):
+            out[0] += A[i, j]
+    for j in range(B.shape[1]):
+        for i in range(B.shape[0]):
+            out[0] += B[i, j]
+
+
+@njit
+def down_columns(A):
+    for j in range(A.shape[1]):
+        for i in range(A.shape[0]):
+            A[i, j] += 1
+
+
+@njit
+def first_column(A, turns):
+    total = 0.0
+    for _ in range(turns):
+        for i in range(len(A)):
+            total += A[i, 0]
+    return total
+
+
+@njit
+def every(x, step):
+    total = 0.0
+    for i in range(0, len(x), step):
+        total += x[i]
+    return total
+
+
+@njit
+def diagonals(A):
+    for d in range(A.shape[0]):
+        for i in range(d + 1):
+            A[i, d - i] += 1
+
+
+@njit
+def gather(x, where):
+    total = 0.0
+    for i in where:
+        total += x[i]
+    return total
+
+
+@njit
+def drift(P):
+    for i in range(len(P)):
+        P[i].x += P[i].v
+
+
+@njit
+def multiply(A, B, C):
+    for i in range(len(A)):
+        for j in range(len(A)):
+            for k in range(len(A)):
+                C[i, j] += A[i, k] * B[k, j]
+
+
+def test_a_row_walk_and_a_column_walk_by_hand():
+    """A column of B has more lines than L1, so each access misses, and uses 8 of the line's 64 bytes."""
+    n, m = 3 * L1_LINES, 72
+    profile = explain(rows_then_columns, np.ones((n, m)), np.ones((n, m)), np.zeros(1))
+    a, b = (next(row for row in profile.lines if row.array == name) for name in "AB")
+    assert [text_of(profile, row.line) for row in (a, b)] == ["out[0] += A[i, j]", "out[0] += B[i, j]"]
+    assert a.accesses == b.accesses == n * m
+    assert a.misses["L1"] == pytest.approx(n * m * 8 / LINE, abs=1) and a.used == pytest.approx(1, abs=1e-3)
+    assert b.misses["L1"] == n * m and b.used == 8 / LINE and b.conflicts["L1"] == 0
+    assert [(walk.step, walk.stride) for walk in a.walks + b.walks] == [((0, 1), 8), ((1, 0), 8 * m)]
+
+
+def test_the_counts_are_for_the_layout_that_is_asked_for():
+    n, m = 3 * L1_LINES, 72
+    (row,) = explain(down_columns, np.ones((n, m)), layout="F").lines
+    assert (row.accesses, row.misses["L1"], row.used) == (2 * n * m, n * m * 8 / LINE, 1)
+    assert row.walks[0].stride == 8
+
+
+def test_conflicts_by_hand():
+    """Rows 4096 bytes apart all fall in one set of 8 ways, though a column of 100 lines would fit in L1."""
+    (row,) = explain(down_columns, np.ones((100, 512))).lines
+    assert row.misses["L1"] == 100 * 512
+    assert row.conflicts["L1"] == pytest.approx(100 * 512 * 7 / 8, rel=0.005)
+
+
+@pytest.mark.parametrize("step", [1, 2, 4, 16])
+def test_skipped_elements_by_hand(step):
+    (row,) = explain(every, np.ones(1 << 17), step).lines
+    assert row.accesses == (1 << 17) / step and row.walks[0].stride == 8 * step
+    assert row.used == pytest.approx(max(1 / step, 1 / 8), abs=1e-3)
+    assert row.misses["L1"] == pytest.approx((1 << 17) / max(step, 8), abs=1)
+
+
+def test_a_sampled_run_has_the_counts_of_the_whole():
+    profile = explain(down_columns, np.ones((3000, 1000)))
+    (row,) = profile.lines
+    assert row.accesses == 6e6 and row.misses["L1"] == pytest.approx(3e6, rel=0.01)
+    assert row.used == pytest.approx(8 / LINE, rel=0.01)
+    assert profile.frame()["accesses"].tolist() == [6e6]
+
+
+WIDE = np.dtype([("x", "f8"), ("v", "f8"), *((f"other{n}", "f8") for n in range(6))])
+
+
+def test_the_fields_of_a_record_have_rows_of_their_own():
+    rows = {row.name: row for row in explain(drift, np.zeros(20_000, WIDE)).lines}
+    assert {name: row.accesses for name, row in rows.items()} == {"P.x": 40_000, "P.v": 20_000}
+    assert sum(row.misses["L1"] for row in rows.values()) == pytest.approx(20_000, abs=1)
+    assert rows["P.x"].walks[0].stride == WIDE.itemsize
+
+
+CAUSES = {
+    causes.CONFLICTS: (down_columns, lambda: [np.ones((100, 512))], "A[i, j] += 1", "multiple of 4,096"),
+    causes.COLUMN_WALK: (down_columns, lambda: [np.ones((2000, 72))], "A[i, j] += 1", "down the columns"),
+    causes.DIAGONAL_WALK: (diagonals, lambda: [np.ones((1300, 1300))], "A[i, d - i] += 1", "diagonals of A"),
+    causes.UNUSED_FIELDS: (drift, lambda: [np.zeros(20_000, WIDE)], "P[i].x += P[i].v", "2 of the 8 fields"),
+    causes.SKIPPING: (every, lambda: [np.ones(1 << 17), 4], "total += x[i]", "in every 4"),
+    causes.SCATTERED: (
+        gather,
+        lambda: [np.ones(1 << 16), np.random.default_rng(0).permutation(1 << 16)],
+        "total += x[i]",
+        "jumps about in x",
+    ),
+    causes.NOTHING: (every, lambda: [np.ones(1 << 17), 1], "total += x[i]", "already uses 100%"),
+}
+
+
+@pytest.mark.parametrize("kind", CAUSES)
+def test_the_cause_and_its_line(kind):
+    kernel, arguments, text, words = CAUSES[kind]
+    profile = explain(kernel, *arguments())
+    cause = profile.causes[0]
+    assert (cause.kind, text_of(profile, cause.line)) == (kind, text) and words in cause.sentence
+    assert f"Line {cause.line.partition(':')[2]} of test_explain.py" in cause.sentence in repr(profile)
+
+
+def test_more_pages_than_the_tlb_holds():
+    """Without huge pages, each row has a page of its own."""
+    machine = replace(find_machine("zen3"), page=4096)
+    profile = le.explain(first_column, (np.ones((5000, 520)), 100), machine=machine)
+    assert causes.PAGE_MISSES in [cause.kind for cause in profile.causes]
+    assert profile.lines[0].page_misses == pytest.approx(5000 * 100, rel=0.02)
+
+
+def test_swapping_loops_is_advised_only_where_every_stride_would_be_unit():
+    profile = explain(down_columns, np.ones((2000, 72)))
+    inner = int(profile.lines[0].line.partition(":")[2]) - 1
+    assert f"Swapping the loops on lines {inner - 1} and {inner}" in repr(profile)
+    assert "check that" in repr(profile)
+    assert "Swapping" in repr(explain(multiply, *(np.ones((80, 80)) for _ in "ABC")))
+    assert "Swapping" not in repr(le.explain("transpose", shape=600, machine="zen3"))
+
+
+def test_explaining_leaves_the_arrays_alone():
+    A = np.ones((50, 50))
+    explain(down_columns, A)
+    assert (A == 1).all()
+
+
+MARKUP = "</td><script>alert(1)</script> [bold]x[/red] {{ 7 * 7 }}"
+SOURCE = f"""
+import numpy as np
+from numba import njit
+
+
+@njit
+def kernel(A):
+    for j in range(A.shape[1]):
+        for i in range(A.shape[0]):
+            A[i, j] += 1  # {MARKUP}
+
+
+def inputs():
+    return (np.ones((2000, 72)),)
+"""
+
+
+def test_source_stays_text_in_a_notebook_a_report_and_a_terminal(tmp_path):
+    (path := tmp_path / "marked.py").write_text(SOURCE)
+    module = import_file(path)
+    result = le.evolve(module.kernel, module.inputs(), machine="zen3", generations=1)
+    result.save(tmp_path / "result.json")
+    pages = (
+        explain(module.kernel, *module.inputs())._repr_html_(),
+        le.html_report(le.load(tmp_path / "result.json")),
+    )
+    assert all(html.escape(MARKUP) in page and "<script>" not in page for page in pages)
+    done = CliRunner().invoke(app, ["explain", f"{path}:kernel", "--machine", "zen3"], env={"COLUMNS": "200"})
+    assert done.exit_code == 0 and MARKUP in done.stdout
+
+
+def test_the_command_gives_json_and_refuses_bad_input():
+    done = CliRunner().invoke(app, ["explain", "mm-ijk", "--shape", "100", "--machine", "zen3", "--json"])
+    found = json.loads(done.stdout)
+    assert {row["array"]: row["accesses"] for row in found["lines"]} == {"A": 1e6, "B": 1e6, "C": 1e4}
+    assert found["causes"][0]["line"] in found["source"]
+    for words in (["mm-ijk", "--layout", "nonsense"], ["missing.py"], ["mm-ijk", "--stop-after-calls", "2"]):
+        assert CliRunner().invoke(app, ["explain", *words]).exit_code == 2

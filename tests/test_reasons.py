@@ -1,0 +1,116 @@
+"""What a result gives as the cause of its verdict, what it says to do next, and what it leaves out."""
+
+import platform
+import re
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numba import njit
+
+import layoutevo as le
+from layoutevo.candidate import EVOLVED
+from layoutevo.report import wording
+from layoutevo.report.steps import next_steps
+from layoutevo.result import causes
+from layoutevo.systems import require_a_supported_system
+from tests.test_verdicts import QUICK, arrays, hardware, mix  # noqa: F401
+
+
+@njit
+def two_column_walks(P, Q, idle):
+    for j in range(P.shape[1]):
+        for i in range(P.shape[0]):
+            P[i, j] += Q[i, j]
+    idle[0, 0] = 1
+
+
+@njit
+def scale_first(points, factor):
+    for _ in range(20):
+        for i in range(len(points)):
+            points[i, 0] *= factor
+
+
+def walks():
+    return np.ones((1500, 72)), np.ones((1500, 72)), np.ones((64, 64))
+
+
+def kinds_of(result):
+    return [cause.kind for cause in result.causes]
+
+
+def test_a_gain_has_its_cause_its_shares_and_pictures_of_what_changes(hardware):  # noqa: F811
+    """P saves a factor of 4 and Q one of 2, so their shares are 2 to 1."""
+    hardware(lambda kind, shape: (0.25 if kind["P"] == "F" else 1) * (0.5 if kind["Q"] == "F" else 1))
+    result = le.evolve(two_column_walks, walks(), family="strided", **QUICK)
+    cause = result.causes[0]
+    assert cause.kind == causes.COLUMN_WALK and result.source[cause.line].strip() == "P[i, j] += Q[i, j]"
+    assert result.shares.timed and result.shares.parts == pytest.approx({"P": 2 / 3, "Q": 1 / 3}, abs=0.01)
+    page = le.html_report(result)
+    assert page.index(result.sentence[:20]) < page.index("down the columns") < page.index("What to do")
+    assert re.findall("<h3>(.*)</h3>", page) == ["P, Q"]
+    first, *_, last = next_steps(result)
+    assert "8.00×" in first.sentence and first.code[0] == "P = np.asfortranarray(P)"
+    assert last.sentence.startswith("Swapping the loops")
+
+
+def test_the_tiled_layout_comes_after_numpys_with_what_it_adds(hardware):  # noqa: F811
+    hardware(lambda kind, shape: {"F": 0.5, "tiled": 0.25}.get(kind["P"], 1))
+    cheap, whole, *_ = next_steps(le.evolve(two_column_walks, walks(), arrays="P", **QUICK))
+    assert "2.00×" in cheap.sentence and cheap.code == ["P = np.asfortranarray(P)"]
+    assert "adds 2.00× to that, for 4.00×" in whole.sentence
+
+
+def test_a_gain_from_vectors_says_so(hardware):  # noqa: F811
+    """The array fits in L1, so no miss is saved."""
+    hardware(lambda kind, shape: 0.4 if kind["points"] == "F" else 1, real=True)
+    result = le.evolve(
+        scale_first, (np.ones((2000, 3), np.float32), np.float32(1)), family="strided", **QUICK
+    )
+    assert result.causes[0].kind == causes.VECTORS and result.after.vector_loops > 0
+    assert "The compiled kernel shows vector instructions" in result.causes[0].sentence
+
+
+def test_a_gain_that_the_simulation_does_not_see_is_said_to_be_unexplained(hardware):  # noqa: F811
+    hardware(lambda kind, shape: 0.125 if kind["P"] == kind["Q"] == "F" else 1)
+    result = le.evolve(mix, arrays(), family="strided", **QUICK)
+    assert kinds_of(result) == [causes.UNEXPLAINED]
+    assert "accounts for none of the measured 8.00×" in result.causes[0].sentence
+
+
+def test_keep_has_a_cause_too(hardware):  # noqa: F811
+    hardware(lambda kind, shape: 1)
+    streaming = le.evolve(mix, arrays(200, 200), family="strided", **QUICK)
+    assert kinds_of(streaming) == [causes.NOTHING] and "little for a layout" in streaming.causes[0].sentence
+    assert "<h3>" not in le.html_report(streaming)
+    (cause,) = le.evolve(two_column_walks, walks(), family="strided", **QUICK).causes
+    assert cause.kind == causes.COLUMN_WALK and "something else sets the pace" in cause.sentence
+
+
+def test_rows_that_tie_are_folded(hardware):  # noqa: F811
+    hardware(lambda kind, shape: 0.25 if kind["P"] == "tiled" else 1)
+    result = le.evolve(two_column_walks, walks(), arrays="P", **QUICK)
+    winner = replace(result.recommended, label=EVOLVED)
+    twins = [
+        replace(winner, plan=winner.plan | {"idle": le.Layout.parse(text, (64, 64))})
+        for text in ("F", "C+8", "morton")
+    ]
+    proof = replace(result.proof, challenger=1)
+    rows = wording.rows(
+        replace(result, candidates=(result.candidates[0], winner, *twins), chosen=1, proof=proof, plain=())
+    )
+    assert [(row.label, row.remark) for row in rows[1:]] == [("evolved 1", "3 more tie")]
+
+
+@pytest.mark.parametrize(
+    ("system", "processor"), [("darwin", "arm64"), ("win32", "AMD64"), ("linux", "i686")]
+)
+def test_other_systems_are_refused(system, processor, monkeypatch):
+    require_a_supported_system()
+    with monkeypatch.context() as patched:
+        patched.setattr(sys, "platform", system)
+        patched.setattr(platform, "machine", lambda: processor)
+        with pytest.raises(le.InputError, match=f"needs Linux .* on {processor}"):
+            require_a_supported_system()
