@@ -13,7 +13,7 @@ from numba import njit, uint64
 
 import layoutevo as le
 from experiments.harness import application, command, in_turns, seconds, table
-from layoutevo.applications import builtin
+from layoutevo.applications import NAMES, builtin
 from layoutevo.backends.registry import open_runner
 from layoutevo.fitness.backend import Hierarchy, cache_load
 from layoutevo.fitness.replay import addresses_of
@@ -212,6 +212,14 @@ def export(source: str = "transpose/epyc") -> None:
         ("speed-up in C", float(plain / tuned)),
     ]
     print(table([f"transpose, `{layout}`", "ratio"], rows))
+
+
+@app.command()
+def explain() -> None:
+    """The whole command for each built-in, at its default size."""
+    runs = {name: command("explain", name) for name in NAMES}
+    rows = [(name, run["seconds"], run["output"]["causes"][0]["kind"]) for name, run in runs.items()]
+    print(table(["application", "seconds", "cause"], rows))
 
 
 @app.command()

@@ -21,6 +21,7 @@ import numpy as np
 import typer
 
 import layoutevo as le
+from experiments.catalogue import against_baselines
 from experiments.harness import OUT, command, in_turns, remembered, seconds, table
 from experiments.outside.kernels import KERNELS
 from layoutevo.applications import NAMES
@@ -63,6 +64,7 @@ def inputs():
     return np.ones((1500, 1500)), {turns}
 """
 _GAIN = 1.3
+_BASELINES = ("axis order", "padded", "Morton")
 # It copies between two large arrays, for a second or two at a time.
 _LOAD = """
 import random, time
@@ -104,8 +106,12 @@ def _run(name: str, label: str, out: Path, *options: Any) -> tuple[le.Result, fl
 def wait(only: list[str] | None = None, out: Path = _FOLDER) -> None:
     """The time to a verdict with default options."""
     runs = {name: _run(name, "default", out) for name in only or (*NAMES, *KERNELS)}
-    rows = [(name, f"{taken:.1f}", result.verdict, result.speedup) for name, (result, taken) in runs.items()]
-    print(table(["kernel", "seconds", "verdict", "speed-up"], rows))
+    rows = []
+    for name, (result, taken) in runs.items():
+        baselines = [against_baselines(result).get(label, "") for label in _BASELINES]
+        ours = f"**{result.speedup:.2f}**" if result.verdict == "switch" else result.verdict
+        rows.append((name, *baselines, ours, f"{taken:.0f}", ", ".join(one.kind for one in result.causes)))
+    print(table(["kernel", *_BASELINES, "ours", "seconds", "causes"], rows))
     for label, names in (("built-in", NAMES), ("outside", KERNELS), ("all", runs)):
         if times := [runs[name][1] for name in names if name in runs]:
             print(f"{label}: median {median(times):.1f} s, longest {max(times):.1f} s")

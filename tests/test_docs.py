@@ -18,6 +18,7 @@ from tests.support import ROOT, doc_blocks, mdspan_flags, run_example, run_expor
     "page",
     [
         "README.md",
+        "docs/explain.md",
         "docs/kernels.md",
         "docs/packed.md",
         "docs/programs.md",
@@ -66,11 +67,15 @@ def test_links_lead_somewhere():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_notebook(path, monkeypatch):
+def test_a_notebook_shows_figures_as_saved_and_when_run(path, monkeypatch):
+    def figures(notebook):
+        shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+        return sum("image/png" in data or "<img" in data.get("text/html", "") for data in shown)
+
     monkeypatch.setenv("LAYOUTEVO_QUICK", "1")
-    notebook = NotebookClient(nbformat.read(path, 4), resources={"metadata": {"path": path.parent}}).execute()
-    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert sum("image/png" in data or "<img" in data.get("text/html", "") for data in shown) >= 2
+    notebook = nbformat.read(path, 4)
+    assert figures(notebook) >= 2
+    assert figures(NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()) >= 2
 
 
 def test_the_papers_reproduction_in_quick_mode_resumes(tmp_path):

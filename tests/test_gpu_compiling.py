@@ -1,10 +1,14 @@
 """Both kinds of GPU kernel are analysed, laid out, instrumented and assembled, with no GPU."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 
 import layoutevo as le
 from experiments.gpu_kernels import in_c
+from experiments.gpu_kernels.case import PARTICLE
 from layoutevo.backends.cuda_c.compiler import Compiler
 from layoutevo.backends.cuda_c.subscripts import extent_scalars, subscript_edits
 from layoutevo.backends.gpu.record import Recorder
@@ -12,7 +16,10 @@ from layoutevo.backends.interface import Unusable
 from layoutevo.backends.numba_cuda.code import NumbaCudaCode, NumbaLaunch
 from layoutevo.backends.numba_cuda.shared import edited_kernel
 from layoutevo.backends.registry import backend_for
+from layoutevo.device.accessors import as_dense, move_of
+from layoutevo.device.grids import grid_and_block
 from layoutevo.program import Call, CudaProgram, Launch, Step
+from layoutevo.ptx.mapping import moved
 from tests.differential import gpu_kernels
 from tests.differential.gpu_kernels import PARAMETERS, gpu_case
 from tests.no_gpu import Outline, compilers_without_a_gpu  # noqa: F401
@@ -216,3 +223,48 @@ def test_other_kinds_of_numba_kernel_are_refused_clearly(tmp_path):
     ]:
         with pytest.raises(le.InputError, match=message):
             backend_for(kernel).bind(Call(kernel, args))
+
+
+def test_the_fields_of_a_group_are_reached_from_one_address():
+    """Otherwise a store to one field holds up the loads of the others."""
+    body = "Particle* p = P + i; p->x += dt * p->vx, p->y += dt * p->vy;"
+    values = {"P": Outline([9000], PARTICLE), "dt": np.float32(1), "count": np.int32(9000)}
+    code = c_code(in_c.PARTICLES.replace("BODY", body), values, "drift")
+    move = move_of(values["P"].packed(le.Layout.parse("C@x,y,vx,vy*32", (9000,))), as_dense(values["P"]))
+    constants = re.findall(
+        r"ld\.global\S* \S+, \[%le\d+\+(\d+)\]", moved(code.assemblies[0], {"P": move}, {})
+    )
+    assert sorted(map(int, constants)) == [0, 128, 256, 384]
+
+
+@pytest.mark.parametrize(
+    ("rounding", "threads", "block"),
+    [
+        (math.ceil, 4096, 256),
+        (math.ceil, 1000, 256),  # the given block has spare threads too
+        (math.ceil, 32 * 1001, 32),  # it has none, so the kernel may lack a test of its index
+        (math.floor, 32 * 1001, 32),
+        (math.floor, 64, 32),
+    ],
+)
+def test_the_tuned_block_is_used_only_where_it_covers_the_same_work(rounding, threads, block):
+    found = grid_and_block(lambda block: rounding(threads / block[0]), 32, (256,))
+    assert found == ((rounding(threads / block),), (block,))
+
+
+def test_strides_that_an_overload_reads_are_the_plain_arrays(tmp_path):
+    source = """
+from numba import cuda
+from numba.cuda.extending import overload
+
+def pitch(A): ...
+
+@overload(pitch, target="cuda")
+def _(A):
+    return lambda A: A.strides[0]
+
+@cuda.jit
+def kernel(A):
+    A[0, 0] = pitch(A)
+"""
+    assert not numba_code(source, {"A": Outline((8, 8))}, tmp_path)._code.takes_any_strides

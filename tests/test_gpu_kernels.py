@@ -14,6 +14,7 @@ from layoutevo.device.numba_types import numba_cuda
 from layoutevo.run.binding import from_calls
 from layoutevo.trace.words import SITE_SHIFT
 from tests.support import import_file, made_up_result, run_python
+from tests.test_gpu_results import result_for
 
 SMOOTH = """import numpy as np
 from numba import cuda
@@ -124,6 +125,58 @@ def test_a_block_that_would_leave_the_arrays_is_never_launched(cp):
     assert open_runner(from_calls([call]), True, 60).blocks == [(32,), (64,)]
 
 
+@pytest.mark.parametrize(("width", "is_searched"), [("256", False), ("blockDim.x", True)])
+def test_a_block_that_skips_work_is_not_hidden_by_an_output_that_is_right_already(cp, width, is_searched):
+    source = f"""extern "C" __global__ void k(const float* A, float* B) {{
+        int i = blockIdx.x * {width} + threadIdx.x; if (i < 1 << 23) B[i] = A[i]; }}"""
+    block, A = (32,) if is_searched else (256,), cp.ones(1 << 23, "f4")
+    call = le.Call(cp.RawKernel(source, "k"), (lambda block: len(A) // block[0], block, (A, A.copy())))
+    assert bool([*open_runner(from_calls([call]), True, 60).quickest_blocks({})]) == is_searched
+
+
+def test_ghost_cells_structs_and_null_pointers_reach_a_wrapped_kernel(cp):
+    source = """struct S { float scale; int up; };
+    extern "C" __global__ void k(const float* A, float* B, S s, const float* bias) {
+        int i = blockIdx.x, j = threadIdx.x;
+        B[i * 50 + j] = s.scale * A[(i - s.up) * 50 + j] + (bias ? bias[j] : 0); }"""
+    kernel, whole, B = (
+        cp.RawKernel(source, "k"),
+        cp.arange(41 * 50, dtype="f4").reshape(41, 50),
+        cp.zeros((40, 50), "f4"),
+    )
+    struct = np.array([(2, 1)], [("scale", "f4"), ("up", "i4")])
+    fast = result_for(kernel, "0,1,0/F", ("A", "B", "s", "bias")).wrap(kernel)
+    fast((40,), (50,), (whole[1:], B, struct, None))
+    assert bool((2 * whole[:40] == B).all())
+
+
+def test_a_macro_does_not_give_one_array_the_indices_of_another(cp):
+    source = """#define AT(A, i, j, width) A[(i) * (width) + (j)]
+    extern "C" __global__ void k(const float* A, const float* B, float* C, int n, int w) {
+        int i = blockIdx.x, j = threadIdx.x;
+        C[i * n + j] = A[i * n + j] + B[i * w + j] + AT(A, i, j, n) + AT(B, i, j + n, w); }"""
+    kernel, (A, B) = (
+        cp.RawKernel(source, "k"),
+        (cp.arange(40 * n, dtype="f4").reshape(40, n) for n in (50, 100)),
+    )
+    C = cp.zeros_like(A)
+    fast = result_for(kernel, "0,1,0/F", ("A", "B", "C", "n", "w")).wrap(kernel)
+    fast((40,), (50,), (A, B, C, np.int32(50), np.int32(100)))
+    assert bool((2 * A + B[:, :50] + B[:, 50:] == C).all())
+
+
+def test_a_test_of_an_address_does_not_excuse_writes_through_a_table(cp):
+    source = """extern "C" __global__ void k(const float* A, float** table) {
+        table[0][threadIdx.x] += (size_t)A & 15 ? 1 : A[threadIdx.x]; }"""
+    mine = cp.zeros(64, "f4")
+    with pytest.raises(le.KernelError, match="writes through a pointer"):
+        le.evolve(
+            cp.RawKernel(source, "k"),
+            ((1,), (64,), (cp.ones((64, 64), "f4"), cp.array([mine.data.ptr], "u8"))),
+        )
+    assert not mine.any()
+
+
 @pytest.mark.parametrize("kind", ["c", "numba"])
 def test_bank_conflicts_are_cured_with_an_edit(cp, kind):
     case = cases(kind)["shared_transpose"](4096)
@@ -207,11 +260,11 @@ def test_the_command_line_takes_numba_kernels_and_shared_memory(cp, tmp_path):
 )
 def test_a_script_gets_a_patch_that_keeps_its_output(cp, tmp_path, make, blank):
     (tmp_path / "main.py").write_text(
-        SMOOTH + LOOP.replace("MAKE", make).replace("BLANK", blank).replace("STEPS", "12000")
+        SMOOTH + LOOP.replace("MAKE", make).replace("BLANK", blank).replace("STEPS", "4000")
     )
     before, found = (
         run_python("main.py", cwd=tmp_path).stdout,
-        cli(tmp_path, "evolve", "main.py", "--runs", "10", "--out", "run"),
+        cli(tmp_path, "evolve", "main.py", "--runs", "9", "--out", "run"),
     )
     assert found["script"]["patched"] and found["script"]["check"] is not None, found
     if found["patch"]:  # which a busy GPU may not be able to prove

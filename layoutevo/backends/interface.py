@@ -8,7 +8,7 @@ import linecache
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -207,8 +207,8 @@ class Runner(ABC):
         """
         return self.prepare(step, plan)
 
-    def quickest_blocks(self, plan: Plan) -> list[tuple[int, ...]]:
-        """Those of `blocks` that seem to beat the given one under a plan, best first. Nothing is checked."""
+    def quickest_blocks(self, plan: Plan) -> Iterable[tuple[int, ...]]:
+        """Those of `blocks` that make the same stores as the given one and seem to beat it, best first."""
         return []
 
     def shared_edit(self, plan: Plan) -> list[ChangedLine]:

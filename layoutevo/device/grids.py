@@ -19,11 +19,37 @@ def launch_extents(given: Any) -> Extents:
 
 
 def grid_and_block(grid: Any, block: Any, preferred: Extents = ()) -> tuple[Extents, Extents]:
-    """A grid that is a function of the block lets the `preferred` block, if it has as many axes, be used."""
+    """A grid that is a function of the block lets the `preferred` block be used, where that is safe."""
     block = launch_extents(block)
     if not callable(grid):
         return launch_extents(grid), block
-    block = preferred if len(preferred) == len(block) else block
+    given = _grid_for(grid, block), block
+    if len(preferred) != len(block) or preferred == block:
+        return given
+    try:
+        other = _grid_for(grid, preferred), preferred
+        is_alike = _threads(*other) == _threads(*given) or _covers_alike(grid, given, other)
+    except InputError:
+        return given
+    return other if is_alike else given
+
+
+def _covers_alike(grid: Any, given: tuple[Extents, Extents], other: tuple[Extents, Extents]) -> bool:
+    """Whether the other launch has every thread that is needed, and spare ones only where the given one has.
+
+    Spare threads in the caller's own launch show that the kernel tests its index on that axis.
+    """
+    single = (1,) * len(given[1])
+    axes = zip(_threads(_grid_for(grid, single), single), _threads(*given), _threads(*other))
+    return all(ours == theirs or (theirs > needed and ours >= needed) for needed, theirs, ours in axes)
+
+
+def _threads(grid: Extents, block: Extents) -> list[int]:
+    """Along each of the three axes."""
+    return [*map(operator.mul, (*grid, 1, 1)[:3], (*block, 1, 1)[:3])]
+
+
+def _grid_for(grid: Any, block: Extents) -> Extents:
     try:
         extents = grid(block)
     except Exception as error:
@@ -31,4 +57,4 @@ def grid_and_block(grid: Any, block: Any, preferred: Extents = ()) -> tuple[Exte
             f"The grid's function raised {type(error).__name__} for the block {block}: {error}. "
             "It takes the block as one tuple, and returns the grid."
         ) from error
-    return launch_extents(extents), block
+    return launch_extents(extents)

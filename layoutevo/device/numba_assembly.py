@@ -36,10 +36,24 @@ def functions_reached(dispatcher: Any) -> list[FunctionType]:
         values = [function.__globals__[name] for name in sorted(names & function.__globals__.keys())]
         values += [cell.cell_contents for cell in function.__closure__ or ()]
         values += [vars(one).get(name) for one in values if isinstance(one, ModuleType) for name in names]
+        values += [other for one in values for other in _overloads_of(one)]
         for one in (getattr(value, "py_func", value) for value in values):
             is_new = isinstance(one, FunctionType) and one not in found
             found += [one] * (is_new and (one.__module__ or "").partition(".")[0] not in ("numba", "numpy"))
     return found
+
+
+def _overloads_of(value: Any) -> list[Any]:
+    """The functions that `@overload` has registered for a plain one. Their code holds what really runs."""
+    if not isinstance(value, FunctionType):
+        return []
+    context = numba_part("descriptor").cuda_target.typing_context
+    context.refresh()
+    try:
+        templates = getattr(context.resolve_value_type(value), "templates", ())
+    except (ValueError, numba_part("core.errors").NumbaError):
+        return []
+    return [getattr(one, "_overload_func", None) for one in templates]
 
 
 def compile_failure(dispatcher: Any, error: Exception) -> KernelError:

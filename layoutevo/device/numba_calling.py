@@ -136,7 +136,7 @@ class NumbaWrapped:
         for name in recipe.written:
             if name in packed:
                 packed[name].unpack_into(values[name])
-            if isinstance(given[name], np.ndarray):
+            if isinstance(given[name], np.ndarray) and given[name].flags.writeable:
                 given[name][...] = downloaded(values[name])
 
     def _recipe(self, args: Sequence[Any]) -> _Recipe | None:

@@ -151,13 +151,16 @@ def _located(
         offset, unit = move.offsets[field[0]], 1
     index, within, rows = _indices(assembly, name, move, address)
     within = field[1] if field else 0 if one.scalar_bytes == unit else within
+    # With one register and different constants, the compiler sees that two fields never overlap.
+    varying, constant = _split_off_constant(offset)
+    offset, first = (varying, constant * unit) if abs(constant * unit) < _SIGN_BIT // 4 else (offset, 0)
     added = 0
     if rows:
         further = [rows * (axis == seen.axes[0]) for axis in range(len(index))]
         added = (at_indices(offset, further, bits) - at_indices(offset, [0] * len(index), bits)) * unit
         if not is_linear(offset) or abs(added) >= _SIGN_BIT // 2:
             index, added = [i + more for i, more in zip(index, further)], 0
-    place = at_indices(offset, index, bits)
+    place, added = at_indices(offset, index, bits), added + first
     if isinstance(within, int):
         added += within
     else:
@@ -169,6 +172,16 @@ def _located(
     if field:
         start = lines.new(64, "and.b64", start, -_STORAGE_ALIGNMENT)
     return lines.new(64, "mad.wide.s32" if bits == 32 else "mad.lo.s64", register, unit, start), added
+
+
+def _split_off_constant(value: Any) -> tuple[Any, int]:
+    """Two values that add up to this one, the second a whole number."""
+    if isinstance(value, int):
+        return 0, value
+    if value.operation != "+":
+        return value, 0
+    (left, first), (right, second) = map(_split_off_constant, value.operands)
+    return left + right, first + second
 
 
 def _indices(assembly: Assembly, name: str, move: Move, address: Address) -> tuple[list[Any], Any, int]:

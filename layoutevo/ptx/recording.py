@@ -15,9 +15,9 @@ _DECLARATIONS = """
 .extern .func le_fault(.param .b64 byte, .param .b32 array);
 """
 _OPENING = """
-\t.reg .pred %le_sampled;
+\t.reg .pred %le_sampled, %le_stores;
 \t{ .reg .b32 %le; .param .b32 le_result; call (le_result), le_is_sampled, ();
-\tld.param.b32 %le, [le_result]; setp.ne.b32 %le_sampled, %le, 0; }
+\tld.param.b32 %le, [le_result]; setp.eq.b32 %le_sampled, %le, 2; setp.ne.b32 %le_stores, %le, 0; }
 """
 _ENDS_A_BATCH = ("bra", "bar", "barrier", "call", "st", *ATOMIC)
 
@@ -149,7 +149,8 @@ def _watched(
         inside = lines.new("pred", "setp.lt.and.u64", i, extent, inside)
     outside = lines.new("pred", "and.pred", active, lines.new("pred", "not.pred", inside))
     _call(lines, outside, "le_fault", byte, number)
-    reported = lines.new("pred", "and.pred", lines.new("pred", "and.pred", active, inside), "%le_sampled")
+    is_wanted = "%le_sampled" if one.kind in READING else "%le_stores"
+    reported = lines.new("pred", "and.pred", lines.new("pred", "and.pred", active, inside), is_wanted)
     _call(lines, reported, "le_record", word, site, int(is_shared))
     start = real_start(lines, assembly, name)
     if is_shared:  # which may be overrun with no harm to anything else

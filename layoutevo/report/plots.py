@@ -1,6 +1,7 @@
 """Plots of layouts and results. Each returns a matplotlib figure that reads without colour."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -182,13 +183,23 @@ def generations(result: Record) -> Figure:
 
 
 def correlation(
-    fitness: Sequence[float], seconds: Sequence[float], title: str = "", gpu: bool = False
+    fitness: Sequence[float],
+    seconds: Sequence[float],
+    title: str = "",
+    gpu: bool = False,
+    kinds: Sequence[str] = (),
 ) -> Figure:
-    """Simulated fitness against measured time, with the rank correlation of fitness and speed."""
+    """Simulated fitness against measured time, with their rank correlation. `kinds` names each point's."""
     rho = pd.DataFrame({"fitness": fitness, "speed": np.negative(seconds)}).corr("spearman").iloc[0, 1]
     heading = f"{title}{': ' * bool(title)}rank correlation with speed {rho:.2f} over {len(fitness)} layouts"
     figure, axes = _axes(xlabel=_fitness_label(gpu), ylabel="measured time (ms)", title=heading)
-    axes.scatter(fitness, np.multiply(seconds, 1e3), facecolor=_LIGHT, edgecolor=_DARK)
+    points = np.array([fitness, np.multiply(seconds, 1e3)])
+    if kinds:
+        for kind, marker in zip(dict.fromkeys(kinds), cycle("osD^vP*X")):
+            axes.scatter(*points[:, np.equal(kinds, kind)], label=kind, marker=marker, alpha=0.8)
+        axes.legend(fontsize=8)
+    else:
+        axes.scatter(*points, facecolor=_LIGHT, edgecolor=_DARK)
     axes.title.set_fontsize(10)
     axes.set_ylim(0, max(seconds) * 1.08e3)
     return figure

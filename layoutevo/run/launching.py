@@ -1,6 +1,7 @@
 """What a GPU can change besides the layouts of arguments: its shared arrays, and the block's shape."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 from layoutevo.backends.interface import Unusable
 from layoutevo.candidate import BLOCK_SHAPE, EVOLVED, SHARED_MEMORY, Candidate, plan_key
@@ -59,7 +60,7 @@ def _try_blocks(keeper: Timekeeper, layouts: Sequence[Plan]) -> None:
     """The arrays as given, the leader and the best strided plan each get the block that suits them."""
     race = keeper.race
     for plan in {plan_key(one): one for one in ({}, *layouts[:2])}.values():
-        for block in race.bench.runner.quickest_blocks(plan)[:_MOST_BLOCKS_TIMED]:
+        for block in islice(race.bench.runner.quickest_blocks(plan), _MOST_BLOCKS_TIMED):
             candidate = race.enter(EVOLVED if plan else BLOCK_SHAPE, plan, block=block)
             keeper.time_essential(candidate)
             if race[candidate].seconds:

@@ -1,9 +1,11 @@
-// An array that offers A(i, j), or A[le_indices], and nothing else,
+// An array that offers A(i, j), or A[le_subscript], and nothing else,
 // so that no use of it as a pointer compiles.
 // Map is a struct that maps.py writes for each array. For packed records, a field's tag comes before the indices.
 template <class T, class Map> class le_array;
 template <int N> struct le_field {};
 template <class I, int Rank> struct le_indices { I at[Rank]; };
+// Indices for the array with this map alone. A macro may hand them to another, and that must not compile.
+template <class Map, class I, int Rank> struct le_subscript { le_indices<I, Rank> index; };
 
 // The indices of element k in C order, from any guesses at all but the last. What passes an axis is carried into
 // the one before it. Good guesses leave so little to divide that the compiler moves it out of loops, or drops it.
@@ -33,8 +35,8 @@ public:
         -> decltype(map.at(data, index...)) {
         return map.at(data, index...);
     }
-    template <class I, int Rank> __device__ __forceinline__ const T& operator[](le_indices<I, Rank> index) const {
-        return map.at(data, index);
+    template <class I, int Rank> __device__ __forceinline__ const T& operator[](le_subscript<Map, I, Rank> own) const {
+        return map.at(data, own.index);
     }
     void operator&() const = delete;
 };
@@ -47,8 +49,8 @@ public:
         -> decltype(Map().at((T*)0, index...)) {
         return this->map.at(const_cast<T*>(this->data), index...);
     }
-    template <class I, int Rank> __device__ __forceinline__ T& operator[](le_indices<I, Rank> index) const {
-        return this->map.at(const_cast<T*>(this->data), index);
+    template <class I, int Rank> __device__ __forceinline__ T& operator[](le_subscript<Map, I, Rank> own) const {
+        return this->map.at(const_cast<T*>(this->data), own.index);
     }
 };
 

@@ -6,6 +6,8 @@ from contextlib import nullcontext
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
 from layoutevo.backends.cuda_c.compiled import Compiled, WithArguments
 from layoutevo.backends.cuda_c.compiler import Compiler
 from layoutevo.backends.cuda_c.state import stub_module
@@ -51,7 +53,13 @@ def by_name(kernel: str, parameters: Sequence[str], args: Sequence[Any]) -> dict
             f"The kernel {kernel}({', '.join(parameters)}) takes {len(parameters)} arguments, "
             f"not {len(args)}. Pass one for each."
         )
-    return dict(zip(parameters, args))
+    return dict(zip(parameters, map(_by_value, args)))
+
+
+def _by_value(value: Any) -> Any:
+    """CuPy passes a host array of one record as a struct."""
+    is_struct = isinstance(value, np.ndarray) and value.size == 1 and value.dtype.names
+    return value.ravel()[0] if is_struct else value
 
 
 class Launcher:

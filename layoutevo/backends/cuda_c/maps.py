@@ -29,7 +29,7 @@ def map_struct(
         address = f"data + (*this)({', '.join(INDEX_NAMES[: accessor.rank])})"
         checks = [] if marked is None else [_same_size(marked), _mark(name, marked.itemsize)]
         lines += _at_function(accessor, "", "*data", f"T* address = {address};", checks)
-        lines += _flat_functions(accessor) if accessor.flat_shape else []
+        lines += _flat_functions(name, accessor) if accessor.flat_shape else []
     else:
         for n, (field, offset) in enumerate(zip(fields_of(accessor.records), accessor.offsets)):
             if field.name in fields:
@@ -59,14 +59,15 @@ def _at_function(accessor: Accessor, tag: str, like: str, address: str, checks: 
     return [head, *(f"    {line}" for line in (address, *checks, "return *address;")), "}"]
 
 
-def _flat_functions(accessor: Accessor) -> list[str]:
+def _flat_functions(name: str, accessor: Accessor) -> list[str]:
     """`split` takes an element's number in C order, and perhaps guesses at all its indices but the last."""
     integer = "int" if accessor.integer == "int" else "long long"
     indices, extents = f"le_indices<{integer}, {accessor.rank}>", ", ".join(map(str, accessor.flat_shape))
+    subscript = f"le_subscript<le_map_{name}, {integer}, {accessor.rank}>"
     each = ", ".join(f"index.at[{axis}]" for axis in range(accessor.rank))
     return [
-        f"template <class... Guess> static {_INLINE} {indices} split({integer} k, Guess... guesses) {{",
-        f"    return le_split(k, {indices}{{{{{extents}}}}}, {indices}{{{{({integer})guesses...}}}});",
+        f"template <class... Guess> static {_INLINE} {subscript} split({integer} k, Guess... guesses) {{",
+        f"    return {{le_split(k, {indices}{{{{{extents}}}}}, {indices}{{{{({integer})guesses...}}}})}};",
         "}",
         f"template <class T> {_INLINE} T& at(T* data, {indices} index) const {{ return at(data, {each}); }}",
     ]

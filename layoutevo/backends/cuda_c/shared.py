@@ -55,7 +55,7 @@ def shared_arrays(program: CudaProgram, values: Mapping[str, Any]) -> dict[str, 
 
 
 def shared_edits(program: CudaProgram, place: str, array: SharedArray, layout: Layout) -> list[Edit] | None:
-    """None unless every use of the array names all its indices."""
+    """None unless every use of the array names all its indices, and follows its declaration."""
     name, code = place.rpartition(":")[2], program.code
     own = next(
         one for one in _declarations(program) if (one.name, f"{SOURCE_NAME}:{one.line}") == (name, array.line)
@@ -63,6 +63,8 @@ def shared_edits(program: CudaProgram, place: str, array: SharedArray, layout: L
     extents, is_flat = own.extents, len(own.extents) < len(array.shape)
     more = layout.size - math.prod(array.shape) if is_flat else layout.pad[-1]
     edits: list[Edit] = [(*extents[-1], f"{_grouped(code[slice(*extents[-1])])} + {more}")] * bool(more)
+    if re.search(rf"^[ \t]*#[ \t]*define(?:\\\n|.)*\b{name}\s*\[", code[: own.end], re.MULTILINE):
+        return None
     for use in re.compile(rf"(?<![\w.]){name}\b").finditer(code, own.end, program.closing(own.end, "{}")):
         subscripts, before = _brackets(program, use.end()), code[: use.start()].rstrip()
         is_pointer = re.search(r"[(=,]\s*&$|\*\s*\)\s*&$", before) and not re.search(
@@ -72,7 +74,10 @@ def shared_edits(program: CudaProgram, place: str, array: SharedArray, layout: L
         if (
             len(subscripts) != len(extents)
             or is_pointer
-            or re.search(r"\+\+|--|[^=!<>]=[^=]", " ".join(texts))
+            or re.search(rf"\+\+|--|[^=!<>]=[^=]|\b{name}\b", " ".join(texts))
+            or (
+                len(texts) > 1 and texts[-2].strip() == "0" and "*" in texts[-1]
+            )  # a flat index through row 0
         ):
             return None
         if last := rewritten_subscripts([*map(_grouped, texts)], layout, "/"):

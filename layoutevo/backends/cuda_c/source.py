@@ -194,6 +194,8 @@ def _checks(program: CudaProgram, values: Mapping[str, Any]) -> list[str]:
 
 def _check(kernel: str, position: int, name: str, value: Any, is_lenient: bool) -> str:
     """The compiler knows the parameter's real type, typedefs and all, so it does the comparing."""
+    if value is None:
+        return f'static_assert(le_takes<decltype({kernel}), {position}, 1, -1, -1>::value, "{name} is None");'
     if isinstance(value, bool | int | float | complex) and not isinstance(value, np.generic):
         dtype = np.dtype(type(value))
         given = (

@@ -41,7 +41,12 @@ class Wrapped:
                 self.launcher.run(launch, values, self._shared)
                 return
             compiler = self.launcher.compiler(values)
-            free = [name for name in plain if not compiler.hindrance(name, values[name])]
+            free = [
+                name
+                for name in plain
+                if not compiler.hindrance(name, values[name])
+                and (name in compiler.uses.objects or not _is_part_of_another(values[name]))
+            ]
             packed = copies_for_a_launch({name: self._schemes[name] for name in free}, values)
             self.launcher.run(launch, values | packed, self._shared)
             for name in filter(compiler.is_written, packed):
@@ -50,3 +55,8 @@ class Wrapped:
     @cached_property
     def _runs_alone(self) -> bool:
         return runs_alone(self.kernel)
+
+
+def _is_part_of_another(array: Any) -> bool:
+    """A pointer may rightly reach past such a view, as for ghost cells, so a copy of the view will not do."""
+    return getattr(array, "base", None) is not None and array.base.nbytes > array.nbytes

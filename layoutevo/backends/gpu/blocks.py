@@ -28,6 +28,6 @@ def other_blocks(launches: Sequence[Launch]) -> list[Extents]:
         for rank in ranks
         for block in _BY_RANK[rank]
         for own in [[one for one in free if len(one.block) == rank]]
-        if any(one.block != block for one in own)
+        if any(one.with_block(block).block != one.block for one in own)
         and all(max(one.with_block(block).grid[1:], default=1) <= _MOST_ROWS_OF_BLOCKS for one in own)
     ]

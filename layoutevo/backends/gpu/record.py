@@ -20,12 +20,13 @@ from layoutevo.trace import words
 from layoutevo.trace.model import Blocks, GpuTrace
 
 RECORDER = Path(__file__).with_name("record.cu").read_text()
-RECORDER_BUILD = Build(("-rdc=true",))
+RECORDER_BUILD = Build(("-rdc=true", f"-DLE_SITE_SHIFT={words.SITE_SHIFT}"))
 _FORM = WordForm(words.SITE_SHIFT, words.SITES, words.ARRAY_SHIFT, words.STORE)
 _REQUESTS = {False: 1 << 15, True: 1 << 12}  # by whether they go to shared memory
 _MOST_BLOCKS = 2048
 _FITS_ANY_BLOCK = "-maxrregcount=64"
-_STATE_FIELDS = 7
+_STATE_FIELDS = 8
+_PARTIAL_SUMS = 4096  # as in record.cu
 
 
 class Recorder:
@@ -38,6 +39,7 @@ class Recorder:
         self._traced: list[tuple[str, str]] = []
         self._watched: dict[str, Watched] = {}
         self._sites: list[Site] = []
+        self._checksums: dict[tuple[int, ...], int] = {}
         self.overrun: set[str] = set()
         arguments = fresh_arguments()
         for place in step.arrays:
@@ -69,6 +71,14 @@ class Recorder:
         except KernelError:
             return False
         return True
+
+    def checksum_of_stores(self, block: tuple[int, ...]) -> int:
+        """Of the elements that all threads store to with this block, each as often as it is stored to."""
+        if block not in self._checksums:
+            sums = cupy().zeros(_PARTIAL_SUMS, np.uint64)
+            self._run([one.with_block(block) for one in self._code.launches], {}, False, sums.data.ptr)
+            self._checksums[block] = int(sums.get().sum())
+        return self._checksums[block]
 
     def _watch(self, place: str, array: Any) -> None:
         """Only the fields that the kernels touch are in the trace."""
@@ -110,7 +120,7 @@ class Recorder:
         return tuple(samples)
 
     def _run(
-        self, launches: Sequence[Launch], wanted: Mapping[int, Stretch], is_shared: bool
+        self, launches: Sequence[Launch], wanted: Mapping[int, Stretch], is_shared: bool, sums: int = 0
     ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """For some of the launches, the words of a stretch, and where each warp's count of requests ended."""
         assert self._loaded
@@ -122,7 +132,7 @@ class Recorder:
         memory = cp.cuda.UnownedMemory(address, 8 * _STATE_FIELDS, loaded.module)
         state = cp.ndarray(_STATE_FIELDS, np.int64, cp.cuda.MemoryPointer(memory, 0))
         faults, buffers = cp.zeros((words.ARRAYS, 2), np.int64), {}
-        state[...] = idle = cp.array([0, 0, faults.data.ptr, 0, 0, 0, 0])
+        state[...] = idle = cp.array([0, 0, faults.data.ptr, 0, 0, 0, 0, sums])
 
         def work() -> None:
             for n, launch in enumerate(launches):
@@ -132,7 +142,7 @@ class Recorder:
                     buffers[n] = found, cp.asarray(np.zeros((blocks, warps), np.int32) - starts, np.int32)
                     pointers = [one.data.ptr for one in (*buffers[n], faults)]
                     first = block_count(launch) // 2 - blocks // 2
-                    state[...] = cp.array([*pointers, first, blocks, depth, int(is_shared)])
+                    state[...] = cp.array([*pointers, first, blocks, depth, int(is_shared), 0])
                 loaded.bound(launch)()
                 if n in wanted:
                     state[...] = idle

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -145,7 +145,7 @@ class GpuRunner(Runner):
             )
         ]
 
-    def quickest_blocks(self, plan: Plan) -> list[Extents]:
+    def quickest_blocks(self, plan: Plan) -> Iterator[Extents]:
         seconds: dict[Extents, float] = defaultdict(float)
         for step in self.program.steps if self.blocks else ():
             trial = self.prepare(step, plan)
@@ -156,7 +156,10 @@ class GpuRunner(Runner):
             for block in [(), *self.blocks]:
                 trial.use_block(block)
                 seconds[block] += step.weight * _quickest_call(trial, saved)
-        return [block for block in sorted(seconds, key=seconds.__getitem__) if seconds[block] < seconds[()]]
+        quicker = [
+            block for block in sorted(seconds, key=seconds.__getitem__) if seconds[block] < seconds[()]
+        ]
+        return filter(self._makes_the_same_stores, quicker)
 
     def packing_seconds(self, step: Step, layouts: Plan, written: Collection[str]) -> tuple[float, float]:
         """All at once, since merged arrays share the making of their storage."""
@@ -220,14 +223,20 @@ class GpuRunner(Runner):
         return self._recorders[step.name]
 
     def _refuse_strays(self, step: Step) -> None:
-        """Such a pointer leads to the caller's own memory, unless the kernel made it or put it there."""
+        """Such a pointer may lead to the caller's own memory."""
         for assembly in self.code(step).assemblies:
-            stores = [one for one in assembly.strays if one.kind not in READING]
-            if stores and not assembly.pointers.escapes and "malloc" not in assembly.text:
+            if stores := [one for one in assembly.strays if one.kind not in READING]:
                 raise KernelError(
                     f"On line {stores[0].line.rpartition(':')[2]}, {step.name} writes through a pointer that "
-                    "is no argument, so tuning would change your data. Pass that array as an argument."
+                    "is no argument, so tuning could change your data. Write to the array as an argument."
                 )
+
+    def _makes_the_same_stores(self, block: Extents) -> bool:
+        """The output check cannot tell that a store is missing if the array held its value already."""
+        recorders = [
+            self._recorder(s) for s in self.analysis.program.steps if other_blocks(self.code(s).launches)
+        ]
+        return all(one.checksum_of_stores(block) == one.checksum_of_stores(()) for one in recorders)
 
     def _is_cooperative(self, step: Step) -> bool:
         return any(assembly.threads_cooperate for assembly in self.code(step).assemblies)
