@@ -264,7 +264,7 @@ def test_a_script_gets_a_patch_that_keeps_its_output(cp, tmp_path, make, blank):
     )
     before, found = (
         run_python("main.py", cwd=tmp_path).stdout,
-        cli(tmp_path, "evolve", "main.py", "--runs", "9", "--out", "run"),
+        cli(tmp_path, "evolve", "main.py", "--runs", "10", "--out", "run"),
     )
     assert found["script"]["patched"] and found["script"]["check"] is not None, found
     if found["patch"]:  # which a busy GPU may not be able to prove
