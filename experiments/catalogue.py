@@ -31,7 +31,14 @@ def make(arguments: list[str], path: Path) -> le.Result:
     if not path.exists():
         with tempfile.TemporaryDirectory() as folder:
             command("evolve", *arguments, "--out", folder)
-            replace(le.load(folder), command=shlex.join(["layoutevo", "evolve", *arguments])).save(path)
+            result = le.load(folder)
+        arrays = {
+            name: replace(
+                one, site=one.site and "/".join(Path(one.site).parts[-2:])
+            )  # no path of this machine
+            for name, one in result.arrays.items()
+        }
+        replace(result, arrays=arrays, command=shlex.join(["layoutevo", "evolve", *arguments])).save(path)
     return le.load(path)
 
 

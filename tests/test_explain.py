@@ -184,6 +184,21 @@ def test_swapping_loops_is_advised_only_where_every_stride_would_be_unit():
     assert "Swapping" not in repr(le.explain("transpose", shape=600, machine="zen3"))
 
 
+def test_an_array_goes_by_the_name_that_each_kernel_has_for_it():
+    A = np.ones((50, 50))
+    calls = [le.Call(first_column, (A, 1)), le.Call(njit(lambda grid: grid[1, 2]), (A,))]
+    assert [(row.array, row.name) for row in le.explain(calls, machine="zen3").lines] == [
+        ("A", "A"),
+        ("A", "grid"),
+    ]
+
+
+def test_calls_of_blas_are_said_to_be_left_out_and_a_broken_kernel_is_named():
+    assert "the kernel calls BLAS" in repr(explain(njit(lambda A: (A @ A)[0, 0]), np.ones((50, 50))))
+    with pytest.raises(le.KernelError, match="numba cannot compile"):
+        explain(njit(lambda A: A.nothing), np.ones((50, 50)))
+
+
 def test_explaining_leaves_the_arrays_alone():
     A = np.ones((50, 50))
     explain(down_columns, A)

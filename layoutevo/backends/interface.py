@@ -127,6 +127,9 @@ class Runner(ABC):
     blocks: Sequence[tuple[int, ...]] = ()
     """The other block shapes that a GPU's kernels could be launched with."""
 
+    only_counts = False
+    """Set before the analysis if no plan will be scored or timed. It saves compiling the kernel as given."""
+
     def __init__(self, backend: "Backend", program: Program, limit: float) -> None:
         self.backend, self.program, self.limit = backend, program, limit
         self.compiling = 0.0

@@ -59,10 +59,16 @@ class LineCounts:
     sectors: float | None = None
     passes: float | None = None
     fewest: float | None = None
+    parameter: str = ""
+
+    @property
+    def label(self) -> str:
+        """The array as its line calls it. Another kernel may have given it the name `array`."""
+        return self.parameter or self.array
 
     @property
     def name(self) -> str:
-        return ".".join(filter(None, (self.array, self.member)))
+        return ".".join(filter(None, (self.label, self.member)))
 
     def times(self, weight: float) -> "LineCounts":
         return replace(

@@ -16,6 +16,7 @@ UNUSED_FIELDS, PAGE_MISSES, VECTORS, REUSE = "unused fields", "pages", "vectors"
 UNCOALESCED, BANK_CONFLICTS, BLOCK = "uncoalesced requests", "bank conflicts", "block shape"
 NOTHING, UNEXPLAINED = "nothing", "unexplained"
 
+_NAMELESS = "kernel"  # what the compiler calls CUDA C
 _MOSTLY = 0.5
 _WELL_USED = 0.75  # of a cache line
 _WASTEFUL = 1.5  # times the sectors or passes that would do
@@ -35,7 +36,7 @@ class Cause(NamedTuple):
 
 def line_in_words(line: str) -> str:
     file, _, number = line.rpartition(":")
-    return f"Line {number}" + f" of {file}" * ("." in file) if number else "The kernel"
+    return f"Line {number}" + f" of {file}" * (file != _NAMELESS) if number else "The kernel"
 
 
 def findings(profile: Profile) -> list[Cause]:
@@ -61,7 +62,7 @@ def page_cause(row: LineCounts) -> Cause:
     return Cause(
         PAGE_MISSES,
         row.line,
-        f"{line_in_words(row.line)} visits more pages of {row.array} than the TLB holds: "
+        f"{line_in_words(row.line)} visits more pages of {row.label} than the TLB holds: "
         f"{row.page_misses / row.accesses:.0%} of its accesses wait for a page to be looked up.",
     )
 
@@ -116,13 +117,13 @@ def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[
     if conflicts >= _MOSTLY:
         return (
             CONFLICTS,
-            f"finds the lines of {row.array} pushed out by others in the same cache sets: {crowding}",
+            f"finds the lines of {row.label} pushed out by others in the same cache sets: {crowding}",
         )
     if row.used >= _WELL_USED:
         return None
     if stride > buffer.itemsize:
-        return SKIPPING, f"takes one element of {row.array} in every {stride // buffer.itemsize}, and {used}"
-    return SCATTERED, f"jumps about in {row.array}, and {used}"
+        return SKIPPING, f"takes one element of {row.label} in every {stride // buffer.itemsize}, and {used}"
+    return SCATTERED, f"jumps about in {row.label}, and {used}"
 
 
 def _on_a_gpu(profile: Profile, row: LineCounts) -> tuple[str, str] | None:
@@ -130,7 +131,7 @@ def _on_a_gpu(profile: Profile, row: LineCounts) -> tuple[str, str] | None:
     if taken < _WASTEFUL * fewest:
         return None
     if row.passes:
-        clause = f"has bank conflicts in {row.array}: a request takes {taken:.3g} passes over shared memory"
+        clause = f"has bank conflicts in {row.label}: a request takes {taken:.3g} passes over shared memory"
         return BANK_CONFLICTS, f"{clause}, where {fewest:.3g} would do"
     waste, stride = (
         f"a request takes {taken:.3g} sectors, where {fewest:.3g} would do",
@@ -139,7 +140,7 @@ def _on_a_gpu(profile: Profile, row: LineCounts) -> tuple[str, str] | None:
     if buffer.fields and abs(stride or 0) <= buffer.itemsize:
         return UNUSED_FIELDS, f"{_fields_in_words(profile, row)}, so {waste}"
     apart = f"lie {abs(stride):,} bytes apart" if stride else "are scattered"
-    return UNCOALESCED, f"is not coalesced: neighbouring threads {apart} in {row.array}, so {waste}"
+    return UNCOALESCED, f"is not coalesced: neighbouring threads {apart} in {row.label}, so {waste}"
 
 
 def _worst_walk(row: LineCounts) -> Walk:
@@ -149,10 +150,10 @@ def _worst_walk(row: LineCounts) -> Walk:
 def _direction(row: LineCounts, walk: Walk) -> tuple[str, str]:
     axes = [axis for axis, moved in enumerate(walk.step or ()) if moved]
     if len(axes) > 1:
-        return DIAGONAL_WALK, f"walks along diagonals of {row.array}"
+        return DIAGONAL_WALK, f"walks along diagonals of {row.label}"
     if len(walk.step or ()) == 2:
-        return COLUMN_WALK, f"walks {'along the rows' if axes[0] else 'down the columns'} of {row.array}"
-    return COLUMN_WALK, f"walks along axis {axes[0]} of {row.array}"
+        return COLUMN_WALK, f"walks {'along the rows' if axes[0] else 'down the columns'} of {row.label}"
+    return COLUMN_WALK, f"walks along axis {axes[0]} of {row.label}"
 
 
 def _fields_in_words(profile: Profile, row: LineCounts) -> str:
@@ -161,7 +162,7 @@ def _fields_in_words(profile: Profile, row: LineCounts) -> str:
         one for one in profile.lines if one.array == row.array and one.accesses >= _SAME_LOOP * row.accesses
     ]
     used, fields = {one.member for one in nearby}, profile.arrays[row.array].fields
-    return f"is in a loop that needs {len(used)} of the {len(fields)} fields of {row.array}"
+    return f"is in a loop that needs {len(used)} of the {len(fields)} fields of {row.label}"
 
 
 def _nothing_wrong(profile: Profile, row: LineCounts) -> Cause:
@@ -170,11 +171,11 @@ def _nothing_wrong(profile: Profile, row: LineCounts) -> Cause:
         unit = "passes" if row.passes else "sectors"
         taken = row.sectors or row.passes
         facts = (
-            f"its requests to {row.array} take {taken:.3g} {unit} each, where {row.fewest:.3g} is the least"
+            f"its requests to {row.label} take {taken:.3g} {unit} each, where {row.fewest:.3g} is the least"
         )
     elif row.used is not None and row.used >= _WELL_USED:
-        facts = f"it already uses {row.used:.0%} of each cache line of {row.array} that it fetches"
+        facts = f"it already uses {row.used:.0%} of each cache line of {row.label} that it fetches"
     else:
         missed = row.misses[profile.machine.caches[0].name] / max(row.accesses, 1)
-        facts = f"only {missed:.1%} of its accesses to {row.array} miss the first cache"
+        facts = f"only {missed:.1%} of its accesses to {row.label} miss the first cache"
     return Cause(NOTHING, row.line, f"{subject} {facts}.")

@@ -85,7 +85,7 @@ def _miss_cause(before: Profile, after: Profile) -> Cause | None:
     size, strides = before.arrays[old.array].itemsize, [walk.stride for walk in new.walks]
     is_along = bool(strides) and all(stride is not None and abs(stride) <= size for stride in strides)
     cause = fault_of(before, old, is_along) or Cause(
-        causes.REUSE, old.line, f"{line_in_words(old.line)} fetches the lines of {old.array} again and again."
+        causes.REUSE, old.line, f"{line_in_words(old.line)} fetches the lines of {old.label} again and again."
     )
     levels = max(old.misses, key=lambda name: before.weighted({name: old.misses[name] - new.misses[name]}))
     effect = f"its {levels} misses fall by {1 - new.misses[levels] / max(old.misses[levels], 1):.0%}"
@@ -148,7 +148,7 @@ def _gpu_cause(before: Profile, old: LineCounts, new: LineCounts) -> Cause:
     return Cause(
         causes.REUSE,
         old.line,
-        f"{line_in_words(old.line)} fetches sectors of {old.array} of which it needs only a part. The new "
+        f"{line_in_words(old.line)} fetches sectors of {old.label} of which it needs only a part. The new "
         f"layout puts what a thread needs next into the same sectors, and its misses fall by {fewer:.0%}.",
     )
 

@@ -1,7 +1,7 @@
 """Counting by line of the source: for the result of a run, or by itself with no search."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -11,11 +11,11 @@ from layoutevo.backends.interface import Runner
 from layoutevo.backends.registry import open_runner
 from layoutevo.files import PathLike
 from layoutevo.fitness.estimate import Simulator
-from layoutevo.fitness.explanation import Explanation
+from layoutevo.fitness.explanation import Explanation, LineCounts
 from layoutevo.fitness.simulators import simulators_for
 from layoutevo.layout import Layout, Plan
 from layoutevo.machine import Machine
-from layoutevo.program import Program
+from layoutevo.program import Program, Step
 from layoutevo.result.profile import Profile
 from layoutevo.run.budget import SCORE_PATIENCE
 from layoutevo.run.journal import Progress
@@ -35,6 +35,7 @@ def profile_of(
 ) -> Profile:
     spec = machine_for(machine, program.device)
     runner = open_runner(program, False, SCORE_PATIENCE, None if trace is None else Path(trace))
+    runner.only_counts = True
     progress("Compiling", 0)
     analysis = runner.analysis
     plan = (
@@ -58,36 +59,42 @@ def explanations(
     steps = runner.program.steps
     with ThreadPoolExecutor() as pool:
         by_plan = [*pool.map(lambda plan: [one.explain(plan) for one in simulators], plans)]
-    names: dict[tuple[str, str], str] = {}
+    names: dict[tuple[str, tuple[str, ...]], str] = {}  # by file and text, since CUDA C lies in no file
+    by_step: dict[tuple[str, str], str] = {}
     source: dict[str, str] = {}
     for step, counted in zip(steps, by_plan[0]):
         places = [row.line.rpartition(":") for row in counted.lines if row.line]
         for file in dict.fromkeys(file for file, _, _ in places):
-            text = runner.source_lines(step, file)
-            name = names[step.name, file] = _short_name(file, text, source, step.kernel_name, len(steps))
+            text = tuple(runner.source_lines(step, file))
+            short = _short_name(file, step.kernel_name, len(steps), names.values())
+            name = by_step[step.name, file] = names.setdefault((file, text), short)
             numbers = _worth_showing(text, {int(number) for other, _, number in places if other == file})
             source |= {f"{name}:{n}": text[n - 1][:_LONGEST_LINE].expandtabs(4) for n in numbers}
 
-    def renamed(step: str, one: Explanation) -> Explanation:
-        parts = [(row, *row.line.rpartition(":")[::2]) for row in one.lines]
-        return replace(
-            one, lines=tuple(replace(r, line=f"{names[step, f]}:{n}") if f else r for r, f, n in parts)
+    def renamed(step: Step, row: LineCounts) -> LineCounts:
+        file, _, number = row.line.rpartition(":")
+        places = [place.rpartition(":")[2] for place, name in step.arrays.items() if name == row.array]
+        line = f"{by_step[step.name, file]}:{number}" if file else row.line
+        return replace(row, line=line, parameter="" if row.array in places else "".join(places[:1]))
+
+    def total(calls: Sequence[Explanation]) -> Explanation:
+        return Explanation.total(
+            (step.weight, replace(one, lines=tuple(renamed(step, row) for row in one.lines)))
+            for step, one in zip(steps, calls)
         )
 
-    totals = [
-        Explanation.total((s.weight, renamed(s.name, one)) for s, one in zip(steps, own)) for own in by_plan
-    ]
-    return [replace(one, vector_loops=runner.vector_loops(plan)) for one, plan in zip(totals, plans)], source
+    return [
+        replace(total(own), vector_loops=runner.vector_loops(p)) for own, p in zip(by_plan, plans)
+    ], source
 
 
-def _short_name(file: str, text: Sequence[str], source: Mapping[str, str], kernel: str, calls: int) -> str:
-    """A file's own name, unless another text has it. CUDA C lies in no file."""
-    name = Path(file).name if Path(file).suffix or calls == 1 else f"{kernel}.cu"
-    known = [
-        (int(line.rpartition(":")[2]), old) for line, old in source.items() if line.startswith(f"{name}:")
-    ]
-    is_same = all(n <= len(text) and text[n - 1][:_LONGEST_LINE].expandtabs(4) == old for n, old in known)
-    return name if is_same else f"{Path(file).parent.name}/{name}"
+def _short_name(file: str, kernel: str, calls: int, taken: Collection[str]) -> str:
+    """A file's own name, unless that is taken or was made up by a notebook."""
+    path = Path(file)
+    if path.parent.name.startswith("ipykernel") or file.startswith("<ipython"):
+        return f"the cell with {kernel}"
+    name = path.name if path.suffix or calls == 1 else f"{kernel}.cu"
+    return f"{path.parent.name}/{name}" if name in taken else name
 
 
 def _worth_showing(text: Sequence[str], counted: set[int]) -> list[int]:

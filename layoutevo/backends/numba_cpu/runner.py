@@ -81,7 +81,7 @@ class NumbaRunner(Runner):
     @cached_property
     def _tracers(self) -> dict[str, Tracer]:
         start = time.monotonic()
-        for step in self.program.steps:
+        for step in () if self.only_counts else self.program.steps:
             self._compile_as_given(step)
         self.deadline += time.monotonic() - start  # no answer is possible without this much
         return {
@@ -104,7 +104,8 @@ class NumbaRunner(Runner):
             ) from error
 
     def _code(self, step: Step) -> str:
-        return "".join(result.library.get_llvm_str() for result in self._twins_for(step, {}).compiled())
+        twins = self._tracers[step.name].twins if self.only_counts else self._twins_for(step, {})
+        return "".join(result.library.get_llvm_str() for result in twins.compiled())
 
     def analyse(self) -> Analysis:
         program = self.program
@@ -133,7 +134,7 @@ class NumbaRunner(Runner):
         for step in program.steps:
             sizes = cache_sizes([*program.buffers_of(step).values()])
             trace = self._tracers[step.name].record(step.arrays, *sizes, seconds / len(program.steps))
-            traces.append(replace(trace, compiled=facts_of(self._code(step))))
+            traces.append(trace if self.only_counts else replace(trace, compiled=facts_of(self._code(step))))
         return traces
 
     def stream(self, step: Step, take: Callable[[np.ndarray], None]) -> int:

@@ -69,6 +69,10 @@ class Tracer:
         found = {*self.selection.groups, *self._build(self.selection, self._mode).recorder.ties}
         return {places for places in found if len(places) > 1}
 
+    @property
+    def twins(self) -> Twins:
+        return self._build(self.selection, self._mode).twins
+
     def allocated(self, limit: float) -> dict[str, Buffer]:
         """The arrays that the kernel allocates, by place. Finding their extents takes one run."""
         buffers = {}
