@@ -143,7 +143,7 @@ def test_the_fields_of_a_record_have_rows_of_their_own():
 
 
 CAUSES = {
-    causes.CONFLICTS: (down_columns, lambda: [np.ones((100, 512))], "A[i, j] += 1", "multiple of 4,096"),
+    causes.CONFLICTS: (down_columns, lambda: [np.ones((100, 512))], "A[i, j] += 1", "a power of two"),
     causes.COLUMN_WALK: (down_columns, lambda: [np.ones((2000, 72))], "A[i, j] += 1", "down the columns"),
     causes.DIAGONAL_WALK: (diagonals, lambda: [np.ones((1300, 1300))], "A[i, d - i] += 1", "diagonals of A"),
     causes.UNUSED_FIELDS: (drift, lambda: [np.zeros(20_000, WIDE)], "P[i].x += P[i].v", "2 of the 8 fields"),

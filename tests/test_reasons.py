@@ -63,6 +63,12 @@ def test_the_tiled_layout_comes_after_numpys_with_what_it_adds(hardware):  # noq
     assert "adds 2.00× to that, for 4.00×" in whole.sentence
 
 
+def test_a_kernel_with_nothing_to_tune_still_has_its_counts():
+    result = le.evolve(njit(lambda x: x[::4].sum()), (np.ones(1 << 16),), **QUICK)
+    assert result.verdict == "keep" and kinds_of(result) == [causes.SKIPPING]
+    assert "timed" not in result.causes[0].sentence
+
+
 def test_a_gain_from_vectors_says_so(hardware):  # noqa: F811
     """The array fits in L1, so no miss is saved."""
     hardware(lambda kind, shape: 0.4 if kind["points"] == "F" else 1, real=True)

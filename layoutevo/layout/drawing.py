@@ -29,7 +29,9 @@ def draw(
     fields: np.dtype | None = None,
     axes: tuple[int, ...] = (),
 ) -> Figure:
-    strip, moves, corner = picture_of(geometry, itemsize, line, _COLUMNS, fields, axes)
+    # With only one cache line across, a tile that is one line wide would look like row order.
+    across = 2 * _COLUMNS if line // itemsize >= _COLUMNS else _COLUMNS
+    strip, moves, corner = picture_of(geometry, itemsize, line, across, fields, axes)
     panels: list[tuple[Any, Any, float]] = []
     if strip:
         panels.append((_draw_strip, strip, _LINE_HEIGHT * len(strip.lines)))

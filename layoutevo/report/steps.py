@@ -39,7 +39,10 @@ def _remedy(record: Record) -> str:
         return "Carry the run on with --resume, and a larger --budget if it ran out."
     if record.ran_out_of_time:
         return "Run it again with a larger --budget, or on smaller inputs, so that everything is tried."
-    return "Remove what keeps an array out of reach, as the verdict names it, and run it again."
+    return (
+        "Change the line that the verdict names, so that the kernel only indexes that array, as in A[i, j], "
+        "and no other argument overlaps it. Then run it again."
+    )
 
 
 def _changes(record: Record, source: str) -> list[Step]:
@@ -58,10 +61,11 @@ def _changes(record: Record, source: str) -> list[Step]:
         steps.append(Step(f"Edit the kernel's shared memory, which is {edit.speedup} as fast:", lines))
         gains.append(edit.speedup.value)
     for strided, (sentence, code) in reversed([*zip(record.for_numpy, numpy_advice(record))]):
-        steps += [Step(sentence, code)] * bool(code)
-        gains += (
-            [trial.speedup.value] if code and (trial := record.plain_trial(strided)) and trial.speedup else []
-        )
+        trial = record.plain_trial(strided)
+        gain = trial.speedup.value if trial and trial.speedup else None
+        if code and not (steps and gain and gain < LEAST_GAIN * max(gains)):
+            steps.append(Step(sentence, code))
+            gains.append(gain or 1)
     if not row.plan:
         return steps or [Step("Leave the arrays as they are: no other layout was fitter.", [])]
     more = (record.speedup or 1) / max(gains)

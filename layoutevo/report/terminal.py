@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from string import ascii_lowercase
+from typing import Any
 
 from rich import box
 from rich.cells import cell_len, set_cell_size
@@ -36,7 +37,8 @@ def result_view(result: Record) -> Group:
     layouts = "; ".join(f"{name}: {layout}" for name, layout in result.layouts.items())
     lines = [f"* {layouts}"] * bool(layouts) + wording.details(result)
     verdict = [Text(result.sentence, "bold"), *map(Text, wording.why(result))]
-    return Group(Text(wording.title(result), "bold"), *verdict, "", table, "", *map(Text, lines))
+    tried: list[Any] = ["", table, ""] if len(result.candidates) > 1 else []
+    return Group(Text(wording.title(result), "bold"), *verdict, *tried, *map(Text, lines))
 
 
 def steps_text(result: Record, source: str) -> list[str]:

@@ -10,6 +10,7 @@ from statistics import median
 from layoutevo.candidate import EVOLVED, Candidate
 from layoutevo.layout import format_shape
 from layoutevo.report.numpy_code import numpy_lines
+from layoutevo.result.causes import UNEXPLAINED
 from layoutevo.result.conflicts import conflict_evidence
 from layoutevo.result.reasons import reasons
 from layoutevo.result.record import Record
@@ -80,8 +81,13 @@ def _is_close(a: float, b: float) -> bool:
 
 def why(record: Record) -> list[str]:
     """What follows the verdict first: its causes, and each change's share of a gain."""
-    lines = [cause.sentence for cause in reasons(record)]
-    if record.shares and len(record.shares.parts) > 1 and record.recommended.is_change:
+    causes = reasons(record)
+    lines, is_simulated_well = (
+        [one.sentence for one in causes],
+        all(one.kind != UNEXPLAINED for one in causes),
+    )
+    is_known = record.shares and (record.shares.timed or is_simulated_well)
+    if record.shares and is_known and len(record.shares.parts) > 1 and record.recommended.is_change:
         parts = ", ".join(f"{name} {share:.0%}" for name, share in record.shares.parts.items())
         lines.append(f"Shares of the gain, by {'timing' if record.shares.timed else 'simulation'}: {parts}.")
     return lines
@@ -156,8 +162,9 @@ def numpy_advice(record: Record) -> list[tuple[str, list[str]]]:
             record.script.edits
         )
     if not record.for_numpy:
-        none = "No layout that NumPy can express was proved faster than the arrays as given."
-        return [(none, [])] if record.verdict == "switch" else []
+        library = "CuPy" if record.machine.gpu else "NumPy"
+        none = f"No layout that {library} can express was proved faster than the arrays as given."
+        return [(none, [])] if record.verdict == "switch" and not record.shared_edit else []
     subjects = ("The best layout that NumPy can express", "The best in plain C or F order")
     return [_advice(record, row, subject) for row, subject in zip(record.for_numpy, subjects)]
 

@@ -105,9 +105,8 @@ def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[
         return UNUSED_FIELDS, f"{_fields_in_words(profile, row)}, and so {used}"
     crowding = f"{conflicts:.0%} of its {level} misses are conflicts"
     if stride and stride % _CROWDING_STRIDE == 0:
-        crowding = (
-            f"That is a multiple of {stride & -stride:,}, so its lines crowd a few cache sets: {crowding}"
-        )
+        size = "a power of two" if stride.bit_count() == 1 else f"a multiple of {stride & -stride:,}"
+        crowding = f"That step is {size}, so its lines crowd a few cache sets: {crowding}"
     if stride >= first.line:
         kind, way = _direction(row, walk)
         clause = f"{way}, {stride:,} bytes at a step, and {used}"

@@ -39,11 +39,13 @@ def reasons(record: Record) -> list[Cause]:
 def _without_a_gain(record: Record, before: Profile) -> list[Cause]:
     (first, *_), costs = findings(before), before.explanation.costs
     if first.kind == causes.NOTHING:
-        is_whole = record.verdict == "keep"
-        return [first._replace(sentence=first.sentence + " There is little for a layout to gain." * is_whole)]
+        is_whole = record.verdict == "keep"  # otherwise the counts may lack the array that matters
+        return [first._replace(sentence=f"{first.sentence} There is little for a layout to gain.")] * is_whole
     share = 1 if record.machine.gpu else (costs[MISSES] + costs[PAGES]) / sum(costs.values())
     if record.verdict == "undecided":
         why = "A layout might cure that, but not everything could be tried."
+    elif not record.tuned:
+        why = "None of its arrays is of a kind that a layout can change."
     elif share < _MINOR_COST:
         why = f"But misses take only {share:.0%} of the simulated time, which leaves little to gain."
     else:

@@ -103,7 +103,8 @@ def _stages(run: Run) -> Iterator[Known]:
     record = _describe(run, space, shares)
     if not (space.slots or has_settings):
         outcome = verdict.verdict_of(None, None, record.untried) if run.timed else "simulated"
-        yield Known(replace(record, verdict=outcome))
+        (counted,), source = explanations(run.runner, simulators, [{}])
+        yield Known(replace(record, verdict=outcome, before=counted, after=counted, source=source))
         return
     with Workers(simulators, run.executor, run.threads) as workers:
         scorer = _start_scorer(run, simulators, workers)
