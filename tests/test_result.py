@@ -122,6 +122,7 @@ def test_the_catalogue_has_every_application(machines):
         assert (
             result.command.split()[:3] == ["layoutevo", "evolve", name] and result.layouts and result.finished
         )
+        assert not any(array.site.startswith("/") for array in result.arrays.values())
         assert (result.verdict == "simulated") == (machine in ("haswell", "zen3"))
 
 
