@@ -1,4 +1,3 @@
-import gc
 import os
 
 import pytest
@@ -6,9 +5,6 @@ from hypothesis import HealthCheck, settings
 
 import layoutevo as le
 from layoutevo.device.library import cupy
-
-# Compiling makes millions of objects that last, and each full collection would visit them all again.
-gc.set_threshold(50_000, 20, 100)
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

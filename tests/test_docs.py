@@ -62,7 +62,8 @@ def test_the_machine_file_example():
 
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", prose):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
