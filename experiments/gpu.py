@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import typer
 
+from experiments.gpu_kernels import fitted, left_out
 from experiments.harness import OUT, application, in_turns, remembered, spearman, table
 from experiments.samples import random_plans
 from layoutevo import Call, catalogue, load
@@ -40,34 +41,34 @@ from layoutevo.timing.bench import Bench
 from layoutevo.trace.model import GpuRecording
 
 app = typer.Typer()
-DESIGN = {
-    "mmt-ijk": "2048",
-    "mm-ijk": "2048",
-    "jacobi2d": "8192",
-    "transpose": "8192",
-    "rotate": "8192",
-    "raymarch": "512",
-    "himeno": "192",
-    "lorentz": None,
-    "deposit": "384",
-    "adi": "4096",
-    "lbm": "2048x2048x9",
-    "push": "256",
-    "align": "6000",
-    "crout": "512",
-    "cholesky": "768",
-    "dtw": None,
-} | {
-    f"{kind}.{name}": "6000"
-    for kind in ("in_c", "in_numba")
-    for name in ("stencil", "matrix_product", "reduction", "resampling", "lattice")
-}
+DESIGN = (
+    {
+        "mmt-ijk": "2048",
+        "mm-ijk": "2048",
+        "jacobi2d": "8192",
+        "transpose": "8192",
+        "rotate": "8192",
+        "raymarch": "512",
+        "himeno": "192",
+        "lorentz": None,
+        "deposit": "384",
+        "adi": "4096",
+        "lbm": "2048x2048x9",
+        "push": "256",
+        "align": "6000",
+        "crout": "512",
+        "cholesky": "768",
+        "dtw": None,
+    }
+    | {
+        f"{kind}.{name}": "6000"
+        for kind in ("in_c", "in_numba")
+        for name in ("stencil", "matrix_product", "reduction", "resampling", "lattice")
+    }
+    | {f"fitted.{name}": "6000" for name in fitted.CASES}
+)
 """The applications on which the model was designed and fitted, with their shapes."""
-LEFT_OUT = {
-    f"left_out.{name}_in_{kind}": "6000"
-    for kind in ("c", "numba")
-    for name in ("convolution", "diffusion", "flip", "histogram", "lookup", "running_sum")
-}
+LEFT_OUT = {f"left_out.{name}": "6000" for name in left_out.CASES}
 _NOISE, _LEAST_SPREAD, _SCALE_MATTERS, _STAY_NEAR = 0.03, 0.1, 0.03, 0.002  # for the fit
 COUNTERS = (
     "gpu__time_duration.sum",

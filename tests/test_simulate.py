@@ -317,6 +317,27 @@ def test_gpu_l1_serves_reuse_and_arithmetic_costs():
     assert along_rows.estimate(same_lines, 1).cost > along_rows.estimate({}, 1).cost
 
 
+def large_array(requests, store=False, **settings):
+    """One warp on an array that is far larger than L2. Gives its counts."""
+    shape = (8192, 8192)
+    array = [[word(0, *lane, store=store, shape=shape) for lane in request] for request in requests]
+    trace = GpuTrace(("A",), (Blocks(np.array([[array]]), 1.0, 1, **settings),))
+    simulator = GpuSimulator(trace, {"A": Buffer(shape, "float32", (0, 1), start=0)}, find_machine("h100"))
+    return simulator.count(trace.samples[0], simulator.place({}))[0]
+
+
+def test_gpu_pages_are_rewritten_only_by_stores_to_parts_of_sectors():
+    row, column = [[(0, j) for j in range(32)]], [[(i, 0) for i in range(32)]]
+    counts = [large_array(*one) for one in ((row, True), (column, True), (column, False))]
+    assert [one[replay.MEMORY_PAGES] for one in counts] == [1, 32, 32]
+    assert [one[replay.REWRITTEN_PAGES] for one in counts] == [0, 32, 0]
+
+
+def test_small_gpu_launches_in_a_row_do_not_wait_for_memory():
+    rows = [[(i, j) for j in range(32)] for i in range(4)]
+    assert [large_array(rows, launches=count)[replay.MEMORY_WAITS] for count in (1, 100)] == [4, 0]
+
+
 def test_gpu_traces_are_saved_whole(tmp_path):
     trace, path = warps([[(i, 0) for i in range(8)] + [None] * 24]).trace, tmp_path / "trace.npz"
     GpuRecording([trace], "k", "", {}, []).save(path)

@@ -248,3 +248,47 @@ def test_a_call_that_packs_waits_for_a_running_call_that_does_not():
     first.start(), started.wait(60), second.start(), second.join(0.2)
     release.set(), first.join(), second.join()
     assert order == ["in place", "packed"]
+
+
+WITH_GLOBALS = """
+import numpy as np
+from numba import njit
+
+SCALE, TABLE, PAIR = 2.0, np.array([1.0, 3.0]), (1, 2)
+
+
+@njit
+def helper(x):
+    return x + PAIR[1]
+
+
+@njit
+def kernel(A):
+    for i, j in np.ndindex(A.shape):
+        A[i, j] = helper(A[i, j]) * SCALE + TABLE[1]
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("SCALE", 5.0), ("TABLE", np.array([1.0, 4.0])), ("PAIR", (1, 7)), ("helper", njit(lambda x: x))],
+)
+def test_a_global_that_changes_after_compiling_does_not_change_the_answer(name, value):
+    scope, expected, A = {}, grid(), grid()
+    exec(WITH_GLOBALS, scope)
+    scope["kernel"](expected)
+    scope[name] = value
+    with pytest.warns(UserWarning, match=f"kernel runs untuned: {name} has changed"):
+        result_for(scope["kernel"], ["A"], LAYOUTS[0]).wrap(scope["kernel"])(A)
+    np.testing.assert_array_equal(A, expected)
+
+
+def test_globals_that_are_set_to_equal_values_leave_the_kernel_tuned():
+    scope, expected, A = {}, grid(), grid()
+    exec(WITH_GLOBALS, scope)
+    kernel = scope["kernel"]
+    kernel(expected)
+    scope |= {"SCALE": float("2"), "TABLE": np.array([1.0, 3.0]), "PAIR": tuple(range(1, 3))}
+    result_for(kernel, ["A"], LAYOUTS[0]).wrap(kernel)(A)
+    np.testing.assert_array_equal(A, expected)
+    assert len(kernel.overloads) == 2

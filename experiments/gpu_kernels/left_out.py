@@ -1,124 +1,160 @@
 """Kernels that had no part in designing the GPU's fitness, each in CUDA C and in numba.cuda."""
 
-from collections.abc import Callable
-from functools import partial
+import math
 from typing import Any
 
-import numpy as np
 from numba import float32
 
-from experiments.gpu_kernels.case import Case, blank, covering, noise
-from layoutevo.device.library import cupy
+from experiments.gpu_kernels.case import Problem, in_both_kinds
 from layoutevo.device.numba_types import numba_cuda
 
 cuda = numba_cuda()
 Array = Any
 IN_C = """
-#define X (blockIdx.x * blockDim.x + threadIdx.x)
-#define Y (blockIdx.y * blockDim.y + threadIdx.y)
-extern "C" __global__ void convolution(const float* A, float* B, int n) {
+extern "C" __global__ void gram(const float* A, float* B, int n) {
     int j = X, i = Y;
-    if (i < 2 || j < 2 || i >= n - 2 || j >= n - 2) return;
+    if (i >= n || j >= n) return;
     float total = 0;
-    for (int p = -2; p <= 2; p++) for (int q = -2; q <= 2; q++)
-        total += A[(i + p) * n + j + q] * (p + q + 0.5f);
+    for (int k = 0; k < 200; k++) total += A[i * 200 + k] * A[j * 200 + k];
     B[i * n + j] = total;
 }
-extern "C" __global__ void diffusion(const float* A, float* B, int n) {
-    int k = X, j = Y;
-    if (j < 1 || k < 1 || j >= n - 1 || k >= n - 1) return;
-    for (int i = 1; i < n - 1; i++) {
-        int at = (i * n + j) * n + k;
-        B[at] = A[at - 1] + A[at + 1] + A[at - n] + A[at + n] + A[at - n * n] + A[at + n * n] - 6 * A[at];
+extern "C" __global__ void pooling(const float* A, float* B, int n) {
+    int j = X, i = Y;
+    if (i >= n || j >= n) return;
+    for (int c = 0; c < 24; c++) {
+        const float* corner = A + (c * 2 * n + 2 * i) * 2 * n + 2 * j;
+        B[(c * n + i) * n + j] = fmaxf(fmaxf(corner[0], corner[1]), fmaxf(corner[2 * n], corner[2 * n + 1]));
     }
 }
-extern "C" __global__ void flip(const float* A, float* B, int n) {
-    int j = X, i = Y;
-    if (i < n && j < n) B[j * n + i] = A[i * n + j];
+extern "C" __global__ void shortest_paths(const float* A, float* B, int n) {
+    int j = X, i = Y, k = n / 2;
+    if (i < n && j < n) B[i * n + j] = fminf(A[i * n + j], A[i * n + k] + A[k * n + j]);
 }
-extern "C" __global__ void histogram(const float* A, float* B, int n) {
-    int i = X;
-    if (i < n * n) atomicAdd(&B[int(A[i * 2] * (n - 1)) * n + int(A[i * 2 + 1] * (n - 1))], 1.0f);
+extern "C" __global__ void grey(const float* A, float* B, int n) {
+    int j = X, i = Y, at = i * n + j;
+    if (i < n && j < n) B[at] = 0.3f * A[3 * at] + 0.6f * A[3 * at + 1] + 0.1f * A[3 * at + 2];
 }
-extern "C" __global__ void lookup(const float* A, float* B, int n) {
+extern "C" __global__ void distances(const float* A, float* B, int n) {
     int i = X;
-    if (i < n) for (int k = 0; k < 32; k++) B[i * 32 + k] = A[i * 7919LL % n * 32 + k];
+    if (i < n) for (int c = 0; c < 5; c++) {
+        float total = 0;
+        for (int k = 0; k < 34; k++) { float d = A[i * 34 + k] - A[c * 34 + k]; total += d * d; }
+        B[i * 5 + c] = total;
+    }
 }
-extern "C" __global__ void running_sum(const float* A, float* B, int n) {
+extern "C" __global__ void banded_product(const float* A, float* B, int n) {
     int i = X;
+    if (i >= n) return;
     float total = 0;
-    if (i < n) for (int j = 0; j < n; j++) B[i * n + j] = total += A[i * n + j];
+    for (int k = 1; k < 28; k++) total += A[i * 28 + k] * A[(i + 37 * k * k) % n * 28];
+    B[i] = total;
+}
+extern "C" __global__ void softmax(const float* A, float* B, int n) {
+    int i = X;
+    if (i >= n) return;
+    float total = 0;
+    for (int k = 0; k < 100; k++) total += expf(A[i * 100 + k]);
+    for (int k = 0; k < 100; k++) B[i * 100 + k] = expf(A[i * 100 + k]) / total;
+}
+extern "C" __global__ void column_solve(const float* A, float* B, int n) {
+    int j = X, i = Y, at = (i * n + j) * 60;
+    if (i >= n || j >= n) return;
+    B[at] = A[at];
+    for (int k = 1; k < 60; k++) B[at + k] = A[at + k] - 0.25f * B[at + k - 1];
+    for (int k = 58; k >= 0; k--) B[at + k] -= 0.25f * B[at + k + 1];
 }"""
 
 
 @cuda.jit
-def convolution(A: Array, B: Array, n: int) -> None:
+def gram(A: Array, B: Array, n: int) -> None:
     i, j = cuda.grid(2)
-    if 2 <= i < n - 2 and 2 <= j < n - 2:
+    if i < n and j < n:
         total = float32(0)
-        for p in range(-2, 3):
-            for q in range(-2, 3):
-                total += A[i + p, j + q] * float32(p + q + 0.5)
+        for k in range(A.shape[1]):
+            total += A[i, k] * A[j, k]
         B[i, j] = total
 
 
 @cuda.jit
-def diffusion(A: Array, B: Array, n: int) -> None:
-    i, j = cuda.grid(2)
-    if 0 < i < n - 1 and 0 < j < n - 1:
-        for k in range(1, n - 1):
-            around = A[i - 1, j, k] + A[i + 1, j, k] + A[i, j - 1, k] + A[i, j + 1, k]
-            B[i, j, k] = around + A[i, j, k - 1] + A[i, j, k + 1] - float32(6) * A[i, j, k]
-
-
-@cuda.jit
-def flip(A: Array, B: Array, n: int) -> None:
+def pooling(A: Array, B: Array, n: int) -> None:
     i, j = cuda.grid(2)
     if i < n and j < n:
-        B[j, i] = A[i, j]
+        for c in range(A.shape[0]):
+            upper = max(A[c, 2 * i, 2 * j], A[c, 2 * i, 2 * j + 1])
+            B[c, i, j] = max(upper, A[c, 2 * i + 1, 2 * j], A[c, 2 * i + 1, 2 * j + 1])
 
 
 @cuda.jit
-def histogram(A: Array, B: Array, n: int) -> None:
-    i = cuda.grid(1)
-    if i < n * n:
-        cuda.atomic.add(B, (int(A[i, 0] * float32(n - 1)), int(A[i, 1] * float32(n - 1))), 1)
+def shortest_paths(A: Array, B: Array, n: int) -> None:
+    i, j = cuda.grid(2)
+    if i < n and j < n:
+        B[i, j] = min(A[i, j], A[i, n // 2] + A[n // 2, j])
 
 
 @cuda.jit
-def lookup(A: Array, B: Array, n: int) -> None:
+def grey(A: Array, B: Array, n: int) -> None:
+    i, j = cuda.grid(2)
+    if i < n and j < n:
+        B[i, j] = float32(0.3) * A[i, j, 0] + float32(0.6) * A[i, j, 1] + float32(0.1) * A[i, j, 2]
+
+
+@cuda.jit
+def distances(A: Array, B: Array, n: int) -> None:
     i = cuda.grid(1)
     if i < n:
-        for k in range(32):
-            B[i, k] = A[i * 7919 % n, k]
+        for c in range(B.shape[1]):
+            total = float32(0)
+            for k in range(A.shape[1]):
+                difference = A[i, k] - A[c, k]
+                total += difference * difference
+            B[i, c] = total
 
 
 @cuda.jit
-def running_sum(A: Array, B: Array, n: int) -> None:
+def banded_product(A: Array, B: Array, n: int) -> None:
     i, total = cuda.grid(1), float32(0)
     if i < n:
-        for j in range(n):
-            total += A[i, j]
-            B[i, j] = total
+        for k in range(1, A.shape[1]):
+            total += A[i, k] * A[(i + 37 * k * k) % n, 0]
+        B[i] = total
 
 
-def _problem(name: str, length: int) -> tuple[int, tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
-    """`n`, the threads that are needed, and the shapes of the two arrays."""
-    n = {"diffusion": length // 20, "histogram": length // 2, "lookup": length**2 // 32}.get(name, length)
-    shape = {"diffusion": (n, n, n), "lookup": (n, 32)}.get(name, (n, n))
-    threads = {"histogram": (n * n,), "lookup": (n,), "running_sum": (n,)}.get(name, (n, n))
-    return n, threads, (n * n, 2) if name == "histogram" else shape, shape
+@cuda.jit
+def softmax(A: Array, B: Array, n: int) -> None:
+    i, total = cuda.grid(1), float32(0)
+    if i < n:
+        for k in range(A.shape[1]):
+            total += math.exp(A[i, k])
+        for k in range(A.shape[1]):
+            B[i, k] = math.exp(A[i, k]) / total
 
 
-def _case(kernel: Any, in_c: bool, length: int) -> Case:
-    n, threads, first, second = _problem(kernel.__name__, length)
-    block = (128,) if len(threads) == 1 else (32, 8) if in_c else (16, 16)
-    kernel = cupy().RawKernel(IN_C, kernel.__name__) if in_c else kernel
-    return Case(kernel, covering(threads, block), block, (noise(*first), blank(*second), np.int32(n)), tuple)
+@cuda.jit
+def column_solve(A: Array, B: Array, n: int) -> None:
+    i, j = cuda.grid(2)
+    if i < n and j < n:
+        B[i, j, 0] = A[i, j, 0]
+        for k in range(1, A.shape[2]):
+            B[i, j, k] = A[i, j, k] - float32(0.25) * B[i, j, k - 1]
+        for k in range(A.shape[2] - 2, -1, -1):
+            B[i, j, k] -= float32(0.25) * B[i, j, k + 1]
 
 
-CASES: dict[str, Callable[[int], Case]] = {
-    f"{kernel.__name__}_in_{kind}": partial(_case, kernel, kind == "c")
-    for kernel in (convolution, diffusion, flip, histogram, lookup, running_sum)
-    for kind in ("c", "numba")
-}
+def _problem(name: str, length: int) -> Problem:
+    """All but `gram` read about `length` squared elements."""
+    area, third, ninth, tenth = length**2, length // 3, length // 9, length // 10
+    return {
+        "gram": Problem(third, (third, third), (third, 200), (third, third)),
+        "pooling": Problem(tenth, (tenth, tenth), (24, 2 * tenth, 2 * tenth), (24, tenth, tenth)),
+        "shortest_paths": Problem(length, (length, length), (length, length), (length, length)),
+        "grey": Problem(2 * third, (2 * third,) * 2, (2 * third, 2 * third, 3), (2 * third,) * 2),
+        "distances": Problem(area // 34, (area // 34,), (area // 34, 34), (area // 34, 5)),
+        "banded_product": Problem(area // 28, (area // 28,), (area // 28, 28), (area // 28,)),
+        "softmax": Problem(area // 100, (area // 100,), (area // 100, 100), (area // 100, 100)),
+        "column_solve": Problem(ninth, (ninth, ninth), (ninth, ninth, 60), (ninth, ninth, 60)),
+    }[name]
+
+
+CASES = in_both_kinds(
+    (gram, pooling, shortest_paths, grey, distances, banded_product, softmax, column_solve), IN_C, _problem
+)

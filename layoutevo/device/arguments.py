@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,10 +13,18 @@ from layoutevo.runtime.scheme import Scheme
 from layoutevo.runtime.standin import StandIn
 from layoutevo.runtime.strides import address_of, overlaps_itself, reach_of
 
+T = TypeVar("T")
+
 
 def is_in_shared_memory(place: str) -> bool:
     """Such a place is `kernel:variable`."""
     return ":" in place
+
+
+def by_memory(by_place: Mapping[str, T]) -> tuple[dict[str, T], dict[str, T]]:
+    """The entries of the arguments, and those of the arrays in shared memory."""
+    shared = {place: one for place, one in by_place.items() if is_in_shared_memory(place)}
+    return {place: one for place, one in by_place.items() if place not in shared}, shared
 
 
 def packable(places: Iterable[str], values: Mapping[str, Any]) -> list[str]:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layoutevo.device.arguments import (
+    by_memory,
     copies_for_a_launch,
     fingerprint,
-    is_in_shared_memory,
     lies_so,
     packable,
     packed_copies,
@@ -24,6 +24,7 @@ from layoutevo.device.numba_types import by_place, put_together, type_of
 from layoutevo.device.packing import is_on_device
 from layoutevo.device.plain import as_cupy, downloaded
 from layoutevo.errors import InputError
+from layoutevo.runtime.frozen import FrozenGlobals
 from layoutevo.runtime.scheme import Scheme
 
 _FORALL_THREADS = 256
@@ -53,7 +54,7 @@ def packed_launch_arguments(
 ) -> tuple[Any, ...]:
     """The arguments, with a packed copy on the device of each array that has a scheme."""
     given = by_place(names, args)
-    places = packable([place for place in schemes if not is_in_shared_memory(place)], given)
+    places = packable(by_memory(schemes)[0], given)
     values = device_values({place: value for place, value in given.items() if place in places})
     return put_together(
         names, args, given | packed_copies({place: schemes[place] for place in places}, values)
@@ -83,8 +84,7 @@ class NumbaWrapped:
 
     def __init__(self, kernel: Any, schemes: Mapping[str, Scheme], block: tuple[int, ...] = ()) -> None:
         self.kernel, self._block, self._names = kernel, block, parameters_of(kernel)
-        self._shared = {place: one for place, one in schemes.items() if is_in_shared_memory(place)}
-        self._schemes = {place: one for place, one in schemes.items() if place not in self._shared}
+        self._schemes, self._shared = by_memory(schemes)
         self._codes: dict[Any, NumbaCode] = {}
         self._recipes: dict[Any, _Recipe | None] = {}
         self._usual: dict[str, tuple[int, ...]] = {}  # the first shapes, whose strides become constants
@@ -144,6 +144,8 @@ class NumbaWrapped:
         given = by_place(self._names, args)
         has_packed = any(isinstance(one, OnDevice) for one in given.values())
         if not (self._schemes or self._shared or has_packed):
+            return None
+        if not has_packed and FrozenGlobals(self.kernel).forbid_layouts(()):
             return None
         values = device_values(given)
         code = self._code_for(put_together(self._names, args, values))

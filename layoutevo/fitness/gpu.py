@@ -14,7 +14,7 @@ from layoutevo.fitness.explanation import Coalescing, Explanation, Misses
 from layoutevo.fitness.fields import Owners
 from layoutevo.fitness.gpu_arithmetic import GpuArithmetic
 from layoutevo.fitness.gpu_costs import UNITS, Load, nanoseconds, unit_times
-from layoutevo.fitness.gpu_lines import GpuLines
+from layoutevo.fitness.gpu_lines import SECTOR_BYTES, GpuLines
 from layoutevo.fitness.lines import PLACES
 from layoutevo.fitness.placement import Placement, place
 from layoutevo.layout import Plan
@@ -29,7 +29,7 @@ _USUAL_WORK = 8  # instructions for each request, where a trace does not say
 _OPEN_PAGES = 8192
 _MOST_RESIDENT_BLOCKS = 32
 _LEAST_ERROR = 0.01
-_IN_MEMORY = [replay.MEMORY_PAGES, replay.MEMORY_SECTORS, replay.MEMORY_WAITS]
+_IN_MEMORY = [replay.MEMORY_PAGES, replay.REWRITTEN_PAGES, replay.MEMORY_SECTORS, replay.MEMORY_WAITS]
 
 
 class GpuSimulator:
@@ -100,6 +100,8 @@ class GpuSimulator:
         )
         if placement.footprints.sum() < l2.size / 2:
             counts[:, _IN_MEMORY] = 0  # L2 keeps the arrays between launches
+        elif sample.launches > 1 and self._fetched_bytes(sample, counts) < l2.size / 2:
+            counts[:, replay.MEMORY_WAITS] = 0  # small launches in a row mostly read what the last one wrote
         return counts
 
     def explain(self, plan: Plan) -> Explanation:
@@ -146,6 +148,12 @@ class GpuSimulator:
     @cached_property
     def _lines(self) -> GpuLines:
         return GpuLines(self.trace, self._buffers, self.banks)
+
+    def _fetched_bytes(self, sample: Blocks, counts: np.ndarray) -> float:
+        """By one launch, to judge from the `counts` of some of its blocks."""
+        per_request = counts[:, replay.MEMORY_SECTORS].sum() / max(counts[:, replay.REQUESTS].sum(), 1)
+        requests = sample.scale * (sample.counted >= 0).any(axis=3).sum() / sample.launches
+        return float(SECTOR_BYTES * per_request * requests)
 
     def _shared_passes(self, plan: Plan) -> float:
         return sum(self.banks.passes(name, plan).total for name in self.banks.names) if self.banks else 0.0

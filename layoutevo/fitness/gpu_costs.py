@@ -10,24 +10,26 @@ from layoutevo.machine import Machine
 
 # From `experiments.gpu fit`. Those of a delay are in nanoseconds, and the others multiply a machine's costs.
 WEIGHTS = {
-    "instruction": 0.64,
+    "instruction": 0.58,
     "index instruction": 1.2,
-    "pass": 0.98,
+    "pass": 0.79,
     "line": 0.29,
-    "sent sector": 1.9,
-    "loaded line": 1.5,
-    "stored line": 2.8,
-    "L2 sector": 1.3,
-    "page": 1.8,
-    "memory sector": 3.6,
-    "L1 delay": 21.0,
-    "L2 delay": 47.0,
-    "memory delay": 21.0,
-    "instruction delay": 2.1,
-    "sector delay": 0.87,
+    "sent sector": 2.0,
+    "loaded line": 2.1,
+    "stored line": 3.0,
+    "L2 sector": 0.85,
+    "page": 0.95,
+    "rewritten page": 3.7,
+    "memory sector": 3.1,
+    "L1 delay": 7.7,
+    "L2 delay": 42.0,
+    "memory delay": 360.0,
+    "instruction delay": 1.8,
+    "sector delay": 0.63,
+    "line delay": 0.5,
 }
 UNITS = ("cores", "L1", "stores", "L2", "memory", "latency")
-_OVERLAP = 5.0  # the units' times add up as a norm of this order
+_OVERLAP = 3.0  # the units' times add up as a norm of this order
 _PICOSECOND = 1e-3
 
 
@@ -51,6 +53,7 @@ def unit_times(load: Load, machine: Machine, weights: Mapping[str, float] = WEIG
     idle, passes = gpu.multiprocessors / load.processors, count[replay.PASSES] + load.shared
     sectors = count[replay.L2_SECTORS] + count[replay.STORED_SECTORS]
     lines = w["loaded line"] * count[replay.L2_LINES] + w["stored line"] * count[replay.STORED_LINES]
+    pages = w["page"] * count[replay.MEMORY_PAGES] + w["rewritten page"] * count[replay.REWRITTEN_PAGES]
     throughputs = (
         idle
         * gpu.instruction
@@ -58,8 +61,7 @@ def unit_times(load: Load, machine: Machine, weights: Mapping[str, float] = WEIG
         idle * gpu.l1_pass * (w["pass"] * passes + w["line"] * count[replay.LINES]),
         idle * gpu.l1_pass * w["sent sector"] * count[replay.STORED_SECTORS],
         gpu.l2_span * lines + gpu.l2_sector * w["L2 sector"] * sectors,
-        gpu.memory_page * w["page"] * count[replay.MEMORY_PAGES]
-        + gpu.memory_sector * w["memory sector"] * count[replay.MEMORY_SECTORS],
+        gpu.memory_page * pages + gpu.memory_sector * w["memory sector"] * count[replay.MEMORY_SECTORS],
     )
     # A warp's delays follow each other, and only other warps can fill them.
     delays = (
@@ -68,6 +70,7 @@ def unit_times(load: Load, machine: Machine, weights: Mapping[str, float] = WEIG
         + w["memory delay"] * count[replay.MEMORY_WAITS]
         + w["instruction delay"] * (count[replay.WORK] + load.instructions)
         + w["sector delay"] * (sectors + passes)
+        + w["line delay"] * count[replay.LINES]
     )
     return np.array([*(one * _PICOSECOND for one in throughputs), delays / load.warps])
 

@@ -20,7 +20,8 @@ COLUMNS = MISSES + KINDS * MAX_LEVELS
 # Columns of the GPU's counts. A request waits for L1, for L2 or for memory, in that order of columns.
 REQUESTS, LANES, WORDS, WORK, PASSES, LINES, SECTORS, L2_LINES, L2_SECTORS = range(9)
 STORED_LINES, STORED_SECTORS, MEMORY_PAGES, MEMORY_SECTORS, L1_WAITS, L2_WAITS, MEMORY_WAITS = range(9, 16)
-GPU_COLUMNS = 16
+REWRITTEN_PAGES = 16  # those of the pages that are opened by a store to a part of a sector
+GPU_COLUMNS = 17
 # Columns of the table of a GPU's sites.
 SITE_WORK, SITE_WAITS, SITE_IS_ATOMIC = range(3)
 # A row that says how an array's words are rewritten: the kinds of change, the shift and mask of the twisted
@@ -348,6 +349,12 @@ def _coalesce(
 
 
 @njit(inline="always")
+def _has_partial_sector(words: int) -> bool:
+    """`words` has a bit for each of a line's 32 words, so a byte for each sector."""
+    return words != (words & 0x01010101) * 255
+
+
+@njit(inline="always")
 def _is_merged(stores: np.ndarray, sector: int, moment: int) -> bool:
     """Whether another warp of the block has just stored to this sector, so that both go to L2 as one."""
     slot = uint64(sector * 0x9E3779B97F4A7C1 >> 40 & _RECENT_STORES - 1)
@@ -376,7 +383,7 @@ def replay_warps(
     """
     blocks, warps, depth, lanes = words.shape
     lines, wanted, banks = np.empty(lanes, np.int64), np.empty(lanes, np.int64), np.empty(32, np.int64)
-    stores, waited = np.zeros((_RECENT_STORES, 2), np.int64), np.zeros((blocks, warps), np.int64)
+    stores, waited = np.full((_RECENT_STORES, 2), -1, np.int64), np.zeros((blocks, warps), np.int64)
     uncounted = np.zeros(GPU_COLUMNS, np.int64)
     for wave in range(0, blocks, resident):
         for burst, place, warp, step in np.ndindex(
@@ -421,7 +428,10 @@ def replay_warps(
                 level = max(level, 2 if fetched else 1)
                 if fetched:
                     count[MEMORY_SECTORS] += fetched
-                    count[MEMORY_PAGES] += _missed(shared[2], _physical(lines[slot] << 7, 12))
+                    opened = _missed(shared[2], _physical(lines[slot] << 7, 12))
+                    count[MEMORY_PAGES] += opened
+                    if is_store and not site[SITE_IS_ATOMIC] and _has_partial_sector(wanted[slot]):
+                        count[REWRITTEN_PAGES] += opened
             if not is_store:
                 # Loads that are issued together wait once, for the farthest of them.
                 if site[SITE_WAITS]:

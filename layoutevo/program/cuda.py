@@ -12,6 +12,8 @@ from layoutevo.device.grids import Extents, grid_and_block
 from layoutevo.device.library import Build
 from layoutevo.errors import InputError, brief
 
+SOURCE_NAME = "kernel"
+"""What the compiler calls the user's source."""
 _COMMENTS = re.compile(r'"(?:\\.|[^"\\\n])*"|(//[^\n]*|/\*.*?\*/)', re.DOTALL)
 _MEMBER = re.compile(r"[ \t]*\.[ \t]*(\w+)")
 

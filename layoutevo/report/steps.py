@@ -13,25 +13,25 @@ from layoutevo.result.script import PATCH_FILE
 from layoutevo.timing.statistics import LEAST_GAIN
 
 
-class Step(NamedTuple):
+class Action(NamedTuple):
     sentence: str
     code: list[str]
 
 
-def next_steps(record: Record, source: str = "RESULT") -> list[Step]:
+def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
     """`source` is where the result can be loaded from."""
     if record.verdict == "undecided" or not record.finished:
-        steps = [Step(_remedy(record), [])]
+        steps = [Action(_remedy(record), [])]
     elif record.verdict == "keep":
-        steps = [Step("Leave the arrays as they are. Tune again for other sizes or another machine.", [])]
+        steps = [Action("Leave the arrays as they are. Tune again for other sizes or another machine.", [])]
     elif record.script:
         sentence = f"Apply {PATCH_FILE} with patch -p1 in the script's folder. It makes these edits:"
-        steps = [Step(sentence, record.script.edits.splitlines())]
+        steps = [Action(sentence, record.script.edits.splitlines())]
     else:
         steps = _changes(record, source)
     profile, lines = record.profile(record.before), [cause.line for cause in reasons(record) if cause.line]
     advice = swap_advice(profile, lines[0]) if profile and lines else ""
-    return steps + [Step(advice, [])] * bool(advice)
+    return steps + [Action(advice, [])] * bool(advice)
 
 
 def _remedy(record: Record) -> str:
@@ -45,12 +45,12 @@ def _remedy(record: Record) -> str:
     )
 
 
-def _changes(record: Record, source: str) -> list[Step]:
+def _changes(record: Record, source: str) -> list[Action]:
     """Each of the cheap ones has the gain that it gives by itself."""
     row, edit, steps, gains = record.recommended, record.shared_edit, [], [1.0]
     for one in record.candidates:
         if one.label == BLOCK_SHAPE and one.speedup and one.speedup.value > LEAST_GAIN:
-            steps.append(Step(f"Launch blocks of {format_shape(one.block)} threads: {one.speedup}.", []))
+            steps.append(Action(f"Launch blocks of {format_shape(one.block)} threads: {one.speedup}.", []))
             gains.append(one.speedup.value)
     if edit and edit.speedup:
         lines = [
@@ -58,16 +58,16 @@ def _changes(record: Record, source: str) -> list[Step]:
             for n in edit.lines
             for sign, text in (("-", n.old), ("+", n.new))
         ]
-        steps.append(Step(f"Edit the kernel's shared memory, which is {edit.speedup} as fast:", lines))
+        steps.append(Action(f"Edit the kernel's shared memory, which is {edit.speedup} as fast:", lines))
         gains.append(edit.speedup.value)
     for strided, (sentence, code) in reversed([*zip(record.for_numpy, numpy_advice(record))]):
         trial = record.plain_trial(strided)
         gain = trial.speedup.value if trial and trial.speedup else None
         if code and not (steps and gain and gain < LEAST_GAIN * max(gains)):
-            steps.append(Step(sentence, code))
+            steps.append(Action(sentence, code))
             gains.append(gain or 1)
     if not row.plan:
-        return steps or [Step("Leave the arrays as they are: no other layout was fitter.", [])]
+        return steps or [Action("Leave the arrays as they are: no other layout was fitter.", [])]
     more = (record.speedup or 1) / max(gains)
     if record.verdict == "simulated":
         sentence = "Validate the layouts on that machine, and then use them through the result:"
@@ -79,4 +79,4 @@ def _changes(record: Record, source: str) -> list[Step]:
         )
     else:
         sentence = "Or let the result lay the arrays out. It gains no more, and needs no other change:"
-    return [*steps, Step(sentence, usage_lines(record, source))]
+    return [*steps, Action(sentence, usage_lines(record, source))]

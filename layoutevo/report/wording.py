@@ -161,18 +161,17 @@ def numpy_advice(record: Record) -> list[tuple[str, list[str]]]:
         return [("The patch makes these edits:", record.script.edits.splitlines())] * bool(
             record.script.edits
         )
+    library = "CuPy" if record.machine.gpu else "NumPy"
     if not record.for_numpy:
-        library = "CuPy" if record.machine.gpu else "NumPy"
         none = f"No layout that {library} can express was proved faster than the arrays as given."
         return [(none, [])] if record.verdict == "switch" and not record.shared_edit else []
-    subjects = ("The best layout that NumPy can express", "The best in plain C or F order")
+    subjects = (f"The best layout that {library} can express", "The best in plain C or F order")
     return [_advice(record, row, subject) for row, subject in zip(record.for_numpy, subjects)]
 
 
 def _advice(record: Record, row: Candidate, subject: str) -> tuple[str, list[str]]:
     trial, code = record.plain_trial(row), numpy_lines(record, row.plan)
     code += [f"block = {row.block}  # with the grid that goes with it"] * bool(row.block)
-    subject = subject.replace("NumPy", "CuPy") if record.machine.gpu else subject
     if not trial:
         gain = f" is {row.speedup} as fast when packed" if row.speedup else ", in simulation"
         return f"{subject}{gain}. This code was not run:", code

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from layoutevo.fitness.explanation import MISSES, PAGES, LineCounts, Walk
+from layoutevo.program.cuda import SOURCE_NAME
 from layoutevo.result.profile import Profile
 
 CONFLICTS, COLUMN_WALK, DIAGONAL_WALK, SKIPPING, SCATTERED = (
@@ -16,7 +17,6 @@ UNUSED_FIELDS, PAGE_MISSES, VECTORS, REUSE = "unused fields", "pages", "vectors"
 UNCOALESCED, BANK_CONFLICTS, BLOCK = "uncoalesced requests", "bank conflicts", "block shape"
 NOTHING, UNEXPLAINED = "nothing", "unexplained"
 
-_NAMELESS = "kernel"  # what the compiler calls CUDA C
 _MOSTLY = 0.5
 _WELL_USED = 0.75  # of a cache line
 _WASTEFUL = 1.5  # times the sectors or passes that would do
@@ -36,7 +36,7 @@ class Cause(NamedTuple):
 
 def line_in_words(line: str) -> str:
     file, _, number = line.rpartition(":")
-    return f"Line {number}" + f" of {file}" * (file != _NAMELESS) if number else "The kernel"
+    return f"Line {number}" + f" of {file}" * (file != SOURCE_NAME) if number else "The kernel"
 
 
 def findings(profile: Profile) -> list[Cause]:

@@ -29,6 +29,7 @@ from layoutevo.runtime.containers import (
     refill,
     with_arrays,
 )
+from layoutevo.runtime.frozen import FrozenGlobals
 from layoutevo.runtime.packed import Packed
 from layoutevo.runtime.packing import is_packable, packed_copy, packed_together
 from layoutevo.runtime.scheme import Scheme
@@ -219,6 +220,7 @@ class Wrapped:
             for n, name in enumerate(self._signature.parameters)
             if any(scheme and re.split(r"[.\[]", place)[0] == name for place, scheme in schemes.items())
         ]
+        self._globals = FrozenGlobals(kernel)
         update_wrapper(self, kernel.py_func)
 
     @cached_property
@@ -235,7 +237,7 @@ class Wrapped:
             return self._kernel(*args, **kwargs)
         if self._packs(args, kwargs) or CPUDispatcher in map(type, (*args, *kwargs.values())):
             return self._packing_call(args, kwargs)
-        if self._is_unchanged:
+        if self._is_unchanged or self._globals.forbid_layouts((*args, *kwargs.values())):
             return call_in_place(self._kernel, args, kwargs)
         try:
             returned = call_in_place(self._twins.root, args, kwargs)
@@ -258,6 +260,8 @@ class Wrapped:
         return False
 
     def _packing_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._globals.forbid_layouts((*args, *kwargs.values())):
+            return call_in_place(self._kernel, args, kwargs)
         given = self._signature.bind(*args, **kwargs).arguments
         with in_turn(claim for name in given for claim in claims_on(given[name], name, self._schemes.get)):
             call = Round(self._schemes, given)

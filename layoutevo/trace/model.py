@@ -69,13 +69,14 @@ class Blocks:
     """Consecutive requests of the warps of consecutive blocks in one launch.
 
     `words[block, warp, request, lane]` is -1 where a lane is idle. Each warp's first `warm` only fill the
-    caches. The others stand for `scale` times as many, in launches of `grid` blocks each.
+    caches. The others stand for `scale` times as many, in so many `launches` of `grid` blocks each.
     """
 
     words: np.ndarray
     scale: float
     grid: int
     warm: int = 0
+    launches: int = 1
 
     @property
     def counted(self) -> np.ndarray:
@@ -115,7 +116,9 @@ class GpuRecording:
             entries[f"arrays{n}"] = np.array(trace.arrays)
             entries[f"sites{n}"] = np.array(json.dumps(trace.sites))
             for kind, samples in (("", trace.samples), ("shared_", trace.shared)):
-                entries[f"{kind}launches{n}"] = np.array([(one.scale, one.grid, one.warm) for one in samples])
+                entries[f"{kind}launches{n}"] = np.array(
+                    [(one.scale, one.grid, one.warm, one.launches) for one in samples]
+                )
                 # Differences between neighbouring lanes compress far better than the words do.
                 entries |= {f"{kind}words{n}_{m}": np.diff(s.words, prepend=0) for m, s in enumerate(samples)}
         buffer = io.BytesIO()

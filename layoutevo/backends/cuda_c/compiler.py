@@ -13,7 +13,6 @@ from typing import Any
 from layoutevo.backends.cuda_c.compiled import Compiled, WithArguments
 from layoutevo.backends.cuda_c.shared import shared_arrays, shared_edits
 from layoutevo.backends.cuda_c.source import (
-    SOURCE_NAME,
     accessed,
     users_file,
     with_accessors,
@@ -29,6 +28,7 @@ from layoutevo.device.library import CompileError, compile_module, cupy, loaded_
 from layoutevo.device.methods import OnDevice
 from layoutevo.layout import Plan
 from layoutevo.program import CudaProgram
+from layoutevo.program.cuda import SOURCE_NAME
 from layoutevo.ptx.arithmetic import SeenArray
 from layoutevo.ptx.assembly import Assembly, Hindrance, Parameter, SharedArray, packed_in_vain
 from layoutevo.ptx.mapping import Move, moved

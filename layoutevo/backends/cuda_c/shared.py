@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from layoutevo.backends.cuda_c.source import SOURCE_NAME, users_file, with_marks
+from layoutevo.backends.cuda_c.source import users_file, with_marks
 from layoutevo.backends.gpu.shared import rewritten_subscripts
 from layoutevo.device.library import CompileError, ptx_of
 from layoutevo.layout import Layout
 from layoutevo.program import CudaProgram
-from layoutevo.program.cuda import function_name
+from layoutevo.program.cuda import SOURCE_NAME, function_name
 from layoutevo.ptx.assembly import SharedArray, shared_array
 from layoutevo.ptx.text import Edit, edited, functions_in
 

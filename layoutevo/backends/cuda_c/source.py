@@ -19,11 +19,9 @@ from layoutevo.device.accessors import Accessor, plain_addressing
 from layoutevo.errors import InputError
 from layoutevo.layout.source import INDEX_NAMES
 from layoutevo.program import CudaProgram
-from layoutevo.program.cuda import function_name
+from layoutevo.program.cuda import SOURCE_NAME, function_name
 from layoutevo.ptx.text import Edit, edited
 
-SOURCE_NAME = "kernel"
-"""What the compiler calls the user's source."""
 _KINDS = {"b": 1, "i": 2, "u": 2, "f": 3, "c": 4}
 _ANY_KIND = _ANY_SIZE = -1
 _QUALIFIERS = r"(?:(?:const|__restrict__|__restrict)\s+)*"
@@ -200,7 +198,7 @@ def _check(kernel: str, position: int, name: str, value: Any, is_lenient: bool) 
         dtype = np.dtype(type(value))
         given = (
             f"a Python {type(value).__name__}, which CuPy passes as {dtype}; wrap it, "
-            "as in np.int32(n) or np.float32(x)"
+            "as in np.int32(n) or np.float32(x), or pass None for a null pointer"
         )
     elif hasattr(value, "dtype"):
         dtype = value.dtype

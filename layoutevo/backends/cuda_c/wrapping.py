@@ -8,7 +8,7 @@ from typing import Any
 from layoutevo.backends.cuda_c.kernel import Launcher, by_name
 from layoutevo.backends.cuda_c.state import runs_alone
 from layoutevo.backends.interface import Layouts
-from layoutevo.device.arguments import copies_for_a_launch, is_in_shared_memory
+from layoutevo.device.arguments import by_memory, copies_for_a_launch
 from layoutevo.device.grids import Extents
 from layoutevo.device.methods import OnDevice
 from layoutevo.program import Launch
@@ -24,8 +24,7 @@ class Wrapped:
         changed = {place: layout for place, layout in layouts.items() if layout}
         self.kernel, self._block = kernel, block
         self.launcher = Launcher(kernel, {name: layout.shape for name, layout in changed.items()})
-        self._shared = {place: one.scheme for place, one in changed.items() if is_in_shared_memory(place)}
-        self._schemes = {place: one.scheme for place, one in changed.items() if place not in self._shared}
+        self._schemes, self._shared = by_memory({place: one.scheme for place, one in changed.items()})
 
     def __call__(
         self, grid: Any, block: Sequence[int], args: Sequence[Any], shared_mem: int = 0, stream: Any = None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from layoutevo.backends.interface import Layouts
-from layoutevo.device.arguments import is_in_shared_memory, packable, packed_copies
+from layoutevo.device.arguments import by_memory, packable, packed_copies
 from layoutevo.device.plain import as_cupy
 from layoutevo.layout import Plan
 from layoutevo.program import Buffer
@@ -15,7 +15,7 @@ from layoutevo.program import Buffer
 def carried_layouts(layouts: Layouts, values: Mapping[str, Any]) -> Plan:
     """The layouts of the arguments that can be packed, at their extents."""
     chosen = {}
-    for name in packable([place for place in layouts if not is_in_shared_memory(place)], values):
+    for name in packable(by_memory(layouts)[0], values):
         array, layout = values[name], layouts[name]
         array = array if isinstance(array, np.ndarray) else as_cupy(array)
         chosen[name] = layout.carried(array.shape) if layout else Buffer.of(array).layout

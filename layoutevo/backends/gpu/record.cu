@@ -5,7 +5,7 @@ struct le_recorder {
     long long* faults;  // for each array: how many accesses were out of range, and the byte of one
     long long first, blocks, depth;
     long long is_shared;  // which kind of memory is being recorded
-    unsigned long long* sums;  // if set, nothing is recorded, and a hash of every store is added to one of these 4096
+    unsigned long long* sums;  // if set, nothing is recorded, and a hash of every store is added to one of these
 };
 __device__ le_recorder le_state;
 
@@ -24,7 +24,7 @@ extern "C" __device__ void le_fault(long long byte, int array) {
 extern "C" __device__ void le_record(long long word, int site, int is_shared) {
     if (le_state.sums) {
         unsigned long long hash = ((word & (1LL << LE_SITE_SHIFT) - 1) + 1) * 0x9E3779B97F4A7C15ULL;
-        atomicAdd(le_state.sums + (hash >> 52), (hash ^ hash >> 31) * 0xBF58476D1CE4E5B9ULL);
+        atomicAdd(le_state.sums + (hash >> (64 - LE_SUM_BITS)), (hash ^ hash >> 31) * 0xBF58476D1CE4E5B9ULL);
         return;
     }
     if (is_shared != le_state.is_shared) return;

@@ -20,13 +20,13 @@ from layoutevo.trace import words
 from layoutevo.trace.model import Blocks, GpuTrace
 
 RECORDER = Path(__file__).with_name("record.cu").read_text()
-RECORDER_BUILD = Build(("-rdc=true", f"-DLE_SITE_SHIFT={words.SITE_SHIFT}"))
+_SUM_BITS = 12  # a checksum is gathered in 2**this parts, so that its atomics seldom meet
+RECORDER_BUILD = Build(("-rdc=true", f"-DLE_SITE_SHIFT={words.SITE_SHIFT}", f"-DLE_SUM_BITS={_SUM_BITS}"))
 _FORM = WordForm(words.SITE_SHIFT, words.SITES, words.ARRAY_SHIFT, words.STORE)
 _REQUESTS = {False: 1 << 15, True: 1 << 12}  # by whether they go to shared memory
 _MOST_BLOCKS = 2048
 _FITS_ANY_BLOCK = "-maxrregcount=64"
 _STATE_FIELDS = 8
-_PARTIAL_SUMS = 4096  # as in record.cu
 
 
 class Recorder:
@@ -75,7 +75,7 @@ class Recorder:
     def checksum_of_stores(self, block: tuple[int, ...]) -> int:
         """Of the elements that all threads store to with this block, each as often as it is stored to."""
         if block not in self._checksums:
-            sums = cupy().zeros(_PARTIAL_SUMS, np.uint64)
+            sums = cupy().zeros(1 << _SUM_BITS, np.uint64)
             self._run([one.with_block(block) for one in self._code.launches], {}, False, sums.data.ptr)
             self._checksums[block] = int(sums.get().sum())
         return self._checksums[block]
@@ -115,8 +115,8 @@ class Recorder:
             for n, (found, _) in self._run(launches, wanted, is_shared).items():
                 warm = wanted[n].warm if (found[:, :, wanted[n].warm :] >= 0).any() else 0
                 if recorded := int((found[:, :, warm:] >= 0).any(axis=3).sum()):
-                    scale = wanted[n].requests * standing_for[n] / recorded
-                    samples.append(Blocks(found, scale, block_count(launches[n]), warm))
+                    scale = wanted[n].requests * sum(map(block_count, standing_for[n])) / recorded
+                    samples.append(Blocks(found, scale, block_count(launches[n]), warm, len(standing_for[n])))
         return tuple(samples)
 
     def _run(

@@ -24,7 +24,7 @@ from layoutevo.backends.interface import (
     Unusable,
 )
 from layoutevo.candidate import NOT_TIMED
-from layoutevo.device.arguments import is_in_shared_memory
+from layoutevo.device.arguments import by_memory, is_in_shared_memory
 from layoutevo.device.grids import Extents
 from layoutevo.device.library import cupy
 from layoutevo.device.methods import OnDevice
@@ -105,7 +105,7 @@ class GpuRunner(Runner):
         return _each_array_once(self._on_device(step), checkable)
 
     def arguments(self, step: Step, plan: Plan) -> dict[str, Any]:
-        given, (layouts, _) = self._on_device(step), _by_memory(step.layouts(plan))
+        given, (layouts, _) = self._on_device(step), by_memory(step.layouts(plan))
         others = {name: value for name, value in given.items() if name not in layouts}
         return given | _each_array_once(others, copy_alike) | packed_arrays(layouts, given)
 
@@ -113,17 +113,17 @@ class GpuRunner(Runner):
         # As in `result.wrap`, only the shapes that the plan is for are constants.
         shapes = {name: buffer.shape for name, buffer in self.program.buffers.items()} | {**self.tuned_shapes}
         tuned = all(buffer.shape == shapes[name] for name, buffer in step.buffers.items())
-        shared = {place: layout.scheme for place, layout in _by_memory(step.layouts(plan))[1].items()}
+        shared = {place: layout.scheme for place, layout in by_memory(step.layouts(plan))[1].items()}
         arguments = self.arguments(step, plan)
         return self._trial(step, arguments, lambda code: code.laid_out(arguments, shared, tuned), bool(plan))
 
     def prepare_plain(self, step: Step, plan: Plan) -> Trial:
         arguments = {name: _as_strided(value) for name, value in self.arguments(step, plan).items()}
-        shared = _by_memory(step.layouts(plan))[1]
+        shared = by_memory(step.layouts(plan))[1]
         return self._trial(step, arguments, lambda code: code.as_written(arguments, shared), bool(plan))
 
     def shared_edit(self, plan: Plan) -> list[ChangedLine]:
-        parts = [(step, _by_memory(step.layouts(plan))[1]) for step in self.program.steps]
+        parts = [(step, by_memory(step.layouts(plan))[1]) for step in self.program.steps]
         return [
             *dict.fromkeys(line for step, one in parts if one for line in self.code(step).edit(one).lines)
         ]
@@ -163,7 +163,7 @@ class GpuRunner(Runner):
 
     def packing_seconds(self, step: Step, layouts: Plan, written: Collection[str]) -> tuple[float, float]:
         """All at once, since merged arrays share the making of their storage."""
-        arrays, layouts, rounds = self._on_device(step), _by_memory(layouts)[0], []
+        arrays, layouts, rounds = self._on_device(step), by_memory(layouts)[0], []
         for _ in range(2):  # the first may compile
             packing, packed = self._clocked(lambda: packed_arrays(layouts, arrays))
             unpacking = sum(
@@ -266,12 +266,6 @@ class GpuRunner(Runner):
 def _buffer_for(array: SharedArray) -> Buffer | None:
     dtype, axes = _SHARED_DTYPES.get(array.itemsize), tuple(range(len(array.shape)))
     return Buffer(array.shape, dtype, axes, start=0, site=array.line, shared=True) if dtype else None
-
-
-def _by_memory(layouts: Plan) -> tuple[Plan, Plan]:
-    """Those of the arguments, and those of the arrays in shared memory."""
-    shared = {place: layout for place, layout in layouts.items() if is_in_shared_memory(place)}
-    return {place: layout for place, layout in layouts.items() if place not in shared}, shared
 
 
 def _as_strided(value: Any) -> Any:

@@ -40,13 +40,13 @@ def warp_count(launch: Launch) -> int:
     return -(-math.prod(launch.block) // 32)
 
 
-def sampled_launches(launches: Sequence[Launch]) -> dict[int, int]:
-    """A few launches of each kernel, each with the number of blocks that it stands for."""
+def sampled_launches(launches: Sequence[Launch]) -> dict[int, list[Launch]]:
+    """The numbers of a few launches of each kernel, each with the launches that it stands for."""
     chosen = {}
     for name in dict.fromkeys(launch.name for launch in launches):
         numbers = [n for n, launch in enumerate(launches) if launch.name == name]
         for part in np.array_split(numbers, min(len(numbers), _LAUNCHES_OF_A_KERNEL)):
-            chosen[int(part[len(part) // 2])] = sum(block_count(launches[n]) for n in part)
+            chosen[int(part[len(part) // 2])] = [launches[n] for n in part]
     return chosen
 
 
