@@ -113,12 +113,12 @@ def test_pack_copies_every_tuned_array_and_checks_the_arguments():
     np.testing.assert_array_equal(np.asarray(result.pack(*small)[1]), small[1])
 
 
-@pytest.mark.parametrize("machines", [["haswell"], ["zen3"], ["epyc"], ["h100", "h200"]], ids="+".join)
-def test_the_catalogue_has_every_application(machines):
-    entries = [entry for entry in le.catalogue() if entry.split("/")[1] in machines]
+@pytest.mark.parametrize("machine", ["haswell", "zen3", "epyc", "h100"])
+def test_the_catalogue_has_every_application(machine):
+    entries = [entry for entry in le.catalogue() if entry.split("/")[1] == machine]
     assert {entry.split("/")[0] for entry in entries} == set(NAMES)
     for entry in entries:
-        result, (name, machine) = le.load(entry), entry.split("/")
+        result, name = le.load(entry), entry.split("/")[0]
         assert (
             result.command.split()[:3] == ["layoutevo", "evolve", name] and result.layouts and result.finished
         )
