@@ -29,6 +29,11 @@ def _strided_type(kind: PackedType) -> types.Array:
     return kind.plain.copy(layout=contiguous if _is_contiguous(kind) else "A")
 
 
+def _type_for_c_order(kind: PackedType) -> types.Array:
+    can_share = kind.addressing.is_strided or _is_contiguous(kind)
+    return _strided_type(kind) if can_share else kind.plain.copy(layout="C")
+
+
 def _converter(result_type: Callable[[PackedType], Any], convert: Callable[[PackedValue, Any], Any]) -> Any:
     """An intrinsic that converts each packed array in its argument, those inside tuples too."""
 
@@ -80,6 +85,8 @@ strided_view = _converter(_strided_type, _shared)
 """For strided addressing: the same memory as a numba array, which visits its elements in C order."""
 plain_stand_in = _converter(lambda kind: kind.plain, _shared_or_copied)
 """The values in an array of exactly the plain type. It is a copy unless the memory fits that type."""
+in_c_order = _converter(_type_for_c_order, _shared_or_copied)
+"""For code that reads in C order whatever the type: the same memory if it can be, or a copy in that order."""
 plain_outline = _converter(lambda kind: kind.plain, _outlined)
 """Only the shape and the type, for the `_like` functions."""
 

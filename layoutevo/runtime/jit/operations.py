@@ -29,6 +29,7 @@ from layoutevo.runtime.jit.walking import enumerated
 
 class Way(Enum):
     IN_ORDER = auto()  # numba's own code, which only visits elements in C order: any strides will do
+    IN_C_ORDER = auto()  # the same, and an array in F order sways neither its loops nor its result
     ON_VALUES = auto()  # numba's own code, on arrays of exactly the plain types
     ON_OUTLINE = auto()  # numba's own code, which needs only a shape and a type
     UFUNC_OUTPUT = auto()  # a ufunc that writes into its arguments
@@ -44,7 +45,8 @@ class Treatment:
     function: Any = None
 
 
-_IN_ORDER = "all any amax amin argmax argmin astype copy cumprod cumsum flatten max mean min prod sum where"
+_IN_ORDER = "all any amax amin argmax argmin astype copy max mean min prod sum where"
+_IN_C_ORDER = "cumprod cumsum flatten"
 _FRESH = """allclose angle append argpartition argsort argwhere around array array_equal average bincount clip
     column_stack concatenate conj conjugate convolve corrcoef correlate count_nonzero cov cross delete diag
     diagflat diff digitize dot dstack ediff1d extract flatnonzero histogram hstack in1d interp intersect1d
@@ -59,6 +61,7 @@ _OUTLINED = "empty_like full_like iscomplexobj isrealobj ndim ones_like shape si
 _OUT_POSITIONS = {"around": 2, "clip": 3, "dot": 2, "outer": 2, "round": 2}
 
 _BY_NAME = {name: Treatment(Way.IN_ORDER) for name in _IN_ORDER.split()}
+_BY_NAME |= {name: Treatment(Way.IN_C_ORDER) for name in _IN_C_ORDER.split()}
 _BY_NAME |= {name: Treatment(Way.ON_VALUES, _OUT_POSITIONS.get(name)) for name in _FRESH.split()}
 _BY_NAME |= {name: Treatment(Way.ON_OUTLINE) for name in _OUTLINED.split()}
 _BY_NAME |= dict.fromkeys(("fill_diagonal", "random.shuffle"), Treatment(Way.ON_VALUES, 0))
@@ -68,6 +71,7 @@ _BY_NAME["flipud"] = Treatment(Way.REPLACED, function=flipped_up_down)
 _BY_NAME["fliplr"] = Treatment(Way.REPLACED, function=flipped_left_right)
 
 _METHODS = _BY_NAME | {
+    "copy": Treatment(Way.IN_C_ORDER),  # unlike `np.copy`
     "sort": Treatment(Way.ON_VALUES, 0),
     "fill": Treatment(Way.REPLACED, function=fill_packed),
 }

@@ -17,7 +17,14 @@ from numba.core.registry import cpu_target
 from numba.core.typed_passes import NopythonTypeInference
 from numba.parfors.array_analysis import ShapeEquivSet
 
-from layoutevo.runtime.jit.bulk import apply_ufunc, assign_all, plain_outline, plain_stand_in, strided_view
+from layoutevo.runtime.jit.bulk import (
+    apply_ufunc,
+    assign_all,
+    in_c_order,
+    plain_outline,
+    plain_stand_in,
+    strided_view,
+)
 from layoutevo.runtime.jit.counters import bound_counter
 from layoutevo.runtime.jit.editing import Replacement, replace_statements
 from layoutevo.runtime.jit.indexing import indexed_type, is_basic
@@ -44,6 +51,7 @@ _OPERANDS = {
     "getitem": ("value", "index"),
     "static_getitem": ("value", "index_var"),
 }
+_CONVERTERS = {Way.ON_OUTLINE: plain_outline, Way.ON_VALUES: plain_stand_in, Way.IN_C_ORDER: in_c_order}
 
 
 def hook_into_numba() -> None:
@@ -145,9 +153,8 @@ class _Rewriter:
 
     def _converted(self, variables: list[Any], way: Way, new: Replacement) -> list[Any]:
         kinds = self._kinds(variables)
-        converter = plain_outline if way is Way.ON_OUTLINE else plain_stand_in
-        if way is not Way.ON_VALUES and way is not Way.ON_OUTLINE and _views_will_do(kinds):
-            converter = strided_view
+        if (converter := _CONVERTERS.get(way)) is None:
+            converter = strided_view if _views_will_do(kinds) else plain_stand_in
         return [new.call(converter, [one]) if packed_in(kind) else one for one, kind in zip(variables, kinds)]
 
     def _assignment(self, statement: Any, new: Replacement) -> None:
@@ -161,14 +168,17 @@ class _Rewriter:
             return
         if isinstance(target, PackedType) and not _is_element(target, kinds[1]):
             if not target.addressing.is_strided:
-                new.call(set_part, [variables[0], *self._converted(variables[1:], Way.IN_ORDER, new)])
+                new.call(set_part, [variables[0], *self._assigned(variables, new)])
                 return
             variables[0] = new.call(strided_view, variables[:1])
         elif not packed_in(kinds[1:]):
             return
-        new.statements.append(
-            ir.SetItem(variables[0], *self._converted(variables[1:], Way.IN_ORDER, new), new.location)
-        )
+        new.statements.append(ir.SetItem(variables[0], *self._assigned(variables, new), new.location))
+
+    def _assigned(self, variables: list[Any], new: Replacement) -> list[Any]:
+        """The index and the value of an assignment. numba reads the value in C order."""
+        _, index, value = variables
+        return [*self._converted([index], Way.IN_ORDER, new), *self._converted([value], Way.IN_C_ORDER, new)]
 
     def _field_assignment(self, statement: Any, name: Any, new: Replacement) -> None:
         """`record.name = values` for a subarray, where the record or the values are packed."""
