@@ -2,11 +2,12 @@
 
 It is compiled once, as if its arrays could have any strides. A strided layout then only passes its own. Any
 other passes made-up strides, which keep each index in bits of its own, and the PTX is mapped to it.
+Where all arrays lie in C or F order, it is numba's own code for such arrays, as a fix by hand would have it.
 """
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ from layoutevo.ptx.arithmetic import SeenArray, at_indices
 from layoutevo.ptx.assembly import Assembly, Hindrance, packed_in_vain
 from layoutevo.ptx.mapping import Move, is_linear, moved
 from layoutevo.runtime.scheme import Scheme
-from layoutevo.runtime.strides import dense_strides
+from layoutevo.runtime.strides import dense_strides, order_of
 from layoutevo.runtime.twins import DEPENDS_ON_ORDER, global_names
 
 _EXTERNAL = re.compile(r"\.extern \.func\s+(?:\([^)]*\)\s*)?([\w$]+)")
@@ -65,6 +66,7 @@ class NumbaCode:
             )
         self.dispatcher, self.kinds = dispatcher, _declared(dispatcher, tuple(kinds))
         self._places = by_place(parameters_of(dispatcher), self.kinds)
+        self._with_kinds = cache(partial(NumbaCode, dispatcher))
         self._module_for = lru_cache(_MODULES_KEPT)(self._compiled)
 
     @property
@@ -115,6 +117,8 @@ class NumbaCode:
             constants |= {
                 at: step for at, step in known if constant or place in moves or step == array.itemsize
             }
+        if not moves and (plain := self._for_plain_orders(values, given)):
+            return Ready(*plain._original, self._passers(values, given), self._is_cooperative)
         module, function = self._module_for((*moves.items(),), (*constants.items(),))
         return Ready(module, function, self._passers(values, given), self._is_cooperative)
 
@@ -170,6 +174,26 @@ class NumbaCode:
         corners = np.eye(array.ndim + 1, array.ndim, -1, int).tolist()
         first, *others = (at_indices(move.offsets[0], index, 64) * array.itemsize for index in corners)
         return (first, [other - first for other in others]), None
+
+    def _for_plain_orders(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> "NumbaCode | None":
+        """The kernel for arrays of the `given` strides, if numba has a type for just those."""
+        names = parameters_of(self.dispatcher)
+        orders = {
+            place: order_of(values[place].shape, tuple(strides), values[place].itemsize)
+            for place, (_, strides) in given.items()
+        }
+        has_records = any(getattr(getattr(one, "dtype", None), "names", None) for one in values.values())
+        if (
+            has_records
+            or "A" in orders.values()
+            or not (self.dispatcher._can_compile and orders.keys() <= {*names})
+        ):
+            return None
+        kinds = tuple(
+            kind.copy(layout=orders[name]) if name in orders else kind
+            for name, kind in zip(names, self.kinds)
+        )
+        return self._with_kinds(kinds)
 
     def _passers(self, values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         """`given` has the first byte and the strides of the arrays that do not pass their own."""
