@@ -13,6 +13,9 @@ BLOCK_SHAPE, SHARED_MEMORY = "block shape", "shared memory"
 NOT_TIMED, REJECTED = "not timed", "rejected"
 """How a remark begins when a plan was never run, and when it changed the answer."""
 OUT_OF_TIME = f"{NOT_TIMED}: the budget ran out"
+SHARES_MEMORY, NEEDS_FULL_FAMILY = "it shares memory with", "only the full family lays out records"
+NO_LAYOUTS, ONLY_TIMING = "cannot be laid out", "Only timing can judge"
+"""Words in a result's sentences on what was out of reach, by which its advice is chosen."""
 
 
 def plan_key(plan: Plan) -> Hashable:

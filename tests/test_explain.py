@@ -180,8 +180,156 @@ def test_swapping_loops_is_advised_only_where_every_stride_would_be_unit():
     inner = int(profile.lines[0].line.partition(":")[2]) - 1
     assert f"Swapping the loops on lines {inner - 1} and {inner}" in repr(profile)
     assert "check that" in repr(profile)
-    assert "Swapping" in repr(explain(multiply, *(np.ones((80, 80)) for _ in "ABC")))
+    assert "Swapping" in repr(explain(multiply, *(np.ones((128, 128)) for _ in "ABC")))
     assert "Swapping" not in repr(le.explain("transpose", shape=600, machine="zen3"))
+
+
+@njit
+def column_sums(A, out):
+    for _ in range(2):
+        for j in range(A.shape[1]):
+            out[j] = A[:, j].sum()
+
+
+@njit
+def whole_rows(A):
+    for _ in range(2):
+        for i in range(len(A)):
+            A[i] += 1
+
+
+@njit
+def one_loop(A):
+    for k in range(A.size):
+        A[k % len(A), k // len(A)] += 1
+
+
+@njit
+def element(A, i, j):
+    return A[i, j]
+
+
+@njit
+def through_a_helper(A, B):
+    for j in range(A.shape[1]):
+        for i in range(A.shape[0]):
+            A[i, j] = element(B, j, i)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "arguments"),
+    [
+        (column_sums, lambda A: (A, np.zeros(72))),
+        (whole_rows, lambda A: (A.T,)),
+        (one_loop, lambda A: (A,)),
+        (through_a_helper, lambda A: (A, A.T.copy())),
+    ],
+)
+def test_loops_are_not_swapped_where_that_would_not_help(kernel, arguments):
+    profile = explain(kernel, *arguments(np.ones((2000, 72))))
+    assert profile.causes[0].kind == causes.COLUMN_WALK and "Swapping" not in repr(profile)
+
+
+@njit
+def with_a_while(A):
+    for _ in range(1):
+        for j in range(A.shape[1]):
+            i = 0
+            while i < len(A):
+                A[i, j] += 1
+                i += 1
+
+
+def test_a_while_counts_as_a_loop_and_no_swap_follows_a_clean_bill():
+    profile = explain(with_a_while, np.ones((2000, 72)))
+    number = int(profile.lines[0].line.partition(":")[2])
+    assert f"Swapping the loops on lines {number - 3} and {number - 1}" in repr(profile)
+    assert "Swapping" not in repr(explain(down_columns, np.ones((20, 20))))
+
+
+@njit
+def two_passes(P):
+    for i in range(len(P)):
+        P[i].x += P[i].v
+    for i in range(len(P)):
+        P[i].other0 += P[i].other1
+
+
+def test_the_fields_of_another_loop_do_not_count():
+    assert "needs 2 of the 8 fields" in explain(two_passes, np.zeros(20_000, WIDE)).causes[0].sentence
+
+
+@njit
+def along_rows(A):
+    total = 0.0
+    for i in range(A.shape[0]):
+        for j in range(A.shape[1]):
+            total += A[i, j]
+    return total
+
+
+def test_views_are_counted_with_their_gaps():
+    gaps = explain(along_rows, np.ones((100, 8000))[:, ::8])
+    assert (gaps.lines[0].misses["L1"], gaps.lines[0].used) == (100 * 1000, 8 / LINE)
+    assert gaps.causes[0].kind == causes.SKIPPING and "gaps of the view A" in gaps.causes[0].sentence
+    window = explain(down_columns, np.ones((100, 512))[:, :300])
+    assert window.lines[0].walks[0].stride == 4096 and window.causes[0].kind == causes.CONFLICTS
+    (row,) = explain(along_rows, np.broadcast_to(np.ones(800), (100, 800))).lines
+    assert row.misses["L1"] == pytest.approx(800 * 8 / LINE, abs=1)
+
+
+@njit
+def assign_transposed(A, B):
+    A[:, :] = B.T
+
+
+@pytest.mark.parametrize(
+    "kernel", [assign_transposed, njit(lambda A, B: B.T.copy()), njit(lambda A, B: B.T.flatten())]
+)
+def test_copying_a_transpose_is_a_column_walk(kernel):
+    profile = explain(kernel, np.ones((72, 2000)), np.ones((2000, 72)))
+    (row,) = (row for row in profile.lines if row.array == "B")
+    assert (row.misses["L1"], row.walks[0].stride) == (2000 * 72, 8 * 72)
+
+
+@njit
+def down_an_image(A):
+    for j in range(A.shape[1]):
+        for i in range(A.shape[0]):
+            for c in range(3):
+                A[i, j, c] += 1
+
+
+def test_a_short_inner_loop_does_not_hide_a_column_walk():
+    cause = explain(down_an_image, np.ones((2000, 70, 3), np.float32)).causes[0]
+    assert cause.kind == causes.COLUMN_WALK and f"{70 * 3 * 4} bytes apart" in cause.sentence
+
+
+@njit
+def two_phases(A, B, turns):
+    for _ in range(turns):
+        along_rows(A)
+    down_columns(B)
+
+
+@pytest.mark.parametrize("turns", [250, 500])
+def test_a_short_phase_has_its_misses(turns):
+    """The longer run is too long to keep whole."""
+    profile = explain(two_phases, np.ones((200, 200)), np.ones((2000, 200)), turns)
+    (row,) = (row for row in profile.lines if row.array == "B")
+    assert row.misses["L1"] == pytest.approx(row.accesses / 2, rel=0.01) and "a sample" in repr(profile)
+
+
+def test_no_clean_bill_is_given_where_accesses_are_missing():
+    hidden = njit(lambda A, B: A.reshape(-1)[::72].sum() + B[0].sum())
+    profile = explain(hidden, np.ones((2000, 72)), np.ones((50, 50)))
+    assert not profile.causes and "leave out accesses to A" in repr(profile)
+    with pytest.raises(le.InputError, match=r"A must stay as it is: .*reshape"):
+        explain(hidden, np.ones((2000, 72)), np.ones((50, 50)), layout="A: F")
+    A = np.ones((72, 72))
+    assert "B shares memory with A" in repr(explain(assign_transposed, A, A))
+    with pytest.raises(le.InputError, match="two layouts for A"):
+        explain(down_columns, A, layout="A: F; A: C")
 
 
 def test_an_array_goes_by_the_name_that_each_kernel_has_for_it():

@@ -58,12 +58,18 @@ def test_sectors_passes_and_strides_by_hand(index, sectors, passes, stride):
     assert (tile.line, tile.accesses, tile.passes, tile.fewest) == ("k.cu:2", WARPS, passes, 1)
 
 
+@pytest.mark.parametrize(("layout", "sectors", "lines"), [("C", 32, 32), ("1,1,1,0,0/C", 32, 8), ("F", 4, 1)])
+def test_cache_lines_of_a_request_by_hand(layout, sectors, lines):
+    row = profile_of(down, along, A=layout).lines[0]
+    assert (row.sectors, row.cache_lines) == (sectors, lines)
+
+
 def test_uncoalesced_requests_are_named_and_a_layout_cures_them():
     profile = profile_of(down, along)
     (cause,) = causes.findings(profile)
     assert (cause.kind, cause.line) == (causes.UNCOALESCED, "k.cu:1")
     assert "128 bytes apart in A, so a request takes 32 sectors, where 4 would do" in cause.sentence
-    assert "Swapping the roles of x and y" in causes.swap_advice(profile, cause.line)
+    assert "Swapping the roles of x and y" in causes.swap_advice(profile, cause)
     assert causes.findings(profile_of(down, along, A="F"))[0].kind == causes.NOTHING
 
 

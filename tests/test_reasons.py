@@ -10,7 +10,7 @@ import pytest
 from numba import njit
 
 import layoutevo as le
-from layoutevo.candidate import EVOLVED
+from layoutevo.candidate import BLOCK_SHAPE, EVOLVED
 from layoutevo.report import wording
 from layoutevo.report.steps import next_steps
 from layoutevo.result import causes
@@ -93,6 +93,42 @@ def test_keep_has_a_cause_too(hardware):  # noqa: F811
     assert "<h3>" not in le.html_report(streaming)
     (cause,) = le.evolve(two_column_walks, walks(), family="strided", **QUICK).causes
     assert cause.kind == causes.COLUMN_WALK and "something else sets the pace" in cause.sentence
+
+
+def test_the_remedy_fits_what_was_not_tried(hardware):  # noqa: F811
+    hardware(lambda kind, shape: 1)
+    P, _, idle = walks()
+    twice = le.evolve(two_column_walks, (P, P, idle), family="strided", **QUICK)
+    assert twice.verdict == "undecided"
+    assert next_steps(twice)[0].sentence.startswith("Pass arrays that do not overlap")
+    reshaped = le.evolve(njit(lambda P: P.reshape(-1).sum()), (P,), **QUICK)
+    assert "only indexes that array" in next_steps(reshaped)[0].sentence
+
+
+def test_closing_the_gaps_of_a_view_is_not_taken_for_a_cure_of_conflicts(hardware):  # noqa: F811
+    hardware(lambda kind, shape: 1 if kind["P"] == "C" else 0.25)
+    P, *others = arrays(200, 1600)
+    result = le.evolve(mix, (P[:, ::8], *(one[:, :200].copy() for one in others)), family="strided", **QUICK)
+    assert result.verdict == "switch" and result.causes[0].kind == causes.SKIPPING
+    assert "conflicts" not in " ".join(wording.details(result))
+    assert "P: row order, with gaps" in wording.layout_lines(result, result.candidates[0])
+
+
+def test_fewer_misses_with_no_fault_on_the_line_are_put_down_to_reuse(hardware):  # noqa: F811
+    hardware(lambda kind, shape: 0.25 if kind["P"] == "F" else 1)
+    result = le.evolve(two_column_walks, walks(), arrays="P", family="strided", **QUICK)
+    whole_lines = tuple(replace(row, used=1.0, conflicts={}) for row in result.before.lines)
+    cause = replace(result, before=replace(result.before, lines=whole_lines)).causes[0]
+    assert cause.kind == causes.REUSE and "lines of P again and again" in cause.sentence
+
+
+def test_a_block_has_its_own_share_of_a_gain():
+    both, alone = le.load("rotate/h100"), le.load("mm-ijk/h100")
+    (cause,) = (one for one in both.causes if one.kind == causes.BLOCK)
+    block = next(row for row in both.candidates if row.label == BLOCK_SHAPE)
+    assert f"block alone gives {block.speedup.value:.2f}×" in cause.sentence
+    assert f"both {both.speedup:.2f}×" in cause.sentence
+    assert kinds_of(alone) == [causes.BLOCK] and next_steps(alone)[0].sentence.startswith("Launch blocks")
 
 
 def test_rows_that_tie_are_folded(hardware):  # noqa: F811

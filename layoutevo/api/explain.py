@@ -37,7 +37,8 @@ class Profile(profile.Profile):
         return lines_frame(self)
 
     def __repr__(self) -> str:
-        table = ["", *(text for text, _ in listing.as_text(self))] if self.lines else []
+        rows = [text for text, _ in listing.as_text(self)] if self.lines else []
+        table = ["", *rows, "", listing.legend(self)] if rows else []
         return "\n".join([listing.title(self), *listing.sentences(self), *table])
 
     def _repr_html_(self) -> str:

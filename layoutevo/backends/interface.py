@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from layoutevo.backends.outputs import Outputs, is_within, leaves
-from layoutevo.candidate import plan_key
+from layoutevo.candidate import NO_LAYOUTS, SHARES_MEMORY, plan_key
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.machine import Machine
@@ -145,7 +145,7 @@ class Runner(ABC):
         found = self.analyse()
         self.program = program = found.program.with_ties(found.ties)
         shared = {
-            name: Obstacle(f"it shares memory with {' and '.join(others)}", traced=True)
+            name: Obstacle(f"{SHARES_MEMORY} {' and '.join(others)}", traced=True)
             for name, others in program.aliases.items()
         }
         unreached = self._without_layouts() | found.unreached
@@ -154,7 +154,7 @@ class Runner(ABC):
     def _without_layouts(self) -> dict[str, tuple[Obstacle, int]]:
         """The arguments whose elements could lie otherwise, but which the back end cannot describe."""
         return {
-            place: (Obstacle(f"{array.ndim}-axis arrays of {kind} cannot be laid out"), array.nbytes)
+            place: (Obstacle(f"{array.ndim}-axis arrays of {kind} {NO_LAYOUTS}"), array.nbytes)
             for step in self.program.steps
             for place, arrays in self.backend.arrays(step.outline()).items()
             for array in arrays[:1]

@@ -16,7 +16,7 @@ from layoutevo.fitness.explanation import Explanation, Misses
 from layoutevo.fitness.fields import Owners
 from layoutevo.fitness.last_level import SetSampler
 from layoutevo.fitness.models import GOES_INTO, WEIGHTS, DefaultReplay, Replay, delays, misses_at, near_caches
-from layoutevo.fitness.placement import Placement, place
+from layoutevo.fitness.placement import Placement, place, spread_of
 from layoutevo.fitness.replay import COLUMNS
 from layoutevo.fitness.vectors import Vectors
 from layoutevo.layout import Layout, Plan
@@ -42,7 +42,7 @@ def cache_elements(machine: Machine, buffers: Sequence[Buffer]) -> tuple[int, in
     """How many elements a window and a history must warm up. No history if all arrays fit easily."""
     itemsize = max(buffers, key=lambda buffer: buffer.nbytes).access_bytes if buffers else 8
     near, last = near_caches(machine)[-1], machine.caches[-1]
-    spills = near is not last and sum(buffer.nbytes for buffer in buffers) > last.size / 2
+    spills = near is not last and sum(one.nbytes * spread_of(one) for one in buffers) > last.size / 2
     return near.size // itemsize, last.size // itemsize if spills else 0
 
 
@@ -200,7 +200,9 @@ class DefaultSimulator(CpuSimulator):
         costs = dict.fromkeys(GOES_INTO.values(), 0.0)
         for term, amount in self.terms(plan, 1).items():
             costs[GOES_INTO[term]] += float(WEIGHTS[term] * amount * self.accesses)
-        return Explanation(tuple(misses), lines=tuple(lines), costs=costs)
+        return Explanation(
+            tuple(misses), lines=tuple(lines), costs=costs, is_sampled=not self._lines.is_exact
+        )
 
     @cached_property
     def _lines(self) -> CpuLines:

@@ -19,17 +19,22 @@ from layoutevo.trace.words import ARRAYS
 _LONGEST_EXACT = 1 << 21  # accesses; a longer run is sampled
 _ROOMY_WAYS = 64  # enough that no miss is a conflict
 _WORDS_FOR_USE = 1 << 16  # of a window; many times what fills L1
+_RARE_WORDS, _MOST_WINDOWS = 1 << 17, 24  # for the accesses that only the whole run has
 
 
 class CpuLines:
-    """`windows` are those to replay, unless the run is short enough to replay whole."""
+    """A short run is replayed whole. Of another, `windows` are, and more where those lack an access."""
 
     def __init__(
         self, trace: CpuTrace, windows: Sequence[Window], buffers: Mapping[str, Buffer], machine: Machine
     ) -> None:
         self._machine = machine
-        self._is_exact = trace.whole is not None and trace.accesses <= _LONGEST_EXACT
-        self._windows = [Window(trace.whole[:0], trace.whole)] if self._is_exact else windows  # type: ignore[index, arg-type]
+        self.is_exact = trace.whole is not None and trace.accesses <= _LONGEST_EXACT
+        self._windows = (
+            [Window(trace.whole[:0], trace.whole)]
+            if trace.whole is not None and self.is_exact
+            else _with_every_place(windows, trace)
+        )
         counted = [one.measured for one in trace.windows] if trace.whole is None else [trace.whole]
         counts = np.sum([np.bincount(places_of(words), minlength=PLACES) for words in counted], axis=0)
         self._accesses = counts * (trace.accesses / np.sum(counts))
@@ -38,7 +43,7 @@ class CpuLines:
 
     def counts(self, placement: Placement, last_level: Callable[[Placement], np.ndarray]) -> list[LineCounts]:
         """`last_level` gives each array's misses in a cache that windows cannot warm up."""
-        rows, caches = self._rows, self._machine.caches if self._is_exact else near_caches(self._machine)
+        rows, caches = self._rows, self._machine.caches if self.is_exact else near_caches(self._machine)
         line_bits = np.full_like(placement.stretches, caches[0].line.bit_length() - 1)
         scattered, sums = placement._replace(stretches=line_bits), np.zeros((2 * len(caches) + 4, PLACES))
         for window in self._windows:
@@ -90,12 +95,31 @@ class CpuLines:
         ideal = missed(addresses, scattered.stretches[arrays], [*map(_roomy, caches)])
         tlbs, pages = tlbs_of(self._machine), addresses >> placement.pages[arrays] << SMALL_PAGE_BITS
         walks = missed(pages, np.full(len(words), SMALL_PAGE_BITS), tlbs) == len(tlbs)
-        part = np.s_[:] if self._is_exact else np.s_[warm : warm + _WORDS_FOR_USE]
+        part = np.s_[:] if self.is_exact else np.s_[warm : warm + _WORDS_FOR_USE]
         use = _use(
-            places[part], addresses[part], real[part] > 0, placement.sizes, caches[0].line, self._is_exact
+            places[part], addresses[part], real[part] > 0, placement.sizes, caches[0].line, self.is_exact
         )
         levels = [count(depth > level) for depth in (real, ideal) for level in range(len(caches))]
         return np.array([count(np.ones(len(words), bool)), count(walks), *use, *levels])
+
+
+def _with_every_place(windows: Sequence[Window], trace: CpuTrace) -> list[Window]:
+    """A window is added for each phase of the run that the others miss."""
+    chosen, seen = [*windows], np.zeros(PLACES, bool)
+    for window in chosen:
+        seen[places_of(window.measured)] = True
+    for window in trace.windows:
+        if not seen[places := places_of(window.measured)].all():
+            chosen.append(window)
+            seen[places] = True
+    if trace.whole is not None:
+        places = places_of(trace.whole)
+        while len(chosen) < _MOST_WINDOWS and not seen[places[at := int(seen[places].argmin())]]:
+            chosen.append(
+                Window(trace.whole[max(at - _RARE_WORDS, 0) : at], trace.whole[at : at + _RARE_WORDS])
+            )
+            seen[places_of(chosen[-1].measured)] = True
+    return chosen
 
 
 def _roomy(cache: Cache) -> Cache:

@@ -44,7 +44,8 @@ class LineCounts:
 
     `misses` and, among them, `conflicts` are by level. `used` is the share of the bytes that it brings into
     L1 that are used there. `walks` has the costliest first. On a GPU, a request takes so many `sectors`, or
-    `passes` over the banks of shared memory, where the `fewest` would do.
+    `passes` over the banks of shared memory, where the `fewest` would do. Its sectors lie in so many
+    `cache_lines`, and its `page_misses` are the pages that memory must open.
     """
 
     line: str
@@ -60,6 +61,7 @@ class LineCounts:
     passes: float | None = None
     fewest: float | None = None
     parameter: str = ""
+    cache_lines: float | None = None
 
     @property
     def label(self) -> str:
@@ -89,6 +91,7 @@ class Explanation:
     """`costs` are a CPU's simulated cycles by what they go into, or the nanoseconds of each unit of a GPU.
 
     `vector_loops` counts those that the compiler really gave vector instructions, where that is known.
+    If a CPU's run `is_sampled`, a short phase of it may be missing.
     """
 
     misses: tuple[Misses, ...] = ()
@@ -96,6 +99,7 @@ class Explanation:
     lines: tuple[LineCounts, ...] = ()
     costs: dict[str, float] = field(default_factory=dict)
     vector_loops: int | None = None
+    is_sampled: bool = False
 
     @classmethod
     def total(cls, calls: Iterable[tuple[float, "Explanation"]]) -> "Explanation":
@@ -104,7 +108,9 @@ class Explanation:
         costs: dict[str, float] = defaultdict(float)
         coalescing: list[Coalescing] = []
         lines: list[LineCounts] = []
+        is_sampled = False
         for weight, call in calls:
+            is_sampled |= call.is_sampled
             coalescing += call.coalescing
             lines += [row.times(weight) for row in call.lines]
             for row in call.misses:
@@ -112,4 +118,4 @@ class Explanation:
             for name, cost in call.costs.items():
                 costs[name] += weight * cost
         misses = tuple(Misses(*key, *both.round(1).tolist()) for key, both in counts.items())
-        return cls(misses, tuple(coalescing), tuple(lines), dict(costs))
+        return cls(misses, tuple(coalescing), tuple(lines), dict(costs), is_sampled=is_sampled)

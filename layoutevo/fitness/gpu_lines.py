@@ -62,6 +62,8 @@ class GpuLines:
                         used=round(min(wanted[n] / sectors, 1), 4),
                         walks=walks,
                         sectors=round(sectors / requests, 2),
+                        page_misses=round(count[replay.MEMORY_PAGES][n]),
+                        cache_lines=round(count[replay.LINES][n] / requests, 2),
                         fewest=round(max(wanted[n] / requests, 1), 2),
                     )
                 )

@@ -92,11 +92,9 @@ class Rows:
         step = tuple(int((after[one] & m) - (before[one] & m)) >> at for m, at in zip(masks, shifts(shape)))
 
         def stride(starts: np.ndarray, ends: np.ndarray) -> int | None:
-            return (
-                _commonest(placement.addresses(ends) - placement.addresses(starts))[0]
-                if len(starts)
-                else None
-            )
+            if not len(starts) or _commonest(ends - starts)[1] < _USUAL * len(starts):
+                return None
+            return _commonest(placement.addresses(ends) - placement.addresses(starts))[0]
 
         # Where the inner loop starts again, the other indices show the step of the loop around it.
         inner, turns = sum(mask for mask, moved in zip(masks, step) if moved), moves != usual

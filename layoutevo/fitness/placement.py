@@ -90,7 +90,8 @@ def place(names: Sequence[str], arrays: Mapping[str, Buffer], plan: Plan, page: 
             rewrites[n, replay.KIND] |= replay.NUMBERED
             _fill(elements[n], weights)
             weights = [1 << bit for bit in range(index_bits(layout.size))]
-        _fill(tables[n], [*map(spot.lane.place, weights)])
+        has_gaps = bool(array.strides) and name not in plan
+        _fill(tables[n], _weights_of_view(array) if has_gaps else [*map(spot.lane.place, weights)])
         tables[n, 0] += spot.start
         if page is None:
             tables[n, 0] += storages[n] * (2**32 - 1)
@@ -100,11 +101,23 @@ def place(names: Sequence[str], arrays: Mapping[str, Buffer], plan: Plan, page: 
             if spot.extent >= _HUGE_PAGES_FROM:
                 pages[n] = page.bit_length() - 1
         footprints[n] = array.nbytes // array.itemsize * _bytes_fetched(spot, spots)
+        footprints[n] *= spread_of(array) if has_gaps else 1
     sizes = np.array([spot.size for spot in spots], np.int64)
     stretches = np.maximum(pages, _RUN_BITS) * (page is not None)
     return Placement(
         tables.ravel(), sizes, stretches, pages, np.array(storages), footprints, rewrites, elements.ravel()
     )
+
+
+def spread_of(array: Buffer) -> float:
+    """How many bytes come from memory for each of an array's own, as it is given."""
+    return max(min(array.spacing, replay.LINE_BYTES) / array.itemsize, 1)
+
+
+def _weights_of_view(array: Buffer) -> list[int]:
+    """In bytes, for each bit of the coordinates."""
+    axes = reversed([*zip(array.strides, array.shape)])
+    return [stride << bit for stride, extent in axes for bit in range(index_bits(extent))]
 
 
 def _spot(name: str, field: str, arrays: Mapping[str, Buffer], plan: Plan) -> _Spot:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,7 @@ class Buffer:
     that allocates it, and is empty for an argument. It stands for `count` like arrays of one list.
     A buffer of records has `fields`, and a `dtype` such as `void96` that gives only their size.
     One that is `shared` lies in a GPU's shared memory, and its `dtype` too gives only a size.
+    A view that is not `dense` has `strides`, in bytes and without their signs, unless it was saved without.
     """
 
     shape: Shape
@@ -50,14 +51,17 @@ class Buffer:
     count: int = 1
     fields: tuple[Field, ...] = ()
     shared: bool = False
+    strides: tuple[int, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         Layout.ordered(parse_shape(self.shape), self.order)
-        scalars = [field.dtype for field in self.fields] or [self.dtype]
+        scalars = [one.dtype for one in self.fields] or [self.dtype]
         if unknown := [name for name in scalars if name not in np.sctypeDict]:
             raise InputError(f"{brief(unknown[0])} is not the name of a dtype")
         if self.fields and not self.dtype.removeprefix("void").isdecimal():
             raise InputError(f"{brief(self.dtype)} is not the size of a record, such as void96")
+        if self.strides and (self.dense or len(self.strides) != len(self.shape) or min(self.strides) < 0):
+            raise InputError(f"{brief(self.strides)} are not the strides of an array of shape {self.shape}")
         if self.count < 1:
             raise InputError(f"a buffer stands for at least one array, not for {self.count}")
 
@@ -73,7 +77,8 @@ class Buffer:
             for name, scalar, shape in fields_of(array.dtype)
         )
         dtype = f"void{8 * array.dtype.itemsize}" if fields else array.dtype.name
-        return cls(array.shape, dtype, order, dense, address % PAGE_BYTES, fields=fields)
+        strides = () if dense else tuple(map(abs, array.strides))
+        return cls(array.shape, dtype, order, dense, address % PAGE_BYTES, fields=fields, strides=strides)
 
     @property
     def itemsize(self) -> int:
@@ -88,12 +93,18 @@ class Buffer:
     @property
     def access_bytes(self) -> int:
         """What an access typically reads: an element, or one field of a record."""
-        return statistics.median_low([field.member.nbytes for field in self.fields] or [self.itemsize])
+        return statistics.median_low([one.member.nbytes for one in self.fields] or [self.itemsize])
 
     @property
     def nbytes(self) -> int:
         """Of all the arrays that it stands for."""
         return self.count * math.prod(self.shape) * self.itemsize
+
+    @property
+    def spacing(self) -> int:
+        """The bytes from an element to its nearest neighbour."""
+        steps = [stride for stride, extent in zip(self.strides, self.shape) if stride and extent > 1]
+        return max(min(steps, default=0), self.itemsize)
 
     @cached_property
     def layout(self) -> Layout:
@@ -109,7 +120,7 @@ class Buffer:
 def members_of(name: str, layout: Layout, buffers: Mapping[str, Buffer]) -> list[Member]:
     """What lies in a buffer's storage: its fields, or itself and the buffers that it is merged with."""
     if fields := buffers[name].fields:
-        return [field.member for field in fields]
+        return [one.member for one in fields]
     merged = {name}.union(*(group.names for group in layout.groups))
     return [Member(other, np.dtype(buffer.dtype)) for other, buffer in buffers.items() if other in merged]
 

@@ -52,10 +52,11 @@ def lines_frame(profile: Profile) -> pd.DataFrame:
             "accesses": row.accesses,
             **{f"{level} misses": count for level, count in row.misses.items()},
             **{f"{level} conflicts": count for level, count in row.conflicts.items()},
+            "page misses": row.page_misses,
             **(
-                {"sectors": row.sectors, "passes": row.passes}
+                {"sectors": row.sectors, "cache lines": row.cache_lines, "passes": row.passes}
                 if profile.machine.gpu
-                else {"page misses": row.page_misses}
+                else {}
             ),
             "used": row.used,
             "stride": row.walks[0].stride if row.walks else None,

@@ -11,6 +11,7 @@ from layoutevo.result.profile import Profile
 _SUFFIXES = ("", "k", "M", "G", "T", "P")
 _MOST_STRIDES = 3
 _NUMBER_WIDTH = 5
+_SAMPLED = " The counts come from a sample. A phase with under 3% of the accesses is rough, or missing."
 
 
 class ListedLine(NamedTuple):
@@ -34,10 +35,14 @@ def title(profile: Profile) -> str:
 def sentences(profile: Profile) -> list[str]:
     """What costs the most, and any change of the loops that would help."""
     if not (found := findings(profile)):
-        return [f"{profile.name} makes no access that can be traced.", *profile.notes]
+        fine = "The accesses that were traced are not at fault, but some are missing."
+        return [
+            fine if profile.lines else f"{profile.name} makes no access that can be traced.",
+            *profile.notes,
+        ]
     return [
         *(one.sentence for one in found),
-        *filter(None, [swap_advice(profile, found[0].line)]),
+        *filter(None, [swap_advice(profile, found[0])]),
         *profile.notes,
     ]
 
@@ -45,20 +50,21 @@ def sentences(profile: Profile) -> list[str]:
 def headers(profile: Profile) -> list[str]:
     misses = [f"{cache.name} misses" for cache in profile.machine.caches]
     if profile.machine.gpu:
-        return ["array", "requests", "sectors each", "bank passes", *misses, "sector used", "thread stride"]
+        each = ["sectors each", "lines each", "bank passes"]
+        return ["array", "requests", *each, *misses, "sector used", "thread stride"]
     return ["array", "accesses", *misses, "conflicts", "page misses", "line used", "inner stride"]
 
 
 def legend(profile: Profile) -> str:
     if profile.machine.gpu:
         return (
-            "A request is one access by a warp. Sectors have 32 bytes, and misses count sectors. "
+            "A request is one access by a warp. Sectors have 32 bytes and lines 128. Misses count sectors. "
             "The stride is in bytes, from one thread to the next."
         )
     return (
         "Conflicts are misses that would go if a line could use any cache set, in the costliest level. "
         "The stride is in bytes, from one turn of the inner loop to the next."
-    )
+    ) + _SAMPLED * profile.explanation.is_sampled
 
 
 def listed_lines(profile: Profile) -> Iterator[ListedLine]:
@@ -103,7 +109,7 @@ def _cells(profile: Profile, row: LineCounts) -> list[str]:
         ", ".join(map(_stride, row.walks[:_MOST_STRIDES])),
     ]
     if profile.machine.gpu:
-        each = ["" if one is None else f"{one:.3g}" for one in (row.sectors, row.passes)]
+        each = ["" if one is None else f"{one:.3g}" for one in (row.sectors, row.cache_lines, row.passes)]
         return [row.name, count_in_words(row.accesses), *each, *misses, *ending]
     level, share = profile.conflicts(row)
     conflicts = f"{share:.0%} in {level}" if round(share, 2) else "0%"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from layoutevo.candidate import BLOCK_SHAPE
+from layoutevo.candidate import BLOCK_SHAPE, NEEDS_FULL_FAMILY, NO_LAYOUTS, NOT_TIMED, SHARES_MEMORY
 from layoutevo.layout import format_shape
 from layoutevo.report.usage import usage_lines
 from layoutevo.report.wording import numpy_advice
@@ -11,6 +11,15 @@ from layoutevo.result.reasons import reasons
 from layoutevo.result.record import Record
 from layoutevo.result.script import PATCH_FILE
 from layoutevo.timing.statistics import LEAST_GAIN
+
+_ONLY_INDEX = "Change the kernel so that it only indexes that array, as in A[i, j]."
+_REMEDIES = {
+    SHARES_MEMORY: "Pass arrays that do not overlap, if the kernel allows that.",
+    NEEDS_FULL_FAMILY: "Leave out --family.",
+    NO_LAYOUTS: "Pass that array with another type or fewer axes, or name the others with --arrays.",
+    NOT_TIMED: "Remove what kept those layouts from being timed.",
+}
+"""By some words in the reason why something was not tried."""
 
 
 class Action(NamedTuple):
@@ -29,8 +38,8 @@ def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
         steps = [Action(sentence, record.script.edits.splitlines())]
     else:
         steps = _changes(record, source)
-    profile, lines = record.profile(record.before), [cause.line for cause in reasons(record) if cause.line]
-    advice = swap_advice(profile, lines[0]) if profile and lines else ""
+    profile, causes = record.profile(record.before), [cause for cause in reasons(record) if cause.line]
+    advice = swap_advice(profile, causes[0]) if profile and causes else ""
     return steps + [Action(advice, [])] * bool(advice)
 
 
@@ -39,10 +48,11 @@ def _remedy(record: Record) -> str:
         return "Carry the run on with --resume, and a larger --budget if it ran out."
     if record.ran_out_of_time:
         return "Run it again with a larger --budget, or on smaller inputs, so that everything is tried."
-    return (
-        "Change the line that the verdict names, so that the kernel only indexes that array, as in A[i, j], "
-        "and no other argument overlaps it. Then run it again."
-    )
+    remedies = [
+        next((remedy for words, remedy in _REMEDIES.items() if words in sentence), _ONLY_INDEX)
+        for sentence in record.untried
+    ]
+    return " ".join([*dict.fromkeys(remedies), "Then run it again."])
 
 
 def _changes(record: Record, source: str) -> list[Action]:

@@ -101,7 +101,8 @@ def layout_lines(record: Record, row: Candidate) -> list[str]:
     """A line for each distinct layout of a row, after the names of the arrays that have it."""
     names: dict[str, list[str]] = {}
     for name, layout in (row.plan or {name: record.arrays[name].layout for name in record.tuned}).items():
-        names.setdefault(layout.words, []).append(name)
+        has_gaps = not row.plan and not record.arrays[name].dense
+        names.setdefault(layout.words + ", with gaps" * has_gaps, []).append(name)
     lines = [f"{', '.join(arrays)}: {words}" for words, arrays in names.items()]
     return lines + [f"block {format_shape(row.block)}"] * bool(row.block)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from layoutevo.fitness.explanation import MISSES, PAGES, LineCounts, Walk
 from layoutevo.program.cuda import SOURCE_NAME
+from layoutevo.result.loops import has_loops_of_its_own, loops_around
 from layoutevo.result.profile import Profile
 
 CONFLICTS, COLUMN_WALK, DIAGONAL_WALK, SKIPPING, SCATTERED = (
@@ -40,7 +41,7 @@ def line_in_words(line: str) -> str:
 
 
 def findings(profile: Profile) -> list[Cause]:
-    """What costs the most as the arrays lie now, or that nothing does."""
+    """What costs the most as the arrays lie now, or that nothing does, if that is known."""
     if not profile.lines:
         return []
     rows, costs = sorted(profile.lines, key=profile.weight, reverse=True), profile.explanation.costs
@@ -49,7 +50,7 @@ def findings(profile: Profile) -> list[Cause]:
     if not profile.machine.gpu and costs[PAGES] > _MATTERS * sum(costs.values()):
         pages = page_cause(max(rows, key=lambda row: row.page_misses))
         found.insert(costs[PAGES] < costs[MISSES], pages)
-    return found or [_nothing_wrong(profile, rows[0])]
+    return found or [_nothing_wrong(profile, rows[0])] * profile.is_whole
 
 
 def fault_of(profile: Profile, row: LineCounts, cured_by_order: bool = False) -> Cause | None:
@@ -67,16 +68,12 @@ def page_cause(row: LineCounts) -> Cause:
     )
 
 
-def swap_advice(profile: Profile, line: str) -> str:
+def swap_advice(profile: Profile, cause: Cause) -> str:
     """A sentence, if exchanging two loops, or a block's x and y, would give a whole loop unit strides."""
-    if not (own := [row for row in profile.lines if row.line == line and row.passes is None]):
+    own = [row for row in profile.lines if row.line == cause.line and row.passes is None]
+    if not own or cause.kind == NOTHING:
         return ""
-    least = _SAME_LOOP * max(row.accesses for row in own)
-    rows = [row for row in profile.lines if row.accesses >= least and row.passes is None]
-    loops = profile.loops_around(line)[:2]
-    rows = (
-        rows if profile.machine.gpu else [row for row in rows if profile.loops_around(row.line)[:2] == loops]
-    )
+    rows = [row for row in _in_the_loop_of(profile, max(own, key=lambda row: row.accesses)) if not row.passes]
     strides = [(walk, profile.arrays[row.array].itemsize) for row in rows for walk in row.walks]
     would_be_unit = all(
         walk.outer_stride is not None and abs(walk.outer_stride) <= size for walk, size in strides
@@ -88,11 +85,31 @@ def swap_advice(profile: Profile, line: str) -> str:
             "Swapping the roles of x and y in the thread's index would let neighbouring threads touch "
             "neighbouring elements, with no change of layout. That was not tried: check the results."
         )
-    which = f"the loops on lines {loops[1]} and {loops[0]}" if len(loops) > 1 else "the two innermost loops"
+    loops = loops_around(profile.source, cause.line)
+    if len(loops) < 2 or any(
+        has_loops_of_its_own(profile.source, row.line, row.label, len(profile.arrays[row.array].shape))
+        for row in own
+    ):
+        return ""
     return (
-        f"Swapping {which} would give the inner loop a unit stride, with no change of layout. That was not "
-        "tried: check that no iteration needs one that would then come later. Sums may round differently."
+        f"Swapping the loops on lines {loops[1]} and {loops[0]} would give the inner loop a unit stride, "
+        "with no change of layout. That was not tried: check that no iteration needs one that would then "
+        "come later. Sums may round differently."
     )
+
+
+def _in_the_loop_of(profile: Profile, row: LineCounts) -> list[LineCounts]:
+    """The rows that run about as often, unless the source puts them in another loop.
+
+    A helper with no loop of its own may be called from any.
+    """
+
+    def innermost(one: LineCounts) -> tuple[str, int] | None:
+        loops = loops_around(profile.source, one.line)
+        return (one.line.rpartition(":")[0], loops[0]) if loops else None
+
+    busy = [one for one in profile.lines if one.accesses >= _SAME_LOOP * row.accesses]
+    return [one for one in busy if not innermost(row) or innermost(one) in (None, innermost(row))]
 
 
 def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[str, str] | None:
@@ -108,7 +125,7 @@ def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[
         size = "a power of two" if stride.bit_count() == 1 else f"a multiple of {stride & -stride:,}"
         crowding = f"That step is {size}, so its lines crowd a few cache sets: {crowding}"
     if stride >= first.line:
-        kind, way = _direction(row, walk)
+        kind, way = _direction(profile, row, walk)
         clause = f"{way}, {stride:,} bytes at a step, and {used}"
         if conflicts < _MOSTLY:
             return (kind, clause) if row.used < _WELL_USED else None
@@ -121,7 +138,12 @@ def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[
     if row.used >= _WELL_USED:
         return None
     if stride > buffer.itemsize:
-        return SKIPPING, f"takes one element of {row.label} in every {stride // buffer.itemsize}, and {used}"
+        return SKIPPING, f"{_skipping(profile, row, stride)}, and {used}"
+    if abs(walk.outer_stride or 0) >= first.line:
+        return (
+            COLUMN_WALK,
+            f"takes short runs of {row.label}, {abs(walk.outer_stride or 0):,} bytes apart, and {used}",
+        )
     return SCATTERED, f"jumps about in {row.label}, and {used}"
 
 
@@ -146,8 +168,17 @@ def _worst_walk(row: LineCounts) -> Walk:
     return row.walks[0] if row.walks else Walk(None, None)
 
 
-def _direction(row: LineCounts, walk: Walk) -> tuple[str, str]:
+def _skipping(profile: Profile, row: LineCounts, stride: int) -> str:
+    buffer = profile.arrays[row.array]
+    if stride == buffer.spacing and row.array not in profile.layouts:
+        return f"steps over the gaps of the view {row.label}"
+    return f"takes one element of {row.label} in every {stride // buffer.itemsize}"
+
+
+def _direction(profile: Profile, row: LineCounts, walk: Walk) -> tuple[str, str]:
     axes = [axis for axis, moved in enumerate(walk.step or ()) if moved]
+    if axes == [*profile.arrays[row.array].order[-1:]] and row.array not in profile.layouts:
+        return SKIPPING, _skipping(profile, row, abs(walk.stride or 0))
     if len(axes) > 1:
         return DIAGONAL_WALK, f"walks along diagonals of {row.label}"
     if len(walk.step or ()) == 2:
@@ -157,9 +188,7 @@ def _direction(row: LineCounts, walk: Walk) -> tuple[str, str]:
 
 def _fields_in_words(profile: Profile, row: LineCounts) -> str:
     """Those that the same loop uses."""
-    nearby = [
-        one for one in profile.lines if one.array == row.array and one.accesses >= _SAME_LOOP * row.accesses
-    ]
+    nearby = [one for one in _in_the_loop_of(profile, row) if one.array == row.array]
     used, fields = {one.member for one in nearby}, profile.arrays[row.array].fields
     return f"is in a loop that needs {len(used)} of the {len(fields)} fields of {row.label}"
 

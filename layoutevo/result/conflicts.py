@@ -38,6 +38,8 @@ def conflict_evidence(record: Record) -> ConflictEvidence | None:
     if record.verdict != "switch" or not record.speedup or record.speedup <= 1:
         return None
     padded = [row.speedup.value for row in record.candidates if row.label == PADDED and row.speedup]
+    if not all(buffer.dense for name, buffer in record.arrays.items() if name in record.tuned):
+        padded = []  # a padded copy also closes a view's gaps
     evidence = ConflictEvidence(record.speedup, max(padded, default=None), _share(record))
     return None if evidence.padding_gain is None and evidence.conflict_share is None else evidence
 

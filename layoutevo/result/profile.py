@@ -6,12 +6,15 @@ from layoutevo.fitness.explanation import Explanation, LineCounts
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer
 
+# Roughly what a GPU's memory takes for a sector and for a page, beside what L2 takes for a sector.
+_GPU_SECTOR, _GPU_PAGE = 2, 6
+
 
 @dataclass(frozen=True, repr=False)
 class Profile:
     """`source` has the text of each `file:number`. `layouts` has the arrays that do not lie as given.
 
-    `notes` say which arrays the counts leave out.
+    `notes` say where the counts fall short. Unless it `is_whole`, they lack some array's accesses.
     """
 
     name: str
@@ -21,6 +24,7 @@ class Profile:
     source: dict[str, str]
     layouts: dict[str, str]
     notes: tuple[str, ...] = ()
+    is_whole: bool = True
 
     @property
     def lines(self) -> tuple[LineCounts, ...]:
@@ -29,7 +33,9 @@ class Profile:
     def weight(self, row: LineCounts) -> float:
         """How much a row's traffic is likely to cost, beside the others'."""
         if self.machine.gpu:
-            return row.accesses * (row.sectors or row.passes or 0) + sum(row.misses.values())
+            in_l1 = row.accesses * ((row.sectors or row.passes or 0) + (row.cache_lines or 0)) / 2
+            in_memory = _GPU_SECTOR * row.misses.get(self.machine.caches[-1].name, 0)
+            return in_l1 + sum(row.misses.values()) + in_memory + _GPU_PAGE * row.page_misses
         return self.weighted(row.misses)
 
     def weighted(self, misses: dict[str, float]) -> float:
@@ -42,16 +48,3 @@ class Profile:
         """The level whose misses cost a row the most, and the share of those that are conflicts."""
         level = max(row.misses, key=lambda name: self.weighted({name: row.misses[name]}))
         return level, row.conflicts.get(level, 0) / max(row.misses[level], 1)
-
-    def loops_around(self, line: str) -> list[int]:
-        """The numbers of the lines that open the loops around one of Python, innermost first."""
-        file, _, number = line.rpartition(":")
-        own = self.source.get(line, "")
-        loops: list[int] = []
-        depth = len(own) - len(own.lstrip())
-        for above in range(int(number or 0) - 1, 0, -1):
-            if (text := self.source.get(f"{file}:{above}")) is None:
-                break
-            if text.strip() and (indent := len(text) - len(text.lstrip())) < depth and text.strip()[0] != "#":
-                loops, depth = loops + [above] * text.lstrip().startswith("for "), indent
-        return loops

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from layoutevo.candidate import BLOCK_SHAPE, Candidate, plan_key
+from layoutevo.candidate import BLOCK_SHAPE, ONLY_TIMING, Candidate, plan_key
 from layoutevo.fitness.explanation import MISSES, PAGES, SCALAR_LOOPS, LineCounts
 from layoutevo.layout import format_shape
 from layoutevo.result import causes
 from layoutevo.result.causes import Cause, fault_of, findings, line_in_words, page_cause
 from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
+from layoutevo.timing.statistics import LEAST_GAIN
 
 _ACCOUNTS = 0.5  # gains multiply, so a simulation accounts for half of one if it reaches its root
 _SECOND_CAUSE = 0.25  # of the first one's saving
+_GPU_SAVING = 0.15  # of a line's traffic; less names no cause
 _MINOR_COST = 0.35  # of the simulated time
 _SAME_LOAD = 0.5
 
@@ -39,7 +41,8 @@ def reasons(record: Record) -> list[Cause]:
 def _without_a_gain(record: Record, before: Profile) -> list[Cause]:
     (first, *_), costs = findings(before), before.explanation.costs
     if first.kind == causes.NOTHING:
-        is_whole = record.verdict == "keep"  # otherwise the counts may lack the array that matters
+        # Otherwise the counts may lack the accesses that matter.
+        is_whole = record.verdict == "keep" and not any(ONLY_TIMING in note for note in record.notes)
         return [first._replace(sentence=f"{first.sentence} There is little for a layout to gain.")] * is_whole
     share = 1 if record.machine.gpu else (costs[MISSES] + costs[PAGES]) / sum(costs.values())
     if record.verdict == "undecided":
@@ -134,10 +137,8 @@ def _gpu_gain(record: Record, before: Profile, after: Profile) -> tuple[list[Cau
             after,
             lambda one, row, wanted=is_shared: one.weight(row) * (bool(row.passes) == wanted),  # type: ignore[misc]
         )
-        if saved > _SECOND_CAUSE * max(
-            before.weight(old), _SECOND_CAUSE * max(map(before.weight, before.lines))
-        ):
-            found.append(_gpu_cause(before, old, new))
+        least = _GPU_SAVING * max(before.weight(old), _SECOND_CAUSE * max(map(before.weight, before.lines)))
+        found += [_gpu_cause(before, old, new)] if saved > least else []
     given, ours = record.candidates[0].fitness, record.challenger.fitness
     return found, ours / given if ours and given else 1.0
 
@@ -146,12 +147,30 @@ def _gpu_cause(before: Profile, old: LineCounts, new: LineCounts) -> Cause:
     was, now = (row.sectors or row.passes or 0 for row in (old, new))
     if (cause := fault_of(before, old)) and now < (1 - _SECOND_CAUSE) * was:
         return cause._replace(sentence=f"{cause.sentence} In the new layout it takes {now:.3g}.")
-    fewer = 1 - sum(new.misses.values()) / max(sum(old.misses.values()), 1)
+    subject = line_in_words(old.line)
+    if old.cache_lines and new.cache_lines and new.cache_lines < (1 - _SECOND_CAUSE) * old.cache_lines:
+        return Cause(
+            causes.UNCOALESCED,
+            old.line,
+            f"{subject} is not coalesced: a request reaches into {old.cache_lines:.3g} cache lines of "
+            f"{old.label}, which L1 serves one by one. In the new layout it needs {new.cache_lines:.3g}.",
+        )
+    falls = {level: 1 - new.misses[level] / max(count, 1) for level, count in old.misses.items()}
+    pages = 1 - new.page_misses / old.page_misses if old.page_misses else 0
+    level, fall = max(falls.items(), key=lambda item: item[1], default=("", 0))
+    effect = f", and its {level} misses fall by {fall:.0%}" * (fall > 0)
+    if pages > max(fall, _SECOND_CAUSE):
+        return Cause(
+            causes.PAGE_MISSES,
+            old.line,
+            f"{subject} fetches neighbouring elements of {old.label} from different pages of memory. The new "
+            f"layout keeps them together, so it opens {pages:.0%} fewer pages{effect}.",
+        )
     return Cause(
         causes.REUSE,
         old.line,
-        f"{line_in_words(old.line)} fetches sectors of {old.label} of which it needs only a part. The new "
-        f"layout puts what a thread needs next into the same sectors, and its misses fall by {fewer:.0%}.",
+        f"{subject} fetches sectors of {old.label} of which it needs only a part. The new layout puts what "
+        f"a thread needs next into the same sectors{effect}.",
     )
 
 
@@ -175,7 +194,7 @@ def _block_cause(record: Record, row: Candidate) -> Iterator[Cause]:
 
 
 def _shortfall(simulated: float, measured: float | None, has_causes: bool) -> Iterator[Cause]:
-    if measured and (simulated < measured**_ACCOUNTS or not has_causes):
+    if measured and measured > LEAST_GAIN and (simulated < measured**_ACCOUNTS or not has_causes):
         if simulated < measured**_ACCOUNTS:
             part = f"only {simulated:.2f}×" if simulated > 1 else "none"
             sentence = f"The simulation accounts for {part} of the measured {measured:.2f}×."

@@ -81,7 +81,9 @@ def from_builtins(
         kernel, values = backend.builtin(app, shape, dtype), cache(partial(app.inputs, shape, dtype))
         steps.append(Step(name, kernel, tuple(outline), values, outline.copy, weight, app.value_independent))
         for place, like in outline.items():
-            buffer = replace(Buffer.of(like, backend.fresh_start), order=tuple(range(like.ndim)), dense=True)
+            buffer = replace(
+                Buffer.of(like, backend.fresh_start), order=tuple(range(like.ndim)), dense=True, strides=()
+            )
             uses.append(Use(n, place, (View.of(like),), buffer))
     return _program(backend, steps, uses, origin)
 

@@ -1,13 +1,14 @@
 """Counting by line of the source: for the result of a run, or by itself with no search."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from layoutevo.backends.interface import Runner
+from layoutevo.backends.interface import Analysis, Runner
 from layoutevo.backends.registry import open_runner
 from layoutevo.files import PathLike
 from layoutevo.fitness.estimate import Simulator
@@ -45,11 +46,28 @@ def profile_of(
     simulators = simulators_for(runner, spec, "default", SCORE_PATIENCE)
     progress("Explaining", 0.8)
     (explanation,), source = explanations(runner, simulators, [plan])
-    unseen = {name: why for name, why in analysis.fixed.items() if not why.traced} | analysis.untraced
-    unseen |= {name: why for name, (why, _) in analysis.unreached.items()}
-    notes = tuple(f"The counts leave out accesses to {name}: {why}." for name, why in unseen.items())
+    missing = _missing_accesses(analysis)
+    notes = missing + [
+        f"{name} shares memory with {' and '.join(others)}, so it may miss less than it would by itself."
+        for name, others in analysis.program.aliases.items()
+        if name > min(others)
+    ]
     layouts = {name: str(one) for name, one in plan.items()}
-    return Profile(program.name, spec, analysis.program.buffers, explanation, source, layouts, notes)
+    buffers = analysis.program.buffers
+    return Profile(program.name, spec, buffers, explanation, source, layouts, tuple(notes), not missing)
+
+
+def _missing_accesses(analysis: Analysis) -> list[str]:
+    """A sentence for each reason."""
+    unseen = {name: why for name, why in analysis.fixed.items() if not why.traced}
+    unseen |= {name: why for name, (why, _) in analysis.unreached.items()}
+    names: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for verb, obstacles in (("leave out", unseen), ("may lack some", analysis.untraced)):
+        for name, why in obstacles.items():
+            names[verb, str(why)].append(name)
+    return [
+        f"The counts {verb} accesses to {', '.join(arrays)}: {why}." for (verb, why), arrays in names.items()
+    ]
 
 
 def explanations(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from layoutevo.backends.interface import Analysis, Obstacle
+from layoutevo.candidate import NEEDS_FULL_FAMILY, ONLY_TIMING
 from layoutevo.result.settings import Settings
 from layoutevo.run.space import SMALLEST_TUNED_BYTES, tie_of, wanted_buffers
 from layoutevo.search.space import Space
@@ -31,11 +32,11 @@ def reach(analysis: Analysis, space: Space, settings: Settings, shares: Mapping[
             is_cold = is_seen and share < HOT_SHARE and name not in analysis.untraced
             (notes if is_cold else untried).append(limit)
         elif name in analysis.untraced:
-            notes.append(f"Only timing can judge the layouts of {name}: {analysis.untraced[name]}.")
+            notes.append(f"{ONLY_TIMING} the layouts of {name}: {analysis.untraced[name]}.")
     shared = [name for name, buffer in program.buffers.items() if buffer.shared and name in analysis.fixed]
     notes += [f"The shared array {name} stays as it is: {analysis.fixed[name]}." for name in shared]
     records = {
-        name: (Obstacle("only the full family lays out records"), buffer.nbytes)
+        name: (Obstacle(NEEDS_FULL_FAMILY), buffer.nbytes)
         for name, buffer in program.buffers.items()
         if buffer.fields and settings.family != "full"
     }

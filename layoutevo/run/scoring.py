@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from layoutevo.backends.interface import Obstacle
 from layoutevo.backends.registry import open_runner
 from layoutevo.candidate import Candidate
 from layoutevo.errors import InputError, brief
@@ -23,13 +24,16 @@ from layoutevo.run.space import mergeable_with, tie_of
 from layoutevo.runtime.groups import Group
 
 
-def plans_for(program: Program, layouts: Sequence[str | Layout], fixed: Collection[str] = ()) -> list[Plan]:
+def plans_for(
+    program: Program, layouts: Sequence[str | Layout], fixed: Mapping[str, Obstacle] | None = None
+) -> list[Plan]:
     """Each of `layouts` is one layout for all arrays, or a text such as `A: C+16; B: F`."""
+    fixed = fixed or {}
     shapes = {name: buffer.shape for name, buffer in program.buffers.items() if name not in fixed}
     if not shapes:
         raise InputError(f"{program.name} has no array whose layout can change. Pass separate arrays.")
     plans = [
-        _plan_by_name(str(one), shapes) if ":" in str(one) else _for_all(one, shapes, program.buffers)
+        _plan_by_name(str(one), shapes, fixed) if ":" in str(one) else _for_all(one, shapes, program.buffers)
         for one in layouts
     ]
     return [_with_whole_groups(plan, program, shapes) for plan in plans]
@@ -67,10 +71,14 @@ def _with_whole_groups(plan: Plan, program: Program, free: Collection[str]) -> P
     return plan | merged
 
 
-def _plan_by_name(text: str, shapes: Mapping[str, Shape]) -> Plan:
-    plan = {}
+def _plan_by_name(text: str, shapes: Mapping[str, Shape], fixed: Mapping[str, Obstacle]) -> Plan:
+    plan: Plan = {}
     for part in text.split(";"):
         name, _, layout = (piece.strip() for piece in part.rpartition(":"))
+        if name in fixed:
+            raise InputError(f"{name} must stay as it is: {fixed[name]}. Leave it out of the layout.")
+        if name in plan:
+            raise InputError(f"{brief(text)} has two layouts for {name}. Give it one.")
         if name not in shapes:
             raise InputError(
                 f"There is no array {brief(name)} to lay out. The arrays are: {', '.join(shapes)}."

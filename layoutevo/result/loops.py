@@ -1,0 +1,65 @@
+"""What the source of a Python kernel says about one of its lines."""
+
+import ast
+from collections.abc import Mapping
+from functools import lru_cache
+from itertools import count, takewhile
+
+
+def loops_around(source: Mapping[str, str], line: str) -> list[int]:
+    """The numbers of the lines that open its loops, innermost first. `source` is by `file:number`."""
+    loops = [node for node in _nodes_around(source, line) if isinstance(node, ast.For | ast.While)]
+    number = _number_of(line)
+    return sorted((one.lineno for one in loops if number >= one.body[0].lineno), reverse=True)
+
+
+def has_loops_of_its_own(source: Mapping[str, str], line: str, array: str, rank: int) -> bool:
+    """Whether the line takes a slice, or uses a whole row of this array, so that it loops by itself."""
+    nodes = [node for node in _nodes_around(source, line) if isinstance(node, ast.expr)]
+    subscripts = [node for node in nodes if isinstance(node, ast.Subscript)]
+    indices = [index for one in subscripts for index in _indices(one)]
+    if any(isinstance(one, ast.Slice) or getattr(one, "value", None) is ... for one in indices):
+        return True
+    depths = [_depth_in(one, array) for one in subscripts]
+    is_named = any(isinstance(node, ast.Name) and node.id == array for node in nodes)
+    return not subscripts or (is_named and 0 < max(depths) < rank)
+
+
+def _indices(subscript: ast.Subscript) -> list[ast.expr]:
+    return subscript.slice.elts if isinstance(subscript.slice, ast.Tuple) else [subscript.slice]
+
+
+def _depth_in(node: ast.expr, array: str) -> float:
+    """How many indices lead from the array to this expression: 2 for `A[i, j]` and for `A[i][j]`."""
+    if isinstance(node, ast.Subscript):
+        return _depth_in(node.value, array) + len(_indices(node))
+    return 0 if isinstance(node, ast.Name) and node.id == array else float("-inf")
+
+
+def _number_of(line: str) -> int:
+    return int(line.rpartition(":")[2] or 0)
+
+
+def _nodes_around(source: Mapping[str, str], line: str) -> list[ast.AST]:
+    """The statements and expressions that reach onto a line. None if its function is not Python."""
+    file, number = line.rpartition(":")[0], _number_of(line)
+
+    def known(step: int) -> list[int]:
+        return [*takewhile(lambda n: f"{file}:{n}" in source, count(number, step))]
+
+    if not (numbers := sorted({*known(-1), *known(1)})):
+        return []
+    nodes = _parsed("\n".join(source[f"{file}:{n}"] for n in numbers), numbers[0])
+    return [node for node in nodes if node.lineno <= number <= (node.end_lineno or 0)]
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: str, first: int) -> list[ast.stmt | ast.expr]:
+    """A method is indented, and a comment or a string in it may not be. So it goes into a block."""
+    is_indented = text[:1].isspace()
+    try:
+        tree = ast.parse("if True:\n" * is_indented + text)
+    except (SyntaxError, ValueError):
+        return []
+    ast.increment_lineno(tree, first - 1 - is_indented)
+    return [node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.expr)]
