@@ -21,6 +21,13 @@ from tests.support import import_file, made_up_result
 SEEDS = int(os.environ.get("LAYOUTEVO_GPU_SEEDS", "57"))
 
 
+@pytest.fixture(autouse=True)
+def without_a_memory_pool(cp):
+    """The sanitizer cannot see an overrun that stays inside one of the pool's blocks."""
+    with cp.cuda.using_allocator(None):
+        yield
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("kind", ["c", "numba"])
 def test_a_random_kernel_gives_its_answer_in_random_layouts(cp, kind, seed, tmp_path):
