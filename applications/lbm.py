@@ -102,4 +102,5 @@ APP = Builtin(
     launches=launches,
     reference=reference,
     cuda=CUDA,
+    value_independent=False,  # what it allocates is traced with data
 )

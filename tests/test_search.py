@@ -9,6 +9,7 @@ from layoutevo.layout import index_bits
 from layoutevo.search import operators
 from layoutevo.search.forecast import Forecast
 from layoutevo.search.genetic import Evolution
+from layoutevo.search.neighbours import in_strips
 from layoutevo.search.paper import PaperSpace
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot, Space, padded
@@ -109,3 +110,11 @@ def test_a_forecast_learns_that_tiles_are_slower_than_simulated():
     timed = [plan("C", (1.0,)), plan("1,0/C", (2.0,)), plan("1,1,0/C", (2.0,))]
     (padded, tiles), spreads = forecast.times(timed, [1, 2, 2], 0.01, [plan("C+16"), plan("1,0,0/C")])
     assert abs(padded) < 0.15 and abs(tiles - 0.693) < 0.15 and (spreads > 0.01).all()
+
+
+def test_strips_keep_the_given_order_and_the_new_orders_cache_lines():
+    given, other = (le.Layout.parse(text, (256, 256)) for text in "CF")
+    space = Space((Slot(("A",), given, 32), Slot(("B",), given, 32)), 1.25)
+    strips, unchanged = in_strips(space, (other, given))
+    assert [strips.offset(i, 0) for i in range(32)] == [*range(32)]
+    assert (strips.offset(0, 1), strips.offset(32, 0), unchanged) == (32, 32 * 256, given)

@@ -10,6 +10,7 @@ from layoutevo.run import budget
 from layoutevo.run.arena import Arena
 from layoutevo.run.exploring import explore
 from layoutevo.run.pruning import pruned
+from layoutevo.search.neighbours import in_strips
 from layoutevo.search.space import Chromosome
 from layoutevo.search.strategy import NEGLIGIBLE, flipped
 from layoutevo.timing.race import TIE
@@ -52,6 +53,8 @@ def second_heat(arena: Arena, line_up: Sequence[Candidate]) -> tuple[Candidate |
             arena.time_essential(finalist)
     unexplored = _descend_through_orders(arena)
     _combine_orders(arena)
+    if race.bench.program.device == "gpu":
+        _try_strips(arena)
     explore(arena, [one for one in race.candidates if one.eligible])
     race.rounds(arena.budget.rounds_deadline())
     leader = race.leader()
@@ -127,3 +130,11 @@ def _combine_orders(arena: Arena) -> None:
         options = [[flipped(slot) if n in arena.hot else start[n]] for n, slot in enumerate(space.slots)]
     for one in _plausible(arena, start, map(space.chromosome, product(*options))):
         arena.time_once(arena.race.enter(AXIS_ORDER, one.plan), budget.ORDERS_END)
+
+
+def _try_strips(arena: Arena) -> None:
+    """The simulation sees little between an axis order and its strips, and a GPU may see a lot."""
+    order = _fastest_order(arena)
+    if order.plan and arena.race.gain(order) >= _CLEAR_GAIN:
+        for one in arena.screened([in_strips(arena.space, arena.chromosome(order))]):
+            arena.time_once(arena.enter(one), budget.EXPLORING_ENDS)

@@ -36,6 +36,19 @@ def neighbours(space: Space, start: Chromosome, hot: Sequence[int], with_tiles: 
                 )
 
 
+def in_strips(space: Space, orders: Chromosome) -> Chromosome:
+    """Each reordered array in its given order again, in strips one cache line long on its new innermost axis.
+
+    A request then reads the same lines as in the other order, and a thread's next line lies beside its last.
+    """
+    strips = []
+    for slot, layout in zip(space.slots, orders):
+        axis = layout.order[-1]
+        bits = min(index_bits(slot.line), index_bits(slot.shape[axis]))
+        strips.append(layout if axis == slot.given.order[-1] else replace(slot.given, tile=(axis,) * bits))
+    return space.chromosome(strips)
+
+
 def small_tiles(slot: Slot) -> list[Layout]:
     """Tiles of about a cache line, in each order of the axes. The innermost axis has any spare bit."""
     morton = parse_for_cells("morton", slot.shape)
