@@ -29,7 +29,9 @@ def _strided_type(kind: PackedType) -> types.Array:
     return kind.plain.copy(layout=contiguous if _is_contiguous(kind) else "A")
 
 
-def _type_for_c_order(kind: PackedType) -> types.Array:
+def _type_for_c_order(kind: PackedType | RecordType) -> Any:
+    if isinstance(kind, RecordType):
+        return kind.plain
     can_share = kind.addressing.is_strided or _is_contiguous(kind)
     return _strided_type(kind) if can_share else kind.plain.copy(layout="C")
 

@@ -171,9 +171,22 @@ class _Rewriter:
                 new.call(set_part, [variables[0], *self._assigned(variables, new)])
                 return
             variables[0] = new.call(strided_view, variables[:1])
+            if isinstance(getattr(kinds[2], "type", kinds[2]), PackedType) and _changes_axes(kinds[1]):
+                self._assignment_to_a_part(variables, new)
+                return
         elif not packed_in(kinds[1:]):
             return
         new.statements.append(ir.SetItem(variables[0], *self._assigned(variables, new), new.location))
+
+    def _assignment_to_a_part(self, variables: list[Any], new: Replacement) -> None:
+        """Under such an index numba may miss that the value overlaps the target, depending on the strides."""
+        target, (index, value) = variables[0], self._assigned(variables, new)
+        if is_basic(self._types[variables[1].name]):
+            target = new.assign(ir.Expr.getitem(target, index, new.location))
+            index = new.assign(ir.Const(..., new.location))
+        else:
+            value = new.call(new.method(value, "copy"), [])
+        new.statements.append(ir.SetItem(target, index, value, new.location))
 
     def _assigned(self, variables: list[Any], new: Replacement) -> list[Any]:
         """The index and the value of an assignment. numba reads the value in C order."""
@@ -268,6 +281,12 @@ class _Rewriter:
 
 def _is_element(kind: PackedType, index: Any) -> bool:
     return is_basic(index) and not isinstance(indexed_type(kind, index), PackedType)
+
+
+def _changes_axes(index: Any) -> bool:
+    """Whether the axes that it selects may differ from the array's own."""
+    parts = [*index] if isinstance(index, types.BaseTuple) else [index]
+    return not all(isinstance(part, types.SliceType | types.EllipsisType) for part in parts)
 
 
 def _views_will_do(kinds: list[Any]) -> bool:
