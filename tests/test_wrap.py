@@ -252,9 +252,9 @@ def test_a_call_that_packs_waits_for_a_running_call_that_does_not():
 
 WITH_GLOBALS = """
 import numpy as np
-from numba import njit
+from numba import njit, prange
 
-SCALE, TABLE, PAIR = 2.0, np.array([1.0, 3.0]), (1, 2)
+SCALE, TABLE, PAIR, WAVE, INLINED, LISTED = 2.0, np.array([1.0, 3.0]), (1, 2), np.sin, 1.0, 1.0
 
 
 @njit
@@ -262,29 +262,42 @@ def helper(x):
     return x + PAIR[1]
 
 
-@njit
+@njit(inline="always")
+def inlined(x):
+    return x + INLINED
+
+
+@njit(parallel=PARALLEL)
 def kernel(A):
-    for i, j in np.ndindex(A.shape):
-        A[i, j] = helper(A[i, j]) * SCALE + TABLE[1]
+    extras = [LISTED for _ in range(2)]
+    extra = extras[0]
+    for i in prange(A.shape[0]):
+        for j in range(A.shape[1]):
+            A[i, j] = inlined(helper(A[i, j])) * SCALE + TABLE[1] + WAVE(extra)
 """
+CHANGES = {"SCALE": 5.0, "TABLE": np.array([1.0, 4.0]), "PAIR": (1, 7), "helper": njit(lambda x: x)}
+CHANGES |= {"WAVE": np.cos, "INLINED": 3.0, "LISTED": 2.0}
 
 
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [("SCALE", 5.0), ("TABLE", np.array([1.0, 4.0])), ("PAIR", (1, 7)), ("helper", njit(lambda x: x))],
-)
-def test_a_global_that_changes_after_compiling_does_not_change_the_answer(name, value):
-    scope, expected, A = {}, grid(), grid()
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_global_that_changes_after_compiling_does_not_change_the_answer(parallel):
+    scope, expected = {"PARALLEL": parallel}, grid()
     exec(WITH_GLOBALS, scope)
     scope["kernel"](expected)
-    scope[name] = value
-    with pytest.warns(UserWarning, match=f"kernel runs untuned: {name} has changed"):
-        result_for(scope["kernel"], ["A"], LAYOUTS[0]).wrap(scope["kernel"])(A)
+    fast = result_for(scope["kernel"], ["A"], LAYOUTS[0]).wrap(scope["kernel"])
+    for name, value in CHANGES.items():
+        before, scope[name] = scope[name], value
+        with pytest.warns(UserWarning, match=f"kernel runs untuned: {name} has changed"):
+            fast(A := grid())
+        np.testing.assert_array_equal(A, expected)
+        scope[name] = before
+    fast(A := grid())
     np.testing.assert_array_equal(A, expected)
+    assert len(scope["kernel"].overloads) == 2
 
 
 def test_globals_that_are_set_to_equal_values_leave_the_kernel_tuned():
-    scope, expected, A = {}, grid(), grid()
+    scope, expected, A = {"PARALLEL": False}, grid(), grid()
     exec(WITH_GLOBALS, scope)
     kernel = scope["kernel"]
     kernel(expected)
@@ -292,3 +305,21 @@ def test_globals_that_are_set_to_equal_values_leave_the_kernel_tuned():
     result_for(kernel, ["A"], LAYOUTS[0]).wrap(kernel)(A)
     np.testing.assert_array_equal(A, expected)
     assert len(kernel.overloads) == 2
+
+
+@njit
+def shuffle_parts(A, rows):
+    A[1:, 3] = A[:-1, 3]
+    A[:, 2] = A[::-1, 2]
+    A[2, :] = A[:, 1]
+    A[4] = A.T[0]
+    A[rows, 5] = A[:, 5]
+
+
+@pytest.mark.parametrize("text", ["F", *LAYOUTS, "C+3"])
+def test_an_assignment_reads_an_overlapping_source_first(text):
+    expected, rows = grid((6, 6)), np.array([5, 0, 1, 2, 3, 4])
+    packed = le.Layout.parse(text, (6, 6)).pack(expected)
+    shuffle_parts.py_func(expected, rows)
+    shuffle_parts(packed, rows)
+    np.testing.assert_array_equal(np.array(packed), expected)

@@ -5,13 +5,13 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 from layoutevo.device.numba_types import DATA_PARAMETER, by_place, numba_cuda, numba_part, parameter_count
 from layoutevo.errors import KernelError
 from layoutevo.ptx.assembly import Assembly, Parameter, SharedArray, shared_array
-from layoutevo.runtime.twins import global_names
+from layoutevo.runtime.twins import values_named_by
 
 _DEVICE_FUNCTION = re.compile(r"^(define linkonce_odr .*\))(?: noinline)?", re.MULTILINE)
 _SHARED_IN_IR = re.compile(
@@ -32,10 +32,7 @@ def functions_reached(dispatcher: Any) -> list[FunctionType]:
     """The kernel's Python function, and those of the user's that it may call."""
     found = [dispatcher.py_func]
     for function in found:
-        names = set(global_names(function.__code__))
-        values = [function.__globals__[name] for name in sorted(names & function.__globals__.keys())]
-        values += [cell.cell_contents for cell in function.__closure__ or ()]
-        values += [vars(one).get(name) for one in values if isinstance(one, ModuleType) for name in names]
+        values = values_named_by(function)
         values += [other for one in values for other in _overloads_of(one)]
         for one in (getattr(value, "py_func", value) for value in values):
             is_new = isinstance(one, FunctionType) and one not in found

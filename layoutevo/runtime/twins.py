@@ -202,6 +202,21 @@ def global_names(code: CodeType) -> Iterator[str]:
             yield from global_names(constant)
 
 
+def values_named_by(function: FunctionType) -> list[Any]:
+    """Its globals, its closure's values, and the members of modules among those that it may mention."""
+    names = sorted(set(global_names(function.__code__)))
+    values = [function.__globals__[name] for name in names if name in function.__globals__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # an empty cell
+            values.append(cell.cell_contents)
+    modules = [one for one in values if isinstance(one, ModuleType)]
+    for module in modules:
+        members = [vars(module)[name] for name in names if name in vars(module)]
+        modules += [one for one in members if isinstance(one, ModuleType) and one not in modules]
+        values += members
+    return values
+
+
 def full_arguments(kernel: Any, given: Mapping[str, Any]) -> list[Any]:
     """One value for each parameter, with defaults marked as numba's dispatcher marks them."""
     parameters = inspect.signature(kernel.py_func).parameters
