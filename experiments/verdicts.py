@@ -1,6 +1,6 @@
 """How soon a verdict comes, how much it misses, and whether it holds under load and within its budget.
 
-    PYTHONPATH=FOLDER python -m experiments.verdicts wait|regret|load|overrun
+    PYTHONPATH=FOLDER python -m experiments.verdicts wait|repeat|regret|load|overrun
 
 FOLDER has the packages of `experiments.outside`. Each run is a command of its own, so its start counts.
 """
@@ -25,6 +25,7 @@ from experiments.catalogue import against_baselines
 from experiments.harness import OUT, command, in_turns, remembered, seconds, table
 from experiments.outside.kernels import KERNELS
 from layoutevo.applications import NAMES
+from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.registry import open_runner
 from layoutevo.program import Origin
 from layoutevo.run.sources import load_program
@@ -64,6 +65,7 @@ def inputs():
     return np.ones((1500, 1500)), {turns}
 """
 _GAIN = 1.3
+_REPEATS = 15
 _BASELINES = ("axis order", "padded", "Morton")
 # It copies between two large arrays, for a second or two at a time.
 _LOAD = """
@@ -115,6 +117,28 @@ def wait(only: list[str] | None = None, out: Path = _FOLDER) -> None:
     for label, names in (("built-in", NAMES), ("outside", KERNELS), ("all", runs)):
         if times := [runs[name][1] for name in names if name in runs]:
             print(f"{label}: median {median(times):.1f} s, longest {max(times):.1f} s")
+
+
+def _repeated(name: str, result: le.Result) -> float:
+    """Each call gets fresh inputs, since a kernel may use its own up."""
+    call = KERNELS[name](np.random.default_rng(0))
+    fast = result.wrap(call.kernel)
+    timers = {
+        "given": lambda: seconds(partial(call.kernel, *copy_arguments({"all": call.args})["all"])),
+        "tuned": lambda: seconds(partial(fast, *result.pack(*copy_arguments({"all": call.args})["all"]))),
+    }
+    times = in_turns(timers, _REPEATS)
+    return times["given"] / times["tuned"]
+
+
+@app.command()
+def repeat(only: list[str] | None = None, out: Path = _FOLDER) -> None:
+    """The gains that `wait` claims for outside kernels, against plain calls in this process."""
+    rows = []
+    for name in only or KERNELS:
+        if (result := _run(name, "default", out)[0]).verdict == "switch":
+            rows.append((name, result.speedup, _repeated(name, result)))
+    print(table(["kernel", "claimed", "repeated"], rows))
 
 
 def _shortfall(name: str, out: Path, quick: le.Result, long: le.Result) -> float:

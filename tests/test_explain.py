@@ -200,8 +200,16 @@ def whole_rows(A):
 
 @njit
 def one_loop(A):
-    for k in range(A.size):
-        A[k % len(A), k // len(A)] += 1
+    for _ in range(2):
+        for k in range(A.size):
+            A[k % len(A), k // len(A)] += 1
+
+
+@njit
+def comprehended(A):
+    for t in range(2):
+        for j in range(A.shape[1]):
+            A[t, j] = sum([A[i, j] for i in range(len(A))])
 
 
 @njit
@@ -222,6 +230,7 @@ def through_a_helper(A, B):
         (column_sums, lambda A: (A, np.zeros(72))),
         (whole_rows, lambda A: (A.T,)),
         (one_loop, lambda A: (A,)),
+        (comprehended, lambda A: (A,)),
         (through_a_helper, lambda A: (A, A.T.copy())),
     ],
 )

@@ -159,7 +159,10 @@ class Runner(ABC):
             for place, arrays in self.backend.arrays(step.outline()).items()
             for array in arrays[:1]
             if place not in step.arrays and array.size and array.ndim > (0 if array.dtype.names else 1)
-            for kind in ["records" if array.dtype.names else array.dtype]
+            for is_askew in [
+                any(stride % max(array.itemsize, 1) for stride in getattr(array, "strides", None) or ())
+            ]
+            for kind in ["unaligned " * is_askew + ("records" if array.dtype.names else str(array.dtype))]
         }
 
     @abstractmethod

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from layoutevo.fitness.explanation import MISSES, PAGES, LineCounts, Walk
 from layoutevo.program.cuda import SOURCE_NAME
-from layoutevo.result.loops import has_loops_of_its_own, loops_around
+from layoutevo.result.loops import has_loops_of_its_own, is_only_repeated, loops_around
 from layoutevo.result.profile import Profile
 
 CONFLICTS, COLUMN_WALK, DIAGONAL_WALK, SKIPPING, SCATTERED = (
@@ -91,6 +91,8 @@ def swap_advice(profile: Profile, cause: Cause) -> str:
         for row in own
     ):
         return ""
+    if is_only_repeated(profile.source, cause.line) and any(walk.outer_stride for walk, _ in strides):
+        return ""  # the steps that the trace shows come from elsewhere
     return (
         f"Swapping the loops on lines {loops[1]} and {loops[0]} would give the inner loop a unit stride, "
         "with no change of layout. That was not tried: check that no iteration needs one that would then "

@@ -8,21 +8,41 @@ from itertools import count, takewhile
 
 def loops_around(source: Mapping[str, str], line: str) -> list[int]:
     """The numbers of the lines that open its loops, innermost first. `source` is by `file:number`."""
-    loops = [node for node in _nodes_around(source, line) if isinstance(node, ast.For | ast.While)]
-    number = _number_of(line)
-    return sorted((one.lineno for one in loops if number >= one.body[0].lineno), reverse=True)
+    return [loop.lineno for loop in _loops(source, line)]
+
+
+def is_only_repeated(source: Mapping[str, str], line: str) -> bool:
+    """Whether the second loop around a line has a counter that nothing in it uses."""
+    loop = _loops(source, line)[1]
+    counters = (
+        {one.id for one in ast.walk(loop.target) if isinstance(one, ast.Name)}
+        if isinstance(loop, ast.For)
+        else set()
+    )
+    used = {one.id for part in loop.body for one in ast.walk(part) if isinstance(one, ast.Name)}
+    return bool(counters) and counters.isdisjoint(used)
 
 
 def has_loops_of_its_own(source: Mapping[str, str], line: str, array: str, rank: int) -> bool:
-    """Whether the line takes a slice, or uses a whole row of this array, so that it loops by itself."""
+    """Whether the line loops by itself: over a slice, a whole row of this array, or in a comprehension."""
     nodes = [node for node in _nodes_around(source, line) if isinstance(node, ast.expr)]
     subscripts = [node for node in nodes if isinstance(node, ast.Subscript)]
     indices = [index for one in subscripts for index in _indices(one)]
     if any(isinstance(one, ast.Slice) or getattr(one, "value", None) is ... for one in indices):
         return True
+    if any(isinstance(node, ast.ListComp | ast.GeneratorExp) for node in nodes):
+        return True
     depths = [_depth_in(one, array) for one in subscripts]
     is_named = any(isinstance(node, ast.Name) and node.id == array for node in nodes)
     return not subscripts or (is_named and 0 < max(depths) < rank)
+
+
+def _loops(source: Mapping[str, str], line: str) -> list[ast.For | ast.While]:
+    """Within the innermost function."""
+    nodes, number = _nodes_around(source, line), _number_of(line)
+    start = max((node.lineno for node in nodes if isinstance(node, ast.FunctionDef)), default=0)
+    loops = [node for node in nodes if isinstance(node, ast.For | ast.While) and node.lineno > start]
+    return sorted((one for one in loops if number >= one.body[0].lineno), key=lambda one: -one.lineno)
 
 
 def _indices(subscript: ast.Subscript) -> list[ast.expr]:

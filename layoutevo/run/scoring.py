@@ -31,7 +31,9 @@ def plans_for(
     fixed = fixed or {}
     shapes = {name: buffer.shape for name, buffer in program.buffers.items() if name not in fixed}
     if not shapes:
-        raise InputError(f"{program.name} has no array whose layout can change. Pass separate arrays.")
+        raise InputError(
+            f"{program.name} has no array whose layout can change. Pass separate arrays that are not empty."
+        )
     plans = [
         _plan_by_name(str(one), shapes, fixed) if ":" in str(one) else _for_all(one, shapes, program.buffers)
         for one in layouts
