@@ -401,3 +401,8 @@ def test_the_command_gives_json_and_refuses_bad_input():
     assert found["causes"][0]["line"] in found["source"]
     for words in (["mm-ijk", "--layout", "nonsense"], ["missing.py"], ["mm-ijk", "--stop-after-calls", "2"]):
         assert CliRunner().invoke(app, ["explain", *words]).exit_code == 2
+
+
+def test_an_unaligned_view_is_named_as_such():
+    field = np.ones((80, 80), [("flag", "u1"), ("x", "f8")])["x"]
+    assert "2-axis arrays of unaligned float64 cannot be laid out" in repr(explain(down_columns, field))

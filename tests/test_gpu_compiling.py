@@ -18,8 +18,10 @@ from layoutevo.backends.numba_cuda.shared import edited_kernel
 from layoutevo.backends.registry import backend_for
 from layoutevo.device.accessors import as_dense, move_of
 from layoutevo.device.grids import grid_and_block
+from layoutevo.device.numba_types import numba_part, type_of
 from layoutevo.program import Call, CudaProgram, Launch, Step
 from layoutevo.ptx.mapping import moved
+from layoutevo.runtime.frozen import FrozenGlobals
 from tests.differential import gpu_kernels
 from tests.differential.gpu_kernels import PARAMETERS, gpu_case
 from tests.no_gpu import Outline, compilers_without_a_gpu  # noqa: F401
@@ -268,3 +270,25 @@ def kernel(A):
     A[0, 0] = pitch(A)
 """
     assert not numba_code(source, {"A": Outline((8, 8))}, tmp_path)._code.takes_any_strides
+
+
+SCALED = """
+from numba import cuda
+
+SCALE = 2
+
+
+@cuda.jit
+def kernel(A):
+    A[cuda.grid(2)] *= SCALE
+"""
+
+
+def test_a_global_that_was_frozen_into_a_numba_kernel_is_seen_to_change(tmp_path):
+    (path := tmp_path / "scaled.py").write_text(SCALED)
+    module, kinds = import_file(path), (type_of(Outline((8, 8))),)
+    module.kernel.overloads[kinds] = numba_part("dispatcher")._Kernel(module.kernel.py_func, kinds)
+    assert not FrozenGlobals(module.kernel).forbid_layouts(())
+    module.SCALE = 3
+    with pytest.warns(UserWarning, match="SCALE has changed"):
+        assert FrozenGlobals(module.kernel).forbid_layouts(())

@@ -154,15 +154,11 @@ class Runner(ABC):
     def _without_layouts(self) -> dict[str, tuple[Obstacle, int]]:
         """The arguments whose elements could lie otherwise, but which the back end cannot describe."""
         return {
-            place: (Obstacle(f"{array.ndim}-axis arrays of {kind} {NO_LAYOUTS}"), array.nbytes)
+            place: (Obstacle(f"{_kind_of(array)} {NO_LAYOUTS}"), array.nbytes)
             for step in self.program.steps
             for place, arrays in self.backend.arrays(step.outline()).items()
             for array in arrays[:1]
             if place not in step.arrays and array.size and array.ndim > (0 if array.dtype.names else 1)
-            for is_askew in [
-                any(stride % max(array.itemsize, 1) for stride in getattr(array, "strides", None) or ())
-            ]
-            for kind in ["unaligned " * is_askew + ("records" if array.dtype.names else str(array.dtype))]
         }
 
     @abstractmethod
@@ -350,3 +346,10 @@ class Backend(ABC):
     def libraries(self) -> list[str]:
         """The installed distributions, besides NumPy and numba, whose versions a result records."""
         return []
+
+
+def _kind_of(array: Any) -> str:
+    strides = getattr(array, "strides", None) or ()
+    is_unaligned = any(stride % max(array.dtype.itemsize, 1) for stride in strides)
+    elements = "records" if array.dtype.names else array.dtype
+    return f"{array.ndim}-axis arrays of {'unaligned ' * is_unaligned}{elements}"

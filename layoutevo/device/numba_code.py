@@ -183,11 +183,8 @@ class NumbaCode:
             for place, (_, strides) in given.items()
         }
         has_records = any(getattr(getattr(one, "dtype", None), "names", None) for one in values.values())
-        if (
-            has_records
-            or "A" in orders.values()
-            or not (self.dispatcher._can_compile and orders.keys() <= {*names})
-        ):
+        is_in_a_tuple = not orders.keys() <= {*names}
+        if has_records or is_in_a_tuple or "A" in orders.values() or not self.dispatcher._can_compile:
             return None
         kinds = tuple(
             kind.copy(layout=orders[name]) if name in orders else kind

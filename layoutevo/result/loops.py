@@ -14,13 +14,7 @@ def loops_around(source: Mapping[str, str], line: str) -> list[int]:
 def is_only_repeated(source: Mapping[str, str], line: str) -> bool:
     """Whether the second loop around a line has a counter that nothing in it uses."""
     loop = _loops(source, line)[1]
-    counters = (
-        {one.id for one in ast.walk(loop.target) if isinstance(one, ast.Name)}
-        if isinstance(loop, ast.For)
-        else set()
-    )
-    used = {one.id for part in loop.body for one in ast.walk(part) if isinstance(one, ast.Name)}
-    return bool(counters) and counters.isdisjoint(used)
+    return isinstance(loop, ast.For) and _names_in(loop.target).isdisjoint(_names_in(*loop.body))
 
 
 def has_loops_of_its_own(source: Mapping[str, str], line: str, array: str, rank: int) -> bool:
@@ -33,8 +27,7 @@ def has_loops_of_its_own(source: Mapping[str, str], line: str, array: str, rank:
     if any(isinstance(node, ast.ListComp | ast.GeneratorExp) for node in nodes):
         return True
     depths = [_depth_in(one, array) for one in subscripts]
-    is_named = any(isinstance(node, ast.Name) and node.id == array for node in nodes)
-    return not subscripts or (is_named and 0 < max(depths) < rank)
+    return not subscripts or 0 < max(depths) < rank
 
 
 def _loops(source: Mapping[str, str], line: str) -> list[ast.For | ast.While]:
@@ -43,6 +36,10 @@ def _loops(source: Mapping[str, str], line: str) -> list[ast.For | ast.While]:
     start = max((node.lineno for node in nodes if isinstance(node, ast.FunctionDef)), default=0)
     loops = [node for node in nodes if isinstance(node, ast.For | ast.While) and node.lineno > start]
     return sorted((one for one in loops if number >= one.body[0].lineno), key=lambda one: -one.lineno)
+
+
+def _names_in(*parts: ast.AST) -> set[str]:
+    return {node.id for part in parts for node in ast.walk(part) if isinstance(node, ast.Name)}
 
 
 def _indices(subscript: ast.Subscript) -> list[ast.expr]:
