@@ -287,7 +287,8 @@ def kernel(A):
 def test_a_global_that_was_frozen_into_a_numba_kernel_is_seen_to_change(tmp_path):
     (path := tmp_path / "scaled.py").write_text(SCALED)
     module, kinds = import_file(path), (type_of(Outline((8, 8))),)
-    module.kernel.overloads[kinds] = numba_part("dispatcher")._Kernel(module.kernel.py_func, kinds)
+    compiled = numba_part("compiler").compile_cuda(module.kernel.py_func, None, kinds, cc=(9, 0))
+    module.kernel.overloads[kinds] = compiled  # a launch would need a driver
     assert not FrozenGlobals(module.kernel).forbid_layouts(())
     module.SCALE = 3
     with pytest.warns(UserWarning, match="SCALE has changed"):
