@@ -111,7 +111,8 @@ def _in_the_loop_of(profile: Profile, row: LineCounts) -> list[LineCounts]:
         return (one.line.rpartition(":")[0], loops[0]) if loops else None
 
     busy = [one for one in profile.lines if one.accesses >= _SAME_LOOP * row.accesses]
-    return [one for one in busy if not innermost(row) or innermost(one) in (None, innermost(row))]
+    loop = innermost(row)
+    return [one for one in busy if innermost(one) in (None, loop)] if loop else busy
 
 
 def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[str, str] | None:

@@ -29,6 +29,11 @@ def is_basic(index: Any) -> bool:
     return all(isinstance(part, _BASIC_INDEX) for part in _index_parts(index))
 
 
+def changes_axes(index: Any) -> bool:
+    """Whether the axes that it selects may differ from the array's own."""
+    return not all(isinstance(part, types.SliceType | types.EllipsisType) for part in _index_parts(index))
+
+
 def _by_axis(kind: PackedType, index: Any) -> list[tuple[int | None, int | None]]:
     """(axis, position in the index) in the order of the result.
 

@@ -27,7 +27,7 @@ from layoutevo.runtime.jit.bulk import (
 )
 from layoutevo.runtime.jit.counters import bound_counter
 from layoutevo.runtime.jit.editing import Replacement, replace_statements
-from layoutevo.runtime.jit.indexing import indexed_type, is_basic
+from layoutevo.runtime.jit.indexing import changes_axes, indexed_type, is_basic
 from layoutevo.runtime.jit.operations import Treatment, Way, treatment_of
 from layoutevo.runtime.jit.packed_type import (
     PackedType,
@@ -171,7 +171,7 @@ class _Rewriter:
                 new.call(set_part, [variables[0], *self._assigned(variables, new)])
                 return
             variables[0] = new.call(strided_view, variables[:1])
-            if isinstance(getattr(kinds[2], "type", kinds[2]), PackedType) and _changes_axes(kinds[1]):
+            if isinstance(getattr(kinds[2], "type", kinds[2]), PackedType) and changes_axes(kinds[1]):
                 self._assignment_to_a_part(variables, new)
                 return
         elif not packed_in(kinds[1:]):
@@ -281,12 +281,6 @@ class _Rewriter:
 
 def _is_element(kind: PackedType, index: Any) -> bool:
     return is_basic(index) and not isinstance(indexed_type(kind, index), PackedType)
-
-
-def _changes_axes(index: Any) -> bool:
-    """Whether the axes that it selects may differ from the array's own."""
-    parts = [*index] if isinstance(index, types.BaseTuple) else [index]
-    return not all(isinstance(part, types.SliceType | types.EllipsisType) for part in parts)
 
 
 def _views_will_do(kinds: list[Any]) -> bool:
