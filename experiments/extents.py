@@ -15,10 +15,10 @@ from numba import njit
 import layoutevo as le
 from experiments.harness import in_turns, seconds, table
 from layoutevo.applications import NAMES, builtin
-from layoutevo.runtime.argument import kernel_words
-from layoutevo.runtime.expression import INDEX, leaves
-from layoutevo.runtime.jit.machine_code import I64
-from layoutevo.runtime.jit.packed_type import Addressing, PackedType
+from layoutevo.layout.expression import INDEX, leaves
+from layoutevo.packed.argument import kernel_words
+from layoutevo.packed.jit.machine_code import I64
+from layoutevo.packed.jit.packed_type import Addressing, PackedType
 
 MACHINE = "epyc"
 ROUNDS = 11

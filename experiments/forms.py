@@ -22,8 +22,8 @@ from experiments.harness import OUT, in_turns, remembered, seconds, table
 from layoutevo.applications import builtin
 from layoutevo.backends.registry import backend_on, open_runner
 from layoutevo.layout import Plan, Shape, format_shape, parse_shape
+from layoutevo.pipeline.binding import from_builtins, from_calls
 from layoutevo.program import Builtin, Origin, Program
-from layoutevo.run.binding import from_builtins, from_calls
 
 app = typer.Typer()
 Timer = Callable[[], float]

@@ -26,18 +26,18 @@ from layoutevo.applications import NAMES
 from layoutevo.backends.gpu.runtime import elapsed
 from layoutevo.backends.interface import TRACE_FILE, Runner
 from layoutevo.backends.registry import open_runner
-from layoutevo.device.library import cupy
-from layoutevo.fitness.gpu import GpuSimulator
-from layoutevo.fitness.gpu_costs import WEIGHTS, Load, nanoseconds
+from layoutevo.cuda.library import cupy
 from layoutevo.layout import Plan
+from layoutevo.measure.bench import Bench
+from layoutevo.pipeline.access_patterns import habits_of
+from layoutevo.pipeline.binding import from_calls
+from layoutevo.pipeline.machines import machine_for
+from layoutevo.pipeline.space import build_space
 from layoutevo.program import Buffer, parse_plan
 from layoutevo.records import decode, encode
 from layoutevo.result.settings import Settings
-from layoutevo.run.binding import from_calls
-from layoutevo.run.habits import habits_of
-from layoutevo.run.machines import machine_for
-from layoutevo.run.space import build_space
-from layoutevo.timing.bench import Bench
+from layoutevo.simulate.gpu.costs import WEIGHTS, Load, nanoseconds
+from layoutevo.simulate.gpu.simulator import GpuSimulator
 from layoutevo.trace.model import GpuRecording
 
 app = typer.Typer()

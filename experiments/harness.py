@@ -15,9 +15,9 @@ from layoutevo import fitness
 from layoutevo.digests import digest
 from layoutevo.files import write_atomically
 from layoutevo.layout import parse_shape
+from layoutevo.pipeline.sources import load_program
 from layoutevo.program import Origin, Program
 from layoutevo.program.model import Device
-from layoutevo.run.sources import load_program
 
 OUT = Path("experiments/out")
 

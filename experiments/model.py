@@ -17,19 +17,19 @@ from experiments.paper import Reproduction
 from experiments.samples import steady, timed_plans
 from layoutevo.backends.registry import open_runner
 from layoutevo.candidate import Candidate
-from layoutevo.fitness.models import WEIGHTS
-from layoutevo.fitness.paper import PaperSimulator
-from layoutevo.fitness.simulators import simulators_for
-from layoutevo.fitness.workers import cores
 from layoutevo.layout import Layout, Plan, format_shape
 from layoutevo.machine import find_machine
+from layoutevo.pipeline.access_patterns import Habits
+from layoutevo.pipeline.scorer import buffer_shares
+from layoutevo.pipeline.scoring import plans_for
+from layoutevo.pipeline.space import build_space
 from layoutevo.program import parse_plan
 from layoutevo.result.settings import Settings
-from layoutevo.run.habits import Habits
-from layoutevo.run.scorer import buffer_shares
-from layoutevo.run.scoring import plans_for
-from layoutevo.run.space import build_space
 from layoutevo.search.forecast import Forecast
+from layoutevo.simulate.cpu.models import WEIGHTS
+from layoutevo.simulate.cpu.paper import PaperSimulator
+from layoutevo.simulate.simulators import simulators_for
+from layoutevo.simulate.workers import cores
 
 app = typer.Typer()
 # The weights are fitted at half the default extents, and at sizes that are not powers of two. They are

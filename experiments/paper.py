@@ -21,16 +21,16 @@ from layoutevo.applications import PAPER, canonical_name
 from layoutevo.backends.registry import open_runner
 from layoutevo.digests import digest
 from layoutevo.files import write_atomically
-from layoutevo.fitness.simulators import MODELS, simulators_for
-from layoutevo.fitness.workers import Workers
 from layoutevo.machine import find_machine
+from layoutevo.measure.bench import Bench
+from layoutevo.pipeline.access_patterns import Habits
+from layoutevo.pipeline.scoring import plans_for
+from layoutevo.pipeline.space import build_space
 from layoutevo.result.settings import Settings
-from layoutevo.run.habits import Habits
-from layoutevo.run.scoring import plans_for
-from layoutevo.run.space import build_space
 from layoutevo.search.operators import random_chromosome
 from layoutevo.search.randomness import Randomness
-from layoutevo.timing.bench import Bench
+from layoutevo.simulate.simulators import MODELS, simulators_for
+from layoutevo.simulate.workers import Workers
 
 CPUS = {"haswell": "Intel_Xeon_E5-2660_v3", "zen3": "AMD_EPYC_7413"}
 SEARCH_SHAPES = dict(zip(PAPER, ("2048",) * 4 + ("32768", "4096", "4096", "1024x512x512")))

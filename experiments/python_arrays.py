@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from layoutevo import Layout
-from layoutevo.runtime.packing import packed_copy, packed_together
+from layoutevo.packed.packing import packed_copy, packed_together
 
 LAYOUTS = ("1,1,0,0/C", "1,1,1,1,0,0,0,0/C", "1,0,1,0,1,0,1,0,1,0/C", "0,0,0,1,1,1/F+16", "C+16", "F")
 TWISTED = ("skew=1+0/F", "skew=0+1/C", "skew=1+0/C", "xor=1,0,4,2/C", "xor=1,0,0,3/1,1,1,0,0,0/C")

@@ -9,19 +9,19 @@ import numpy as np
 
 from layoutevo.backends.interface import Runner
 from layoutevo.candidate import plan_key
-from layoutevo.fitness.cpu import cache_elements
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
+from layoutevo.measure.bench import Bench
+from layoutevo.measure.drift import paces
+from layoutevo.pipeline.access_patterns import habits_of
+from layoutevo.pipeline.space import build_space
 from layoutevo.program import Program
 from layoutevo.result.settings import Settings
-from layoutevo.run.habits import habits_of
-from layoutevo.run.space import build_space
 from layoutevo.search import form_operators
 from layoutevo.search.operators import random_chromosome
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Space, padded
-from layoutevo.timing.bench import Bench
-from layoutevo.timing.drift import paces
+from layoutevo.simulate.cpu.simulator import cache_elements
 
 _LEAST_ROUNDS, _ENOUGH_SECONDS = 6, 12
 _STRIDED, _TWISTED = 0.25, 0.15  # the shares of plans with no tiles, and of those with a skew or a swizzle

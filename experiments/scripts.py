@@ -25,7 +25,7 @@ from numba import njit
 
 import layoutevo as le
 from experiments.harness import OUT, command, in_turns, remembered, seconds, table
-from layoutevo.runtime.calling import Wrapped
+from layoutevo.backends.numba_cpu.wrapping import Wrapped
 
 app = typer.Typer()
 PROGRAMS = Path(__file__).parent / "programs_to_patch"

@@ -14,18 +14,18 @@ from layoutevo import Call, Layout
 from layoutevo.applications import builtin
 from layoutevo.backends.registry import open_runner
 from layoutevo.candidate import Candidate
-from layoutevo.fitness.simulators import simulators_for
-from layoutevo.fitness.workers import Workers
 from layoutevo.layout import Plan
 from layoutevo.machine import find_machine
+from layoutevo.pipeline.access_patterns import habits_of
+from layoutevo.pipeline.binding import from_calls
+from layoutevo.pipeline.scorer import Scorer, call_shares
+from layoutevo.pipeline.space import build_space
 from layoutevo.result.settings import Settings
-from layoutevo.run.binding import from_calls
-from layoutevo.run.habits import habits_of
-from layoutevo.run.scorer import Scorer, call_shares
-from layoutevo.run.space import build_space
 from layoutevo.search import operators
 from layoutevo.search.genetic import POPULATION, Evolution
 from layoutevo.search.space import Space
+from layoutevo.simulate.simulators import simulators_for
+from layoutevo.simulate.workers import Workers
 
 FEW = ("mm-ijk 128 paper", "crout 1024 paper", "mmt-ikj 1024 paper", "crout 1024 full")
 MANY = (

@@ -15,14 +15,14 @@ import layoutevo as le
 from experiments.harness import application, command, in_turns, seconds, table
 from layoutevo.applications import NAMES, builtin
 from layoutevo.backends.registry import open_runner
-from layoutevo.fitness.backend import Hierarchy, cache_load
-from layoutevo.fitness.replay import addresses_of
-from layoutevo.fitness.simulators import replay_exactly, simulators_for
 from layoutevo.layout import format_shape
 from layoutevo.machine import find_machine
-from layoutevo.run.scoring import plans_for
-from layoutevo.runtime.packing import packed_copy
-from layoutevo.timing.bench import Bench
+from layoutevo.measure.bench import Bench
+from layoutevo.packed.packing import packed_copy
+from layoutevo.pipeline.scoring import plans_for
+from layoutevo.simulate.pycachesim import Hierarchy, cache_load
+from layoutevo.simulate.replay import addresses_of
+from layoutevo.simulate.simulators import replay_exactly, simulators_for
 
 app = typer.Typer()
 

@@ -27,10 +27,10 @@ from experiments.outside.kernels import KERNELS
 from layoutevo.applications import NAMES
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.registry import open_runner
+from layoutevo.measure.bench import Bench
+from layoutevo.packed.clones import Twins, full_arguments
+from layoutevo.pipeline.sources import load_program
 from layoutevo.program import Origin
-from layoutevo.run.sources import load_program
-from layoutevo.runtime.twins import Twins, full_arguments
-from layoutevo.timing.bench import Bench
 
 app = typer.Typer()
 _FOLDER = OUT / "verdicts"

@@ -14,20 +14,20 @@ if TYPE_CHECKING:
     from layoutevo.api.score import score
     from layoutevo.api.tuned import tuned
     from layoutevo.api.validate import validate
-    from layoutevo.backends.cuda_c.kernel import CudaKernel
+    from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
     from layoutevo.capturing.watching import capture
     from layoutevo.export.languages import source_code
     from layoutevo.layout import Layout
+    from layoutevo.packed.clones import prepare
     from layoutevo.program import Call
     from layoutevo.report import plots
     from layoutevo.report.page import html_report
     from layoutevo.result.loading import catalogue
-    from layoutevo.runtime.twins import prepare
 
 # Each name loads on first use, so that `--help` is quick and loading a result needs no simulator.
 _HOMES = {
     "Call": "program",
-    "CudaKernel": "backends.cuda_c.kernel",
+    "CudaKernel": "backends.gpu.cuda_c.kernel",
     "Layout": "layout",
     "Profile": "api.explain",
     "Result": "api.result",
@@ -37,7 +37,7 @@ _HOMES = {
     "explain": "api.explain",
     "html_report": "report.page",
     "load": "api.result",
-    "prepare": "runtime.twins",
+    "prepare": "packed.clones",
     "score": "api.score",
     "source_code": "export.languages",
     "tuned": "api.tuned",

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import layoutevo as le
-from layoutevo.device.library import cupy
+from layoutevo.cuda.library import cupy
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from layoutevo.device import library
-from layoutevo.device.packed import DevicePacked
-from layoutevo.device.records import DeviceRecords
-from layoutevo.runtime.record_storage import record_bytes
-from layoutevo.runtime.strides import dense_strides
+from layoutevo.cuda import library
+from layoutevo.layout.strides import dense_strides
+from layoutevo.packed.gpu.packed import DevicePacked
+from layoutevo.packed.gpu.records import DeviceRecords
+from layoutevo.packed.record_storage import record_bytes
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has wheels for Linux only")
 
@@ -113,7 +113,7 @@ CUPY = SimpleNamespace(
 @pytest.fixture(autouse=True)
 def compilers_without_a_gpu(monkeypatch):
     """Import this into a test file."""
-    from layoutevo.device.numba_types import numba_cuda
+    from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
 
     def forget():
         for cached in (library.cupy, library.ptx_of, library.compile_module):

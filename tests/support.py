@@ -19,11 +19,11 @@ from hypothesis import strategies as st
 import layoutevo as le
 from layoutevo.candidate import AS_GIVEN, EVOLVED, Candidate
 from layoutevo.layout import index_bits
+from layoutevo.layout.groups import Group
+from layoutevo.layout.twists import Skew, Swizzle
 from layoutevo.machine import find_machine
 from layoutevo.program import Buffer, Signature
 from layoutevo.result.settings import Settings
-from layoutevo.runtime.groups import Group
-from layoutevo.runtime.twists import Skew, Swizzle
 
 ROOT = Path(__file__).parent.parent
 SMALL_SHAPES = {

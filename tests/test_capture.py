@@ -10,7 +10,7 @@ from numba.core.registry import CPUDispatcher
 from numba.experimental import jitclass
 
 import layoutevo as le
-from layoutevo.run.binding import from_captured
+from layoutevo.pipeline.binding import from_captured
 from tests.support import import_file
 
 

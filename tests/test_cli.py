@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 import layoutevo as le
 from layoutevo.cli.app import app
-from layoutevo.run import exploring
-from layoutevo.timing.bench import Bench
+from layoutevo.measure.bench import Bench
+from layoutevo.pipeline import exploring
 from tests.support import run_python
 
 KERNELS = """

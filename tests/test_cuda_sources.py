@@ -7,20 +7,20 @@ import pytest
 
 import layoutevo as le
 from layoutevo.applications import NAMES, builtin
-from layoutevo.backends.cuda_c.source import accessed, with_accessors, with_checked_indices, with_stubs
-from layoutevo.backends.cuda_c.uses import find_uses
+from layoutevo.backends.gpu.accessors import addressing
 from layoutevo.backends.gpu.calibrate import PROBES
+from layoutevo.backends.gpu.cuda_c.source import accessed, with_accessors, with_checked_indices, with_stubs
+from layoutevo.backends.gpu.cuda_c.uses import find_uses
 from layoutevo.backends.registry import backend_named
-from layoutevo.device import library
-from layoutevo.device.accessors import addressing
-from layoutevo.device.copying import copy_source
-from layoutevo.device.library import CompileError
-from layoutevo.device.packed import DevicePacked
-from layoutevo.device.records import DeviceRecords
+from layoutevo.cuda import library
+from layoutevo.cuda.library import CompileError
+from layoutevo.layout.expression import INDEX, NUMBER, evaluate
+from layoutevo.packed.gpu.copying import copy_source
+from layoutevo.packed.gpu.packed import DevicePacked
+from layoutevo.packed.gpu.records import DeviceRecords
+from layoutevo.packed.indexing import sliced_view
+from layoutevo.pipeline.sources import from_calls
 from layoutevo.program import Call, CudaProgram, Launch
-from layoutevo.run.sources import from_calls
-from layoutevo.runtime.expression import INDEX, NUMBER, evaluate
-from layoutevo.runtime.indexing import sliced_view
 from tests.no_gpu import compilers_without_a_gpu  # noqa: F401
 from tests.support import (
     ROOT,

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import layoutevo as le
 from layoutevo.cli.app import app
 from layoutevo.machine import find_machine
-from layoutevo.result import causes
+from layoutevo.report import causes
 from tests.support import import_file
 
 LINE = 64  # bytes

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from layoutevo import Layout
-from layoutevo.fitness.gpu import GpuSimulator
 from layoutevo.machine import find_machine
 from layoutevo.program import Buffer
-from layoutevo.ptx.recording import Site
-from layoutevo.result import causes
+from layoutevo.report import causes
 from layoutevo.result.profile import Profile
+from layoutevo.simulate.gpu.simulator import GpuSimulator
+from layoutevo.trace.gpu_sites import Site
 from layoutevo.trace.model import Blocks, GpuTrace
 from layoutevo.trace.words import ARRAY_SHIFT, SITE_SHIFT
 

@@ -13,9 +13,9 @@ from llvmlite import binding
 
 import layoutevo as le
 from layoutevo.export.text import identifiers
+from layoutevo.layout.expression import EXTENT, INDEX, leaves
 from layoutevo.layout.source import EXTENT_NAMES, INDEX_NAMES, PYTHON
 from layoutevo.program import Buffer
-from layoutevo.runtime.expression import EXTENT, INDEX, leaves
 from tests.support import (
     all_addresses,
     all_offsets,

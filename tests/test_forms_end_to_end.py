@@ -7,10 +7,10 @@ from numba import njit
 import layoutevo as le
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.export.languages import source_code
+from layoutevo.layout.groups import Group
+from layoutevo.pipeline.binding import from_calls
+from layoutevo.pipeline.scoring import plans_for
 from layoutevo.report.wording import title
-from layoutevo.run.binding import from_calls
-from layoutevo.run.scoring import plans_for
-from layoutevo.runtime.groups import Group
 from tests.support import made_up_result
 
 BODY = np.dtype([("x", "f4"), ("y", "f8"), ("v", "f4", (3,))])

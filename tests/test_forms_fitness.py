@@ -7,13 +7,13 @@ import pytest
 from numba import njit
 
 import layoutevo as le
-from layoutevo.fitness.arithmetic import Arithmetic
-from layoutevo.fitness.gpu import GpuSimulator
-from layoutevo.fitness.last_level import SetSampler
-from layoutevo.fitness.paper import PaperReplay
-from layoutevo.fitness.placement import place
 from layoutevo.machine import Cache, find_machine
 from layoutevo.program import Buffer
+from layoutevo.simulate.cpu.arithmetic import Arithmetic
+from layoutevo.simulate.cpu.last_level import SetSampler
+from layoutevo.simulate.cpu.paper import PaperReplay
+from layoutevo.simulate.gpu.simulator import GpuSimulator
+from layoutevo.simulate.placement import place
 from layoutevo.trace import words
 from layoutevo.trace.model import Blocks, GpuTrace, History
 from tests.support import all_addresses, random_layout, random_merger, random_record

@@ -8,17 +8,17 @@ from numba import njit
 
 import layoutevo as le
 from layoutevo.backends.registry import open_runner
-from layoutevo.fitness.simulators import simulators_for
+from layoutevo.layout.groups import Member, fields_of
+from layoutevo.layout.twists import Skew, Swizzle
 from layoutevo.machine import find_machine
-from layoutevo.run.binding import from_calls
-from layoutevo.run.habits import habits_of
-from layoutevo.runtime.groups import Member, fields_of
-from layoutevo.runtime.twists import Skew, Swizzle
+from layoutevo.measure.bench import Bench
+from layoutevo.pipeline.access_patterns import habits_of
+from layoutevo.pipeline.binding import from_calls
 from layoutevo.search import operators
 from layoutevo.search.forms import Forms
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot, Space
-from layoutevo.timing.bench import Bench
+from layoutevo.simulate.simulators import simulators_for
 from tests.support import all_addresses
 
 RECORD = np.dtype([("k", "u1"), ("x", "f8"), ("y", "f4"), ("v", "f4", (3,)), ("n", "i2"), ("cold", "f8")])

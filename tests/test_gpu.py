@@ -10,8 +10,8 @@ import pytest
 import layoutevo as le
 from layoutevo.applications import NAMES, builtin
 from layoutevo.backends.registry import open_runner
+from layoutevo.pipeline.sources import load_program
 from layoutevo.program import Origin
-from layoutevo.run.sources import load_program
 from tests.support import (
     SMALL_SHAPES,
     all_offsets,

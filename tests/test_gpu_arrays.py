@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.device.packing import merged_on_device, packed_on_device
-from layoutevo.device.plain import uploaded
+from layoutevo.packed.gpu.packing import merged_on_device, packed_on_device
+from layoutevo.packed.gpu.plain import uploaded
 from tests.support import all_addresses, all_offsets, random_layout, random_merger, random_record
 
 SHAPE = (12, 12)

@@ -9,19 +9,19 @@ import pytest
 import layoutevo as le
 from experiments.gpu_kernels import in_c
 from experiments.gpu_kernels.case import PARTICLE
-from layoutevo.backends.cuda_c.compiler import Compiler
-from layoutevo.backends.cuda_c.subscripts import extent_scalars, subscript_edits
+from layoutevo.backends.gpu.accessors import as_dense, move_of
+from layoutevo.backends.gpu.cuda_c.compiler import Compiler
+from layoutevo.backends.gpu.cuda_c.subscripts import extent_scalars, subscript_edits
+from layoutevo.backends.gpu.numba_cuda.argument_types import numba_part, type_of
+from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
+from layoutevo.backends.gpu.numba_cuda.shared import edited_kernel
+from layoutevo.backends.gpu.ptx.mapping import moved
 from layoutevo.backends.gpu.record import Recorder
 from layoutevo.backends.interface import Unusable
-from layoutevo.backends.numba_cuda.code import NumbaCudaCode, NumbaLaunch
-from layoutevo.backends.numba_cuda.shared import edited_kernel
 from layoutevo.backends.registry import backend_for
-from layoutevo.device.accessors import as_dense, move_of
-from layoutevo.device.grids import grid_and_block
-from layoutevo.device.numba_types import numba_part, type_of
+from layoutevo.cuda.grids import grid_and_block
+from layoutevo.packed.frozen import FrozenGlobals
 from layoutevo.program import Call, CudaProgram, Launch, Step
-from layoutevo.ptx.mapping import moved
-from layoutevo.runtime.frozen import FrozenGlobals
 from tests.differential import gpu_kernels
 from tests.differential.gpu_kernels import PARAMETERS, gpu_case
 from tests.no_gpu import Outline, compilers_without_a_gpu  # noqa: F401

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import layoutevo as le
+from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
 from layoutevo.backends.registry import open_runner
-from layoutevo.device.numba_types import numba_cuda
-from layoutevo.device.plain import as_cupy, downloaded
-from layoutevo.run.binding import from_calls
-from layoutevo.timing.check import identical
+from layoutevo.measure.check import identical
+from layoutevo.packed.gpu.plain import as_cupy, downloaded
+from layoutevo.pipeline.binding import from_calls
 from tests.differential.gpu_kernels import BLOCK, gpu_case
 from tests.support import import_file, made_up_result
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import layoutevo as le
+from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
 from layoutevo.backends.registry import open_runner
-from layoutevo.device.numba_types import numba_cuda
 from layoutevo.machine import find_machine
-from layoutevo.run.binding import from_calls
+from layoutevo.pipeline.binding import from_calls
 from layoutevo.trace.words import SITE_SHIFT
 from tests.support import import_file, made_up_result, run_python
 from tests.test_gpu_results import result_for

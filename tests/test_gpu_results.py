@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.backends.cuda_c.compiler import Compiler
+from layoutevo.backends.gpu.cuda_c.compiler import Compiler
 from layoutevo.backends.registry import open_runner
-from layoutevo.device import library
-from layoutevo.device.plain import downloaded, uploaded
+from layoutevo.cuda import library
 from layoutevo.machine import find_machine
-from layoutevo.run.binding import from_calls
+from layoutevo.packed.gpu.plain import downloaded, uploaded
+from layoutevo.pipeline.binding import from_calls
 from tests.support import made_up_result
 
 ADD = """

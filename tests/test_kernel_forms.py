@@ -9,11 +9,11 @@ from numba import njit, prange
 
 import layoutevo as le
 from layoutevo.backends.registry import open_runner
-from layoutevo.fitness.simulators import simulators_for
 from layoutevo.layout.sharing import shared_plan
 from layoutevo.machine import find_machine
-from layoutevo.run.sources import program_of
-from layoutevo.timing.bench import Bench
+from layoutevo.measure.bench import Bench
+from layoutevo.pipeline.sources import program_of
+from layoutevo.simulate.simulators import simulators_for
 from tests.support import import_file, made_up_result, run_python
 
 TILES = "1,0,1,0/C+8"

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import layoutevo as le
 from layoutevo.layout import parse_shape
+from layoutevo.layout.expression import EXTENT, INDEX, NUMBER, evaluate
+from layoutevo.layout.groups import Group, fields_of, group_starts, seats_of
 from layoutevo.layout.sharing import shared_plan
-from layoutevo.runtime.expression import EXTENT, INDEX, NUMBER, evaluate
-from layoutevo.runtime.groups import Group, fields_of, group_starts, seats_of
 from tests.support import all_addresses, all_offsets, layouts, random_groups, random_merger, random_record
 
 ANY_LAYOUT = layouts() | layouts(twisted=True)

@@ -14,8 +14,8 @@ import pytest
 
 import layoutevo as le
 from experiments.programs import column_sweep, killed_and_resumed, loopback_cluster, row_sweep
+from layoutevo.pipeline.budget import Budget
 from layoutevo.result.folder import RunFolder, fresh_folder, read_header
-from layoutevo.run.budget import Budget
 from tests.support import run_python
 
 UNRULY = """

@@ -7,7 +7,7 @@ import pytest
 
 from experiments.programs import loopback_cluster
 from layoutevo.errors import LayoutevoError
-from layoutevo.fitness import workers
+from layoutevo.simulate import workers
 
 
 def test_all_workers_may_die_when_idle_or_busy_and_an_empty_cluster_is_reported(monkeypatch):

@@ -14,14 +14,14 @@ import layoutevo as le
 from layoutevo.backends.interface import Unusable
 from layoutevo.backends.numba_cpu.running import KernelThread
 from layoutevo.backends.registry import open_runner
-from layoutevo.run.sources import program_of
-from layoutevo.timing import statistics
-from layoutevo.timing.bench import Bench
-from layoutevo.timing.check import Check, WrongOutput
-from layoutevo.timing.confirmation import decide
-from layoutevo.timing.drift import paces
-from layoutevo.timing.race import Race
-from layoutevo.timing.reference import Reference
+from layoutevo.measure import statistics
+from layoutevo.measure.bench import Bench
+from layoutevo.measure.check import Check, WrongOutput
+from layoutevo.measure.confirmation import decide
+from layoutevo.measure.drift import paces
+from layoutevo.measure.race import Race
+from layoutevo.measure.reference import Reference
+from layoutevo.pipeline.sources import program_of
 
 
 def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():

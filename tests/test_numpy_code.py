@@ -8,9 +8,10 @@ import pytest
 from numba import njit
 
 import layoutevo as le
+from layoutevo.handover.strides import edited_allocation, rearranged
+from layoutevo.pipeline.allocations import allocating_statements
 from layoutevo.program import Signature
-from layoutevo.report.numpy_code import edited_allocation, numpy_lines, rearranged
-from layoutevo.run.allocations import allocating_statements
+from layoutevo.report.numpy_code import numpy_lines
 from tests.support import all_offsets, made_up_result, random_layout
 
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 import numpy as np
 import pytest
 
-from layoutevo.timing import tolerance
-from layoutevo.timing.check import BIT_FOR_BIT, Check, WrongOutput, identical
+from layoutevo.measure import tolerance
+from layoutevo.measure.check import BIT_FOR_BIT, Check, WrongOutput, identical
 
 
 @pytest.fixture(params=["numpy", "cupy"])

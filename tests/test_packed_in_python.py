@@ -16,15 +16,16 @@ import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.runtime import picking, slabs, strided, threads
-from layoutevo.runtime.groups import Group, Lane
-from layoutevo.runtime.packed import Packed
-from layoutevo.runtime.packing import adopt, packed_copy, packed_together
-from layoutevo.runtime.scheme import Padding, Scheme
-from layoutevo.runtime.standin import StandIn
-from layoutevo.runtime.strided import Strided
-from layoutevo.runtime.twists import Skew, Swizzle
-from layoutevo.runtime.view import View
+from layoutevo.layout.groups import Group, Lane
+from layoutevo.layout.scheme import Padding, Scheme
+from layoutevo.layout.twists import Skew, Swizzle
+from layoutevo.packed import picking, strided
+from layoutevo.packed.copies import slabs, threads
+from layoutevo.packed.packing import adopt, packed_copy, packed_together
+from layoutevo.packed.stand_ins import StandIn
+from layoutevo.packed.strided import Strided
+from layoutevo.packed.tiled import Packed
+from layoutevo.packed.view import View
 from tests.support import all_offsets, run_python
 
 TILED = Scheme((1, 1, 0, 0), (0, 1), (Padding(), Padding()))
@@ -599,8 +600,8 @@ def test_operands_with_operators_of_their_own_keep_them(scheme):
 def test_a_fresh_process_packs_with_numbas_bounds_check_and_refuses_to_shuffle(tmp_path):
     code = """if True:
         import numpy as np
-        from layoutevo.runtime.packing import packed_copy
-        from layoutevo.runtime.scheme import Padding, Scheme
+        from layoutevo.packed.packing import packed_copy
+        from layoutevo.layout.scheme import Padding, Scheme
         plain = np.arange(90_000.0).reshape(300, 300)[::-1]
         for tile in (), (1, 1, 0):
             packed = packed_copy(Scheme(tile, (1, 0), (Padding(),) * 2), plain)

@@ -8,10 +8,10 @@ from numba import njit
 from numpy.lib.array_utils import byte_bounds
 
 import layoutevo as le
+from layoutevo.pipeline.binding import from_calls
 from layoutevo.program import Buffer
 from layoutevo.program.identity import View
 from layoutevo.records import decode, encode
-from layoutevo.run.binding import from_calls
 
 
 @njit

@@ -5,8 +5,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layoutevo.ptx.arithmetic import Lines, divided, exact_quotient
-from layoutevo.runtime.expression import INDEX, leaves
+from layoutevo.backends.gpu.ptx.arithmetic import Lines, divided, exact_quotient
+from layoutevo.layout.expression import INDEX, leaves
 
 (VALUE,) = leaves(INDEX, 1)
 

@@ -18,7 +18,9 @@ PLAN = {f"A{n}": random_layout(random.Random(n), shape) for n, shape in enumerat
 PLAN["cells"] = le.Layout.parse("cell/2,1,0,2,1,0/C", (9, 10, 11, 3))
 
 
-@pytest.mark.parametrize("top", ["layoutevo.runtime.calling", "layoutevo.device.numba_calling"])
+@pytest.mark.parametrize(
+    "top", ["layoutevo.backends.numba_cpu.wrapping", "layoutevo.backends.gpu.numba_cuda.wrapping"]
+)
 def test_the_run_time_modules_can_share_one_file(top):
     meanings = defaultdict(set)
     for module, text in runtime_modules(top).items():

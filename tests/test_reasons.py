@@ -11,9 +11,8 @@ from numba import njit
 
 import layoutevo as le
 from layoutevo.candidate import BLOCK_SHAPE, EVOLVED
-from layoutevo.report import wording
+from layoutevo.report import causes, wording
 from layoutevo.report.steps import next_steps
-from layoutevo.result import causes
 from layoutevo.systems import require_a_supported_system
 from tests.test_verdicts import QUICK, arrays, hardware, mix  # noqa: F401
 

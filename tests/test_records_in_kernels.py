@@ -8,7 +8,7 @@ from numba import njit, prange
 
 from layoutevo import Layout
 from layoutevo.export.python import python_module
-from layoutevo.runtime.packing import packed_together
+from layoutevo.packed.packing import packed_together
 from tests.support import made_up_result, run_python
 from tests.test_records_in_python import field_bytes, fill_randomly
 

@@ -10,11 +10,11 @@ import pytest
 from numba import njit
 from numpy.lib import recfunctions
 
-from layoutevo.runtime.groups import Group, fields_of, group_starts, seats_of
-from layoutevo.runtime.packing import adopt, packed_copy, packed_together
-from layoutevo.runtime.record import PackedRecord
-from layoutevo.runtime.scheme import Padding, Scheme
-from layoutevo.runtime.standin import StandIn
+from layoutevo.layout.groups import Group, fields_of, group_starts, seats_of
+from layoutevo.layout.scheme import Padding, Scheme
+from layoutevo.packed.packing import adopt, packed_copy, packed_together
+from layoutevo.packed.record import PackedRecord
+from layoutevo.packed.stand_ins import StandIn
 from tests.test_packed_in_python import (
     DTYPES,
     lines_of,
@@ -180,7 +180,7 @@ def check_random_lines(seed, share):
 @pytest.mark.parametrize("group", range(3))
 def test_lines_of_numpy_give_what_they_give_on_plain_records(group, monkeypatch):
     if group:
-        monkeypatch.setattr("layoutevo.runtime.picking._FEWEST_TO_PICK", 1)
+        monkeypatch.setattr("layoutevo.packed.picking._FEWEST_TO_PICK", 1)
     for seed in range(20):
         check_random_lines(100 * group + seed, 0.3)
 

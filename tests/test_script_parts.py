@@ -5,9 +5,9 @@ import ast
 import numpy as np
 import pytest
 
+from layoutevo.handover.source import PythonSource
 from layoutevo.script.agreement import Disagreement, compare_outputs
 from layoutevo.script.births import Births, Span
-from layoutevo.script.editing import SourceFile
 from layoutevo.script.order import use_of_order
 from layoutevo.script.runs import Outcome
 
@@ -17,7 +17,7 @@ HELPER = "def make():\n    return np.ones((4, 4))\n"
 
 def source_file(tmp_path, text):
     (tmp_path / "main.py").write_text(text)
-    return SourceFile(tmp_path / "main.py")
+    return PythonSource(tmp_path / "main.py")
 
 
 @pytest.mark.parametrize(

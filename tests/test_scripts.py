@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 
 import layoutevo as le
 from layoutevo.cli.app import app
-from layoutevo.run import exploring
+from layoutevo.measure.bench import Bench
+from layoutevo.pipeline import exploring
 from layoutevo.script.runs import Launcher
-from layoutevo.timing.bench import Bench
 from tests.support import ROOT, doc_blocks, run_python
 
 PROGRAMS = ROOT / "experiments/programs_to_patch"

@@ -36,7 +36,7 @@ SAVES_SLOWLY = """
 """
 IN_THE_SIMULATOR = """
     from types import SimpleNamespace
-    from layoutevo.fitness.workers import Workers
+    from layoutevo.simulate.workers import Workers
     [*Workers([SimpleNamespace(estimate=ctypes.string_at)]).estimates([8], 8)]
 """
 IN_THE_COMPILER = """

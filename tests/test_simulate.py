@@ -9,17 +9,18 @@ from numba import njit
 
 import layoutevo as le
 from layoutevo.backends.registry import open_runner
-from layoutevo.fitness import replay, sweeps
-from layoutevo.fitness.arithmetic import Arithmetic
-from layoutevo.fitness.gpu import GpuSimulator
-from layoutevo.fitness.last_level import SetSampler
-from layoutevo.fitness.models import DefaultReplay, delays, misses_at
-from layoutevo.fitness.paper import PaperReplay
-from layoutevo.fitness.placement import place
-from layoutevo.fitness.simulators import replay_exactly, simulators_for
 from layoutevo.machine import Cache, Machine, find_machine
+from layoutevo.pipeline.sources import program_of
 from layoutevo.program import Buffer
-from layoutevo.run.sources import program_of
+from layoutevo.simulate import replay
+from layoutevo.simulate.cpu import sweeps
+from layoutevo.simulate.cpu.arithmetic import Arithmetic
+from layoutevo.simulate.cpu.last_level import SetSampler
+from layoutevo.simulate.cpu.models import DefaultReplay, delays, misses_at
+from layoutevo.simulate.cpu.paper import PaperReplay
+from layoutevo.simulate.gpu.simulator import GpuSimulator
+from layoutevo.simulate.placement import place
+from layoutevo.simulate.simulators import replay_exactly, simulators_for
 from layoutevo.trace import words
 from layoutevo.trace.model import Blocks, GpuRecording, GpuTrace, History
 from tests.support import all_offsets, random_layout

@@ -12,21 +12,21 @@ from numba.extending import overload, register_jitable
 from typer.testing import CliRunner
 
 import layoutevo as le
-from layoutevo.api import paying
+from layoutevo.api import single_call as paying
+from layoutevo.autotune import store
+from layoutevo.autotune.calls import Tuned, counts_of
+from layoutevo.autotune.keys import code_digest
+from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.cli.app import app
-from layoutevo.run import exploring
-from layoutevo.runtime.calling import Wrapped
-from layoutevo.timing.bench import Bench
-from layoutevo.wisdom import store
-from layoutevo.wisdom.calls import Tuned, counts_of
-from layoutevo.wisdom.keys import code_digest
+from layoutevo.measure.bench import Bench
+from layoutevo.pipeline import exploring
 from tests.support import run_python
 
 SCRIPT = """
 import sys, time, numpy as np, layoutevo as le
 from dataclasses import replace
 from numba import njit
-from layoutevo.wisdom.calls import Tuned
+from layoutevo.autotune.calls import Tuned
 
 @njit
 def total(A):

@@ -6,10 +6,10 @@ from numba import njit
 
 import layoutevo as le
 from layoutevo.backends.registry import open_runner
-from layoutevo.fitness.simulators import simulators_for
 from layoutevo.machine import find_machine
+from layoutevo.pipeline.sources import program_of
 from layoutevo.program import parse_plan
-from layoutevo.run.sources import program_of
+from layoutevo.simulate.simulators import simulators_for
 
 
 @njit

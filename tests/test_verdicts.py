@@ -11,12 +11,12 @@ from numba.experimental import jitclass
 
 import layoutevo as le
 from layoutevo.backends.interface import Unusable
+from layoutevo.measure.bench import Bench
+from layoutevo.pipeline import exploring
+from layoutevo.pipeline.budget import Budget, RaceBudget
+from layoutevo.pipeline.journal import Journal
 from layoutevo.report import wording
 from layoutevo.result.conflicts import conflict_evidence
-from layoutevo.run import exploring
-from layoutevo.run.budget import Budget, RaceBudget
-from layoutevo.run.journal import Journal
-from layoutevo.timing.bench import Bench
 
 QUICK = {"generations": 1, "budget": 3000, "machine": "zen3", "measure": True}
 

@@ -10,7 +10,7 @@ from numba import float64, int64, literally, njit, typed
 from numba.experimental import jitclass
 
 import layoutevo as le
-from layoutevo.runtime.turns import call_in_place, claims_on, in_turn
+from layoutevo.backends.numba_cpu.locks import call_in_place, claims_on, in_turn
 from tests.support import made_up_result
 
 SHAPE = (20, 28)

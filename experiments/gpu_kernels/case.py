@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layoutevo.device.library import cupy
-from layoutevo.device.plain import uploaded
+from layoutevo.cuda.library import cupy
+from layoutevo.packed.gpu.plain import uploaded
 
 NAMES = ("x", "y", "z", "vx", "vy", "vz", "mass", "charge", "radius", "age", "heat", "drag")
 PARTICLE = np.dtype([(name, np.float32) for name in NAMES], align=True)

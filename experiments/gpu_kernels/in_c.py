@@ -9,7 +9,7 @@ import numpy as np
 
 import layoutevo as le
 from experiments.gpu_kernels.case import NAMES, Case, Launcher, blank, covering, noise, particles
-from layoutevo.device.library import cupy
+from layoutevo.cuda.library import cupy
 
 STENCIL = """
 extern "C" __global__ void relax(const float* u, float* out, int rows, int columns) {

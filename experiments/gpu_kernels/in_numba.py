@@ -9,9 +9,9 @@ import numpy as np
 from numba import float32
 
 from experiments.gpu_kernels.case import Case, Launcher, blank, covering, noise, particles
-from layoutevo.device.library import cupy
-from layoutevo.device.numba_types import numba_cuda
-from layoutevo.device.plain import downloaded
+from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
+from layoutevo.cuda.library import cupy
+from layoutevo.packed.gpu.plain import downloaded
 
 cuda = numba_cuda()
 Array = Any

@@ -6,7 +6,7 @@ from typing import Any
 from numba import float32
 
 from experiments.gpu_kernels.case import Problem, in_both_kinds
-from layoutevo.device.numba_types import numba_cuda
+from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
 
 cuda = numba_cuda()
 Array = Any

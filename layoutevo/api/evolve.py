@@ -9,13 +9,13 @@ import numpy as np
 from layoutevo.api.result import Result
 from layoutevo.files import PathLike
 from layoutevo.machine import Machine
+from layoutevo.pipeline.journal import Progress
+from layoutevo.pipeline.machines import device_for
+from layoutevo.pipeline.sources import Shapes, calls_of, program_of
+from layoutevo.pipeline.tuning import Request, tune
 from layoutevo.program import Device
 from layoutevo.report.progress import showing
 from layoutevo.result.settings import Settings
-from layoutevo.run.journal import Progress
-from layoutevo.run.machines import device_for
-from layoutevo.run.sources import Shapes, calls_of, program_of
-from layoutevo.run.tuning import Request, tune
 
 
 def evolve(

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 from layoutevo.files import PathLike
 from layoutevo.layout import Layout
 from layoutevo.machine import Machine
+from layoutevo.pipeline.explaining import profile_of
+from layoutevo.pipeline.journal import Progress
+from layoutevo.pipeline.machines import device_for
+from layoutevo.pipeline.sources import Shapes, program_of
 from layoutevo.program import Device
 from layoutevo.report import listing
+from layoutevo.report.causes import Cause, findings
 from layoutevo.report.progress import showing
 from layoutevo.result import profile
-from layoutevo.result.causes import Cause, findings
-from layoutevo.run.explaining import profile_of
-from layoutevo.run.journal import Progress
-from layoutevo.run.machines import device_for
-from layoutevo.run.sources import Shapes, program_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,10 +8,10 @@ from layoutevo.backends.registry import backend_named
 from layoutevo.errors import InputError, brief
 from layoutevo.files import PathLike
 from layoutevo.layout import Layout
-from layoutevo.result.causes import Cause
+from layoutevo.report.causes import Cause
+from layoutevo.report.reasons import reasons
 from layoutevo.result.document import write_record
 from layoutevo.result.loading import read_record
-from layoutevo.result.reasons import reasons
 from layoutevo.result.record import Record
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from layoutevo.candidate import Candidate
 from layoutevo.files import PathLike
 from layoutevo.layout import Layout
 from layoutevo.machine import Machine
+from layoutevo.pipeline.machines import device_for
+from layoutevo.pipeline.scoring import score_layouts
+from layoutevo.pipeline.sources import Shapes, program_of
 from layoutevo.program import Device
-from layoutevo.run.machines import device_for
-from layoutevo.run.scoring import score_layouts
-from layoutevo.run.sources import Shapes, program_of
 
 
 @dataclass(frozen=True)

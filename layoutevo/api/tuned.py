@@ -8,9 +8,9 @@ from typing import Any
 import numba
 from numba.core.registry import CPUDispatcher
 
+from layoutevo.autotune.calls import Tuned
+from layoutevo.autotune.store import Answer
 from layoutevo.errors import InputError, brief
-from layoutevo.wisdom.calls import Tuned
-from layoutevo.wisdom.store import Answer
 
 BUDGET = 15.0
 
@@ -35,6 +35,6 @@ def tuned(kernel: Any = None, *, budget: float = BUDGET) -> Any:
 
 
 def _tune(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Answer:
-    from layoutevo.api.paying import paying_layouts  # a process with an answer never loads the search
+    from layoutevo.api.single_call import paying_layouts  # a process with an answer never loads the search
 
     return paying_layouts(kernel, values, blank)

@@ -6,15 +6,15 @@ from typing import Any
 
 from layoutevo.errors import InputError
 from layoutevo.files import PathLike
+from layoutevo.pipeline.budget import VALIDATE_SECONDS, Budget
+from layoutevo.pipeline.journal import Progress
+from layoutevo.pipeline.origins import names_files, naming_words, refuse_unnamed_code
+from layoutevo.pipeline.sources import Shapes, load_program, parse_shapes, program_of
+from layoutevo.pipeline.validation import Validation, time_recommended
 from layoutevo.program import Device
 from layoutevo.report.progress import showing
 from layoutevo.result.loading import read_record
 from layoutevo.result.record import Record
-from layoutevo.run.budget import VALIDATE_SECONDS, Budget
-from layoutevo.run.journal import Progress
-from layoutevo.run.origins import names_files, naming_words, refuse_unnamed_code
-from layoutevo.run.sources import Shapes, load_program, parse_shapes, program_of
-from layoutevo.run.validation import Validation, time_recommended
 
 
 def validate(

@@ -10,9 +10,9 @@ from numba import typed, types
 from numpy.lib.array_utils import byte_bounds
 
 from layoutevo.errors import InputError
-from layoutevo.runtime import containers
-from layoutevo.runtime.standin import StandIn
-from layoutevo.runtime.storage import aligned_zeros, copy_whole_elements
+from layoutevo.packed import containers
+from layoutevo.packed.stand_ins import StandIn
+from layoutevo.packed.storage import aligned_zeros, copy_whole_elements
 
 _PAGE = 4096
 _MUTABLE = np.random.Generator | set | bytearray | array.array

@@ -20,6 +20,7 @@ import numpy as np
 from layoutevo.backends.outputs import Outputs, is_within, leaves
 from layoutevo.candidate import NO_LAYOUTS, SHARES_MEMORY, plan_key
 from layoutevo.errors import InputError
+from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Builtin, Call, Device, Program, Signature, Step
@@ -121,6 +122,17 @@ class Trial(ABC):
         return storages if restorable else None
 
 
+class Handover(ABC):
+    """A plan as an `edit` of the user's source. `usage` has the lines of Python that put it to use."""
+
+    edit: Edit
+    usage: tuple[str, ...]
+
+    @abstractmethod
+    def trial(self, step: Step) -> Trial:
+        """Runs the edited text itself, on arguments that its own functions packed. May raise `NoEdit`."""
+
+
 class Runner(ABC):
     """`limit` is how long one call may take, and `compiling` counts the seconds spent on compiling."""
 
@@ -208,6 +220,10 @@ class Runner(ABC):
         The default suits a back end whose strided arrays are plain ones.
         """
         return self.prepare(step, plan)
+
+    def handovers(self, plan: Plan, block: tuple[int, ...]) -> Iterable[Handover]:
+        """The ways to write a plan into the source, simplest first. Raises `NoEdit` if there is none."""
+        raise NoEdit(f"{self.backend.kind} has no edit")
 
     def quickest_blocks(self, plan: Plan) -> Iterable[tuple[int, ...]]:
         """Those of `blocks` that make the same stores as the given one and seem to beat it, best first."""

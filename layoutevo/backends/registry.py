@@ -9,18 +9,20 @@ from layoutevo.backends.interface import Backend, Runner
 from layoutevo.errors import InputError, brief
 from layoutevo.program import Device, Program
 
-NAMES = ("numba_cpu", "cuda_c", "numba_cuda")
-"""Each is a package here, whose `backend.py` has a `BACKEND`. The first for a device runs the built-ins."""
+PACKAGES = {"numba_cpu": "numba_cpu", "cuda_c": "gpu.cuda_c", "numba_cuda": "gpu.numba_cuda"}
+"""By name, the package whose `backend.py` has a `BACKEND`. The first for a device runs the built-ins."""
 
 
 def backend_named(name: str) -> Backend:
-    if name not in NAMES:
-        raise InputError(f"Unknown back end {brief(name)}. This release has {', '.join(NAMES)}. Upgrade it.")
-    return import_module(f"layoutevo.backends.{name}.backend").BACKEND
+    if name not in PACKAGES:
+        raise InputError(
+            f"Unknown back end {brief(name)}. This release has {', '.join(PACKAGES)}. Upgrade it."
+        )
+    return import_module(f"layoutevo.backends.{PACKAGES[name]}.backend").BACKEND
 
 
 def backends() -> Iterator[Backend]:
-    return map(backend_named, NAMES)
+    return map(backend_named, PACKAGES)
 
 
 def backend_for(kernel: Any) -> Backend:

@@ -6,9 +6,9 @@ from typing import Any
 
 from layoutevo.capturing.memory import Roles
 from layoutevo.layout import format_shape
+from layoutevo.packed.clones import as_passed
 from layoutevo.program import Call
 from layoutevo.program.identity import View
-from layoutevo.runtime.twins import as_passed
 
 HOT_SHARE = 0.02  # of the time in kernels
 _MOST_HOT = 6

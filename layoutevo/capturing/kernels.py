@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_OTHER_MODULES = ("numba.", "numba_cuda.", "layoutevo.runtime.", "layoutevo.backends.", "layoutevo.fitness.")
+_OTHER_MODULES = ("numba.", "numba_cuda.", "layoutevo.packed.", "layoutevo.backends.", "layoutevo.simulate.")
 
 
 def is_the_programs(dispatcher: Any) -> bool:

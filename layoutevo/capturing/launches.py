@@ -5,10 +5,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from layoutevo.backends.gpu.numba_cuda.argument_types import by_place, put_together
 from layoutevo.backends.registry import backend_named
-from layoutevo.device.numba_types import by_place, put_together
-from layoutevo.device.plain import as_cupy, copy_alike
-from layoutevo.runtime.containers import arrays_in
+from layoutevo.packed.containers import arrays_in
+from layoutevo.packed.gpu.plain import as_cupy, copy_alike
 
 
 def cuda_dispatcher_class() -> Any:

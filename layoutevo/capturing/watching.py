@@ -24,10 +24,10 @@ from layoutevo.capturing.calls import Captured, Sample, Series, described
 from layoutevo.capturing.kernels import is_the_programs
 from layoutevo.capturing.launches import arrays_of, copied_for_a_launch, cuda_dispatcher_class, is_cuda_kernel
 from layoutevo.capturing.memory import variables_of
-from layoutevo.device.library import cupy
+from layoutevo.cuda.library import cupy
 from layoutevo.errors import InputError, brief
+from layoutevo.packed.containers import arrays_in, holds_packed, is_container, memory_in
 from layoutevo.program.identity import View
-from layoutevo.runtime.containers import arrays_in, holds_packed, is_container, memory_in
 
 _CALL = CPUDispatcher.__call__
 _SETTINGS = frozenset((bool, int, str, np.bool_, np.int32, np.int64))

@@ -14,9 +14,9 @@ from layoutevo.cli.script import evolve_script, is_script, print_script
 from layoutevo.errors import InputError, brief
 
 if TYPE_CHECKING:
+    from layoutevo.pipeline.tuning import Request
     from layoutevo.program import Origin
     from layoutevo.result.record import Record
-    from layoutevo.run.tuning import Request
 
 
 def evolve(
@@ -80,13 +80,13 @@ def evolve(
     Example: layoutevo evolve kernels.py:blur --budget 120 --thorough
     """
     start = time.monotonic()
-    from layoutevo.fitness.workers import connect
+    from layoutevo.pipeline.machines import is_host
+    from layoutevo.pipeline.sources import parse_shapes
+    from layoutevo.pipeline.tuning import Request
     from layoutevo.program import Origin
     from layoutevo.result.folder import read_header
     from layoutevo.result.settings import Settings
-    from layoutevo.run.machines import is_host
-    from layoutevo.run.sources import parse_shapes
-    from layoutevo.run.tuning import Request
+    from layoutevo.simulate.workers import connect
 
     if script := bool(apps and is_script(apps[0])):
         others = {
@@ -153,12 +153,12 @@ def _refuse(given: dict[str, Any], why: str) -> None:
 
 
 def _evolve_kernels(origin: "Origin", device: Any, request: "Request") -> tuple["Record", Path]:
+    from layoutevo.pipeline.machines import device_for
+    from layoutevo.pipeline.origins import naming_words
+    from layoutevo.pipeline.sources import load_program
+    from layoutevo.pipeline.tuning import tune
     from layoutevo.result.folder import fresh_folder
     from layoutevo.result.loading import RUN_FILE
-    from layoutevo.run.machines import device_for
-    from layoutevo.run.origins import naming_words
-    from layoutevo.run.sources import load_program
-    from layoutevo.run.tuning import tune
 
     with console.working() as progress:
         program = load_program(origin, device_for(device, request.machine))
@@ -180,8 +180,8 @@ def _resumed_origin(
     saved: "Origin | None", apps: list[str] | None, inputs: list[str] | None, folder: Path
 ) -> "Origin":
     """A saved file, or a function in one, is run only if this command names it too."""
+    from layoutevo.pipeline.origins import names_files, naming_words, refuse_unnamed_code
     from layoutevo.program import Origin
-    from layoutevo.run.origins import names_files, naming_words, refuse_unnamed_code
 
     if saved and names_files(saved) and (not apps or (saved.inputs and not inputs)):
         raise refuse_unnamed_code(
@@ -205,8 +205,8 @@ def _reservation(text: str) -> tuple[str, tuple[int, int]]:
 def _print_json(result: "Record", folder: Path) -> None:
     from layoutevo.records import encode
     from layoutevo.report.numpy_code import numpy_lines
+    from layoutevo.report.reasons import reasons
     from layoutevo.result.conflicts import conflict_evidence
-    from layoutevo.result.reasons import reasons
     from layoutevo.result.script import PATCH_FILE
 
     for note in (*result.untried, *result.notes):
@@ -249,8 +249,8 @@ def _print_json(result: "Record", folder: Path) -> None:
 
 def _print(result: "Record", folder: Path, origin: "Origin") -> None:
     from layoutevo.backends.registry import backend_named
+    from layoutevo.pipeline.origins import naming_words
     from layoutevo.report.terminal import result_view, steps_text
-    from layoutevo.run.origins import naming_words
 
     following = console.typed("report", folder, "--out", "report.html")
     if result.verdict == "switch" and result.recommended.plan:

@@ -40,14 +40,14 @@ def explain(
 
     Example: layoutevo explain kernels.py:blur --layout F
     """
+    from layoutevo.pipeline.explaining import profile_of
+    from layoutevo.pipeline.machines import device_for
+    from layoutevo.pipeline.sources import load_program, parse_shapes
     from layoutevo.program import Origin
     from layoutevo.records import encode
+    from layoutevo.report.causes import findings
     from layoutevo.report.listing import sentences
     from layoutevo.report.terminal import profile_view
-    from layoutevo.result.causes import findings
-    from layoutevo.run.explaining import profile_of
-    from layoutevo.run.machines import device_for
-    from layoutevo.run.sources import load_program, parse_shapes
 
     where = device_for(device, machine or "host")
     if is_script(apps[0]) and (shape or dtype or inputs or shared_mem or trace):
@@ -74,7 +74,7 @@ def explain(
 
 
 def _captured(words: list[str], calls: int | None) -> "Program":
-    from layoutevo.run.binding import from_captured
+    from layoutevo.pipeline.binding import from_captured
     from layoutevo.script.first_run import captured_run
     from layoutevo.script.runs import Script
 

@@ -72,9 +72,9 @@ def machine(
     Example: layoutevo machine --calibrate
     """
     from layoutevo.machine.yaml_file import format_machine
+    from layoutevo.pipeline.machines import calibrate_host, device_for, is_host, machine_for
     from layoutevo.records import encode
     from layoutevo.report.terminal import plain_table
-    from layoutevo.run.machines import calibrate_host, device_for, is_host, machine_for
 
     name = name or given or "host"
     if calibrate and not is_host(name):

@@ -14,9 +14,9 @@ from layoutevo.errors import InputError, brief
 from layoutevo.files import read_text
 
 if TYPE_CHECKING:
+    from layoutevo.pipeline.validation import Validation
     from layoutevo.program import Origin
     from layoutevo.result.record import Record
-    from layoutevo.run.validation import Validation
 
 
 def score(
@@ -40,10 +40,10 @@ def score(
     Example: layoutevo score mm-ijk C F morton --shape 512 --machine zen3
     """
     from layoutevo.api.score import Score
+    from layoutevo.pipeline.machines import device_for
+    from layoutevo.pipeline.scoring import plans_for, score_layouts
+    from layoutevo.pipeline.sources import load_program
     from layoutevo.report.terminal import plain_table
-    from layoutevo.run.machines import device_for
-    from layoutevo.run.scoring import plans_for, score_layouts
-    from layoutevo.run.sources import load_program
 
     origin = _origin(app, inputs, shape, dtype)
     jobs = [
@@ -91,12 +91,12 @@ def validate(
     Example: layoutevo validate crout/zen3 --shape 1000x1000
     """
     start = time.monotonic()
+    from layoutevo.pipeline.budget import Budget
+    from layoutevo.pipeline.machines import device_for
+    from layoutevo.pipeline.scoring import plans_for
+    from layoutevo.pipeline.sources import load_program
+    from layoutevo.pipeline.validation import time_plans, time_recommended
     from layoutevo.result.loading import read_record
-    from layoutevo.run.budget import Budget
-    from layoutevo.run.machines import device_for
-    from layoutevo.run.scoring import plans_for
-    from layoutevo.run.sources import load_program
-    from layoutevo.run.validation import time_plans, time_recommended
 
     where, allowed = device_for(device, "host"), Budget.for_validate(budget, start)
     named = _origin(app[0] if app else "", inputs, shape, dtype)
@@ -129,15 +129,15 @@ def validate(
 
 
 def _origin(app: str, inputs: list[str] | None, shapes: list[str] | None, dtype: str | None) -> "Origin":
+    from layoutevo.pipeline.sources import parse_shapes
     from layoutevo.program import Origin
-    from layoutevo.run.sources import parse_shapes
 
     return Origin((app,), tuple(inputs or ()), dtype=dtype).at(parse_shapes(shapes))
 
 
 def _validated_origin(record: "Record", source: str, named: "Origin") -> "Origin":
     """What the command line names, completed from the result where that runs no code."""
-    from layoutevo.run.origins import names_files, naming_words, refuse_unnamed_code
+    from layoutevo.pipeline.origins import names_files, naming_words, refuse_unnamed_code
 
     saved = record.origin
     if named.apps:
@@ -160,7 +160,7 @@ def _csv_jobs(path: str, origin: "Origin") -> list[tuple["Origin", str]]:
     """The rows for this application, or all if none is named. A chromosome gives its own shape."""
     from layoutevo.applications import canonical_name
     from layoutevo.layout import Layout
-    from layoutevo.run.origins import is_file
+    from layoutevo.pipeline.origins import is_file
 
     rows, jobs = read_layouts(path), []
     if is_file(origin.apps[0]):
@@ -181,9 +181,9 @@ def _csv_jobs(path: str, origin: "Origin") -> list[tuple["Origin", str]]:
 
 def _with_saved_problem(path: str, origin: "Origin") -> "Origin":
     """A run's ranking is for that run's problem."""
+    from layoutevo.pipeline.origins import names_files, naming_words, refuse_unnamed_code
     from layoutevo.result.folder import read_header
     from layoutevo.result.loading import RUN_FILE
-    from layoutevo.run.origins import names_files, naming_words, refuse_unnamed_code
 
     folder, (app,) = Path(path).parent, origin.apps
     if not (folder / RUN_FILE).exists() or not (saved := read_header(folder).origin) or not saved.apps:
@@ -238,8 +238,8 @@ def _document(found: "Validation") -> dict[str, Any]:
 
 def _lines(found: "Validation") -> list[str]:
     from layoutevo.layout import format_shape
+    from layoutevo.measure.statistics import LEAST_GAIN
     from layoutevo.report.wording import duration, proof_lines
-    from layoutevo.timing.statistics import LEAST_GAIN
 
     if not found.proof:
         return [f"Keep your layout: the result changes no array. One call takes {duration(found.seconds)}."]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from layoutevo.cli import console
 
 if TYPE_CHECKING:
+    from layoutevo.pipeline.tuning import Request
     from layoutevo.result.record import Record
-    from layoutevo.run.tuning import Request
     from layoutevo.script.stages import Limits
 
 

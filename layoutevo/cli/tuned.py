@@ -16,9 +16,9 @@ def tuned(
     """
     from rich.text import Text
 
+    from layoutevo.autotune import store
     from layoutevo.records import encode
     from layoutevo.report.terminal import plain_table
-    from layoutevo.wisdom import store
 
     if clear:
         return console.show(f"Answers removed from {store.folder()}: {store.forget()}.")

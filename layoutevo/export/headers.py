@@ -6,13 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from layoutevo.device.accessors import cuda_integer
+from layoutevo.backends.gpu.accessors import cuda_integer
 from layoutevo.export.contents import TEMPLATES, ExportedArray, exported_arrays, header_lines
 from layoutevo.export.text import identifier, identifiers
-from layoutevo.layout.source import Code, Language, Names
-from layoutevo.program.buffer import Buffer, members_of
-from layoutevo.result.record import Record
-from layoutevo.runtime.expression import (
+from layoutevo.layout.expression import (
     EXTENT,
     INDEX,
     NUMBER,
@@ -21,8 +18,11 @@ from layoutevo.runtime.expression import (
     leaves,
     split_off_numbers,
 )
-from layoutevo.runtime.groups import Seat, byte_of, group_starts, seats_of
-from layoutevo.runtime.scheme import Geometry, Padding
+from layoutevo.layout.groups import Seat, byte_of, group_starts, seats_of
+from layoutevo.layout.scheme import Geometry, Padding
+from layoutevo.layout.source import Code, Language, Names
+from layoutevo.program.buffer import Buffer, members_of
+from layoutevo.result.record import Record
 
 _C_TYPES = {
     "bool": "unsigned char",

@@ -6,12 +6,15 @@ from pathlib import Path
 
 from layoutevo.export.contents import TEMPLATES, exported_arrays, header_lines
 from layoutevo.export.text import identifier
+from layoutevo.layout.expression import EXTENT, INDEX, leaves
 from layoutevo.layout.source import PYTHON
 from layoutevo.result.record import Record
-from layoutevo.runtime.expression import EXTENT, INDEX, leaves
 
 _PACKAGE = "layoutevo."
-_TOP_MODULES = {False: "layoutevo.runtime.calling", True: "layoutevo.device.numba_calling"}
+_TOP_MODULES = {
+    False: "layoutevo.backends.numba_cpu.wrapping",
+    True: "layoutevo.backends.gpu.numba_cuda.wrapping",
+}
 """By whether the kernels are numba.cuda's."""
 
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from layoutevo.layout.scheme import Geometry, Padding, Scheme
 from layoutevo.layout.shapes import index_bits
-from layoutevo.runtime.scheme import Geometry, Padding, Scheme
-from layoutevo.runtime.twists import SLACK_UNIT, Swizzle
+from layoutevo.layout.twists import SLACK_UNIT, Swizzle
 
 DEFAULT_OVERHEAD = 1.25
 _LINE_ELEMENTS = 32  # the longest cache line, in float32: a rule may pad to this unit however small the pad

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator, MultipleLocator
 
 from layoutevo.figures import NotebookFigure, embedded, literal
 from layoutevo.layout.picture import Corner, Moves, Strip, picture_of
-from layoutevo.runtime.scheme import Geometry
+from layoutevo.layout.scheme import Geometry
 
 _COLUMNS = 32
 # In inches. A panel's margin holds its title and the labels of its axis.

@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from layoutevo.layout.groups import Group, Member, seats_of
 from layoutevo.layout.mapping import Layout
-from layoutevo.runtime.groups import Group, Member, seats_of
 
 
 def grouped_overhead(layout: Layout, members: Sequence[Member], given_bytes: int) -> float:

@@ -12,10 +12,10 @@ from typing import Any
 from layoutevo.errors import InputError
 from layoutevo.layout import notation, words
 from layoutevo.layout.carrying import DEFAULT_OVERHEAD, without_extents
+from layoutevo.layout.groups import Group
+from layoutevo.layout.scheme import Geometry, Padding, Scheme
 from layoutevo.layout.shapes import MAX_ELEMENTS, Shape, ShapeLike, format_shape, index_bits, parse_shape
-from layoutevo.runtime.groups import Group
-from layoutevo.runtime.scheme import Geometry, Padding, Scheme
-from layoutevo.runtime.twists import Swizzle, Twist
+from layoutevo.layout.twists import Swizzle, Twist
 
 _SMALLEST_MORTON = 4  # a complexity up to this is better described as one tile
 _TWIST_COMPLEXITY = 3  # more than one cut of an index, and less than a tile
@@ -205,9 +205,9 @@ class Layout:
                 "Layout.resized(shape) carries it to another shape."
             )
         if hasattr(array, "__cuda_array_interface__") or getattr(array, "device", "cpu") != "cpu":
-            from layoutevo.device.packing import packed_on_device as packed_copy
+            from layoutevo.packed.gpu.packing import packed_on_device as packed_copy
         else:
-            from layoutevo.runtime.packing import packed_copy  # type: ignore[assignment]
+            from layoutevo.packed.packing import packed_copy  # type: ignore[assignment]
         try:
             packed = packed_copy(self.scheme, array)
         except TypeError as error:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from layoutevo.errors import InputError, brief
+from layoutevo.layout.groups import Group
 from layoutevo.layout.shapes import MAX_RANK, Shape, format_shape, index_bits, parse_shape
-from layoutevo.runtime.groups import Group
-from layoutevo.runtime.twists import Skew, Swizzle, Twist
+from layoutevo.layout.twists import Skew, Swizzle, Twist
 
 _NUMBERS = r"[0-9]{1,9}(?:,[0-9]{1,9})*"
 _AXES = r"(?:[0-9](?:,[0-9])+|[0-9]+)"  # an axis is one digit, so ALEX lets the commas be left out

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from layoutevo.layout.groups import Lane, Member, Seat, fields_of, seats_of
 from layoutevo.layout.notation import printable
-from layoutevo.runtime.groups import Lane, Member, Seat, fields_of, seats_of
-from layoutevo.runtime.scheme import Geometry
-from layoutevo.runtime.twists import Swizzle, Twist
+from layoutevo.layout.scheme import Geometry
+from layoutevo.layout.twists import Swizzle, Twist
 
 _CORNER_ROWS = 16
 _PLANES, _PLANE_ROWS, _PLANE_COLUMNS = 4, 8, 16  # of an array with three axes or more

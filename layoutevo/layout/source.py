@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from layoutevo.runtime.expression import (
+from layoutevo.layout.expression import (
     DEPOSIT,
     OPERATORS,
     Expression,
@@ -38,7 +38,7 @@ class Language:
 
     `deposit` names a function that deposits bits. Without one, masks must be constant, and become shifts.
 
-    >>> from layoutevo.runtime.expression import INDEX
+    >>> from layoutevo.layout.expression import INDEX
     >>> i, j = leaves(INDEX, 2)
     >>> Language("int").body((i + j) * (i + j >> 2), {INDEX: INDEX_NAMES})
     ['const int t0 = i + j;', 'return t0 * (t0 >> 2);']

@@ -1,9 +1,9 @@
 """A layout in plain words."""
 
+from layoutevo.layout.groups import Group
 from layoutevo.layout.notation import Fields, morton_bits, printable
 from layoutevo.layout.shapes import Shape, format_shape
-from layoutevo.runtime.groups import Group
-from layoutevo.runtime.twists import Skew, Swizzle, Twist
+from layoutevo.layout.twists import Skew, Swizzle, Twist
 
 _MOST_LEVELS_LISTED = 3
 _MOST_NAMES_LISTED = 6

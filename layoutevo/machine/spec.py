@@ -6,6 +6,7 @@ from typing import Literal
 
 from layoutevo.errors import InputError
 
+BANKS, BANK_BYTES = 32, 4  # of a GPU's shared memory
 MAX_LEVELS = 4
 MAX_LINES = 1 << 25
 MAX_WAYS = 1024

@@ -11,7 +11,7 @@ import numpy as np
 
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Layout, Plan, Shape, parse_shape
-from layoutevo.runtime.groups import Member, fields_of
+from layoutevo.layout.groups import Member, fields_of
 
 PAGE_BYTES = 4096
 MALLOC_START = 16  # where in a page a large array from NumPy begins: after the allocator's header

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layoutevo.device.grids import Extents, grid_and_block
-from layoutevo.device.library import Build
+from layoutevo.cuda.grids import Extents, grid_and_block
+from layoutevo.cuda.library import Build
 from layoutevo.errors import InputError, brief
 
 SOURCE_NAME = "kernel"

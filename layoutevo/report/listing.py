@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from layoutevo.fitness.explanation import LineCounts, Walk
 from layoutevo.layout import format_shape
-from layoutevo.result.causes import findings, swap_advice
+from layoutevo.report.causes import findings, swap_advice
 from layoutevo.result.profile import Profile
+from layoutevo.simulate.explanation import LineCounts, Walk
 
 _SUFFIXES = ("", "k", "M", "G", "T", "P")
 _MOST_STRIDES = 3

@@ -12,16 +12,16 @@ from matplotlib.figure import Figure
 from layoutevo.backends.registry import backend_named
 from layoutevo.errors import InputError
 from layoutevo.figures import embedded
-from layoutevo.fitness.estimate import line_bytes
 from layoutevo.layout import Layout
 from layoutevo.layout.picture import shown_axes
 from layoutevo.program.buffer import Buffer, members_of
 from layoutevo.report import listing, plots, wording
+from layoutevo.report.causes import NOTHING, findings
+from layoutevo.report.reasons import reasons
 from layoutevo.report.steps import next_steps
-from layoutevo.result.causes import NOTHING, findings
 from layoutevo.result.profile import Profile
-from layoutevo.result.reasons import reasons
 from layoutevo.result.record import Record
+from layoutevo.simulate.estimate import line_bytes
 
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined

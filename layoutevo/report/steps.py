@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from layoutevo.candidate import BLOCK_SHAPE, NEEDS_FULL_FAMILY, NO_LAYOUTS, NOT_TIMED, SHARES_MEMORY
 from layoutevo.layout import format_shape
+from layoutevo.measure.statistics import LEAST_GAIN
+from layoutevo.report.causes import swap_advice
+from layoutevo.report.reasons import reasons
 from layoutevo.report.usage import usage_lines
 from layoutevo.report.wording import numpy_advice
-from layoutevo.result.causes import swap_advice
-from layoutevo.result.reasons import reasons
 from layoutevo.result.record import Record
 from layoutevo.result.script import PATCH_FILE
-from layoutevo.timing.statistics import LEAST_GAIN
 
 _ONLY_INDEX = "Change the kernel so that it only indexes that array, as in A[i, j]."
 _REMEDIES = {

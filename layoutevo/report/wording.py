@@ -9,14 +9,14 @@ from statistics import median
 
 from layoutevo.candidate import EVOLVED, Candidate
 from layoutevo.layout import format_shape
+from layoutevo.measure.proof import Proof
+from layoutevo.measure.statistics import LEAST_GAIN, clears
+from layoutevo.report.causes import UNEXPLAINED
 from layoutevo.report.numpy_code import numpy_lines
-from layoutevo.result.causes import UNEXPLAINED
+from layoutevo.report.reasons import reasons
 from layoutevo.result.conflicts import conflict_evidence
-from layoutevo.result.reasons import reasons
 from layoutevo.result.record import Record
 from layoutevo.result.script import ScriptFinding
-from layoutevo.timing.proof import Proof
-from layoutevo.timing.statistics import LEAST_GAIN, clears
 
 _EVOLVED_ROWS = 4
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from layoutevo.fitness.explanation import Explanation, LineCounts
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer
+from layoutevo.simulate.explanation import Explanation, LineCounts
 
 # Roughly what a GPU's memory takes for a sector and for a page, beside what L2 takes for a sector.
 _GPU_SECTOR, _GPU_PAGE = 2, 6

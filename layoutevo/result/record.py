@@ -7,15 +7,15 @@ from typing import Literal
 from layoutevo.backends.interface import ChangedLine
 from layoutevo.candidate import OUT_OF_TIME, Candidate, Speedup
 from layoutevo.errors import InputError, brief
-from layoutevo.fitness.explanation import Explanation
 from layoutevo.layout import Plan, format_shape
 from layoutevo.machine import Machine
+from layoutevo.measure.proof import Proof
+from layoutevo.measure.statistics import LEAST_GAIN, LEAST_TILED_GAIN
 from layoutevo.program import Buffer, Origin, Signature
 from layoutevo.result.profile import Profile
 from layoutevo.result.script import ScriptFinding
 from layoutevo.result.settings import Settings
-from layoutevo.timing.proof import Proof
-from layoutevo.timing.statistics import LEAST_GAIN, LEAST_TILED_GAIN
+from layoutevo.simulate.explanation import Explanation
 
 Verdict = Literal["switch", "keep", "undecided", "simulated"]
 

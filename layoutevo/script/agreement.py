@@ -7,9 +7,9 @@ from itertools import zip_longest
 
 import numpy as np
 
+from layoutevo.measure.check import BIT_FOR_BIT
 from layoutevo.script.observer import Summary
 from layoutevo.script.runs import Outcome
-from layoutevo.timing.check import BIT_FOR_BIT
 
 TO_ROUNDING = "to within rounding"
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")

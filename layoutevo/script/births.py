@@ -18,6 +18,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from layoutevo.capturing.memory import kind_of, owner_of
+from layoutevo.handover.source import Span
 
 _HOOK = "__layoutevo_born__"
 _COMPILES = re.compile(r"jit|vectorize|stencil|overload|cfunc|intrinsic|cuda\.")
@@ -27,19 +28,6 @@ IN_A_LIBRARY = "it is made inside a library"
 _SHARED = "it shares memory with another array or a file"
 _REARRANGED = "the kernel gets it reshaped, transposed or in part"
 _MIXED = "the expression that makes it also makes other things"
-
-
-@dataclass(frozen=True, order=True)
-class Span:
-    """A stretch of a file, by lines from 1 and by UTF-8 bytes from 0, as `ast` counts."""
-
-    file: str
-    start: tuple[int, int]
-    end: tuple[int, int]
-
-    @classmethod
-    def of(cls, file: str, node: ast.expr | ast.stmt) -> "Span":
-        return cls(file, (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0))
 
 
 @dataclass

@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 from layoutevo.capturing.calls import HOT_SHARE, Captured
+from layoutevo.handover.source import unified_diff
 from layoutevo.layout import format_shape
+from layoutevo.measure.statistics import clears
 from layoutevo.result.record import Record, Verdict
 from layoutevo.result.script import ScriptFinding
-from layoutevo.script.editing import unified_diff
-from layoutevo.script.homes import Homes
+from layoutevo.script.locations import Homes
 from layoutevo.script.proving import Finding
 from layoutevo.script.runs import Script
-from layoutevo.timing.statistics import clears
 
 _UNSTEADY = "The script's results differ from run to run, so no patch can be checked. Make them repeatable."
 

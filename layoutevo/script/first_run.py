@@ -21,7 +21,7 @@ from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.launches import cuda_dispatcher_class, is_cuda_kernel
 from layoutevo.capturing.watching import Stopped, watch
 from layoutevo.errors import InputError
-from layoutevo.runtime.twins import Twins
+from layoutevo.packed.clones import Twins
 from layoutevo.script.launch import is_own, run_as_main
 from layoutevo.script.runs import Script
 

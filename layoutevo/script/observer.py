@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from layoutevo.capturing.launches import arrays_of
-from layoutevo.device.library import cupy
-from layoutevo.device.plain import as_cupy, downloaded
+from layoutevo.cuda.library import cupy
+from layoutevo.handover.source import Span
+from layoutevo.packed.containers import leaves_in
+from layoutevo.packed.gpu.plain import as_cupy, downloaded
 from layoutevo.records import encode
-from layoutevo.runtime.containers import leaves_in
-from layoutevo.script.births import Births, Span
+from layoutevo.script.births import Births
 
 _LAST_CALLS = 4
 _FOLLOWED_CALLS, _ONE_IN = 500, 61  # of a kernel; after those, only some show where their arrays came from

@@ -7,11 +7,11 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from layoutevo.runtime.twins import DEPENDS_ON_ORDER
-from layoutevo.script.editing import SourceFile
+from layoutevo.handover.source import PythonSource
+from layoutevo.packed.clones import DEPENDS_ON_ORDER
 
 
-def use_of_order(names: set[str], files: Sequence[SourceFile]) -> str:
+def use_of_order(names: set[str], files: Sequence[PythonSource]) -> str:
     """A clause on the first such use of an array that has these names, or any that it is passed on to."""
     passed = [*_passings(files)]
     while more := {new for old, new in passed if old in names} - names:
@@ -30,7 +30,7 @@ def last_name(node: Any) -> str:
     return getattr(node, "id", None) or getattr(node, "attr", "")
 
 
-def _passings(files: Sequence[SourceFile]) -> Iterator[tuple[str, str]]:
+def _passings(files: Sequence[PythonSource]) -> Iterator[tuple[str, str]]:
     """Pairs of names, of which the second may come to hold the first one's array."""
     nodes = [node for file in files for node in ast.walk(file.tree)]
     functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]

@@ -11,15 +11,14 @@ from typing import Any
 from layoutevo.capturing.launches import is_cuda_kernel
 from layoutevo.export.contents import exported_arrays
 from layoutevo.export.python import python_module
+from layoutevo.handover.source import PythonSource, Span
+from layoutevo.handover.strides import Strides, edited_allocation, rearranged
 from layoutevo.layout import Layout
+from layoutevo.packed.clones import Twins
 from layoutevo.program import Program
-from layoutevo.report.numpy_code import Strides, edited_allocation, rearranged
 from layoutevo.result.record import Record
-from layoutevo.runtime.twins import Twins
-from layoutevo.script.births import Span
-from layoutevo.script.editing import SourceFile
-from layoutevo.script.homes import Homes
 from layoutevo.script.launch import is_own
+from layoutevo.script.locations import Homes
 from layoutevo.script.observer import kernel_key
 from layoutevo.script.order import last_name, use_of_order
 from layoutevo.script.runs import Script, Version
@@ -42,7 +41,7 @@ class Patcher:
     ) -> None:
         self._record, self._program, self._homes, self._script = record, program, homes, script
         self._plan, self._kernels = record.recommended.plan, kernels
-        self._files: dict[Path, SourceFile] = {}
+        self._files: dict[Path, PythonSource] = {}
         self._imports: dict[Path, set[str]] = {}
         # Buffers that share a birthplace share a layout, so the one that is named like its variable will do.
         pairs = [(span, name) for name, spans in reversed([*homes.births.items()]) for span in sorted(spans)]
@@ -79,10 +78,10 @@ class Patcher:
         export = {self._script.folder / f"{module}.py": python_module(self._record).encode()}
         return replace(self._version(export), module=module)
 
-    def _file(self, name: str) -> SourceFile:
+    def _file(self, name: str) -> PythonSource:
         path = Path(name).resolve()
         if path not in self._files:
-            self._files[path] = SourceFile(path)
+            self._files[path] = PythonSource(path)
         return self._files[path]
 
     def _version(self, new: dict[Path, bytes]) -> Version:
@@ -91,7 +90,7 @@ class Patcher:
                 self._files[path].add_import(line)
         return Version({path: file.edited() for path, file in self._files.items() if file.is_edited} | new)
 
-    def _module(self, file: SourceFile, module: str, short: str) -> str:
+    def _module(self, file: PythonSource, module: str, short: str) -> str:
         """What the file calls NumPy or CuPy. It is imported if need be."""
         for statement in file.tree.body:
             for alias in statement.names if isinstance(statement, ast.Import) else ():

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from layoutevo.candidate import Speedup
 from layoutevo.errors import LayoutevoError
+from layoutevo.measure import statistics
+from layoutevo.measure.statistics import LEAST_GAIN, LEAST_PAIRS
+from layoutevo.pipeline.journal import Progress
 from layoutevo.result.record import Record
-from layoutevo.run.journal import Progress
 from layoutevo.script.agreement import Disagreement, compare_calls, compare_outputs
 from layoutevo.script.runs import Launcher, Outcome, Version
-from layoutevo.timing import statistics
-from layoutevo.timing.statistics import LEAST_GAIN, LEAST_PAIRS
 
 LEAST_RUNS = 3 + 2 * LEAST_PAIRS + 1
 """To capture, to locate, to check one version, for the pairs, and one in case the check fails."""

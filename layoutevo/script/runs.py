@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from layoutevo.capturing.calls import Captured
+from layoutevo.handover.source import Span
 from layoutevo.records import decode
 from layoutevo.script import launch
-from layoutevo.script.births import Span
 from layoutevo.script.observer import Source, Summary
 
 _PATIENCE, _LEAST_PATIENCE = 20, 300.0  # times the run that was captured, and seconds

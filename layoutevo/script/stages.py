@@ -11,25 +11,25 @@ from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.launches import is_cuda_kernel
 from layoutevo.errors import InputError
 from layoutevo.files import FolderLock, write_atomically
+from layoutevo.measure.check import BIT_FOR_BIT
+from layoutevo.packed.clones import Twins
+from layoutevo.pipeline.binding import from_captured
+from layoutevo.pipeline.budget import EVOLVE_SECONDS
+from layoutevo.pipeline.journal import Progress
+from layoutevo.pipeline.machines import is_host
+from layoutevo.pipeline.settings import check_settings
+from layoutevo.pipeline.tuning import Request, tune
 from layoutevo.program import Origin
 from layoutevo.result.document import write_record
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
 from layoutevo.result.record import Record
 from layoutevo.result.script import PATCH_FILE
-from layoutevo.run.binding import from_captured
-from layoutevo.run.budget import EVOLVE_SECONDS
-from layoutevo.run.journal import Progress
-from layoutevo.run.machines import is_host
-from layoutevo.run.settings import check_settings
-from layoutevo.run.tuning import Request, tune
-from layoutevo.runtime.twins import Twins
 from layoutevo.script import conclusion
 from layoutevo.script.first_run import captured_run, unseen_signatures
-from layoutevo.script.homes import Homes, homes_of
+from layoutevo.script.locations import Homes, homes_of
 from layoutevo.script.proving import LEAST_RUNS, Prover
 from layoutevo.script.runs import Launcher, Script
 from layoutevo.script.versions import trials_of
-from layoutevo.timing.check import BIT_FOR_BIT
 
 MOST_RUNS = 24
 _KERNELS, _PATCHABLE = "kernels", "patchable"  # the folders of the runs on the kernels alone

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from layoutevo.candidate import Candidate
+from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.program import Program
 from layoutevo.result.record import Record
-from layoutevo.script.homes import Homes
+from layoutevo.script.locations import Homes
 from layoutevo.script.patching import Patcher, Unpatchable
 from layoutevo.script.proving import Trial
 from layoutevo.script.runs import Script
-from layoutevo.timing.statistics import LEAST_GAIN
 
 _MOST_VERSIONS = 3
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from layoutevo.layout import Layout, index_bits
-from layoutevo.runtime.groups import Group
-from layoutevo.runtime.twists import Skew, Swizzle
+from layoutevo.layout.groups import Group
+from layoutevo.layout.twists import Skew, Swizzle
 from layoutevo.search.forms import skewed, swizzled
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot

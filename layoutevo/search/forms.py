@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from layoutevo.layout import Layout, index_bits
 from layoutevo.layout.grouping import grouped_overhead
+from layoutevo.layout.groups import Group, Member
 from layoutevo.layout.shapes import has_components
-from layoutevo.runtime.groups import Group, Member
-from layoutevo.runtime.twists import Skew, Swizzle
+from layoutevo.layout.twists import Skew, Swizzle
 
 Partition = tuple[tuple[str, ...], ...]
 

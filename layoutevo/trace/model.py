@@ -13,7 +13,7 @@ import numpy as np
 
 from layoutevo.errors import InputError
 from layoutevo.files import write_atomically
-from layoutevo.ptx.recording import Site
+from layoutevo.trace.gpu_sites import Site
 
 GPU_TRACE_VERSION = 2
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from layoutevo.runtime.compiling import cached_jit
+from layoutevo.compiling import cached_jit
 from layoutevo.trace.model import CpuTrace, History, Window
 from layoutevo.trace.words import CHUNK, SITE_SHIFT, SITES
 

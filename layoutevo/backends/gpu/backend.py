@@ -16,15 +16,15 @@ from layoutevo.backends.gpu.code import Code
 from layoutevo.backends.gpu.runner import GpuRunner
 from layoutevo.backends.interface import Backend, Runner
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
-from layoutevo.device.plain import as_cupy
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.layout.sharing import parse_for_cells
 from layoutevo.machine import Machine, memory
+from layoutevo.packed.gpu.plain import as_cupy
+from layoutevo.packed.storage import is_packable
 from layoutevo.program import Buffer, Call, Launch, Program, Step
 from layoutevo.program.identity import View
-from layoutevo.runtime.storage import is_packable
 
 _TILES = {"8×4 tiles": (3, 2), "4×8 tiles": (2, 3)}
 _LAUNCH_WORDS = ("grid", "block", "args", "shared_mem")

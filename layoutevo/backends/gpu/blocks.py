@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from layoutevo.device.grids import Extents
+from layoutevo.cuda.grids import Extents
 from layoutevo.program import Launch
 
 _TALL: list[Extents] = [(8, 8, 4), (8, 4, 8), (4, 8, 8), (4, 4, 16), (2, 4, 32), (1, 8, 32), (1, 32, 8)]

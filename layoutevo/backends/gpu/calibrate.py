@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layoutevo.backends.gpu.runtime import elapsed, free_bytes
-from layoutevo.device.library import compile_module, cupy
+from layoutevo.cuda.library import compile_module, cupy
 from layoutevo.machine import Machine
 
 PROBES = Path(__file__).with_name("probe.cu").read_text()

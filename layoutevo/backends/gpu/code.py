@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
+from layoutevo.backends.gpu.ptx.assembly import Assembly, Hindrance, SharedArray
 from layoutevo.backends.interface import ChangedLine
 from layoutevo.layout import Plan
+from layoutevo.layout.scheme import Scheme
 from layoutevo.program import Launch
-from layoutevo.ptx.arithmetic import SeenArray
-from layoutevo.ptx.assembly import Assembly, Hindrance, SharedArray
-from layoutevo.runtime.scheme import Scheme
 
 POISONED, POISON_AXIS_SHIFT = 1 << 40, 36
 """An accessor that sees an index out of range gives this offset, plus the shifted axis, plus the index."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from layoutevo.backends.gpu.arguments import by_memory, packable, packed_copies
 from layoutevo.backends.interface import Layouts
-from layoutevo.device.arguments import by_memory, packable, packed_copies
-from layoutevo.device.plain import as_cupy
 from layoutevo.layout import Plan
+from layoutevo.packed.gpu.plain import as_cupy
 from layoutevo.program import Buffer
 
 

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from layoutevo.backends.gpu.arguments import is_in_shared_memory
 from layoutevo.backends.gpu.code import POISON_AXIS_SHIFT, POISONED, Code
+from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
+from layoutevo.backends.gpu.ptx.assembly import Assembly
+from layoutevo.backends.gpu.ptx.recording import Watched, WordForm, recording
 from layoutevo.backends.gpu.runtime import elapsed
 from layoutevo.backends.gpu.sampling import Stretch, block_count, sampled_launches, stretches, warp_count
-from layoutevo.device.arguments import is_in_shared_memory
-from layoutevo.device.library import Build, cupy, ptx_of
+from layoutevo.cuda.library import Build, cupy, ptx_of
 from layoutevo.errors import InputError, KernelError, out_of_range
 from layoutevo.program import Launch, Step
-from layoutevo.ptx.arithmetic import SeenArray
-from layoutevo.ptx.assembly import Assembly
-from layoutevo.ptx.recording import Site, Watched, WordForm, recording
 from layoutevo.trace import words
+from layoutevo.trace.gpu_sites import Site
 from layoutevo.trace.model import Blocks, GpuTrace
 
 RECORDER = Path(__file__).with_name("record.cu").read_text()

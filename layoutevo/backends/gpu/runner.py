@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from layoutevo.backends.gpu import runtime
+from layoutevo.backends.gpu.arguments import by_memory, is_in_shared_memory
 from layoutevo.backends.gpu.blocks import other_blocks
 from layoutevo.backends.gpu.code import Code, is_array
 from layoutevo.backends.gpu.packing import packed_arrays
+from layoutevo.backends.gpu.ptx.assembly import SharedArray
+from layoutevo.backends.gpu.ptx.text import READING
 from layoutevo.backends.gpu.record import Recorder
 from layoutevo.backends.gpu.trial import GpuTrial, checkable
 from layoutevo.backends.interface import (
@@ -24,17 +27,14 @@ from layoutevo.backends.interface import (
     Unusable,
 )
 from layoutevo.candidate import NOT_TIMED
-from layoutevo.device.arguments import by_memory, is_in_shared_memory
-from layoutevo.device.grids import Extents
-from layoutevo.device.library import cupy
-from layoutevo.device.methods import OnDevice
-from layoutevo.device.plain import as_cupy, copy_alike
+from layoutevo.cuda.grids import Extents
+from layoutevo.cuda.library import cupy
 from layoutevo.digests import digest
 from layoutevo.errors import InputError, KernelError
 from layoutevo.layout import Plan, format_shape
+from layoutevo.packed.gpu.methods import OnDevice
+from layoutevo.packed.gpu.plain import as_cupy, copy_alike
 from layoutevo.program import Buffer, Program, Step
-from layoutevo.ptx.assembly import SharedArray
-from layoutevo.ptx.text import READING
 from layoutevo.records import decode, encode
 from layoutevo.trace.model import GpuRecording, GpuTrace
 

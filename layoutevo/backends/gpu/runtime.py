@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from layoutevo.device.library import cupy
+from layoutevo.cuda.library import cupy
 from layoutevo.errors import KernelError
 from layoutevo.machine import Machine, find_machine
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from layoutevo.layout import Layout
-from layoutevo.runtime.twists import Swizzle
+from layoutevo.layout.twists import Swizzle
 
 
 def rewritten_subscripts(indices: Sequence[str], layout: Layout, division: str) -> str:

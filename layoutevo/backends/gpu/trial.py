@@ -7,9 +7,9 @@ from layoutevo.backends.gpu import runtime
 from layoutevo.backends.gpu.code import Loaded
 from layoutevo.backends.interface import Trial
 from layoutevo.backends.outputs import Outputs, leaves
-from layoutevo.device.methods import OnDevice
-from layoutevo.device.packing import is_on_device
-from layoutevo.device.plain import downloaded, spanned_bytes
+from layoutevo.packed.gpu.methods import OnDevice
+from layoutevo.packed.gpu.packing import is_on_device
+from layoutevo.packed.gpu.plain import downloaded, spanned_bytes
 from layoutevo.program import Launch
 
 

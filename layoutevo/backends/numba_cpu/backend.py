@@ -11,18 +11,18 @@ from layoutevo.backends.interface import Backend, Binding, Runner
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
 from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
 from layoutevo.backends.numba_cpu.runner import NumbaRunner
+from layoutevo.backends.numba_cpu.wrapping import Schemes, Wrapped, packed_arguments
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Shape
 from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.machine import Machine, memory
 from layoutevo.machine.host import detect_cpu
+from layoutevo.packed.clones import prepare
+from layoutevo.packed.containers import arrays_in, memory_in
+from layoutevo.packed.stand_ins import StandIn
+from layoutevo.packed.storage import is_packable
 from layoutevo.program import Buffer, Builtin, Call, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
-from layoutevo.runtime.calling import Schemes, Wrapped, packed_arguments
-from layoutevo.runtime.containers import arrays_in, memory_in
-from layoutevo.runtime.standin import StandIn
-from layoutevo.runtime.storage import is_packable
-from layoutevo.runtime.twins import prepare
 
 
 class NumbaBackend(Backend):

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
+from layoutevo.compiling import cached_jit
 from layoutevo.errors import LayoutevoError
 from layoutevo.machine import Machine
 from layoutevo.machine.host import huge_page
 from layoutevo.machine.memory import free_bytes
-from layoutevo.runtime.compiling import cached_jit
-from layoutevo.runtime.storage import aligned_zeros
+from layoutevo.packed.storage import aligned_zeros
 
 _STEPS = 1 << 20
 _PAGE = mmap.PAGESIZE

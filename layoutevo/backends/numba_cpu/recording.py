@@ -22,15 +22,15 @@ from numba.np.numpy_support import as_dtype
 
 from layoutevo.backends.numba_cpu import tape as on_tape
 from layoutevo.backends.numba_cpu.tape import Stop, Tape
-from layoutevo.runtime.allocation import Site
-from layoutevo.runtime.argument import kernel_words
-from layoutevo.runtime.expression import INDEX, NUMBER, leaves
-from layoutevo.runtime.groups import Member
-from layoutevo.runtime.jit.fields import blank_record, copy_record, loaded_record, opened, record_at
-from layoutevo.runtime.jit.machine_code import I64
-from layoutevo.runtime.jit.packed_type import Addressing, PackedType, RecordType
-from layoutevo.runtime.jit.packed_value import ONE, ZERO, PackedValue
-from layoutevo.runtime.view import View
+from layoutevo.layout.expression import INDEX, NUMBER, leaves
+from layoutevo.layout.groups import Member
+from layoutevo.packed.allocation import Site
+from layoutevo.packed.argument import kernel_words
+from layoutevo.packed.jit.fields import blank_record, copy_record, loaded_record, opened, record_at
+from layoutevo.packed.jit.machine_code import I64
+from layoutevo.packed.jit.packed_type import Addressing, PackedType, RecordType
+from layoutevo.packed.jit.packed_value import ONE, ZERO, PackedValue
+from layoutevo.packed.view import View
 from layoutevo.trace import words
 
 _SLOT, _SITE = -2, -1

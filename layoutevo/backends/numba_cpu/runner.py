@@ -30,16 +30,16 @@ from layoutevo.backends.numba_cpu.running import KernelThread, reseed
 from layoutevo.backends.numba_cpu.survey import plain_text
 from layoutevo.backends.numba_cpu.tape import Consumer
 from layoutevo.backends.numba_cpu.tracer import Tracer
+from layoutevo.backends.numba_cpu.wrapping import Packer, Round, twins_with_sites
 from layoutevo.candidate import OUT_OF_TIME
 from layoutevo.digests import digest
 from layoutevo.errors import KernelError, OutOfTime
 from layoutevo.layout import Plan
 from layoutevo.machine import memory
+from layoutevo.packed.clones import DEPENDS_ON_ORDER, Twins, full_arguments
+from layoutevo.packed.containers import with_arrays
+from layoutevo.packed.packing import packed_copy
 from layoutevo.program import Program, Step
-from layoutevo.runtime.calling import Packer, Round, twins_with_sites
-from layoutevo.runtime.containers import with_arrays
-from layoutevo.runtime.packing import packed_copy
-from layoutevo.runtime.twins import DEPENDS_ON_ORDER, Twins, full_arguments
 from layoutevo.trace.model import CpuTrace
 
 T = TypeVar("T")

@@ -11,8 +11,8 @@ from typing import TypeVar
 import numba
 import numpy as np
 
+from layoutevo.compiling import cached_jit
 from layoutevo.errors import KernelError, LayoutevoError
-from layoutevo.runtime.compiling import cached_jit
 
 T = TypeVar("T")
 

@@ -19,9 +19,9 @@ from layoutevo.backends.numba_cpu.survey import Failure, Selection, failure_of, 
 from layoutevo.backends.numba_cpu.tape import Consumer, Tape
 from layoutevo.errors import KernelError, out_of_range
 from layoutevo.layout.shapes import MAX_RANK
+from layoutevo.packed.clones import Twins, full_arguments
+from layoutevo.packed.containers import arrays_in, with_arrays
 from layoutevo.program import Buffer, Step
-from layoutevo.runtime.containers import arrays_in, with_arrays
-from layoutevo.runtime.twins import Twins, full_arguments
 from layoutevo.trace.model import CpuTrace
 from layoutevo.trace.sampling import Sampler
 from layoutevo.trace.words import ARRAYS, FIELD_MARK

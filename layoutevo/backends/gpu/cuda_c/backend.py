@@ -1,0 +1,86 @@
+"""The back end for kernels in CUDA C."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from layoutevo.backends.arguments import by_parameter
+from layoutevo.backends.gpu.backend import GpuBackend, launch_and_arguments
+from layoutevo.backends.gpu.code import Code
+from layoutevo.backends.gpu.cuda_c.compiler import Compiler
+from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel, by_name, program_of, source_name
+from layoutevo.backends.gpu.cuda_c.wrapping import Wrapped
+from layoutevo.backends.gpu.packing import carried_layouts, packed_arrays
+from layoutevo.backends.interface import Binding, Layouts
+from layoutevo.cuda.library import Build
+from layoutevo.digests import digest
+from layoutevo.errors import InputError
+from layoutevo.layout import Shape
+from layoutevo.program import Buffer, Builtin, Call, Signature, Step
+from layoutevo.program.cuda import function_name
+
+
+class CudaBackend(GpuBackend):
+    name, kind, export = "cuda_c", "CUDA C", ("cuda", "layouts.cuh")
+
+    def accepts(self, kernel: Any) -> bool:
+        """A `CudaKernel` or a `RawKernel`."""
+        return all(hasattr(kernel, name) for name in ("code", "name", "options"))
+
+    def name_of(self, kernel: Any) -> str:
+        return function_name(source_name(kernel))
+
+    def kernel_from(self, value: Any, name: str) -> Any:
+        """CUDA source in a string will do too."""
+        if not isinstance(value, str):
+            return super().kernel_from(value, name)
+        found = re.findall(r"__global__[^;{]*?(\w+)\s*\([^{;()]*\)\s*\{", value)
+        if len(found) != 1 and name not in found:
+            raise InputError(f"The string {name} must hold one __global__ function, and holds {len(found)}.")
+        return CudaKernel(value, name if name in found else found[0])
+
+    def builtin(self, app: Builtin, shape: Shape, dtype: str) -> Any:
+        return app.program(shape, dtype)
+
+    def bind(self, call: Call) -> Binding:
+        launch, args = launch_and_arguments(source_name(call.kernel), call)
+        program = program_of(call.kernel, launch)
+        values = self.checked(by_name(launch.name, program.parameters(launch.name), args))
+        return Binding(self.name_of(call.kernel), program, tuple(values), values)
+
+    def describe(self, array: Any) -> Buffer | None:
+        if (buffer := super().describe(array)) and not buffer.dense:
+            raise InputError("A CUDA kernel cannot take a view with gaps. Pass cupy.ascontiguousarray(view).")
+        return buffer
+
+    def code_of(self, step: Step, values: dict[str, Any]) -> Code:
+        return Compiler(step.kernel, values)
+
+    def digests(self, step: Step) -> tuple[str, str]:
+        program = step.kernel
+        code = digest([program.code.split(), [(one.grid, one.block) for one in program.launches]])
+        instances = [name for name in program.kernel_names if "<" in name]
+        is_usual = program.build == Build() and not instances
+        return code, "" if is_usual else digest([program.build, *instances])
+
+    def pack(
+        self,
+        kernel: Any,
+        signature: Signature,
+        layouts: Layouts,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> tuple[Any, ...]:
+        given = by_parameter(signature, args, kwargs, {})
+        return tuple((given | packed_arrays(carried_layouts(layouts, given), given)).values())
+
+    def wrap(
+        self, kernel: Any, signature: Signature, layouts: Layouts, block: tuple[int, ...]
+    ) -> Callable[..., Any]:
+        return Wrapped(kernel, layouts, block)
+
+    def call_text(self, function: str, arguments: Sequence[str]) -> str:
+        return f"{function}(grid, block, ({', '.join(arguments)}{',' * (len(arguments) == 1)}))"
+
+
+BACKEND = CudaBackend()

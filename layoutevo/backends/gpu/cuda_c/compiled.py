@@ -1,0 +1,63 @@
+"""A loaded module of a CUDA C program, and its launches."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from layoutevo.backends.gpu.cuda_c.state import State, copy_bytes
+from layoutevo.cuda.library import cupy
+from layoutevo.packed.gpu.methods import OnDevice
+from layoutevo.program import CudaProgram, Launch
+
+
+class Compiled:
+    """Call `take_state` before its launches, and `return_state` if they are to leave a trace.
+
+    `functions` has the driver's function for each of the program's kernels.
+    """
+
+    def __init__(self, program: CudaProgram, module: Any, functions: Sequence[Any], state: State) -> None:
+        self.program, self.module = program, module
+        self.kernels = {
+            name: (function, program.parameters(name))
+            for name, function in zip(program.kernel_names, functions)
+        }
+        self._state, self._places = state, state.places(module)
+
+    def take_state(self) -> None:
+        for attribute, value in self._state.attributes().items():
+            for function, _ in self.kernels.values():
+                cupy().cuda.driver.funcSetAttribute(function.ptr, attribute, value)
+        for variable, home, here in self._places:
+            copy_bytes(here, home, variable.size)
+
+    def return_state(self) -> None:
+        for variable, home, here in self._places:
+            if not variable.constant:
+                copy_bytes(home, here, variable.size)
+
+
+class WithArguments(NamedTuple):
+    """`numbers` are what the accessor of each array takes at run time."""
+
+    compiled: Compiled
+    values: Mapping[str, Any]
+    numbers: Mapping[str, Sequence[Any]]
+
+    @property
+    def module(self) -> Any:
+        return self.compiled.module
+
+    def take_state(self) -> None:
+        self.compiled.take_state()
+
+    def bound(self, launch: Launch) -> Callable[[], None]:
+        function, parameters = self.compiled.kernels[launch.name]
+        given = {**self.values, **launch.values}
+        args = [
+            given[name].storage if isinstance(given[name], OnDevice) else given[name] for name in parameters
+        ]
+        args += [number for name in parameters for number in self.numbers.get(name, ())]
+        is_cooperative = self.compiled.program.build.enable_cooperative_groups
+        return lambda: function(
+            launch.grid, launch.block, tuple(args), launch.shared_mem, None, is_cooperative
+        )

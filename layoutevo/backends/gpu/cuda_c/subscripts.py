@@ -1,0 +1,155 @@
+"""Guessing the indices behind a flat subscript, so that `A[i * n + j]` needs no division to find `i`.
+
+The code corrects each guess as it runs, so this may read the source as loosely as it likes.
+"""
+
+import ast
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from layoutevo.backends.gpu.ptx.text import Edit
+from layoutevo.program import CudaProgram
+
+_INTEGER = r"(?:(?:const|unsigned|signed|long|short|int|size_t|ptrdiff_t|u?int(?:32|64)?(?:_t)?|auto)\b\s*)+"
+_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?((?:\\\n|[^\n])*)", re.MULTILINE)
+_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%", ast.BitAnd: "&"}
+_OPERATORS |= {ast.LShift: "<<", ast.RShift: ">>"}
+_WHOLE_NUMBERS = (int, np.integer)
+_DEEPEST, _MOST_TERMS = 8, 64
+
+
+class _Unreadable(Exception):
+    """The subscript has more than arithmetic in it, which might have effects if it were repeated."""
+
+
+class _Term(NamedTuple):
+    """A constant times some expressions."""
+
+    constant: int
+    factors: tuple[str, ...] = ()
+
+
+def extent_scalars(values: Mapping[str, Any], shapes: Iterable[tuple[int, ...]]) -> dict[str, int]:
+    """The whole-number arguments that could be the strides of arrays of these shapes, or their factors."""
+    lengths = _lengths(*shapes)
+    return {name: int(n) for name, n in values.items() if isinstance(n, _WHOLE_NUMBERS) and n in lengths}
+
+
+@lru_cache(maxsize=256)
+def _lengths(*shapes: tuple[int, ...]) -> set[int]:
+    return {n for s in shapes for axis in range(1, len(s)) for n in (s[axis], math.prod(s[axis:]))} - {0, 1}
+
+
+def subscript_edits(
+    program: CudaProgram, array: str, shape: Sequence[int], scalars: Mapping[str, int]
+) -> tuple[list[Edit], bool]:
+    """Edits that pass each subscript through the `split` of the array's map, and whether any has guesses."""
+    edits: list[Edit] = []
+    has_guesses, steps = False, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    for start, end in _subscripts(program, array):
+        try:
+            terms = _Reader(program.code[:start], scalars, steps).terms_of(program.code[start:end])
+        except _Unreadable:
+            terms = []
+        guesses = [_guess(terms, steps, axis) for axis in range(len(steps) - 1)]
+        is_guessed = set(guesses) != {"0"}
+        more = "".join(f", {guess}" for guess in guesses) * is_guessed
+        edits += [(start, start, f"le_map_{array}::split(("), (end, end, f"){more})")]
+        has_guesses |= is_guessed
+    return edits, has_guesses
+
+
+def _subscripts(program: CudaProgram, array: str) -> Iterator[tuple[int, int]]:
+    """Those in the kernels themselves, and in macros."""
+    stretches = [
+        *map(program.body, program.kernel_names),
+        *(m.span(3) for m in _DEFINITION.finditer(program.code)),
+    ]
+    for found in re.finditer(rf"(?<![\w.])(?<!->){re.escape(array)}\s*\[", program.code):
+        if any(start <= found.start() < end for start, end in stretches):
+            yield found.end(), program.closing(found.end(), "[]")
+
+
+def _axis_of(term: _Term, steps: Sequence[int]) -> int:
+    return next(axis for axis, step in enumerate(steps) if term.constant % step == 0)
+
+
+def _guess(terms: Sequence[_Term], steps: Sequence[int], axis: int) -> str:
+    own = [term for term in terms if term.constant and _axis_of(term, steps) == axis]
+    return " + ".join(" * ".join([str(t.constant // steps[axis]), *t.factors]) for t in own) or "0"
+
+
+class _Reader:
+    """Multiplies an expression out. `before` is the code that leads up to it."""
+
+    def __init__(self, before: str, scalars: Mapping[str, int], steps: Sequence[int]) -> None:
+        self._before, self._scalars, self._steps = before, scalars, steps
+        self._macros = {found[1]: (found[2], found[3]) for found in _DEFINITION.finditer(before)}
+
+    def terms_of(self, text: str, depth: int = 0) -> list[_Term]:
+        plain = re.sub(rf"\(\s*{_INTEGER}\)|\bstatic_cast<[^>]*>|(?<=\d)[uUlL]+\b|\\\n", " ", text)
+        if depth > _DEEPEST or "++" in plain or "--" in plain:
+            raise _Unreadable
+        try:
+            terms = self._terms(ast.parse(f"({plain})", mode="eval").body, depth + 1)
+        except (SyntaxError, ValueError):
+            raise _Unreadable from None
+        if len(terms) > _MOST_TERMS:
+            raise _Unreadable
+        return terms
+
+    def _terms(self, node: ast.expr, depth: int) -> list[_Term]:
+        match node:
+            case ast.Constant(value=int(number)):
+                return [_Term(number)]
+            case ast.BinOp(left=left, op=ast.Add(), right=right):
+                return self._terms(left, depth) + self._terms(right, depth)
+            case ast.BinOp(left=left, op=ast.Sub(), right=right):
+                return self._terms(left, depth) + _times([_Term(-1)], self._terms(right, depth))
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return _times([_Term(-1)], self._terms(operand, depth))
+            case ast.BinOp(left=left, op=ast.Mult(), right=right):
+                return _times(self._terms(left, depth), self._terms(right, depth))
+            case ast.Call(func=ast.Name(id=name), args=args) if self._macros.get(name, [None])[0]:
+                parameters, body = self._macros[name]
+                given = dict(zip(re.findall(r"\w+", parameters), map(ast.unparse, args)))
+                return self.terms_of(re.sub(r"\w+", lambda word: given.get(word[0], word[0]), body), depth)
+            case ast.Name(id=name):
+                return self._named(name, depth)
+        return [_Term(1, (_as_c(node),))]
+
+    def _named(self, name: str, depth: int) -> list[_Term]:
+        """A variable is read through if it is a constant, or holds a whole flat index."""
+        if name in self._scalars:
+            return [_Term(self._scalars[name])]
+        declared = re.findall(
+            rf"(?:\b{_INTEGER}|,\s*){name}\s*=([^;,(]*(?:\([^;]*?\)[^;,(]*)*)[;,]", self._before
+        )
+        try:
+            terms = self.terms_of(self._macros[name][1] if name in self._macros else declared[-1], depth)
+        except (IndexError, _Unreadable):
+            terms = []
+        is_flat = any(term.factors and _axis_of(term, self._steps) < len(self._steps) - 1 for term in terms)
+        is_constant = bool(terms) and not any(term.factors for term in terms)
+        is_changed = re.search(rf"(\+\+|--)\s*{name}\b|\b{name}\s*(\+\+|--|[-+*]=)", self._before)
+        return terms if (is_flat or is_constant) and not is_changed else [_Term(1, (name,))]
+
+
+def _times(lefts: Sequence[_Term], rights: Sequence[_Term]) -> list[_Term]:
+    return [_Term(a.constant * b.constant, a.factors + b.factors) for a in lefts for b in rights]
+
+
+def _as_c(node: ast.expr) -> str:
+    match node:
+        case ast.Name() | ast.Constant(value=int()) | ast.Attribute(value=ast.Name()):
+            return ast.unparse(node)
+        case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
+            return f"({_as_c(left)} {_OPERATORS[type(operator)]} {_as_c(right)})"
+        case ast.Call(func=ast.Name(id="min" | "max" as name), args=args):
+            return f"{name}({', '.join(map(_as_c, args))})"
+    raise _Unreadable

@@ -1,0 +1,141 @@
+"""The back end for numba.cuda kernels. It imports numba.cuda only once it is given one."""
+
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from layoutevo.backends.arguments import by_parameter
+from layoutevo.backends.gpu.backend import GpuBackend, launch_and_arguments
+from layoutevo.backends.gpu.code import Code
+from layoutevo.backends.gpu.numba_cuda.argument_types import by_place, numba_cuda, put_together
+from layoutevo.backends.gpu.numba_cuda.assembly import functions_reached, parameters_of
+from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
+from layoutevo.backends.gpu.numba_cuda.wrapping import NumbaWrapped, device_values, forall_grid_and_block
+from layoutevo.backends.gpu.packing import carried_layouts, packed_arrays
+from layoutevo.backends.interface import Binding, Layouts
+from layoutevo.digests import digest
+from layoutevo.errors import InputError
+from layoutevo.layout import Shape
+from layoutevo.packed.clones import global_names
+from layoutevo.program import Builtin, Call, Launch, Signature, Step
+
+_KERNELS = ("CUDADispatcher", "_LaunchConfiguration", "ForAll", "FakeCUDAKernel")
+_SUCCESSOR = "numba_cuda_mlir"
+_BUILD_OPTIONS = ("fastmath", "max_registers", "launch_bounds")
+
+
+class NumbaCudaBackend(GpuBackend):
+    name, kind, export = "numba_cuda", "numba.cuda", ("python", "layouts.py")
+
+    def accepts(self, kernel: Any) -> bool:
+        """A kernel, with its grid and block or without."""
+        kind = type(kernel)
+        return kind.__module__.startswith(_SUCCESSOR) or (
+            kind.__module__.startswith(("numba.cuda", "numba_cuda")) and kind.__name__ in _KERNELS
+        )
+
+    def name_of(self, kernel: Any) -> str:
+        return _dispatcher_of(kernel).__name__
+
+    def builtin(self, app: Builtin, shape: Shape, dtype: str) -> Any:
+        raise InputError("On a GPU, the built-in applications are written in CUDA C.")
+
+    def bind(self, call: Call) -> Binding:
+        dispatcher = _dispatcher_of(call.kernel)
+        name, parameters = dispatcher.__name__, parameters_of(dispatcher)
+        if call.kernel is dispatcher:
+            if len(call.args) > 2 and not isinstance(call.args[2], tuple | list) and not call.kwargs:
+                raise InputError(
+                    f"{name} needs its grid and block. Write {name}[grid, block], "
+                    "or give the arguments as (grid, block, args)."
+                )
+            launch, args = launch_and_arguments(name, call)
+        elif call.kwargs:
+            raise InputError(f"{name}[grid, block] takes its arguments in order, and has its shared memory.")
+        else:
+            launch, args = Launch.of(name, *_settings_of(call.kernel)), call.args
+        if len(args) != len(parameters):
+            raise InputError(
+                f"The kernel {name}({', '.join(parameters)}) takes {len(parameters)} arguments, "
+                f"not {len(args)}. Pass one for each."
+            )
+        values = self.checked(by_place(parameters, args))
+        outline = put_together(parameters, args, dict.fromkeys(values))
+        return Binding(name, NumbaLaunch(dispatcher, launch, outline), parameters, values)
+
+    def code_of(self, step: Step, values: dict[str, Any]) -> Code:
+        return NumbaCudaCode(step.kernel, values)
+
+    def digests(self, step: Step) -> tuple[str, str]:
+        dispatcher, launch = step.kernel.dispatcher, step.kernel.launch
+        parts: list[Any] = [launch.grid, launch.block]
+        for function in functions_reached(dispatcher):
+            named = [function.__globals__.get(name) for name in global_names(function.__code__)]
+            named += [cell.cell_contents for cell in function.__closure__ or ()]
+            parts += [
+                _code_facts(function.__code__),
+                [v for v in named if isinstance(v, int | float | np.number)],
+            ]
+        options = [dispatcher.targetoptions.get(name) for name in _BUILD_OPTIONS]
+        return digest(parts), digest(options) if any(options) else ""
+
+    def pack(
+        self,
+        kernel: Any,
+        signature: Signature,
+        layouts: Layouts,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> tuple[Any, ...]:
+        given = by_parameter(signature, args, kwargs, {})
+        places = by_place(given, given.values())
+        carried = carried_layouts(layouts, places)
+        packed = packed_arrays(
+            carried, device_values({place: places[place] for place in places if place in carried})
+        )
+        return put_together(given, given.values(), places | packed)
+
+    def wrap(
+        self, kernel: Any, signature: Signature, layouts: Layouts, block: tuple[int, ...]
+    ) -> Callable[..., Any]:
+        schemes = {place: layout.scheme for place, layout in layouts.items() if layout}
+        wrapped = NumbaWrapped(_dispatcher_of(kernel), schemes, block)
+        return wrapped if kernel is wrapped.kernel else wrapped.configured_like(kernel)
+
+    def call_text(self, function: str, arguments: Sequence[str]) -> str:
+        return f"{function}[grid, block]({', '.join(arguments)})"
+
+    def libraries(self) -> list[str]:
+        return [*super().libraries(), "numba-cuda"]
+
+
+def _dispatcher_of(kernel: Any) -> Any:
+    if type(kernel).__module__.startswith(_SUCCESSOR):
+        raise InputError(
+            "numba-cuda-mlir is not supported. Install numba-cuda, and write `from numba import cuda`: "
+            "the kernel itself can stay as it is."
+        )
+    if type(kernel).__name__ == "FakeCUDAKernel":
+        raise InputError("numba's CUDA simulator cannot be timed. Unset NUMBA_ENABLE_CUDASIM, and use a GPU.")
+    numba_cuda()
+    dispatcher = getattr(kernel, "dispatcher", kernel)
+    if dispatcher.targetoptions.get("device"):
+        raise InputError(f"{dispatcher.__name__} is a device function. Pass the kernel that calls it.")
+    return dispatcher
+
+
+def _settings_of(kernel: Any) -> tuple[Any, Any, int]:
+    """The grid, the block and the shared memory of `kernel[...]` or of `kernel.forall(...)`."""
+    if hasattr(kernel, "griddim"):
+        return kernel.griddim, kernel.blockdim, kernel.sharedmem
+    return *forall_grid_and_block(kernel.ntasks, kernel.thread_per_block), kernel.sharedmem
+
+
+def _code_facts(code: CodeType) -> Any:
+    constants = [_code_facts(one) if isinstance(one, CodeType) else one for one in code.co_consts]
+    return code.co_code, code.co_names, constants
+
+
+BACKEND = NumbaCudaBackend()

@@ -1,0 +1,1 @@
+"""Handing a plan over as an edit of the user's source, on plain arrays."""

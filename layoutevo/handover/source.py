@@ -1,0 +1,197 @@
+"""Changing a source file in a few places, with all else as it was, and the diff of that."""
+
+import ast
+import difflib
+import io
+import os
+import re
+import tokenize
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from asttokens import ASTText, LineNumbers
+
+
+@dataclass(frozen=True, order=True)
+class Span:
+    """A stretch of a file, by lines from 1 and by UTF-8 bytes from 0, as `ast` counts."""
+
+    file: str
+    start: tuple[int, int]
+    end: tuple[int, int]
+
+    @classmethod
+    def of(cls, file: str, node: ast.expr | ast.stmt) -> "Span":
+        return cls(file, (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0))
+
+
+class _Change(NamedTuple):
+    """Changes that start at one character are made in the order of their `rank`."""
+
+    start: int
+    rank: tuple[int, int]
+    end: int
+    text: str
+
+
+_CLOSING, _INSERTING, _OPENING, _REPLACING = range(4)
+
+
+class Source:
+    """A text in any language. Positions count characters of `text`, which no edit changes.
+
+    >>> source = Source(Path("scale.cu"), "A[i] *= 2;")
+    >>> source.surround_range(2, 3, "at(", ")")
+    >>> source.replace_range(8, 9, "3")
+    >>> source.edited_text()
+    'A[at(i)] *= 3;'
+    """
+
+    def __init__(self, path: Path, text: str, encoding: str = "utf-8") -> None:
+        self.path, self.text, self._encoding = path, text, encoding
+        self.words = set(re.findall(r"\w+", text))
+        self._line_end = "\r\n" if "\r\n" in text else "\n"
+        self._changes: list[_Change] = []
+
+    def replace_range(self, start: int, end: int, text: str) -> None:
+        self._change(start, (_REPLACING, 0), end, text)
+
+    def insert(self, position: int, text: str) -> None:
+        """Several insertions at one position stay in the order in which they were made."""
+        self._change(position, (_INSERTING, len(self._changes)), position, text)
+
+    def surround_range(self, start: int, end: int, before: str, after: str) -> None:
+        """Of two ranges that start or end together, the longer one has its text outside."""
+        self._change(start, (_OPENING, start - end), start, before)
+        self._change(end, (_CLOSING, end - start), end, after)
+
+    def _change(self, start: int, rank: tuple[int, int], end: int, text: str) -> None:
+        self._changes.append(_Change(start, rank, end, re.sub(r"\r?\n", self._line_end, text)))
+
+    @property
+    def is_edited(self) -> bool:
+        return bool(self._changes)
+
+    def edited_text(self) -> str:
+        done, parts = 0, []
+        for change in sorted(self._changes, key=lambda change: change[:2]):
+            assert change.start >= done, "two edits overlap"
+            parts += [self.text[done : change.start], change.text]
+            done = change.end
+        return "".join([*parts, self.text[done:]])
+
+    def edited(self) -> bytes:
+        return self.edited_text().encode(self._encoding)
+
+
+class PythonSource(Source):
+    """A Python file, edited by the nodes of its `tree`. `content` stands in for what is on the disk."""
+
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        content = path.read_bytes() if content is None else content
+        encoding = tokenize.detect_encoding(io.BytesIO(content).readline)[0]
+        super().__init__(path, content.decode(encoding), encoding)
+        self.tree = ast.parse(self.text)
+        self._positions, self._lines = ASTText(self.text, self.tree), LineNumbers(self.text)
+        self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    def node_at(self, span: Span) -> Any:
+        """The expression there, or None."""
+        nodes = (node for node in ast.walk(self.tree) if isinstance(node, ast.expr))
+        return next((node for node in nodes if Span.of(span.file, node) == span), None)
+
+    def statement_of(self, node: Any) -> Any:
+        while not isinstance(node, ast.stmt):
+            node = self.parents[node]
+        return node
+
+    def range_of(self, node: Any) -> tuple[int, int]:
+        """That of a function starts with its first decorator, after the `@`."""
+        return self._positions.get_text_range(node, padded=False)
+
+    def line_range(self, first: int, last: int) -> tuple[int, int]:
+        """From the start of one line to the end of another, without its line break."""
+        start, following = (self._lines.line_to_offset(line, 0) for line in (first, last + 1))
+        return start, start + len(re.sub(r"\r?\n\Z", "", self.text[start:following]))
+
+    def lines_of(self, statement: Any) -> tuple[int, int]:
+        """The range of a statement's whole lines, with its decorators and a comment at its end."""
+        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+        return self.line_range(first, statement.end_lineno)
+
+    def text_of(self, node: Any) -> str:
+        return self.text[slice(*self.range_of(node))]
+
+    def indentation_of(self, statement: Any) -> str:
+        line = self.text[slice(*self.line_range(statement.lineno, statement.lineno))]
+        return line[: len(line) - len(line.lstrip())]
+
+    def has_its_own_lines(self, statement: Any) -> bool:
+        (start, end), (first, last) = self.range_of(statement), self.lines_of(statement)
+        return self.text[first:start].strip() in ("", "@") and self.text[end:last].strip()[:1] in ("", "#")
+
+    def surround(self, node: Any, before: str, after: str) -> None:
+        self.surround_range(*self.range_of(node), before, after)
+
+    def replace(self, node: Any, text: str) -> None:
+        self.replace_range(*self.range_of(node), text)
+
+    def replace_line(self, number: int, text: str) -> None:
+        self.replace_range(*self.line_range(number, number), text)
+
+    def add_argument(self, call: ast.Call, text: str) -> None:
+        """For a call on one line."""
+        last = self.text_of(call)[:-1].rstrip()[-1]
+        self.insert(self.range_of(call)[1] - 1, {"(": "", ",": " "}.get(last, ", ") + text)
+
+    def add_before(self, statement: Any, text: str) -> None:
+        """On lines of its own, unless the statement shares one."""
+        if not self.has_its_own_lines(statement):
+            return self.insert(self.range_of(statement)[0], "".join(f"{one}; " for one in text.split("\n")))
+        return self.insert(self.lines_of(statement)[0], f"{self._indented(text, statement)}\n")
+
+    def add_after(self, statement: Any, text: str) -> None:
+        """On lines of its own, unless the statement shares one."""
+        if not self.has_its_own_lines(statement):
+            return self.insert(self.range_of(statement)[1], "".join(f"; {one}" for one in text.split("\n")))
+        return self.insert(self.lines_of(statement)[1], f"\n{self._indented(text, statement)}")
+
+    def _indented(self, text: str, statement: Any) -> str:
+        return "\n".join(self.indentation_of(statement) * bool(line) + line for line in text.split("\n"))
+
+    def add_import(self, text: str) -> None:
+        """After NumPy's or numba's, which settings may have to precede, or else after the opening ones."""
+        first_edit = min((change.start for change in self._changes), default=len(self.text))
+        imports = [one for one in self.tree.body if isinstance(one, ast.Import | ast.ImportFrom)]
+        for one in imports:
+            if self.range_of(one)[1] <= first_edit and _packages(one) & {"numpy", "numba"}:
+                return self.add_after(one, text)
+        opening = None
+        for n, statement in enumerate(self.tree.body):
+            if statement not in imports and (n or not ast.get_docstring(self.tree)):
+                break
+            opening = statement
+        if opening:
+            return self.add_after(opening, text)
+        start = self.lines_of(self.tree.body[0])[0]
+        return self._change(start, (_CLOSING, 0), start, f"{text}\n")
+
+
+def _packages(statement: ast.Import | ast.ImportFrom) -> set[str]:
+    is_from = isinstance(statement, ast.ImportFrom)
+    modules = [getattr(statement, "module", "") or ""] if is_from else [one.name for one in statement.names]
+    return {module.partition(".")[0] for module in modules}
+
+
+def unified_diff(files: Mapping[Path, bytes], folder: Path) -> bytes:
+    """For `patch -p1` in the folder. New files come last, since the edits are what a reader wants to see."""
+    lines = []
+    for path, new in sorted(files.items(), key=lambda item: (not item[0].exists(), item[0])):
+        name = os.fsencode(path.relative_to(folder)) + b"\t" * (" " in str(path.relative_to(folder)))
+        old, old_name = (path.read_bytes(), b"a/" + name) if path.exists() else (b"", b"/dev/null")
+        before, after = (io.BytesIO(content).readlines() for content in (old, new))
+        for line in difflib.diff_bytes(difflib.unified_diff, before, after, old_name, b"b/" + name):
+            lines.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
+    return b"".join(lines)

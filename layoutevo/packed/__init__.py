@@ -1,0 +1,1 @@
+"""Packed arrays: the array in Python, its copies, its numba type and its GPU form."""

@@ -1,0 +1,140 @@
+"""What lets a packed array be an argument of a numba kernel, and come back out of one."""
+
+import struct
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.extending import NativeValue, box, typeof_impl, unbox
+
+from layoutevo.layout.expression import EXTENT, evaluate
+from layoutevo.layout.groups import fields_of, group_starts, seats_of
+from layoutevo.layout.scheme import Geometry, Scheme
+from layoutevo.layout.twists import Skew
+from layoutevo.packed.jit.fields import InGroups
+from layoutevo.packed.jit.machine_code import I64, deposit_is_fast
+from layoutevo.packed.jit.packed_type import Addressing, Known, PackedType, run_time_fields
+from layoutevo.packed.jit.packed_value import ZERO, PackedValue
+from layoutevo.packed.jit.rewriting import hook_into_numba
+from layoutevo.packed.view import View
+
+hook_into_numba()
+_WORD_LISTS = ("numbers", "start", "along", "step", "shape")
+"""A kernel reads an argument from one string of words: the address of the storage, and then these."""
+
+
+@lru_cache(maxsize=256)
+def addressing_of(scheme: Scheme, dtype: np.dtype | None = None) -> Addressing:
+    """`dtype` matters only for records."""
+    offset, numbers, _ = scheme.formula(deposit_is_fast())
+    skewed = scheme.twist.axis if isinstance(scheme.twist, Skew) else None
+    if dtype is None or dtype.names is None:
+        return Addressing(offset, scheme.rank, len(numbers), skewed)
+    seats = tuple(seats_of(scheme.groups, fields_of(dtype)).values())
+    groups = 1 + max(seat.group for seat in seats)
+    return InGroups(offset, scheme.rank, len(numbers) + groups, skewed, seats, groups)
+
+
+@lru_cache(maxsize=256)
+def _numbers_of(geometry: Geometry, dtype: np.dtype) -> list[int]:
+    numbers = evaluate(geometry.scheme.formula(deposit_is_fast()).numbers, {EXTENT: geometry.shape})
+    addressing = addressing_of(geometry.scheme, dtype)
+    return numbers + (
+        group_starts(addressing.seats, geometry.count)[:-1] if isinstance(addressing, InGroups) else []
+    )
+
+
+@lru_cache(maxsize=1024)
+def _type_of(addressing: Addressing, dtype: np.dtype, order: str, writable: bool, *view: Any) -> PackedType:
+    plain = types.Array(from_dtype(dtype), len(view[0]), order, readonly=not writable)
+    return PackedType(Known(addressing, plain, *view))
+
+
+def kernel_words(address: int, numbers: Any, view: View) -> bytes:
+    words = (address, *numbers, *view.start, *view.along, *view.step, *view.shape)
+    return struct.pack(f"{len(words)}q", *words)
+
+
+class KernelArgument:
+    """Needs `storage`, `geometry`, `window`, `dtype`, `plain_order` and `viewed(view)` of its subclass.
+
+    An array of records has bytes for its `storage`, and `field(name)`: that field of the whole array.
+
+    No subclass may be a real `ndarray`. numba caches the type of those by rank, flags and dtype alone.
+    """
+
+    @property
+    def _numba_type_(self: Any) -> PackedType:
+        view, order, writable = self.window, self.plain_order, self.storage.flags.writeable
+        known = view.along, tuple(step == 1 for step in view.step), view != View.whole(self.geometry.shape)
+        return _type_of(addressing_of(self.geometry.scheme, self.dtype), self.dtype, order, writable, *known)
+
+    @cached_property
+    def _kernel_words(self: Any) -> bytes:
+        return kernel_words(self.storage.ctypes.data, _numbers_of(self.geometry, self.dtype), self.window)
+
+    def _from_kernel(self: Any, memory: Any, address: int, *fields: tuple[int, ...]) -> Any:
+        """A view that a kernel returns. One of numbers has the `address` of its storage, and others have 0.
+
+        Its `_kernel_source` is this array, its `View`, and the field that it is of, if any.
+        """
+        view, names = View(*fields), self.dtype.names if address else None
+        name = next((one for one in names or () if self.field(one).storage.ctypes.data == address), None)
+        if view == self.window and not name:
+            return self
+        returned = (self.field(name) if name else self).viewed(view)
+        returned._kernel_source = self, view, name
+        return returned
+
+
+class StridedLookalike(np.ndarray):
+    """What a strided array gives as its `__class__`, so that it passes for an `ndarray` in Python."""
+
+
+typeof_impl.register(StridedLookalike)(lambda array, context: array._numba_type_)
+
+
+@unbox(PackedType)
+def _unbox_packed(kind: PackedType, owner: Any, c: Any) -> Any:
+    builder, array = c.builder, PackedValue(c.context, c.builder, kind)
+    result = cgutils.alloca_once_value(builder, array.value())
+    text = c.pyapi.object_getattr_string(owner, "_kernel_words")
+    with cgutils.if_likely(builder, cgutils.is_not_null(builder, text)):
+        words, position = builder.bitcast(c.pyapi.bytes_as_string(text), I64.as_pointer()), 1
+        array.data, array.parent = builder.inttoptr(builder.load(words), array.data.type), owner
+        for name in _WORD_LISTS:
+            values = getattr(array, name)
+            for n in run_time_fields(kind)[name]:
+                values[n] = builder.load(builder.gep(words, [I64(position + n)]))
+            position += len(values)
+        c.pyapi.decref(text)
+        array.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(
+            builder.bitcast(array.data, cgutils.voidptr_t), owner
+        )
+        builder.store(array.value(), result)
+    return NativeValue(builder.load(result), is_error=cgutils.is_null(builder, text))
+
+
+@box(PackedType)
+def _box_packed(kind: PackedType, value: Any, c: Any) -> Any:
+    builder, array = c.builder, PackedValue(c.context, c.builder, kind, value)
+    result = cgutils.alloca_once(builder, c.pyapi.pyobj)
+    with builder.if_else(builder.icmp_signed("==", array.is_plain[0], ZERO)) as (packed, plain):
+        with plain:
+            held = array.plain_array(kind.plain, array.data, array.strides, array.parent)
+            builder.store(c.box(kind.plain, held), result)
+        with packed:
+            # The Python object takes over our reference to the memory.
+            address = ZERO if isinstance(kind.dtype, types.Record) else builder.ptrtoint(array.data, I64)
+            fields = [c.pyapi.nrt_meminfo_as_pyobject(array.meminfo), c.box(types.intp, address)]
+            for name in View._fields:
+                numbers = getattr(array, name)
+                fields.append(
+                    c.box(types.UniTuple(types.intp, len(numbers)), cgutils.pack_array(builder, numbers))
+                )
+            builder.store(c.pyapi.call_method(array.parent, "_from_kernel", fields), result)
+            for field in fields:
+                c.pyapi.decref(field)
+    return builder.load(result)

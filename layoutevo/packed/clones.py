@@ -1,0 +1,243 @@
+"""Compiling a user's kernel for other array types, without touching it or its disk cache."""
+
+import builtins
+import inspect
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from numba import types
+from numba.core import errors
+from numba.core.dispatcher import OmittedArg
+from numba.core.registry import CPUDispatcher
+from numba.core.typing.templates import make_concrete_template
+
+from layoutevo.packed.allocation import SITES_ATTRIBUTE, SiteFinder
+from layoutevo.packed.jit.packed_type import PackedType, packed_in, plain_type
+
+DEPENDS_ON_ORDER = {"ravel", "reshape", "view", "strides", "flags", "ctypes", "nditer", "as_strided"}
+"""Code that mentions one of these may mean something else for a plain array in another order."""
+DEPENDS_ON_ORDER |= {"ascontiguousarray", "asfortranarray", "frombuffer"}
+
+
+class _Twin(CPUDispatcher):
+    """A copy of a dispatcher. Explicit signatures, `declared`, still fix all but the layouts of arrays."""
+
+    declared: Sequence[Any] = ()
+    _widened: dict[tuple[Any, ...], Any]
+
+    def specialise(self, kinds: tuple[Any, ...]) -> Any:
+        """Compile for these argument types; return numba's compile result."""
+        if not self.declared:
+            self.compile(kinds)
+            return self.overloads[kinds]
+        if kinds not in self._widened:
+            self._widened[kinds] = self._compile_declared(kinds)
+        return self._widened[kinds]
+
+    def _compile_for_args(self, *args: Any) -> Any:
+        if not self.declared:
+            return super()._compile_for_args(*args)
+        return self.specialise(tuple(map(self.typeof_argument, args))).entry_point
+
+    def typeof_argument(self, value: Any) -> Any:
+        return types.Omitted(value.value) if isinstance(value, OmittedArg) else self.typeof_pyval(value)
+
+    def get_function_type(self) -> Any:
+        """What lets functions of one signature share a variable, a tuple or a list."""
+        return types.FunctionType(self.declared[0]) if len(self.declared) == 1 else None
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        if not self.declared or self.is_compiling:
+            return super().get_call_template(args, kws)
+        parameters, kinds = self._compiler.fold_argument_types(args, kws)
+        name, signature = self.py_func.__name__, self.specialise(tuple(kinds)).signature
+        return make_concrete_template(f"CallTemplate({name})", name, [signature]), parameters, kinds, {}
+
+    def _compile_declared(self, kinds: tuple[Any, ...]) -> Any:
+        given = self.typingctx.resolve_overload(self.py_func, self.declared, [*map(plain_type, kinds)], {})
+        if given is None:
+            raise errors.TypingError(f"no signature of {self.py_func.__name__} takes {kinds}")
+        chosen = tuple(map(as_declared, kinds, given.args))
+        if not _holds_array(given.return_type):
+            self.compile(given.return_type(*chosen))
+            return self.overloads[chosen]
+        # What it returns may be packed, which only compiling can tell.
+        self.compile(chosen)
+        returned = self.overloads[chosen].signature.return_type
+        if (wanted := as_declared(returned, given.return_type)) != returned:
+            del self.overloads[chosen]
+            self.add_overload(self._compiler.compile(chosen, wanted))
+        return self.overloads[chosen]
+
+
+def as_declared(kind: Any, declared: Any) -> Any:
+    """The declared type, but packed where `kind` is."""
+    if not packed_in(kind):
+        return kind if _holds_packed(kind) else declared
+    declared = declared.type if isinstance(declared, types.Optional) else declared
+    if isinstance(kind, PackedType) and isinstance(declared, types.Array):
+        return kind.changed(plain=declared)
+    if isinstance(kind, types.BaseTuple) and isinstance(declared, types.BaseTuple):
+        parts = [*map(as_declared, kind, declared)]
+        return types.BaseTuple.from_types(parts, getattr(kind, "instance_class", None))
+    return kind
+
+
+def _inner_types(kind: Any) -> list[Any]:
+    if isinstance(kind, types.BaseTuple):
+        return [*kind]
+    if isinstance(kind, types.ClassInstanceType):
+        return [*kind.struct.values()]
+    return [getattr(kind, name) for name in ("type", "value_type", "dtype") if hasattr(kind, name)][:1]
+
+
+def _holds_packed(kind: Any) -> bool:
+    return bool(packed_in(kind)) or any(map(_holds_packed, _inner_types(kind)))
+
+
+def _holds_array(kind: Any) -> bool:
+    return isinstance(kind, types.Array) or any(map(_holds_array, _inner_types(kind)))
+
+
+class Twins:
+    """A kernel and every jitted helper that it reaches, copied with some options changed.
+
+    `sites` gives the layouts of the arrays that they allocate.
+    """
+
+    def __init__(
+        self, kernel: Any, sites: SiteFinder | None = None, pipeline: Any = None, **options: Any
+    ) -> None:
+        self._sites, self._pipeline, self._options = sites, pipeline, options
+        self._twins: dict[Any, _Twin] = {}
+        self.root = self._twin(kernel)
+
+    def __call__(self, *args: Any) -> Any:
+        return self.root(*map(self._argument, args))
+
+    def compile(self, args: Sequence[Any]) -> Any:
+        """The compile result for a full argument list. Its `entry_point` is callable."""
+        kinds = [self.root.typeof_argument(self._argument(value)) for value in args]
+        while True:
+            try:
+                return self.root.specialise(tuple(kinds))
+            except errors.ForceLiteralArg as request:
+                if any(isinstance(kinds[n], types.Literal) for n in request.requested_args):
+                    raise
+                for n in request.requested_args:
+                    kinds[n] = types.literal(args[n].value if isinstance(args[n], OmittedArg) else args[n])
+
+    @property
+    def functions(self) -> list[Any]:
+        """The user's own dispatchers."""
+        return [*self._twins]
+
+    @property
+    def names(self) -> set[str]:
+        """The globals and attributes that their code mentions."""
+        return {name for function in self._twins for name in global_names(function.py_func.__code__)}
+
+    @property
+    def have_signatures(self) -> bool:
+        return any(twin.declared for twin in self._twins.values())
+
+    def compiled(self) -> Iterator[Any]:
+        for twin in self._twins.values():
+            yield from twin.overloads.values()
+
+    def uses(self, option: str) -> bool:
+        return any(function.targetoptions.get(option) for function in self._twins)
+
+    def _argument(self, value: Any) -> Any:
+        return self._twin(value) if isinstance(value, CPUDispatcher) else value
+
+    def _twin(self, dispatcher: Any) -> _Twin:
+        if dispatcher in self._twins:
+            return self._twins[dispatcher]
+        old = dispatcher.py_func
+        scope = {"__builtins__": builtins, **old.__globals__}
+        cells = tuple(CellType() for _ in old.__closure__ or ())
+        new = FunctionType(old.__code__, scope, old.__name__, old.__defaults__, cells)
+        new.__kwdefaults__, new.__qualname__ = old.__kwdefaults__, old.__qualname__
+        setattr(new, SITES_ATTRIBUTE, self._sites)
+        options = dispatcher.targetoptions | self._options
+        twin = _Twin(
+            new,
+            dispatcher.locals,
+            options,
+            pipeline_class=self._pipeline or dispatcher._compiler.pipeline_class,
+        )
+        if not dispatcher._can_compile:
+            twin.declared = [s for s in dispatcher.nopython_signatures if not any(map(_holds_packed, s.args))]
+        twin._widened, self._twins[dispatcher] = {}, twin
+        names = set(global_names(old.__code__))
+        scope.update({name: self._reached(scope[name], names) for name in sorted(names & scope.keys())})
+        for cell, original in zip(cells, old.__closure__ or ()):
+            with suppress(ValueError):  # an empty cell
+                cell.cell_contents = self._reached(original.cell_contents, names)
+        return twin
+
+    def _reached(self, value: Any, names: set[str], within: tuple[Any, ...] = ()) -> Any:
+        """A global as the twin sees it. `package.module.helper(...)` needs copies of the modules."""
+        if not isinstance(value, ModuleType) or value in within:
+            return self._argument(value)
+        members = vars(value)
+        used = {
+            name: self._reached(members[name], names, (*within, value)) for name in sorted(names & {*members})
+        }
+        if all(member is members[name] for name, member in used.items()):
+            return value
+        module = ModuleType(value.__name__)
+        vars(module).update(members | used)
+        return module
+
+
+def global_names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from global_names(constant)
+
+
+def values_named_by(function: FunctionType) -> list[Any]:
+    """Its globals, its closure's values, and the members of modules among those that it may mention."""
+    names = sorted(set(global_names(function.__code__)))
+    values = [function.__globals__[name] for name in names if name in function.__globals__]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # an empty cell
+            values.append(cell.cell_contents)
+    modules = [one for one in values if isinstance(one, ModuleType)]
+    for module in modules:
+        members = [vars(module)[name] for name in names if name in vars(module)]
+        modules += [one for one in members if isinstance(one, ModuleType) and one not in modules]
+        values += members
+    return values
+
+
+def full_arguments(kernel: Any, given: Mapping[str, Any]) -> list[Any]:
+    """One value for each parameter, with defaults marked as numba's dispatcher marks them."""
+    parameters = inspect.signature(kernel.py_func).parameters
+    return [given[name] if name in given else OmittedArg(p.default) for name, p in parameters.items()]
+
+
+def as_passed(kernel: Any, given: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Arguments by parameter, as the `args` and `kwargs` of a call."""
+    bound = inspect.BoundArguments(inspect.signature(kernel.py_func), OrderedDict(given))
+    return bound.args, bound.kwargs
+
+
+def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
+    """Make `kernel(*args, **kwargs)` work on packed arrays although it has explicit signatures.
+
+    `Result.pack` does this by itself after `evolve`. Call it for a result that was loaded from a file.
+    """
+    values = full_arguments(kernel, inspect.signature(kernel.py_func).bind(*args, **kwargs).arguments)
+    # The twins own the machine code of the helpers, so the kernel keeps them.
+    twins = vars(kernel).get("_packed_twins") or vars(kernel).setdefault("_packed_twins", Twins(kernel))
+    if twins.have_signatures and any(_holds_packed(twins.root.typeof_argument(value)) for value in values):
+        compiled = twins.compile(values)
+        if compiled.signature.args not in kernel.overloads:
+            kernel.add_overload(compiled)

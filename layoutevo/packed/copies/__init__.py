@@ -1,0 +1,1 @@
+"""Copying between a packed array and a plain one."""

@@ -1,0 +1,67 @@
+"""Copying between packed storage and a plain CuPy array. No kernel here depends on the extents."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from layoutevo.cuda.library import compile_module, cupy
+from layoutevo.layout.scheme import Geometry
+from layoutevo.packed.gpu.boxes import plan_boxes, weights_of
+from layoutevo.packed.gpu.pack_kernel import PACK_KERNEL
+
+ITEMS = {1: "char", 2: "short", 4: "int", 8: "int2", 16: "double2"}
+"""A type for each size of element."""
+_THREADS = 256
+_BOX_BITS = 11  # a box of 16-byte elements then fits the 48 KiB of shared memory that every block may have
+_MOST_BLOCKS = 4096  # enough to fill a device; with fewer, each block reads the tables for more boxes
+
+
+def copy_whole(geometry: Geometry, storage: Any, plain: Any, *, packing: bool) -> None:
+    """From `plain` into `storage` if `packing`, or else the other way. They must not overlap."""
+    function, blocks, rest = _launcher(geometry, plain.strides, plain.itemsize, packing, plain.device.id)
+    function((blocks,), (_THREADS,), (*((plain, storage) if packing else (storage, plain)), *rest))
+
+
+def copy_at(shares: Sequence[Any], storage: Any, plain: Any, *, packing: bool) -> None:
+    """The same for the elements whose places are the sum of some arrays, which have the shape of `plain`."""
+    _elementwise(len(shares), packing)(*shares, *((plain, storage) if packing else (storage, plain)))
+
+
+def copy_source(itemsize: int, rank: int, wide: bool) -> str:
+    macros = {
+        "ITEM": ITEMS[itemsize],
+        "INDEX": "long long" if wide else "int",
+        "RANK": rank,
+        "EACH": (1 << _BOX_BITS) // _THREADS,
+    }
+    definitions = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return definitions + PACK_KERNEL
+
+
+@lru_cache(maxsize=64)
+def _launcher(geometry: Geometry, strides: tuple[int, ...], itemsize: int, packing: bool, device: int) -> Any:
+    shape = geometry.shape
+    sides = weights_of(shape, lambda axis, i: strides[axis] // itemsize * i), weights_of(shape, geometry.term)
+    boxes = plan_boxes(shape, sides[not packing], sides[packing], _BOX_BITS)
+    source = copy_source(itemsize, len(shape), bool(abs(boxes.offsets).max() >> 31))
+    count = int(boxes.counts.prod())
+    tables = [cupy().asarray(table, np.int64, blocking=True) for table in boxes[:-1]]
+    sizes = np.int32(boxes.guard), np.int32(len(boxes.slots)), np.int64(len(boxes.limits)), np.uint32(count)
+    return (
+        compile_module(source, ("copy_boxes",)).get_function("copy_boxes"),
+        min(count, _MOST_BLOCKS),
+        (*tables, *sizes),
+    )
+
+
+@cache
+def _elementwise(count: int, packing: bool) -> Any:
+    names = [f"share{n}" for n in range(count)]
+    shares, element = ", ".join(f"int64 {name}" for name in names), f"storage[{' + '.join(names)}]"
+    if packing:
+        return cupy().ElementwiseKernel(
+            f"{shares}, T plain", "raw T storage", f"{element} = plain", "le_store"
+        )
+    return cupy().ElementwiseKernel(f"{shares}, raw T storage", "T plain", f"plain = {element}", "le_load")

@@ -1,0 +1,70 @@
+"""Making packed arrays on a GPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from layoutevo.cuda.library import cupy
+from layoutevo.errors import InputError
+from layoutevo.layout.groups import Group, Member, group_starts, seats_of
+from layoutevo.layout.scheme import Scheme
+from layoutevo.packed.gpu.copying import ITEMS
+from layoutevo.packed.gpu.methods import OnDevice
+from layoutevo.packed.gpu.packed import DevicePacked
+from layoutevo.packed.gpu.plain import as_cupy
+from layoutevo.packed.gpu.records import DeviceRecords
+from layoutevo.packed.record_storage import record_bytes, seated
+from layoutevo.packed.storage import is_packable
+
+
+def is_on_device(array: Any) -> bool:
+    """Whether this is an array in a GPU's memory, packed or plain."""
+    interface = "__cuda_array_interface__"  # a property, which is slow to work out
+    return isinstance(array, OnDevice) or hasattr(type(array), interface) or hasattr(array, interface)
+
+
+def packed_on_device(scheme: Scheme, array: Any) -> DevicePacked | DeviceRecords:
+    """Copy an array of any extents into new storage, on the current device."""
+    plain = _source(scheme, array)
+    geometry = scheme.bind(plain.shape)
+    packed: DevicePacked | DeviceRecords
+    if plain.dtype.names:
+        storage = cupy().zeros(record_bytes(geometry, plain.dtype), np.uint8)
+        packed = DeviceRecords(geometry, storage, plain.dtype, plain.strides)
+    else:
+        storage = DevicePacked._new_storage(geometry.size, plain.dtype, zeroed=geometry.size > plain.size)
+        packed = DevicePacked.whole(geometry, storage, plain.strides)
+    packed._store(plain)
+    return packed
+
+
+def merged_on_device(scheme: Scheme, arrays: Sequence[Any]) -> list[DevicePacked]:
+    """Copy arrays of scalars into storage that they share as the scheme's one group says, in this order.
+
+    Those of another shape keep their lanes, and so their compiled code, in a storage for that shape.
+    """
+    sources = [_source(scheme, array) for array in arrays]
+    members = [Member(str(n), plain.dtype) for n, plain in enumerate(sources)]
+    group = Group(tuple(member.name for member in members), scheme.groups[0].block)
+    seats, memories, packed = [*seats_of([group], members).values()], {}, []
+    for plain, seat in zip(sources, seats):
+        geometry = scheme.bind(plain.shape)
+        if plain.shape not in memories:
+            memories[plain.shape] = cupy().zeros(group_starts(seats, geometry.count)[-1], np.uint8)
+        packed.append(DevicePacked.whole(*seated(memories[plain.shape], 0, geometry, seat), plain.strides))
+        packed[-1]._store(plain)
+    return packed
+
+
+def _source(scheme: Scheme, array: Any) -> Any:
+    plain = array._twin() if isinstance(array, OnDevice) else as_cupy(array)
+    if not (is_packable(plain.dtype) if plain.dtype.names else plain.itemsize in ITEMS):
+        raise InputError(
+            f"Cannot pack {plain.dtype}. Use elements of 1, 2, 4, 8 or 16 bytes, or plain records."
+        )
+    if plain.ndim != scheme.rank:
+        raise InputError(
+            f"The layout is for arrays of {scheme.rank} axes, and this one has shape {plain.shape}."
+        )
+    return plain

@@ -1,0 +1,51 @@
+"""The memory that a packed array lies in."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from layoutevo.layout.groups import is_scalar
+
+PAGE_BYTES = 4096
+_MARGIN_PARTS = 16
+"""The margin on each side is this part of the storage: a few rows of all but the smallest arrays."""
+
+
+def is_packable(dtype: np.dtype) -> bool:
+    """Whether this is a scalar of numba's, or a record whose fields lie apart and hold no objects."""
+    if not dtype.names:
+        return is_scalar(dtype)
+    spans = sorted((dtype.fields[name][1], dtype[name].itemsize) for name in dtype.names)  # type: ignore[index]
+    are_apart = all(offset + size <= following for (offset, size), (following, _) in pairwise(spans))
+    return are_apart and all(size for _, size in spans) and not dtype.hasobject
+
+
+def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
+    """Storage that starts on a page, so that tiles start on cache lines, with unused room on both sides.
+
+    A vectorised loop first checks that its arrays do not overlap, by bounds that can reach a few rows past
+    their ends. An array right next to another would send it to its scalar form.
+    """
+    return _aligned(np.zeros, size, dtype)
+
+
+def aligned_empty(size: int, dtype: Any) -> np.ndarray:
+    """`aligned_zeros` for a caller that writes every element."""
+    return _aligned(np.empty, size, dtype)
+
+
+def _aligned(allocate: Any, size: int, dtype: Any) -> np.ndarray:
+    length = size * np.dtype(dtype).itemsize
+    margin = length // _MARGIN_PARTS
+    raw = allocate(length + 2 * margin + PAGE_BYTES, np.uint8)
+    start = margin + -(raw.ctypes.data + margin) % PAGE_BYTES
+    return raw[start : start + length].view(dtype)
+
+
+def copy_whole_elements(target: np.ndarray, source: np.ndarray) -> None:
+    """Between arrays of one dtype. Records go whole, since NumPy would make a pass for each field."""
+    if source.dtype.names and not source.dtype.hasobject:
+        whole = np.dtype((np.void, source.itemsize))
+        target, source = target.view(whole), np.asarray(source).view(whole)
+    target[...] = source

@@ -1,0 +1,131 @@
+"""Counting by line of the source: for the result of a run, or by itself with no search."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from layoutevo.backends.interface import Analysis, Runner
+from layoutevo.backends.registry import open_runner
+from layoutevo.files import PathLike
+from layoutevo.layout import Layout, Plan
+from layoutevo.machine import Machine
+from layoutevo.pipeline.budget import SCORE_PATIENCE
+from layoutevo.pipeline.journal import Progress
+from layoutevo.pipeline.machines import machine_for
+from layoutevo.pipeline.scoring import plans_for
+from layoutevo.program import Program, Step
+from layoutevo.result.profile import Profile
+from layoutevo.simulate.estimate import Simulator
+from layoutevo.simulate.explanation import Explanation, LineCounts
+from layoutevo.simulate.simulators import simulators_for
+
+_LINES_AROUND = 6  # of a counted line, where no function can be found around it
+_LONGEST_LINE = 400
+
+
+def profile_of(
+    program: Program,
+    layout: str | Layout | None,
+    machine: PathLike | Machine,
+    trace: PathLike | None,
+    progress: Progress,
+) -> Profile:
+    spec = machine_for(machine, program.device)
+    runner = open_runner(program, False, SCORE_PATIENCE, None if trace is None else Path(trace))
+    runner.only_counts = True
+    progress("Compiling", 0)
+    analysis = runner.analysis
+    plan = (
+        analysis.program.changes(plans_for(analysis.program, [layout], analysis.fixed)[0]) if layout else {}
+    )
+    progress("Tracing", 0.4)
+    simulators = simulators_for(runner, spec, "default", SCORE_PATIENCE)
+    progress("Explaining", 0.8)
+    (explanation,), source = explanations(runner, simulators, [plan])
+    missing = _missing_accesses(analysis)
+    notes = missing + [
+        f"{name} shares memory with {' and '.join(others)}, so it may miss less than it would by itself."
+        for name, others in analysis.program.aliases.items()
+        if name > min(others)
+    ]
+    layouts = {name: str(one) for name, one in plan.items()}
+    buffers = analysis.program.buffers
+    return Profile(program.name, spec, buffers, explanation, source, layouts, tuple(notes), not missing)
+
+
+def _missing_accesses(analysis: Analysis) -> list[str]:
+    """A sentence for each reason."""
+    unseen = {name: why for name, why in analysis.fixed.items() if not why.traced}
+    unseen |= {name: why for name, (why, _) in analysis.unreached.items()}
+    names: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for verb, obstacles in (("leave out", unseen), ("may lack some", analysis.untraced)):
+        for name, why in obstacles.items():
+            names[verb, str(why)].append(name)
+    return [
+        f"The counts {verb} accesses to {', '.join(arrays)}: {why}." for (verb, why), arrays in names.items()
+    ]
+
+
+def explanations(
+    runner: Runner, simulators: Sequence[Simulator], plans: Sequence[Plan]
+) -> tuple[list[Explanation], dict[str, str]]:
+    """One for each plan, and the text of the lines that they speak of. Files go by their names alone."""
+    steps = runner.program.steps
+    with ThreadPoolExecutor() as pool:
+        by_plan = [*pool.map(lambda plan: [one.explain(plan) for one in simulators], plans)]
+    names: dict[tuple[str, tuple[str, ...]], str] = {}  # by file and text, since CUDA C lies in no file
+    by_step: dict[tuple[str, str], str] = {}
+    source: dict[str, str] = {}
+    for step, counted in zip(steps, by_plan[0]):
+        places = [row.line.rpartition(":") for row in counted.lines if row.line]
+        for file in dict.fromkeys(file for file, _, _ in places):
+            text = tuple(runner.source_lines(step, file))
+            short = _short_name(file, step.kernel_name, len(steps), names.values())
+            name = by_step[step.name, file] = names.setdefault((file, text), short)
+            numbers = _worth_showing(text, {int(number) for other, _, number in places if other == file})
+            source |= {f"{name}:{n}": text[n - 1][:_LONGEST_LINE].expandtabs(4) for n in numbers}
+
+    def renamed(step: Step, row: LineCounts) -> LineCounts:
+        file, _, number = row.line.rpartition(":")
+        places = [place.rpartition(":")[2] for place, name in step.arrays.items() if name == row.array]
+        line = f"{by_step[step.name, file]}:{number}" if file else row.line
+        return replace(row, line=line, parameter="" if row.array in places else "".join(places[:1]))
+
+    def total(calls: Sequence[Explanation]) -> Explanation:
+        return Explanation.total(
+            (step.weight, replace(one, lines=tuple(renamed(step, row) for row in one.lines)))
+            for step, one in zip(steps, calls)
+        )
+
+    return [
+        replace(total(own), vector_loops=runner.vector_loops(p)) for own, p in zip(by_plan, plans)
+    ], source
+
+
+def _short_name(file: str, kernel: str, calls: int, taken: Collection[str]) -> str:
+    """A file's own name, unless that is taken or was made up by a notebook."""
+    path = Path(file)
+    if path.parent.name.startswith("ipykernel") or file.startswith("<ipython"):
+        return f"the cell with {kernel}"
+    name = path.name if path.suffix or calls == 1 else f"{kernel}.cu"
+    return f"{path.parent.name}/{name}" if name in taken else name
+
+
+def _worth_showing(text: Sequence[str], counted: set[int]) -> list[int]:
+    """The whole of each Python function that has a counted line, and in other text the lines nearby."""
+    functions: list[range] = []
+    with suppress(SyntaxError, ValueError):
+        nodes = ast.walk(ast.parse("\n".join(text)))
+        functions = [
+            range(n.lineno, (n.end_lineno or 0) + 1) for n in nodes if isinstance(n, ast.FunctionDef)
+        ]
+    shown: set[int] = set()
+    for number in counted:
+        nearby = range(number - _LINES_AROUND, number + _LINES_AROUND)
+        innermost = min([span for span in functions if number in span] or [nearby], key=len)
+        shown.update(innermost)
+    return sorted(number for number in shown if 0 < number <= len(text))

@@ -1,0 +1,339 @@
+"""One run from start to end. `_stages` is the whole story, and each stage is a function below it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from layoutevo.backends.interface import Runner
+from layoutevo.candidate import AS_GIVEN, EVOLVED, Candidate
+from layoutevo.errors import OutOfTime
+from layoutevo.layout import Plan
+from layoutevo.machine import Machine
+from layoutevo.measure.bench import Bench
+from layoutevo.measure.confirmation import decide
+from layoutevo.measure.race import Race
+from layoutevo.pipeline import contest, verdict
+from layoutevo.pipeline.access_patterns import Habits, habits_of
+from layoutevo.pipeline.allocations import allocating_statements
+from layoutevo.pipeline.budget import Budget, affordable_fidelity
+from layoutevo.pipeline.explaining import explanations
+from layoutevo.pipeline.journal import Journal
+from layoutevo.pipeline.launching import shared_edit, with_launch_settings
+from layoutevo.pipeline.line_up import line_up, overhead
+from layoutevo.pipeline.plain_arrays import plain_trials
+from layoutevo.pipeline.provenance import trace_digest, versions
+from layoutevo.pipeline.race_stage import Arena
+from layoutevo.pipeline.reach import reach
+from layoutevo.pipeline.scorer import Scorer, buffer_shares, call_shares
+from layoutevo.pipeline.settings import check_names
+from layoutevo.pipeline.shares import gain_shares
+from layoutevo.pipeline.space import build_space, tie_of, wanted_buffers
+from layoutevo.program import Program
+from layoutevo.result.record import Record
+from layoutevo.result.settings import Settings
+from layoutevo.search.genetic import Evolution
+from layoutevo.search.space import Space
+from layoutevo.search.strategy import Guesses, Shortlist, first_guesses, search
+from layoutevo.simulate.estimate import FIDELITIES, Simulator
+from layoutevo.simulate.gpu.banks import bank_cures
+from layoutevo.simulate.simulators import simulators_for
+from layoutevo.simulate.workers import Workers
+
+_RANKED_IN_RESULT = 20
+
+
+@dataclass(frozen=True)
+class Run:
+    """What every stage may use. `executor` and `threads` say where to simulate."""
+
+    runner: Runner
+    machine: Machine
+    settings: Settings
+    timed: bool
+    budget: Budget
+    journal: Journal
+    executor: Any = None
+    threads: int | None = None
+
+
+class Known(NamedTuple):
+    """What a run has to show so far."""
+
+    record: Record
+    scorer: Scorer | None = None
+    race: Race | None = None
+
+
+def complete(run: Run) -> Record:
+    """Go through the stages, and save the result. After Ctrl-C, save the best so far."""
+    known, folder = Known(_blank_record(run, run.runner.program)), run.journal.folder
+    try:
+        for known in _stages(run):  # noqa: B007
+            pass
+    except KeyboardInterrupt:
+        # A resumed run must not replace a saved best until it has caught up with it.
+        if folder and (not folder.has_result or (known.scorer and known.scorer.caught_up)):
+            folder.save(*_closed(run, known))
+        raise
+    except OutOfTime:
+        untried = f"The budget ran out while {known.record.name} was being compiled for its trace."
+        record = replace(known.record, verdict="undecided", untried=(f"{untried} Raise --budget.",))
+        record, ranking = _closed(run, Known(record))  # unfinished, so that it can be resumed
+        folder = None if folder and folder.has_result else folder  # an earlier attempt got further
+    else:
+        record, ranking = _closed(run, known._replace(record=replace(known.record, finished=True)))
+    if folder:
+        folder.save(record, ranking)
+    return record
+
+
+def _stages(run: Run) -> Iterator[Known]:
+    """Yields each time that it knows more."""
+    program = _analyse(run)
+    simulators = _trace(run)
+    habits = habits_of(program, [simulator.trace for simulator in simulators])
+    space = _space(run, habits)
+    cures = bank_cures(simulators, run.runner.analysis, run.settings.arrays)
+    has_settings = run.timed and bool(cures or run.runner.blocks)
+    race = _start_race(run) if run.timed and (space.slots or has_settings) else None
+    if race:  # a sample of the accesses can miss a write
+        space = _space(run, replace(habits, written=habits.written | race.bench.written))
+    shares = buffer_shares(program, simulators)
+    record = _describe(run, space, shares)
+    if not (space.slots or has_settings):
+        outcome = verdict.verdict_of(None, None, record.untried) if run.timed else "simulated"
+        (counted,), source = explanations(run.runner, simulators, [{}])
+        yield Known(replace(record, verdict=outcome, before=counted, after=counted, source=source))
+        return
+    with Workers(simulators, run.executor, run.threads) as workers:
+        scorer = _start_scorer(run, simulators, workers)
+        yield Known(record, scorer, race)
+        evolution = Evolution(space, scorer, run.settings.seed)
+        if race:
+            arena = Arena(race, run.budget.for_race(race), evolution, shares)
+            record = _measure(run, record, arena, scorer, cures)
+        else:
+            record = _rank(run, record, evolution, scorer)
+        yield Known(_explain(run, record, evolution, simulators), scorer)
+
+
+def _analyse(run: Run) -> Program:
+    run.journal.stage("Compiling")
+    analysis = run.runner.analysis
+    check_names(run.settings, analysis.program)
+    _space(run, Habits())  # refuses settings that cannot work, before any time goes into a trace
+    return analysis.program
+
+
+def _space(run: Run, habits: Habits) -> Space:
+    return build_space(run.runner.analysis, run.machine, run.settings, habits)
+
+
+def _trace(run: Run) -> list[Any]:
+    run.journal.stage("Tracing")
+    folder, patience = run.journal.folder, run.budget.trace_patience(run.timed)
+    return simulators_for(
+        run.runner, run.machine, run.settings.model, patience, folder.path if folder else None
+    )
+
+
+def _describe(run: Run, space: Space, shares: dict[str, float]) -> Record:
+    """An array with one axis that could be merged is not `tuned` until it is, so that `pack` passes it on."""
+    program = run.runner.program
+    wanted = {name for one in wanted_buffers(program, run.settings) for name in tie_of(program, one)}
+    limits = reach(run.runner.analysis, space, run.settings, shares)
+    return replace(
+        _blank_record(run, program),
+        tuned=tuple(name for name in program.buffers if name in space.names and name in wanted),
+        allocations=allocating_statements(program.buffers),
+        untried=limits.untried,
+        notes=(*limits.notes, *run.runner.analysis.notes),
+    )
+
+
+def _start_race(run: Run) -> Race:
+    """Time the arrays as given, which tells how the rest of the budget can be spent."""
+    run.journal.stage("Timing")
+    race, program = Race(Bench(run.runner), run.journal.timing), run.runner.program
+    timing, call = race.wall_seconds(race.given), race.given.time / min(step.weight for step in program.steps)
+    run.budget.require_room(program.name, min(call, timing))
+    run.runner.limit = run.budget.call_patience(timing)
+    return race
+
+
+def _start_scorer(run: Run, simulators: Sequence[Any], workers: Workers) -> Scorer:
+    run.journal.stage("Searching")
+    program, folder = run.runner.program, run.journal.folder
+    shares = call_shares(program, simulators)
+    if folder:
+        digest = trace_digest(simulator.trace for simulator in simulators)
+        saved = folder.saved_scores(digest, program.buffers)
+        scorer = Scorer(program, shares, workers, saved, lambda score: folder.add_score(digest, score))
+    else:
+        scorer = Scorer(program, shares, workers)
+    scorer([{}], 0)  # the first call may compile, which is not the search's time
+    return scorer
+
+
+def _search_budget(run: Run, race: Race | None) -> Budget:
+    timing = race.wall_seconds(race.given) if race else None
+    return run.budget.for_search(timing, is_planned=run.settings.generations is not None)
+
+
+def _guess(run: Run, evolution: Evolution, budget: Budget) -> Guesses:
+    is_planned = run.settings.generations is not None
+    return first_guesses(evolution, (lambda: budget.spent >= 1) if is_planned else budget.is_past_guessing)
+
+
+def _search(run: Run, evolution: Evolution, guesses: Guesses, scorer: Scorer, budget: Budget) -> Shortlist:
+    return search(
+        evolution,
+        guesses,
+        run.settings.generations,
+        lambda: budget.elapsed / budget.seconds,
+        lambda: run.journal.generation(evolution.logbook[-1], scorer.evaluations),
+        is_brief=run.timed and not run.budget.thorough,
+    )
+
+
+def _line_up(run: Run, space: Space, shortlist: Shortlist) -> list[Candidate]:
+    return line_up(run.runner.program, run.runner.backend, space, shortlist)
+
+
+def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Record:
+    """With nothing timed, the best fitness is recommended."""
+    space, budget = evolution.space, _search_budget(run, None)
+    plans = _line_up(run, space, _search(run, evolution, _guess(run, evolution, budget), scorer, budget))
+    fidelity = _fidelity(run, scorer, len(plans), min(run.budget.left, budget.for_line_up()))
+    rows = verdict.simulated_rows(run.runner.program, space, plans)
+    rows = _scored(rows, scorer, max(fidelity, evolution.fidelity))
+    chosen = min((n for n, row in enumerate(rows) if row.eligible), key=lambda n: rows[n].cost)
+    shares = gain_shares(
+        replace(rows[chosen], plan=run.runner.program.changes(rows[chosen].plan)), space, scorer, None
+    )
+    return replace(record, candidates=tuple(rows), chosen=chosen, shares=shares)
+
+
+def _contest(run: Run, arena: Arena, scorer: Scorer) -> tuple[Arena, Candidate | None, list[str]]:
+    """Time the first guesses, search, and time what the search found. Gives what `second_heat` does."""
+    race, evolution, space, program = arena.race, arena.evolution, arena.space, run.runner.program
+    baselines = _line_up(run, space, Shortlist([space.given], []))
+    with run.runner.compiling_ahead([program.changes(one.plan) for one in baselines if one.label != EVOLVED]):
+        guesses = _guess(run, evolution, _search_budget(run, race))
+    contest.first_heat(arena, _line_up(run, space, guesses))
+    with run.runner.compiling_ahead(contest.likely_next(arena, guesses.orders[0])):
+        shortlist = _search(run, evolution, guesses, scorer, budget := _search_budget(run, race))
+    arena = replace(arena, budget=arena.budget.after(budget))
+    return arena, *contest.second_heat(arena, _line_up(run, space, shortlist))
+
+
+def _measure(run: Run, record: Record, arena: Arena, scorer: Scorer, cures: Sequence[Plan]) -> Record:
+    """Find the fastest plan on the hardware, and prove it on fresh timings."""
+    race = arena.race
+    arena, leader, unexplored = _contest(run, arena, scorer) if arena.space.slots else (arena, None, [])
+    leader = with_launch_settings(arena, leader, cures)
+    ends, thorough = arena.budget.proof_ends, run.budget.thorough
+    winner, proof = decide(race, leader, ends, thorough) if leader else (None, None)
+    shares = (
+        gain_shares(winner, arena.space, scorer, arena) if winner and proof and proof.shows_gain else None
+    )
+    rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, winner)]
+    seconds = min(run.budget.left, _search_budget(run, race).for_line_up())
+    rows = _scored(rows, scorer, _fidelity(run, scorer, len(rows), seconds))
+    if winner and proof:
+        proof = replace(proof, challenger=[row.key for row in rows].index(winner.key))
+        rows[proof.challenger] = replace(rows[proof.challenger], speedup=proof.speedup)
+    untried = (*record.untried, *verdict.untried_baselines(race, unexplored))
+    outcome = verdict.verdict_of(winner, proof, untried)
+    chosen = proof.challenger if proof and outcome == "switch" else 0
+    record = replace(
+        record, verdict=outcome, candidates=tuple(rows), chosen=chosen, proof=proof, untried=untried
+    )
+    plain = plain_trials(record, race, arena.budget)
+    return replace(
+        record,
+        plain=plain,
+        shares=shares if chosen else None,
+        shared_edit=shared_edit(record, race, arena.budget),
+    )
+
+
+def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequence[Simulator]) -> Record:
+    """Add the counts before and after, the Pareto front, and a note if the search was cut short."""
+    run.journal.stage("Explaining")
+    planned, best = run.settings.generations, run.runner.program.changes(record.challenger.plan)
+    (before, *changed), source = explanations(run.runner, simulators, [{}, best] if best else [{}])
+    notes = record.notes
+    if planned is not None and not run.journal.searched_as_planned:
+        done = len(run.journal.generations) - 1
+        notes += (f"The budget ended the search after {done} of {planned} generations.",)
+    front = tuple(evolution.front()) if len(simulators) > 1 and evolution.space.slots else ()
+    return replace(
+        record, before=before, after=[*changed, before][0], source=source, front=front, notes=notes
+    )
+
+
+def _fidelity(run: Run, scorer: Scorer, count: int, seconds: float) -> int:
+    """A search of so many generations must not depend on the clock."""
+    if run.journal.searched_as_planned:
+        return FIDELITIES - 1
+    return affordable_fidelity(scorer.seconds_each, count, seconds)
+
+
+def _scored(rows: Sequence[Candidate], scorer: Scorer, fidelity: int) -> list[Candidate]:
+    return [*map(verdict.with_score, rows, scorer([row.plan for row in rows], fidelity))]
+
+
+def _blank_record(run: Run, program: Program) -> Record:
+    return Record(
+        name=program.name,
+        verdict="simulated",
+        machine=run.machine,
+        settings=run.settings,
+        arrays=program.buffers,
+        tuned=(),
+        calls=tuple(step.signature for step in program.steps),
+        candidates=(Candidate(AS_GIVEN, {}),),
+        chosen=0,
+        evaluations=0,
+        seconds=0.0,
+        created="",
+        versions=versions(run.runner.backend),
+        backend=program.backend,
+        finished=False,
+        origin=program.origin,
+        ties=program.ties,
+    )
+
+
+def _closed(run: Run, known: Known) -> tuple[Record, list[Candidate]]:
+    """The record with the search's figures and the time, and every score. An unfinished one gets the best."""
+    record, scorer, race = known
+
+    def sized(rows: Sequence[Candidate]) -> tuple[Candidate, ...]:
+        return tuple(
+            replace(row, parts={}, overhead=overhead(row.plan, record.arrays, (*{*record.tuned, *row.plan},)))
+            for row in rows
+        )
+
+    ranking = scorer.ranking() if scorer else []
+    if not record.finished and ranking:
+        space = _space(run, Habits())
+        best = [row for row in ranking if space.allows(row.plan)][:1]
+        if race and race.contenders:
+            best = [replace(race.fastest, speedup=race.speedup(race.fastest))] * bool(race.fastest.plan)
+        rows = (record.candidates[0], *best)
+        record = replace(record, candidates=rows, chosen=len(rows) - 1)
+    closed = replace(
+        record,
+        tuned=tuple(name for name in record.arrays if name in {*record.tuned, *record.recommended.plan}),
+        candidates=sized(record.candidates),
+        ranking=sized(ranking[:_RANKED_IN_RESULT]),
+        front=sized(record.front),
+        evaluations=scorer.evaluations if scorer else 0,
+        log=run.journal.log,
+        seconds=round(run.budget.elapsed, 2),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+    return closed, ranking

@@ -1,0 +1,212 @@
+"""What holds a kernel back, in words, from the counts on its lines."""
+
+from typing import NamedTuple
+
+from layoutevo.program.cuda import SOURCE_NAME
+from layoutevo.report.loops import has_loops_of_its_own, is_only_repeated, loops_around
+from layoutevo.result.profile import Profile
+from layoutevo.simulate.explanation import MISSES, PAGES, LineCounts, Walk
+
+CONFLICTS, COLUMN_WALK, DIAGONAL_WALK, SKIPPING, SCATTERED = (
+    "conflicts",
+    "column walk",
+    "diagonal walk",
+    "skipped elements",
+    "scattered accesses",
+)
+UNUSED_FIELDS, PAGE_MISSES, VECTORS, REUSE = "unused fields", "pages", "vectors", "reuse"
+UNCOALESCED, BANK_CONFLICTS, BLOCK = "uncoalesced requests", "bank conflicts", "block shape"
+NOTHING, UNEXPLAINED = "nothing", "unexplained"
+
+_MOSTLY = 0.5
+_WELL_USED = 0.75  # of a cache line
+_WASTEFUL = 1.5  # times the sectors or passes that would do
+_RARE_MISSES = 0.02  # of a line's accesses
+_CROWDING_STRIDE = 512  # bytes; a multiple of it reaches at most an eighth of L1's sets
+_SAME_LOOP = 0.25  # of a line's accesses; a line with fewer is taken to lie outside its loop
+_MATTERS = 0.15  # of the simulated cost
+
+
+class Cause(NamedTuple):
+    """`line` is a `file:number`, or empty for a cause that has none."""
+
+    kind: str
+    line: str
+    sentence: str
+
+
+def line_in_words(line: str) -> str:
+    file, _, number = line.rpartition(":")
+    return f"Line {number}" + f" of {file}" * (file != SOURCE_NAME) if number else "The kernel"
+
+
+def findings(profile: Profile) -> list[Cause]:
+    """What costs the most as the arrays lie now, or that nothing does, if that is known."""
+    if not profile.lines:
+        return []
+    rows, costs = sorted(profile.lines, key=profile.weight, reverse=True), profile.explanation.costs
+    heavy = [row for row in rows if profile.weight(row) >= _MATTERS * profile.weight(rows[0])]
+    found = [cause for row in heavy if (cause := fault_of(profile, row))][:1]
+    if not profile.machine.gpu and costs[PAGES] > _MATTERS * sum(costs.values()):
+        pages = page_cause(max(rows, key=lambda row: row.page_misses))
+        found.insert(costs[PAGES] < costs[MISSES], pages)
+    return found or [_nothing_wrong(profile, rows[0])] * profile.is_whole
+
+
+def fault_of(profile: Profile, row: LineCounts, cured_by_order: bool = False) -> Cause | None:
+    """What is wrong with a line's accesses to an array. Conflicts come first, unless `cured_by_order`."""
+    found = _on_a_gpu(profile, row) if profile.machine.gpu else _on_a_cpu(profile, row, cured_by_order)
+    return found and Cause(found[0], row.line, f"{line_in_words(row.line)} {found[1]}.")
+
+
+def page_cause(row: LineCounts) -> Cause:
+    return Cause(
+        PAGE_MISSES,
+        row.line,
+        f"{line_in_words(row.line)} visits more pages of {row.label} than the TLB holds: "
+        f"{row.page_misses / row.accesses:.0%} of its accesses wait for a page to be looked up.",
+    )
+
+
+def swap_advice(profile: Profile, cause: Cause) -> str:
+    """A sentence, if exchanging two loops, or a block's x and y, would give a whole loop unit strides."""
+    own = [row for row in profile.lines if row.line == cause.line and row.passes is None]
+    if not own or cause.kind == NOTHING:
+        return ""
+    rows = [row for row in _in_the_loop_of(profile, max(own, key=lambda row: row.accesses)) if not row.passes]
+    strides = [(walk, profile.arrays[row.array].itemsize) for row in rows for walk in row.walks]
+    would_be_unit = all(
+        walk.outer_stride is not None and abs(walk.outer_stride) <= size for walk, size in strides
+    )
+    if not would_be_unit or not any(abs(walk.stride or 0) > size for walk, size in strides):
+        return ""
+    if profile.machine.gpu:
+        return (
+            "Swapping the roles of x and y in the thread's index would let neighbouring threads touch "
+            "neighbouring elements, with no change of layout. That was not tried: check the results."
+        )
+    loops = loops_around(profile.source, cause.line)
+    if len(loops) < 2 or any(
+        has_loops_of_its_own(profile.source, row.line, row.label, len(profile.arrays[row.array].shape))
+        for row in own
+    ):
+        return ""
+    if is_only_repeated(profile.source, cause.line) and any(walk.outer_stride for walk, _ in strides):
+        return ""  # the steps that the trace shows come from elsewhere
+    return (
+        f"Swapping the loops on lines {loops[1]} and {loops[0]} would give the inner loop a unit stride, "
+        "with no change of layout. That was not tried: check that no iteration needs one that would then "
+        "come later. Sums may round differently."
+    )
+
+
+def _in_the_loop_of(profile: Profile, row: LineCounts) -> list[LineCounts]:
+    """The rows that run about as often, unless the source puts them in another loop.
+
+    A helper with no loop of its own may be called from any.
+    """
+
+    def innermost(one: LineCounts) -> tuple[str, int] | None:
+        loops = loops_around(profile.source, one.line)
+        return (one.line.rpartition(":")[0], loops[0]) if loops else None
+
+    busy = [one for one in profile.lines if one.accesses >= _SAME_LOOP * row.accesses]
+    loop = innermost(row)
+    return [one for one in busy if innermost(one) in (None, loop)] if loop else busy
+
+
+def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[str, str] | None:
+    buffer, walk, first = profile.arrays[row.array], _worst_walk(row), profile.machine.caches[0]
+    if row.used is None or row.misses[first.name] < _RARE_MISSES * row.accesses:
+        return None
+    level, conflicts = profile.conflicts(row)
+    stride, used = abs(walk.stride or 0), f"uses {row.used:.0%} of each cache line that it fetches"
+    if buffer.fields and row.used < _WELL_USED and stride <= buffer.itemsize:
+        return UNUSED_FIELDS, f"{_fields_in_words(profile, row)}, and so {used}"
+    crowding = f"{conflicts:.0%} of its {level} misses are conflicts"
+    if stride and stride % _CROWDING_STRIDE == 0:
+        size = "a power of two" if stride.bit_count() == 1 else f"a multiple of {stride & -stride:,}"
+        crowding = f"That step is {size}, so its lines crowd a few cache sets: {crowding}"
+    if stride >= first.line:
+        kind, way = _direction(profile, row, walk)
+        clause = f"{way}, {stride:,} bytes at a step, and {used}"
+        if conflicts < _MOSTLY:
+            return (kind, clause) if row.used < _WELL_USED else None
+        return kind if cured_by_order else CONFLICTS, f"{clause}. {crowding}"
+    if conflicts >= _MOSTLY:
+        return (
+            CONFLICTS,
+            f"finds the lines of {row.label} pushed out by others in the same cache sets: {crowding}",
+        )
+    if row.used >= _WELL_USED:
+        return None
+    if stride > buffer.itemsize:
+        return SKIPPING, f"{_skipping(profile, row, stride)}, and {used}"
+    if abs(walk.outer_stride or 0) >= first.line:
+        return (
+            COLUMN_WALK,
+            f"takes short runs of {row.label}, {abs(walk.outer_stride or 0):,} bytes apart, and {used}",
+        )
+    return SCATTERED, f"jumps about in {row.label}, and {used}"
+
+
+def _on_a_gpu(profile: Profile, row: LineCounts) -> tuple[str, str] | None:
+    taken, fewest, buffer = row.sectors or row.passes or 0, row.fewest or 1, profile.arrays[row.array]
+    if taken < _WASTEFUL * fewest:
+        return None
+    if row.passes:
+        clause = f"has bank conflicts in {row.label}: a request takes {taken:.3g} passes over shared memory"
+        return BANK_CONFLICTS, f"{clause}, where {fewest:.3g} would do"
+    waste, stride = (
+        f"a request takes {taken:.3g} sectors, where {fewest:.3g} would do",
+        _worst_walk(row).stride,
+    )
+    if buffer.fields and abs(stride or 0) <= buffer.itemsize:
+        return UNUSED_FIELDS, f"{_fields_in_words(profile, row)}, so {waste}"
+    apart = f"lie {abs(stride):,} bytes apart" if stride else "are scattered"
+    return UNCOALESCED, f"is not coalesced: neighbouring threads {apart} in {row.label}, so {waste}"
+
+
+def _worst_walk(row: LineCounts) -> Walk:
+    return row.walks[0] if row.walks else Walk(None, None)
+
+
+def _skipping(profile: Profile, row: LineCounts, stride: int) -> str:
+    buffer = profile.arrays[row.array]
+    if stride == buffer.spacing and row.array not in profile.layouts:
+        return f"steps over the gaps of the view {row.label}"
+    return f"takes one element of {row.label} in every {stride // buffer.itemsize}"
+
+
+def _direction(profile: Profile, row: LineCounts, walk: Walk) -> tuple[str, str]:
+    axes = [axis for axis, moved in enumerate(walk.step or ()) if moved]
+    if axes == [*profile.arrays[row.array].order[-1:]] and row.array not in profile.layouts:
+        return SKIPPING, _skipping(profile, row, abs(walk.stride or 0))
+    if len(axes) > 1:
+        return DIAGONAL_WALK, f"walks along diagonals of {row.label}"
+    if len(walk.step or ()) == 2:
+        return COLUMN_WALK, f"walks {'along the rows' if axes[0] else 'down the columns'} of {row.label}"
+    return COLUMN_WALK, f"walks along axis {axes[0]} of {row.label}"
+
+
+def _fields_in_words(profile: Profile, row: LineCounts) -> str:
+    """Those that the same loop uses."""
+    nearby = [one for one in _in_the_loop_of(profile, row) if one.array == row.array]
+    used, fields = {one.member for one in nearby}, profile.arrays[row.array].fields
+    return f"is in a loop that needs {len(used)} of the {len(fields)} fields of {row.label}"
+
+
+def _nothing_wrong(profile: Profile, row: LineCounts) -> Cause:
+    subject = f"{line_in_words(row.line)} moves the most data, and"
+    if profile.machine.gpu:
+        unit = "passes" if row.passes else "sectors"
+        taken = row.sectors or row.passes
+        facts = (
+            f"its requests to {row.label} take {taken:.3g} {unit} each, where {row.fewest:.3g} is the least"
+        )
+    elif row.used is not None and row.used >= _WELL_USED:
+        facts = f"it already uses {row.used:.0%} of each cache line of {row.label} that it fetches"
+    else:
+        missed = row.misses[profile.machine.caches[0].name] / max(row.accesses, 1)
+        facts = f"only {missed:.1%} of its accesses to {row.label} miss the first cache"
+    return Cause(NOTHING, row.line, f"{subject} {facts}.")

@@ -1,0 +1,117 @@
+"""What index arithmetic costs on a CPU: the instructions that a compiler leaves in the loop."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutevo.layout import Layout, Plan
+from layoutevo.layout.twists import Skew
+from layoutevo.program import Buffer
+from layoutevo.simulate.fields import Owners
+from layoutevo.simulate.operations import block_operations, run_time_terms, twist_operations
+from layoutevo.trace.words import indices_by_array
+
+_LOOP_BODY = 32  # accesses to one array, among which a term can be shared
+_ALWAYS, _RARELY = 0.9, 0.05  # shares of the visits to a place in the code
+
+
+class Operations(NamedTuple):
+    """Instructions for each access. Those that find a place in a `block` are shared by a vector's lanes.
+
+    Some of the `plain` ones are `divisions`, which take longer.
+    """
+
+    plain: float = 0.0
+    block: float = 0.0
+    divisions: float = 0.0
+
+
+class Arithmetic:
+    """For each array and axis, the terms that an access works out on average, under any layout.
+
+    `terms[name][axis]` has those of loop counters, then those of other indices. The fields of a
+    record share theirs.
+    """
+
+    def __init__(
+        self, names: Sequence[str], arrays: Mapping[str, Buffer], streams: Sequence[np.ndarray]
+    ) -> None:
+        owners = Owners(names, arrays)
+        self._arrays, self._streams = arrays, [*map(owners.renumbered, streams)]
+        self._shapes = shapes = {name: arrays[name].shape for name in owners.names}
+        self._skewed: dict[tuple[str, Skew], float] = {}
+        self._operations: dict[tuple[str, Layout | None], Operations] = {}
+        self.terms = {name: np.zeros((len(shape), 2)) for name, shape in shapes.items()}
+        total = sum(map(len, streams))
+        for stream in self._streams:
+            for name, sites, indices in indices_by_array(stream, shapes):
+                self.terms[name] += _terms(sites, indices) / total
+
+    def operations(self, plan: Plan) -> Operations:
+        return Operations(
+            *map(sum, zip(Operations(), *(self.operations_of(n, plan.get(n)) for n in self.terms)))
+        )
+
+    def operations_of(self, name: str, packed: Layout | None) -> Operations:
+        """One buffer's part of them."""
+        if (name, packed) not in self._operations:
+            self._operations[name, packed] = self._count(name, packed)
+        return self._operations[name, packed]
+
+    def _count(self, name: str, packed: Layout | None) -> Operations:
+        plain, divisions, terms, layout = 0.0, 0.0, self.terms[name], packed or self._arrays[name].layout
+        stride_is_unknown = not packed and not self._arrays[name].is_typed_contiguous
+        if twist := layout.twist:
+            terms = terms.copy()
+            terms[twist.axis] = 0, self._twisted_terms(name, layout)
+            steps = twist_operations(layout)
+            plain, divisions = terms[twist.axis, 1] * len(steps), terms[twist.axis, 1] * steps.count("%")
+        for (counted, other), term in zip(terms, run_time_terms(layout)):
+            count = max(len(term.operations), stride_is_unknown)
+            # A multiple of a loop counter becomes a running sum, which the loop has anyway.
+            plain += other * count + (0 if term.is_linear else counted * count)
+        return Operations(
+            *map(float, (plain, terms.sum(axis=1).max() * len(block_operations(layout)), divisions))
+        )
+
+    def _twisted_terms(self, name: str, layout: Layout) -> float:
+        """How often the twisted index is worked out. A skewed one can stand still while both others move."""
+        twist = layout.twist
+        assert twist is not None
+        if not isinstance(twist, Skew):
+            return float(self.terms[name][[twist.axis, twist.by]].sum(axis=1).max())
+        if (name, twist) not in self._skewed:
+            self._skewed[name, twist] = sum(
+                _terms(sites, [twist.changed(indices, layout.shape)]).sum()
+                for stream in self._streams
+                for other, sites, indices in indices_by_array(stream, self._shapes)
+                if other == name
+            ) / max(sum(map(len, self._streams)), 1)
+        return self._skewed[name, twist]
+
+
+def _terms(places: np.ndarray, indices: Sequence[np.ndarray]) -> np.ndarray:
+    """A term is worked out on every visit to a place in the code, with two exceptions.
+
+    One whose index rarely changes is hoisted out of the loop. One that always has the index of an
+    earlier place shares its term.
+    """
+    _, site, visits = np.unique(places, return_inverse=True, return_counts=True)
+    by_site = np.argsort(site, kind="stable")
+    again = np.diff(site[by_site]) == 0
+    revisited = site[by_site[1:]][again]
+
+    def share(sites: np.ndarray, holds: np.ndarray, skipped: int = 1) -> np.ndarray:
+        return np.bincount(sites[holds], minlength=len(visits)) / np.maximum(visits - skipped, 1)
+
+    counts = []
+    for index in indices:
+        steps = np.diff(index[by_site])[again]
+        changing, counter = share(revisited, steps != 0), share(revisited, abs(steps) == 1) > _ALWAYS
+        each = visits * np.where(changing < _RARELY, changing, 1)
+        for n in range(1, min(_LOOP_BODY, len(index))):
+            each[share(site[n:], (index[n:] == index[:-n]) & (site[n:] > site[:-n]), 0) > _ALWAYS] = 0
+        counter |= changing < _RARELY
+        counts.append((each[counter].sum(), each[~counter].sum()))
+    return np.array(counts)
