@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from layoutevo.cli import console, options
-from layoutevo.cli.script import evolve_script, is_script, print_script
+from layoutevo.cli.script import evolve_script, is_script, print_script, protect_files
 from layoutevo.errors import InputError, brief
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ def evolve(
     stop_after_seconds: Annotated[
         float | None, Option(help="End a script at its first numba call after so long.")
     ] = None,
+    in_place: options.InPlace = False,
     json: options.Json = False,
 ) -> None:
     """Find the fastest layout of each array, and prove it.
@@ -80,6 +81,7 @@ def evolve(
     Example: layoutevo evolve kernels.py:blur --budget 120 --thorough
     """
     start = time.monotonic()
+    protect_files(apps or [], in_place, out or resume)  # before any import starts a thread
     from layoutevo.pipeline.machines import is_host
     from layoutevo.pipeline.sources import parse_shapes
     from layoutevo.pipeline.tuning import Request
@@ -159,9 +161,11 @@ def _evolve_kernels(origin: "Origin", device: Any, request: "Request") -> tuple[
     from layoutevo.pipeline.tuning import tune
     from layoutevo.result.folder import fresh_folder
     from layoutevo.result.loading import RUN_FILE
+    from layoutevo.script.sandbox import write_through
 
     with console.working() as progress:
         program = load_program(origin, device_for(device, request.machine))
+        write_through(Path(request.out or "runs"))
         folder = Path(request.out or fresh_folder(Path("runs"), program.name))
         try:
             return tune(program, replace(request, out=folder), progress), folder

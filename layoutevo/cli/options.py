@@ -30,3 +30,6 @@ SharedMem = Annotated[
     int | None, Option(help="Bytes of dynamic shared memory for a GPU kernel, unless inputs() gives them.")
 ]
 StopAfterCalls = Annotated[int | None, Option(help="End a script after so many numba calls.")]
+InPlace = Annotated[
+    bool, Option("--in-place", help="Let your code write its real files, in each of its runs.")
+]

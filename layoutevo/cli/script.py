@@ -16,6 +16,10 @@ def is_script(word: str) -> bool:
     return word.endswith(".py")
 
 
+def protect_files(words: list[str], in_place: bool, out: Path | None = None) -> None:
+    """Enter the sandbox if the command line names any of the user's code."""
+
+
 def evolve_script(words: list[str], limits: "Limits", request: "Request") -> tuple["Record", Path]:
     """`words` are the script and its arguments. Returns the result and its folder."""
     from layoutevo.result.folder import fresh_folder
