@@ -181,6 +181,6 @@ def test_the_python_export_runs_at_other_extents(tmp_path):
             assert all(map(np.array_equal, ours, plain))
         assert np.array_equal(exported.unpack_P(packed[0]), plain[0]) and packed[0][3]["tag"] == b"3"
         assert np.may_share_memory(packed[1].storage, packed[2].storage)
-        assert len(kernel.signatures) == 2 and "layoutevo" not in sys.modules
+        assert len(kernel.signatures) == 2 and "deap" not in sys.modules
     """
     run_python("-c", code, cwd=tmp_path, check=True)

@@ -225,7 +225,7 @@ def test_arrays_that_a_kernel_allocates_get_their_layouts_and_come_back_plain(te
         for mine, theirs in zip(ours, plain):
             assert type(mine) is np.ndarray and mine.strides == theirs.strides and (mine == theirs).all()
         assert np.shares_memory(ours[0], ours[1])
-    (compiled,) = fast._twins.root.overloads.values()
+    (compiled,) = fast._clones.root.overloads.values()
     kinds = compiled.type_annotation.typemap
     assert all(str(kinds[name]).startswith("packed") for name in names)
     assert not str(kinds["small"]).startswith("packed")

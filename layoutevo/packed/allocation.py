@@ -8,7 +8,6 @@ always did.
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 from llvmlite import ir as llvm
@@ -27,9 +26,10 @@ from layoutevo.packed.jit.machine_code import I64, deposit_is_fast, emit
 from layoutevo.packed.jit.packed_type import Addressing, PackedType, is_array_type, plain_type
 from layoutevo.packed.jit.packed_value import ZERO, PackedValue
 from layoutevo.packed.packing import adopt
+from layoutevo.program import Place
 
-# Each export holds a copy of this module, whose rewrite must act on that export's twins alone.
-SITES_ATTRIBUTE = f"allocation_sites_{uuid4().hex}"
+SITES_ATTRIBUTE = "allocation_sites"
+"""Of a clone's function: its `SiteFinder`."""
 SiteFinder = Callable[[str, str], "Site | None"]
 """Gives the site at a place such as `helper:table`, whose source line is the second argument."""
 
@@ -200,7 +200,7 @@ def _check_extents(context: Any, builder: Any, shape: list[Any]) -> None:
 
 @register_rewrite("before-inference")
 class _LayOutSites(Rewrite):
-    """Acts only on a twin that has sites. It does all its work at once, and so never reports a match."""
+    """Acts only on a clone that has sites. It does all its work at once, and so never reports a match."""
 
     def __init__(self, state: Any) -> None:
         self._function, source = state.func_ir, state.func_ir.func_id.func
@@ -228,7 +228,9 @@ class _LayOutSites(Rewrite):
             return
         variable = self._copies.get(statement.target.name) if statement.target.is_temp else statement.target
         name = variable.unversioned_name.partition(".")[0] if variable and not variable.is_temp else allocator
-        if site := self._find(f"{self._name}:{name}", f"{statement.loc.filename}:{statement.loc.line}"):
+        if site := self._find(
+            str(Place(name, function=self._name)), f"{statement.loc.filename}:{statement.loc.line}"
+        ):
             site_variable = new.constant(site)
             small = new.call(shrunk, [site_variable, model])
             if is_method:

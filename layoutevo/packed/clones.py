@@ -22,7 +22,7 @@ DEPENDS_ON_ORDER = {"ravel", "reshape", "view", "strides", "flags", "ctypes", "n
 DEPENDS_ON_ORDER |= {"ascontiguousarray", "asfortranarray", "frombuffer"}
 
 
-class _Twin(CPUDispatcher):
+class _Clone(CPUDispatcher):
     """A copy of a dispatcher. Explicit signatures, `declared`, still fix all but the layouts of arrays."""
 
     declared: Sequence[Any] = ()
@@ -102,7 +102,7 @@ def _holds_array(kind: Any) -> bool:
     return isinstance(kind, types.Array) or any(map(_holds_array, _inner_types(kind)))
 
 
-class Twins:
+class Clones:
     """A kernel and every jitted helper that it reaches, copied with some options changed.
 
     `sites` gives the layouts of the arrays that they allocate.
@@ -112,8 +112,8 @@ class Twins:
         self, kernel: Any, sites: SiteFinder | None = None, pipeline: Any = None, **options: Any
     ) -> None:
         self._sites, self._pipeline, self._options = sites, pipeline, options
-        self._twins: dict[Any, _Twin] = {}
-        self.root = self._twin(kernel)
+        self._clones: dict[Any, _Clone] = {}
+        self.root = self._clone(kernel)
 
     def __call__(self, *args: Any) -> Any:
         return self.root(*map(self._argument, args))
@@ -133,30 +133,30 @@ class Twins:
     @property
     def functions(self) -> list[Any]:
         """The user's own dispatchers."""
-        return [*self._twins]
+        return [*self._clones]
 
     @property
     def names(self) -> set[str]:
         """The globals and attributes that their code mentions."""
-        return {name for function in self._twins for name in global_names(function.py_func.__code__)}
+        return {name for function in self._clones for name in global_names(function.py_func.__code__)}
 
     @property
     def have_signatures(self) -> bool:
-        return any(twin.declared for twin in self._twins.values())
+        return any(clone.declared for clone in self._clones.values())
 
     def compiled(self) -> Iterator[Any]:
-        for twin in self._twins.values():
-            yield from twin.overloads.values()
+        for clone in self._clones.values():
+            yield from clone.overloads.values()
 
     def uses(self, option: str) -> bool:
-        return any(function.targetoptions.get(option) for function in self._twins)
+        return any(function.targetoptions.get(option) for function in self._clones)
 
     def _argument(self, value: Any) -> Any:
-        return self._twin(value) if isinstance(value, CPUDispatcher) else value
+        return self._clone(value) if isinstance(value, CPUDispatcher) else value
 
-    def _twin(self, dispatcher: Any) -> _Twin:
-        if dispatcher in self._twins:
-            return self._twins[dispatcher]
+    def _clone(self, dispatcher: Any) -> _Clone:
+        if dispatcher in self._clones:
+            return self._clones[dispatcher]
         old = dispatcher.py_func
         scope = {"__builtins__": builtins, **old.__globals__}
         cells = tuple(CellType() for _ in old.__closure__ or ())
@@ -164,24 +164,26 @@ class Twins:
         new.__kwdefaults__, new.__qualname__ = old.__kwdefaults__, old.__qualname__
         setattr(new, SITES_ATTRIBUTE, self._sites)
         options = dispatcher.targetoptions | self._options
-        twin = _Twin(
+        clone = _Clone(
             new,
             dispatcher.locals,
             options,
             pipeline_class=self._pipeline or dispatcher._compiler.pipeline_class,
         )
         if not dispatcher._can_compile:
-            twin.declared = [s for s in dispatcher.nopython_signatures if not any(map(_holds_packed, s.args))]
-        twin._widened, self._twins[dispatcher] = {}, twin
+            clone.declared = [
+                s for s in dispatcher.nopython_signatures if not any(map(_holds_packed, s.args))
+            ]
+        clone._widened, self._clones[dispatcher] = {}, clone
         names = set(global_names(old.__code__))
         scope.update({name: self._reached(scope[name], names) for name in sorted(names & scope.keys())})
         for cell, original in zip(cells, old.__closure__ or ()):
             with suppress(ValueError):  # an empty cell
                 cell.cell_contents = self._reached(original.cell_contents, names)
-        return twin
+        return clone
 
     def _reached(self, value: Any, names: set[str], within: tuple[Any, ...] = ()) -> Any:
-        """A global as the twin sees it. `package.module.helper(...)` needs copies of the modules."""
+        """A global as the clone sees it. `package.module.helper(...)` needs copies of the modules."""
         if not isinstance(value, ModuleType) or value in within:
             return self._argument(value)
         members = vars(value)
@@ -235,9 +237,12 @@ def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
     `Result.pack` does this by itself after `evolve`. Call it for a result that was loaded from a file.
     """
     values = full_arguments(kernel, inspect.signature(kernel.py_func).bind(*args, **kwargs).arguments)
-    # The twins own the machine code of the helpers, so the kernel keeps them.
-    twins = vars(kernel).get("_packed_twins") or vars(kernel).setdefault("_packed_twins", Twins(kernel))
-    if twins.have_signatures and any(_holds_packed(twins.root.typeof_argument(value)) for value in values):
-        compiled = twins.compile(values)
+    # The clones own the machine code of the helpers, so the kernel keeps them.
+    clones = vars(kernel).get("_packed_clones") or vars(kernel).setdefault("_packed_clones", Clones(kernel))
+    if clones.have_signatures and any(_holds_packed(clones.root.typeof_argument(value)) for value in values):
+        compiled = clones.compile(values)
         if compiled.signature.args not in kernel.overloads:
             kernel.add_overload(compiled)
+
+
+Twins = Clones

@@ -15,9 +15,8 @@ from numba.extending import intrinsic
 from layoutevo.packed.clones import as_declared
 from layoutevo.packed.jit.packed_type import PackedType
 from layoutevo.packed.tiled import Packed
+from layoutevo.program.places import EACH
 
-EACH = "[*]"
-"""The items of a list or a dict have one type, and so one place and one layout."""
 _DECLARED_CLASSES: dict[Any, Any] = {}  # by the instance types that we made of them
 
 

@@ -4,6 +4,7 @@ from layoutevo.program.buffer import Buffer, Field, parse_plan
 from layoutevo.program.builtin import Builtin
 from layoutevo.program.cuda import CudaProgram, Launch
 from layoutevo.program.model import Call, Device, Origin, Program, Signature, Step
+from layoutevo.program.places import Place, PlaceKind
 
 __all__ = [
     "Buffer",
@@ -14,6 +15,8 @@ __all__ = [
     "Field",
     "Launch",
     "Origin",
+    "Place",
+    "PlaceKind",
     "Program",
     "Signature",
     "Step",

@@ -1,8 +1,4 @@
-"""A program as the rest of the package sees it: calls over named buffers.
-
-A *place* says where a call has an array. Its back end chooses the text: a parameter (`A`), a path
-into one (`bodies.position`, `pair[0]`, `frames[*]`), or an allocation site (`helper:table`).
-"""
+"""A program as the rest of the package sees it: calls over named buffers."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -12,6 +8,7 @@ from typing import Any, Literal
 
 from layoutevo.layout import Plan, Shape
 from layoutevo.program.buffer import Buffer
+from layoutevo.program.places import Place
 
 Device = Literal["cpu", "gpu"]
 
@@ -193,7 +190,7 @@ class Program:
     def with_allocations(self, step_name: str, allocated: Mapping[str, Buffer]) -> "Program":
         """Add the buffers that one call allocates, given by place.
 
-        Each is named after its variable, which follows the place's last colon, where that name is free.
+        Each is named after its variable, where that name is free.
         A site that several calls reach is one buffer.
         """
         step = next(step for step in self.steps if step.name == step_name)
@@ -201,7 +198,7 @@ class Program:
         for place, buffer in allocated.items():
             earlier = [other.arrays[place] for other in self.steps if place in other.arrays]
             shared = [name for name in earlier if self.buffers[name].differs_only_in_size(buffer)]
-            wanted = (place.rpartition(":")[2], place, f"{step.name}.{place}")
+            wanted = (Place.of(place).variable, place, f"{step.name}.{place}")
             arrays[place] = [*shared, *(name for name in wanted if name not in self.buffers | buffers)][0]
             buffers[arrays[place]] = buffer
         changed = replace(step, arrays=arrays, buffers=buffers)

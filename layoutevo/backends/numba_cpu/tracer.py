@@ -19,9 +19,9 @@ from layoutevo.backends.numba_cpu.survey import Failure, Selection, failure_of, 
 from layoutevo.backends.numba_cpu.tape import Consumer, Tape
 from layoutevo.errors import KernelError, out_of_range
 from layoutevo.layout.shapes import MAX_RANK
-from layoutevo.packed.clones import Twins, full_arguments
+from layoutevo.packed.clones import Clones, full_arguments
 from layoutevo.packed.containers import arrays_in, with_arrays
-from layoutevo.program import Buffer, Step
+from layoutevo.program import Buffer, Place, Step
 from layoutevo.trace.model import CpuTrace
 from layoutevo.trace.sampling import Sampler
 from layoutevo.trace.words import ARRAYS, FIELD_MARK
@@ -42,7 +42,7 @@ class _Allocation:
 class _Build:
     recorder: Recorder
     entry: Any
-    twins: Twins  # they own the machine code
+    clones: Clones  # they own the machine code
 
 
 class Tracer:
@@ -70,8 +70,12 @@ class Tracer:
         return {places for places in found if len(places) > 1}
 
     @property
-    def twins(self) -> Twins:
-        return self._build(self.selection, self._mode).twins
+    def twins(self) -> Clones:
+        return self.clones
+
+    @property
+    def clones(self) -> Clones:
+        return self._build(self.selection, self._mode).clones
 
     def allocated(self, limit: float) -> dict[str, Buffer]:
         """The arrays that the kernel allocates, by place. Finding their extents takes one run."""
@@ -140,14 +144,14 @@ class Tracer:
             recorder = Recorder(self._tape, mode)
             sites = partial(self._site, recorder, selection, {})
             options = {"parallel": False, "nogil": True, "boundscheck": True}
-            twins = Twins(self._step.kernel, sites, RecordingPipeline, **options)
+            clones = Clones(self._step.kernel, sites, RecordingPipeline, **options)
             try:
                 with compiling_until(self._deadline):
-                    entry = twins.compile(self._arguments(self._given, recorder, selection)).entry_point
+                    entry = clones.compile(self._arguments(self._given, recorder, selection)).entry_point
             except Exception as error:
-                files = {function.py_func.__code__.co_filename for function in twins.functions}
+                files = {function.py_func.__code__.co_filename for function in clones.functions}
                 raise _Refused(self._step.name, error, failure_of(error, recorder.refusals, files)) from error
-            self._builds[key] = _Build(recorder, entry, twins)
+            self._builds[key] = _Build(recorder, entry, clones)
         return self._builds[key]
 
     def _site(
@@ -211,7 +215,7 @@ class Tracer:
         if fault := self._tape.fault:
             place = self._owners[fault[0] - 1]
             rank = self._allocations[place].rank if place in self._allocations else len(self._shapes[place])
-            name = place.rpartition(":")[2]
+            name = Place.of(place).variable
             raise out_of_range(self._step.name, name, self._tape.extents(fault[0], rank), *fault[1:])
         return total
 

@@ -18,7 +18,7 @@ from layoutevo.backends.numba_cpu.locks import call_in_place, claims_on, in_turn
 from layoutevo.layout.scheme import Scheme
 from layoutevo.layout.strides import overlaps_itself
 from layoutevo.packed.allocation import Site
-from layoutevo.packed.clones import Twins, full_arguments
+from layoutevo.packed.clones import Clones, full_arguments
 from layoutevo.packed.containers import (
     EACH,
     arrays_in,
@@ -59,11 +59,11 @@ def copy_with_strides(array: np.ndarray) -> np.ndarray:
     low, high = byte_bounds(array)
     memory = aligned_zeros(high - low + PAGE_BYTES, np.uint8)
     start = low % PAGE_BYTES + array.ctypes.data - low
-    twin = np.ndarray(array.shape, array.dtype, memory, start, array.strides)
-    copy_whole_elements(twin, array)
-    twin.flags.writeable = array.flags.writeable
+    clone = np.ndarray(array.shape, array.dtype, memory, start, array.strides)
+    copy_whole_elements(clone, array)
+    clone.flags.writeable = array.flags.writeable
     _PLAIN_COPIES[id(memory.base)] = memory.base
-    return twin
+    return clone
 
 
 def shared_places(values: Mapping[str, Any]) -> set[str]:
@@ -101,7 +101,7 @@ def packed_arguments(schemes: Schemes, values: Mapping[str, Any]) -> dict[str, A
 class Packer:
     """Makes the `arguments`: the values with a copy of each array that has a place in `schemes`.
 
-    `pairs` has each array with its copy, and `rebuilt` each container with its new twin.
+    `pairs` has each array with its copy, and `rebuilt` each container with its new clone.
     """
 
     def __init__(
@@ -203,9 +203,9 @@ def _plain_view(whole: np.ndarray, view: View) -> np.ndarray:
     return as_strided(whole[tuple(slice(start, None) for start in view.start)], view.shape, strides)
 
 
-def twins_with_sites(kernel: Any, schemes: Schemes, **options: Any) -> Twins:
+def clones_with_sites(kernel: Any, schemes: Schemes, **options: Any) -> Clones:
     sites = {place: Site(scheme) for place, scheme in schemes.items() if scheme and ":" in place}
-    return Twins(kernel, (lambda place, line: sites.get(place)) if sites else None, **options)
+    return Clones(kernel, (lambda place, line: sites.get(place)) if sites else None, **options)
 
 
 class Wrapped:
@@ -224,13 +224,13 @@ class Wrapped:
         update_wrapper(self, kernel.py_func)
 
     @cached_property
-    def _twins(self) -> Twins:
-        return twins_with_sites(self._kernel, self._schemes)
+    def _clones(self) -> Clones:
+        return clones_with_sites(self._kernel, self._schemes)
 
     @cached_property
     def _is_unchanged(self) -> bool:
         """Whether the user's own dispatcher will do, and with it their disk cache."""
-        return not self._twins.have_signatures and not any(":" in p and s for p, s in self._schemes.items())
+        return not self._clones.have_signatures and not any(":" in p and s for p, s in self._schemes.items())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._is_generator:  # it would run after the copies are written back
@@ -240,7 +240,7 @@ class Wrapped:
         if self._is_unchanged or self._globals.forbid_layouts((*args, *kwargs.values())):
             return call_in_place(self._kernel, args, kwargs)
         try:
-            returned = call_in_place(self._twins.root, args, kwargs)
+            returned = call_in_place(self._clones.root, args, kwargs)
         except NumbaError as error:
             _forget_frames(error)
             if self._compiles(full_arguments(self._kernel, self._signature.bind(*args, **kwargs).arguments)):
@@ -267,9 +267,9 @@ class Wrapped:
             call = Round(self._schemes, given)
             values = full_arguments(self._kernel, call.arguments)
             # A function that is passed in may have explicit signatures of its own.
-            needs_twins = not self._is_unchanged or any(isinstance(one, CPUDispatcher) for one in values)
+            needs_clones = not self._is_unchanged or any(isinstance(one, CPUDispatcher) for one in values)
             try:
-                returned = (self._twins if needs_twins else self._kernel)(*values)
+                returned = (self._clones if needs_clones else self._kernel)(*values)
             except NumbaError as error:
                 if self._compiles(values):
                     raise
@@ -283,7 +283,7 @@ class Wrapped:
 
     def _compiles(self, values: list[Any]) -> bool:
         try:
-            self._twins.compile(values)
+            self._clones.compile(values)
         except NumbaError as error:
             _forget_frames(error)
             return False
@@ -294,3 +294,6 @@ def _forget_frames(error: BaseException | None) -> None:
     """numba keeps the error of a failed compilation, whose traceback would keep each call's copies alive."""
     while error is not None:
         error = error.with_traceback(None).__context__
+
+
+twins_with_sites = clones_with_sites
