@@ -1,6 +1,9 @@
 """A stand-in for CuPy that compiles and links for an H100, and runs nothing."""
 
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,6 +26,15 @@ def _compile(program, options):
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise NVRTCError
+
+
+def _nvcc(source, options, architecture, code_type):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "k.cu").write_text(source)
+        subprocess.run(
+            ["nvcc", f"-arch=sm_{architecture}", f"--{code_type}", *options, "k.cu"], cwd=folder, check=True
+        )
+        return Path(folder, f"k.{code_type}").read_bytes()
 
 
 def _text(size, get):
@@ -87,8 +99,11 @@ CUPY = SimpleNamespace(
     ndarray=Outline,
     _core=SimpleNamespace(core=SimpleNamespace(assemble_cupy_compiler_options=tuple)),
     cuda=SimpleNamespace(
+        get_current_stream=lambda: SimpleNamespace(ptr=0),
         runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDevice=lambda: 0),
-        compiler=SimpleNamespace(_get_arch=lambda: "90", CompileException=NVRTCError),
+        compiler=SimpleNamespace(
+            _get_arch=lambda: "90", CompileException=NVRTCError, compile_using_nvcc=_nvcc
+        ),
         function=SimpleNamespace(Module=Module),
         nvrtc=SimpleNamespace(
             NVRTCError=NVRTCError,

@@ -144,7 +144,7 @@ def test_the_indices_behind_a_subscript_are_guessed(shape, code, guesses):
     program = CudaProgram(source, (Launch("k", (1,), (1,)),))
     (_, (*_, closing)), _ = subscript_edits(program, "A", shape, extent_scalars({"n": np.int32(70)}, [shape]))
     names = {"i": 1000, "j": 7}
-    assert [eval(text, names) for text in closing[1:-1].split(",")[1:]] == [
+    assert [eval(text, names) for text in closing[:-1].split(",")[1:]] == [
         eval(text, names) for text in guesses
     ]
 

@@ -1,8 +1,11 @@
 """CuPy and its compilers, or a message that says what is missing."""
 
+import ctypes
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Any
 
 from layoutevo.cuda.linking import machine_code
@@ -12,6 +15,7 @@ _EXTRAS = "layoutevo[cuda12] or layoutevo[cuda13], whichever matches your driver
 _SHOWN_ERRORS = 8
 _NOT_FOR_PTX = ("-G", "--device-debug", "-dlto", "--dlink-time-opt")
 """With these, the compiler gives no PTX, or keeps every value in memory."""
+_ADDRESS_IN_PTX = re.compile(r"^.* le_kernel(\d+) = ([\w$]+);$", re.MULTILINE)
 _AS_CUPY_COMPILES = ("-ftz=true",)
 _CUPY_HEADERS = "".join(f"#include <cupy/{name}.cuh>\n" for name in ("complex", "carray", "atomics"))
 """What CuPy puts before a source whose complex numbers it translates."""
@@ -60,15 +64,49 @@ def cupy() -> Any:
 
 @lru_cache(maxsize=512)
 def compile_module(source: str, kernels: tuple[str, ...], build: Build = Build()) -> Any:
-    """A `RawModule`. Only with NVRTC can it find `kernels` that are not `extern "C"`."""
-    cp = cupy()
-    names = kernels if build.backend == "nvrtc" else None
+    """A `RawModule`. With nvcc, it knows its `kernels` only by the names that `ptx_of` gives."""
+    cp, names = cupy(), kernels
+    if build.backend == "nvcc":
+        source, names = _with_addresses(source, kernels), ()
     module = cp.RawModule(code=source, name_expressions=names or None, **asdict(build))
     try:
         module.compile()
     except cp.cuda.compiler.CompileException as error:
         raise CompileError(str(error)) from None
     return module
+
+
+def _with_addresses(source: str, kernels: Sequence[str]) -> str:
+    """nvcc takes no names of kernels. A variable with one's address instantiates it, and shows its symbol."""
+    lines = [f"__device__ void* le_kernel{n} = (void*){name};" for n, name in enumerate(kernels)]
+    return "\n".join([source, *lines, ""])
+
+
+def demangled(symbol: str) -> str:
+    """`filters::blur<float>` for the symbol of that function. A name that is not mangled stays."""
+    if not symbol.startswith("_Z"):
+        return symbol
+    demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]  # CuPy is built on this library
+    demangle.restype = ctypes.c_char_p
+    text = (demangle(symbol.encode(), None, None, None) or symbol.encode()).decode()
+    text = text.removeprefix("void ").replace("(anonymous namespace)::", "")
+    depths = accumulate((letter == "<") - (letter == ">") for letter in text)
+    ends = (at for at, depth in enumerate(depths) if text[at] == "(" and not depth)
+    return text[: next(ends, len(text))]
+
+
+def is_capturing() -> bool:
+    """Whether the current stream records a CUDA graph, in place of running what it is given."""
+    stream = cupy().cuda.get_current_stream()
+    return bool(stream.ptr) and stream.is_capturing()
+
+
+def refuse_capture() -> None:
+    if is_capturing():
+        raise RuntimeError(
+            "This work on a packed array needs temporary memory, which would be gone when the CUDA graph is "
+            "replayed. Do it before or after the capture. Launches on packed arrays can be captured."
+        )
 
 
 def architecture() -> str:
@@ -99,11 +137,13 @@ def ptx_of(source: str, build: Build, kernels: tuple[str, ...] = ()) -> tuple[st
     if build.translate_cucomplex:
         source = _CUPY_HEADERS + source.replace("<cuComplex.h>", "<cupy/cuComplex_bridge.h>")
     if build.backend == "nvcc":
+        source = _with_addresses(source, kernels)
         try:
             text = cp.cuda.compiler.compile_using_nvcc(source, options, architecture(), code_type="ptx")
         except cp.cuda.compiler.CompileException as error:
             raise CompileError(str(error)) from None
-        return text.decode(), kernels
+        symbols = dict(_ADDRESS_IN_PTX.findall(text.decode()))
+        return _ADDRESS_IN_PTX.sub("", text.decode()), tuple(symbols[str(n)] for n in range(len(kernels)))
     nvrtc = cp.cuda.nvrtc
     program = nvrtc.createProgram(source, "layoutevo.cu", (), ())
     try:

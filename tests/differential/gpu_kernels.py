@@ -17,7 +17,7 @@ C_OPENING = """#define AT(r, c) ((r) * n + (c))
 #define SIDE 16
 struct Body { double mass; float x, v[3]; short tag; int age; };
 template <class T> __device__ T pick(const T* from, int k) { return from[k]; }
-template <class T> __device__ __noinline__ T ends(const T* row, int count) { return *row + row[count - 1]; }
+template <class T> __device__ T ends(const T* row, int count) { return *row + row[count - 1]; }
 __device__ float weight(Body body) { return body.mass + body.v[2]; }
 template <class T>
 __global__ void kernel(const T* A, const T* __restrict__ A2, const T* V, Body* P, T* B, int m, int n) {

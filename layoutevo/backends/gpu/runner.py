@@ -13,7 +13,6 @@ from layoutevo.backends.gpu.blocks import other_blocks
 from layoutevo.backends.gpu.code import Code, is_array
 from layoutevo.backends.gpu.packing import packed_arrays
 from layoutevo.backends.gpu.ptx.assembly import SharedArray
-from layoutevo.backends.gpu.ptx.text import READING
 from layoutevo.backends.gpu.record import Recorder
 from layoutevo.backends.gpu.trial import GpuTrial, checkable
 from layoutevo.backends.interface import (
@@ -225,7 +224,7 @@ class GpuRunner(Runner):
     def _refuse_strays(self, step: Step) -> None:
         """Such a pointer may lead to the caller's own memory."""
         for assembly in self.code(step).assemblies:
-            if stores := [one for one in assembly.strays if one.kind not in READING]:
+            if stores := [stray.instruction for stray in assembly.reach.strays if stray.writes]:
                 raise KernelError(
                     f"On line {stores[0].line.rpartition(':')[2]}, {step.name} writes through a pointer that "
                     "is no argument, so tuning could change your data. Write to the array as an argument."

@@ -10,7 +10,7 @@ template <class Map, class I, int Rank> struct le_subscript { le_indices<I, Rank
 // The indices of element k in C order, from any guesses at all but the last. What passes an axis is carried into
 // the one before it. Good guesses leave so little to divide that the compiler moves it out of loops, or drops it.
 template <class I, int Rank>
-__device__ __forceinline__ le_indices<I, Rank> le_split(I k, le_indices<I, Rank> extents, le_indices<I, Rank> found) {
+__device__ __forceinline__ le_indices<I, Rank> le_carried(I k, le_indices<I, Rank> extents, le_indices<I, Rank> found) {
     I before = 0;
 #pragma unroll
     for (int axis = 0; axis < Rank - 1; axis++) before = (before + found.at[axis]) * extents.at[axis + 1];

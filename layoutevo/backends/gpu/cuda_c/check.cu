@@ -19,7 +19,7 @@ template <class T, class... Rest, int Pointer, int Kind, int Size>
 struct le_takes<void(T, Rest...), 0, Pointer, Kind, Size> {
     typedef le_type<T> type;
     // A pointer to a struct or a vector type may view an array of anything.
-    static const bool value = type::pointer == Pointer
+    static const bool le_value = type::pointer == Pointer
         && (type::kind ? (Kind < 0 || type::kind == Kind) && (Size < 0 || type::size == Size)
                        : Pointer || Size < 0 || type::size == Size);
 };

@@ -77,7 +77,7 @@ class Compiler(Code):
 
     def hindrance(self, place: str, array: Any) -> Hindrance | None:
         if place in self.uses.objects:
-            return None
+            return next((one.exposed[place] for one in self.assemblies if place in one.exposed), None)
         return self.hindrances.get(place) or (_GAPS if array is not None and not as_dense(array) else None)
 
     def is_written(self, name: str) -> bool:
@@ -93,8 +93,8 @@ class Compiler(Code):
         pointers = [
             n for n, one in values.items() if isinstance(one, OnDevice) and n not in self.uses.objects
         ]
-        for name in pointers:
-            if hindrance := self.hindrance(name, values[name]):
+        for name, value in values.items():
+            if isinstance(value, OnDevice) and (hindrance := self.hindrance(name, value)):
                 raise packed_in_vain(name, hindrance)
         found = {
             name: addressing(values[name], constant=constant)
@@ -186,9 +186,9 @@ class Compiler(Code):
     def _from_source(self, source: str) -> Compiled:
         names = self.program.kernel_names
         module = compile_module(source, names, self.program.build)
-        return Compiled(
-            self.program, module.module, [module.get_function(n).kernel for n in names], self._state
-        )
+        names = self._ptx(source)[1] if self.program.build.backend == "nvcc" else names
+        functions = [module.get_function(name).kernel for name in names]
+        return Compiled(self.program, module.module, functions, self._state)
 
     def _from_ptx(
         self, source: str, rewrite: Rewrite, helpers: list[str], options: Sequence[str]

@@ -1,6 +1,5 @@
 """Launching a user's kernel on arrays of any layout and any extents."""
 
-import re
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import fields
@@ -14,7 +13,7 @@ from layoutevo.backends.gpu.cuda_c.compiled import Compiled, WithArguments
 from layoutevo.backends.gpu.cuda_c.compiler import Compiler
 from layoutevo.backends.gpu.cuda_c.state import stub_module
 from layoutevo.backends.gpu.cuda_c.subscripts import extent_scalars
-from layoutevo.cuda.library import Build, cupy
+from layoutevo.cuda.library import Build, cupy, demangled
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Shape
 from layoutevo.layout.scheme import Scheme
@@ -27,10 +26,10 @@ _LAUNCHES_KNOWN = 64
 
 def source_name(kernel: Any) -> str:
     """How the source names a kernel. A function of a `RawModule` knows only its mangled name."""
-    if not (mangled := re.match(r"_Z(\d+)?", kernel.name)):
+    if not kernel.name.startswith("_Z"):
         return kernel.name
     expressions = {symbol: name for name, symbol in (kernel.kernel.module.mapping or {}).items()}
-    return expressions.get(kernel.name) or kernel.name[mangled.end() :][: int(mangled[1] or 0)] or kernel.name
+    return expressions.get(kernel.name) or demangled(kernel.name)
 
 
 def program_of(kernel: Any, launch: Launch | None = None) -> CudaProgram:

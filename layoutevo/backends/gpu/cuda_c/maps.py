@@ -60,14 +60,15 @@ def _at_function(accessor: Accessor, tag: str, like: str, address: str, checks: 
 
 
 def _flat_functions(name: str, accessor: Accessor) -> list[str]:
-    """`split` takes an element's number in C order, and perhaps guesses at all its indices but the last."""
+    """`le_split` takes an element's number in C order, and perhaps guesses at all indices but the last."""
     integer = "int" if accessor.integer == "int" else "long long"
     indices, extents = f"le_indices<{integer}, {accessor.rank}>", ", ".join(map(str, accessor.flat_shape))
     subscript = f"le_subscript<le_map_{name}, {integer}, {accessor.rank}>"
     each = ", ".join(f"index.at[{axis}]" for axis in range(accessor.rank))
     return [
-        f"template <class... Guess> static {_INLINE} {subscript} split({integer} k, Guess... guesses) {{",
-        f"    return {{le_split(k, {indices}{{{{{extents}}}}}, {indices}{{{{({integer})guesses...}}}})}};",
+        f"typedef {integer} le_integer;",
+        f"template <class... Guess> static {_INLINE} {subscript} le_split({integer} k, Guess... guesses) {{",
+        f"    return {{le_carried(k, {indices}{{{{{extents}}}}}, {indices}{{{{({integer})guesses...}}}})}};",
         "}",
         f"template <class T> {_INLINE} T& at(T* data, {indices} index) const {{ return at(data, {each}); }}",
     ]

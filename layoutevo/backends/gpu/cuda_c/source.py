@@ -7,6 +7,7 @@ An array that has only flat subscripts, as in `A[i * n + j]`, can become an obje
 
 import re
 from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,11 @@ from layoutevo.program.cuda import SOURCE_NAME, function_name
 
 _KINDS = {"b": 1, "i": 2, "u": 2, "f": 3, "c": 4}
 _ANY_KIND = _ANY_SIZE = -1
+_DEFINED_IN_OPTIONS = re.compile(r"(?:(?<!\S)-D|--define-macro[= ])\s*(?!_)(\w+)")
 _QUALIFIERS = r"(?:(?:const|__restrict__|__restrict)\s+)*"
 
 
+@cache
 def read_source(name: str) -> str:
     return (Path(__file__).parent / f"{name}.cu").read_text()
 
@@ -52,14 +55,13 @@ def with_accessors(
     objects: Collection[str],
 ) -> str:
     """The program with these accessors. Each kernel also takes the numbers of its `objects`, last."""
-    prelude = [read_source("array")]
-    prelude += [
+    structs = [
         map_struct(name, one, used_fields(program, name, values[name])) for name, one in accessors.items()
     ]
-    prelude += [_macro(name) for name in accessors if name not in objects]
+    macros = [_macro(name) for name in accessors if name not in objects]
     scalars = extent_scalars(values, [one.flat_shape for one in accessors.values()])
     body = _with_objects(program, {name: accessors[name] for name in accessors if name in objects}, scalars)
-    return _assemble(prelude, body, _checks(program, values))
+    return _assemble(program, structs, macros, body, _checks(program, values))
 
 
 def with_marks(program: CudaProgram, values: Mapping[str, Any], objects: Collection[str]) -> str:
@@ -67,15 +69,15 @@ def with_marks(program: CudaProgram, values: Mapping[str, Any], objects: Collect
     accessors = {name: Accessor.opaque(values[name], name in objects) for name in accessed(program, values)}
     for name in [name for name in objects if name not in accessors]:
         accessors[name] = Accessor.opaque(values[name], False)._replace(flat_shape=values[name].shape)
-    prelude = [read_source("array")]
-    for name, accessor in accessors.items():
-        if name in objects:
-            prelude += [
-                map_struct(name, accessor, used_fields(program, name, values[name]), values[name].dtype)
-            ]
-        else:
-            prelude += [map_struct(name, accessor), _macro(name)]
-    return _assemble(prelude, _with_objects(program, {name: accessors[name] for name in objects}, {}), [])
+    structs = [
+        map_struct(name, accessor, used_fields(program, name, values[name]), values[name].dtype)
+        if name in objects
+        else map_struct(name, accessor)
+        for name, accessor in accessors.items()
+    ]
+    macros = [_macro(name) for name in accessors if name not in objects]
+    body = _with_objects(program, {name: accessors[name] for name in objects}, {})
+    return _assemble(program, structs, macros, body, [])
 
 
 def used_fields(program: CudaProgram, name: str, array: Any) -> list[str]:
@@ -88,12 +90,12 @@ def with_stubs(program: CudaProgram) -> str:
     """The program, not to be run, in a form that compiles with no knowledge of its arguments."""
     names = dict.fromkeys(name for kernel in program.kernel_names for name in program.parameters(kernel))
     stubs = [f"#define {name}(...) {name}[(__VA_ARGS__, 0)]" for name in names if program.has_accessor(name)]
-    return _assemble(stubs, program.source, [])
+    return _assemble(program, [], stubs, program.source, [])
 
 
 def with_checked_indices(program: CudaProgram, values: Mapping[str, Any], checked: Collection[str]) -> str:
     """The program on plain arrays. An index out of range in a `checked` one gives a `POISONED` offset."""
-    prelude = [read_source("array")]
+    prelude, macros = [], []
     for name in accessed(program, values):
         prelude.append(map_struct(name, plain_addressing(values[name], constant=True).accessor))
         indices = INDEX_NAMES[: values[name].ndim]
@@ -106,8 +108,8 @@ def with_checked_indices(program: CudaProgram, values: Mapping[str, Any], checke
             f"({', '.join(f'long long {i}' for i in indices)}) "
             f"{{ return {tests * (name in checked)}le_map_{name}()({', '.join(indices)}); }}"
         )
-        prelude.append(_macro(name, f"le_checked_{name}"))
-    return _assemble(prelude, program.source, _checks(program, values))
+        macros.append(_macro(name, f"le_checked_{name}"))
+    return _assemble(program, prelude, macros, program.source, _checks(program, values))
 
 
 def _macro(name: str, offset: str = "") -> str:
@@ -119,7 +121,7 @@ def _with_objects(program: CudaProgram, accessors: Mapping[str, Accessor], scala
     """The source with an object for each parameter of these names, and every line where it was.
 
     A declaration that this overlooks leaves a pointer, which cannot be called. So a miss fails to compile.
-    The `scalars` become constants, so that the compiler can tell when a guess at an index is right.
+    The `scalars` are the values of those arguments that could be strides.
     """
     edits: list[Edit] = []
     heads: list[tuple[int, int]] = []
@@ -131,7 +133,7 @@ def _with_objects(program: CudaProgram, accessors: Mapping[str, Accessor], scala
         declarations = [*re.finditer(earlier, program.code)]
         for one in declarations if any(accessor.numbers for accessor in own.values()) else ():
             edits.append((*one.span(), 'static_assert(1, "")' + "\n" * one[0].count("\n")))
-        known = {name: scalars[name] for name in program.parameters(kernel) if name in scalars}
+        known = [name for name in program.parameters(kernel) if name in scalars]
         edits += _kernel_edits(head, own, known)
         heads += [found.span() for found in (head, *declarations)]
     for name, accessor in accessors.items():
@@ -158,13 +160,17 @@ def _field_edits(program: CudaProgram, name: str, accessor: Accessor) -> list[Ed
 
 
 def _kernel_edits(
-    head: re.Match[str], accessors: Mapping[str, Accessor], scalars: Mapping[str, int]
+    head: re.Match[str], accessors: Mapping[str, Accessor], scalars: Collection[str]
 ) -> list[Edit]:
-    """A kernel keeps its pointers, so that `__restrict__` keeps its effect, and makes the objects first."""
-    places = {name: [*re.finditer(rf"\b{name}\b", head[1])][-1].start() for name in (*accessors, *scalars)}
+    """A kernel keeps its pointers, so that `__restrict__` keeps its effect, and makes the objects first.
+
+    It also keeps what the `scalars` were at its start, for `subscript_edits`. They never become constants,
+    which could change how floating-point arithmetic with them is rounded.
+    """
+    places = {name: [*re.finditer(rf"\b{name}\b", head[1])][-1].start() for name in accessors}
     edits = [(head.start(1) + at, head.start(1) + at, "le_given_") for at in places.values()]
     parameters = ""
-    objects = "".join(f" decltype(le_given_{name}) {name} = {value};" for name, value in scalars.items())
+    objects = "".join(f" const auto le_given_{name} = {name};" for name in scalars)
     for name, accessor in accessors.items():
         numbers = [f"le_number{n}_{name}" for n in range(accessor.numbers)]
         parameters += "".join(f", {accessor.integer} {number}" for number in numbers)
@@ -174,15 +180,34 @@ def _kernel_edits(
     return [*edits, (head.end(1), head.end(1), parameters), (head.end(), head.end(), objects)]
 
 
-def _assemble(prelude: list[str], body: str, checks: list[str]) -> str:
-    """Every function may be inlined, so that pointers can be followed into it."""
-    body = re.sub(r"\b__noinline__\b", "", body)
-    return "\n".join([*prelude, f'#line 1 "{SOURCE_NAME}"', body, '#line 1 "arguments"', *checks, ""])
+def _assemble(
+    program: CudaProgram, prelude: list[str], macros: list[str], body: str, checks: list[str]
+) -> str:
+    """No macro of the user's can reach our text, and none of ours can reach it either.
+
+    All that has ordinary names comes first, with the macros of the compiler's options put aside. What lies in
+    or after the user's source has only names that begin with `le_`.
+    """
+    ours = "\n".join([read_source("array"), read_source("check"), *prelude])
+    defined = _DEFINED_IN_OPTIONS.findall(" ".join(program.build.options))
+    before = [f'#pragma push_macro("{name}")\n#undef {name}' for name in defined]
+    after = [f'#pragma pop_macro("{name}")' for name in defined]
+    if _has_accessors(program):
+        # Such a source runs only as we compile it. In any other, inlining could change the rounding.
+        body = re.sub(r"\b__noinline__\b", "", body)
+    lines = [*before, ours, *after, *macros, f'#line 1 "{SOURCE_NAME}"', body, '#line 1 "arguments"', *checks]
+    return "\n".join([*lines, ""])
+
+
+def _has_accessors(program: CudaProgram) -> bool:
+    return any(
+        program.has_accessor(name) for kernel in program.kernel_names for name in program.parameters(kernel)
+    )
 
 
 def _checks(program: CudaProgram, values: Mapping[str, Any]) -> list[str]:
     """A `RawKernel` without accessors has run with these arguments, and gets what leeway CuPy gives it."""
-    checks = [read_source("check")]
+    checks = []
     is_lenient = hasattr(program.kernel, "file_path") and not accessed(program, values)
     for launch in {launch.name: launch for launch in program.launches}.values():
         for n, name in enumerate(program.parameters(launch.name)):
@@ -193,7 +218,9 @@ def _checks(program: CudaProgram, values: Mapping[str, Any]) -> list[str]:
 def _check(kernel: str, position: int, name: str, value: Any, is_lenient: bool) -> str:
     """The compiler knows the parameter's real type, typedefs and all, so it does the comparing."""
     if value is None:
-        return f'static_assert(le_takes<decltype({kernel}), {position}, 1, -1, -1>::value, "{name} is None");'
+        return (
+            f'static_assert(le_takes<decltype({kernel}), {position}, 1, -1, -1>::le_value, "{name} is None");'
+        )
     if isinstance(value, bool | int | float | complex) and not isinstance(value, np.generic):
         dtype = np.dtype(type(value))
         given = (
@@ -213,6 +240,6 @@ def _check(kernel: str, position: int, name: str, value: Any, is_lenient: bool) 
         kind, size = _ANY_KIND if is_array(value) else kind, _ANY_SIZE
     facts = f"{int(is_array(value))}, {kind}, {size}"
     return (
-        f"static_assert(le_takes<decltype({kernel}), {position}, {facts}>::value, "
+        f"static_assert(le_takes<decltype({kernel}), {position}, {facts}>::le_value, "
         f'"argument {name} of {kernel} is {given}");'
     )

@@ -48,20 +48,44 @@ def _lengths(*shapes: tuple[int, ...]) -> set[int]:
 def subscript_edits(
     program: CudaProgram, array: str, shape: Sequence[int], scalars: Mapping[str, int]
 ) -> tuple[list[Edit], bool]:
-    """Edits that pass each subscript through the `split` of the array's map, and whether any has guesses."""
+    """Edits that pass each subscript through the array's `le_split`, and whether any has guesses."""
     edits: list[Edit] = []
     has_guesses, steps = False, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    integer = f"le_map_{array}::le_integer"
     for start, end in _subscripts(program, array):
         try:
-            terms = _Reader(program.code[:start], scalars, steps).terms_of(program.code[start:end])
+            reader = _Reader(program.code[:start], scalars, steps)
+            subscript = reader.spelled_out(program.code[start:end])
+            guesses = [_guess(reader.terms(subscript), steps, axis) for axis in range(len(steps) - 1)]
         except _Unreadable:
-            terms = []
-        guesses = [_guess(terms, steps, axis) for axis in range(len(steps) - 1)]
-        is_guessed = set(guesses) != {"0"}
-        more = "".join(f", {guess}" for guess in guesses) * is_guessed
-        edits += [(start, start, f"le_map_{array}::split(("), (end, end, f"){more})")]
-        has_guesses |= is_guessed
+            guesses = ["0"]
+        more = ""
+        if set(guesses) != {"0"}:
+            more = _with_constants(subscript, scalars, integer) + "".join(f", {one}" for one in guesses)
+            has_guesses = True
+        edits += [(start, start, f"le_map_{array}::le_split({integer}(("), (end, end, f")){more})")]
     return edits, has_guesses
+
+
+def _with_constants(subscript: ast.expr, scalars: Mapping[str, int], integer: str) -> str:
+    """Text that adds nothing: it takes the subscript away, and adds it with the values of the `scalars`.
+
+    If it was read rightly, the compiler is left with the second, which it can match with the guesses.
+    """
+
+    def text(node: ast.expr, values: Mapping[str, object]) -> str:
+        match node:
+            case ast.BinOp(left=left, op=ast.Add() | ast.Sub() | ast.Mult() as operator, right=right):
+                return f"({text(left, values)} {_OPERATORS[type(operator)]} {text(right, values)})"
+            case ast.UnaryOp(operand=operand):
+                return f"(-{text(operand, values)})"
+        return f"{integer}({values.get(_as_c(node), _as_c(node))})"
+
+    given, constant = (
+        text(subscript, {name: f"le_given_{name}" for name in scalars}),
+        text(subscript, scalars),
+    )
+    return f" - {given} + {constant}" * (given != constant)
 
 
 def _subscripts(program: CudaProgram, array: str) -> Iterator[tuple[int, int]]:
@@ -91,53 +115,64 @@ class _Reader:
         self._before, self._scalars, self._steps = before, scalars, steps
         self._macros = {found[1]: (found[2], found[3]) for found in _DEFINITION.finditer(before)}
 
-    def terms_of(self, text: str, depth: int = 0) -> list[_Term]:
+    def spelled_out(self, text: str, depth: int = 0) -> ast.expr:
+        """With the macros and variables of its sums and products replaced by what they stand for."""
         plain = re.sub(rf"\(\s*{_INTEGER}\)|\bstatic_cast<[^>]*>|(?<=\d)[uUlL]+\b|\\\n", " ", text)
         if depth > _DEEPEST or "++" in plain or "--" in plain:
             raise _Unreadable
         try:
-            terms = self._terms(ast.parse(f"({plain})", mode="eval").body, depth + 1)
+            return self._spelled_out(ast.parse(f"({plain})", mode="eval").body, depth + 1)
         except (SyntaxError, ValueError):
             raise _Unreadable from None
+
+    def terms(self, node: ast.expr) -> list[_Term]:
+        match node:
+            case ast.Constant(value=int(number)):
+                terms = [_Term(number)]
+            case ast.Name(id=name) if name in self._scalars:
+                terms = [_Term(self._scalars[name])]
+            case ast.BinOp(left=left, op=ast.Add(), right=right):
+                terms = self.terms(left) + self.terms(right)
+            case ast.BinOp(left=left, op=ast.Sub(), right=right):
+                terms = self.terms(left) + _times([_Term(-1)], self.terms(right))
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                terms = _times([_Term(-1)], self.terms(operand))
+            case ast.BinOp(left=left, op=ast.Mult(), right=right):
+                terms = _times(self.terms(left), self.terms(right))
+            case _:
+                terms = [_Term(1, (_as_c(node),))]
         if len(terms) > _MOST_TERMS:
             raise _Unreadable
         return terms
 
-    def _terms(self, node: ast.expr, depth: int) -> list[_Term]:
+    def _spelled_out(self, node: ast.expr, depth: int) -> ast.expr:
         match node:
-            case ast.Constant(value=int(number)):
-                return [_Term(number)]
-            case ast.BinOp(left=left, op=ast.Add(), right=right):
-                return self._terms(left, depth) + self._terms(right, depth)
-            case ast.BinOp(left=left, op=ast.Sub(), right=right):
-                return self._terms(left, depth) + _times([_Term(-1)], self._terms(right, depth))
+            case ast.BinOp(left=left, op=ast.Add() | ast.Sub() | ast.Mult() as operator, right=right):
+                return ast.BinOp(self._spelled_out(left, depth), operator, self._spelled_out(right, depth))
             case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return _times([_Term(-1)], self._terms(operand, depth))
-            case ast.BinOp(left=left, op=ast.Mult(), right=right):
-                return _times(self._terms(left, depth), self._terms(right, depth))
+                return ast.UnaryOp(ast.USub(), self._spelled_out(operand, depth))
             case ast.Call(func=ast.Name(id=name), args=args) if self._macros.get(name, [None])[0]:
                 parameters, body = self._macros[name]
                 given = dict(zip(re.findall(r"\w+", parameters), map(ast.unparse, args)))
-                return self.terms_of(re.sub(r"\w+", lambda word: given.get(word[0], word[0]), body), depth)
-            case ast.Name(id=name):
-                return self._named(name, depth)
-        return [_Term(1, (_as_c(node),))]
+                return self.spelled_out(re.sub(r"\w+", lambda word: given.get(word[0], word[0]), body), depth)
+            case ast.Name(id=name) if name not in self._scalars:
+                return self._meaning(name, depth) or node
+        return node
 
-    def _named(self, name: str, depth: int) -> list[_Term]:
+    def _meaning(self, name: str, depth: int) -> ast.expr | None:
         """A variable is read through if it is a constant, or holds a whole flat index."""
-        if name in self._scalars:
-            return [_Term(self._scalars[name])]
         declared = re.findall(
             rf"(?:\b{_INTEGER}|,\s*){name}\s*=([^;,(]*(?:\([^;]*?\)[^;,(]*)*)[;,]", self._before
         )
         try:
-            terms = self.terms_of(self._macros[name][1] if name in self._macros else declared[-1], depth)
+            meaning = self.spelled_out(self._macros[name][1] if name in self._macros else declared[-1], depth)
+            terms = self.terms(meaning)
         except (IndexError, _Unreadable):
-            terms = []
+            return None
         is_flat = any(term.factors and _axis_of(term, self._steps) < len(self._steps) - 1 for term in terms)
-        is_constant = bool(terms) and not any(term.factors for term in terms)
+        is_constant = not any(term.factors for term in terms)
         is_changed = re.search(rf"(\+\+|--)\s*{name}\b|\b{name}\s*(\+\+|--|[-+*]=)", self._before)
-        return terms if (is_flat or is_constant) and not is_changed else [_Term(1, (name,))]
+        return meaning if (is_flat or is_constant) and not is_changed else None
 
 
 def _times(lefts: Sequence[_Term], rights: Sequence[_Term]) -> list[_Term]:

@@ -64,7 +64,9 @@ class NumbaCudaCode(Code):
         return bool(self._dispatcher.targetoptions.get("fastmath"))
 
     def hindrance(self, place: str, array: Any) -> Hindrance | None:
-        return self._code.hindrances.get(place) if array is None else self._code.hindrance(place, array)
+        return (
+            self._code.assembly.hindrances.get(place) if array is None else self._code.hindrance(place, array)
+        )
 
     def watchable(self, place: str, array: Any) -> SeenArray | None:
         hindrance = self.hindrance(place, array)

@@ -5,7 +5,6 @@ other passes made-up strides, which keep each index in bits of its own, and the 
 Where all arrays lie in C or F order, it is numba's own code for such arrays, as a fix by hand would have it.
 """
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any, NamedTuple
@@ -30,6 +29,7 @@ from layoutevo.backends.gpu.numba_cuda.assembly import (
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray, at_indices
 from layoutevo.backends.gpu.ptx.assembly import Assembly, Hindrance, packed_in_vain
 from layoutevo.backends.gpu.ptx.mapping import Move, is_linear, moved
+from layoutevo.backends.gpu.ptx.reach import FOR_COOPERATION
 from layoutevo.cuda.library import architecture, loaded_module, module_of
 from layoutevo.errors import InputError, KernelError
 from layoutevo.layout.scheme import Scheme
@@ -37,8 +37,6 @@ from layoutevo.layout.strides import dense_strides, order_of
 from layoutevo.packed.clones import DEPENDS_ON_ORDER, global_names
 from layoutevo.packed.gpu.methods import OnDevice
 
-_EXTERNAL = re.compile(r"\.extern \.func\s+(?:\([^)]*\)\s*)?([\w$]+)")
-_IN_THE_DRIVER, _FOR_COOPERATION = ("vprintf", "malloc", "free", "__assertfail"), "cudaCG"
 _MODULES_KEPT = 64
 _GAPS = Hindrance("it is a view with gaps, in a kernel that depends on the order of its arrays", "", True)
 
@@ -82,17 +80,8 @@ class NumbaCode:
     def takes_any_strides(self) -> bool:
         return self._analysed[1]
 
-    @cached_property
-    def hindrances(self) -> dict[str, Hindrance]:
-        known = (*_IN_THE_DRIVER, _FOR_COOPERATION)
-        for name in _EXTERNAL.findall(self.assembly.text):
-            if not name.startswith(known):
-                reason = "reshapes an array" if "reshape" in name else f"calls the external function {name}"
-                return dict.fromkeys(self.assembly.sources, Hindrance(f"the kernel {reason}", "", True))
-        return self.assembly.hindrances
-
     def hindrance(self, place: str, array: Any) -> Hindrance | None:
-        return self.hindrances.get(place) or (None if self.seen(array) else _GAPS)
+        return self.assembly.hindrances.get(place) or (None if self.seen(array) else _GAPS)
 
     def seen(self, array: Any, spare_bits: int = 0) -> SeenArray | None:
         """How the mapped kernel sees an array."""
@@ -122,6 +111,8 @@ class NumbaCode:
             constants |= {
                 at: step for at, step in known if constant or place in moves or step == array.itemsize
             }
+        if not self.takes_any_strides:  # it may compute with a stride, which a constant could round otherwise
+            constants = {}
         if not moves and (plain := self._for_plain_orders(values, given)):
             return Ready(*plain._original, self._passers(values, given), self._is_cooperative)
         module, function = self._module_for((*moves.items(),), (*constants.items(),))
@@ -164,7 +155,7 @@ class NumbaCode:
     @cached_property
     def _is_cooperative(self) -> bool:
         if "_analysed" in vars(self):
-            return _FOR_COOPERATION in self.assembly.text
+            return FOR_COOPERATION in self.assembly.text
         return self._kernel.cooperative
 
     def _packed(self, place: str, array: Any) -> tuple[tuple[int, Sequence[int]], Move | None]:
@@ -213,7 +204,7 @@ class NumbaCode:
         name, most = self.assembly.kernel.name, self.dispatcher.targetoptions.get("max_registers")
         options = options or [f"-maxrregcount={most}"] * bool(most)
         find = numba_part("cudadrv.libs").get_cudalib
-        libraries = [find("cudadevrt", static=True)] if _FOR_COOPERATION in self.assembly.text else []
+        libraries = [find("cudadevrt", static=True)] if FOR_COOPERATION in self.assembly.text else []
         module = loaded_module(texts, [name], options, libraries)
         return module, module.get_function(name)
 

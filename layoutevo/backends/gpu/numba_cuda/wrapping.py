@@ -151,7 +151,7 @@ class NumbaWrapped:
         code = self._code_for(put_together(self._names, args, values))
         plain = [name for name in self._schemes if not isinstance(values[name], OnDevice)]
         schemes = {name: self._schemes[name] for name in plain if not code.hindrance(name, values[name])}
-        usable = code.assembly.shared.keys() - code.hindrances.keys()
+        usable = code.assembly.shared.keys() - code.assembly.hindrances.keys()
         shared = {place: scheme for place, scheme in self._shared.items() if place in usable}
         if not (shared or has_packed or not all(lies_so(values[name], one) for name, one in schemes.items())):
             return None

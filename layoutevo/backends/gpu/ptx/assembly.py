@@ -1,14 +1,16 @@
 """A kernel in PTX with its arrays named: its accesses, and which arrays could lie otherwise."""
 
+import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
-from layoutevo.backends.gpu.ptx.pointers import NO_ARRAY, Pointers
+from layoutevo.backends.gpu.ptx.pointers import Pointers
+from layoutevo.backends.gpu.ptx.reach import ONE_THREAD_ALONE, Reach
 from layoutevo.backends.gpu.ptx.remainders import Remainders
 from layoutevo.backends.gpu.ptx.text import ATOMIC, READING, Instruction, functions_in
 from layoutevo.errors import InputError
@@ -16,6 +18,8 @@ from layoutevo.layout.strides import dense_strides
 from layoutevo.machine.spec import BANK_BYTES, BANKS
 
 _WIDEST_TYPE = 16
+_ORDERING = {"fence", "membar", "volatile", "acquire", "release", "acq_rel", "mmio", "cv"}
+"""The words of instructions by which a kernel exchanges data with others while it runs."""
 
 
 class Access(NamedTuple):
@@ -91,6 +95,7 @@ class Assembly:
         self.sources |= {name: one.symbol for name, one in self.shared.items()}
         """The parameter or the symbol that has each array's address."""
         self.pointers = Pointers(self.kernel, {source: name for name, source in self.sources.items()})
+        self.reach = Reach(self.kernel, self.pointers, self._functions)
         self._remainders: dict[int, Remainders] = {}
 
     @cached_property
@@ -107,19 +112,39 @@ class Assembly:
         stores = [access.arrays for access in self.accesses if access.instruction.kind not in READING]
         return frozenset(self.pointers.escapes).union(*stores)
 
+    def bytes_per_store(self, name: str) -> int:
+        """The kernel changes an array in whole pieces of this size, or not at all if it is 0."""
+        stores = [one for one, arrays, _ in self.accesses if name in arrays and one.kind not in READING]
+        return 1 if name in self.pointers.escapes else math.gcd(*(one.scalar_bytes for one in stores))
+
     @cached_property
-    def strays(self) -> list[Instruction]:
-        """The accesses through a pointer that comes from memory, or is a constant."""
-        return [
-            one
-            for one, base in self._memory_instructions()
-            if one.space in ("", "global") and NO_ARRAY in self.pointers.origins(base)
-        ]
+    def contended(self) -> frozenset[str]:
+        """The arrays that a kernel on another stream may rightly use at the same elements and time."""
+        if any(_ORDERING & {*one.words} and one.space != "shared" for one in self.reach.instructions):
+            return frozenset(self.parameters)
+        atomic = [on for one, on, _ in self.accesses if one.kind in ATOMIC or "relaxed" in one.words]
+        return frozenset().union(*atomic)
+
+    @cached_property
+    def exposed(self) -> dict[str, Hindrance]:
+        """The arrays that must stay as they are however the kernel indexes them, for what else it does."""
+        for name in self.reach.externals:
+            reason = "reshapes an array" if "reshape" in name else f"calls the external function {name}"
+            return dict.fromkeys(self.sources, Hindrance(f"the kernel {reason}", "", True))
+        for one in self.reach.unknown:
+            reason = f"the effect of the instruction {'.'.join(one.words)} is not known"
+            return dict.fromkeys(self.sources, Hindrance(reason, one.line))
+        return {
+            name: Hindrance("a pointer that is no argument could lead into it", stray.instruction.line)
+            for stray in reversed(self.reach.strays)
+            for name in self.parameters
+            if stray.writes or name in self.written
+        }
 
     @cached_property
     def hindrances(self) -> dict[str, Hindrance]:
-        found: dict[str, Hindrance] = {}
-        for name, hindrance in self._all_hindrances():
+        found = {name: one for name, one in self.exposed.items() if one.escapes}
+        for name, hindrance in (*self._all_hindrances(), *self.exposed.items()):
             found.setdefault(name, hindrance)
         return found
 
@@ -132,14 +157,14 @@ class Assembly:
 
     @property
     def has_atomics(self) -> bool:
-        return any(one.kind in ATOMIC for function in self._functions for one in function.instructions)
+        return any(one.kind in ATOMIC for one in self.reach.instructions)
 
     @property
     def threads_cooperate(self) -> bool:
         """Whether they share memory, wait for each other or exchange values, so that the block matters."""
-        together = ("bar", "barrier", "shfl", "vote", "match", "redux")
-        every = [one for function in self._functions for one in function.instructions]
-        return any(one.kind in together or one.space == "shared" for one in every)
+        return any(
+            one.kind not in ONE_THREAD_ALONE or one.space == "shared" for one in self.reach.instructions
+        )
 
     def remainder(self, address: tuple[str, int], modulus: int) -> int | None:
         """Of an address's distance from the start of its array, if that is always the same."""
@@ -202,10 +227,6 @@ class Assembly:
             for name in access.arrays:
                 if reason := self._misfit(name, access.instruction):
                     yield name, Hindrance(reason, access.instruction.line)
-        for one in self.strays:
-            exposed: Collection[str] = self.written if one.kind in READING else self.parameters
-            reason = "a pointer that is no argument could lead into it"
-            yield from ((name, Hindrance(reason, one.line)) for name in exposed if name in self.parameters)
 
     def _misfit(self, name: str, one: Instruction) -> str:
         """Why an access does not stay within one element or field, if it does not."""

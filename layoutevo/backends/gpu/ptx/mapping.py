@@ -36,9 +36,10 @@ class Move(NamedTuple):
     nbytes: int
     is_wide: bool = False  # whether its arithmetic passes 31 bits, although its size does not
 
-    @property
-    def bits(self) -> int:
-        return 64 if self.is_wide or max(self.seen.span, self.nbytes) > _SIGN_BIT else 32
+    def bits(self, constant: int) -> int:
+        """For an access that adds a constant to its pointer, which may lie that far outside the array."""
+        farthest = max(self.seen.span + abs(constant), self.nbytes)
+        return 64 if self.is_wide or farthest >= _SIGN_BIT else 32
 
 
 def moved(assembly: Assembly, moves: Mapping[str, Move], constants: Mapping[int, int]) -> str:
@@ -143,7 +144,7 @@ def _located(
     lines: Lines, assembly: Assembly, name: str, move: Move, access: Access, address: Address
 ) -> Address:
     """The accesses of an unrolled loop differ only in their constant, and share as much work as they can."""
-    bits, seen, one = move.bits, move.seen, access.instruction
+    bits, seen, one = move.bits(address[1]), move.seen, access.instruction
     offset, unit, field = move.offsets[0], seen.itemsize, None
     if assembly.has_records(name):
         field = assembly.field_at(name, address, one.scalar_bytes)
@@ -158,7 +159,8 @@ def _located(
     if rows:
         further = [rows * (axis == seen.axes[0]) for axis in range(len(index))]
         added = (at_indices(offset, further, bits) - at_indices(offset, [0] * len(index), bits)) * unit
-        if not is_linear(offset) or abs(added) >= _SIGN_BIT // 2:
+        overflows = abs(added) >= _SIGN_BIT // 2 or (bits == 32 and move.nbytes + abs(added) >= _SIGN_BIT)
+        if overflows or not is_linear(offset):
             index, added = [i + more for i, more in zip(index, further)], 0
     place, added = at_indices(offset, index, bits), added + first
     if isinstance(within, int):
@@ -186,7 +188,7 @@ def _split_off_constant(value: Any) -> tuple[Any, int]:
 
 def _indices(assembly: Assembly, name: str, move: Move, address: Address) -> tuple[list[Any], Any, int]:
     """The indices, the byte within the element, and a constant that is still to be added to the slowest."""
-    (base, constant), seen, bits, byte = address, move.seen, move.bits, Expression(INDEX, 0)
+    (base, constant), seen, bits, byte = address, move.seen, move.bits(address[1]), Expression(INDEX, 0)
     if not seen.axes:
         return *seen.indices(byte + constant, bits), 0
     row = seen.strides[seen.axes[0]]

@@ -40,6 +40,9 @@ class Pointers:
             return {(self._arrays[operand], 1)}
         return {OTHER_MEMORY if operand[:1].isalpha() or operand[:1] in "_$" else NO_ARRAY}
 
+    def is_register(self, operand: str) -> bool:
+        return operand in self._set
+
     def arrays_at(self, operand: str) -> list[str]:
         return sorted({name for name, _ in self.origins(operand) if name})
 
