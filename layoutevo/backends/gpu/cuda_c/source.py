@@ -25,7 +25,7 @@ from layoutevo.program.cuda import SOURCE_NAME, function_name
 
 _KINDS = {"b": 1, "i": 2, "u": 2, "f": 3, "c": 4}
 _ANY_KIND = _ANY_SIZE = -1
-_DEFINED_IN_OPTIONS = re.compile(r"(?:(?<!\S)-D|--define-macro[= ])\s*(?!_)(\w+)")
+_DEFINED_IN_OPTIONS = re.compile(r"^(?:-D|--define-macro=?)\s*(\w+)(\([^)]*\))?(?:=(.*))?$", re.MULTILINE)
 _QUALIFIERS = r"(?:(?:const|__restrict__|__restrict)\s+)*"
 
 
@@ -189,9 +189,10 @@ def _assemble(
     or after the user's source has only names that begin with `le_`.
     """
     ours = "\n".join([read_source("array"), read_source("check"), *prelude])
-    defined = _DEFINED_IN_OPTIONS.findall(" ".join(program.build.options))
-    before = [f'#pragma push_macro("{name}")\n#undef {name}' for name in defined]
-    after = [f'#pragma pop_macro("{name}")' for name in defined]
+    given = _DEFINED_IN_OPTIONS.finditer("\n".join(program.build.options))
+    clashing = [one for one in given if re.search(rf"\b{one[1]}\b", ours)]
+    before = [f"#undef {one[1]}" for one in clashing]  # NVRTC's pop_macro does not bring these back
+    after = [f"#define {one[1]}{one[2] or ''} {1 if one[3] is None else one[3]}" for one in clashing]
     if _has_accessors(program):
         # Such a source runs only as we compile it. In any other, inlining could change the rounding.
         body = re.sub(r"\b__noinline__\b", "", body)
