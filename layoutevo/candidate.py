@@ -3,24 +3,28 @@
 import statistics
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 
 from layoutevo.layout import Layout, Plan
+from layoutevo.program.obstacle import Obstacle, ObstacleKind
 
 AS_GIVEN, AXIS_ORDER, PADDED, MORTON, EVOLVED = "as given", "axis order", "padded", "Morton", "evolved"
 FIELDS_APART, FIELDS_TOGETHER, SKEWED = "fields apart", "fields together", "skewed"
 BLOCK_SHAPE, SHARED_MEMORY = "block shape", "shared memory"
-NOT_TIMED, REJECTED = "not timed", "rejected"
-"""How a remark begins when a plan was never run, and when it changed the answer."""
-OUT_OF_TIME = f"{NOT_TIMED}: the budget ran out"
-SHARES_MEMORY, NEEDS_FULL_FAMILY = "it shares memory with", "only the full family lays out records"
-NO_LAYOUTS, ONLY_TIMING = "cannot be laid out", "Only timing can judge"
-"""Words in a result's sentences on what was out of reach, by which its advice is chosen."""
+NOT_TIMED = "not timed"  # until the GPU's runner has no use for it
 
 
 def plan_key(plan: Plan) -> Hashable:
     """Equal for plans that put every element in the same place."""
     return tuple(sorted((name, layout.key) for name, layout in plan.items()))
+
+
+class Status(Enum):
+    NEW = auto()
+    TIMED = auto()
+    NOT_TIMED = auto()
+    REJECTED = auto()  # it changed the answer
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Candidate:
 
     The simulation adds `fitness` with its relative error, its `fidelity`, and each call's cost per access.
     For the search alone, it also shares the cost out among the buffers, in `parts`.
-    The race adds the `seconds` of each timing, and the `speedup` over the arrays as given.
+    The race adds the `seconds` of each timing, and the `speedup` over the arrays as given, or an `obstacle`.
     `overhead` is the storage of the tuned arrays, as a multiple of their own size.
     On a GPU, `block` is the block shape to launch with, unless that is the given one.
     """
@@ -56,7 +60,7 @@ class Candidate:
     costs: tuple[float, ...] = ()
     seconds: tuple[float, ...] = ()
     speedup: Speedup | None = None
-    remark: str = ""
+    obstacle: Obstacle | None = None
     block: tuple[int, ...] = ()
     parts: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
 
@@ -68,6 +72,16 @@ class Candidate:
     @cached_property
     def key(self) -> Hashable:
         return (plan_key(self.plan), self.block) if self.block else plan_key(self.plan)
+
+    @property
+    def status(self) -> Status:
+        if self.obstacle and self.obstacle.kind == ObstacleKind.WRONG_OUTPUT:
+            return Status.REJECTED
+        return Status.TIMED if self.seconds else Status.NOT_TIMED if self.obstacle else Status.NEW
+
+    @property
+    def was_run(self) -> bool:
+        return self.status in (Status.TIMED, Status.REJECTED)
 
     @property
     def is_change(self) -> bool:

@@ -107,11 +107,11 @@ def test_opposed_kernels_give_a_front_with_both_ends_and_a_compromise():
     A = np.ones((1024, 1024), np.float32)
     result = le.evolve([le.Call(row_sweep, (A,)), le.Call(column_sweep, (A,))], machine="zen3", generations=6)
     front = sorted(result.front, key=lambda row: row.costs)
-    ends = [result.plan(row).get("A", result.arrays["A"].layout) for row in (front[0], front[-1])]
+    ends = [row.plan.get("A", result.arrays["A"].layout) for row in (front[0], front[-1])]
     assert ends[0].offset(0, 64) < ends[0].offset(64, 0) and ends[1].offset(64, 0) < ends[1].offset(0, 64)
     assert all(a.costs[1] > b.costs[1] for a, b in pairwise(front))
     assert min(front, key=lambda row: max(row.costs)) in front[1:-1]
-    np.testing.assert_array_equal(np.asarray(result.pack_for(column_sweep, A)[0]), A)
+    np.testing.assert_array_equal(np.array(result.pack_for(column_sweep, A)[0]), A)
     assert le.plots.front(result).axes[0].get_xlabel().startswith("row_sweep")
 
 

@@ -22,6 +22,7 @@ from layoutevo.measure.drift import paces
 from layoutevo.measure.race import Race
 from layoutevo.measure.reference import Reference
 from layoutevo.pipeline.sources import program_of
+from layoutevo.program.obstacle import ObstacleKind
 
 
 def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():
@@ -70,11 +71,13 @@ def race_of(seconds, noise, seed=0, load=lambda: 1):
         check="",
         runner=SimpleNamespace(compiling=0, is_compiled=bool),
     )
+    bench.as_called = bench
     race = Race(bench, lambda *_: None)
     for text in [*seconds][1:]:
         race.try_out(race.enter(text, {"A": le.Layout.parse(text, (64, 64))}))
     race.rounds(math.inf)
-    return race, decide(race, race.leader(), math.inf, False)[1]
+    race.winner, proof = decide(race, race.leader(), math.inf, False)
+    return race, proof
 
 
 def test_the_best_of_many_equals_is_not_called_a_gain():
@@ -98,11 +101,7 @@ def switching_load(seed, slowdown=1.8):
 def test_a_gain_is_found_under_a_load_that_comes_and_goes():
     seconds = {"C": 1.0} | {f"C+{n}": 1 / 1.3 if n == 7 else 1.0 for n in range(1, 15)}
     races = [race_of(seconds, 0.02, seed, switching_load(seed)) for seed in range(40)]
-    found = [
-        proof
-        for race, proof in races
-        if proof.shows_gain and race.candidates[proof.challenger].label == "C+7"
-    ]
+    found = [proof for race, proof in races if proof.shows_gain and race.winner.label == "C+7"]
     assert len(found) >= 38
     assert np.median([proof.speedup.value for proof in found]) == pytest.approx(1.3, abs=0.02)
 
@@ -140,8 +139,9 @@ def test_a_layout_that_changes_the_answer_is_rejected(monkeypatch):
         return trial
 
     monkeypatch.setattr(runner, "prepare", spoiled)
-    with pytest.raises(Unusable, match="rejected: A came out different"):
+    with pytest.raises(Unusable, match="A came out different") as caught:
         bench.sample({"A": le.Layout.parse("F", (40, 40))})
+    assert caught.value.obstacle.kind == ObstacleKind.WRONG_OUTPUT
 
 
 def test_the_reference_keeps_no_output_until_one_differs():

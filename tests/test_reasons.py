@@ -59,7 +59,7 @@ def test_the_tiled_layout_comes_after_numpys_with_what_it_adds(hardware):  # noq
     hardware(lambda kind, shape: {"F": 0.5, "tiled": 0.25}.get(kind["P"], 1))
     cheap, whole, *_ = next_steps(le.evolve(two_column_walks, walks(), arrays="P", **QUICK))
     assert "2.00×" in cheap.sentence and cheap.code == ["P = np.asfortranarray(P)"]
-    assert "adds 2.00× to that, for 4.00×" in whole.sentence
+    assert "gains 2.00× more, for 4.00×" in whole.sentence
 
 
 def test_a_kernel_with_nothing_to_tune_still_has_its_counts():
@@ -138,11 +138,10 @@ def test_rows_that_tie_are_folded(hardware):  # noqa: F811
         replace(winner, plan=winner.plan | {"idle": le.Layout.parse(text, (64, 64))})
         for text in ("F", "C+8", "morton")
     ]
-    proof = replace(result.proof, challenger=1)
     rows = wording.rows(
-        replace(result, candidates=(result.candidates[0], winner, *twins), chosen=1, proof=proof, plain=())
+        replace(result, candidates=(result.candidates[0], winner, *twins), chosen=1, proved=1, patches=())
     )
-    assert [(row.label, row.remark) for row in rows[1:]] == [("evolved 1", "3 more tie")]
+    assert [(row.label, row.ties) for row in rows[1:]] == [("evolved 1", 3)]
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,15 @@ from numba import float64, njit
 from numba.experimental import jitclass
 
 import layoutevo as le
-from layoutevo.backends.interface import Unusable
+from layoutevo.backends.interface import Runner, Unusable
+from layoutevo.backends.numba_cpu.runner import NumbaRunner
 from layoutevo.measure.bench import Bench
 from layoutevo.pipeline import exploring
 from layoutevo.pipeline.budget import Budget, RaceBudget
 from layoutevo.pipeline.journal import Journal
+from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.report import wording
+from layoutevo.report.steps import next_steps
 from layoutevo.result.conflicts import conflict_evidence
 
 QUICK = {"generations": 1, "budget": 3000, "machine": "zen3", "measure": True}
@@ -50,6 +53,7 @@ def kinds(step, plan):
 def hardware(monkeypatch):
     """Say how long a call takes. With `real`, the kernel is also compiled, run and checked."""
     run_really, timed = Bench._sample, []
+    monkeypatch.setattr(NumbaRunner, "handovers", Runner.handovers)  # edits have tests of their own
 
     def script(seconds, real=False):
         def sample(bench, step, plan, block):
@@ -100,15 +104,8 @@ def test_orders_that_gain_only_together_are_found_and_an_idle_change_is_left_out
     result = le.evolve(mix, arrays(), family="strided", **QUICK)
     assert result.recommended.layouts == {"P": "F", "Q": "F"} and result.speedup == pytest.approx(8)
     assert all(row.is_strided for row in result.candidates + result.ranking)
-    ((sentence, code),) = wording.numpy_advice(result)
+    sentence, code = next_steps(result)[0]
     assert "8.00×" in sentence and code == ["P = np.asfortranarray(P)", "Q = np.asfortranarray(Q)"]
-
-
-def test_a_padded_winner_comes_with_the_best_plan_in_plain_c_or_f_order(hardware):
-    hardware(lambda kind, shape: {"padded": 0.25, "F": 0.5}.get(kind["P"], 1))
-    (padded, _), (plain, code) = wording.numpy_advice(le.evolve(mix, arrays(), arrays="P", **QUICK))
-    assert "4.00×" in padded and "in plain arrays" in padded
-    assert "2.00×" in plain and code == ["P = np.asfortranarray(P)"]
 
 
 def test_an_allocated_array_is_tuned_and_gets_a_one_line_edit(hardware):
@@ -121,7 +118,7 @@ def test_an_allocated_array_is_tuned_and_gets_a_one_line_edit(hardware):
 
     hardware(lambda kind, shape: 0.5 if "F" in kind.values() else 1)
     result = le.evolve([le.Call(tabulate, (40,)), le.Call(tabulate, (64,))], **QUICK)
-    ((_, (edit,)),), line = wording.numpy_advice(result), tabulate.py_func.__code__.co_firstlineno + 2
+    (edit,), line = next_steps(result)[0].code, tabulate.py_func.__code__.co_firstlineno + 2
     assert edit == f"table = np.zeros((n + 8, n)).T  # in place of the statement at {__file__}:{line}"
     assert len(result.proof.sizes) == 2 and result.wrap(tabulate)(9) == 3
 
@@ -218,7 +215,7 @@ def test_records_are_out_of_reach_of_the_strided_family():
 def test_a_baseline_that_was_never_timed_leaves_the_verdict_undecided(hardware, monkeypatch):
     def seconds(kind, shape):
         if "tiled" in kind.values():
-            raise Unusable("not timed: it needs more memory than is free")
+            raise Unusable("it needs more memory than is free", ObstacleKind.MEMORY)
         return 1
 
     hardware(seconds)
@@ -240,9 +237,9 @@ def test_a_baseline_of_many_times_the_memory_is_replaced_by_the_nearest_allowed(
     assert result.verdict == "keep" and morton.seconds and not morton.is_strided
 
 
-def test_numpy_code_is_given_only_with_a_gain_in_plain_arrays(monkeypatch, tmp_path):
+def test_numpy_code_is_given_only_with_a_gain_in_plain_arrays(hardware, monkeypatch, tmp_path):
     def sample(bench, step, plan, block):
-        is_plain = bench.is_plain
+        is_plain = bench.handover is not None
         return {"padded": 1.1 if is_plain else 0.25, "F": 0.8 if is_plain else 0.5}.get(
             kinds(step, plan)["P"], 1
         )
@@ -250,8 +247,8 @@ def test_numpy_code_is_given_only_with_a_gain_in_plain_arrays(monkeypatch, tmp_p
     monkeypatch.setattr(Bench, "_sample", sample)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
     le.evolve(mix, arrays(), arrays="P", **QUICK).save(tmp_path / "result.json")
-    (padded, no_code), (plain, code) = wording.numpy_advice(le.load(tmp_path / "result.json"))
-    assert "4.00×" in padded and "0.91×" in padded and not no_code
+    (plain, code), (padded, usage), *_ = next_steps(le.load(tmp_path / "result.json"))
+    assert "4.00×" in padded and "0.91×" in padded and "result.pack(" in usage[2]
     assert "1.25×" in plain and code == ["P = np.asfortranarray(P)"]
 
 
@@ -263,8 +260,8 @@ def with_strides(P, out):
 def test_numpy_code_is_withheld_from_a_kernel_that_reads_strides(hardware):
     hardware(lambda kind, shape: 0.5 if kind["P"] == "F" else 1, real=True)
     result = le.evolve(with_strides, (arrays()[0], np.zeros(1)), family="strided", **QUICK)
-    ((sentence, code),) = wording.numpy_advice(result)
-    assert result.verdict == "switch" and "not safe" in sentence and not code
+    sentence, code = next_steps(result)[0]
+    assert result.verdict == "switch" and "kernel uses strides" in sentence and "wrap" in code[1]
 
 
 def test_a_plan_that_met_a_slow_spell_is_recalled(hardware):
@@ -336,7 +333,7 @@ def test_a_compilation_past_the_budget_is_given_up(hardware, monkeypatch):
 def test_an_axis_order_that_could_not_be_timed_leaves_the_verdict_undecided(hardware):
     def seconds(kind, shape):
         if kind["Q"] == "F":
-            raise Unusable("not timed: it needs more memory than is free")
+            raise Unusable("it needs more memory than is free", ObstacleKind.MEMORY)
         return 1
 
     hardware(seconds)
@@ -367,5 +364,5 @@ def test_numpy_code_is_withheld_where_a_jitclass_declares_the_order(hardware):
 
     hardware(lambda kind, shape: 0.5 if kind["holder.P"] == "F" else 1, real=True)
     result = le.evolve(njit(lambda holder: holder.P[1, 2]), (Holder(arrays()[0]),), family="strided", **QUICK)
-    ((sentence, code),) = wording.numpy_advice(result)
-    assert result.verdict == "switch" and "declares another order" in sentence and not code
+    sentence, code = next_steps(result)[0]
+    assert result.verdict == "switch" and "declares another order" in sentence and "wrap" in code[1]

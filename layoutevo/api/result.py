@@ -10,6 +10,8 @@ from layoutevo.files import PathLike
 from layoutevo.layout import Layout
 from layoutevo.report.causes import Cause
 from layoutevo.report.reasons import reasons
+from layoutevo.report.remarks import notes, untried
+from layoutevo.report.verdict import verdict_sentence
 from layoutevo.result.document import write_record
 from layoutevo.result.loading import read_record
 from layoutevo.result.record import Record
@@ -66,6 +68,28 @@ class Result(Record):
 
     def save(self, path: PathLike) -> None:
         write_record(self, path)
+
+    @property
+    def patch(self) -> str | None:
+        """The edit of the source that was proved to gain, for `patch -p1`, or None if there is none.
+
+        To write it, encode it as UTF-8 with `errors="surrogateescape"`, and keep its line ends.
+        """
+        return self.offered_edit.text if self.offered_edit else None
+
+    @property
+    def sentence(self) -> str:
+        """The verdict in words."""
+        return verdict_sentence(self)
+
+    @property
+    def untried(self) -> tuple[str, ...]:
+        """What was never tried, and why."""
+        return untried(self)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return notes(self)
 
     @property
     def causes(self) -> list[Cause]:

@@ -18,17 +18,21 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from layoutevo.backends.outputs import Outputs, is_within, leaves
-from layoutevo.candidate import NO_LAYOUTS, SHARES_MEMORY, plan_key
+from layoutevo.candidate import plan_key
 from layoutevo.errors import InputError
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Builtin, Call, Device, Program, Signature, Step
+from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.trace.model import CpuTrace, GpuTrace
 
 T = TypeVar("T")
 TRACE_FILE = "trace.npz"
 RETURNED = "the return value"
+# A call that is briefer than this is repeated, until so much time has gone or so many calls are made.
+BRIEF_SECONDS, _MOST_CALLS = 0.03, 100
+_LINE_BYTES = 64
 Layouts = Mapping[str, Layout | None]
 """For each tuned place of a call, its layout at the tuned shape, or None if it stays as given."""
 CacheSizes = Callable[[Sequence[Buffer]], tuple[int, int]]
@@ -36,7 +40,24 @@ CacheSizes = Callable[[Sequence[Buffer]], tuple[int, int]]
 
 
 class Unusable(Exception):
-    """A plan cannot be timed, or must not be recommended. The message says why."""
+    """A plan cannot be timed, or must not be recommended. `reason` is a clause."""
+
+    def __init__(self, reason: str, kind: ObstacleKind = ObstacleKind.COMPILER) -> None:
+        super().__init__(reason)
+        self.obstacle = Obstacle(reason, kind=kind)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a runner is opened for. `limit` is how long one call may take.
+
+    Compiling for a trace or a plan is given up at the `deadline`, where it can be: see `OutOfTime`.
+    With `only_counts`, no plan will be scored or timed, which saves compiling the kernel as given.
+    """
+
+    limit: float
+    deadline: float = math.inf
+    only_counts: bool = False
 
 
 class Binding(NamedTuple):
@@ -57,21 +78,6 @@ class ChangedLine:
 
 
 @dataclass(frozen=True)
-class Obstacle:
-    """Why something is out of reach, as a clause such as "it is reshaped", and the `file:line` if any.
-
-    `traced` says that the trace has the array's accesses all the same, so that none means that it is cold.
-    """
-
-    reason: str
-    line: str = ""
-    traced: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.reason} ({self.line})" if self.line else self.reason
-
-
-@dataclass(frozen=True)
 class Analysis:
     """What the kernels do with their arrays. `program` also has the buffers that they allocate.
 
@@ -79,7 +85,7 @@ class Analysis:
     strided layouts. The buffers of each of `ties` must share a layout. `untraced` has the buffers with
     accesses that the trace cannot judge, as in a call into BLAS: timing decides among their strided layouts.
     `unreached` has the arrays that are no buffers at all, by a name for the user, with their bytes if known.
-    On a GPU, a block has `shared_room` more bytes of shared memory. `notes` are sentences for the result.
+    On a GPU, a block has `shared_room` more bytes of shared memory. `fixed_block` keeps its shape as it is.
     """
 
     program: Program
@@ -89,6 +95,7 @@ class Analysis:
     untraced: dict[str, Obstacle] = field(default_factory=dict)
     unreached: dict[str, tuple[Obstacle, int]] = field(default_factory=dict)
     shared_room: int = 0
+    fixed_block: Obstacle | None = None
     notes: tuple[str, ...] = ()
 
 
@@ -101,6 +108,27 @@ class Trial(ABC):
     @abstractmethod
     def call(self) -> float:
         """Call the kernel once, keep what it returns in `returned`, and give the seconds that it took."""
+
+    def back_to_back(self, written: Collection[str]) -> float:
+        """The seconds of one brief call among many in a row. Calls change the outputs that are `written`.
+
+        Those are put back after each call, since a kernel may take its indices or its work from them. That
+        pushes other arrays out of the caches, so all are then read, as the call before would have done.
+        """
+        storages = self.storages(written)
+        if storages is None:
+            return self.call()
+        saved = [storage.copy(order="K") for storage in storages]
+        arrays = [getattr(one, "storage", one) for one in leaves(self.arguments).values()] if saved else []
+        lines = [_one_byte_a_line(one) for one in arrays if isinstance(one, np.ndarray) and one.nbytes]
+        start, times = time.perf_counter(), [self.call()]  # the first only warms the caches up
+        while len(times) < 2 or (len(times) < _MOST_CALLS and time.perf_counter() - start < BRIEF_SECONDS):
+            for storage, values in zip(storages, saved):
+                storage[...] = values
+            for one in lines:
+                one.max()
+            times.append(self.call())
+        return float(np.median(times[1:]))
 
     def use_block(self, block: tuple[int, ...]) -> None:
         """Launch with one of the runner's `blocks` from now on, or with none as given."""
@@ -123,14 +151,43 @@ class Trial(ABC):
 
 
 class Handover(ABC):
-    """A plan as an `edit` of the user's source. `usage` has the lines of Python that put it to use."""
+    """A plan as an `edit` of the user's source. `usage` has the lines of Python that put it to use.
+
+    With `only_strides`, its trial runs the kernel's own code, on plain arrays with the plan's strides.
+    The edit may then be empty.
+    """
 
     edit: Edit
     usage: tuple[str, ...]
+    only_strides = False
 
     @abstractmethod
     def trial(self, step: Step) -> Trial:
-        """Runs the edited text itself, on arguments that its own functions packed. May raise `NoEdit`."""
+        """Runs the edited text itself, on arguments that its own functions packed. May raise `NoEdit`.
+
+        It is compiled, so that its first call takes no longer than the others.
+        """
+
+    def packing_each_call(self) -> "Handover | None":
+        """The same edit, in which the kernel under its own name packs, calls and writes back.
+
+        Its trial calls the kernel by that name, on plain arrays.
+        """
+        return None
+
+
+class PlainStrides(Handover):
+    """A strided plan needs no edit where the caller can pass plain arrays with those strides."""
+
+    only_strides = True
+
+    def __init__(self, runner: "Runner", plan: Plan, block: tuple[int, ...]) -> None:
+        self.edit, self.usage, self._runner, self._plan, self._block = Edit({}), (), runner, plan, block
+
+    def trial(self, step: Step) -> Trial:
+        trial = self._runner.prepare_plain(step, self._plan)
+        trial.use_block(self._block)
+        return trial
 
 
 class Runner(ABC):
@@ -139,17 +196,16 @@ class Runner(ABC):
     blocks: Sequence[tuple[int, ...]] = ()
     """The other block shapes that a GPU's kernels could be launched with."""
 
-    only_counts = False
-    """Set before the analysis if no plan will be scored or timed. It saves compiling the kernel as given."""
-
-    def __init__(self, backend: "Backend", program: Program, limit: float) -> None:
-        self.backend, self.program, self.limit = backend, program, limit
+    def __init__(self, backend: "Backend", program: Program, terms: Terms) -> None:
+        self.backend, self.program = backend, program
+        self.limit, self.deadline, self.only_counts = terms.limit, terms.deadline, terms.only_counts
         self.compiling = 0.0
-        self.deadline = math.inf
-        """When compiling for a trace or a plan is given up, where it can be. See `OutOfTime`."""
         self._compiled: set[Hashable] = set()
         self.tuned_shapes: Mapping[str, Shape] = {}
-        """The shapes that the plans were made for, where they may not be those of the program's buffers."""
+
+    def allow_calls_of(self, seconds: float) -> None:
+        """Wait at least so long for each call from now on."""
+        self.limit = max(self.limit, seconds)
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -157,7 +213,7 @@ class Runner(ABC):
         found = self.analyse()
         self.program = program = found.program.with_ties(found.ties)
         shared = {
-            name: Obstacle(f"{SHARES_MEMORY} {' and '.join(others)}", traced=True)
+            name: Obstacle(f"it shares memory with {' and '.join(others)}", "", True, ObstacleKind.ALIAS)
             for name, others in program.aliases.items()
         }
         unreached = self._without_layouts() | found.unreached
@@ -166,7 +222,7 @@ class Runner(ABC):
     def _without_layouts(self) -> dict[str, tuple[Obstacle, int]]:
         """The arguments whose elements could lie otherwise, but which the back end cannot describe."""
         return {
-            place: (Obstacle(f"{_kind_of(array)} {NO_LAYOUTS}"), array.nbytes)
+            place: (Obstacle(f"{_kind_of(array)} cannot be laid out", kind=ObstacleKind.TYPE), array.nbytes)
             for step in self.program.steps
             for place, arrays in self.backend.arrays(step.outline()).items()
             for array in arrays[:1]
@@ -199,6 +255,16 @@ class Runner(ABC):
     def prepare(self, step: Step, plan: Plan) -> Trial:
         """Compile for `step.layouts(plan)`, allocation sites included. May raise `Unusable`."""
 
+    def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
+        """A call from Python, as the user will make it: of `wrap(kernel)`, on what `pack` gave.
+
+        If it `packs`, the wrapper gets plain arrays. With no plan and no block, it is the user's own kernel.
+        The plan's layouts are for the tuned shapes, which may not be this call's. May raise `Unusable`.
+        """
+        trial = self.prepare(step, plan)
+        trial.use_block(block)
+        return trial
+
     def code_key(self, step: Step, plan: Plan) -> Hashable:
         """Equal for plans that share a call's compiled code."""
         return step.name, plan_key(step.layouts(plan))
@@ -223,7 +289,9 @@ class Runner(ABC):
 
     def handovers(self, plan: Plan, block: tuple[int, ...]) -> Iterable[Handover]:
         """The ways to write a plan into the source, simplest first. Raises `NoEdit` if there is none."""
-        raise NoEdit(f"{self.backend.kind} has no edit")
+        if not all(one.strides is not None for one in plan.values()):
+            raise NoEdit(f"{self.backend.kind} has no edit")
+        return [PlainStrides(self, plan, block)]
 
     def quickest_blocks(self, plan: Plan) -> Iterable[tuple[int, ...]]:
         """Those of `blocks` that make the same stores as the given one and seem to beat it, best first."""
@@ -282,6 +350,8 @@ class Backend(ABC):
     """The kind of kernel in a message, as in "blur is a numba kernel"."""
     export: tuple[str, str]
     """The language that suits its kernels, and a name for the file."""
+    array_library, array_module = "NumPy", "np"
+    """What its kernels' arrays are made with, and how code calls that."""
     fresh_start: int
     """Where in a page a newly allocated array begins."""
 
@@ -317,7 +387,7 @@ class Backend(ABC):
         """None for an array that cannot have a layout. It still counts as an alias of others."""
 
     @abstractmethod
-    def open(self, program: Program, timed: bool, limit: float, saved_trace: Path | None) -> Runner:
+    def open(self, program: Program, timed: bool, terms: Terms, saved_trace: Path | None) -> Runner:
         """Refuses a program that would not fit in memory. `saved_trace` is a run's folder or trace file."""
 
     @abstractmethod
@@ -347,6 +417,10 @@ class Backend(ABC):
         """How a call is written, for the advice in a report."""
         return f"{function}({', '.join(arguments)})"
 
+    def array_text(self, argument: str) -> str:
+        """How an argument is written where `array_library` is to take it."""
+        return argument
+
     def baselines(self, shapes: Mapping[str, Shape]) -> dict[str, Plan]:
         """Well-known plans by label, besides axis orders, padding and Morton order."""
         return {}
@@ -362,6 +436,13 @@ class Backend(ABC):
     def libraries(self) -> list[str]:
         """The installed distributions, besides NumPy and numba, whose versions a result records."""
         return []
+
+
+def _one_byte_a_line(array: np.ndarray) -> np.ndarray:
+    """A view with a byte from each of the array's cache lines."""
+    first_bytes = np.atleast_1d(np.asarray(array).getfield(np.uint8))
+    ordered = first_bytes.transpose(np.argsort(-np.abs(first_bytes.strides)))
+    return ordered[..., :: max(_LINE_BYTES // max(abs(ordered.strides[-1]), 1), 1)]
 
 
 def _kind_of(array: Any) -> str:

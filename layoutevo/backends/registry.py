@@ -1,11 +1,12 @@
 """Finding the back end for a kernel, a program or a device. None is imported before it is asked."""
 
+import math
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from layoutevo.backends.interface import Backend, Runner
+from layoutevo.backends.interface import Backend, Runner, Terms
 from layoutevo.errors import InputError, brief
 from layoutevo.program import Device, Program
 
@@ -38,6 +39,15 @@ def backend_on(device: Device) -> Backend:
     return next(backend for backend in backends() if backend.device == device)
 
 
-def open_runner(program: Program, timed: bool, limit: float, saved_trace: Path | None = None) -> Runner:
-    """See `Backend.open`."""
-    return backend_named(program.backend).open(program, timed, limit, saved_trace)
+def open_runner(
+    program: Program,
+    timed: bool,
+    limit: float,
+    saved_trace: Path | None = None,
+    *,
+    deadline: float = math.inf,
+    only_counts: bool = False,
+) -> Runner:
+    """See `Backend.open` and `Terms`."""
+    terms = Terms(limit, deadline, only_counts)
+    return backend_named(program.backend).open(program, timed, terms, saved_trace)

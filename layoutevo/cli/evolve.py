@@ -207,48 +207,12 @@ def _reservation(text: str) -> tuple[str, tuple[int, int]]:
 
 
 def _print_json(result: "Record", folder: Path) -> None:
-    from layoutevo.records import encode
-    from layoutevo.report.numpy_code import numpy_lines
-    from layoutevo.report.reasons import reasons
-    from layoutevo.result.conflicts import conflict_evidence
-    from layoutevo.result.script import PATCH_FILE
+    from layoutevo.report.summary import summary_of
 
-    for note in (*result.untried, *result.notes):
+    summary = summary_of(result, folder)
+    for note in summary["notes"]:
         console.say(f"Note: {note}")
-    switch = result.proof if result.verdict == "switch" else None
-    trials = [(row, result.plain_trial(row)) for row in result.for_numpy]
-    code = [
-        {"code": numpy_lines(result, row.plan), "speedup": encode(trial and trial.speedup)}
-        for row, trial in trials
-        if not trial or trial.gains
-    ]
-    conflicts = conflict_evidence(result)
-    console.show_json(
-        {
-            "layouts": {name: str(layout) for name, layout in result.layouts.items()},
-            "block": result.block,
-            "shared_edit": encode(result.shared_edit),
-            "fitness": result.fitness,
-            "fitness_error": result.recommended.fitness_error,
-            "evaluations": result.evaluations,
-            "verdict": result.verdict,
-            "causes": [cause._asdict() for cause in reasons(result)],
-            "shares": result.shares and result.shares.parts,
-            "speedup": result.speedup,
-            "interval": result.interval and [result.interval.low, result.interval.high],
-            "break_even": switch and switch.break_even,
-            "kernels": {k.name: encode(k.speedup) for k in switch.kernels} if switch else {},
-            "sizes": encode(result.proof.sizes) if result.proof else [],
-            "cures_conflicts": conflicts and conflicts.is_cure,
-            "numpy": code[0] if code else None,
-            "check": (result.script and result.script.check) or (result.proof and result.proof.check),
-            "patch": str(folder / PATCH_FILE) if result.script and result.interval else None,
-            "script": encode(result.script),
-            "untried": result.untried,
-            "notes": [*result.untried, *result.notes],
-            "folder": str(folder),
-        }
-    )
+    console.show_json(summary)
 
 
 def _print(result: "Record", folder: Path, origin: "Origin") -> None:
@@ -257,7 +221,7 @@ def _print(result: "Record", folder: Path, origin: "Origin") -> None:
     from layoutevo.report.terminal import result_view, steps_text
 
     following = console.typed("report", folder, "--out", "report.html")
-    if result.verdict == "switch" and result.recommended.plan:
+    if result.verdict == "switch" and result.recommended.plan and not result.offered_edit:
         language, file = backend_named(result.backend).export
         following = console.typed("export", folder, "--to", language, "--out", file)
     elif result.verdict == "simulated":

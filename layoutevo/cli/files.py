@@ -14,21 +14,22 @@ _IMAGE_FORMATS = ("png", "svg", "pdf")
 
 def export(
     source: options.Source,
-    to: Annotated[str, Option(help="python, c, cpp or cuda.")],
+    to: Annotated[str, Option(help="patch, python, c, cpp or cuda.")],
     out: Annotated[Path, Option(help="The file to write.")],
     force: options.Force = False,
 ) -> None:
-    """Write a result's layouts as code that needs no layoutevo.
+    """Write a result's patch, or its layouts as code.
 
     Example: layoutevo export crout/zen3 --to c --out layouts.h
     """
     from layoutevo.export.languages import source_code
     from layoutevo.files import write_atomically
+    from layoutevo.report.verdict import verdict_sentence
     from layoutevo.result.loading import read_record
 
     result = read_record(source)
-    write_atomically(out, source_code(result, to), overwrite=force)
-    console.show(f"Wrote {out}. {result.sentence}")
+    write_atomically(out, source_code(result, to).encode(errors="surrogateescape"), overwrite=force)
+    console.show(f"Wrote {out}. {verdict_sentence(result)}")
 
 
 def report(

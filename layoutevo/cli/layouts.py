@@ -231,30 +231,12 @@ def _document(found: "Validation") -> dict[str, Any]:
         "sizes": encode(found.sizes),
         "seconds": found.seconds,
         "given_seconds": found.given_seconds,
-        "check": found.proof and found.proof.check,
-        "break_even": found.proof and found.proof.break_even,
+        "check": found.proof.check if found.is_change else None,
+        "break_even": found.proof.break_even,
     }
 
 
 def _lines(found: "Validation") -> list[str]:
-    from layoutevo.layout import format_shape
-    from layoutevo.measure.statistics import LEAST_GAIN
-    from layoutevo.report.wording import duration, proof_lines
+    from layoutevo.report.wording import validation_lines
 
-    if not found.proof:
-        return [f"Keep your layout: the result changes no array. One call takes {duration(found.seconds)}."]
-    verdict = "Keep your layout: the gain does not clear the noise and 3%"
-    if found.verdict == "switch":
-        verdict = "Switch: the gain is confirmed"
-    elif found.proof.losses:
-        verdict = (
-            f"Keep your layout: it loses at {' and '.join(format_shape(s.shape) for s in found.proof.losses)}"
-        )
-    too_noisy = found.verdict == "keep" and found.speedup > LEAST_GAIN and not found.proof.losses
-    return [
-        "; ".join(f"{name}: {text}" for name, text in found.layouts.items()),
-        f"{duration(found.seconds)} against {duration(found.given_seconds)} as given: "
-        f"{found.interval}. {verdict}.",
-        *["The interval is too wide to tell. A larger --budget narrows it."] * too_noisy,
-        *proof_lines(found.proof),
-    ]
+    return validation_lines(found.layouts if found.is_change else None, found.proof)

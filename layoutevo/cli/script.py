@@ -39,18 +39,7 @@ def evolve_script(words: list[str], limits: "Limits", request: "Request") -> tup
 
 
 def print_script(result: "Record", folder: Path) -> None:
-    import shlex
-
     from layoutevo.report.terminal import result_view, steps_text
-    from layoutevo.result.script import PATCH_FILE
 
-    assert result.script is not None
-    if result.verdict != "switch":
-        return console.show(
-            result_view(result), *steps_text(result, ""), f"Saved in {folder}. There is no patch."
-        )
-    where, patch = Path(result.script.path).parent, (folder / PATCH_FILE).resolve()
-    command = shlex.join(["patch", "-p1", "-d", str(where), "-i", str(patch)])
-    return console.show(
-        result_view(result), *steps_text(result, ""), f"Saved in {folder}. Apply it with: {command}"
-    )
+    saved = f"Saved in {folder}." + " There is no patch." * (not result.offered_edit)
+    console.show(result_view(result), *steps_text(result, str(folder)), saved)

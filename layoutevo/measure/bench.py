@@ -1,23 +1,22 @@
 """Timing a plan, and checking its output."""
 
 import copy
-import time
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from layoutevo.backends.interface import RETURNED, Runner, Trial, Unusable
+from layoutevo.backends.interface import BRIEF_SECONDS, RETURNED, Handover, Runner, Trial, Unusable
 from layoutevo.backends.outputs import Outputs, is_within, leaves
-from layoutevo.candidate import NOT_TIMED, REJECTED, plan_key
+from layoutevo.candidate import plan_key
 from layoutevo.layout import Plan
 from layoutevo.measure.check import BIT_FOR_BIT, WrongOutput
 from layoutevo.measure.reference import Reference
 from layoutevo.program import Step
+from layoutevo.program.obstacle import ObstacleKind
 
-# A call that is briefer than this is repeated, until so much time has gone or so many calls are made.
-_ENOUGH_SECONDS, _MOST_CALLS = 0.03, 100
 _SHORTEST_SECONDS = 1e-9  # times are divided, and a clock can give 0
+Prepare = Callable[[Step, Plan, tuple[int, ...]], Trial]
 
 
 class Bench:
@@ -28,16 +27,32 @@ class Bench:
 
     def __init__(self, runner: Runner) -> None:
         self.runner, self.program = runner, runner.analysis.program
-        self.is_plain = False
+        self.handover: Handover | None = None
+        self._prepare: Prepare = partial(_compiled, runner)
         self._references: dict[str, Reference] = {}
         self._written: dict[str, set[str]] = {}
         self._is_brief: dict[Hashable, bool] = {}  # for each call and layouts that passed the check
 
-    def in_plain_arrays(self) -> "Bench":
-        """A bench with the same reference outputs, which lays strided plans out as NumPy would."""
-        plain = copy.copy(self)
-        plain.is_plain, plain._is_brief = True, {}
-        return plain
+    @cached_property
+    def as_called(self) -> "Bench":
+        """A bench that calls from Python, as the user will: through `wrap`, on arrays that were packed."""
+        return self._through(partial(self.runner.as_called, packs=False))
+
+    def packing_each_call(self) -> "Bench":
+        """A bench that passes plain arrays to `wrap`."""
+        return self._through(partial(self.runner.as_called, packs=True))
+
+    def edited(self, handover: Handover) -> "Bench":
+        """A bench that runs the edited text, for the plan that it was written for."""
+        bench = self._through(lambda step, plan, block: handover.trial(step))
+        bench.handover = handover
+        return bench
+
+    def _through(self, prepare: Prepare) -> "Bench":
+        """It checks against the same reference outputs."""
+        other = copy.copy(self)
+        other._prepare, other._is_brief = prepare, {}
+        return other
 
     @property
     def written(self) -> set[str]:
@@ -70,30 +85,24 @@ class Bench:
         packing, unpacking = sum(slowest.values(), np.zeros(2))
         return float(packing), float(unpacking)
 
-    def _prepare(self, block: tuple[int, ...], step: Step, plan: Plan) -> Trial:
-        trial = (self.runner.prepare_plain if self.is_plain else self.runner.prepare)(step, plan)
-        trial.use_block(block)
-        return trial
-
     def _sample(self, step: Step, plan: Plan, block: tuple[int, ...]) -> float:
         layouts, buffers = step.layouts(plan), self.program.buffers_of(step)
         needed = sum((one.overhead + 1) * buffers[step.arrays[at]].nbytes for at, one in layouts.items())
         if needed > self.runner.free_bytes():
-            raise Unusable(f"{NOT_TIMED}: it needs more memory than is free")
-        key, prepare = (step.name, plan_key(layouts), block), partial(self._prepare, block)
+            raise Unusable("it needs more memory than is free", ObstacleKind.MEMORY)
+        key, prepare = (step.name, plan_key(layouts), block), partial(self._prepare, step, plan, block)
         if key not in self._is_brief:
             seconds = self._checked_call(prepare, step, plan)
             self.runner.note_compiled(step, plan)
-            self._is_brief[key] = seconds < _ENOUGH_SECONDS
+            self._is_brief[key] = seconds < BRIEF_SECONDS
             if not self._is_brief[key]:
                 return seconds
-        trial = prepare(step, plan)
-        if self._is_brief[key]:
-            return trial.supervised(partial(_repeated, trial, self._written[step.name]))
-        return trial.supervised(trial.call)
+        trial = prepare()
+        work = partial(trial.back_to_back, self._written[step.name]) if self._is_brief[key] else trial.call
+        return max(trial.supervised(work), _SHORTEST_SECONDS)
 
-    def _checked_call(self, prepare: Callable[[Step, Plan], Trial], step: Step, plan: Plan) -> float:
-        seconds, outputs = _call_once(prepare, step, plan)
+    def _checked_call(self, prepare: Callable[[], Trial], step: Step, plan: Plan) -> float:
+        seconds, outputs = _call_once(prepare())
         if step.name not in self._references:
             assert not plan, "the arrays as given are timed first"
             self._expect(step, outputs)
@@ -101,33 +110,24 @@ class Bench:
         try:
             self._references[step.name].verify(outputs)
         except WrongOutput as error:
-            raise Unusable(f"{REJECTED}: {error}") from None
+            raise Unusable(str(error), ObstacleKind.WRONG_OUTPUT) from None
         return seconds
 
     def _expect(self, step: Step, outputs: Outputs) -> None:
         runner, inputs = self.runner, Outputs(leaves(self.runner.inputs(step)))
         # The function must not refer to the bench: in a cycle, the copies would outlive the run.
         reference = Reference(
-            inputs, outputs, runner.reordering(step), lambda: _call_once(runner.prepare, step, {})[1]
+            inputs, outputs, runner.reordering(step), lambda: _call_once(runner.prepare(step, {}))[1]
         )
         self._references[step.name] = reference
         self._written[step.name] = {name for name in reference.changed if not name.startswith(RETURNED)}
 
 
-def _call_once(prepare: Callable[[Step, Plan], Trial], step: Step, plan: Plan) -> tuple[float, Outputs]:
-    trial = prepare(step, plan)
+def _compiled(runner: Runner, step: Step, plan: Plan, block: tuple[int, ...]) -> Trial:
+    trial = runner.prepare(step, plan)
+    trial.use_block(block)
+    return trial
+
+
+def _call_once(trial: Trial) -> tuple[float, Outputs]:
     return max(trial.supervised(trial.call), _SHORTEST_SECONDS), trial.outputs()
-
-
-def _repeated(trial: Trial, written: set[str]) -> float:
-    """The median of several calls from restored inputs, after one that warms the caches up."""
-    storages = trial.storages(written)
-    if storages is None:
-        return max(trial.call(), _SHORTEST_SECONDS)
-    saved = [storage.copy(order="K") for storage in storages]
-    start, times = time.perf_counter(), [trial.call()]
-    while len(times) < 2 or (len(times) < _MOST_CALLS and time.perf_counter() - start < _ENOUGH_SECONDS):
-        for storage, values in zip(storages, saved):
-            storage[...] = values
-        times.append(trial.call())
-    return max(float(np.median(times[1:])), _SHORTEST_SECONDS)

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from layoutevo.measure import statistics
 from layoutevo.measure.bench import Bench
 from layoutevo.measure.drift import paces
 from layoutevo.measure.statistics import LEAST_GAIN, LEAST_TILED_GAIN
+from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle
 
 TIE = 1.015  # of plans this close to the fastest, the simplest wins
 QUIET = 0.05  # the noise of a machine on which plans need fewer timings
@@ -49,8 +49,8 @@ class Race:
         self._history: list[tuple[int, float]] = []
         self._paces: np.ndarray | None = None
         self._new_in_a_row = 0
-        if remark := self.time(self.enter(AS_GIVEN, {})).remark:
-            raise KernelError(f"The kernel {self._program.name} was {remark}.")
+        if obstacle := self.time(self.enter(AS_GIVEN, {})).obstacle:
+            raise KernelError(f"The kernel {self._program.name} was not timed: {obstacle}.")
 
     def __getitem__(self, candidate: Candidate) -> Candidate:
         return self._candidates[candidate.key]
@@ -115,18 +115,18 @@ class Race:
         """A row for each timing, and a column for each call."""
         return np.array(self._calls[candidate.key])
 
-    def at_each_size(self, calls: np.ndarray) -> list[np.ndarray]:
+    def _at_each_size(self, calls: np.ndarray) -> list[np.ndarray]:
         weighted = calls * self.weights
         return [weighted[:, [*positions]].sum(axis=1) for positions in self._program.sizes]
 
     def time(self, candidate: Candidate) -> Candidate:
-        """Take one more timing. A plan that cannot be used gets a remark instead, and is out."""
+        """Take one more timing. A plan that cannot be used gets an obstacle instead, and is out."""
         runner, key = self.bench.runner, candidate.key
         start, compiled, is_compiled = time.monotonic(), runner.compiling, runner.is_compiled(candidate.plan)
         try:
             calls = self.bench.sample(candidate.plan, candidate.block)
         except Unusable as error:
-            return self._update(candidate, remark=str(error), eligible=False)
+            return self.drop(candidate, error.obstacle)
         compiling = runner.compiling - compiled
         self._walls[key] = time.monotonic() - start - compiling
         if not self._calls[key]:
@@ -136,7 +136,7 @@ class Race:
         seconds = float(self.weights @ calls)
         self._history.append((self._numbers.setdefault(key, len(self._numbers)), seconds))
         self._paces = None
-        candidate = self._update(candidate, seconds=(*self[candidate].seconds, seconds), remark="")
+        candidate = self._update(candidate, seconds=(*self[candidate].seconds, seconds), obstacle=None)
         self._timed(self, candidate, calls)
         return candidate
 
@@ -148,16 +148,18 @@ class Race:
         self._new_in_a_row += 1
         return self.time(candidate)
 
-    @cached_property
-    def _plain(self) -> Bench:
-        return self.bench.in_plain_arrays()
+    def time_apart(self, bench: Bench, candidate: Candidate) -> Calls:
+        """One timing on another bench, which does not count in the race. May raise `Unusable`."""
+        calls = bench.sample(candidate.plan, candidate.block)
+        self._timed(self, candidate, calls)
+        return calls
 
-    def time_plain(self, plan: Plan, block: tuple[int, ...] = ()) -> float:
-        """One timing of a strided plan in plain arrays, which is not kept. May raise `Unusable`."""
-        return float(self.weights @ (self._plain if plan else self.bench).sample(plan, block))
+    def drop(self, candidate: Candidate, obstacle: Obstacle) -> Candidate:
+        return self._update(candidate, obstacle=obstacle, eligible=False)
 
-    def pass_over(self, candidate: Candidate, remark: str) -> None:
-        self._update(candidate, remark=remark)
+    def pass_over(self, candidate: Candidate) -> None:
+        """For lack of time. It may still be timed later."""
+        self._update(candidate, obstacle=OUT_OF_TIME)
 
     @property
     def compile_seconds(self) -> float:
@@ -177,14 +179,14 @@ class Race:
         """What one pair of the confirmation is expected to take."""
         return self.wall_seconds(self.given, [*self.contenders, self.given][0])
 
-    def rounds(self, deadline: float) -> None:
+    def rounds(self, deadline: float, least_noise: float = 0) -> None:
         """Time the leader in turns with those that could still beat it, until none could or time is up.
 
         No plan is out for good: each round starts from all the timings, so a leader that fades brings back
         those that it had put out of reach.
         """
         backwards = False
-        while turn := self._in_the_running():
+        while turn := self._in_the_running(max(self.noise, least_noise)):
             least = min(len(turn), 2)
             # Short of time, another timing of the few fastest is worth more than none of them all.
             while turn and time.monotonic() + self.wall_seconds(*turn) > deadline:
@@ -201,9 +203,9 @@ class Race:
         tied = [one for one in contenders if self.pace(one) <= self.pace(contenders[0]) * TIE]
         return min(tied, key=lambda one: one.complexity, default=None)
 
-    def _in_the_running(self) -> list[Candidate]:
+    def _in_the_running(self, noise: float) -> list[Candidate]:
         """The fastest plan and its rivals, likeliest first. Empty once the order is settled."""
-        contenders, noise = self.contenders, self.noise
+        contenders = self.contenders
         if not contenders:
             return []
         first = self.fastest
@@ -227,5 +229,5 @@ class Race:
     def _loses_at_a_size(self, candidate: Candidate) -> bool:
         if len(self._program.sizes) == 1:
             return False
-        given, ours = (self.at_each_size(self.calls(one)) for one in (self.given, candidate))
+        given, ours = (self._at_each_size(self.calls(one)) for one in (self.given, candidate))
         return any(np.median(new) > LEAST_GAIN * np.median(old) for old, new in zip(given, ours))

@@ -37,7 +37,7 @@ _TIMINGS_AFTER_SEARCH = 10  # the search leaves room for so many, down to its le
 _LINE_UP_SHARE = 0.3  # of the search's time, for scoring the rows of the table
 _EFFORT_OF_NEXT_FIDELITY = 8
 _WANTED_PAIRS, _MOST_CONFIRMATION_SHARE = 14, 0.35
-_MOST_PLAIN_SHARE = 0.15  # of the race, for trying the printed NumPy code
+_MOST_HANDOVER_SHARE = 0.2  # of the race, for trying edits of the source
 
 # What is enough unless a run is thorough, in seconds. Each grows with a budget above the default one.
 _BRISK_SEARCH = 1.4
@@ -46,7 +46,7 @@ _BRISK_RUN, _BRISK_RACE = 25.0, 15.0  # a race gets what is left of the first, a
 _LEAST_COMPILATIONS = 8  # but it always has time to compile for so many plans
 _BRISK_STALL = 1.6  # without a gain, after which exploring ends
 _BRISK_ROUNDS, _TIMINGS_IN_ROUNDS = 1.0, 5
-_BRISK_PLAIN = 0.7
+_BRISK_COMPARISON = 1.5  # of an edit with the kernel as it is
 _HASTE = {"cpu": 1.0, "gpu": 0.4}  # times all of these; a GPU's timings are steady, and it compiles quickly
 
 ORDERS_END, EXPLORING_ENDS, _ROUNDS_END, PRUNING_ENDS = 0.55, 0.7, 0.85, 1.0
@@ -154,7 +154,7 @@ class Budget:
 
 @dataclass(frozen=True)
 class RaceBudget:
-    """The time for the hardware, which ends with the confirmation and the trial of plain arrays."""
+    """The time for the hardware, which ends with the confirmation and the trials of edits."""
 
     whole: Budget
     race: Race
@@ -167,10 +167,10 @@ class RaceBudget:
 
     @property
     def proof_ends(self) -> float:
-        return self.end - min(self._plain_seconds(), _MOST_PLAIN_SHARE * (self.end - self.start))
+        return self.end - min(self._handover_seconds(), _MOST_HANDOVER_SHARE * (self.end - self.start))
 
-    def plain_deadline(self) -> float:
-        return min(self.end, time.monotonic() + self.whole.brisk(_BRISK_PLAIN))
+    def comparison_deadline(self) -> float:
+        return min(self.end, time.monotonic() + self.whole.brisk(_BRISK_COMPARISON))
 
     def after(self, search: Budget) -> "RaceBudget":
         """Once the search is over. One with no limit of its own has not used the race's time."""
@@ -208,15 +208,18 @@ class RaceBudget:
     def leaves_room_to_prove(self, seconds: float) -> bool:
         return time.monotonic() + seconds / 2 + LEAST_PAIRS * self.race.pair_seconds() < self.end
 
+    def has_room_for_an_edit(self) -> bool:
+        return time.monotonic() + self._handover_seconds() / 2 < self.end
+
     def is_stalled(self, since: float) -> bool:
         return time.monotonic() - since > self.whole.brisk(_BRISK_STALL)
 
-    def _plain_seconds(self) -> float:
-        """What trying the best strided plan in plain arrays is expected to take, if it gains."""
-        race, strided = self.race, self.race.best_strided
-        if not strided or race.gain(strided) < LEAST_GAIN:
+    def _handover_seconds(self) -> float:
+        """What trying one edit for the fastest plan is expected to take, if that gains."""
+        race = self.race
+        if race.gain(race.fastest) < LEAST_GAIN:
             return 0
-        return race.new_plan_seconds() + LEAST_PAIRS * race.wall_seconds(race.given, strided)
+        return race.new_plan_seconds() + LEAST_PAIRS * race.pair_seconds()
 
 
 def affordable_fidelity(seconds_each: Callable[[int], float | None], count: int, seconds: float) -> int:

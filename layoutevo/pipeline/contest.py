@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import product
 
-from layoutevo.candidate import AXIS_ORDER, EVOLVED, FIELDS_APART, PADDED, REJECTED, SKEWED, Candidate
+from layoutevo.candidate import AXIS_ORDER, EVOLVED, FIELDS_APART, PADDED, SKEWED, Candidate
 from layoutevo.layout import Plan
 from layoutevo.measure.race import TIE
 from layoutevo.pipeline import budget
 from layoutevo.pipeline.exploring import explore
 from layoutevo.pipeline.pruning import pruned
 from layoutevo.pipeline.race_stage import Arena
+from layoutevo.result.remark import Remark, Topic
 from layoutevo.search.neighbours import in_strips
 from layoutevo.search.space import Chromosome
 from layoutevo.search.strategy import NEGLIGIBLE, flipped
@@ -40,8 +41,8 @@ def likely_next(arena: Arena, start: Chromosome) -> list[Plan]:
     return [arena.race.bench.program.changes(one.plan) for one in others]
 
 
-def second_heat(arena: Arena, line_up: Sequence[Candidate]) -> tuple[Candidate | None, list[str]]:
-    """The leader, and sentences on the hot arrays that could not be tried in another axis order."""
+def second_heat(arena: Arena, line_up: Sequence[Candidate]) -> tuple[Candidate | None, list[Remark]]:
+    """The leader, and remarks on the hot arrays that could not be tried in another axis order."""
     race, finalists = arena.race, [_entered(arena, one) for one in line_up if one.label == EVOLVED]
     for n, finalist in enumerate([*filter(arena.is_new, finalists)][:_FINALISTS_TIMED]):
         arena.time_once(finalist, budget.EXPLORING_ENDS)
@@ -104,10 +105,10 @@ def _other_orders(arena: Arena, start: Chromosome, slots: Sequence[int]) -> list
     return others if len(slots) == 1 else arena.screened([together] * (together != start))
 
 
-def _descend_through_orders(arena: Arena) -> list[str]:
+def _descend_through_orders(arena: Arena) -> list[Remark]:
     """Try each hot array in its likeliest other order. Equal fitness can hide a large gain.
 
-    Returns a sentence on each that could not be timed.
+    Returns a remark on each that could not be timed.
     """
     race, unexplored = arena.race, []
     for slots in _reordered_together(arena):
@@ -116,9 +117,9 @@ def _descend_through_orders(arena: Arena) -> list[str]:
             arena.time_once(other, budget.ORDERS_END)
             if race.gain(race.fastest) < _CLEAR_GAIN:  # `keep` needs a look at each hot array
                 arena.time_essential(other)
-            if not race[other].seconds and not race[other].remark.startswith(REJECTED):
-                names = ", ".join(name for n in slots for name in arena.space.slots[n].names)
-                unexplored.append(f"Other axis orders of {names} were {race[other].remark}.")
+            if not race[other].was_run:
+                names = tuple(name for n in slots for name in arena.space.slots[n].names)
+                unexplored.append(Remark(Topic.AXIS_ORDERS, names, race[other].obstacle))
     return unexplored
 
 

@@ -35,8 +35,8 @@ def profile_of(
     progress: Progress,
 ) -> Profile:
     spec = machine_for(machine, program.device)
-    runner = open_runner(program, False, SCORE_PATIENCE, None if trace is None else Path(trace))
-    runner.only_counts = True
+    saved_trace = None if trace is None else Path(trace)
+    runner = open_runner(program, False, SCORE_PATIENCE, saved_trace, only_counts=True)
     progress("Compiling", 0)
     analysis = runner.analysis
     plan = (

@@ -3,14 +3,10 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from layoutevo.backends.interface import Unusable
 from layoutevo.candidate import BLOCK_SHAPE, EVOLVED, SHARED_MEMORY, Candidate, plan_key
 from layoutevo.layout import Plan
-from layoutevo.measure.race import TIE, Race
-from layoutevo.pipeline import budget
-from layoutevo.pipeline.plain_arrays import speedup_as_written
+from layoutevo.measure.race import TIE
 from layoutevo.pipeline.timekeeper import Timekeeper
-from layoutevo.result.record import Record, SharedEdit
 
 _MOST_BLOCKS_TIMED = 3  # for one plan; a block that changes the answer makes way for the next
 _RIVALS = 4  # the fastest layouts, which also get the block that suits the leader
@@ -33,18 +29,6 @@ def with_launch_settings(
         _try_blocks(keeper, layouts)
     race.rounds(keeper.budget.settings_deadline())
     return race.leader([one for one in race.contenders if one.key not in before])
-
-
-def shared_edit(record: Record, race: Race, time_left: budget.RaceBudget) -> SharedEdit | None:
-    """The change of the source that gives the recommended shared arrays, and what it gains by itself."""
-    plan = {name: one for name, one in record.recommended.plan.items() if record.arrays[name].shared}
-    if not plan:
-        return None
-    try:
-        lines = race.bench.runner.shared_edit(plan)
-        return SharedEdit(tuple(lines), speedup_as_written(race, Candidate(SHARED_MEMORY, plan), time_left))
-    except Unusable as error:
-        return SharedEdit((), None, str(error))
 
 
 def _best_cure(keeper: Timekeeper, cures: Sequence[Plan]) -> Plan:

@@ -18,10 +18,10 @@ from layoutevo.pipeline.access_patterns import Habits, habits_of
 from layoutevo.pipeline.allocations import allocating_statements
 from layoutevo.pipeline.budget import Budget, affordable_fidelity
 from layoutevo.pipeline.explaining import explanations
+from layoutevo.pipeline.handing_over import packing_each_call, tried_patches
 from layoutevo.pipeline.journal import Journal
-from layoutevo.pipeline.launching import shared_edit, with_launch_settings
+from layoutevo.pipeline.launching import with_launch_settings
 from layoutevo.pipeline.line_up import line_up, overhead
-from layoutevo.pipeline.plain_arrays import plain_trials
 from layoutevo.pipeline.provenance import trace_digest, versions
 from layoutevo.pipeline.race_stage import Arena
 from layoutevo.pipeline.reach import reach
@@ -30,7 +30,9 @@ from layoutevo.pipeline.settings import check_names
 from layoutevo.pipeline.shares import gain_shares
 from layoutevo.pipeline.space import build_space, tie_of, wanted_buffers
 from layoutevo.program import Program
+from layoutevo.program.obstacle import OUT_OF_TIME
 from layoutevo.result.record import Record
+from layoutevo.result.remark import Remark, Topic
 from layoutevo.result.settings import Settings
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Space
@@ -77,8 +79,8 @@ def complete(run: Run) -> Record:
             folder.save(*_closed(run, known))
         raise
     except OutOfTime:
-        untried = f"The budget ran out while {known.record.name} was being compiled for its trace."
-        record = replace(known.record, verdict="undecided", untried=(f"{untried} Raise --budget.",))
+        omission = Remark(Topic.NO_TRACE, (known.record.name,), OUT_OF_TIME)
+        record = replace(known.record, verdict="undecided", omissions=(omission,))
         record, ranking = _closed(run, Known(record))  # unfinished, so that it can be resumed
         folder = None if folder and folder.has_result else folder  # an earlier attempt got further
     else:
@@ -102,7 +104,7 @@ def _stages(run: Run) -> Iterator[Known]:
     shares = buffer_shares(program, simulators)
     record = _describe(run, space, shares)
     if not (space.slots or has_settings):
-        outcome = verdict.verdict_of(None, None, record.untried) if run.timed else "simulated"
+        outcome = verdict.verdict_of(None, None, record.omissions) if run.timed else "simulated"
         (counted,), source = explanations(run.runner, simulators, [{}])
         yield Known(replace(record, verdict=outcome, before=counted, after=counted, source=source))
         return
@@ -147,8 +149,8 @@ def _describe(run: Run, space: Space, shares: dict[str, float]) -> Record:
         _blank_record(run, program),
         tuned=tuple(name for name in program.buffers if name in space.names and name in wanted),
         allocations=allocating_statements(program.buffers),
-        untried=limits.untried,
-        notes=(*limits.notes, *run.runner.analysis.notes),
+        omissions=limits.omissions,
+        remarks=limits.remarks,
     )
 
 
@@ -158,7 +160,7 @@ def _start_race(run: Run) -> Race:
     race, program = Race(Bench(run.runner), run.journal.timing), run.runner.program
     timing, call = race.wall_seconds(race.given), race.given.time / min(step.weight for step in program.steps)
     run.budget.require_room(program.name, min(call, timing))
-    run.runner.limit = run.budget.call_patience(timing)
+    run.runner.allow_calls_of(run.budget.call_patience(timing))
     return race
 
 
@@ -215,7 +217,7 @@ def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Rec
     return replace(record, candidates=tuple(rows), chosen=chosen, shares=shares)
 
 
-def _contest(run: Run, arena: Arena, scorer: Scorer) -> tuple[Arena, Candidate | None, list[str]]:
+def _contest(run: Run, arena: Arena, scorer: Scorer) -> tuple[Arena, Candidate | None, list[Remark]]:
     """Time the first guesses, search, and time what the search found. Gives what `second_heat` does."""
     race, evolution, space, program = arena.race, arena.evolution, arena.space, run.runner.program
     baselines = _line_up(run, space, Shortlist([space.given], []))
@@ -234,43 +236,47 @@ def _measure(run: Run, record: Record, arena: Arena, scorer: Scorer, cures: Sequ
     arena, leader, unexplored = _contest(run, arena, scorer) if arena.space.slots else (arena, None, [])
     leader = with_launch_settings(arena, leader, cures)
     ends, thorough = arena.budget.proof_ends, run.budget.thorough
-    winner, proof = decide(race, leader, ends, thorough) if leader else (None, None)
+    winner, proof = decide(race, leader, ends, thorough) or (None, None)
     shares = (
         gain_shares(winner, arena.space, scorer, arena) if winner and proof and proof.shows_gain else None
     )
     rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, winner)]
     seconds = min(run.budget.left, _search_budget(run, race).for_line_up())
     rows = _scored(rows, scorer, _fidelity(run, scorer, len(rows), seconds))
-    if winner and proof:
-        proof = replace(proof, challenger=[row.key for row in rows].index(winner.key))
-        rows[proof.challenger] = replace(rows[proof.challenger], speedup=proof.speedup)
-    untried = (*record.untried, *verdict.untried_baselines(race, unexplored))
-    outcome = verdict.verdict_of(winner, proof, untried)
-    chosen = proof.challenger if proof and outcome == "switch" else 0
+    proved = [row.key for row in rows].index(winner.key) if winner else 0
+    if proof:
+        rows[proved] = replace(rows[proved], speedup=proof.speedup)
+    omissions = (*record.omissions, *verdict.untried_baselines(race), *unexplored)
+    outcome = verdict.verdict_of(winner, proof, omissions)
     record = replace(
-        record, verdict=outcome, candidates=tuple(rows), chosen=chosen, proof=proof, untried=untried
+        record, verdict=outcome, candidates=tuple(rows), proved=proved, proof=proof, omissions=omissions
     )
-    plain = plain_trials(record, race, arena.budget)
-    return replace(
-        record,
-        plain=plain,
-        shares=shares if chosen else None,
-        shared_edit=shared_edit(record, race, arena.budget),
+    return (
+        _hand_over(run, replace(record, chosen=proved, shares=shares), arena)
+        if outcome == "switch"
+        else record
     )
+
+
+def _hand_over(run: Run, record: Record, arena: Arena) -> Record:
+    """Try the ways in which the user can have the gain."""
+    run.journal.stage("Editing")
+    record = replace(record, patches=tried_patches(record, arena.race, arena.budget))
+    return replace(record, with_packing=packing_each_call(record, arena.race, arena.budget))
 
 
 def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequence[Simulator]) -> Record:
-    """Add the counts before and after, the Pareto front, and a note if the search was cut short."""
+    """Add the counts before and after, the Pareto front, and a remark if the search was cut short."""
     run.journal.stage("Explaining")
     planned, best = run.settings.generations, run.runner.program.changes(record.challenger.plan)
     (before, *changed), source = explanations(run.runner, simulators, [{}, best] if best else [{}])
-    notes = record.notes
+    remarks = record.remarks
     if planned is not None and not run.journal.searched_as_planned:
         done = len(run.journal.generations) - 1
-        notes += (f"The budget ended the search after {done} of {planned} generations.",)
+        remarks += (Remark(Topic.SHORT_SEARCH, (str(done), str(planned))),)
     front = tuple(evolution.front()) if len(simulators) > 1 and evolution.space.slots else ()
     return replace(
-        record, before=before, after=[*changed, before][0], source=source, front=front, notes=notes
+        record, before=before, after=[*changed, before][0], source=source, front=front, remarks=remarks
     )
 
 

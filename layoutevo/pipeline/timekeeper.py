@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from layoutevo.candidate import OUT_OF_TIME, Candidate
+from layoutevo.candidate import Candidate
 from layoutevo.measure.race import Race
 from layoutevo.pipeline.budget import RaceBudget
+from layoutevo.program.obstacle import OUT_OF_TIME
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Timekeeper:
     def is_new(self, candidate: Candidate) -> bool:
         """Whether a plan that was entered has yet to be run."""
         candidate = self.race[candidate]
-        return not candidate.seconds and candidate.remark in ("", OUT_OF_TIME)
+        return not candidate.seconds and candidate.obstacle in (None, OUT_OF_TIME)
 
     def time_once(self, candidate: Candidate, share: float) -> None:
         """Time a new plan, if there is room before this share of the race."""
@@ -34,4 +35,4 @@ class Timekeeper:
         if has_room:
             self.race.try_out(candidate)
         else:
-            self.race.pass_over(candidate, OUT_OF_TIME)
+            self.race.pass_over(candidate)

@@ -54,8 +54,8 @@ def tune(program: Program, request: Request, progress: Progress) -> Record:
         Budget.for_evolve(settings, request.start, program.device),
     )
     machine = machine_for(request.machine, program.device)
-    runner = open_runner(program, timed, budget.call_patience(), _saved_trace(request))
-    runner.deadline = budget.compiling_ends if timed else math.inf
+    deadline = budget.compiling_ends if timed else math.inf
+    runner = open_runner(program, timed, budget.call_patience(), _saved_trace(request), deadline=deadline)
 
     def run_in(folder: RunFolder | None) -> Record:
         journal = Journal(progress, budget, settings.generations, folder)

@@ -1,16 +1,17 @@
 """Timing given layouts again, here and now."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import median
 
-from layoutevo.backends.interface import Analysis
+from layoutevo.backends.interface import Analysis, Unusable
 from layoutevo.backends.registry import open_runner
 from layoutevo.candidate import Speedup
 from layoutevo.errors import InputError, LayoutevoError
-from layoutevo.layout import Plan, Shape
+from layoutevo.layout import Plan
 from layoutevo.measure.bench import Bench
+from layoutevo.measure.comparison import Comparison, SizeGain
 from layoutevo.measure.confirmation import confirm
-from layoutevo.measure.proof import Proof, SizeProof
 from layoutevo.measure.race import Race
 from layoutevo.pipeline.budget import VALIDATE_PATIENCE, Budget
 from layoutevo.pipeline.journal import Progress
@@ -21,13 +22,15 @@ from layoutevo.result.record import Record, Verdict
 
 @dataclass(frozen=True)
 class Validation:
-    """A plan against the arrays as given. `proof` is None when the two are the same."""
+    """A comparison, as `validate` shows it. If the layouts change nothing, both sides are one timing."""
 
     layouts: dict[str, str]
-    verdict: Verdict
-    proof: Proof | None
-    given_seconds: float
-    seconds: float
+    proof: Comparison
+    is_change: bool = True
+
+    @property
+    def verdict(self) -> Verdict:
+        return "switch" if self.proof.shows_gain else "keep"
 
     @property
     def speedup(self) -> float:
@@ -35,11 +38,19 @@ class Validation:
 
     @property
     def interval(self) -> Speedup:
-        return self.proof.speedup if self.proof else Speedup(1.0, 1.0, 1.0)
+        return self.proof.speedup
 
     @property
-    def sizes(self) -> tuple[SizeProof, ...]:
-        return self.proof.sizes if self.proof else ()
+    def sizes(self) -> tuple[SizeGain, ...]:
+        return self.proof.sizes
+
+    @property
+    def given_seconds(self) -> float:
+        return median(self.proof.given)
+
+    @property
+    def seconds(self) -> float:
+        return median(self.proof.changed)
 
 
 def recommended_plan(record: Record, analysis: Analysis) -> Plan:
@@ -54,11 +65,9 @@ def recommended_plan(record: Record, analysis: Analysis) -> Plan:
 
 
 def time_recommended(record: Record, program: Program, budget: Budget, progress: Progress) -> Validation:
-    """A result's layouts on a program of any size, compiled as `wrap` would compile them."""
-    shapes = {name: buffer.shape for name, buffer in record.arrays.items()}
-    return time_plans(
-        program, lambda seen: [recommended_plan(record, seen)], budget, progress, shapes, record.block or ()
-    )[0]
+    """A result's layouts on a program of any size."""
+    block = record.block or ()
+    return time_plans(program, lambda seen: [recommended_plan(record, seen)], budget, progress, block)[0]
 
 
 def time_plans(
@@ -66,24 +75,25 @@ def time_plans(
     plans_of: Callable[[Analysis], Sequence[Plan]],
     budget: Budget,
     progress: Progress,
-    tuned_shapes: Mapping[str, Shape] | None = None,
     block: tuple[int, ...] = (),
 ) -> list[Validation]:
     """Each plan gets at least three pairs of timings, and more while the budget lasts."""
     runner = open_runner(program, True, VALIDATE_PATIENCE)
-    runner.tuned_shapes = tuned_shapes or {}
     progress("Compiling", 0)
     plans = plans_of(runner.analysis)
     race, validations = Race(Bench(runner), lambda *_: progress("Timing", budget.spent)), []
     for n, plan in enumerate(plans):
-        candidate, proof = race.enter("", plan, block=block if block and block in runner.blocks else ()), None
+        candidate = race.enter("", plan, block=block if block and block in runner.blocks else ())
         layouts = {name: str(layout) for name, layout in carried(plan, runner.program.buffers).items()}
-        if candidate.is_change:
-            if remark := race.time(candidate).remark:
-                raise LayoutevoError(
-                    f"The layouts {layouts} were {remark}. Do not use them with this kernel."
-                )
+        if not candidate.is_change:
+            once = race.given.seconds
+            validations.append(Validation(layouts, Comparison(Speedup(1.0, 1.0, 1.0), once, once), False))
+            continue
+        try:
             proof = confirm(race, candidate, budget.deadline_for_one_of(len(plans) - n), thorough=True)
-        verdict: Verdict = "switch" if proof and proof.shows_gain else "keep"
-        validations.append(Validation(layouts, verdict, proof, race.given.time, race[candidate].time))
+        except Unusable as error:
+            raise LayoutevoError(
+                f"The layouts {layouts} failed: {error}. Do not use them with this kernel."
+            ) from None
+        validations.append(Validation(layouts, proof))
     return validations

@@ -3,20 +3,13 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from layoutevo.candidate import (
-    AS_GIVEN,
-    AXIS_ORDER,
-    EVOLVED,
-    NOT_TIMED,
-    REJECTED,
-    Candidate,
-    plan_key,
-)
-from layoutevo.measure.proof import Proof
+from layoutevo.candidate import AS_GIVEN, AXIS_ORDER, EVOLVED, Candidate, Status, plan_key
+from layoutevo.measure.comparison import Comparison
 from layoutevo.measure.race import Race
 from layoutevo.measure.statistics import LEAST_TILED_GAIN
 from layoutevo.program import Program
 from layoutevo.result.record import Verdict
+from layoutevo.result.remark import Remark, Topic
 from layoutevo.search.space import Space
 
 _MOST_ROWS = {AXIS_ORDER: 6, EVOLVED: 8}
@@ -41,8 +34,8 @@ def timed_rows(race: Race, leader: Candidate | None) -> list[Candidate]:
         one
         for one in race.candidates
         if one.key in kept
-        or one.remark.startswith(REJECTED)
-        or (one.label not in _MOST_ROWS and (one.seconds or one.remark))
+        or one.status == Status.REJECTED
+        or (one.label not in _MOST_ROWS and one.status != Status.NEW)
     ]
 
 
@@ -56,18 +49,17 @@ def with_score(candidate: Candidate, score: Candidate) -> Candidate:
     )
 
 
-def untried_baselines(race: Race, unexplored: Sequence[str]) -> list[str]:
-    """A sentence for each kind of plan of which none was run."""
-    sentences = []
+def untried_baselines(race: Race) -> list[Remark]:
+    """One for each kind of plan of which none was run."""
+    remarks = []
     for label in dict.fromkeys(one.label for one in race.candidates):
         rows = [one for one in race.candidates if one.label == label]
-        if not any(one.seconds or one.remark.startswith(REJECTED) for one in rows):
-            which = "The evolved layouts were" if label == EVOLVED else f"The baseline '{label}' was"
-            sentences.append(f"{which} {rows[0].remark or NOT_TIMED}.")
-    return [*sentences, *unexplored]
+        if not any(one.was_run for one in rows):
+            remarks.append(Remark(Topic.BASELINE, (label,), rows[0].obstacle))
+    return remarks
 
 
-def verdict_of(winner: Candidate | None, proof: Proof | None, untried: Sequence[str]) -> Verdict:
+def verdict_of(winner: Candidate | None, proof: Comparison | None, omissions: Sequence[Remark]) -> Verdict:
     """The arrays as given are a strided plan too, so tiles must beat them by their margin."""
     if (
         winner
@@ -76,4 +68,4 @@ def verdict_of(winner: Candidate | None, proof: Proof | None, untried: Sequence[
         and (winner.is_strided or proof.speedup.value >= LEAST_TILED_GAIN)
     ):
         return "switch"
-    return "undecided" if untried else "keep"
+    return "undecided" if omissions else "keep"

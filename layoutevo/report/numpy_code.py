@@ -3,6 +3,8 @@
 import keyword
 import re
 
+from layoutevo.backends.interface import Backend
+from layoutevo.backends.registry import backend_named
 from layoutevo.handover.strides import edited_allocation, rearranged
 from layoutevo.layout import Layout, Plan
 from layoutevo.result.record import Record
@@ -13,19 +15,17 @@ _PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*|\[[0-9]+\])*")
 def numpy_lines(record: Record, plan: Plan) -> list[str]:
     """A line of Python for each array. Names from the result that are no Python are replaced."""
     places = {name: place for call in reversed(record.calls) for place, name in call.arrays.items()}
-    module, lines = "cp" if record.machine.gpu else "np", []
+    backend, lines = backend_named(record.backend), []
     for name, layout in plan.items():
         if site := record.arrays[name].site:
             lines.append(_allocation_line(name, record.allocations.get(name, ""), layout, site))
         else:
-            lines.append(
-                _argument_line(places.get(name, name), layout, module, record.backend == "numba_cuda")
-            )
+            lines.append(_argument_line(places.get(name, name), layout, backend))
     return lines
 
 
 def _allocation_line(name: str, statement: str, layout: Layout, site: str) -> str:
-    where = "".join(character if character.isprintable() else "?" for character in site)
+    where = printable(site)
     if edit := edited_allocation(statement, layout):
         return f"{edit}  # in place of the statement at {where}"
     array = variable(name.rpartition(":")[2], "array")
@@ -33,11 +33,11 @@ def _allocation_line(name: str, statement: str, layout: Layout, site: str) -> st
     return f"{fresh}; laid_out[...] = {array}; {array} = laid_out  # after the statement at {where}"
 
 
-def _argument_line(place: str, layout: Layout, module: str, may_be_numbas: bool) -> str:
-    path = place.removesuffix("[*]")
+def _argument_line(place: str, layout: Layout, backend: Backend) -> str:
+    module, path = backend.array_module, place.removesuffix("[*]")
     if not _PATH.fullmatch(path) or keyword.iskeyword(path):
         path = "array"
-    code = rearranged(f"{module}.asarray({path})" if may_be_numbas else path, layout, module)
+    code = rearranged(backend.array_text(path), layout, module)
     if place.endswith("[*]"):
         code = f"[{rearranged('one', layout, module)} for one in {path}]"
     if path.isidentifier():
@@ -47,3 +47,8 @@ def _argument_line(place: str, layout: Layout, module: str, may_be_numbas: bool)
 
 def variable(name: str, fallback: str) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else fallback
+
+
+def printable(text: str) -> str:
+    """A line of the user's, with nothing that a terminal would act on."""
+    return text if text.isprintable() else "".join(one if one.isprintable() else "?" for one in text)

@@ -19,6 +19,7 @@ from layoutevo.report import listing, plots, wording
 from layoutevo.report.causes import NOTHING, findings
 from layoutevo.report.reasons import reasons
 from layoutevo.report.steps import next_steps
+from layoutevo.report.verdict import verdict_sentence
 from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
 from layoutevo.simulate.estimate import line_bytes
@@ -26,6 +27,7 @@ from layoutevo.simulate.estimate import line_bytes
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
 )
+TEMPLATES.globals["verdict_sentence"] = verdict_sentence
 
 
 def summary_html(result: Record) -> str:

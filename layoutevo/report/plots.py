@@ -64,7 +64,8 @@ def layout(
 
 def timings(result: Record) -> Figure:
     """Each candidate's speed-up over the arrays as given, with its 95% interval."""
-    rows = [row for row in wording.rows(result) if row.seconds]
+    shown = [one for one in wording.rows(result) if one.candidate.seconds]
+    rows = [one.candidate for one in shown]
     _require(rows, "timings")
     figure, axes = _axes(
         height=1 + 0.32 * len(rows), xlabel="speed-up over the arrays as given (×), with 95% interval"
@@ -79,9 +80,8 @@ def timings(result: Record) -> Figure:
             f"{value:.2f}×", (max(high, 1), n), (5, 0), textcoords="offset points", va="center", fontsize=9
         )
     axes.axvline(1, color="black", linestyle=":", linewidth=1)
-    axes.set_yticks(
-        range(len(rows)), [literal(row.label) + " (chosen)" * wording.is_chosen(result, row) for row in rows]
-    )
+    labels = [literal(one.label) + " (chosen)" * wording.is_chosen(result, one.candidate) for one in shown]
+    axes.set_yticks(range(len(rows)), labels)
     axes.margins(x=0.12)
     axes.invert_yaxis()
     return figure

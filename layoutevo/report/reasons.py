@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from layoutevo.candidate import BLOCK_SHAPE, ONLY_TIMING, Candidate, plan_key
+from layoutevo.candidate import BLOCK_SHAPE, Candidate, plan_key
 from layoutevo.layout import format_shape
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.report import causes
 from layoutevo.report.causes import Cause, fault_of, findings, line_in_words, page_cause
 from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
+from layoutevo.result.remark import Topic
 from layoutevo.simulate.explanation import MISSES, PAGES, SCALAR_LOOPS, LineCounts
 
 _ACCOUNTS = 0.5  # gains multiply, so a simulation accounts for half of one if it reaches its root
@@ -42,7 +43,7 @@ def _without_a_gain(record: Record, before: Profile) -> list[Cause]:
     (first, *_), costs = findings(before), before.explanation.costs
     if first.kind == causes.NOTHING:
         # Otherwise the counts may lack the accesses that matter.
-        is_whole = record.verdict == "keep" and not any(ONLY_TIMING in note for note in record.notes)
+        is_whole = record.verdict == "keep" and not any(one.topic == Topic.UNTRACED for one in record.remarks)
         return [first._replace(sentence=f"{first.sentence} There is little for a layout to gain.")] * is_whole
     share = 1 if record.machine.gpu else (costs[MISSES] + costs[PAGES]) / sum(costs.values())
     if record.verdict == "undecided":

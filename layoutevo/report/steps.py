@@ -1,25 +1,36 @@
-"""What to do next, the cheapest step first."""
+"""What to do next. A step that claims a gain was timed as it is given."""
 
+import shlex
+from pathlib import Path
 from typing import NamedTuple
 
-from layoutevo.candidate import BLOCK_SHAPE, NEEDS_FULL_FAMILY, NO_LAYOUTS, NOT_TIMED, SHARES_MEMORY
+from layoutevo.backends.registry import backend_named
+from layoutevo.candidate import BLOCK_SHAPE, Candidate
 from layoutevo.layout import format_shape
 from layoutevo.measure.statistics import LEAST_GAIN
+from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.report.causes import swap_advice
+from layoutevo.report.numpy_code import numpy_lines, printable
 from layoutevo.report.reasons import reasons
-from layoutevo.report.usage import usage_lines
-from layoutevo.report.wording import numpy_advice
+from layoutevo.report.remarks import failure_of
+from layoutevo.report.usage import block_lines, usage_lines
+from layoutevo.result.patch import PATCH_FILE, Patch
 from layoutevo.result.record import Record
-from layoutevo.result.script import PATCH_FILE
 
-_ONLY_INDEX = "Change the kernel so that it only indexes that array, as in A[i, j]."
 _REMEDIES = {
-    SHARES_MEMORY: "Pass arrays that do not overlap, if the kernel allows that.",
-    NEEDS_FULL_FAMILY: "Leave out --family.",
-    NO_LAYOUTS: "Pass that array with another type or fewer axes, or name the others with --arrays.",
-    NOT_TIMED: "Remove what kept those layouts from being timed.",
+    ObstacleKind.USE: "Change the kernel so that it only indexes that array, as in A[i, j].",
+    ObstacleKind.ALIAS: "Pass arrays that do not overlap, if the kernel allows that.",
+    ObstacleKind.TYPE: "Pass that array with another type or fewer axes, or name the others with --arrays.",
+    ObstacleKind.FAMILY: "Leave out --family.",
+    ObstacleKind.BUDGET: "Raise --budget, or use smaller inputs, so that everything is tried.",
+    ObstacleKind.MEMORY: "Free some memory, or use smaller inputs.",
+    ObstacleKind.COMPILER: "Name the arrays for which the kernel does compile with --arrays.",
+    ObstacleKind.WRONG_OUTPUT: "Find what in the program depends on the order of that array in memory.",
+    ObstacleKind.SOURCE: "Change the code that prevents the patch.",
+    ObstacleKind.UNSTEADY: "Make the script's results repeatable, as by seeding its random numbers.",
+    ObstacleKind.RUNS: "Raise --runs.",
+    ObstacleKind.OTHER: "Remove what is in the way.",
 }
-"""By some words in the reason why something was not tried."""
 
 
 class Action(NamedTuple):
@@ -33,11 +44,11 @@ def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
         steps = [Action(_remedy(record), [])]
     elif record.verdict == "keep":
         steps = [Action("Leave the arrays as they are. Tune again for other sizes or another machine.", [])]
-    elif record.script:
-        sentence = f"Apply {PATCH_FILE} with patch -p1 in the script's folder. It makes these edits:"
-        steps = [Action(sentence, record.script.edits.splitlines())]
+    elif record.verdict == "simulated":
+        steps = _unproved_steps(record, source)
     else:
-        steps = _changes(record, source)
+        steps = [step for patch in record.offered for step in _patch_steps(record, patch, source)]
+        steps += [] if record.script else _other_ways(record, source, is_first=not steps)
     profile, causes = record.profile(record.before), [cause for cause in reasons(record) if cause.line]
     advice = swap_advice(profile, causes[0]) if profile and causes else ""
     return steps + [Action(advice, [])] * bool(advice)
@@ -46,47 +57,79 @@ def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
 def _remedy(record: Record) -> str:
     if not record.finished:
         return "Carry the run on with --resume, and a larger --budget if it ran out."
-    if record.ran_out_of_time:
-        return "Run it again with a larger --budget, or on smaller inputs, so that everything is tried."
-    remedies = [
-        next((remedy for words, remedy in _REMEDIES.items() if words in sentence), _ONLY_INDEX)
-        for sentence in record.untried
-    ]
+    obstacles = [one.obstacle for one in record.omissions if one.obstacle]
+    obstacles += [one.obstacle for one in record.patches if one.of_script and one.obstacle]
+    remedies = [_REMEDIES[one.kind] for one in obstacles] or [_REMEDIES[ObstacleKind.OTHER]]
     return " ".join([*dict.fromkeys(remedies), "Then run it again."])
 
 
-def _changes(record: Record, source: str) -> list[Action]:
-    """Each of the cheap ones has the gain that it gives by itself."""
-    row, edit, steps, gains = record.recommended, record.shared_edit, [], [1.0]
+def _patch_steps(record: Record, patch: Patch, source: str) -> list[Action]:
+    row = record.candidates[patch.row]
+    if not patch.text:
+        sentence = f"{_best_strided(record, row)} is {patch.speedup} as fast in plain arrays:"
+        return [Action(sentence, [*map(printable, patch.usage)] or _strided_code(record, row))]
+    if patch.with_packing:
+        gain = f"Each call is then {patch.with_packing.speedup} as fast, or {patch.speedup} if you pack once"
+    else:
+        gain = f"It is {patch.speedup} as fast" + " when used as in the next step" * bool(patch.usage)
+    lines = [printable(line.removesuffix("\r").expandtabs()) for line in patch.text.split("\n")]
+    apply = Action(f"Apply the patch. {gain}:", [*_commands(patch, source), "", *lines[:-1]])
+    return [apply, Action("Use it like this:", [*map(printable, patch.usage)])][: 1 + bool(patch.usage)]
+
+
+def _commands(patch: Patch, source: str) -> list[str]:
+    """A run's folder has the file already."""
+    saved = Path(source) / PATCH_FILE
+    apply = f"patch -p1 -d {shlex.quote(patch.folder)}" if patch.folder else "patch -p1"
+    if saved.is_file():
+        return [printable(f"{apply} < {shlex.quote(str(saved))}")]
+    export = shlex.join(["layoutevo", "export", source, "--to", "patch", "--out", PATCH_FILE])
+    return [printable(export), printable(f"{apply} < {PATCH_FILE}")]
+
+
+def _other_ways(record: Record, source: str, is_first: bool) -> list[Action]:
+    """Through the result, and with another block alone."""
+    row, steps = record.recommended, []
+    if row.plan:
+        steps.append(Action(_through_the_result(record, is_first), usage_lines(record, source)))
     for one in record.candidates:
         if one.label == BLOCK_SHAPE and one.speedup and one.speedup.value > LEAST_GAIN:
-            steps.append(Action(f"Launch blocks of {format_shape(one.block)} threads: {one.speedup}.", []))
-            gains.append(one.speedup.value)
-    if edit and edit.speedup:
-        lines = [
-            f"{n.number} {sign} {text.strip()}"
-            for n in edit.lines
-            for sign, text in (("-", n.old), ("+", n.new))
-        ]
-        steps.append(Action(f"Edit the kernel's shared memory, which is {edit.speedup} as fast:", lines))
-        gains.append(edit.speedup.value)
-    for strided, (sentence, code) in reversed([*zip(record.for_numpy, numpy_advice(record))]):
-        trial = record.plain_trial(strided)
-        gain = trial.speedup.value if trial and trial.speedup else None
-        if code and not (steps and gain and gain < LEAST_GAIN * max(gains)):
-            steps.append(Action(sentence, code))
-            gains.append(gain or 1)
-    if not row.plan:
-        return steps or [Action("Leave the arrays as they are: no other layout was fitter.", [])]
-    more = (record.speedup or 1) / max(gains)
-    if record.verdict == "simulated":
-        sentence = "Validate the layouts on that machine, and then use them through the result:"
-    elif not steps:
-        sentence = f"Run the kernel in the new layout, which is {record.interval} as fast:"
-    elif more > LEAST_GAIN:
-        sentence = (
-            f"Use the whole layout through the result. It adds {more:.2f}× to that, for {record.interval}:"
+            launch = f"blocks of {format_shape(one.block)} threads: {one.speedup}."
+            steps.append(Action(f"Or only launch {launch}" if row.plan else f"Launch {launch}", []))
+    return steps
+
+
+def _through_the_result(record: Record, is_first: bool) -> str:
+    own = [patch for patch in record.patches if patch.row == record.chosen]
+    has_failed = own and not any(patch.proof and patch.proof.shows_gain for patch in own)
+    why = f"{failure_of(record, own[-1])} " if has_failed else ""
+    if is_first:
+        return (
+            f"{why}Run the kernel in the new layout through the result, which is {record.interval} as fast:"
         )
-    else:
-        sentence = "Or let the result lay the arrays out. It gains no more, and needs no other change:"
-    return [*steps, Action(sentence, usage_lines(record, source))]
+    more = (record.speedup or 1) / max(patch.speedup.value for patch in record.offered if patch.speedup)
+    if more > LEAST_GAIN:
+        return f"{why}Through the result, the whole layout gains {more:.2f}× more, for {record.interval}:"
+    return f"Or leave the source as it is, and go through the result, which is {record.interval} as fast:"
+
+
+def _unproved_steps(record: Record, source: str) -> list[Action]:
+    if not record.recommended.plan:
+        return [Action("Leave the arrays as they are: no other layout was fitter.", [])]
+    sentence = "Validate the layouts on that machine, and then use them through the result:"
+    return [
+        Action(
+            f"{_best_strided(record, row)}, in simulation. This code was not run:", _strided_code(record, row)
+        )
+        for row in record.for_numpy
+    ] + [Action(sentence, usage_lines(record, source))]
+
+
+def _best_strided(record: Record, row: Candidate) -> str:
+    if row != record.best_strided:
+        return "The best layout in plain C or F order" if row.is_contiguous else "Another strided layout"
+    return f"The best layout that {backend_named(record.backend).array_library} can express"
+
+
+def _strided_code(record: Record, row: Candidate) -> list[str]:
+    return numpy_lines(record, row.plan) + block_lines(row)

@@ -14,6 +14,7 @@ from layoutevo.layout import Layout, format_shape
 from layoutevo.layout.picture import Corner, Moves, Strip, picture_of
 from layoutevo.report import listing, wording
 from layoutevo.report.steps import next_steps
+from layoutevo.report.verdict import verdict_sentence
 from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
 
@@ -30,13 +31,14 @@ def plain_table(*headers: str) -> Table:
 
 def result_view(result: Record) -> Group:
     table = plain_table("", "layout", *wording.headers(result))
-    for row in wording.rows(result):
+    for shown in wording.rows(result):
+        row = shown.candidate
         chosen, layouts = wording.is_chosen(result, row), "\n".join(wording.layout_lines(result, row))
-        cells = [row.label + " *" * chosen, layouts, *wording.cells(result, row)]
+        cells = [shown.label + " *" * chosen, layouts, *wording.cells(result, shown)]
         table.add_row(*map(Text, cells), style="bold" if chosen else "")
     layouts = "; ".join(f"{name}: {layout}" for name, layout in result.layouts.items())
     lines = [f"* {layouts}"] * bool(layouts) + wording.details(result)
-    verdict = [Text(result.sentence, "bold"), *map(Text, wording.why(result))]
+    verdict = [Text(verdict_sentence(result), "bold"), *map(Text, wording.why(result))]
     tried: list[Any] = ["", table, ""] if len(result.candidates) > 1 else []
     return Group(Text(wording.title(result), "bold"), *verdict, *tried, *map(Text, lines))
 
@@ -45,7 +47,7 @@ def steps_text(result: Record, source: str) -> list[str]:
     """Plain lines, which a terminal does not break, so that the code can be copied."""
     lines = ["", "What to do:"]
     for number, (sentence, code) in enumerate(next_steps(result, source), 1):
-        lines += [f"{number}. {sentence}", *(f"    {line}" for line in code)]
+        lines += [f"{number}. {sentence}", *(f"    {line}".rstrip() for line in code)]
     return lines
 
 

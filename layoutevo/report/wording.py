@@ -3,22 +3,30 @@
 import math
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import replace
-from itertools import count
 from statistics import median
+from typing import NamedTuple
 
 from layoutevo.candidate import EVOLVED, Candidate
 from layoutevo.layout import format_shape
-from layoutevo.measure.proof import Proof
-from layoutevo.measure.statistics import LEAST_GAIN, clears
+from layoutevo.measure.comparison import Comparison
+from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.report.causes import UNEXPLAINED
-from layoutevo.report.numpy_code import numpy_lines
 from layoutevo.report.reasons import reasons
+from layoutevo.report.remarks import failure_of, notes, status_of, untried
+from layoutevo.report.verdict import validation_sentence
 from layoutevo.result.conflicts import conflict_evidence
 from layoutevo.result.record import Record
-from layoutevo.result.script import ScriptFinding
+from layoutevo.result.script import ScriptRuns
 
-_EVOLVED_ROWS = 4
+_EVOLVED_ROWS, _MOST_BASELINES = 4, 30  # a run has far fewer baselines; a file may claim any number
+
+
+class Row(NamedTuple):
+    """A row of the table. `ties` counts the plans that are folded into it."""
+
+    candidate: Candidate
+    label: str
+    ties: int = 0
 
 
 def duration(seconds: float) -> str:
@@ -34,7 +42,7 @@ def title(record: Record) -> str:
     return f"{record.name}{size}, on {record.machine.name}"
 
 
-def rows(record: Record) -> list[Candidate]:
+def rows(record: Record) -> list[Row]:
     """The best of each baseline, the winner, and the best few other evolved plans, which get numbers.
 
     An evolved plan that ties with a row above it, or with the winner, is folded into that row.
@@ -44,30 +52,24 @@ def rows(record: Record) -> list[Candidate]:
     others.sort(
         key=lambda row: (row is not winner, row.time if row.seconds else math.inf, -(row.fitness or 0))
     )
+    best = {row.label: row for row in reversed(others)}
     labels = dict.fromkeys(row.label for row in record.candidates[1:] if row.label != EVOLVED)
-    shown = [next(row for row in others if row.label == label) for label in labels]
+    shown, evolved = [best[label] for label in [*labels][:_MOST_BASELINES]], list[Candidate]()
     folded: Counter[Hashable] = Counter()
     for row in [row for row in others if row.label == EVOLVED]:
-        rivals = [one for one in (winner, *shown) if one is winner or one.label == EVOLVED]
-        if row is not winner and (tied := next((one for one in rivals if _ties(one, row)), None)):
+        if row is not winner and (tied := next((one for one in (winner, *evolved) if _ties(one, row)), None)):
             folded[tied.key] += 1
-        elif sum(one.label == EVOLVED for one in shown) < _EVOLVED_ROWS:
-            shown.append(row)
-    numbers = count(1)
-    return [given] + [
-        replace(
-            row,
-            label=f"{EVOLVED} {next(numbers)}" if row.label == EVOLVED else row.label,
-            remark=row.remark
-            or f"{folded[row.key]} more tie{'s' * (folded[row.key] == 1)}" * (row.key in folded),
-        )
-        for row in shown
+        elif len(evolved) < _EVOLVED_ROWS:
+            evolved.append(row)
+    return [
+        *(Row(row, row.label, folded[row.key]) for row in (given, *shown)),
+        *(Row(row, f"{EVOLVED} {number}", folded[row.key]) for number, row in enumerate(evolved, 1)),
     ]
 
 
 def _ties(one: Candidate, other: Candidate) -> bool:
     """Within 3%, or within each other's intervals. A plan that was not timed is judged by its fitness."""
-    if one.remark or other.remark or one.eligible != other.eligible:
+    if one.obstacle or other.obstacle or one.eligible != other.eligible:
         return False
     if one.speedup and other.speedup:
         a, b = one.speedup, other.speedup
@@ -112,8 +114,9 @@ def headers(record: Record) -> list[str]:
     return ["memory", "fitness", *["time", "speed-up (95%)"] * (record.verdict != "simulated")]
 
 
-def cells(record: Record, row: Candidate) -> list[str]:
-    remark = row.remark or ("" if row.eligible else "not eligible")
+def cells(record: Record, shown: Row) -> list[str]:
+    row = shown.candidate
+    remark = status_of(row) or f"{shown.ties} more tie{'s' * (shown.ties == 1)}" * bool(shown.ties)
     return [
         f"{row.overhead:.2f}×",
         f"{row.fitness:.4g} ±{row.fitness_error or 0:.0%}" if row.fitness else "",
@@ -122,7 +125,7 @@ def cells(record: Record, row: Candidate) -> list[str]:
     ][: len(headers(record))]
 
 
-def proof_lines(proof: Proof) -> list[str]:
+def proof_lines(proof: Comparison) -> list[str]:
     lines = [f"Outputs were compared with the original's {proof.check}."]
     if proof.break_even:
         calls = "1 call" if proof.break_even == 1 else f"{proof.break_even:,} calls"
@@ -137,72 +140,55 @@ def proof_lines(proof: Proof) -> list[str]:
     return lines
 
 
-def details(record: Record) -> list[str]:
-    """What follows the verdict."""
+def validation_lines(layouts: dict[str, str] | None, proof: Comparison) -> list[str]:
+    """There are no `layouts` if the result changes nothing."""
+    given, changed = (duration(median(seconds)) for seconds in (proof.given, proof.changed))
+    if layouts is None:
+        return [f"Keep your layout: the result changes no array. One call takes {given}."]
     return [
-        *(
-            _script_lines(record.script)
-            if record.script
-            else proof_lines(record.proof)
-            if record.proof
-            else ()
-        ),
-        *_conflict_lines(record),
-        *_coalescing_lines(record),
-        *(sentence for sentence, code in numpy_advice(record) if not code),
-        *_shared_lines(record),
-        *(() if record.verdict == "undecided" else record.untried),
-        *record.notes,
+        "; ".join(f"{name}: {text}" for name, text in layouts.items()),
+        f"{changed} against {given} as given: {proof.speedup}. {validation_sentence(proof)}",
+        *proof_lines(proof),
     ]
 
 
-def numpy_advice(record: Record) -> list[tuple[str, list[str]]]:
-    """Sentences on the best plans that NumPy itself can express, with lines of Python for those that hold."""
-    if record.script:
-        return [("The patch makes these edits:", record.script.edits.splitlines())] * bool(
-            record.script.edits
-        )
-    library = "CuPy" if record.machine.gpu else "NumPy"
-    if not record.for_numpy:
-        none = f"No layout that {library} can express was proved faster than the arrays as given."
-        return [(none, [])] if record.verdict == "switch" and not record.shared_edit else []
-    subjects = (f"The best layout that {library} can express", "The best in plain C or F order")
-    return [_advice(record, row, subject) for row, subject in zip(record.for_numpy, subjects)]
+def details(record: Record) -> list[str]:
+    """What follows the verdict."""
+    return [
+        *(_script_lines(record, record.script) if record.script else _kernel_lines(record)),
+        *_conflict_lines(record),
+        *_coalescing_lines(record),
+        *(() if record.verdict == "undecided" else untried(record)),
+        *notes(record),
+    ]
 
 
-def _advice(record: Record, row: Candidate, subject: str) -> tuple[str, list[str]]:
-    trial, code = record.plain_trial(row), numpy_lines(record, row.plan)
-    code += [f"block = {row.block}  # with the grid that goes with it"] * bool(row.block)
-    if not trial:
-        gain = f" is {row.speedup} as fast when packed" if row.speedup else ", in simulation"
-        return f"{subject}{gain}. This code was not run:", code
-    if trial.speedup and trial.gains:
-        # An allocation cannot be edited for a trial, so it is packed there.
-        allocates = any(record.arrays[name].site for name in row.plan) and not row.is_contiguous
-        caveat = ", though an edited allocation may gain less than the packed one" * allocates
-        caveat += " (too few or too noisy timings to prove that)" * (not clears(trial.speedup))
-        return f"{subject} is {trial.speedup} as fast in plain arrays{caveat}:", code
-    reason = f"it runs at {trial.speedup}, which is no gain" if trial.speedup else f"it was {trial.remark}"
-    return f"{subject} is {row.speedup} as fast when packed. No code is given: in plain arrays {reason}.", []
+def _kernel_lines(record: Record) -> list[str]:
+    """Why the recommended plan has no patch is said with the advice."""
+    failed = [
+        failure_of(record, patch)
+        for patch in record.patches
+        if patch.row != record.chosen and not (record.offered or (patch.proof and patch.proof.shows_gain))
+    ]
+    lines = proof_lines(record.proof) if record.proof else []
+    if record.with_packing and not record.with_packing.shows_gain:
+        lines.append(f"With packing on each call it runs at {record.with_packing.speedup}, which is no gain.")
+    return [*lines, *dict.fromkeys(failed)]
 
 
-def _script_lines(script: ScriptFinding) -> list[str]:
+def _script_lines(record: Record, script: ScriptRuns) -> list[str]:
     lines = [f"The script ran {script.runs} times. The table is for its kernels alone."]
-    if script.original:
-        before, after = (duration(median(seconds)) for seconds in (script.original, script.patched))
-        lines.append(f"A run took {before} as it is and {after} patched, in {len(script.original)} pairs.")
-    if script.check:
-        lines.append(f"The kernels' results agreed {script.check}, and so did what it printed and wrote.")
-    if script.check and script.calls is not None:
+    patch = record.script_patch
+    if patch and (proof := patch.proof) and proof.given and proof.changed:
+        before, after = (duration(median(seconds)) for seconds in (proof.given, proof.changed))
+        lines.append(f"A run took {before} as it is and {after} patched, in {len(proof.given)} pairs.")
+    if patch and patch.proof and patch.is_offered:
         lines.append(
-            "What the script does after that call was never run with the patch. Check that part yourself."
+            f"The kernels' results agreed {patch.proof.check}, and so did what it printed and wrote."
         )
+        if script.calls is not None:
+            lines.append("What the script does after that call was never run with the patch.")
     return lines
-
-
-def _shared_lines(record: Record) -> list[str]:
-    edit = record.shared_edit
-    return [f"No edit for shared memory is given: it was {edit.remark}."] if edit and edit.remark else []
 
 
 def _conflict_lines(record: Record) -> list[str]:

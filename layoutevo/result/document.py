@@ -1,7 +1,7 @@
 """A record as the JSON object of a result file, and back. Reading one never runs code."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
@@ -11,10 +11,10 @@ from layoutevo.files import PathLike, write_atomically
 from layoutevo.program import Buffer, parse_plan
 from layoutevo.program.model import with_ties
 from layoutevo.records import decode, encode
-from layoutevo.result.migration import from_version_1
+from layoutevo.result.migration import from_version_1, from_version_2
 from layoutevo.result.record import Record
 
-FORMAT, FORMAT_VERSION = "layoutevo-result", 2
+FORMAT, FORMAT_VERSION = "layoutevo-result", 3
 _CANDIDATE_LISTS = ("candidates", "ranking", "front")
 
 
@@ -22,7 +22,7 @@ def encode_candidate(candidate: Candidate) -> dict[str, Any]:
     """Its plan is written as text, under `layouts`."""
     row = encode(replace(candidate, plan={}))
     del row["plan"]
-    for key in ("parts", "block"):
+    for key in ("parts", "block", "obstacle"):
         if not row[key]:
             del row[key]
     return {"label": candidate.label, "layouts": candidate.layouts} | row
@@ -46,7 +46,8 @@ def write_record(record: Record, path: PathLike) -> None:
     write_atomically(path, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def parse_record(text: str) -> Record:
+def parse_record(text: str, saved_patch: Callable[[], str | None] = lambda: None) -> Record:
+    """`saved_patch` reads the patch beside the file, which a script's result of version 2 needs."""
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -59,9 +60,13 @@ def parse_record(text: str) -> Record:
             f"it has format version {version}, newer than this release's {FORMAT_VERSION}. Upgrade layoutevo."
         )
     try:
-        if version not in (1, FORMAT_VERSION):
+        if version not in (1, 2, FORMAT_VERSION):
             raise InputError(f"its version is {brief(version)}")
-        return _decode_record(from_version_1(document) if version == 1 else document)
+        if version == 1:
+            document = from_version_1(document)
+        if version < FORMAT_VERSION:
+            document = from_version_2(document, saved_patch() if document.get("script") else None)
+        return _decode_record(document)
     except InputError as error:
         raise InputError(
             f"it is damaged ({str(error).rstrip('.')}). Restore it or run evolve again."

@@ -7,6 +7,7 @@ import json
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,12 @@ from layoutevo.program import Buffer, Origin
 from layoutevo.records import decode, encode
 from layoutevo.result.document import FORMAT_VERSION, decode_candidate, encode_candidate, write_record
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
+from layoutevo.result.patch import PATCH_FILE
 from layoutevo.result.record import Generation, Record
 from layoutevo.result.settings import Settings
 
 _SCORES, _TIMINGS = "scores.jsonl", "timings.jsonl"
+TRIED_FOLDER = "tried"
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,15 @@ def fresh_folder(parent: Path, name: str) -> Path:
     return folder
 
 
+def save_result(record: Record, folder: Path) -> None:
+    """With the patch that it offers, and all that it tried. They come first, so no result lacks them."""
+    for number, patch in enumerate([one for one in record.patches if one.text], 1):
+        write_atomically(folder / TRIED_FOLDER / f"{number}.patch", patch.content)
+    if record.offered_edit:
+        write_atomically(folder / PATCH_FILE, record.offered_edit.content)
+    write_record(record, folder / RESULT_FILE)
+
+
 class RunFolder:
     """Holds a lock on the folder until `close`. The lock dies with the process."""
 
@@ -86,7 +98,17 @@ class RunFolder:
             raise
 
     def _claim(self, header: Header, resume: bool) -> None:
-        ours = (RUN_FILE, RESULT_FILE, _SCORES, _TIMINGS, TRACE_FILE, "log.csv", "ranking.csv")
+        ours = (
+            RUN_FILE,
+            RESULT_FILE,
+            _SCORES,
+            _TIMINGS,
+            TRACE_FILE,
+            PATCH_FILE,
+            TRIED_FOLDER,
+            "log.csv",
+            "ranking.csv",
+        )
         if not resume and (taken := [name for name in ours if (self.path / name).exists()]):
             raise InputError(
                 f"{self.path} already holds {taken[0]}, which is never overwritten. Choose another folder "
@@ -107,7 +129,7 @@ class RunFolder:
             self._lock.discard()
             for name in (RUN_FILE, TRACE_FILE):
                 (self.path / name).unlink(missing_ok=True)
-            if not any(self.path.iterdir()):
+            with suppress(OSError):  # it holds other files, or is a mount point
                 self.path.rmdir()
 
     def saved_scores(self, trace: str, buffers: Mapping[str, Buffer]) -> list[Candidate]:
@@ -134,7 +156,7 @@ class RunFolder:
         self._append(_TIMINGS, {"layouts": candidate.layouts, **block, "seconds": [*seconds]})
 
     def save(self, record: Record, ranking: Sequence[Candidate]) -> None:
-        write_record(record, self.path / RESULT_FILE)
+        save_result(record, self.path)
         self._write_csv("log.csv", [f.name for f in fields(Generation)], map(astuple, record.log))
         rows = (
             (

@@ -1,11 +1,13 @@
 """Finding and reading result files. Reading one never runs code."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from layoutevo.errors import InputError, brief
-from layoutevo.files import PathLike, read_text
+from layoutevo.files import MAX_FILE_BYTES, PathLike, read_text
 from layoutevo.result.document import parse_record
+from layoutevo.result.patch import PATCH_FILE, patch_text
 from layoutevo.result.record import Record
 
 RESULT_FILE, RUN_FILE = "result.json", "run.json"
@@ -32,9 +34,16 @@ def read_record(source: PathLike) -> Record:
         path /= RESULT_FILE
     text = read_text(path)
     try:
-        return parse_record(text)
+        return parse_record(text, lambda: _patch_beside(path))
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from None
+
+
+def _patch_beside(path: Path) -> str | None:
+    if path.name == RESULT_FILE and os.path.isfile(saved := path.with_name(PATCH_FILE)):
+        with suppress(OSError), open(saved, "rb") as file:
+            return patch_text(file.read(MAX_FILE_BYTES))
+    return None
 
 
 def locate(source: PathLike) -> Path | None:

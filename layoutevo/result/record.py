@@ -4,16 +4,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from layoutevo.backends.interface import ChangedLine
-from layoutevo.candidate import OUT_OF_TIME, Candidate, Speedup
+from layoutevo.candidate import Candidate, Speedup
 from layoutevo.errors import InputError, brief
-from layoutevo.layout import Plan, format_shape
+from layoutevo.layout import Plan
 from layoutevo.machine import Machine
-from layoutevo.measure.proof import Proof
-from layoutevo.measure.statistics import LEAST_GAIN, LEAST_TILED_GAIN
+from layoutevo.measure.comparison import Comparison
+from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.program import Buffer, Origin, Signature
+from layoutevo.program.obstacle import ObstacleKind
+from layoutevo.result.patch import Patch
 from layoutevo.result.profile import Profile
-from layoutevo.result.script import ScriptFinding
+from layoutevo.result.remark import Remark
+from layoutevo.result.script import ScriptRuns
 from layoutevo.result.settings import Settings
 from layoutevo.simulate.explanation import Explanation
 
@@ -32,29 +34,6 @@ class Generation:
 
 
 @dataclass(frozen=True)
-class PlainTrial:
-    """A row's strided plan in plain arrays, as its NumPy code gives them: the gain, or why there is none."""
-
-    row: int
-    speedup: Speedup | None
-    remark: str = ""
-
-    @property
-    def gains(self) -> bool:
-        """Few timings can leave the interval wide, so this asks only for the figure itself."""
-        return bool(self.speedup and self.speedup.value > LEAST_GAIN)
-
-
-@dataclass(frozen=True)
-class SharedEdit:
-    """Changed `lines` of a GPU kernel for its arrays in shared memory: their gain, or why there are none."""
-
-    lines: tuple[ChangedLine, ...]
-    speedup: Speedup | None
-    remark: str = ""
-
-
-@dataclass(frozen=True)
 class GainShares:
     """What each of a plan's changes adds to the others, as `parts` of 1: simulated, unless `timed`."""
 
@@ -66,10 +45,11 @@ class GainShares:
 class Record:
     """`chosen` is the recommended row of `candidates`, and row 0 is the arrays as given.
 
-    `untried` says which hot arrays and baselines were never tried, and why. `allocations` has the
-    statement that allocates each buffer that a kernel makes, where its source was found.
-    `plain` has a trial for each plan `for_numpy`, if the run was timed. With a `script`, the verdict and the
-    speed-up are the whole program's, while the candidates and the proof are still those of its kernels.
+    `proof` is of the row `proved`, called through `wrap` on packed arrays. `with_packing` is the same on
+    plain arrays, where that could gain. `patches` has every edit that was tried. With a `script`, those and
+    the verdict are the whole program's, while the candidates and the proof are still those of its kernels.
+    `omissions` has the hot arrays and baselines that were never tried, and `remarks` has other limits.
+    `allocations` has the statement that allocates each buffer that a kernel makes, if its source was found.
     `before` and `after` explain the arrays as given and the `challenger`, on the lines in `source`.
     """
 
@@ -89,7 +69,9 @@ class Record:
     backend: str = "numba_cpu"
     finished: bool = True
     origin: Origin | None = None
-    proof: Proof | None = None
+    proof: Comparison | None = None
+    proved: int = 0
+    with_packing: Comparison | None = None
     ties: tuple[tuple[str, ...], ...] = ()
     allocations: dict[str, str] = field(default_factory=dict)
     log: tuple[Generation, ...] = ()
@@ -97,18 +79,16 @@ class Record:
     front: tuple[Candidate, ...] = ()
     before: Explanation | None = None
     after: Explanation | None = None
-    untried: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    omissions: tuple[Remark, ...] = ()
+    remarks: tuple[Remark, ...] = ()
     command: str = ""
-    plain: tuple[PlainTrial, ...] = ()
-    script: ScriptFinding | None = None
-    shared_edit: SharedEdit | None = None
+    patches: tuple[Patch, ...] = ()
+    script: ScriptRuns | None = None
     source: dict[str, str] = field(default_factory=dict)
     shares: GainShares | None = None
 
     def __post_init__(self) -> None:
-        rows = [self.chosen, self.proof.challenger] if self.proof else [self.chosen]
-        rows += [trial.row for trial in self.plain]
+        rows = [self.chosen, self.proved, *(patch.row for patch in self.patches)]
         if not all(0 <= row < len(self.candidates) for row in rows) or not self.calls:
             raise InputError("it points to a candidate or a call that it does not hold")
         if self.verdict == "switch" and not self.interval:
@@ -118,10 +98,6 @@ class Record:
         if unknown := named.union(*self.ties, self.allocations) - self.arrays.keys():
             raise InputError(f"it names the array {brief(min(unknown))}, but does not describe it")
 
-    def plan(self, row: Candidate) -> Plan:
-        """The layouts of the arrays that a row changes."""
-        return row.plan
-
     @property
     def recommended(self) -> Candidate:
         return self.candidates[self.chosen]
@@ -129,12 +105,13 @@ class Record:
     @property
     def ran_out_of_time(self) -> bool:
         """Whether a larger budget would let more be tried."""
-        return not self.finished or any(OUT_OF_TIME in sentence for sentence in self.untried)
+        kinds = [one.obstacle.kind for one in self.omissions if one.obstacle]
+        return not self.finished or ObstacleKind.BUDGET in kinds
 
     @property
     def challenger(self) -> Candidate:
         """The recommended row or, if that is the arrays as given, the best other one that was proved."""
-        return self.candidates[self.chosen or (self.proof.challenger if self.proof else 0)]
+        return self.candidates[self.chosen or self.proved]
 
     def profile(self, explanation: Explanation | None) -> Profile | None:
         """`before` or `after`, with the source."""
@@ -167,8 +144,27 @@ class Record:
     @property
     def interval(self) -> Speedup | None:
         """The gain of a switch, with its 95% interval."""
-        found = self.script or self.proof
+        found = next(iter(self.offered), None) if self.script else self.proof
         return found.speedup if found and self.verdict == "switch" else None
+
+    @property
+    def offered(self) -> list[Patch]:
+        return [
+            patch
+            for patch in self.patches
+            if patch.is_offered and patch.proof and patch.of_script == bool(self.script)
+        ]
+
+    @property
+    def script_patch(self) -> Patch | None:
+        """The one that is offered or, failing that, the fastest that was timed."""
+        timed = [(p.is_offered, p.proof.speedup.value, p) for p in self.patches if p.of_script and p.proof]
+        return max(timed, key=lambda one: one[:2])[-1] if timed else None
+
+    @property
+    def offered_edit(self) -> Patch | None:
+        """The patch that `layouts.patch` holds."""
+        return next((patch for patch in self.offered if patch.text), None)
 
     @property
     def gaining_strided(self) -> list[Candidate]:
@@ -194,39 +190,14 @@ class Record:
     def for_numpy(self) -> list[Candidate]:
         """The plans to give as NumPy code. numba takes only C and F order for contiguous, so one is such."""
         best = self.best_strided
-        if not best or self.machine.gpu or best.is_contiguous:
+        if not best or best.is_contiguous:
             return [best] if best else []
         return [best, *[row for row in self.gaining_strided if row.is_contiguous][:1]]
 
-    def plain_trial(self, row: Candidate) -> PlainTrial | None:
-        return next((trial for trial in self.plain if self.candidates[trial.row] == row), None)
+    def plain_trial(self, row: Candidate) -> Patch | None:
+        """What a strided plan gave in plain arrays, with the kernel as it is."""
+        return next((p for p in self.patches if p.only_strides and self.candidates[p.row] == row), None)
 
     @property
-    def sentence(self) -> str:
-        """The verdict in words."""
-        if not self.finished and self.verdict != "undecided":
-            return "Interrupted: these are the best layouts so far. None is proven faster."
-        if self.verdict == "simulated":
-            return f"Simulated for {self.machine.name}: nothing was timed, so no layout is proven faster."
-        if self.verdict == "undecided":
-            return " ".join(["Undecided: no gain was proved, but not everything was tried.", *self.untried])
-        if self.script and self.interval:
-            return f"Switch: with the patch, {self.script.extent} is {self.interval} as fast."
-        if self.script and self.script.reason:
-            return f"Keep your layout: {self.script.reason}."
-        if not self.proof:
-            return "Keep your layout: there was no other to compare it with."
-        speedup, sizes = self.proof.speedup, " and ".join(format_shape(s.shape) for s in self.proof.sizes)
-        if self.verdict == "switch":
-            row = self.recommended
-            subject = "layout" if not row.block else "layout with its block" if row.plan else "block shape"
-            return f"Switch: the new {subject} is {speedup} as fast, confirmed on fresh timings at {sizes}."
-        if losses := [f"{s.speedup} at {format_shape(s.shape)}" for s in self.proof.losses]:
-            reason = f"and at {' and '.join(losses)}" if len(self.proof.sizes) > 1 else "which is a loss"
-        elif self.proof.shows_gain:
-            reason = (
-                f"which is less than the {LEAST_TILED_GAIN - 1:.0%} that tiles, groups and twists must gain"
-            )
-        else:
-            reason = f"which does not clear the noise and {LEAST_GAIN - 1:.0%}"
-        return f"Keep your layout: the best other one ran at {speedup} its speed, {reason}."
+    def shared_edit(self) -> None:
+        return None

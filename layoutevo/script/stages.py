@@ -10,7 +10,7 @@ from pathlib import Path
 from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.launches import is_cuda_kernel
 from layoutevo.errors import InputError
-from layoutevo.files import FolderLock, write_atomically
+from layoutevo.files import FolderLock
 from layoutevo.measure.check import BIT_FOR_BIT
 from layoutevo.packed.clones import Twins
 from layoutevo.pipeline.binding import from_captured
@@ -20,10 +20,10 @@ from layoutevo.pipeline.machines import is_host
 from layoutevo.pipeline.settings import check_settings
 from layoutevo.pipeline.tuning import Request, tune
 from layoutevo.program import Origin
-from layoutevo.result.document import write_record
+from layoutevo.result.folder import save_result
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
+from layoutevo.result.patch import PATCH_FILE
 from layoutevo.result.record import Record
-from layoutevo.result.script import PATCH_FILE
 from layoutevo.script import conclusion
 from layoutevo.script.first_run import captured_run, unseen_signatures
 from layoutevo.script.locations import Homes, homes_of
@@ -67,15 +67,11 @@ def tune_script(
             if captured.series:
                 say(repr(captured))
             launcher = Launcher(script, captured, jitted, Path(scratch))
-            record, patch = _stages(
-                script, captured, launcher, limits.runs, replace(request, out=folder), progress
-            )
+            record = _stages(script, captured, launcher, limits.runs, replace(request, out=folder), progress)
         except InputError:
             lock.discard()
             raise
-        if patch:
-            write_atomically(folder / PATCH_FILE, patch)
-        write_record(record, folder / RESULT_FILE)
+        save_result(record, folder)
     return record
 
 
@@ -101,8 +97,7 @@ def _stages(
     most_runs: int,
     request: Request,
     progress: Progress,
-) -> tuple[Record, bytes]:
-    """The result, and the patch if it gains."""
+) -> Record:
     program = replace(from_captured(captured), may_merge=False, origin=Origin((str(script.path),)))
     progress("Finding where its arrays are made", 0)
     if (located := launcher.run(observed=True)).failure:
@@ -114,7 +109,7 @@ def _stages(
     request, folder = replace(request, start=time.monotonic()), Path(request.out or "")
     record = tune(program, replace(request, out=folder / _KERNELS), progress)
     homes = homes_of(program, located, script, record)
-    advice = conclusion.advice_for_maintainers(record, homes, captured)
+    advice = conclusion.advice_for_maintainers(record, homes, captured, _KERNELS)
     if advice and (free := _patchable(record, homes)):
         # It has what the first left of the budget, or half of it.
         start = max(request.start, time.monotonic() - (request.settings.budget or EVOLVE_SECONDS) / 2)
@@ -133,7 +128,7 @@ def _stages(
     may_round = any(Twins(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
     may_round |= bool(program.device == "gpu" and record.proof and record.proof.check != BIT_FOR_BIT)
     finding = Prover(launcher, located, may_round, most_runs, progress).prove(trials)
-    record = replace(record, notes=(*advice, *record.notes))
+    record = replace(record, remarks=(*advice, *record.remarks))
     finding = replace(finding, remarks=(*remarks, *finding.remarks))
     return conclusion.concluded(record, script, captured, launcher.runs, finding)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,8 +17,8 @@ from layoutevo.backends.interface import (
     Analysis,
     Backend,
     CacheSizes,
-    Obstacle,
     Runner,
+    Terms,
     Trial,
     Unusable,
 )
@@ -30,20 +30,22 @@ from layoutevo.backends.numba_cpu.running import KernelThread, reseed
 from layoutevo.backends.numba_cpu.survey import plain_text
 from layoutevo.backends.numba_cpu.tape import Consumer
 from layoutevo.backends.numba_cpu.tracer import Tracer
-from layoutevo.backends.numba_cpu.wrapping import Packer, Round, twins_with_sites
-from layoutevo.candidate import OUT_OF_TIME
+from layoutevo.backends.numba_cpu.wrapping import Packer, Round, clones_with_sites, packed_arguments
+from layoutevo.candidate import plan_key
 from layoutevo.digests import digest
 from layoutevo.errors import KernelError, OutOfTime
 from layoutevo.layout import Plan
 from layoutevo.machine import memory
-from layoutevo.packed.clones import DEPENDS_ON_ORDER, Twins, full_arguments
+from layoutevo.packed.clones import DEPENDS_ON_ORDER, Clones, as_passed, full_arguments
 from layoutevo.packed.containers import with_arrays
 from layoutevo.packed.packing import packed_copy
-from layoutevo.program import Program, Step
+from layoutevo.program import Place, Program, Step
+from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle, ObstacleKind
 from layoutevo.trace.model import CpuTrace
 
 T = TypeVar("T")
 _BLAS_CALL = "numba_xx"  # how the names of numba's ways into BLAS and LAPACK begin
+_COMPILING_PATIENCE = 600.0  # seconds; a slow compiler must not pass for a kernel that never ends
 
 
 class NumbaTrial(Trial):
@@ -64,19 +66,20 @@ class NumbaTrial(Trial):
 
 
 class NumbaRunner(Runner):
-    def __init__(self, backend: Backend, program: Program, limit: float) -> None:
-        super().__init__(backend, program, limit)
-        self._twins: dict[Hashable, Twins] = {}
+    def __init__(self, backend: Backend, program: Program, terms: Terms) -> None:
+        super().__init__(backend, program, terms)
+        self._wrappers: dict[Hashable, Callable[..., Any]] = {}
+        self._clones: dict[Hashable, Clones] = {}
         self._libraries: dict[Hashable, Any] = {}  # by `code_key`
         self._thread = KernelThread()
 
-    def _twins_for(self, step: Step, layouts: Plan) -> Twins:
-        """The layouts of allocation sites are part of the code. All other plans share one set of twins."""
-        sites = {place: layout.scheme for place, layout in layouts.items() if ":" in place}
+    def _clones_for(self, step: Step, layouts: Plan) -> Clones:
+        """The layouts of allocation sites are part of the code. All other plans share one set of clones."""
+        sites = {place: layout.scheme for place, layout in layouts.items() if Place.of(place).is_site}
         key = step.kernel, frozenset(sites.items())
-        if key not in self._twins:
-            self._twins[key] = twins_with_sites(step.kernel, sites, nogil=True)
-        return self._twins[key]
+        if key not in self._clones:
+            self._clones[key] = clones_with_sites(step.kernel, sites, nogil=True)
+        return self._clones[key]
 
     @cached_property
     def _tracers(self) -> dict[str, Tracer]:
@@ -95,7 +98,7 @@ class NumbaRunner(Runner):
             name: _with_memory(value) if step.value_independent else value for name, value in given.items()
         }
         try:
-            compiled = self._twins_for(step, {}).compile(full_arguments(step.kernel, values))
+            compiled = self._clones_for(step, {}).compile(full_arguments(step.kernel, values))
             self._libraries[self.code_key(step, {})] = compiled.library
         except Exception as error:
             raise KernelError(
@@ -104,8 +107,8 @@ class NumbaRunner(Runner):
             ) from error
 
     def _code(self, step: Step) -> str:
-        twins = self._tracers[step.name].twins if self.only_counts else self._twins_for(step, {})
-        return "".join(result.library.get_llvm_str() for result in twins.compiled())
+        clones = self._tracers[step.name].clones if self.only_counts else self._clones_for(step, {})
+        return "".join(result.library.get_llvm_str() for result in clones.compiled())
 
     def analyse(self) -> Analysis:
         program = self.program
@@ -115,7 +118,7 @@ class NumbaRunner(Runner):
         for step in program.steps:
             tracer, names = self._tracers[step.name], step.arrays
             found.fixed.update({names[p]: why for p, why in tracer.selection.fixed.items() if p in names})
-            found.unreached.update({p.rpartition(":")[2]: (why, 0) for p, why in tracer.unreached.items()})
+            found.unreached.update({Place.of(p).variable: (why, 0) for p, why in tracer.unreached.items()})
             ties = [frozenset(names[place] for place in tie if place in names) for tie in tracer.ties]
             found = replace(
                 found, ties=(*found.ties, *sorted((tie for tie in ties if len(tie) > 1), key=sorted))
@@ -127,7 +130,7 @@ class NumbaRunner(Runner):
         return found
 
     def digests(self) -> dict[str, str]:
-        return {s.name: digest(map(essence, self._twins_for(s, {}).functions)) for s in self.program.steps}
+        return {s.name: digest(map(essence, self._clones_for(s, {}).functions)) for s in self.program.steps}
 
     def traces(self, cache_sizes: CacheSizes, seconds: float, folder: Path | None = None) -> list[CpuTrace]:
         program, traces = self.analysis.program, []
@@ -149,10 +152,46 @@ class NumbaRunner(Runner):
         arguments = copy_arguments(Packer(schemes, step.values()).arguments)
         return self._trial(step, layouts, arguments, self.code_key(step, plan))
 
+    def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
+        layouts = {place: plan[name] for place, name in step.arrays.items() if name in plan}
+        schemes, key = {place: one.scheme for place, one in layouts.items()}, (step.name, plan_key(layouts))
+        is_new = key not in self._wrappers
+        if is_new:
+            self._wrappers[key] = self._callable(step, layouts)
+
+        def trial() -> Trial:
+            arguments = step.values() if packs else packed_arguments(schemes, step.values())
+            arguments = copy_arguments(arguments)
+            args, kwargs = as_passed(step.kernel, arguments)
+            return self.supervised_trial(step, partial(self._wrappers[key], *args, **kwargs), arguments)
+
+        if is_new and layouts:  # the first call may compile
+            parallel, limit = self._clones_for(step, {}).uses("parallel"), self.limit + _COMPILING_PATIENCE
+            self._thread.run(step.name, lambda: trial().call(), limit, parallel=parallel)
+        return trial()
+
+    def _callable(self, step: Step, layouts: Plan) -> Callable[..., Any]:
+        """A clone stands in wherever the call would compile the user's own kernel and write to its cache."""
+        kernel, clones = step.kernel, self._clones_for(step, {})
+        if not layouts:
+            kinds = tuple(map(clones.root.typeof_argument, full_arguments(kernel, step.values())))
+            return kernel if clones.root.declared or kinds in kernel.overloads else clones.root
+        makes_its_own_clones = clones.have_signatures or any(Place.of(place).is_site for place in layouts)
+        return self.backend.wrap(kernel if makes_its_own_clones else clones.root, step.signature, layouts, ())
+
+    def supervised_trial(self, step: Step, entry: Callable[[], Any], arguments: dict[str, Any]) -> Trial:
+        """`entry` makes the call on these arguments. It runs on the kernels' thread, within the limit."""
+        parallel = self._clones_for(step, {}).uses("parallel")
+        return NumbaTrial(
+            entry, arguments, lambda work: self._thread.run(step.name, work, self.limit, parallel=parallel)
+        )
+
     def code_key(self, step: Step, plan: Plan) -> Hashable:
         """Extents, masks and padding travel with an array. An allocation site has them in the code."""
         forms = {
-            place: layout.scheme if ":" in place else (layout.scheme.formula(True).offset, layout.groups)
+            place: layout.scheme
+            if Place.of(place).is_site
+            else (layout.scheme.formula(True).offset, layout.groups)
             for place, layout in step.layouts(plan).items()
         }
         return step.name, frozenset(forms.items())
@@ -180,9 +219,10 @@ class NumbaRunner(Runner):
     def prepare_plain(self, step: Step, plan: Plan) -> Trial:
         """A strided plan as the printed NumPy code gives it: in plain arrays, which no type protects."""
         layouts = step.layouts(plan)
-        if risky := sorted(self._twins_for(step, {}).names & DEPENDS_ON_ORDER):
+        if risky := sorted(self._clones_for(step, {}).names & DEPENDS_ON_ORDER):
             raise Unusable(
-                f"not safe: the kernel uses {risky[0]}, whose meaning can depend on an array's order"
+                f"the kernel uses {risky[0]}, whose meaning can depend on an array's order",
+                ObstacleKind.SOURCE,
             )
 
         def rearranged(place: str, array: Any) -> Any:
@@ -191,41 +231,41 @@ class NumbaRunner(Runner):
         try:
             values = {name: with_arrays(value, name, rearranged, []) for name, value in step.values().items()}
         except (AssertionError, NumbaError) as error:  # numba has no other word for a cast between orders
-            raise Unusable("not possible: a jitclass or a typed container declares another order") from error
+            raise Unusable(
+                "a jitclass or a typed container declares another order", ObstacleKind.SOURCE
+            ) from error
         return self._trial(step, layouts, copy_arguments(values, keep=layouts))
 
     def _trial(self, step: Step, layouts: Plan, arguments: dict[str, Any], key: Hashable = None) -> Trial:
-        twins = self._twins_for(step, layouts)
+        clones = self._clones_for(step, layouts)
         args, start = full_arguments(step.kernel, arguments), time.monotonic()
         try:
             with compiling_until(self.deadline):
-                compiled = twins.compile(args)
+                compiled = clones.compile(args)
         except OutOfTime:
-            raise Unusable(OUT_OF_TIME) from None
+            raise Unusable(OUT_OF_TIME.reason, OUT_OF_TIME.kind) from None
         except Exception as error:
-            raise Unusable("not timed: numba cannot compile the kernel for it") from error
+            raise Unusable("numba cannot compile the kernel for it") from error
         finally:
             self.compiling += time.monotonic() - start
         entry, self._libraries[key] = compiled.entry_point, compiled.library
         # `wrap` hands back plain arrays, so unpacking what a kernel allocates and returns is part of its
         # time.
-        allocates = any(":" in place for place in layouts)
-        return NumbaTrial(
-            lambda: Round({}, {}).plain(entry(*args)) if allocates else entry(*args),
-            arguments,
-            lambda work: self._thread.run(step.name, work, self.limit, parallel=twins.uses("parallel")),
+        allocates = any(Place.of(place).is_site for place in layouts)
+        return self.supervised_trial(
+            step, lambda: Round({}, {}).plain(entry(*args)) if allocates else entry(*args), arguments
         )
 
     def vector_loops(self, plan: Plan) -> int | None:
         """The loops of a parallel kernel are compiled apart from it."""
         steps = self.program.steps
         libraries = [self._libraries.get(self.code_key(step, plan)) for step in steps]
-        if None in libraries or any(self._twins_for(step, {}).uses("parallel") for step in steps):
+        if None in libraries or any(self._clones_for(step, {}).uses("parallel") for step in steps):
             return None
         return sum(vector_loops_in(library.get_llvm_str()) for library in filter(None, libraries))
 
     def reordering(self, step: Step) -> str:
-        return next((flag for flag in ("fastmath", "parallel") if self._twins_for(step, {}).uses(flag)), "")
+        return next((flag for flag in ("fastmath", "parallel") if self._clones_for(step, {}).uses(flag)), "")
 
     def free_bytes(self) -> int:
         return memory.free_bytes()

@@ -1,0 +1,38 @@
+"""Why something cannot be done, as a value. Decisions and remedies go by its kind, never by its words."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class ObstacleKind(StrEnum):
+    USE = "use"  # the kernel uses an array in a way that needs it as it is
+    ALIAS = "alias"  # an array shares memory with another
+    TYPE = "type"  # an array's elements or number of axes have no layouts
+    FAMILY = "family"  # the family that was asked for lacks the layouts
+    BUDGET = "budget"
+    MEMORY = "memory"
+    COMPILER = "compiler"  # the kernel does not compile for a layout
+    WRONG_OUTPUT = "wrong output"
+    SOURCE = "source"  # no edit of the source can be written
+    UNSTEADY = "unsteady"  # a script's results differ from run to run
+    RUNS = "runs"  # a script may not run often enough
+    OTHER = "other"  # no remedy is known
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """`reason` is a clause such as "it is reshaped", and `line` is the `file:line` if there is one.
+
+    `traced` says that the trace has the array's accesses all the same, so that none means that it is cold.
+    """
+
+    reason: str
+    line: str = ""
+    traced: bool = False
+    kind: ObstacleKind = ObstacleKind.USE
+
+    def __str__(self) -> str:
+        return f"{self.reason} ({self.line})" if self.line else self.reason
+
+
+OUT_OF_TIME = Obstacle("the budget ran out", kind=ObstacleKind.BUDGET)
