@@ -75,7 +75,7 @@ for n, shape in enumerate([(30, 30), (31, 30), (2, 3), (200, 3), (3, 200), (65, 
         scale, A = first.pack(2, values)
         add(scale, A, second.pack_A(other))
         twice = fast(2, plain, other)
-        assert (np.asarray(A) == expected).all() and (plain == expected).all()
+        assert (np.array(A) == expected).all() and (plain == expected).all()
     assert type(twice) is np.ndarray and (twice == 2 * values).all()
     assert bool(compilations.buffer) == (n == 0), shape
 assert not {"deap", "cachesim"} & sys.modules.keys()

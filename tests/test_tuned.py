@@ -15,11 +15,11 @@ import layoutevo as le
 from layoutevo.api import single_call as paying
 from layoutevo.autotune import store
 from layoutevo.autotune.calls import Tuned, counts_of
-from layoutevo.autotune.keys import code_digest
 from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.cli.app import app
 from layoutevo.measure.bench import Bench
 from layoutevo.pipeline import exploring
+from layoutevo.program.fingerprint import fingerprint
 from tests.support import run_python
 
 SCRIPT = """
@@ -59,8 +59,8 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def packed(monkeypatch):
     """The calls that were packed."""
-    calls, really = [], Wrapped._packing_call
-    monkeypatch.setattr(Wrapped, "_packing_call", lambda *call: calls.append(1) or really(*call))
+    calls, really = [], Wrapped._run_on_copies
+    monkeypatch.setattr(Wrapped, "_run_on_copies", lambda *call: calls.append(1) or really(*call))
     return calls
 
 
@@ -192,9 +192,9 @@ def test_any_change_that_a_kernel_reaches_changes_its_digest():
         {"options": "fastmath=True"},
     ]
     digests = [
-        code_digest(kernel_of(**change)) for change in [{}, *changes, {"options": "error_model='numpy'"}]
+        fingerprint(kernel_of(**change)) for change in [{}, *changes, {"options": "error_model='numpy'"}]
     ]
-    assert len(set(digests)) == len(digests) and code_digest(kernel_of(comment="# moved\n")) == digests[0]
+    assert len(set(digests)) == len(digests) and fingerprint(kernel_of(comment="# moved\n")) == digests[0]
 
 
 @pytest.mark.parametrize(
@@ -210,6 +210,6 @@ def test_overloads_stencils_enums_and_modules_count_in_the_digest(source):
     def digest(value, unrelated=0):
         scope = {"overload": overload, "stencil": stencil, "enum": enum, "types": types, "T": unrelated}
         exec(f"{source.format(value)}\nkernel = lambda A: (part, part.a, A.T)", scope)
-        return code_digest(njit(scope["kernel"]))
+        return fingerprint(njit(scope["kernel"]))
 
     assert digest(1) == digest(1, unrelated=5) != digest(2)

@@ -10,7 +10,7 @@ from numba import float64, int64, literally, njit, typed
 from numba.experimental import jitclass
 
 import layoutevo as le
-from layoutevo.backends.numba_cpu.locks import call_in_place, claims_on, in_turn
+from layoutevo.backends.numba_cpu.concurrency import call_in_place, in_turn
 from tests.support import made_up_result
 
 SHAPE = (20, 28)
@@ -51,7 +51,7 @@ def test_wrap_fills_and_returns_the_callers_arrays_and_pack_never_does(text):
     out = np.zeros(SHAPE)
     packed = result.pack(A, out)
     fast(*packed)
-    assert not out.any() and (np.asarray(packed[1]) == A[:, ::-1]).all()
+    assert not out.any() and (np.array(packed[1]) == A[:, ::-1]).all()
     assert all(again is first for again, first in zip(result.pack(*packed), packed))
 
 
@@ -64,7 +64,7 @@ def test_one_compilation_serves_every_shape(text):
         result.wrap(kernel)(A, out)
         packed = result.pack(A, out * 0)
         kernel(*packed)
-        assert (out == A[:, ::-1]).all() and (np.asarray(packed[1]) == out).all()
+        assert (out == A[:, ::-1]).all() and (np.array(packed[1]) == out).all()
     assert len(kernel.signatures) == 1
 
 
@@ -167,8 +167,8 @@ def test_arrays_in_tuples_lists_and_dicts(text):
     assert result.wrap(step)(*ours) is ours[1] and ours[1][0] is second and ours[2]["v"] is ours[2]["u"]
     step(*plain), step(*packed)
     for args in (ours, packed):
-        assert (np.asarray(args[0].second[0]) == plain[0].second[0]).all()
-        assert (np.asarray(args[1][0]) == plain[1][0]).all()
+        assert (np.array(args[0].second[0]) == plain[0].second[0]).all()
+        assert (np.array(args[1][0]) == plain[1][0]).all()
 
 
 @jitclass([("u", float64[:, ::1]), ("v", float64[:, :]), ("steps", int64)])
@@ -238,7 +238,7 @@ def test_a_call_that_packs_waits_for_a_running_call_that_does_not():
         started.set(), release.wait(60), order.append("in place")
 
     def pack():
-        with in_turn(claims_on(A, "A")):
+        with in_turn({"A": A}, ["A"]):
             order.append("packed")
 
     first, second = (
@@ -248,63 +248,6 @@ def test_a_call_that_packs_waits_for_a_running_call_that_does_not():
     first.start(), started.wait(60), second.start(), second.join(0.2)
     release.set(), first.join(), second.join()
     assert order == ["in place", "packed"]
-
-
-WITH_GLOBALS = """
-import numpy as np
-from numba import njit, prange
-
-SCALE, TABLE, PAIR, WAVE, INLINED, LISTED = 2.0, np.array([1.0, 3.0]), (1, 2), np.sin, 1.0, 1.0
-
-
-@njit
-def helper(x):
-    return x + PAIR[1]
-
-
-@njit(inline="always")
-def inlined(x):
-    return x + INLINED
-
-
-@njit(parallel=PARALLEL)
-def kernel(A):
-    extras = [LISTED for _ in range(2)]
-    extra = extras[0]
-    for i in prange(A.shape[0]):
-        for j in range(A.shape[1]):
-            A[i, j] = inlined(helper(A[i, j])) * SCALE + TABLE[1] + WAVE(extra)
-"""
-CHANGES = {"SCALE": 5.0, "TABLE": np.array([1.0, 4.0]), "PAIR": (1, 7), "helper": njit(lambda x: x)}
-CHANGES |= {"WAVE": np.cos, "INLINED": 3.0, "LISTED": 2.0}
-
-
-@pytest.mark.parametrize("parallel", [False, True])
-def test_a_global_that_changes_after_compiling_does_not_change_the_answer(parallel):
-    scope, expected = {"PARALLEL": parallel}, grid()
-    exec(WITH_GLOBALS, scope)
-    scope["kernel"](expected)
-    fast = result_for(scope["kernel"], ["A"], LAYOUTS[0]).wrap(scope["kernel"])
-    for name, value in CHANGES.items():
-        before, scope[name] = scope[name], value
-        with pytest.warns(UserWarning, match=f"kernel runs untuned: {name} has changed"):
-            fast(A := grid())
-        np.testing.assert_array_equal(A, expected)
-        scope[name] = before
-    fast(A := grid())
-    np.testing.assert_array_equal(A, expected)
-    assert len(scope["kernel"].overloads) == 2
-
-
-def test_globals_that_are_set_to_equal_values_leave_the_kernel_tuned():
-    scope, expected, A = {"PARALLEL": False}, grid(), grid()
-    exec(WITH_GLOBALS, scope)
-    kernel = scope["kernel"]
-    kernel(expected)
-    scope |= {"SCALE": float("2"), "TABLE": np.array([1.0, 3.0]), "PAIR": tuple(range(1, 3))}
-    result_for(kernel, ["A"], LAYOUTS[0]).wrap(kernel)(A)
-    np.testing.assert_array_equal(A, expected)
-    assert len(kernel.overloads) == 2
 
 
 @njit

@@ -11,6 +11,7 @@ from layoutevo.api.evolve import evolve
 from layoutevo.autotune.calls import counts_of
 from layoutevo.autotune.store import Answer
 from layoutevo.backends.copies import copy_arguments
+from layoutevo.backends.numba_cpu.concurrency import OWN_THREADS
 from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.candidate import Candidate
 from layoutevo.measure import statistics
@@ -63,7 +64,7 @@ def _timings(sides: list[Callable[..., Any]], values: Mapping[str, Any], end: fl
             rounds.append([*map(seconds, sides)])
         return [[*column] for column in zip(*rounds[1:])]
 
-    with ThreadPoolExecutor(1) as thread:
+    with ThreadPoolExecutor(1, OWN_THREADS) as thread:
         return thread.submit(in_turns).result()
 
 

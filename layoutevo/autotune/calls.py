@@ -11,14 +11,16 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError
 
 from layoutevo.autotune import keys, store
 from layoutevo.autotune.store import Answer
-from layoutevo.backends.numba_cpu.locks import call_in_place
+from layoutevo.backends.numba_cpu.concurrency import call_in_place
 from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.errors import InputError, LayoutevoError
 from layoutevo.packed.containers import arrays_in, holds_packed, is_container
+from layoutevo.program.fingerprint import fingerprint
 
 VARIABLE = "LAYOUTEVO_TUNING"
 _OFF, _REMEMBERED, _ON = ("off", "0", "false", "no"), "remembered", ("", "on", "1", "true", "yes")
@@ -31,6 +33,12 @@ Tune = Callable[[Any, Mapping[str, Any], Answer], Answer]
 
 _tuning = threading.RLock()
 os.register_at_fork(after_in_child=_tuning._at_fork_reinit)  # type: ignore[attr-defined]
+# Tuning compiles all the time. A child that is forked meanwhile must not find the compiler locked for ever.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
 
 
 def counts_of(values: Any) -> tuple[int, ...]:
@@ -64,6 +72,11 @@ class Tuned:
         """Another kernel that calls this one calls the original."""
         return numba.typeof(self._kernel)
 
+    @property
+    def _dispatcher(self) -> Any:
+        """The same for that kernel's fingerprint."""
+        return self._kernel
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._kernel, name)
 
@@ -72,7 +85,7 @@ class Tuned:
 
     @cached_property
     def _code(self) -> str:
-        return keys.code_digest(self._kernel)
+        return fingerprint(self._kernel)
 
     def _caller(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Caller:
         if (mode := _mode()) in _OFF:

@@ -78,9 +78,12 @@ def forget() -> int:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Wait until no other process is tuning, where a lock is possible. Two would disturb each other."""
+    """Wait until no other process is tuning, where a lock is possible. Two would disturb each other.
+
+    Unlike one from `flock`, this lock does not pass to a child that is forked meanwhile.
+    """
     with ExitStack() as stack:
         with suppress(*_NO_CACHE):
             folder().mkdir(parents=True, exist_ok=True)
-            fcntl.flock(stack.enter_context((folder() / _LOCK_FILE).open("a")), fcntl.LOCK_EX)
+            fcntl.lockf(stack.enter_context((folder() / _LOCK_FILE).open("a")), fcntl.LOCK_EX)
         yield

@@ -3,30 +3,40 @@
 import builtins
 import inspect
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from types import CellType, CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from numba import types
 from numba.core import errors
 from numba.core.dispatcher import OmittedArg
 from numba.core.registry import CPUDispatcher
+from numba.core.sigutils import normalize_signature
 from numba.core.typing.templates import make_concrete_template
 
 from layoutevo.packed.allocation import SITES_ATTRIBUTE, SiteFinder
 from layoutevo.packed.jit.packed_type import PackedType, packed_in, plain_type
+from layoutevo.program.fingerprint import declared_signatures, global_names
 
 DEPENDS_ON_ORDER = {"ravel", "reshape", "view", "strides", "flags", "ctypes", "nditer", "as_strided"}
 """Code that mentions one of these may mean something else for a plain array in another order."""
 DEPENDS_ON_ORDER |= {"ascontiguousarray", "asfortranarray", "frombuffer"}
 
 
-class _Clone(CPUDispatcher):
+class Clone(CPUDispatcher):
     """A copy of a dispatcher. Explicit signatures, `declared`, still fix all but the layouts of arrays."""
 
+    original: Any
     declared: Sequence[Any] = ()
+    around_compiling: Callable[[tuple[Any, ...]], AbstractContextManager[Any]] = nullcontext
+    """Is given the types of the arguments before each new compilation."""
     _widened: dict[tuple[Any, ...], Any]
+
+    def compile(self, sig: Any) -> Any:
+        kinds = tuple(normalize_signature(sig)[0])
+        with nullcontext() if self.is_compiling or kinds in self.overloads else self.around_compiling(kinds):
+            return super().compile(sig)
 
     def specialise(self, kinds: tuple[Any, ...]) -> Any:
         """Compile for these argument types; return numba's compile result."""
@@ -86,7 +96,7 @@ def as_declared(kind: Any, declared: Any) -> Any:
     return kind
 
 
-def _inner_types(kind: Any) -> list[Any]:
+def inner_types(kind: Any) -> list[Any]:
     if isinstance(kind, types.BaseTuple):
         return [*kind]
     if isinstance(kind, types.ClassInstanceType):
@@ -95,11 +105,11 @@ def _inner_types(kind: Any) -> list[Any]:
 
 
 def _holds_packed(kind: Any) -> bool:
-    return bool(packed_in(kind)) or any(map(_holds_packed, _inner_types(kind)))
+    return bool(packed_in(kind)) or any(map(_holds_packed, inner_types(kind)))
 
 
 def _holds_array(kind: Any) -> bool:
-    return isinstance(kind, types.Array) or any(map(_holds_array, _inner_types(kind)))
+    return isinstance(kind, types.Array) or any(map(_holds_array, inner_types(kind)))
 
 
 class Clones:
@@ -112,11 +122,13 @@ class Clones:
         self, kernel: Any, sites: SiteFinder | None = None, pipeline: Any = None, **options: Any
     ) -> None:
         self._sites, self._pipeline, self._options = sites, pipeline, options
-        self._clones: dict[Any, _Clone] = {}
+        self._clones: dict[Any, Clone] = {}
         self.root = self._clone(kernel)
 
-    def __call__(self, *args: Any) -> Any:
-        return self.root(*map(self._argument, args))
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.root(
+            *map(self._argument, args), **{name: self._argument(v) for name, v in kwargs.items()}
+        )
 
     def compile(self, args: Sequence[Any]) -> Any:
         """The compile result for a full argument list. Its `entry_point` is callable."""
@@ -154,7 +166,7 @@ class Clones:
     def _argument(self, value: Any) -> Any:
         return self._clone(value) if isinstance(value, CPUDispatcher) else value
 
-    def _clone(self, dispatcher: Any) -> _Clone:
+    def _clone(self, dispatcher: Any) -> Clone:
         if dispatcher in self._clones:
             return self._clones[dispatcher]
         old = dispatcher.py_func
@@ -164,16 +176,13 @@ class Clones:
         new.__kwdefaults__, new.__qualname__ = old.__kwdefaults__, old.__qualname__
         setattr(new, SITES_ATTRIBUTE, self._sites)
         options = dispatcher.targetoptions | self._options
-        clone = _Clone(
+        clone = Clone(
             new,
             dispatcher.locals,
             options,
             pipeline_class=self._pipeline or dispatcher._compiler.pipeline_class,
         )
-        if not dispatcher._can_compile:
-            clone.declared = [
-                s for s in dispatcher.nopython_signatures if not any(map(_holds_packed, s.args))
-            ]
+        clone.original, clone.declared = dispatcher, declared_signatures(dispatcher)
         clone._widened, self._clones[dispatcher] = {}, clone
         names = set(global_names(old.__code__))
         scope.update({name: self._reached(scope[name], names) for name in sorted(names & scope.keys())})
@@ -195,13 +204,6 @@ class Clones:
         module = ModuleType(value.__name__)
         vars(module).update(members | used)
         return module
-
-
-def global_names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from global_names(constant)
 
 
 def values_named_by(function: FunctionType) -> list[Any]:
@@ -242,6 +244,7 @@ def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
     if clones.have_signatures and any(_holds_packed(clones.root.typeof_argument(value)) for value in values):
         compiled = clones.compile(values)
         if compiled.signature.args not in kernel.overloads:
+            kernel.declared = declared_signatures(kernel)  # so that this one is not taken for one of them
             kernel.add_overload(compiled)
 
 

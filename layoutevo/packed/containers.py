@@ -1,7 +1,8 @@
 """Arrays inside tuples, lists, typed containers and jitclasses, by places such as `bodies.position`."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numba.experimental.jitclass.base import imp_dtor
 from numba.extending import intrinsic
 
 from layoutevo.packed.clones import as_declared
-from layoutevo.packed.jit.packed_type import PackedType
+from layoutevo.packed.jit.packed_type import plain_type
 from layoutevo.packed.tiled import Packed
 from layoutevo.program.places import EACH
 
@@ -38,17 +39,23 @@ def contents(container: Any) -> list[Any]:
     return [*(container.values() if isinstance(container, typed.Dict) else container)]
 
 
+def items_of(container: Any) -> list[tuple[str, Any]]:
+    """What a container holds, each after the end of its name, such as `.position` or `[3]`."""
+    fields = container._numba_type_.struct if is_instance(container) else getattr(container, "_fields", ())
+    keys = container if isinstance(container, typed.Dict) else count()
+    endings = (f".{field}" for field in fields) if fields else (f"[{key}]" for key in keys)
+    return [*zip(endings, contents(container))]
+
+
 def parts(value: Any) -> list[tuple[str, Any]]:
-    """What a container holds, each after the end of its place. Nothing for a list of numbers."""
-    if is_instance(value):
-        return [*zip((f".{field}" for field in value._numba_type_.struct), contents(value))]
-    if isinstance(value, tuple):
-        fields = [f".{field}" for field in getattr(value, "_fields", ())]
-        return [*zip(fields or (f"[{n}]" for n in range(len(value))), value)]
+    """`items_of` by places: those of a list or a dict have one between them, and none if they are numbers."""
+    if isinstance(value, tuple) or is_instance(value):
+        return items_of(value)
     if not is_container(value) or not len(value):
         return []
     first = next(iter(value.values() if isinstance(value, typed.Dict) else value))
-    return [(EACH, item) for item in contents(value)] if is_array(first) or is_container(first) else []
+    has_memory = is_array(first) or is_container(first) or isinstance(first, np.void)
+    return [(EACH, item) for item in contents(value)] if has_memory else []
 
 
 def identity(container: Any) -> Hashable:
@@ -58,12 +65,20 @@ def identity(container: Any) -> Hashable:
     return container._opaque.data if getattr(container, "_typed", False) else id(container)
 
 
-def leaves_in(value: Any, place: str, within: tuple[Hashable, ...] = ()) -> Iterator[tuple[str, Any]]:
+def leaves_in(
+    value: Any, place: str, inside: Callable[[Any], Any] = parts, within: tuple[Hashable, ...] = ()
+) -> Iterator[tuple[str, Any]]:
+    """All in a value that is no container, with its place. With `items_of`, each has a name of its own."""
     if not is_container(value):
         yield place, value
     elif identity(value) not in within:
-        for ending, part in parts(value):
-            yield from leaves_in(part, place + ending, (*within, identity(value)))
+        for ending, part in inside(value):
+            yield from leaves_in(part, place + ending, inside, (*within, identity(value)))
+
+
+def leaves_of(values: Mapping[str, Any], inside: Callable[[Any], Any] = parts) -> Iterator[tuple[str, Any]]:
+    """`leaves_in` the arguments of a call, which are given by parameter."""
+    return (pair for name, value in values.items() for pair in leaves_in(value, name, inside))
 
 
 def arrays_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
@@ -72,8 +87,7 @@ def arrays_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def holds_packed(value: Any) -> bool:
-    """Whether any array in a value is packed, by the library or by an export, whose classes are its own."""
-    return any(hasattr(leaf, "plain_order") for _, leaf in leaves_in(value, ""))
+    return any(isinstance(leaf, Packed) for _, leaf in leaves_in(value, ""))
 
 
 def memory_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
@@ -85,15 +99,27 @@ def memory_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:
             yield at, leaf
 
 
-def with_arrays(value: Any, place: str, change: Callable[[str, Any], Any], rebuilt: list[Any]) -> Any:
-    """The value with `change(place, array)` for each array. Only containers whose contents change are new.
+def with_leaves(
+    values: Mapping[str, Any], change: Callable[[str, Any], Any], rebuilt: list[Any] | None = None
+) -> dict[str, Any]:
+    """The arguments with `change(place, leaf)` for each leaf. Only containers whose contents change are new.
 
     `rebuilt` gains each of those, as a pair of the old and the new.
     """
-    if is_array(value):
+    rebuilt = [] if rebuilt is None else rebuilt
+    return {name: _changed(value, name, change, rebuilt) for name, value in values.items()}
+
+
+def with_arrays(value: Any, place: str, change: Callable[[str, Any], Any], rebuilt: list[Any]) -> Any:
+    """`with_leaves` for the arrays of one value."""
+    return _changed(value, place, lambda at, leaf: change(at, leaf) if is_array(leaf) else leaf, rebuilt)
+
+
+def _changed(value: Any, place: str, change: Callable[[str, Any], Any], rebuilt: list[Any]) -> Any:
+    if not is_container(value):
         return change(place, value)
     inside = parts(value) if not _is_linked(value) and not _is_uneven(value) else []
-    items = [with_arrays(part, place + ending, change, rebuilt) for ending, part in inside]
+    items = [_changed(part, place + ending, change, rebuilt) for ending, part in inside]
     if all(new is old for new, (_, old) in zip(items, inside)):
         return value
     rebuilt.append((value, container_like(value, items)))
@@ -117,27 +143,27 @@ def _array_pattern(value: Any) -> Hashable:
     return frozenset((ending, _array_pattern(part)) for ending, part in parts(value))
 
 
-def _unpacked_type(kind: Any) -> Any:
+def unpacked_type(kind: Any) -> Any:
     """The type that a value would have had with plain arrays."""
-    if isinstance(kind, PackedType):
-        return kind.plain
     if isinstance(kind, types.BaseTuple):
-        return types.BaseTuple.from_types([*map(_unpacked_type, kind)], getattr(kind, "instance_class", None))
+        return types.BaseTuple.from_types([*map(unpacked_type, kind)], getattr(kind, "instance_class", None))
+    if isinstance(kind, types.List):
+        return kind.copy(unpacked_type(kind.dtype))
     if isinstance(kind, types.ListType):
-        return types.ListType(_unpacked_type(kind.dtype))
+        return types.ListType(unpacked_type(kind.dtype))
     if isinstance(kind, types.DictType):
-        return types.DictType(kind.key_type, _unpacked_type(kind.value_type))
-    return _DECLARED_CLASSES.get(kind, kind)
+        return types.DictType(kind.key_type, unpacked_type(kind.value_type))
+    return _DECLARED_CLASSES.get(kind) or plain_type(kind)
 
 
 def is_empty_of_packed(value: Any) -> bool:
     """Whether it is an empty typed container that would take only packed arrays."""
     is_empty = isinstance(value, typed.List | typed.Dict) and value._typed and not len(value)
-    return is_empty and _unpacked_type(typeof(value)) != typeof(value)
+    return is_empty and unpacked_type(typeof(value)) != typeof(value)
 
 
 def _item_type(items: list[Any], declared: Any) -> Any:
-    plain = _unpacked_type(declared)
+    plain = unpacked_type(declared)
     return as_declared(typeof(items[0]), plain) if items else plain
 
 
@@ -185,7 +211,7 @@ def _class_with_fields(kind: Any, fields: tuple[Any, ...]) -> Any:
     for name, accessors in kind.jit_props.items():
         members[name] = property(*(getattr(accessors.get(one), "py_func", None) for one in ("get", "set")))
     made = jitclass([*zip(kind.struct, fields)])(type(kind.classname, (), members)).class_type.instance_type
-    _DECLARED_CLASSES[made] = _unpacked_type(kind)
+    _DECLARED_CLASSES[made] = unpacked_type(kind)
     return made
 
 

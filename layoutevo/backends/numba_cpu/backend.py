@@ -10,8 +10,10 @@ from layoutevo.backends.arguments import by_parameter
 from layoutevo.backends.interface import Backend, Binding, Runner
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
 from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
+from layoutevo.backends.numba_cpu.packer import PACKER
 from layoutevo.backends.numba_cpu.runner import NumbaRunner
-from layoutevo.backends.numba_cpu.wrapping import Schemes, Wrapped, packed_arguments
+from layoutevo.backends.numba_cpu.wrapping import Wrapped, has_changed_globals
+from layoutevo.backends.wrapping import Schemes
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Shape
 from layoutevo.layout.shapes import MAX_RANK
@@ -87,8 +89,10 @@ class NumbaBackend(Backend):
         parameters = inspect.signature(kernel.py_func).parameters.values() if kernel else ()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         given = by_parameter(signature, args, kwargs, defaults)
+        if kernel and any(layouts.values()) and has_changed_globals(kernel):
+            layouts = dict.fromkeys(layouts)
         try:
-            packed = tuple(packed_arguments(_schemes(layouts), given).values())
+            packed = tuple(PACKER.pack(_schemes(layouts), given).values())
         except (ValueError, TypeError) as error:
             raise InputError(str(error)) from None
         if kernel and any(layouts.values()):

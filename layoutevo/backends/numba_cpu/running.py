@@ -11,6 +11,7 @@ from typing import TypeVar
 import numba
 import numpy as np
 
+from layoutevo.backends.numba_cpu.concurrency import OWN_THREADS
 from layoutevo.compiling import cached_jit
 from layoutevo.errors import KernelError, LayoutevoError
 
@@ -39,7 +40,7 @@ class KernelThread:
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        threading.Thread(target=_serve, args=(self._jobs,), name="layoutevo-kernel", daemon=True).start()
+        threading.Thread(target=_serve, args=(self._jobs,), name=f"{OWN_THREADS}-kernel", daemon=True).start()
         weakref.finalize(self, self._jobs.put, None)
 
     def run(self, name: str, work: Callable[[], T], limit: float, *, parallel: bool = False) -> T:
