@@ -38,16 +38,16 @@ def make(arguments: list[str], path: Path) -> le.Result:
             )  # no path of this machine
             for name, one in result.arrays.items()
         }
-        replace(result, arrays=arrays, command=shlex.join(["layoutevo", "evolve", *arguments])).save(path)
+        patches = tuple(replace(one, folder=Path(one.folder).name) for one in result.patches)
+        again = shlex.join(["layoutevo", "evolve", *arguments])
+        replace(result, arrays=arrays, patches=patches, command=again).save(path)
     return le.load(path)
 
 
 def against_baselines(result: le.Result) -> dict[str, float]:
     """Each baseline's speed-up over the arrays as given. One that changes nothing is left out."""
     return {
-        row.label: row.speedup.value
-        for row in rows(result)
-        if row.speedup and not row.label.startswith(EVOLVED)
+        row.label: row.speedup.value for row, _, _ in rows(result) if row.speedup and row.label != EVOLVED
     }
 
 

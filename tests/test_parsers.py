@@ -58,7 +58,7 @@ def test_results(rng, value):
         node = node[key]
     node[key] = value
     with contextlib.suppress(le.InputError):
-        result = parse_record(json.dumps(document))
+        result = le.Result.of(parse_record(json.dumps(document)))
         assert wording.rows(result) and result.sentence and isinstance(wording.details(result), list)
 
 

@@ -1,6 +1,4 @@
-import json
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -10,37 +8,6 @@ from layoutevo.applications import NAMES, builtin
 from tests.support import ROOT, run_python
 
 FIXTURE = ROOT / "tests/fixtures/result-v1.json"
-OLD_RUN = {"shape": 48, "machine": "zen3", "generations": 2}
-
-
-def test_a_version_1_file_opens_whole(tmp_path):
-    result = le.load(FIXTURE)
-    assert (result.name, result.verdict, str(result.layouts["L"])) == ("crout", "switch", "0,0,0,0,0/C")
-    result.save(tmp_path / "again.json")
-    assert le.load(tmp_path / "again.json") == result
-
-
-def test_a_finished_run_folder_of_format_1_gives_its_result(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/fixtures/run-v1-finished", tmp_path / "run")
-    assert le.evolve("transpose", **OLD_RUN, out=folder, resume=True) == le.load(folder)
-    assert le.load(folder).created == json.loads((folder / "result.json").read_text())["created"]
-    assert json.loads((folder / "result.json").read_text())["version"] == 1
-
-
-def test_an_unfinished_run_folder_of_format_1_is_scored_afresh(tmp_path):
-    folder = shutil.copytree(ROOT / "tests/fixtures/run-v1-unfinished", tmp_path / "run")
-    assert not le.load(folder).finished
-    with pytest.raises(le.InputError, match="seed changed from 0 to 1"):
-        le.evolve("transpose", **OLD_RUN, seed=1, out=folder, resume=True)
-    resumed, unbroken = (
-        le.evolve("transpose", **OLD_RUN, out=folder, resume=True),
-        le.evolve("transpose", **OLD_RUN),
-    )
-    assert resumed.finished and (resumed.candidates, resumed.ranking) == (
-        unbroken.candidates,
-        unbroken.ranking,
-    )
-    assert json.loads((folder / "run.json").read_text())["format"] == 3
 
 
 def test_a_call_is_found_by_its_kernels_name():

@@ -54,7 +54,7 @@ def second_heat(arena: Arena, line_up: Sequence[Candidate]) -> tuple[Candidate |
             arena.time_essential(finalist)
     unexplored = _descend_through_orders(arena)
     _combine_orders(arena)
-    if race.bench.program.device == "gpu":
+    if race.bench.runner.backend.suits_strips:
         _try_strips(arena)
     explore(arena, [one for one in race.candidates if one.eligible])
     race.rounds(arena.budget.rounds_deadline())

@@ -17,7 +17,7 @@ from layoutevo.pipeline.budget import SCORE_PATIENCE
 from layoutevo.pipeline.journal import Progress
 from layoutevo.pipeline.machines import machine_for
 from layoutevo.pipeline.scoring import plans_for
-from layoutevo.program import Program, Step
+from layoutevo.program import Place, Program, Step
 from layoutevo.result.profile import Profile
 from layoutevo.simulate.estimate import Simulator
 from layoutevo.simulate.explanation import Explanation, LineCounts
@@ -91,7 +91,7 @@ def explanations(
 
     def renamed(step: Step, row: LineCounts) -> LineCounts:
         file, _, number = row.line.rpartition(":")
-        places = [place.rpartition(":")[2] for place, name in step.arrays.items() if name == row.array]
+        places = [_name_in_code(Place.of(place)) for place, name in step.arrays.items() if name == row.array]
         line = f"{by_step[step.name, file]}:{number}" if file else row.line
         return replace(row, line=line, parameter="" if row.array in places else "".join(places[:1]))
 
@@ -104,6 +104,10 @@ def explanations(
     return [
         replace(total(own), vector_loops=runner.vector_loops(p)) for own, p in zip(by_plan, plans)
     ], source
+
+
+def _name_in_code(place: Place) -> str:
+    return place.variable + place.path
 
 
 def _short_name(file: str, kernel: str, calls: int, taken: Collection[str]) -> str:

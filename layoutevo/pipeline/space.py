@@ -9,9 +9,8 @@ from layoutevo.layout import DEFAULT_OVERHEAD
 from layoutevo.layout.groups import Member
 from layoutevo.layout.shapes import is_flat
 from layoutevo.machine import Machine
-from layoutevo.packed.containers import EACH
 from layoutevo.pipeline.access_patterns import Habits
-from layoutevo.program import Program
+from layoutevo.program import Place, PlaceKind, Program
 from layoutevo.result.settings import Settings
 from layoutevo.search.forms import Forms
 from layoutevo.search.paper import PaperSpace
@@ -51,7 +50,12 @@ def mergeable_with(program: Program, name: str) -> list[str]:
     def extents(other: str) -> list[object]:
         return [step.buffers[other].shape if other in step.buffers else None for step in program.steps]
 
-    listed = {other for step in program.steps for place, other in step.arrays.items() if EACH in place}
+    listed = {
+        other
+        for step in program.steps
+        for place, other in step.arrays.items()
+        if Place.of(place).kind is PlaceKind.ITEMS
+    }
     like = [
         other
         for other, buffer in program.buffers.items()

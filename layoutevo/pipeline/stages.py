@@ -57,6 +57,7 @@ class Run:
     journal: Journal
     executor: Any = None
     threads: int | None = None
+    edits: bool = True
 
 
 class Known(NamedTuple):
@@ -260,8 +261,9 @@ def _measure(run: Run, record: Record, arena: Arena, scorer: Scorer, cures: Sequ
 
 def _hand_over(run: Run, record: Record, arena: Arena) -> Record:
     """Try the ways in which the user can have the gain."""
-    run.journal.stage("Editing")
-    record = replace(record, patches=tried_patches(record, arena.race, arena.budget))
+    if run.edits:
+        run.journal.stage("Editing")
+        record = replace(record, patches=tried_patches(record, arena.race, arena.budget))
     return replace(record, with_packing=packing_each_call(record, arena.race, arena.budget))
 
 

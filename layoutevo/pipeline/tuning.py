@@ -29,6 +29,7 @@ class Request:
     """How a program is to be tuned. `start` is when the budget began, on the scale of `time.monotonic`.
 
     `measure` times here although `machine` is not `host`. `trace` is an earlier run whose trace serves.
+    Without `edits`, no patch is written or timed.
     """
 
     settings: Settings
@@ -40,6 +41,7 @@ class Request:
     trace: PathLike | None = None
     executor: Any = None
     workers: int | None = None
+    edits: bool = True
 
 
 def tune(program: Program, request: Request, progress: Progress) -> Record:
@@ -60,7 +62,17 @@ def tune(program: Program, request: Request, progress: Progress) -> Record:
     def run_in(folder: RunFolder | None) -> Record:
         journal = Journal(progress, budget, settings.generations, folder)
         return complete(
-            Run(runner, machine, settings, timed, budget, journal, request.executor, request.workers)
+            Run(
+                runner,
+                machine,
+                settings,
+                timed,
+                budget,
+                journal,
+                request.executor,
+                request.workers,
+                request.edits,
+            )
         )
 
     if out is None:

@@ -7,6 +7,7 @@ from layoutevo.backends.interface import Backend
 from layoutevo.backends.registry import backend_named
 from layoutevo.handover.strides import edited_allocation, rearranged
 from layoutevo.layout import Layout, Plan
+from layoutevo.program import Place
 from layoutevo.result.record import Record
 
 _PATH = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*|\[[0-9]+\])*")
@@ -28,7 +29,7 @@ def _allocation_line(name: str, statement: str, layout: Layout, site: str) -> st
     where = printable(site)
     if edit := edited_allocation(statement, layout):
         return f"{edit}  # in place of the statement at {where}"
-    array = variable(name.rpartition(":")[2], "array")
+    array = variable(Place.of(name).variable, "array")
     fresh = edited_allocation(f"laid_out = np.empty_like({array})", layout)
     return f"{fresh}; laid_out[...] = {array}; {array} = laid_out  # after the statement at {where}"
 

@@ -5,6 +5,7 @@ sentences where this one has values, so here alone the kind of something is told
 """
 
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,7 @@ _KINDS = {
     "strided layouts only": ObstacleKind.USE,
     "Only timing can judge": ObstacleKind.USE,
 }
+_EXPORT = re.compile(r"^\+.*\bimport (layouts|tuned_layouts\w*)\b", re.MULTILINE)
 _CANDIDATE_LISTS = ("candidates", "ranking", "front")
 
 
@@ -71,6 +73,9 @@ def from_version_2(document: Document, saved_patch: str | None = None) -> Docume
         }
         if script.get("speedup"):
             new["patches"].append(_script_patch(script, chosen or new.get("proved", 0), saved_patch))
+        if not saved_patch and (module := _EXPORT.search(decode(str, script.get("edits", "")))):
+            lacks = f"The patch lacks the module {module[1]}.py that it imports. Its run folder has it."
+            new["remarks"].append(_remark(lacks))
     return new
 
 

@@ -30,7 +30,7 @@ _UNWEIGHTED = 0.5  # the share of matings that ignore the calls' weights, which 
 _ATTEMPTS = 12  # mutations in search of a child that is new
 _WALK_ON = 0.3  # the chance that the next attempt starts from a known child, which leads out of an optimum
 _SETTLED, _PROGRESS = 12, 1.005  # a population has settled after so many generations without such a gain
-_ALIKE = 1e-4  # costs this close count as one, so that twins of the best do not fill the population
+_ALIKE = 1e-4  # costs this close count as one, so that repeats of the best do not fill the population
 
 
 class _ForDeap(NamedTuple):
@@ -178,8 +178,8 @@ class Evolution:
             others = tools.selNSGA2(_with_objectives(ranked[1:]), count - 1)
             return [ranked[0], *(one.candidate for one in others)]
         firsts = {round(math.log(one.cost) / _ALIKE): one for one in reversed(ranked)}.values()
-        twins = [one for one in ranked if not any(one is first for first in firsts)]
-        return [*_best_first(firsts), *twins][:count]
+        repeats = [one for one in ranked if not any(one is first for first in firsts)]
+        return [*_best_first(firsts), *repeats][:count]
 
     def strangers(self, count: int) -> list[Chromosome]:
         """One in four has its bits in any order."""
