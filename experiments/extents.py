@@ -88,7 +88,7 @@ def vectors() -> None:
         A = np.random.default_rng(0).random((extent, extent), np.float32)
         for kernel in (by_element, by_slice):
             args = {text: [le.Layout.parse(text, A.shape).pack(A) for _ in "AB"] for text in STENCIL_LAYOUTS}
-            args["plain"] = [np.asarray(le.Layout.parse("C", A.shape).pack(A)) for _ in "AB"]
+            args["plain"] = [le.Layout.parse("C", A.shape).pack(A).storage.reshape(A.shape) for _ in "AB"]
             times = in_turns(
                 {text: partial(seconds, partial(kernel, *pair)) for text, pair in args.items()}, ROUNDS
             )

@@ -13,7 +13,7 @@ from layoutevo.cuda import library
 from layoutevo.layout.strides import dense_strides
 from layoutevo.packed.gpu.packed import DevicePacked
 from layoutevo.packed.gpu.records import DeviceRecords
-from layoutevo.packed.record_storage import record_bytes
+from layoutevo.packed.storage import record_bytes
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has wheels for Linux only")
 

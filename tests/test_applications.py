@@ -26,7 +26,7 @@ def test_kernel_matches_its_reference_plain_and_interleaved(name):
     inputs = app.inputs(SMALL_SHAPES[name], "float32")
     packed = {key: le.Layout.parse("morton", value.shape).pack(value) for key, value in inputs.items()}
     app.kernel(*packed.values())
-    assert_matches_reference(app, inputs, {key: np.asarray(value) for key, value in packed.items()})
+    assert_matches_reference(app, inputs, {key: np.array(value) for key, value in packed.items()})
 
 
 def test_references_agree_with_scipy():

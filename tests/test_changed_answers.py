@@ -38,7 +38,7 @@ def turn_then_clear(A, B, n):
 def test_parallel_loops_that_depend_on_each_other_are_not_fused(text):
     A, B = packed(text, grid()), packed(text, grid(1))
     turn_then_clear(A, B, 64)
-    assert (np.asarray(B) == grid().T).all() and not np.asarray(A).any()
+    assert (np.array(B) == grid().T).all() and not np.array(A).any()
 
 
 def test_an_array_that_a_parallel_loop_adds_to_loses_no_update():
@@ -49,7 +49,7 @@ def test_an_array_that_a_parallel_loop_adds_to_loses_no_update():
 
     A = packed("F", np.zeros((4, 4)))
     count(A)
-    assert (np.asarray(A) == 20_000).all()
+    assert (np.array(A) == 20_000).all()
 
 
 @each_layout
@@ -133,7 +133,7 @@ def test_sums_and_overlapping_updates_keep_the_plain_order(text):
         return totals
 
     A, plain = packed(text, grid()), grid()
-    assert kernel(A) == kernel(plain) and (np.asarray(A) == plain).all()
+    assert kernel(A) == kernel(plain) and (np.array(A) == plain).all()
 
 
 @each_layout
@@ -156,7 +156,7 @@ import numpy as np, numba, pytest, layoutevo as le
 A = np.arange(3000.0).reshape(50, 60)[::-1]
 pick = numba.njit(lambda A, j: A[3:][1, j])
 packed = le.Layout.parse("1,0,1,0/F", A.shape).pack(A)
-assert (np.asarray(packed) == A).all() and pick(packed, 59) == A[4, 59]
+assert (np.array(packed) == A).all() and pick(packed, 59) == A[4, 59]
 pytest.raises(IndexError, pick, packed, 60)
 """
     done = run_python("-c", script, env={"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)})
@@ -178,7 +178,7 @@ def test_slices_of_tiles_a_vector_wide_at_every_alignment(dtype):
     for text in ("1,1,1,1,1,0/C", "1,1,1,0,1/F+3", "1,0/C"):
         plain, tiled = A.copy(), packed(text, A)
         assert (shifted(tiled, packed(text, B)) == shifted(plain, B)).all() and (
-            np.asarray(tiled) == plain
+            np.array(tiled) == plain
         ).all()
 
 
@@ -198,4 +198,4 @@ def test_helpers_take_a_variable_that_is_packed_or_plain():
 
     for swaps in (0, 1):
         (total, ours), (expected, plain) = kernel(packed(LAYOUTS[0], grid()), swaps), kernel(grid(), swaps)
-        assert total == expected and (np.asarray(ours) == plain).all()
+        assert total == expected and (np.array(ours) == plain).all()

@@ -18,7 +18,7 @@ from layoutevo.layout.expression import INDEX, NUMBER, evaluate
 from layoutevo.packed.gpu.copying import copy_source
 from layoutevo.packed.gpu.packed import DevicePacked
 from layoutevo.packed.gpu.records import DeviceRecords
-from layoutevo.packed.indexing import sliced_view
+from layoutevo.packed.view import sliced_view
 from layoutevo.pipeline.sources import from_calls
 from layoutevo.program import Call, CudaProgram, Launch
 from tests.no_gpu import compilers_without_a_gpu  # noqa: F401
@@ -181,8 +181,8 @@ def test_plain_copies_of_unaligned_fields_are_aligned():
         le.Layout.parse("C@x", (9, 5)),
     )
     records = DeviceRecords(layout.scheme.bind((9, 5)), np.zeros(4096, "u1"), dtype, (25, 225))
-    assert records["x"][3:]._twin_strides() == (8, 48)
-    assert records["m"]._twin_strides() == (16, 144, 8, 4)
+    assert records["x"][3:]._stand_in_strides() == (8, 48)
+    assert records["m"]._stand_in_strides() == (16, 144, 8, 4)
 
 
 def uses_in(statement, before=""):

@@ -55,7 +55,7 @@ r = np.flip(A, 0), A.swapaxes(0, 1), np.split(A, 2), A[:1].squeeze(); A[0, 1] = 
 r = np.where(A > 0.5, A, P), np.concatenate([A, P]), np.allclose(A, A), np.linalg.norm(A)
 np.copyto(A, P); np.fill_diagonal(A, 2); A.put(cp.array([1]), 3)
 r = np.shares_memory(A[:3], A[2:]), np.shares_memory(A[:3], A[3:]), np.shares_memory(A, P)
-r = A.get(), A[::-1].get(), cp.asnumpy(A.T), str(A), A.real, A.imag; A.set(P.get())
+r = A.get(), A[::-1].get(), A.T.get(), str(A), A.real, A.imag; A.set(P.get())
 r = cp.ElementwiseKernel("T x", "T y", "y = x + 1", "more")(P, A)
 """.strip().splitlines()
 # These may be refused, and then change nothing.
@@ -93,6 +93,7 @@ A.view("int32")[0] = 1
 cp.random.seed(0); cp.random.shuffle(A)
 cp.ElementwiseKernel("T x", "raw T y", "y[i] = x", "flat")(P, A)
 cp.RawKernel('extern "C" __global__ void k(float* A) { A[13] = 0; }', "k")((1,), (1,), (A,))
+r = cp.asnumpy(A.T)
 r = cp.from_dlpack(A)
 r = A.data.ptr > 0
 """.strip().splitlines()
@@ -163,7 +164,7 @@ def test_packing_matches_the_definition_at_any_extents(cp, dtype):
             packed = packed_on_device(tuned.scheme, cp.asarray(values[::-1].copy(order="F"), order="F")[::-1])
             np.testing.assert_array_equal(packed.storage.get()[all_offsets(layout)], values)
             np.testing.assert_array_equal(packed.unpack().get(), values)
-            np.testing.assert_array_equal(np.asarray(layout.pack(packed)), values)
+            np.testing.assert_array_equal(np.array(layout.pack(packed)), values)
             assert layout.pack(packed).layout == layout
 
 

@@ -197,9 +197,9 @@ def test_form_is_traced_and_gives_the_plain_kernels_values(form):
     )
     packed = result.pack_for(kernel, *args, **kwargs)
     assert not isinstance(packed[0], np.ndarray)
-    np.testing.assert_array_equal(np.asarray(kernel(*packed)), expected)
+    np.testing.assert_array_equal(np.array(kernel(*packed)), expected)
     for mapped, after, untouched, original in zip(packed, plain, args, make()):
-        np.testing.assert_array_equal(np.asarray(mapped), after)
+        np.testing.assert_array_equal(np.array(mapped), after)
         np.testing.assert_array_equal(untouched, original)
 
 

@@ -54,19 +54,16 @@ def test_pack_puts_each_element_at_its_offset_and_round_trips(layout):
     values = np.arange(1, np.prod(layout.shape) + 1, dtype=np.int32).reshape(layout.shape)
     for source in (values, np.asfortranarray(values), np.flip(np.flip(values).copy())):
         packed = layout.pack(source)
-        np.testing.assert_array_equal(np.asarray(packed), values)
-        if layout.strides is None:
-            np.testing.assert_array_equal(packed.storage[all_offsets(layout)], values)
-            assert np.count_nonzero(packed.storage) == values.size
-        else:
-            assert isinstance(packed, np.ndarray) and not np.shares_memory(packed, source)
+        np.testing.assert_array_equal(np.array(packed), values)
+        np.testing.assert_array_equal(packed.storage[all_offsets(layout)], values)
+        assert np.count_nonzero(packed.storage) == values.size
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "float64", "complex64", "complex128"])
 @pytest.mark.parametrize("text", ["morton", "F+5", "1,1,1,1,0,0/C+16"])
 def test_pack_keeps_every_element_type(dtype, text):
     values = (np.random.default_rng(0).random((150, 260)) * 3).astype(dtype)
-    back = np.asarray(le.Layout.parse(text, values.shape).pack(values))
+    back = np.array(le.Layout.parse(text, values.shape).pack(values))
     assert back.dtype == dtype and (back == values).all()
 
 

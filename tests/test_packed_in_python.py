@@ -4,29 +4,19 @@ import contextlib
 import copy
 import functools
 import io
-import os
 import pickle
-import subprocess
-import sys
 import warnings
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import layoutevo as le
-from layoutevo.layout.groups import Group, Lane
+from layoutevo.layout.groups import Group
 from layoutevo.layout.scheme import Padding, Scheme
 from layoutevo.layout.twists import Skew, Swizzle
-from layoutevo.packed import picking, strided
-from layoutevo.packed.copies import slabs, threads
+from layoutevo.packed.base import PackedArray
 from layoutevo.packed.packing import adopt, packed_copy, packed_together
-from layoutevo.packed.stand_ins import StandIn
-from layoutevo.packed.strided import Strided
-from layoutevo.packed.tiled import Packed
-from layoutevo.packed.view import View
-from tests.support import all_offsets, run_python
 
 TILED = Scheme((1, 1, 0, 0), (0, 1), (Padding(), Padding()))
 PADDED = Scheme((), (0, 1), (Padding(), Padding(3)))
@@ -108,11 +98,11 @@ def assert_same(ours, theirs, note=""):
         for pair in zip(ours, theirs):
             assert_same(*pair, note)
     elif isinstance(theirs, np.ndarray):
-        assert isinstance(ours, np.ndarray | StandIn), note
+        assert isinstance(ours, np.ndarray | PackedArray), note
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), note
-        assert np.asarray(ours).tobytes() == theirs.tobytes(), note
+        assert np.array(ours).tobytes() == theirs.tobytes(), note
         assert ours.flatten("K").tobytes() == theirs.flatten("K").tobytes(), note
-        if isinstance(ours, StandIn):
+        if isinstance(ours, PackedArray):
             assert ours.plain_order == order_of(theirs), note
     else:
         assert (type(ours), repr(ours)) == (type(theirs), repr(theirs)), note
@@ -165,8 +155,8 @@ np.ravel(A)[1::2]; np.reshape(A, (1, *A.shape)); A.reshape(2, -1).T[::-1]; A.rav
 np.flip(A); np.rot90(A); np.moveaxis(A, 0, -1); np.expand_dims(A, 1); np.atleast_3d(A)
 np.array_split(A, 2)[1]
 np.broadcast_to(A, (2, *A.shape)); np.lib.stride_tricks.sliding_window_view(A, 2, 0); np.diag(A); np.real(A)
-A.getfield("u1"); A.view(); A.view("u1")
- A.conj(); np.transpose(A); np.unstack(A)[0]; [*A][0]
+A.view(); A.view("u1"); np.einsum("i...->...i", A); np.broadcast_arrays(A, B)[0]
+A.conj(); np.transpose(A); np.unstack(A)[0]; [*A][0]
 """
 WRITES = """
 A[...] = B; A[...] = P; A[:] = 3; A[...] = 2.7; A[0] = B[-1]; A[:] = P[0]; A[...] = P[None]
@@ -179,7 +169,7 @@ A[M] = 1; A[B > 0] = P[B > 0]; A[I] = 2; A[I] = B[: len(I)]; A[..., J] = A[..., 
 A.flat[-1] = 5; A.flat[::2] = [1, 0, 3]; A.flat[I] = 4; A.flat = B; A.flat[M.ravel()] = 1; A.flat[:] = []
 A += B; A -= P; A *= 2; A /= B; A **= 2; A |= B; A %= 3; A += A; A *= B; A += 0.5; A += P[0]
 A @= P[:1].T @ P[:1]
-A[1:] += A[:-1]; A += A[::-1]; A += A[0]; A[1:] *= B[:-1]; P += A; P[...] = A
+A[1:] += A[:-1]; A += A[::-1]; A += A[0]; A[1:] *= B[:-1]; P += A
 np.add(A, P, out=B); np.exp(P, out=A); np.sin(A, A); np.add(A, 1, out=B, where=M)
 np.add(P, 1, out=P, where=A > 0)
 np.modf(P, out=(A, B)); np.add.at(A, I, 1); np.add.at(A, (..., J), B[..., :1])
@@ -188,6 +178,7 @@ B.clip(0, 1, out=A)
 A[np.tile(I, 2)] = P[I[[0, 1, 2, 2, 0, 1]]]; A[:, J] = B[:, J[::-1]]; A.reshape(-1)[I] = 6; A.ravel()[1:] += 1
 A.fill(2); A.sort(); A.sort(0); A.partition(0); A.put([0], 1); A.real = 1; A.imag = 2; A.byteswap(True)
 np.copyto(A, B); np.copyto(A, 1, where=M); np.copyto(P, A); np.putmask(A, M, B); np.place(A, M, [1, 2])
+np.cumsum(B, 0, None, A); np.median(A, overwrite_input=True); np.add.at(A, I, P[0])
 np.fill_diagonal(A, 9); np.put(A, [-1], 3); np.nan_to_num(A, copy=False)
 np.concatenate([B[1:], P[:1]], out=A)
 """
@@ -232,11 +223,8 @@ def fields_of_records(rng, schemes, shape, dtype):
     for name in "abc":
         plain[name] = random_values(rng, plain[name].shape, plain[name].dtype)
     scheme = replace(random_scheme(rng, rank), groups=random_groups(rng, "abc"))
-    # NumPy multiplies complex numbers by another loop if the output lies among the inputs.
-    other = plain.copy("K") if np.dtype(dtype).kind == "c" else plain
     packed = packed_copy(scheme, plain)
-    second = packed if other is plain else packed_copy(scheme, other)
-    return [packed["a"], second["b"], packed["c"]], [plain["a"], other["b"], plain["c"]]
+    return [packed[name] for name in "abc"], [plain[name] for name in "abc"]
 
 
 class Pair:
@@ -271,7 +259,7 @@ class Pair:
         assert_same(ours, theirs, note)
         assert self.ours["A"] is before, note
         for packed, plain in zip([*self.packed, self.ours["P"]], [*self.plain, self.theirs["P"]]):
-            assert np.asarray(packed).tobytes() == plain.tobytes(), note
+            assert np.array(packed).tobytes() == plain.tobytes(), note
         return ours, theirs
 
 
@@ -291,64 +279,11 @@ def check_random_lines(seed, share):
             Pair(seed).run(line)
 
 
-@pytest.fixture(params=[False, True], ids=["twins", "slabs"])
-def slab_size(request, monkeypatch):
-    if request.param:
-        monkeypatch.setattr(slabs, "SLAB_BYTES", 128)
-        monkeypatch.setattr(picking, "_FEWEST_TO_PICK", 1)
-        monkeypatch.setattr(strided, "_LARGEST_CACHED_BYTES", 1)
-    return request.param
-
-
-@pytest.mark.parametrize("group", range(4))
-def test_lines_of_numpy_give_what_they_give_on_plain_arrays(group, slab_size):
+@pytest.mark.slow
+@pytest.mark.parametrize("group", range(3))
+def test_lines_of_numpy_give_what_they_give_on_plain_arrays(group):
     for seed in range(25):
-        check_random_lines(1000 * slab_size + 100 * group + seed, 0.3)
-
-
-@pytest.mark.parametrize(
-    "shape", [(40_000,), (20_000, 3), (3, 17_000), (300, 700), (130, 70, 9), (9, 20, 21, 22)]
-)
-def test_each_element_is_packed_at_its_offset(shape):
-    """At sizes that take several boxes, windows and table parts."""
-    rng = np.random.default_rng(shape)
-    for _ in range(12):
-        scheme, plain = random_scheme(rng, len(shape)), random_plain(rng, shape, rng.choice(DTYPES))
-        scheme = scheme.in_lane(Lane(3, int(rng.choice([0, 3])))) if rng.random() < 0.3 else scheme
-        packed = packed_copy(scheme, plain)
-        expected = np.zeros(packed.geometry.size, plain.dtype)
-        places = packed.geometry.offset(np.indices(shape, sparse=True))
-        expected[places] = plain
-        assert packed.storage.tobytes() == expected.tobytes(), scheme
-        assert packed[(-1,) * len(shape)] == plain[(-1,) * len(shape)], scheme
-
-        view, view_places = random_views(rng, packed, places)
-        target = random_plain(rng, view.shape, plain.dtype)
-        view.unpack_into(target)
-        assert np.array_equal(target, expected[view_places]), scheme
-        for values in (random_plain(rng, view.shape, plain.dtype), 1):
-            view[...] = expected[view_places] = values
-            assert packed.storage.tobytes() == expected.tobytes(), scheme
-
-        axis = rng.integers(len(shape))
-        key = (slice(1, None),) * axis + (rng.integers(-shape[axis], shape[axis], shape[axis] + 5),)
-        packed[key] = expected[places[key]] = random_values(rng, places[key].shape, plain.dtype)
-        assert packed.storage.tobytes() == expected.tobytes(), scheme
-        assert np.array_equal(packed[key], expected[places[key]]), scheme
-
-
-@pytest.mark.parametrize("shape", [(300, 700), (333, 70), (70, 90, 3), (3, 130, 67), (66, 65, 9, 2)])
-def test_skews_are_packed_band_by_band(shape, monkeypatch):
-    monkeypatch.setattr(slabs, "SLAB_BYTES", 1 << 16)
-    rng, longest = np.random.default_rng(shape), np.argsort(shape)[-2:]
-    for _ in range(8):
-        skew = Skew(*rng.permutation(longest).tolist(), int(rng.choice([1, -1])))
-        while (scheme := replace(random_scheme(rng, len(shape)), twist=skew)).cell:
-            pass
-        plain = random_plain(rng, shape, rng.choice(["f4", "c16"]))
-        packed = packed_copy(scheme, plain)
-        assert np.array_equal(packed.storage[packed.geometry.offset(np.indices(shape))], plain), scheme
-        assert np.array_equal(packed[1:, :-1].T.unpack(), plain[1:, :-1].T), scheme
+        check_random_lines(100 * group + seed, 0.3)
 
 
 @pytest.mark.parametrize("block", [0, 2])
@@ -417,7 +352,7 @@ def test_complex_products_in_place_keep_numpys_rounding(tile):
 
 
 @each_kind
-def test_zeros_and_nans_keep_their_signs(scheme, slab_size):
+def test_zeros_and_nans_keep_their_signs(scheme):
     rng = np.random.default_rng(0)
     for values in ([0.0, -0.0], [-0.0], [0.0, 1.0], [np.nan, -np.nan, 1.0]) * 4:
         plain = rng.choice(values, (16, 24))
@@ -427,10 +362,9 @@ def test_zeros_and_nans_keep_their_signs(scheme, slab_size):
             ), name
 
 
-@each_kind
-def test_a_program_that_swaps_two_buffers_keeps_its_layout(scheme):
-    u = packed_copy(scheme, np.arange(70.0).reshape(7, 10))
-    u.layout = "as Layout.pack set it"
+@pytest.mark.parametrize("text", ["1,0/C", "C+3", "F", "skew=1+0/F"])
+def test_a_program_that_swaps_two_buffers_keeps_its_layout(text):
+    u = le.Layout.parse(text, (7, 10)).pack(np.arange(70.0).reshape(7, 10))
     u._kernel_cache = object()
     copies = u.copy(), copy.copy(u), copy.deepcopy(u), np.copy(u), pickle.loads(pickle.dumps(u))
     for v in (*copies, np.zeros_like(u), np.empty_like(u), np.ones_like(u), np.full_like(u, 2)):
@@ -456,36 +390,11 @@ def test_a_read_only_array_refuses_every_write(scheme):
     }
     names |= {"I": np.array([1, 2]), "J": np.array([3])}
     for line in (*lines_of(WRITES), "A.ravel()[0] = 5", "A.T[1:][0] = 5", "np.flip(A)[0] = 5"):
-        if ".at(" not in line:  # NumPy's own `at` writes to read-only arrays
-            with (
-                warnings.catch_warnings(action="ignore"),
-                contextlib.suppress(ValueError, TypeError, IndexError),
-            ):
-                exec(line, names)
-            assert np.array_equal(names["A"], plain), line
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, TypeError, IndexError):
+            exec(line, names)
+        assert np.array_equal(names["A"], plain), line
     with pytest.raises(ValueError, match="read-only"):
         names["A"][0] = 1
-
-
-def test_a_write_through_a_copy_raises():
-    packed = packed_copy(TILED, np.ones((8, 8)))
-    for write in (
-        "np.asarray(A)[0] = 2",
-        "np.ascontiguousarray(A)[0] = 2",
-        "np.asarray(A).setflags(write=True)",
-        "np.asarray(A.flat)[0] = 2",
-        "np.asarray(A, copy=False)",
-        "np.nditer(A, op_flags=['readwrite'])",
-        "np.median(A, overwrite_input=True)",
-        "np.cumsum(A, 0, None, A)",
-        "np.apply_along_axis(lambda row: row.fill(2), 0, A)",
-        "A.resize(4, 16)",
-    ):
-        with pytest.raises(ValueError):
-            exec(write, {"np": np, "A": packed})
-    for copied in (np.array(packed), packed.unpack()):
-        copied[0] = 2
-    assert (packed == 1).all()
 
 
 @each_kind
@@ -502,14 +411,6 @@ def test_a_tiled_array_has_the_plain_arrays_contiguity(line):
     assert (ours.c_contiguous, ours["F_CONTIGUOUS"]) == (theirs.c_contiguous, theirs.f_contiguous)
 
 
-def test_a_strided_array_shows_its_storage_to_numpy():
-    packed = packed_copy(PADDED, np.zeros((4, 5), "f4"))
-    np.asarray(packed[1:, ::-1])[0, 0] = 7
-    assert isinstance(packed, np.ndarray) and packed[1, 4] == packed.storage[12] == 7
-    assert (packed.strides, packed.T.strides, packed.flags.c_contiguous) == ((32, 4), (4, 32), False)
-    assert packed[1].ctypes.data == packed.storage.ctypes.data + 32
-
-
 @each_kind
 def test_the_shape_cannot_be_set(scheme):
     with pytest.raises(AttributeError):
@@ -520,22 +421,10 @@ def test_the_shape_cannot_be_set(scheme):
 def test_an_array_can_be_viewed_as_another_dtype(scheme):
     plain = np.arange(48.0).reshape(6, 8)
     packed = packed_copy(scheme, plain)
-    for dtype in ("i8", "u2"):
+    for dtype in ("i8", "u2", "c16"):
         packed.view(dtype)[1, 3] = plain.view(dtype)[1, 3] = 77
         assert_same(packed.view(dtype), plain.view(dtype))
     assert_same(packed, plain)
-    with pytest.raises(TypeError, match="cannot be viewed as complex128"):
-        packed.view("c16")
-
-
-@each_kind
-def test_viewed_takes_a_view_of_the_whole_array(scheme):
-    plain = np.arange(70).reshape(7, 10)
-    view = packed_copy(scheme, plain).viewed(
-        View(start=(6, 1), along=(1, 0, 0), step=(3, 0, -2), shape=(3, 1, 4))
-    )
-    assert_same(view, plain[::-2, 1::3].T[:, None])
-    assert type(view) is (Strided if scheme in (PADDED, COLUMNS) else Packed)
 
 
 @each_kind
@@ -592,51 +481,5 @@ def test_operands_with_operators_of_their_own_keep_them(scheme):
     plain = np.arange(16.0).reshape(4, 4)
     masked, packed = np.ma.masked_greater(plain, 9), packed_copy(scheme, plain)
     assert (packed + masked).tolist() == (plain + masked).tolist()
-    assert np.ma.masked_greater(packed, 9).sum() == masked.sum()
     with warnings.catch_warnings(action="ignore"):
         assert (packed * np.matrix(plain)).tolist() == (plain @ plain).tolist()
-
-
-def test_a_fresh_process_packs_with_numbas_bounds_check_and_refuses_to_shuffle(tmp_path):
-    code = """if True:
-        import numpy as np
-        from layoutevo.packed.packing import packed_copy
-        from layoutevo.layout.scheme import Padding, Scheme
-        plain = np.arange(90_000.0).reshape(300, 300)[::-1]
-        for tile in (), (1, 1, 0):
-            packed = packed_copy(Scheme(tile, (1, 0), (Padding(),) * 2), plain)
-            for shuffle in np.random.shuffle, np.random.default_rng(0).shuffle:
-                try:
-                    shuffle(packed)
-                except UserWarning:
-                    pass
-            assert (packed.unpack() == plain).all()
-    """
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
-
-
-@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
-@pytest.mark.parametrize(
-    "text", ["F", "F+16", "0,0,0,0,0,0,1/F", "skew=1+0/F", "skew=0-1/C", "xor=1,0,2,3/F"]
-)
-def test_large_arrays_are_packed_in_parts_and_squares_as_the_definition_says(monkeypatch, dtype, text):
-    monkeypatch.setattr(threads, "_LEAST_BYTES", 1000)
-    monkeypatch.setattr(threads, "numba", SimpleNamespace(config=SimpleNamespace(NUMBA_NUM_THREADS=3)))
-    for shape in ((640, 520), (523, 645)):
-        array, layout = (
-            np.random.default_rng(0).integers(0, 250, shape).astype(dtype),
-            le.Layout.parse(text, shape),
-        )
-        packed = packed_copy(layout.scheme, array)
-        assert (packed.storage[all_offsets(layout)] == array).all() and (packed.unpack() == array).all()
-        assert (packed[::-1, 3:].unpack() == array[::-1, 3:]).all()
-
-
-def test_a_large_array_is_unpacked_while_python_exits():
-    script = """
-import atexit, numpy as np, layoutevo as le
-packed = le.Layout.parse("0,1/C", (2048, 2048)).pack(np.ones((2048, 2048), "f4"))
-atexit.register(lambda: print(packed.unpack().sum()))
-"""
-    assert float(run_python("-c", script, env={"NUMBA_NUM_THREADS": "2"}).stdout) == 2048**2

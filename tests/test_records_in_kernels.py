@@ -46,7 +46,7 @@ def assert_equal(ours, theirs):
         for pair in zip(ours, theirs, strict=True):
             assert_equal(*pair)
     elif theirs is not None:
-        assert (np.shape(ours), np.asarray(ours).dtype) == (np.shape(theirs), np.asarray(theirs).dtype)
+        assert (np.shape(ours), np.array(ours).dtype) == (np.shape(theirs), np.array(theirs).dtype)
         assert field_bytes(ours) == field_bytes(theirs)
 
 

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from layoutevo.errors import InputError
 from layoutevo.packed import containers
-from layoutevo.packed.stand_ins import StandIn
+from layoutevo.packed.base import PackedArray
 from layoutevo.packed.storage import aligned_zeros, copy_whole_elements
 
 _PAGE = 4096
@@ -35,7 +35,7 @@ def copy_arguments(values: Mapping[str, Any], keep: Collection[str] = ()) -> dic
 
 
 def _needs_copy(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and not isinstance(value, StandIn) and value.size > 0
+    return isinstance(value, np.ndarray) and not isinstance(value, PackedArray) and value.size > 0
 
 
 class _Copier:

@@ -212,7 +212,7 @@ class Layout:
             packed = packed_copy(self.scheme, array)
         except TypeError as error:
             raise InputError(str(error)) from None
-        packed.layout = self
+        vars(packed)["layout"] = self  # as an attribute, it could be a field
         return packed
 
     def simplified(self) -> Layout:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,53 +91,3 @@ def overlaps_itself(shape: Ints, strides: Ints, itemsize: int) -> bool:
 def has_gaps(dtype: np.dtype) -> bool:
     """Whether a record has bytes that belong to no field."""
     return bool(dtype.names) and sum(dtype[name].itemsize for name in dtype.names or ()) < dtype.itemsize
-
-
-def empty_with_strides(
-    shape: Ints, strides: Ints, dtype: Any, kind: Any = np.ndarray, shift: int = 0
-) -> np.ndarray:
-    """A new array, whose `base` is its flat memory. Its first element is `shift` bytes out of alignment."""
-    if 0 in shape:
-        return np.ndarray.__new__(kind, shape, dtype, np.empty(1, dtype))
-    before, after = reach_of(shape, strides)
-    dtype = np.dtype(dtype)
-    before += (shift - before) % dtype.alignment
-    memory = (np.zeros if has_gaps(dtype) else np.empty)(-(-(before + after) // dtype.itemsize) + 1, dtype)
-    return np.ndarray.__new__(kind, shape, dtype, memory, before, strides)
-
-
-class Frame(NamedTuple):
-    """Where an array lies whose elements do not overlap. It finds the indices of that array's views."""
-
-    address: int
-    shape: Ints
-    strides: Ints
-
-    @classmethod
-    def of(cls, array: np.ndarray) -> "Frame":
-        return cls(address_of(array), array.shape, array.strides)
-
-    def index_at(self, address: int) -> list[int]:
-        rest = address - self.address + reach_of(self.shape, self.strides)[0]
-        index = [0] * len(self.shape)
-        for axis in reversed(fastest_first(self.shape, self.strides)):
-            count, rest = divmod(rest, abs(self.strides[axis]))
-            index[axis] = count if self.strides[axis] > 0 else self.shape[axis] - 1 - count
-        return index
-
-    def locate(self, view: np.ndarray) -> tuple[Ints, list[Ints]] | None:
-        """The index of a view's first element, and how a step along each of its axes changes that index.
-
-        None if the change is not the same for each step, as where `ravel` passes from one row to the next.
-        """
-        first = address_of(view)
-        start = self.index_at(first)
-        moves = [
-            tuple(to - at for to, at in zip(self.index_at(first + stride * (extent > 1)), start))
-            for extent, stride in zip(view.shape, view.strides)
-        ]
-        for axis, extent in enumerate(self.shape):
-            before, after = reach_of(view.shape, tuple(move[axis] for move in moves))
-            if start[axis] - before < 0 or start[axis] + after >= extent:
-                return None
-        return tuple(start), moves

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.extending import NativeValue, box, typeof_impl, unbox
+from numba.extending import NativeValue, box, unbox
 
 from layoutevo.layout.expression import EXTENT, evaluate
 from layoutevo.layout.groups import fields_of, group_starts, seats_of
@@ -58,42 +58,35 @@ def kernel_words(address: int, numbers: Any, view: View) -> bytes:
 
 
 class KernelArgument:
-    """Needs `storage`, `geometry`, `window`, `dtype`, `plain_order` and `viewed(view)` of its subclass.
+    """The part of `Packed` that numba uses. What it asks for in each call is worked out once.
 
-    An array of records has bytes for its `storage`, and `field(name)`: that field of the whole array.
-
-    No subclass may be a real `ndarray`. numba caches the type of those by rank, flags and dtype alone.
+    A packed array is no real `ndarray`, since numba caches the type of those by rank, flags and dtype alone.
     """
 
-    @property
+    @cached_property
     def _numba_type_(self: Any) -> PackedType:
-        view, order, writable = self.window, self.plain_order, self.storage.flags.writeable
-        known = view.along, tuple(step == 1 for step in view.step), view != View.whole(self.geometry.shape)
-        return _type_of(addressing_of(self.geometry.scheme, self.dtype), self.dtype, order, writable, *known)
+        (geometry, _, dtype, _), view = self._addressed()
+        known = view.along, tuple(step == 1 for step in view.step), view != View.whole(geometry.shape)
+        addressing = addressing_of(geometry.scheme, dtype)
+        return _type_of(addressing, dtype, self.plain_order, self._is_writable(), *known)
 
     @cached_property
     def _kernel_words(self: Any) -> bytes:
-        return kernel_words(self.storage.ctypes.data, _numbers_of(self.geometry, self.dtype), self.window)
+        (geometry, storage, dtype, _), view = self._addressed()
+        return kernel_words(storage.ctypes.data, _numbers_of(geometry, dtype), view)
 
     def _from_kernel(self: Any, memory: Any, address: int, *fields: tuple[int, ...]) -> Any:
         """A view that a kernel returns. One of numbers has the `address` of its storage, and others have 0.
 
         Its `_kernel_source` is this array, its `View`, and the field that it is of, if any.
         """
-        view, names = View(*fields), self.dtype.names if address else None
-        name = next((one for one in names or () if self.field(one).storage.ctypes.data == address), None)
-        if view == self.window and not name:
+        view, addressables = View(*fields), self._part.store.addressables if self.dtype.names else {}
+        name = next((n for n, one in addressables.items() if n and one.storage.ctypes.data == address), None)
+        if view == self._addressed()[1] and not name:
             return self
-        returned = (self.field(name) if name else self).viewed(view)
+        returned = self._viewed(view, name)
         returned._kernel_source = self, view, name
         return returned
-
-
-class StridedLookalike(np.ndarray):
-    """What a strided array gives as its `__class__`, so that it passes for an `ndarray` in Python."""
-
-
-typeof_impl.register(StridedLookalike)(lambda array, context: array._numba_type_)
 
 
 @unbox(PackedType)

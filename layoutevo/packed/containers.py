@@ -13,9 +13,9 @@ from numba.experimental.jitclass import _box
 from numba.experimental.jitclass.base import imp_dtor
 from numba.extending import intrinsic
 
+from layoutevo.packed.array import Packed
 from layoutevo.packed.clones import as_declared
 from layoutevo.packed.jit.packed_type import plain_type
-from layoutevo.packed.tiled import Packed
 from layoutevo.program.places import EACH
 
 _DECLARED_CLASSES: dict[Any, Any] = {}  # by the instance types that we made of them

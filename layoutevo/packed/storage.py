@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.layout.groups import is_scalar
+from layoutevo.layout.groups import Seat, fields_of, group_starts, is_scalar, seats_of
+from layoutevo.layout.scheme import Geometry
 
 PAGE_BYTES = 4096
 _MARGIN_PARTS = 16
@@ -19,6 +20,18 @@ def is_packable(dtype: np.dtype) -> bool:
     spans = sorted((dtype.fields[name][1], dtype[name].itemsize) for name in dtype.names)  # type: ignore[index]
     are_apart = all(offset + size <= following for (offset, size), (following, _) in pairwise(spans))
     return are_apart and all(size for _, size in spans) and not dtype.hasobject
+
+
+def record_bytes(geometry: Geometry, dtype: np.dtype) -> int:
+    """The size of the storage for an array of records."""
+    return group_starts([*seats_of(geometry.scheme.groups, fields_of(dtype)).values()], geometry.count)[-1]
+
+
+def seated(memory: np.ndarray, start: int, geometry: Geometry, seat: Seat) -> tuple[Geometry, np.ndarray]:
+    """The geometry and the storage of one member of a group that begins at the byte `start`."""
+    member = geometry.scheme.in_lane(seat.lane).bind((*geometry.shape, *seat.member.shape))
+    first, dtype = start + seat.start, seat.member.dtype
+    return member, memory[first : first + member.size * dtype.itemsize].view(dtype)
 
 
 def aligned_zeros(size: int, dtype: Any) -> np.ndarray:

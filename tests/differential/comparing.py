@@ -1,6 +1,5 @@
 """Run a case on plain and on packed arrays, and say how the two differ."""
 
-import re
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -16,19 +15,12 @@ from numba import NumbaWarning, njit, typed
 import layoutevo as le
 from layoutevo.program import Buffer, Signature
 from tests.differential.cases import EXPORTED_EXTENT, PARAMETERS, Case, Inputs, Packing, exported_layouts
-from tests.differential.operations import NUMPY, PARALLEL, SERIAL
+from tests.differential.operations import PARALLEL, SERIAL
 from tests.differential.record_operations import RECARRAY, RECORDS
 from tests.support import import_file, made_up_result
 
 EQUAL, REFUSED, SKIPPED = "equal", "refused", "skipped"
 RAISED, WRONG, ROUNDED, CRASHED = "raised", "wrong", "rounded differently", "crashed"
-# In Python, a strided packed array is an ndarray, so these see its storage and NumPy offers no way to refuse.
-# Such differences are counted apart. In kernels and on tiled arrays they are failures.
-SAW_STORAGE = "differed by seeing strided storage"
-SEES_STORAGE = re.compile(
-    r"(?:ascontiguousarray|asfortranarray|as_strided|nditer)\(([ABC])"
-    r"|([ABC])(?:\[.*\])?\.(?:strides|flags|ctypes)"
-)
 # For a float32 sum of some thousands of terms, in any order.
 ROUNDING = 1e-3
 
@@ -45,7 +37,7 @@ class Outcome:
 
     @property
     def failed(self) -> bool:
-        return self.status not in (EQUAL, REFUSED, SKIPPED, SAW_STORAGE)
+        return self.status not in (EQUAL, REFUSED, SKIPPED)
 
 
 def imported(source: str) -> Any:
@@ -119,7 +111,7 @@ def prepared(kernel: Kernel, inputs: Inputs, packing: Packing) -> tuple[Kernel, 
 def snapshot(name: str, value: Any) -> Seen:
     """Copies of all the arrays and numbers in a value. Records go field by field, without their gaps."""
     if not isinstance(value, tuple | list | typed.List):
-        copied = np.array(np.asarray(value))
+        copied = np.array(value)
         if not (fields := copied.dtype.names):
             return {name: copied}
         return {f"fields of {name}": np.array(fields)} | {
@@ -187,7 +179,6 @@ def described(error: Exception) -> str:
 def compare(
     kernel: Kernel, inputs: Inputs, packing: Packing, refusable: bool = False, rounding: tuple[int, ...] = ()
 ) -> Outcome:
-    # Packing may import code that sets a warning filter, which `catch_warnings` would undo.
     try:
         call, arrays = prepared(kernel, inputs, packing)
     except Exception as error:
@@ -224,10 +215,6 @@ def rounding_of(case: Case) -> tuple[int, ...]:
 def run_case(case: Case, packing: Packing) -> Outcome:
     kernel = imported(case.source).kernel
     outcome = compare(kernel, case.inputs, packing, case.refusable, rounding_of(case))
-    if case.form == NUMPY and outcome.status == WRONG and (use := SEES_STORAGE.search(case.source)):
-        _, arrays = prepared(kernel, case.inputs, packing)
-        if isinstance(arrays[use[1] or use[2]], np.ndarray):
-            return Outcome(SAW_STORAGE, outcome.detail)
     if case.form == PARALLEL and outcome.status == WRONG:
         # numba fuses some dependent loops over plain arrays too. Such a kernel is no oracle.
         serial = imported(replace(case, form=SERIAL).source).kernel

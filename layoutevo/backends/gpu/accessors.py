@@ -17,7 +17,7 @@ from layoutevo.layout.strides import dense_strides, reach_of
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.packed import DevicePacked
 from layoutevo.packed.gpu.records import DeviceRecords
-from layoutevo.packed.record_storage import record_bytes
+from layoutevo.packed.storage import record_bytes
 from layoutevo.packed.view import View
 
 _SKEW_HEADROOM = 3  # before it wraps, a skewed index can reach this many times the size

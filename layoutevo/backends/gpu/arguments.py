@@ -9,9 +9,9 @@ import numpy as np
 from layoutevo.errors import InputError
 from layoutevo.layout.scheme import Scheme
 from layoutevo.layout.strides import address_of, overlaps_itself, reach_of
+from layoutevo.packed.base import PackedArray
 from layoutevo.packed.gpu.packing import is_on_device, merged_on_device, packed_on_device
 from layoutevo.packed.gpu.plain import as_cupy
-from layoutevo.packed.stand_ins import StandIn
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ def packable(places: Iterable[str], values: Mapping[str, Any]) -> list[str]:
         if name not in arrays:
             raise InputError(f"The argument {name} is {type(values[name]).__name__}. Pass a CuPy array.")
         array = arrays[name]
-        if isinstance(values[name], StandIn) or not array.size:
+        if isinstance(values[name], PackedArray) or not array.size:
             continue
         low, high = spans[name]
         shared = any(start < high and low < end for other, (start, end) in spans.items() if other != name)
@@ -59,7 +59,7 @@ def packed_copies(schemes: Mapping[str, Scheme], values: Mapping[str, Any]) -> d
 
 def copies_for_a_launch(schemes: Mapping[str, Scheme], values: Mapping[str, Any]) -> dict[str, Any]:
     """Packed copies of the plain arrays that can have one, and do not lie as their scheme says already."""
-    plain = [name for name in schemes if not isinstance(values[name], StandIn)]
+    plain = [name for name in schemes if not isinstance(values[name], PackedArray)]
     needed = [name for name in plain and packable(plain, values) if not lies_so(values[name], schemes[name])]
     return packed_copies({name: schemes[name] for name in needed}, values)
 
@@ -73,7 +73,7 @@ def lies_so(array: Any, scheme: Scheme) -> bool:
 
 def _plain_memory(value: Any) -> Any:
     """The NumPy or CuPy array in which a value lies, or None if it is no array."""
-    if isinstance(value, StandIn):
+    if isinstance(value, PackedArray):
         return value.storage  # type: ignore[attr-defined]
     return value if isinstance(value, np.ndarray) else as_cupy(value) if is_on_device(value) else None
 
@@ -86,7 +86,7 @@ def _span_of(array: Any) -> tuple[int, int]:
 
 def fingerprint(value: Any) -> Hashable:
     """Equal for arguments that a compiled kernel treats alike, wherever they lie and whatever they hold."""
-    if isinstance(value, StandIn):
+    if isinstance(value, PackedArray):
         return (
             getattr(value, "geometry", None),
             getattr(value, "window", None),

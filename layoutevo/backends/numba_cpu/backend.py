@@ -19,9 +19,9 @@ from layoutevo.layout import Layout, Shape
 from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.machine import Machine, memory
 from layoutevo.machine.host import detect_cpu
+from layoutevo.packed.base import PackedArray
 from layoutevo.packed.clones import prepare
 from layoutevo.packed.containers import arrays_in, memory_in
-from layoutevo.packed.stand_ins import StandIn
 from layoutevo.packed.storage import is_packable
 from layoutevo.program import Buffer, Builtin, Call, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
@@ -54,7 +54,7 @@ class NumbaBackend(Backend):
             values = dict(signature.bind(*call.args, **call.kwargs).arguments)
         except TypeError as error:
             raise InputError(f"The arguments do not suit {name}{signature}: {error}.") from None
-        if any(isinstance(array, StandIn) for value in values.values() for _, array in arrays_in(value)):
+        if any(isinstance(array, PackedArray) for value in values.values() for _, array in arrays_in(value)):
             raise InputError("An argument is packed already. Pass the plain arrays.")
         return Binding(name, call.kernel, tuple(signature.parameters), values)
 

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from layoutevo.backends.wrapping import Copies, Packer
 from layoutevo.layout.scheme import Scheme
+from layoutevo.packed.array import Packed
 from layoutevo.packed.containers import (
     container_like,
     contents,
@@ -22,7 +23,6 @@ from layoutevo.packed.containers import (
 )
 from layoutevo.packed.packing import packed_copy, packed_together
 from layoutevo.packed.storage import PAGE_BYTES, aligned_zeros, copy_whole_elements, is_packable
-from layoutevo.packed.tiled import Packed
 from layoutevo.packed.view import View
 from layoutevo.program.spans import Span, spans_of
 

@@ -226,7 +226,11 @@ class NumbaRunner(Runner):
             )
 
         def rearranged(place: str, array: Any) -> Any:
-            return np.asarray(packed_copy(layouts[place].scheme, array)) if place in layouts else array
+            if place not in layouts:
+                return array
+            packed = packed_copy(layouts[place].scheme, array)
+            strides = [packed.geometry.term(axis, 1) * array.itemsize for axis in range(array.ndim)]
+            return np.ndarray(array.shape, array.dtype, packed.storage, 0, strides)
 
         try:
             values = {name: with_arrays(value, name, rearranged, []) for name, value in step.values().items()}

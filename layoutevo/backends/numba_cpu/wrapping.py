@@ -14,10 +14,11 @@ from numba.core.registry import CPUDispatcher
 
 from layoutevo.backends.frozen import ChangedGlobals, FrozenGlobals
 from layoutevo.backends.numba_cpu.concurrency import call_in_place, in_turn, may_wait, runs_beside_threads
-from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker, plain_view
+from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
 from layoutevo.backends.wrapping import Schemes, Values
 from layoutevo.errors import InputError
 from layoutevo.packed.allocation import Site
+from layoutevo.packed.array import Packed
 from layoutevo.packed.clones import Clone, Clones, as_passed, full_arguments, inner_types
 from layoutevo.packed.containers import (
     holds_packed,
@@ -28,9 +29,7 @@ from layoutevo.packed.containers import (
     unpacked_type,
     with_leaves,
 )
-from layoutevo.packed.stand_ins import call_on_twins
-from layoutevo.packed.tiled import Packed
-from layoutevo.packed.view import View
+from layoutevo.packed.stand_ins import call_on_stand_ins
 from layoutevo.program import Place
 from layoutevo.program.fingerprint import Reach, declared_signatures
 
@@ -195,50 +194,19 @@ def has_changed_globals(kernel: Any) -> bool:
 
 def _run_on_stand_ins(kernel: Any, values: Values) -> Any:
     """Runs the original on plain copies of packed arguments. Views of one array stay views of one copy."""
-    wholes = {
-        _storage_key(leaf): leaf
-        if leaf.window == (whole := View.whole(leaf.geometry.shape))
-        else leaf.viewed(whole)
-        for _, leaf in leaves_of(values)
-        if isinstance(leaf, Packed)
-    }
-    raised: list[Exception] = []
+    packed = {id(leaf): leaf for _, leaf in leaves_of(values) if isinstance(leaf, Packed)}
 
     def run(*stand_ins: np.ndarray) -> Any:
-        plain, containers = dict(zip(wholes, stand_ins)), list[Any]()
-
-        def unpacked(place: str, leaf: Any) -> Any:
-            if not isinstance(leaf, Packed):
-                return leaf
-            key = _storage_key(leaf)
-            return plain[key] if leaf is wholes[key] else plain_view(plain[key], leaf.window)
-
-        args, kwargs = as_passed(kernel, with_leaves(values, unpacked, containers))
-        if _has_records_and_a_field([*wholes.values()]) or not all(
-            isinstance(c, tuple) for c, _ in containers
-        ):
+        plain, containers = dict(zip(packed, stand_ins)), list[Any]()
+        arguments = with_leaves(values, lambda place, leaf: plain.get(id(leaf), leaf), containers)
+        if not all(isinstance(container, tuple) for container, _ in containers):
             raise InputError(
                 f"{kernel.__name__} cannot take these packed arrays: {ChangedGlobals(kernel)}. {_REMEDY}"
             )
-        try:
-            return kernel(*args, **kwargs)
-        except Exception as error:  # what it wrote until then counts
-            raised.append(error)
+        args, kwargs = as_passed(kernel, arguments)
+        return kernel(*args, **kwargs)
 
-    writable = [whole for whole in wholes.values() if whole.storage.flags.writeable]
-    returned = call_on_twins(run, [*wholes.values()], {}, writable)
-    if raised:
-        raise raised.pop()
-    return returned
-
-
-def _storage_key(array: Any) -> Hashable:
-    return array.storage.ctypes.data, array.dtype
-
-
-def _has_records_and_a_field(arrays: list[Any]) -> bool:
-    pairs = ((one, other) for one in arrays for other in arrays if one.dtype.names and other is not one)
-    return any(np.may_share_memory(one.storage, other.storage) for one, other in pairs)
+    return call_on_stand_ins(run, [*packed.values()], {})
 
 
 def _has_code(value: Any) -> bool:

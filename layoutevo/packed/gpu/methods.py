@@ -1,17 +1,16 @@
 """What a CuPy array offers in Python, for packed arrays on a GPU."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from layoutevo.cuda.library import cupy
-from layoutevo.layout.strides import Ints
+from layoutevo.layout.strides import Ints, axes_of_copy, compact_strides, dense_strides
+from layoutevo.packed.base import BINARY_OPERATORS, LIKE_FUNCTIONS, OTHER_OPERATORS, PackedArray
 from layoutevo.packed.gpu.plain import as_cupy
-from layoutevo.packed.gpu.stand_ins import run_on_twins, strided_empty, view_by_twin
-from layoutevo.packed.methods import LIKE_FUNCTIONS, WRITING_FUNCTIONS
-from layoutevo.packed.ndarray_interface import Indirect
+from layoutevo.packed.gpu.stand_ins import run_on_stand_ins, strided_empty, view_by_stand_in
 
 _READING_IN_CUPY = """
     all any argmax argmin argpartition argsort astype choose clip compress conj conjugate cumprod cumsum dot
@@ -20,8 +19,15 @@ _READING_IN_CUPY = """
 """
 _WRITING_IN_CUPY = "byteswap partition put set sort"
 _VIEWING_IN_CUPY = "diagonal ravel reshape squeeze swapaxes transpose view"
-_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
-_OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert contains"
+_WRITING_FUNCTIONS: dict[Any, str] = {
+    np.copyto: "dst",
+    np.fill_diagonal: "a",
+    np.place: "arr",
+    np.put: "a",
+    np.put_along_axis: "arr",
+    np.putmask: "a",
+}
+"""Functions that write into their first argument, and its name."""
 _NO_PLAIN_MEMORY = (
     "A packed array cannot be read as plain device memory. Pass it to a layoutevo.CudaKernel or to "
     "result.wrap(kernel), or use array.unpack() for a plain copy."
@@ -42,12 +48,23 @@ class _OnTheClassOnly:
         return self._method if instance is None else None
 
 
-class OnDevice(Indirect):
-    """Mixed into a kind of packed array, this makes it stand in for a CuPy array."""
+class OnDevice(PackedArray):
+    """A packed array in the place of a CuPy array. Subclasses do the indexing and the copying."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise NotImplementedError
+
+    def _store(self, plain: Any) -> None:
+        """Take the values of a CuPy array of this shape and dtype."""
+        raise NotImplementedError
+
+    def _places(self) -> tuple[Any, Any]:
+        """Flat memory, and the place in it of each element."""
+        raise NotImplementedError
 
     @property
-    def xp(self) -> Any:  # type: ignore[override]
-        return cupy()
+    def dtype(self) -> np.dtype:  # type: ignore[override]
+        return self.storage.dtype
 
     @property
     def device(self) -> Any:
@@ -55,23 +72,23 @@ class OnDevice(Indirect):
 
     @property
     def mT(self) -> Any:
-        return view_by_twin(self, operator.attrgetter("mT"))
+        return view_by_stand_in(self, operator.attrgetter("mT"))
 
     @property
     def real(self) -> Any:
-        return view_by_twin(self, operator.attrgetter("real"))
+        return view_by_stand_in(self, operator.attrgetter("real"))
 
     @real.setter
     def real(self, value: Any) -> None:
-        run_on_twins(setattr, (self, "real", value), {}, [self])
+        run_on_stand_ins(setattr, (self, "real", value), {}, [self])
 
     @property
     def imag(self) -> Any:
-        return view_by_twin(self, operator.attrgetter("imag"))
+        return view_by_stand_in(self, operator.attrgetter("imag"))
 
     @imag.setter
     def imag(self, value: Any) -> None:
-        run_on_twins(setattr, (self, "imag", value), {}, [self])
+        run_on_stand_ins(setattr, (self, "imag", value), {}, [self])
 
     @property
     def flat(self) -> Any:
@@ -102,19 +119,19 @@ class OnDevice(Indirect):
         cupy().cuda.runtime.deviceSynchronize()
 
     def fill(self, value: Any) -> None:
-        element = self.xp.empty((), self.dtype)
-        run_on_twins(element.fill, (value,), {})
-        self._store(self.xp.broadcast_to(element, self.shape))
+        element = cupy().empty((), self.dtype)
+        run_on_stand_ins(element.fill, (value,), {})
+        self._store(cupy().broadcast_to(element, self.shape))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if copy is False:
-            raise ValueError("An array on the GPU cannot be viewed from the host. Copy it with array.get().")
+        if not copy:
+            raise TypeError("An array on the GPU cannot be viewed from the host. Copy it with array.get().")
         return np.asarray(self.get(), dtype)
 
     @_OnTheClassOnly
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         written = inputs[:1] if method == "at" else kwargs.get("out", ())
-        return run_on_twins(getattr(ufunc, method), inputs, kwargs, written)
+        return run_on_stand_ins(getattr(ufunc, method), inputs, kwargs, written)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in (np.shares_memory, np.may_share_memory):
@@ -125,51 +142,66 @@ class OnDevice(Indirect):
             if function in LIKE_FUNCTIONS:
                 return self._like(function, *args[1:], **kwargs)
         written = [kwargs.get("out")]
-        if function in WRITING_FUNCTIONS:
-            written.append(args[0] if args else kwargs[WRITING_FUNCTIONS[function]])
-        return run_on_twins(function, args, kwargs, written)
+        if function in _WRITING_FUNCTIONS:
+            written.append(args[0] if args else kwargs[_WRITING_FUNCTIONS[function]])
+        return run_on_stand_ins(function, args, kwargs, written)
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
         """CuPy calls this for `cupy.sqrt(array)` and for an `ElementwiseKernel`."""
         if any(parameter.raw for parameter in getattr(kernel, "params", ())):
             raise TypeError(_NO_PLAIN_MEMORY)
-        return run_on_twins(kernel, args, kwargs, [*args[kernel.nin :], kwargs.get("out")])
+        return run_on_stand_ins(kernel, args, kwargs, [*args[kernel.nin :], kwargs.get("out")])
 
     def __cupy_get_ndarray__(self) -> Any:
         """CuPy calls this to share an object's memory. A copy would lose what is written to it."""
         raise TypeError(_NO_PLAIN_MEMORY)
 
     def _like(self, function: Any, *args: Any, **kwargs: Any) -> Any:
-        plain = run_on_twins(function, (self._blank_twin(), *args), kwargs)
-        if not self._is_whole() or plain.shape != self.shape:
-            return plain
-        sibling = self._around(self._new_storage(self.storage.size, plain.dtype, zeroed=True), plain.strides)
-        sibling.layout = self.layout
-        if function not in (np.empty_like, np.zeros_like):
-            sibling._store(plain)
-        return sibling
+        return self._in_our_layout(run_on_stand_ins(function, (self._blank_stand_in(), *args), kwargs))
 
-    @staticmethod
-    def _new_storage(size: int, dtype: Any, *, zeroed: bool) -> Any:
-        return (cupy().zeros if zeroed else cupy().empty)(size, dtype)
+    def _in_our_layout(self, plain: Any) -> Any:
+        """A new array that was made from this one. A whole array has it packed alike."""
+        return plain
 
-    def _twin_strides(self) -> Ints:
+    def copy(self, order: str | None = "C") -> Any:
+        """A copy in the same layout. That of a view is a plain array."""
+        return self._in_our_layout(self._plain_copy(order or "C"))
+
+    def __copy__(self) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy("K")
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._plain_copy("A").__reduce_ex__(protocol)
+
+    def _blank(self, shape: Sequence[int]) -> Any:
+        return cupy().empty(shape, self.dtype)
+
+    def _copy_strides(self, order: str | None) -> Ints:
+        axes = axes_of_copy(self.shape, self.plain_strides, self.itemsize, order)
+        return dense_strides(self.shape, self.itemsize, axes)
+
+    def _stand_in_strides(self) -> Ints:
         """The field of a record may have strides that are not whole elements, which a GPU cannot follow."""
         if any(stride % self.itemsize for stride in self.plain_strides):
-            return self._copy_strides("K", self.itemsize)
-        return super()._twin_strides()
+            return self._copy_strides("K")
+        return compact_strides(self.shape, self.plain_strides, self.itemsize)
 
-    def _blank_twin(self) -> Any:
-        return strided_empty(self.shape, self._twin_strides(), self.dtype)
+    def _blank_stand_in(self) -> Any:
+        return strided_empty(self.shape, self._stand_in_strides(), self.dtype)
 
-    def _is_writable(self) -> bool:
-        return True
+    def _stand_in(self) -> Any:
+        stand_in = self._blank_stand_in()
+        self.unpack_into(stand_in)
+        return stand_in
 
     def _assign(self, value: Any) -> None:
-        """CuPy converts and broadcasts, into a twin, so the value may overlap this array."""
-        twin = self._blank_twin()
-        run_on_twins(twin.__setitem__, (..., value), {})
-        self._store(twin)
+        """CuPy converts and broadcasts, into a stand-in, so the value may overlap this array."""
+        stand_in = self._blank_stand_in()
+        run_on_stand_ins(stand_in.__setitem__, (..., value), {})
+        self._store(stand_in)
 
 
 class _Flat:
@@ -187,11 +219,11 @@ class _Flat:
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, int):
             return self.base[np.unravel_index(range(len(self))[key], self.base.shape)].copy()
-        return run_on_twins(lambda twin: twin.flat[key], [self.base], {})
+        return run_on_stand_ins(lambda stand_in: stand_in.flat[key], [self.base], {})
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        run_on_twins(
-            lambda twin, value: twin.flat.__setitem__(key, value), (self.base, value), {}, [self.base]
+        run_on_stand_ins(
+            lambda stand_in, value: stand_in.flat.__setitem__(key, value), (self.base, value), {}, [self.base]
         )
 
     def copy(self) -> Any:
@@ -213,33 +245,35 @@ def _overlap_on_device(first: Any, second: Any) -> bool:
     return False  # real and imaginary parts, or two members of a group
 
 
-def _on_twin(name: str, writes: bool = False) -> Callable[..., Any]:
+def _on_stand_in(name: str, writes: bool = False) -> Callable[..., Any]:
     def method(self: OnDevice, *args: Any, **kwargs: Any) -> Any:
         written = [kwargs.get("out"), self if writes else None]
-        return run_on_twins(getattr(cupy().ndarray, name), (self, *args), kwargs, written)
+        return run_on_stand_ins(getattr(cupy().ndarray, name), (self, *args), kwargs, written)
 
     return method
 
 
 def _for_view(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: view_by_twin(self, operator.methodcaller(name, *args, **kwargs))
+    return lambda self, *args, **kwargs: view_by_stand_in(self, operator.methodcaller(name, *args, **kwargs))
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    """An in-place operator returns its twin, which is therefore written back."""
-    return lambda self, *other: run_on_twins(function, (*other, self) if reflected else (self, *other), {})
+    """An in-place operator returns its stand-in, which is therefore written back."""
+    return lambda self, *other: run_on_stand_ins(
+        function, (*other, self) if reflected else (self, *other), {}
+    )
 
 
 def _add_methods() -> None:
-    methods = {name: _on_twin(name) for name in _READING_IN_CUPY.split()}
-    methods |= {name: _on_twin(name, writes=True) for name in _WRITING_IN_CUPY.split()}
+    methods = {name: _on_stand_in(name) for name in _READING_IN_CUPY.split()}
+    methods |= {name: _on_stand_in(name, writes=True) for name in _WRITING_IN_CUPY.split()}
     methods |= {name: _for_view(name) for name in _VIEWING_IN_CUPY.split()}
-    for name in _ARITHMETIC.split():
+    for name in BINARY_OPERATORS.split():
         methods[f"__{name}__"] = _operator(getattr(operator, f"__{name}__"))
         methods[f"__r{name}__"] = _operator(getattr(operator, f"__{name}__"), reflected=True)
         methods[f"__i{name}__"] = _operator(getattr(operator, f"__i{name}__"))
     methods |= {
-        f"__{name}__": _operator(getattr(operator, f"__{name}__")) for name in _OTHER_OPERATORS.split()
+        f"__{name}__": _operator(getattr(operator, f"__{name}__")) for name in OTHER_OPERATORS.split()
     }
     methods |= {"__divmod__": _operator(divmod), "__rdivmod__": _operator(divmod, reflected=True)}
     for name, method in methods.items():

@@ -1,28 +1,57 @@
 """Packed arrays on a GPU, and their views."""
 
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from layoutevo.cuda.library import cupy
-from layoutevo.layout.strides import Frame, Ints, reach_of
+from layoutevo.cuda.library import cupy, refuse_capture
+from layoutevo.layout.scheme import Geometry
+from layoutevo.layout.strides import Ints, reach_of
 from layoutevo.packed.gpu.copying import copy_at, copy_whole
 from layoutevo.packed.gpu.methods import OnDevice
-from layoutevo.packed.gpu.stand_ins import is_view_of, run_on_twins
-from layoutevo.packed.indexing import plain_key, sliced_view
-from layoutevo.packed.stand_ins import plain_values
-from layoutevo.packed.tiled import GeometryArray
+from layoutevo.packed.gpu.stand_ins import is_view_of, plain_values, run_on_stand_ins
+from layoutevo.packed.view import Frame, View, sliced_view
 
 _PLACES_AT_ONCE = 1 << 22  # working them out takes a few temporaries, of 8 bytes for each
 
 
-class DevicePacked(OnDevice, GeometryArray):  # type: ignore[misc]
+class DevicePacked(OnDevice):
     """An array on the GPU in any layout. It gives the answers of the CuPy array that was packed, or raises.
 
     `storage` is its flat CuPy array, `unpack()` a plain copy on the device, and `get()` one on the host.
+    `window` says which view of the geometry's array it is, and `whole_strides` are those of the plain array.
     """
+
+    def __init__(self, geometry: Geometry, storage: Any, view: View, whole_strides: Ints) -> None:
+        self.geometry, self.storage, self.window, self.whole_strides = geometry, storage, view, whole_strides
+        self.shape = view.shape
+        self.plain_strides = tuple(whole_strides[along] * step for along, step in zip(view.along, view.step))
+
+    @classmethod
+    def whole(cls, geometry: Geometry, storage: Any, plain_strides: Ints) -> "DevicePacked":
+        return cls(geometry, storage, View.whole(geometry.shape), plain_strides)
+
+    @staticmethod
+    def _new_storage(size: int, dtype: Any, *, zeroed: bool) -> Any:
+        return (cupy().zeros if zeroed else cupy().empty)(size, dtype)
+
+    def viewed(self, view: View) -> "DevicePacked":
+        """Another view of the geometry's array, on the same storage."""
+        return DevicePacked(self.geometry, self.storage, view, self.whole_strides)
+
+    def _is_whole(self) -> bool:
+        return self.window == View.whole(self.geometry.shape)
+
+    def _in_our_layout(self, plain: Any) -> Any:
+        if not self._is_whole() or plain.shape != self.shape:
+            return plain
+        return _packed_again(self.geometry, plain, self.layout)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not self._is_whole():
+            return super().__reduce_ex__(protocol)
+        return _packed_again, (self.geometry, self._plain_copy("A"), self.layout)
 
     def unpack_into(self, plain: Any) -> None:
         if plain.shape != self.shape:
@@ -35,15 +64,15 @@ class DevicePacked(OnDevice, GeometryArray):  # type: ignore[misc]
     def __getitem__(self, key: Any) -> Any:
         key = key if isinstance(key, tuple) else (key,)
         if (view := sliced_view(self.window, key)) is None:
-            return self.storage[self._places_at(plain_key(key))]
-        return self.viewed(view) if view.shape else self.storage[self._terms.origin(view)]
+            return self.storage[self._places_at(plain_values(key))]
+        return self.viewed(view) if view.shape else self.storage[self.geometry.offset(view.start)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key = key if isinstance(key, tuple) else (key,)
         if (view := sliced_view(self.window, key)) is None:
-            self.storage[self._places_at(plain_key(key))] = plain_values(value)
+            self.storage[self._places_at(plain_values(key))] = plain_values(value)
         elif not view.shape:
-            self.storage[self._terms.origin(view)] = plain_values(value)
+            self.storage[self.geometry.offset(view.start)] = plain_values(value)
         elif not (isinstance(value, DevicePacked) and value.storage is self.storage and value.window == view):
             self.viewed(view)._assign(value)  # `A[1:] += 1` ends with the view that it has just changed
 
@@ -51,6 +80,7 @@ class DevicePacked(OnDevice, GeometryArray):  # type: ignore[misc]
         self._copy(plain if _is_copyable(plain, self.storage) else plain.copy(), packing=True)
 
     def _copy(self, plain: Any, *, packing: bool) -> None:
+        refuse_capture()
         if not self.size:
             return
         if not self.geometry.scheme.is_additive:
@@ -63,31 +93,57 @@ class DevicePacked(OnDevice, GeometryArray):  # type: ignore[misc]
             copy_at(self._axis_places, self.storage, plain, packing=packing)
 
     @cached_property
-    def _axis_places(self) -> list[Any]:
-        return [*map(self._uploaded, super()._axis_places)]
+    def _axis_indices(self) -> list[Any]:
+        """Every element's index on each axis of the geometry: a broadcast array, or the one that all have."""
+        return [self._uploaded(i) if np.ndim(i) else i for i in self._indices_on_host()]
 
     @cached_property
-    def _axis_indices(self) -> list[Any]:
-        return [self._uploaded(i) if np.ndim(i) else i for i in super()._axis_indices]
+    def _axis_places(self) -> list[Any]:
+        """Broadcast arrays whose sum is every element's place, in a scheme that `is_additive`."""
+        terms = [self.geometry.term(axis, i) for axis, i in enumerate(self._indices_on_host())]
+        first, *others = [term for term in terms if np.ndim(term)] or [0]
+        return [*map(self._uploaded, [first + sum(term for term in terms if not np.ndim(term)), *others])]
 
-    def _uploaded(self, spread: np.ndarray) -> Any:
-        distinct = spread[tuple(slice(None if step else 1) for step in spread.strides)]
-        return cupy().broadcast_to(cupy().asarray(distinct, np.int64), self.shape)
+    def _indices_on_host(self) -> list[Any]:
+        indices: list[Any] = [*self.window.start]
+        for i, along, step in zip(np.indices(self.shape, sparse=True), self.window.along, self.window.step):
+            if step:
+                indices[along] = indices[along] + i * step
+        return indices
+
+    def _uploaded(self, values: Any) -> Any:
+        return cupy().broadcast_to(cupy().asarray(values, np.int64), self.shape)
 
     def _places_at(self, key: Any) -> Any:
-        if self.geometry.scheme.is_additive or not self.size:
-            return super()._places_at(key)
-        cp, index = cupy(), [i if np.isscalar(i) else i[key] for i in self._axis_indices]
-        return cp.broadcast_to(cp.zeros((), np.int64), self.shape)[key] + self.geometry.offset(index)
+        refuse_capture()
+        if self.geometry.scheme.is_additive and self.size:
+            first, *others = (share[key] for share in self._axis_places)
+            return sum(others, first)
+        zeros = self._uploaded(0)[key]
+        if not self.size:
+            return zeros
+        return zeros + self.geometry.offset([i if np.isscalar(i) else i[key] for i in self._axis_indices])
 
-    def _live_view(self, twin: Any, view: Any) -> Any:
-        if view.ndim and view.dtype == twin.dtype:
-            where = {"data": (view.data.ptr, False)}
-            outline: Any = SimpleNamespace(__array_interface__=where, shape=view.shape, strides=view.strides)
-            found = Frame(twin.data.ptr, twin.shape, twin.strides).locate(outline)
-            if found and (inner := self._view_for(*found, view.shape)):
-                return self.viewed(inner)
-        return _scattered_view(self, twin, view)
+    def _places(self) -> tuple[Any, Any]:
+        return self.storage, self._places_at(...)
+
+    def _live_view(self, stand_in: Any, view: Any) -> Any:
+        """The view of this array that answers to a view of its stand-in."""
+        whole, part = (Frame(one.data.ptr, one.shape, one.strides) for one in (stand_in, view))
+        inner = whole.locate(part) if view.ndim and view.dtype == stand_in.dtype else None
+        if not inner or not inner.is_sliced:
+            return _scattered_view(self, stand_in, view)
+        along = tuple(self.window.along[axis] for axis in inner.along)
+        step = tuple(self.window.step[axis] * step for axis, step in zip(inner.along, inner.step))
+        return self.viewed(View(tuple(self.window.index_of(inner.start)), along, step, inner.shape))
+
+
+def _packed_again(geometry: Geometry, plain: Any, layout: Any) -> DevicePacked:
+    storage = DevicePacked._new_storage(geometry.size, plain.dtype, zeroed=geometry.size > plain.size)
+    packed = DevicePacked.whole(geometry, storage, plain.strides)
+    packed.layout = layout
+    packed._store(plain)
+    return packed
 
 
 class DeviceScattered(OnDevice):
@@ -110,13 +166,13 @@ class DeviceScattered(OnDevice):
         plain[...] = self.storage[self.places]
 
     def __getitem__(self, key: Any) -> Any:
-        places = self.places[plain_key(key)]
+        places = self.places[plain_values(key)]
         if not is_view_of(self.places, places):
             return self.storage[places]
         return DeviceScattered(self.storage, places) if places.ndim else self.storage[int(places)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        run_on_twins(cupy().ndarray.__setitem__, (self, key, value), {}, [self])
+        run_on_stand_ins(cupy().ndarray.__setitem__, (self, key, value), {}, [self])
 
     def _store(self, plain: Any) -> None:
         copy_at([self.places], self.storage, plain, packing=True)
@@ -124,8 +180,8 @@ class DeviceScattered(OnDevice):
     def _places(self) -> tuple[Any, Any]:
         return self.storage, self.places
 
-    def _live_view(self, twin: Any, view: Any) -> Any:
-        return _scattered_view(self, twin, view)
+    def _live_view(self, stand_in: Any, view: Any) -> Any:
+        return _scattered_view(self, stand_in, view)
 
 
 def _is_copyable(plain: Any, storage: Any) -> bool:
@@ -139,20 +195,23 @@ def _is_copyable(plain: Any, storage: Any) -> bool:
     )
 
 
-def _scattered_view(array: OnDevice, twin: Any, view: Any) -> DeviceScattered:
-    """The view of `array` that answers to any view of its twin, or to the real or imaginary parts of one."""
+def _scattered_view(array: OnDevice, stand_in: Any, view: Any) -> DeviceScattered:
+    """The view of `array` that answers to any view of its stand-in, or to the real or imaginary parts."""
+    refuse_capture()
     cp, (storage, places) = cupy(), array._places()
-    first, part = divmod(view.data.ptr - twin.data.ptr, twin.itemsize)
-    if view.dtype != twin.dtype:
-        if view.dtype != twin.real.dtype or any(stride % twin.itemsize for stride in view.strides):
-            raise TypeError(f"A packed array of {twin.dtype} cannot be viewed as {view.dtype}. Unpack it.")
+    first, part = divmod(view.data.ptr - stand_in.data.ptr, stand_in.itemsize)
+    if view.dtype != stand_in.dtype:
+        if view.dtype != stand_in.real.dtype or any(stride % stand_in.itemsize for stride in view.strides):
+            raise TypeError(
+                f"A packed array of {stand_in.dtype} cannot be viewed as {view.dtype}. Unpack it."
+            )
         storage = storage.imag if part else storage.real
-    before, after = (reach // twin.itemsize for reach in reach_of(twin.shape, twin.strides))
+    before, after = (reach // stand_in.itemsize for reach in reach_of(stand_in.shape, stand_in.strides))
     every_place = cp.empty(before + after + 1, np.int64)
 
     def places_for(window: Any, start: int) -> Any:
-        strides = [stride // twin.itemsize * every_place.itemsize for stride in window.strides]
+        strides = [stride // stand_in.itemsize * every_place.itemsize for stride in window.strides]
         return cp.ndarray(window.shape, np.int64, every_place[before + start :].data, strides)
 
-    places_for(twin, 0)[...] = places
+    places_for(stand_in, 0)[...] = places
     return DeviceScattered(storage, places_for(view, first))

@@ -14,8 +14,7 @@ from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.packed import DevicePacked
 from layoutevo.packed.gpu.plain import as_cupy
 from layoutevo.packed.gpu.records import DeviceRecords
-from layoutevo.packed.record_storage import record_bytes, seated
-from layoutevo.packed.storage import is_packable
+from layoutevo.packed.storage import is_packable, record_bytes, seated
 
 
 def is_on_device(array: Any) -> bool:
@@ -58,7 +57,7 @@ def merged_on_device(scheme: Scheme, arrays: Sequence[Any]) -> list[DevicePacked
 
 
 def _source(scheme: Scheme, array: Any) -> Any:
-    plain = array._twin() if isinstance(array, OnDevice) else as_cupy(array)
+    plain = array._stand_in() if isinstance(array, OnDevice) else as_cupy(array)
     if not (is_packable(plain.dtype) if plain.dtype.names else plain.itemsize in ITEMS):
         raise InputError(
             f"Cannot pack {plain.dtype}. Use elements of 1, 2, 4, 8 or 16 bytes, or plain records."

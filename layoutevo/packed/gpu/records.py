@@ -11,7 +11,7 @@ from layoutevo.layout.strides import Ints, dense_strides
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.packed import DevicePacked
 from layoutevo.packed.gpu.plain import downloaded
-from layoutevo.packed.record_storage import seated
+from layoutevo.packed.storage import seated
 
 
 class DeviceRecords(OnDevice):
@@ -38,7 +38,7 @@ class DeviceRecords(OnDevice):
         self[name][...] = value
 
     def copy(self, order: str | None = "C") -> "DeviceRecords":
-        strides = self._copy_strides(order or "C", self.itemsize)
+        strides = self._copy_strides(order or "C")
         copy = DeviceRecords(self.geometry, self.storage.copy(), self.dtype, strides)
         copy.layout = self.layout
         return copy

@@ -1,11 +1,11 @@
-"""Running CuPy's own code for a packed array, on a twin: a plain copy with strides like the original's."""
+"""Running CuPy's own code for a packed array, on a stand-in: a plain copy with like strides."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from layoutevo.cuda.library import cupy
+from layoutevo.cuda.library import cupy, refuse_capture
 from layoutevo.layout.strides import Ints, reach_of
-from layoutevo.packed.stand_ins import StandIn
+from layoutevo.packed.base import PackedArray
 
 
 def strided_empty(shape: Ints, strides: Ints, dtype: Any) -> Any:
@@ -16,55 +16,64 @@ def strided_empty(shape: Ints, strides: Ints, dtype: Any) -> Any:
     return cp.ndarray(shape, dtype, cp.cuda.alloc(before + after + dtype.itemsize) + before, strides)
 
 
-def is_view_of(twin: Any, value: Any) -> bool:
-    return isinstance(value, cupy().ndarray) and bool(value.size) and value.data.mem is twin.data.mem
+def is_view_of(stand_in: Any, value: Any) -> bool:
+    return isinstance(value, cupy().ndarray) and bool(value.size) and value.data.mem is stand_in.data.mem
 
 
-def run_on_twins(
+def plain_values(value: Any) -> Any:
+    """The present values of a packed array, or of those in a tuple. Anything else stays as it is."""
+    if isinstance(value, tuple):
+        return tuple(map(plain_values, value))
+    return value._stand_in() if hasattr(value, "_stand_in") else value
+
+
+def run_on_stand_ins(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], written: Sequence[Any] = ()
 ) -> Any:
-    """Call a function with twins for packed arrays, and write back those that it changed.
+    """Call a function with stand-ins for packed arrays, and write back those that it changed.
 
     Those are the `written` ones, and any that the function returns, as it does with `out`.
     """
+    refuse_capture()
     pairs: dict[int, tuple[Any, Any]] = {}
     changed = {id(array) for array in written}
 
     def put_in(value: Any) -> Any:
-        if not isinstance(value, StandIn):
+        if not isinstance(value, PackedArray):
             return _each_item(put_in, value)
-        if value.xp is not cupy():
+        if not hasattr(value, "_stand_in"):
             raise TypeError("A packed array on the host cannot meet one on the GPU. Move one of them.")
         if id(value) not in pairs:
-            pairs[id(value)] = value, value._twin()
+            pairs[id(value)] = value, value._stand_in()
         return pairs[id(value)][1]
 
     def take_out(value: Any) -> Any:
-        for array, twin in pairs.values():
-            if value is twin:
+        for array, stand_in in pairs.values():
+            if value is stand_in:
                 changed.add(id(array))
                 return array
-            if is_view_of(twin, value):
-                return array._live_view(twin, value)
+            if is_view_of(stand_in, value):
+                return array._live_view(stand_in, value)
         return _each_item(take_out, value)
 
     try:
         result = take_out(function(*map(put_in, args), **{name: put_in(one) for name, one in kwargs.items()}))
-        for key, (array, twin) in pairs.items():
+        for key, (array, stand_in) in pairs.items():
             if key in changed:
-                array._store(twin)
+                array._store(stand_in)
         return result
     finally:
-        pairs.clear()  # the two functions above refer to themselves, and would keep the twins alive
+        pairs.clear()  # the two functions above refer to themselves, and would keep the stand-ins alive
 
 
-def view_by_twin(array: Any, function: Callable[[Any], Any]) -> Any:
-    """`run_on_twins` for a function that reads no value where it gives a view, such as `reshape`."""
-    twin = array._blank_twin()
-    result = function(twin)
-    if is_view_of(twin, result):
-        return array._live_view(twin, result)
-    return run_on_twins(function, [array], {})
+def view_by_stand_in(array: Any, function: Callable[[Any], Any]) -> Any:
+    """`run_on_stand_ins` for a function that reads no value where it gives a view, such as `reshape`."""
+    refuse_capture()
+    stand_in = array._blank_stand_in()
+    result = function(stand_in)
+    if is_view_of(stand_in, result):
+        return array._live_view(stand_in, result)
+    return run_on_stand_ins(function, [array], {})
 
 
 def _each_item(change: Callable[[Any], Any], value: Any) -> Any:

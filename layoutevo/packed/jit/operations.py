@@ -15,7 +15,7 @@ from numba.np.ufunc.dufunc import DUFunc
 
 from layoutevo.packed.jit.attributes import MethodType, method_name
 from layoutevo.packed.jit.indexing import is_basic
-from layoutevo.packed.jit.packed_type import OWN_MODULES, PackedType, is_array_type, packed_in, plain_type
+from layoutevo.packed.jit.packed_type import PackedType, is_array_type, packed_in, plain_type
 from layoutevo.packed.jit.replacements import (
     fill_packed,
     flipped_left_right,
@@ -149,7 +149,7 @@ def _extension(function: types.Function, args: Any, kws: Any, refusal: Any) -> T
     for template in function.templates:
         author = getattr(template, "_definition_func", None) or getattr(template, "_overload_func", None)
         module = getattr(function.typing_key if "ov_wrap" in repr(author) else author, "__module__", "numba")
-        if module.partition(".")[0] == "numba" or module.startswith(OWN_MODULES):
+        if module.partition(".")[0] == "numba" or module.startswith("layoutevo.packed."):
             return None
         if not hasattr(template, "_overload_func"):
             break

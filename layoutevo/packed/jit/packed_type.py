@@ -20,9 +20,6 @@ from layoutevo.layout.expression import INDEX, NUMBER, evaluate, in_order, leave
 from layoutevo.layout.groups import Member
 from layoutevo.packed.jit.machine_code import emit
 
-OWN_MODULES = __name__.removesuffix(".jit.packed_type")
-"""How the names of the run-time modules begin. In an export they are all one."""
-
 
 @dataclass(frozen=True)
 class Addressing:
@@ -165,12 +162,9 @@ class PackedType(types.IterableType):
         )
 
     def can_convert_to(self, context: Any, other: Any) -> Any:
-        if isinstance(other, PackedType):
-            return Conversion.safe if self.unify(context, other) == other else None
-        # Code that declares an array of any strides would have got the plain array as one, too.
-        if isinstance(other, types.Array) and other.layout == "A" and self.addressing.is_strided:
-            return context.can_convert(self.plain, other) and Conversion.safe
-        return None
+        return (
+            Conversion.safe if isinstance(other, PackedType) and self.unify(context, other) == other else None
+        )
 
     def can_convert_from(self, context: Any, other: Any) -> Any:
         fits = isinstance(other, types.Array) and self.unify(context, other) == self
@@ -321,10 +315,8 @@ class WalkModel(models.StructModel):
 
 
 def _revival_key() -> str:
-    """Names this very code, so that what numba cached for another version or export is never loaded."""
-    here = Path(globals().get("__file__", ""))
-    files = [here] if __name__ == OWN_MODULES else sorted(here.parents[1].rglob("*.py"))
-    code = OWN_MODULES.encode() + b"".join(file.read_bytes() for file in files if file.is_file())
+    """Names this very code, so that what numba cached for another version is never loaded."""
+    code = b"".join(file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py")))
     return f"packed_{zlib.crc32(code):08x}"
 
 

@@ -159,10 +159,8 @@ def _generalise_array(context: Any, builder: Any, source: Any, target: Any, valu
 
 
 @lower_cast(PackedType, types.Array)
-def _to_any_strides(context: Any, builder: Any, source: PackedType, target: types.Array, value: Any) -> Any:
-    if not source.can_convert_to(context.typing_context, target):
-        raise source.addressing.refusal(f"Conversion to {target}")
-    return PackedValue(context, builder, source, value).as_strided(target)
+def _refuse_plain(context: Any, builder: Any, source: PackedType, target: types.Array, value: Any) -> Any:
+    raise source.addressing.refusal(f"Conversion to {target}")
 
 
 @lower_cast(types.Array, PackedType)

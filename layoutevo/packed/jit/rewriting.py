@@ -1,8 +1,8 @@
 """Rewriting a kernel's whole-array operations on packed arrays into steps that numba can compile.
 
 This holds for any numba function that is called on a packed array, so it is hooked into the compiler.
-A call is first typed as its plain twin is. Once a function's types are known, each such call is rewritten as
-`operations` says, and the function is typed again. Other functions pass through unchanged.
+A call is first typed as it is on plain arrays. Once a function's types are known, each such call is rewritten
+as `operations` says, and the function is typed again. Other functions pass through unchanged.
 """
 
 import operator

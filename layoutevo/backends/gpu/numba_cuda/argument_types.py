@@ -10,9 +10,9 @@ import numpy as np
 from layoutevo.backends.gpu.accessors import strides_as_plain
 from layoutevo.errors import InputError, brief
 from layoutevo.layout.strides import order_of
+from layoutevo.packed.base import PackedArray
 from layoutevo.packed.gpu.packing import is_on_device
 from layoutevo.packed.gpu.plain import as_cupy
-from layoutevo.packed.stand_ins import StandIn
 
 Passer = Callable[[Any], Sequence[Any]]
 """Gives the parameters for an argument."""
@@ -130,7 +130,7 @@ def array_passer(like: Any, first: int, strides: Sequence[int]) -> Passer:
         (*map(np.int64, (0, 0, like.size, like.itemsize)),),
         (*map(np.int64, (*like.shape, *strides)),),
     )
-    if isinstance(like, StandIn):
+    if isinstance(like, PackedArray):
         return lambda array: (*before, array.storage.data.ptr + first, *after)
     return lambda array: (*before, array.data.ptr + first, *after)
 

@@ -1,0 +1,106 @@
+"""What packed arrays on the host and on a GPU have in common."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layoutevo.layout.strides import axes_of_copy, order_of
+
+BINARY_OPERATORS = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
+OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert contains"
+LIKE_FUNCTIONS = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
+
+
+@dataclass(frozen=True)
+class ArrayFlags:
+    """The `flags` of a packed array. They cannot be set."""
+
+    writeable: bool
+    c_contiguous: bool
+    f_contiguous: bool
+
+    def __getitem__(self, name: str) -> bool:
+        return getattr(self, name.lower())
+
+
+class PackedArray:
+    """An array in a layout. It gives the answers of a plain one with `plain_strides`, or raises."""
+
+    shape: Any
+    dtype: Any
+    plain_strides: Any
+    geometry: Any
+    storage: Any
+    layout: Any = None
+    """What `Layout.pack` made this array with."""
+    __hash__ = None  # type: ignore[assignment]
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def unpack_into(self, plain: Any) -> None:
+        """Write the values into an array of this shape."""
+        raise NotImplementedError
+
+    def _blank(self, shape: Sequence[int]) -> Any:
+        """A new plain array for elements like ours."""
+        raise NotImplementedError
+
+    def _is_writable(self) -> bool:
+        return True
+
+    def unpack(self) -> Any:
+        """The values, as a new array in C order."""
+        return self._plain_copy("C")
+
+    def _plain_copy(self, order: str | None) -> Any:
+        axes = axes_of_copy(self.shape, self.plain_strides, self.itemsize, order)
+        plain = self._blank([self.shape[axis] for axis in axes])
+        plain = plain if axes == sorted(axes) else plain.transpose(np.argsort(axes).tolist())
+        type(self).unpack_into(self, plain)  # a field of a recarray may have that name
+        return plain
+
+    @property
+    def plain_order(self) -> str:
+        """What numba would say of the plain array: "C", "F" or "A"."""
+        return order_of(self.shape, self.plain_strides, self.itemsize)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def flags(self) -> ArrayFlags:
+        """Contiguity is that of the plain array, and `ravel` keeps its promise."""
+        backwards = order_of(self.shape[::-1], self.plain_strides[::-1], self.itemsize)
+        return ArrayFlags(self._is_writable(), self.plain_order == "C", backwards == "C")
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()  # type: ignore[attr-defined]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i,] for i in range(len(self)))
+
+    def resize(self, *args: Any, **kwargs: Any) -> None:
+        raise ValueError("A packed array cannot be resized in place. Pack np.resize(array, shape).")

@@ -1,1 +1,0 @@
-"""Copying between a packed array and a plain one."""
