@@ -11,6 +11,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
+from weakref import WeakSet
 
 import psutil
 
@@ -24,6 +26,16 @@ _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 HEARTBEAT_SECONDS = 1.0
 SILENCE_SECONDS = 20.0  # a run elsewhere that misses this many heartbeats is dead, not just slow
 _CLOCK_SLACK_SECONDS = 2  # a process's start time moves a little when the clock is adjusted
+_LOCKED_FILES: WeakSet[IO[str]] = WeakSet()
+
+
+def _close_locked_files() -> None:
+    """A forked child would otherwise keep its parent's locks, also after the parent has ended."""
+    for file in _LOCKED_FILES:
+        file.close()
+
+
+os.register_at_fork(after_in_child=_close_locked_files)
 
 
 def read_text(path: PathLike, limit: int = MAX_FILE_BYTES) -> str:
@@ -89,6 +101,7 @@ class FolderLock:
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             self._file = (self._folder / _LOCK_FILE).open("a")
+            _LOCKED_FILES.add(self._file)
             try:
                 if not self._acquire():
                     raise InputError(f"Another run is using {folder}. Choose another folder with --out.")

@@ -118,8 +118,9 @@ def test_the_host_is_read_from_sysfs_or_explained(linux):
     ("change", "sets", "ways"),
     [
         ({"size": None, "number_of_sets": 32}, 32, 12),
-        ({"ways_of_associativity": 0}, 1, 768),
-        ({"ways_of_associativity": 0, "size": "1024K"}, 16, 1024),
+        ({"ways_of_associativity": 0}, 96, 8),
+        ({"ways_of_associativity": 0, "number_of_sets": 1}, 1, 768),
+        ({"ways_of_associativity": 0, "number_of_sets": 1, "size": "1024K"}, 16, 1024),
         ({"ways_of_associativity": None, "number_of_sets": 128}, 128, 6),
         ({"ways_of_associativity": None, "coherency_line_size": None}, 96, 8),
     ],

@@ -266,3 +266,16 @@ def test_an_assignment_reads_an_overlapping_source_first(text):
     shuffle_parts.py_func(expected, rows)
     shuffle_parts(packed, rows)
     np.testing.assert_array_equal(np.array(packed), expected)
+
+
+@pytest.mark.parametrize("text", ["F", "C+3", LAYOUTS[0]])
+def test_pack_for_a_signature_with_any_strides(text):
+    @njit(["float64(float64[:, :], int64)", "float32(float32[:, :], int64)"])
+    def pick(A, j):
+        return A[1, j]
+
+    A = grid()
+    for other in (text, "F+5"):
+        result = result_for(pick, ["A"], other)
+        assert pick(*result.pack_for(pick, A, np.int32(2))) == result.wrap(pick)(A, 2) == A[1, 2]
+    assert pick(A, 3) == A[1, 3] and pick(A.T, 3) == A[3, 1]

@@ -1,11 +1,12 @@
 """CSV files of layouts, as ALEX, this program or a spreadsheet saves them."""
 
 import csv
-import io
 import re
 import warnings
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from layoutevo.errors import InputError
 from layoutevo.files import PathLike, read_text
@@ -13,6 +14,7 @@ from layoutevo.files import PathLike, read_text
 _LAYOUT_HEADERS = ("layout", "individual", "chromosome")
 _PER_ARRAY = "layout "
 MAX_ROWS = 100_000
+_MOST_TITLE_ROWS = 1000  # above the header
 _SPREADSHEET_DIGITS = 15  # of a number, a spreadsheet keeps this many, and turns the rest into zeros
 _AS_TEXT = "Write the layouts with commas, as in 0,0,1,1, or import their column as text."
 
@@ -29,18 +31,17 @@ def is_csv(argument: str) -> bool:
 
 def read_layouts(path: PathLike) -> list[LayoutRow]:
     """The rows below the first that names a layout column. Title rows and blank rows are passed over."""
-    text = read_text(path)
-    for delimiter in ";\t,":
-        try:
-            records = [
-                [cell.strip() for cell in record]
-                for record in csv.reader(io.StringIO(text), delimiter=delimiter)
-            ]
-        except csv.Error as error:
-            raise InputError(f"{path} is not valid CSV ({error}). Save it again as CSV.") from None
-        for n, header in enumerate(records):
-            if _is_header(header, records[n + 1 : n + 20]):
-                return _rows(path, header, records[n + 1 :], n + 2, delimiter)
+    lines = dict(islice(_filled_lines(read_text(path)), MAX_ROWS + _MOST_TITLE_ROWS + 1))
+    if len(lines) > MAX_ROWS + _MOST_TITLE_ROWS:
+        raise InputError(f"{path} has more than {MAX_ROWS} rows. Give from 1 to {MAX_ROWS} layouts.")
+    try:
+        for delimiter in ";\t,":
+            top = [cells for _, cells in islice(_records(lines, delimiter), _MOST_TITLE_ROWS)]
+            for n, header in enumerate(top):
+                if _is_header(header, top[n + 1 : n + 20]):
+                    return _rows(path, header, islice(_records(lines, delimiter), n + 1, None), delimiter)
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV ({error}). Save it again as CSV.") from None
     raise InputError(f"{path} has no header row with a column named layout or individual. Add one.")
 
 
@@ -55,12 +56,27 @@ def _is_header(cells: list[str], following: list[list[str]]) -> bool:
     return (names(cells) or per_array) and not any(map(names, following))
 
 
+def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each after its number. A spreadsheet can save a million lines that hold only delimiters."""
+    number = 1
+    for blanks, line in map(re.Match.groups, re.finditer(r"((?>[\s,;]*\n)?)(.*\n?)", text)):
+        number += blanks.count("\n")
+        yield number, line
+        number += 1
+
+
+def _records(lines: dict[int, str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row, after the number of its last line."""
+    numbers, reader = [*lines], csv.reader(lines.values(), delimiter=delimiter)
+    return ((numbers[reader.line_num - 1], [*map(str.strip, record)]) for record in reader)
+
+
 def _rows(
-    path: PathLike, header: list[str], records: list[list[str]], first: int, delimiter: str
+    path: PathLike, header: list[str], records: Iterable[tuple[int, list[str]]], delimiter: str
 ) -> list[LayoutRow]:
     keys, rows = [cell.lower() for cell in header], {}
     single = next((key for key in _LAYOUT_HEADERS if key in keys), None)
-    for line, record in enumerate(records, first):
+    for line, record in records:
         if not any(record):
             continue
         if len(keys) == 1:

@@ -90,9 +90,8 @@ def _cache(folder: Path) -> Cache | None:
     lines = parse_size(read_fact(folder / "size") or 0) // line or sets * ways
     if not lines:
         return None
-    if not ways:
-        fully_associative = read_fact(folder / "ways_of_associativity") == "0"
-        ways = lines // sets if sets else lines if fully_associative else _TYPICAL_WAYS
+    if not ways:  # Linux shows 0 for ways that it does not know. A fully associative cache has one set.
+        ways = lines // sets if sets else _TYPICAL_WAYS
     ways = min(ways, lines, MAX_WAYS) or 1
     return Cache(f"L{level}", lines // ways, ways, line, _TYPICAL_LATENCY[level])
 

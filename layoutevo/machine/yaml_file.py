@@ -15,6 +15,8 @@ from layoutevo.machine.spec import Machine
 from layoutevo.records import decode
 
 MAX_BYTES = 64 << 10
+_MOST_ALIASES = 12  # a few are convenient; many can expand a small file beyond any memory
+_DEEPEST = 16  # a machine needs 3 levels, and the parser's time grows with the square of their number
 _EXTRAS = ("name", "page", "tlb_entries", "tlb_latency", "stream_latency", "calibrated", "gpu")
 _LINKS = ("load_from", "store_to")
 # ALEX's keys for what pycachesim gets wrong or crashes on. ALEX itself passes over victim_to.
@@ -79,14 +81,23 @@ def parse_size(value: Any) -> int:
 
 def _load(text: str) -> Any:
     try:
-        # A few aliases are convenient; many can expand a small file beyond any memory.
-        if sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)) > 12:
-            raise InputError("it has more than 12 aliases")
+        _check_extent(text)
         return yaml.load(text, _Loader)
     except InputError:
         raise
     except (yaml.YAMLError, RecursionError, ValueError, TypeError, AttributeError, LookupError) as error:
         raise InputError(f"it is not valid YAML ({' '.join(str(error).split())[:200]})") from None
+
+
+def _check_extent(text: str) -> None:
+    aliases = depth = 0
+    for event in yaml.parse(text):
+        aliases += isinstance(event, yaml.AliasEvent)
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if aliases > _MOST_ALIASES:
+            raise InputError(f"it has more than {_MOST_ALIASES} aliases")
+        if depth > _DEEPEST:
+            raise InputError(f"it is nested more than {_DEEPEST} levels deep")
 
 
 def _mapping(value: Any, what: str, known: tuple[str, ...] = (), lower: bool = False) -> dict[str, Any]:

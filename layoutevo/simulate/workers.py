@@ -77,10 +77,20 @@ class Workers(ExitStack):
         elif not isinstance(executor, Executor):
             raise InputError("executor must be a concurrent.futures.Executor or a Dask client.")
         elif not isinstance(executor, ThreadPoolExecutor):
+            self._task, self._payload = _estimate_from_file, self._in_a_file(simulators)
+        self._executor = executor
+
+    def _in_a_file(self, simulators: Sequence[Simulator]) -> str:
+        try:
             path = Path(self.enter_context(tempfile.TemporaryDirectory())) / "simulators.pickle"
             path.write_bytes(pickle.dumps(simulators))
-            self._task, self._payload = _estimate_from_file, str(path)
-        self._executor = executor
+        except OSError as error:
+            self.close()
+            raise InputError(
+                f"The traces for the executor's workers cannot be stored in the temporary folder: "
+                f"{error.strerror}. Free some space there, or set TMPDIR to another folder."
+            ) from None
+        return str(path)
 
     def estimates(self, plans: Sequence[Plan], fidelity: int) -> Iterator[tuple[int, list[Estimate]]]:
         """Each plan's position and its estimate for each call, as they arrive."""
