@@ -71,6 +71,7 @@ def test_a_forked_child_does_not_keep_a_run_folder_locked(tmp_path):
     child = fork.Process(target=lambda: (started.set(), may_end.wait(60)), daemon=True)
     with closing(FolderLock(tmp_path)):
         child.start(), started.wait(60)
-        pytest.raises(InputError, FolderLock, tmp_path)
+        with pytest.raises(InputError, match="Another run"):
+            FolderLock(tmp_path)
     FolderLock(tmp_path).close()
     may_end.set(), child.join()

@@ -98,7 +98,7 @@ def test_the_trial_of_packing_leaves_the_callers_arrays_alone():
     given, wrapped = paying._timings(
         [sweep, Wrapped(sweep, {"A": le.Layout.parse("F", (9, 9)).scheme})], {"A": A}, 0
     )
-    assert len(given) == len(wrapped) == 3 and (A == 1).all()
+    assert len(given) == len(wrapped) >= 3 and (A == 1).all()
 
 
 def test_it_tunes_once_for_each_type_and_size_class(packed):

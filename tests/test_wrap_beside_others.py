@@ -14,6 +14,7 @@ from layoutevo.autotune import store
 from layoutevo.backends.numba_cpu.concurrency import in_turn, may_wait
 from layoutevo.backends.numba_cpu.packer import PACKER
 from layoutevo.layout import Layout
+from layoutevo.pipeline.sources import program_of
 from layoutevo.program.fingerprint import Reach
 from layoutevo.program.spans import Span, overlapping
 from tests.test_wrap import LAYOUTS, SHAPE, grid, result_for
@@ -64,6 +65,10 @@ def test_two_maps_of_the_same_memory_are_not_split(mapped_twice):
         result = result_for(bump, places, LAYOUTS[0])
         mapped_twice[0][:] = 0
         assert result.wrap(bump)(*mapped_twice) == 3 and bump(*result.pack(*mapped_twice)) == 6
+
+
+def test_tuning_leaves_two_maps_of_the_same_memory_as_they_are(mapped_twice):
+    assert program_of(bump, mapped_twice, None).aliases == {"A": ("B",), "B": ("A",)}
 
 
 def test_parts_of_a_file_that_lie_apart_are_packed(tmp_path):

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from typing import Any
 
-from layoutevo.api.evolve import evolve
 from layoutevo.autotune.calls import counts_of
 from layoutevo.autotune.store import Answer
 from layoutevo.backends.copies import copy_arguments
@@ -15,8 +15,13 @@ from layoutevo.backends.numba_cpu.concurrency import OWN_THREADS
 from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.candidate import Candidate
 from layoutevo.measure import statistics
-from layoutevo.measure.statistics import LEAST_GAIN, LEAST_PAIRS
+from layoutevo.measure.comparison import in_turns
+from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.packed.clones import as_passed
+from layoutevo.pipeline.sources import program_of
+from layoutevo.pipeline.tuning import Request, tune
+from layoutevo.report.progress import showing
+from layoutevo.result.settings import Settings
 
 _SEARCH_SHARE = 0.85  # of the budget
 _MOST_PAIRS = 9
@@ -24,8 +29,10 @@ _MARGIN = 1.5  # on the length of a call that repays its packing, which one timi
 
 
 def paying_layouts(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Answer:
-    end = time.monotonic() + blank.budget
-    result = evolve(kernel, *as_passed(kernel, values), budget=_SEARCH_SHARE * blank.budget)
+    start = time.monotonic()
+    request = Request(Settings(budget=_SEARCH_SHARE * blank.budget), "host", start, edits=False)
+    with showing(None) as report:
+        result = tune(program_of(kernel, *as_passed(kernel, values)), request, report)
     if result.verdict != "switch":
         return replace(blank, is_settled=not result.ran_out_of_time)
     # A strided plan packs faster, which can make up for a smaller gain.
@@ -35,7 +42,7 @@ def paying_layouts(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Ans
         for row in rows
     ]
     wrapped = [Wrapped(kernel, {place: one.scheme for place, one in plan.items()}) for plan in plans]
-    given, *others = _timings([kernel, *wrapped], values, end)
+    given, *others = _timings([kernel, *wrapped], values, start + blank.budget)
     n = min(range(len(rows)), key=lambda n: median(others[n]))
     speedup = statistics.paired(given, others[n])
     return replace(
@@ -48,24 +55,20 @@ def paying_layouts(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Ans
     )
 
 
-def _timings(sides: list[Callable[..., Any]], values: Mapping[str, Any], end: float) -> list[list[float]]:
+def _timings(versions: list[Callable[..., Any]], values: Mapping[str, Any], end: float) -> list[list[float]]:
     """In turns, on copies, and on another thread, whose random numbers are not the caller's."""
 
-    def seconds(side: Callable[..., Any]) -> float:
-        (args, kwargs), start = as_passed(sides[0], copy_arguments(values)), time.perf_counter()
-        side(*args, **kwargs)
+    def seconds(version: Callable[..., Any]) -> float:
+        (args, kwargs), start = as_passed(versions[0], copy_arguments(values)), time.perf_counter()
+        version(*args, **kwargs)
         return time.perf_counter() - start
 
-    def in_turns() -> list[list[float]]:
-        rounds = [[*map(seconds, sides)]]  # the first compiles
-        while len(rounds) <= LEAST_PAIRS or (
-            len(rounds) <= _MOST_PAIRS and time.monotonic() + sum(rounds[-1]) < end
-        ):
-            rounds.append([*map(seconds, sides)])
-        return [[*column] for column in zip(*rounds[1:])]
-
+    sides = [partial(seconds, version) for version in versions]
     with ThreadPoolExecutor(1, OWN_THREADS) as thread:
-        return thread.submit(in_turns).result()
+        for side in sides:  # the first call compiles
+            thread.submit(side).result()
+        tables = thread.submit(in_turns, sides, deadline=end, most_pairs=_MOST_PAIRS).result()
+    return [table[:, 0].tolist() for table in tables]
 
 
 def _least_seconds(row: Candidate, given: float, wrapped: float) -> float:

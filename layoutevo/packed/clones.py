@@ -241,11 +241,17 @@ def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
     values = full_arguments(kernel, inspect.signature(kernel.py_func).bind(*args, **kwargs).arguments)
     # The clones own the machine code of the helpers, so the kernel keeps them.
     clones = vars(kernel).get("_packed_clones") or vars(kernel).setdefault("_packed_clones", Clones(kernel))
-    if clones.have_signatures and any(_holds_packed(clones.root.typeof_argument(value)) for value in values):
-        compiled = clones.compile(values)
-        if compiled.signature.args not in kernel.overloads:
-            kernel.declared = declared_signatures(kernel)  # so that this one is not taken for one of them
-            kernel.add_overload(compiled)
+    kinds = [*map(clones.root.typeof_argument, values)]
+    if not (clones.have_signatures and any(map(_holds_packed, kinds))):
+        return
+    compiled = clones.compile(values)
+    if compiled.signature.args not in kernel.overloads:
+        kernel.declared = declared_signatures(kernel)  # so that this one is not taken for one of them
+        kernel.add_overload(compiled)
+    # An array may convert to several signatures. With one that it matches exactly, numba can choose.
+    exact = tuple(kind if _holds_packed(kind) else own for kind, own in zip(kinds, compiled.signature.args))
+    if exact not in kernel.overloads:
+        kernel.add_overload(compiled._replace(signature=compiled.signature.replace(args=exact)))
 
 
 Twins = Clones

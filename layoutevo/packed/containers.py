@@ -1,7 +1,7 @@
 """Arrays inside tuples, lists, typed containers and jitclasses, by places such as `bodies.position`."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count
 from typing import Any
 
@@ -30,7 +30,12 @@ def is_instance(value: Any) -> bool:
 
 
 def is_container(value: Any) -> bool:
-    return isinstance(value, tuple | list | typed.List | typed.Dict) or is_instance(value)
+    return _is_container_class(type(value))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=256)  # numba's containers are abstract classes, which are slow to ask
+def _is_container_class(kind: type) -> bool:
+    return issubclass(kind, tuple | list | typed.List | typed.Dict | _box.Box)
 
 
 def contents(container: Any) -> list[Any]:
@@ -108,11 +113,6 @@ def with_leaves(
     """
     rebuilt = [] if rebuilt is None else rebuilt
     return {name: _changed(value, name, change, rebuilt) for name, value in values.items()}
-
-
-def with_arrays(value: Any, place: str, change: Callable[[str, Any], Any], rebuilt: list[Any]) -> Any:
-    """`with_leaves` for the arrays of one value."""
-    return _changed(value, place, lambda at, leaf: change(at, leaf) if is_array(leaf) else leaf, rebuilt)
 
 
 def _changed(value: Any, place: str, change: Callable[[str, Any], Any], rebuilt: list[Any]) -> Any:

@@ -5,8 +5,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from layoutevo.layout.strides import reach_of
 from layoutevo.program.buffer import Buffer
 from layoutevo.program.model import Step
+from layoutevo.program.spans import Span, overlapping, spans_of
 
 
 class View(NamedTuple):
@@ -16,18 +20,21 @@ class View(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: Any
+    spans: tuple[Span, ...] = ()
 
     @classmethod
     def of(cls, array: Any) -> "View":
         interface = getattr(array, "__array_interface__", None) or array.__cuda_array_interface__
-        return cls(interface["data"][0], array.shape, array.strides, array.dtype)
+        view = cls(interface["data"][0], array.shape, array.strides, array.dtype)
+        if isinstance(array, np.ndarray):
+            return view._replace(spans=tuple(spans_of(array)))
+        return view._replace(spans=(Span(*view.bounds),)) if all(view.shape) else view
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """Its first byte, and the one after its last."""
-        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides)]
-        low = self.address + sum(reach for reach in reaches if reach < 0)
-        return low, low + sum(map(abs, reaches)) + self.dtype.itemsize
+        """The address of its first byte, and that after its last."""
+        before, after = reach_of(self.shape, self.strides)
+        return self.address - before, self.address + after + self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -97,19 +104,14 @@ def identify(
 
 
 def _aliases(uses: Sequence[Use], names: dict[Use, str]) -> dict[str, tuple[str, ...]]:
-    """Sweep over the addresses, so that a list of many arrays costs no more than sorting them."""
-    spans = [(*view.bounds, n) for n, use in enumerate(uses) for view in use.views if all(view.shape)]
+    spans = [(span, n) for n, use in enumerate(uses) for view in use.views for span in view.spans]
     labels = [names.get(use, use.place) for use in uses]
     found: dict[int, set[str]] = defaultdict(set)
-    reaching: dict[int, int] = {}
-    for low, high, n in sorted(spans):
-        reaching = {m: end for m, end in reaching.items() if end > low}
-        for m in reaching:
-            passed_on = uses[m].step != uses[n].step and uses[m].views == uses[n].views
-            if not passed_on:
-                found[n].add(labels[m])
-                found[m].add(labels[n])
-        reaching[n] = max(high, reaching.get(n, 0))
+    for m, n in overlapping(spans):
+        passed_on = uses[m].step != uses[n].step and uses[m].views == uses[n].views
+        if not passed_on:
+            found[n].add(labels[m])
+            found[m].add(labels[n])
     aliases: dict[str, set[str]] = defaultdict(set)
     for n, others in found.items():
         if uses[n].buffer:

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 Owner = TypeVar("Owner")
 MAPPINGS = Path("/proc/self/maps")
 _UNKNOWN_FILE = "unknown"
+_NUMBAS_MEMORY = "_MemInfo"  # by name, so that reading a result does not import numba
 
 
 class Span(NamedTuple):
@@ -28,15 +29,22 @@ def spans_of(array: np.ndarray) -> list[Span]:
     if not array.size:
         return []
     low, high = byte_bounds(array)
-    owner: Any = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    if owner.flags.owndata:
+    if _is_allocated_here(array):
         return [Span(low, high)]
     try:
         return [*_mapped(low, high)]
     except OSError:  # without /proc, any such array may be any other
         return [Span(0, 1, _UNKNOWN_FILE)]
+
+
+def _is_allocated_here(array: np.ndarray) -> bool:
+    """By NumPy or by numba, which spares reading the mappings. Memory that numba only borrows has size 0."""
+    owner: Any = array
+    while getattr(owner, "base", None) is not None:
+        owner = owner.base
+    if isinstance(owner, np.ndarray):
+        return owner.flags.owndata
+    return type(owner).__name__ == _NUMBAS_MEMORY and owner.size > 0
 
 
 def _mapped(low: int, high: int) -> Iterator[Span]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from layoutevo.backends.arguments import by_parameter
-from layoutevo.backends.interface import Backend, Binding, Runner
+from layoutevo.backends.interface import Backend, Binding, Runner, Terms
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
 from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
 from layoutevo.backends.numba_cpu.packer import PACKER
@@ -70,13 +70,13 @@ class NumbaBackend(Backend):
         in_step = not any(stride % array.itemsize for stride in array.strides) if tunable else False
         return Buffer.of(array, array.ctypes.data) if in_step else None
 
-    def open(self, program: Program, timed: bool, limit: float, saved_trace: Path | None) -> Runner:
+    def open(self, program: Program, timed: bool, terms: Terms, saved_trace: Path | None) -> Runner:
         if saved_trace is not None:
             raise InputError("--trace repeats a GPU search. A CPU kernel is traced anew, so leave it out.")
         needs_no_data = all(step.value_independent for step in program.steps)
         copies = COPIES_TO_TIME if timed else 0 if needs_no_data else COPIES_TO_TRACE
         require_memory(program, copies, memory.free_bytes(), "main")
-        return NumbaRunner(self, program, limit)
+        return NumbaRunner(self, program, terms)
 
     def pack(
         self,

@@ -26,18 +26,19 @@ from layoutevo.backends.memory import COPIES_TO_TIME
 from layoutevo.backends.numba_cpu.deadline import compiling_until
 from layoutevo.backends.numba_cpu.essence import essence
 from layoutevo.backends.numba_cpu.machine_code import facts_of, vector_loops_in
+from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
 from layoutevo.backends.numba_cpu.running import KernelThread, reseed
 from layoutevo.backends.numba_cpu.survey import plain_text
 from layoutevo.backends.numba_cpu.tape import Consumer
 from layoutevo.backends.numba_cpu.tracer import Tracer
-from layoutevo.backends.numba_cpu.wrapping import Packer, Round, clones_with_sites, packed_arguments
+from layoutevo.backends.numba_cpu.wrapping import clones_with_sites
 from layoutevo.candidate import plan_key
 from layoutevo.digests import digest
 from layoutevo.errors import KernelError, OutOfTime
 from layoutevo.layout import Plan
 from layoutevo.machine import memory
 from layoutevo.packed.clones import DEPENDS_ON_ORDER, Clones, as_passed, full_arguments
-from layoutevo.packed.containers import with_arrays
+from layoutevo.packed.containers import with_leaves
 from layoutevo.packed.packing import packed_copy
 from layoutevo.program import Place, Program, Step
 from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle, ObstacleKind
@@ -149,7 +150,7 @@ class NumbaRunner(Runner):
     def prepare(self, step: Step, plan: Plan) -> Trial:
         layouts = step.layouts(plan)
         schemes = {place: layout.scheme for place, layout in layouts.items()}
-        arguments = copy_arguments(Packer(schemes, step.values()).arguments)
+        arguments = copy_arguments(PACKER.copies(schemes, step.values()).arguments)
         return self._trial(step, layouts, arguments, self.code_key(step, plan))
 
     def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
@@ -160,7 +161,7 @@ class NumbaRunner(Runner):
             self._wrappers[key] = self._callable(step, layouts)
 
         def trial() -> Trial:
-            arguments = step.values() if packs else packed_arguments(schemes, step.values())
+            arguments = step.values() if packs else PACKER.pack(schemes, step.values())
             arguments = copy_arguments(arguments)
             args, kwargs = as_passed(step.kernel, arguments)
             return self.supervised_trial(step, partial(self._wrappers[key], *args, **kwargs), arguments)
@@ -233,7 +234,7 @@ class NumbaRunner(Runner):
             return np.ndarray(array.shape, array.dtype, packed.storage, 0, strides)
 
         try:
-            values = {name: with_arrays(value, name, rearranged, []) for name, value in step.values().items()}
+            values = with_leaves(step.values(), rearranged)
         except (AssertionError, NumbaError) as error:  # numba has no other word for a cast between orders
             raise Unusable(
                 "a jitclass or a typed container declares another order", ObstacleKind.SOURCE
@@ -257,7 +258,7 @@ class NumbaRunner(Runner):
         # time.
         allocates = any(Place.of(place).is_site for place in layouts)
         return self.supervised_trial(
-            step, lambda: Round({}, {}).plain(entry(*args)) if allocates else entry(*args), arguments
+            step, lambda: Unpacker().plain(entry(*args)) if allocates else entry(*args), arguments
         )
 
     def vector_loops(self, plan: Plan) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from layoutevo.backends.interface import Obstacle
+from layoutevo.program.obstacle import Obstacle
 
 _UNKNOWN = "numba cannot compile the kernel with it packed"
 

@@ -11,7 +11,6 @@ from numba import typeof
 from numba.np.numpy_support import as_dtype
 
 from layoutevo.backends.copies import copy_arguments
-from layoutevo.backends.interface import Obstacle
 from layoutevo.backends.numba_cpu.deadline import compiling_until
 from layoutevo.backends.numba_cpu.recording import Mode, Recorder, Recording, RecordingPipeline, RecordingSite
 from layoutevo.backends.numba_cpu.running import KernelThread
@@ -20,8 +19,9 @@ from layoutevo.backends.numba_cpu.tape import Consumer, Tape
 from layoutevo.errors import KernelError, out_of_range
 from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.packed.clones import Clones, full_arguments
-from layoutevo.packed.containers import arrays_in, with_arrays
+from layoutevo.packed.containers import arrays_in, with_leaves
 from layoutevo.program import Buffer, Place, Step
+from layoutevo.program.obstacle import Obstacle
 from layoutevo.trace.model import CpuTrace
 from layoutevo.trace.sampling import Sampler
 from layoutevo.trace.words import ARRAYS, FIELD_MARK
@@ -68,10 +68,6 @@ class Tracer:
     def ties(self) -> set[frozenset[str]]:
         found = {*self.selection.groups, *self._build(self.selection, self._mode).recorder.ties}
         return {places for places in found if len(places) > 1}
-
-    @property
-    def twins(self) -> Clones:
-        return self.clones
 
     @property
     def clones(self) -> Clones:
@@ -179,7 +175,7 @@ class Tracer:
             addressing = recorder.addressing(selection.group_of(place), array.ndim)
             return Recording(array, self._slots[place], addressing)
 
-        values = {name: with_arrays(value, name, recording, []) for name, value in given.items()}
+        values = with_leaves(given, recording)
         return full_arguments(self._step.kernel, values)
 
     def _recorded(self) -> list[tuple[str, str, int]]:

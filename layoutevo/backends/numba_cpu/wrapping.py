@@ -47,9 +47,7 @@ class Wrapped:
     def __init__(self, kernel: Any, schemes: Schemes) -> None:
         self._kernel, self._signature = kernel, inspect.signature(kernel.py_func)
         self._schemes = {place: scheme for place, scheme in schemes.items() if scheme}
-        places = [*map(Place.of, self._schemes)]
-        self._laid_out_parameters = {place.variable for place in places if not place.is_site}
-        self._has_sites = any(place.is_site for place in places)
+        self._has_sites = any(Place.of(place).is_site for place in self._schemes)
         self._routes: dict[Hashable, Callable[..., Any]] = {}
         self._globals, self._has_changed_globals = FrozenGlobals(kernel), False
         update_wrapper(self, kernel.py_func)
@@ -65,19 +63,33 @@ class Wrapped:
         except ChangedGlobals:  # nothing has run
             return self._call(*args, **kwargs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Wrapped, (self._kernel, self._schemes)
+
     def _route(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+        if any(isinstance(value, tuple) for value in (*args, *kwargs.values())):
+            return self._call_with_tuples
+        return self._shortest_route(args, kwargs)
+
+    def _call_with_tuples(self, *args: Any, **kwargs: Any) -> Any:
+        classes = _classes_in((args, *kwargs.values())), *kwargs
+        if (route := self._routes.get(classes)) is None:
+            route = self._routes[classes] = self._shortest_route(args, kwargs)
+        return route(*args, **kwargs)
+
+    def _shortest_route(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         """A dispatcher itself, wherever arguments of these classes can need no conversion."""
-        if inspect.isgeneratorfunction(
-            self._kernel.py_func
-        ):  # it would run after the copies are written back
+        if inspect.isgeneratorfunction(self._kernel.py_func):  # it would run after the writing back
             return self._kernel
         values = dict(zip(self._signature.parameters, args)) | kwargs
         if self._has_sites or any(map(self._may_convert, values, values.values())):
             return self._call
         return self._laid_out if holds_packed((*values.values(),)) else self._kernel
 
-    def _may_convert(self, parameter: str, value: Any) -> bool:
-        is_plain = issubclass(type(value), np.ndarray) and parameter in self._laid_out_parameters
+    def _may_convert(self, place: str, value: Any) -> bool:
+        if isinstance(value, tuple):
+            return any(self._may_convert(place + ending, part) for ending, part in parts(value))
+        is_plain = issubclass(type(value), np.ndarray) and place in self._schemes
         return is_plain or is_container(value) or isinstance(value, CPUDispatcher)
 
     @cached_property
@@ -209,6 +221,10 @@ def _run_on_stand_ins(kernel: Any, values: Values) -> Any:
     return call_on_stand_ins(run, [*packed.values()], {})
 
 
+def _classes_in(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return type(values), *[_classes_in(one) if isinstance(one, tuple) else type(one) for one in values]
+
+
 def _has_code(value: Any) -> bool:
     is_code = isinstance(value, CPUDispatcher) or is_instance(value)
     return is_code or any(_has_code(part) for _, part in parts(value))
@@ -231,14 +247,3 @@ def _forget_frames(error: BaseException | None) -> None:
     """numba keeps the error of a failed compilation, whose traceback would keep each call's copies alive."""
     while error is not None:
         error = error.with_traceback(None).__context__
-
-
-twins_with_sites, packed_arguments = clones_with_sites, PACKER.pack
-
-
-def Packer(schemes: Schemes, values: Values) -> Any:
-    return PACKER.copies(schemes, values)
-
-
-def Round(*_: Any) -> Unpacker:
-    return Unpacker()
