@@ -11,7 +11,7 @@ from layoutevo.backends.gpu.accessors import addressing
 from layoutevo.backends.gpu.calibrate import PROBES
 from layoutevo.backends.gpu.cuda_c.source import accessed, with_accessors, with_checked_indices, with_stubs
 from layoutevo.backends.gpu.cuda_c.uses import find_uses
-from layoutevo.backends.registry import backend_named
+from layoutevo.backends.registry import open_runner
 from layoutevo.cuda import library
 from layoutevo.cuda.library import CompileError
 from layoutevo.layout.expression import INDEX, NUMBER, evaluate
@@ -300,7 +300,7 @@ def test_the_mdspan_policy_does_its_work_inside_a_kernel():
 def runner_for(source, *, options=(), trace=None):
     arrays = [np.zeros((64, 64), np.float32) for _ in "AB"]
     call = Call(le.CudaKernel(source, "flip", options), ((2, 8), (32, 8), (*arrays, np.int32(64))))
-    return backend_named("cuda_c").open(from_calls([call]), False, 60, trace)
+    return open_runner(from_calls([call]), False, 60, trace)
 
 
 def test_compiler_options_count_for_resuming_and_for_saved_traces(tmp_path):

@@ -12,15 +12,12 @@ from experiments.gpu_kernels.case import PARTICLE
 from layoutevo.backends.gpu.accessors import as_dense, move_of
 from layoutevo.backends.gpu.cuda_c.compiler import Compiler
 from layoutevo.backends.gpu.cuda_c.subscripts import extent_scalars, subscript_edits
-from layoutevo.backends.gpu.numba_cuda.argument_types import numba_part, type_of
+from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
 from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
-from layoutevo.backends.gpu.numba_cuda.shared import edited_kernel
 from layoutevo.backends.gpu.ptx.mapping import moved
 from layoutevo.backends.gpu.record import Recorder
-from layoutevo.backends.interface import Unusable
 from layoutevo.backends.registry import backend_for
 from layoutevo.cuda.grids import grid_and_block
-from layoutevo.packed.frozen import FrozenGlobals
 from layoutevo.program import Call, CudaProgram, Launch, Step
 from tests.differential import gpu_kernels
 from tests.differential.gpu_kernels import PARAMETERS, gpu_case
@@ -161,56 +158,6 @@ def test_a_flat_product_walks_its_packed_array_with_a_constant_step():
     assert all(f"+{6000 * step}]" in text for step in (1, 2, 3))
 
 
-@pytest.mark.parametrize(
-    ("text", "changed"),
-    [
-        ("C+1", ["__shared__ float tile[TILE][TILE + 1];"]),
-        ("xor=1,0,0,5/C", ["tile[ty + k][tx ^ ((ty + k) & 31)] =", "= tile[tx][(ty + k) ^ (tx & 31)];"]),
-    ],
-)
-def test_the_edit_for_a_shared_tile_in_c(text, changed):
-    values = {"A": Outline((64, 64)), "B": Outline((64, 64)), "n": np.int32(64)}
-    code, plan = (
-        c_code(in_c.TRANSPOSE, values, "transpose"),
-        {"transpose:tile": le.Layout.parse(text, (32, 32))},
-    )
-    assert code.shared["transpose:tile"][1:] == ((32, 32), 4, "kernel:4")
-    assert all(part in line.new for part, line in zip(changed, code.edit(plan).lines, strict=True))
-    assert code.as_written(values, plan).module.text
-    with pytest.raises(Unusable, match="also used as a pointer"):
-        c_code(in_c.TRANSPOSE.replace("tile[tx][ty + k]", "(&tile[tx][0])[ty]"), values, "transpose").edit(
-            plan
-        )
-
-
-@pytest.mark.parametrize(
-    ("declared", "index", "text", "changed"),
-    [
-        ("(32, SIDE)", "x, y", "C+1", ["array((32, 33),"]),
-        ("(32, SIDE)", "x, y + 1", "xor=1,0,0,5/C", ["tile[x, (y + 1) ^ (x & 31)]"]),
-        ("1024", "x * 32", "C+1", ["array(1056,", "tile[(x * 32) + (x * 32) // 32]"]),
-    ],
-)
-def test_the_edit_for_a_shared_tile_in_numba(declared, index, text, changed, tmp_path):
-    source = f"""from numba import cuda, float32
-SIDE = 32
-@cuda.jit
-def kernel(A):
-    tile = cuda.shared.array({declared}, float32)
-    x, y = cuda.grid(2)
-    A[x, y] = tile[{index}]
-    cuda.atomic.add(tile, ({index}), 1)
-"""
-    code = numba_code(source, {"A": Outline((64, 64))}, tmp_path)
-    assert code.shared["kernel:tile"].shape == (32, 32) and code.shared["kernel:tile"].line.endswith(".py:5")
-    edit = code.edit({"kernel:tile": le.Layout.parse(text, (32, 32))})
-    assert all(part in line.new for part, line in zip(changed, edit.lines))
-    edited = NumbaCudaCode(
-        NumbaLaunch(edited_kernel(code._dispatcher, edit), None, (None,)), {"A": Outline((9, 9))}
-    )
-    assert edited.assemblies[0].shared_bytes == 4 * (1056 if "+" in text else 1024)
-
-
 def test_other_kinds_of_numba_kernel_are_refused_clearly(tmp_path):
     successor = type("MLIRDispatcher", (), {"__module__": "numba_cuda_mlir.descriptor"})()
     with pytest.raises(le.InputError, match=r"numba-cuda-mlir is not supported\. Install numba-cuda"):
@@ -269,27 +216,22 @@ def _(A):
 def kernel(A):
     A[0, 0] = pitch(A)
 """
-    assert not numba_code(source, {"A": Outline((8, 8))}, tmp_path)._code.takes_any_strides
+    assert not numba_code(source, {"A": Outline((8, 8))}, tmp_path).takes_any_strides
 
 
-SCALED = """
-from numba import cuda
+def test_a_closure_cell_with_no_value_is_no_obstacle():
+    def make():
+        @numba_cuda().jit
+        def kernel(A):
+            if False:
+                A[0, 0] = later
+            A[0, 0] = 1
 
-SCALE = 2
+        return kernel
+        later = 1
 
-
-@cuda.jit
-def kernel(A):
-    A[cuda.grid(2)] *= SCALE
-"""
-
-
-def test_a_global_that_was_frozen_into_a_numba_kernel_is_seen_to_change(tmp_path):
-    (path := tmp_path / "scaled.py").write_text(SCALED)
-    module, kinds = import_file(path), (type_of(Outline((8, 8))),)
-    compiled = numba_part("compiler").compile_cuda(module.kernel.py_func, None, kinds, cc=(9, 0))
-    module.kernel.overloads[kinds] = compiled  # a launch would need a driver
-    assert not FrozenGlobals(module.kernel).forbid_layouts(())
-    module.SCALE = 3
-    with pytest.warns(UserWarning, match="SCALE has changed"):
-        assert FrozenGlobals(module.kernel).forbid_layouts(())
+    kernel = make()
+    assert kernel.py_func.__code__.co_freevars == ("later",)
+    step = Step("kernel", NumbaLaunch(kernel, Launch("kernel", (1,), (1,)), (None,)), ("A",), dict, dict)
+    assert backend_for(kernel).digests(step)[0]
+    assert NumbaCudaCode(step.kernel, {"A": Outline((8, 8))}).is_written("A")

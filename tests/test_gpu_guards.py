@@ -98,21 +98,33 @@ def test_an_instruction_that_is_not_understood_keeps_every_array():
 
 
 @pytest.mark.parametrize(
-    ("statement", "contended", "store_bytes"),
+    ("statement", "contended", "repeats"),
     [
-        ("A[n] = B[n];", "", 4),
-        ("((short*)A)[n] = 1; A[0] = 1;", "", 2),
-        ("atomicAdd(A + n, B[n]);", "A", 4),
-        ("while (!*(volatile float*)B); A[n] = 1;", "AB", 4),
-        ("B[n] = A[n];", "", 0),
+        ("A[n] = B[n];", "", True),
+        ("A[n] = sqrtf(A[n]) / B[(int)B[0]];", "", True),
+        ("((short*)A)[n] = 1;", "A", True),
+        ("atomicAdd(A + n, B[n]);", "A", True),
+        ("while (!*(volatile float*)B); A[n] = 1;", "AB", True),
+        ("B[(int)atomicAdd(A, 1)] = 1;", "A", False),
+        ("while (A[n] > 1) A[n] *= B[n];", "", False),
+        ("__shared__ int s[9]; s[n] = A[0]++; __syncthreads(); B[s[3]] = 1;", "", False),
     ],
 )
-def test_how_a_kernel_stores_is_read_off_its_assembly(statement, contended, store_bytes):
+def test_how_a_kernel_stores_is_read_off_its_assembly(statement, contended, repeats):
     values = {"A": Outline([8]), "B": Outline([8]), "n": np.int32(1)}
-    (assembly,) = code_of(
-        f"__global__ void k(float* A, float* B, int n) {{ {statement} }}", values
-    ).assemblies
-    assert (assembly.contended, assembly.bytes_per_store("A")) == ({*contended}, store_bytes)
+    code = code_of(f"__global__ void k(float* A, float* B, int n) {{ {statement} }}", values)
+    assert ("".join(filter(code.is_contended, "AB")), code.is_repeatable) == (contended, repeats)
+
+
+def test_a_wrappers_kernel_uses_the_users_own_variables():
+    source = """__device__ int count[4]; __constant__ float scale;
+    __device__ __noinline__ void add(int* p) { *p += count[2]; }
+    __global__ void k(float* A, int n) { add(count + n); A[atomicAdd(count + 1, 1)] = scale; }"""
+    values = {"A": Outline((8, 8)), "n": np.int32(1)}
+    code = Compiler(CudaProgram(source, (Launch("k", (1,), (1,)),)), values, shares_variables=True)
+    compiled = code.laid_out(values, {}, True).compiled
+    assert [variable.name for variable, _, _ in compiled._places] == ["scale"]
+    assert b"scale" in compiled.module.cubin and b"\0count\0" not in compiled.module.cubin
 
 
 @pytest.mark.parametrize(

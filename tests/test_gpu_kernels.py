@@ -11,7 +11,6 @@ import pytest
 import layoutevo as le
 from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
 from layoutevo.backends.registry import open_runner
-from layoutevo.machine import find_machine
 from layoutevo.pipeline.binding import from_calls
 from layoutevo.trace.words import SITE_SHIFT
 from tests.support import import_file, made_up_result, run_python
@@ -240,20 +239,6 @@ def test_signatures_tuples_views_and_scalars_reach_a_numba_kernel(cp):
         result = replace(made_up_result(plan), calls=(program.steps[0].signature,), backend="numba_cuda")
         result.wrap(kernel)[(2, 3), (16, 16)](*args)
         assert bool((wide[:, ::-2] == 3 * A).all()) and not wide[:, ::2].any()
-
-
-def test_a_global_that_changes_after_the_first_launch_does_not_change_the_answer(cp, tmp_path):
-    module = module_of(f"{SMOOTH.replace('0.25', 'WEIGHT')}\nWEIGHT = 0.25\n", tmp_path)
-    u = cp.arange(64 * 64, dtype=cp.float32).reshape(64, 64)
-    expected, out = cp.zeros_like(u), cp.zeros_like(u)
-    module.smooth[(4, 4), (16, 16)](u, expected)
-    module.WEIGHT = 0.5
-    result = made_up_result({"u": le.Layout.parse("0,1/C", u.shape)}, "smooth", parameters=("u", "out"))
-    result = replace(result, machine=find_machine("h100"), backend="numba_cuda")
-    with pytest.warns(UserWarning, match="WEIGHT has changed"):
-        result.wrap(module.smooth)[(4, 4), (16, 16)](u, out)
-    assert expected.any()
-    assert (out == expected).all()
 
 
 def test_the_command_line_takes_numba_kernels_and_shared_memory(cp, tmp_path):

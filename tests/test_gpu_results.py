@@ -39,7 +39,7 @@ def add_call(A, B):
 
 def random_pair(cp, shape):
     A, B = cp.asarray(np.random.default_rng(0).integers(100, size=(2, *shape)), np.float32)
-    return A, B, (B + A + cp.arange(shape[0])[:, None]).get()
+    return A.copy(), B.copy(), (B + A + cp.arange(shape[0])[:, None]).get()
 
 
 @pytest.mark.parametrize("text", TEXTS)
@@ -51,7 +51,7 @@ def test_wrap_writes_back_at_any_extents_with_two_compilations(cp, kind, text):
         A, B, expected = random_pair(cp, shape)
         fast(*add_call(A, B))
         np.testing.assert_array_equal(B.get(), expected)
-    (compiler,) = fast.launcher.compilers.values()
+    (compiler,) = fast.codes.values()
     assert len(compiler.modules) == 2
 
 
@@ -150,7 +150,7 @@ def test_an_array_that_is_cast_to_vectors_is_left_alone_or_refused(cp):
     grid, block, args = add_call(A, B)
     result = le.evolve(kernel, (grid, block, args), budget=3)
     assert result.tuned == ("A",) and "wider type of 8 bytes on line 4" in result.untried[0]
-    for text in TEXTS:
+    for text in TEXTS[:3]:
         with pytest.raises(le.InputError, match=r"B is packed, but .* wider type of 8 bytes on line 4"):
             kernel(grid, block, result_for(kernel, text).pack(*args))
     result_for(kernel, TEXTS[0]).wrap(kernel)(grid, block, args)

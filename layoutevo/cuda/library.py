@@ -95,6 +95,14 @@ def demangled(symbol: str) -> str:
     return text[: next(ends, len(text))]
 
 
+def allocation_around(address: int) -> tuple[int, int] | None:
+    """The start and the bytes of what the driver allocated, if it knows the address."""
+    from cuda.bindings import driver
+
+    error, start, size = driver.cuMemGetAddressRange(address)
+    return None if error else (int(start), size)
+
+
 def is_capturing() -> bool:
     """Whether the current stream records a CUDA graph, in place of running what it is given."""
     stream = cupy().cuda.get_current_stream()
@@ -123,6 +131,12 @@ def loaded_module(
 
 
 def module_of(cubin: bytes) -> Any:
+    """It stays loaded, as CuPy's own modules do, since a CUDA graph may go on launching its kernels."""
+    return _module_on(cupy().cuda.runtime.getDevice(), cubin)
+
+
+@cache
+def _module_on(device: int, cubin: bytes) -> Any:
     module = cupy().cuda.function.Module()
     module.load(cubin)
     return module

@@ -15,7 +15,7 @@ from layoutevo.errors import InputError
 from layoutevo.files import write_atomically
 from layoutevo.trace.gpu_sites import Site
 
-GPU_TRACE_VERSION = 2
+GPU_TRACE_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -129,8 +129,11 @@ class GpuRecording:
         write_atomically(path, buffer.getvalue())
 
     @classmethod
-    def load(cls, path: Path, identity: str, builds: str) -> "GpuRecording":
-        """Refuses one that was made for another `identity` or other `builds`."""
+    def load(cls, path: Path, identity: str, builds: str, code_since: int = 1) -> "GpuRecording":
+        """Refuses one that was made for another `identity` or other `builds`.
+
+        An identity ends in a digest of the code, after "; ". Versions before `code_since` had another digest.
+        """
         try:
             with np.load(path, allow_pickle=False) as archive:
                 version = int(archive["version"])
@@ -148,7 +151,8 @@ class GpuRecording:
             ) from error
         if not 1 <= version <= GPU_TRACE_VERSION:
             raise InputError(f"{path} has trace format {version}. Upgrade layoutevo to read it.")
-        if saved.identity != identity:
+        has_same_arrays = saved.identity.rpartition("; ")[0] == identity.rpartition("; ")[0]
+        if saved.identity != identity and not (has_same_arrays and version < code_since):
             raise InputError(
                 f"{path} was recorded for {saved.identity}, not for {identity}. Pass the same options."
             )

@@ -14,7 +14,7 @@ from layoutevo.backends.gpu import runtime
 from layoutevo.backends.gpu.calibrate import calibrate_gpu
 from layoutevo.backends.gpu.code import Code
 from layoutevo.backends.gpu.runner import GpuRunner
-from layoutevo.backends.interface import Backend, Runner
+from layoutevo.backends.interface import Backend, Runner, Terms
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Layout, Plan, Shape
@@ -46,6 +46,8 @@ def launch_and_arguments(name: str, call: Call) -> tuple[Launch, Any]:
 
 class GpuBackend(Backend):
     device, fresh_start = "gpu", 0
+    digest_since = 1
+    """The first format of traces that has the present digest of a kernel's code."""
 
     @abstractmethod
     def code_of(self, step: Step, values: dict[str, Any]) -> Code:
@@ -82,8 +84,8 @@ class GpuBackend(Backend):
         has_layouts = 1 <= array.ndim <= MAX_RANK and array.size > 0 and is_packable(array.dtype)
         return Buffer.of(array) if has_layouts else None
 
-    def open(self, program: Program, timed: bool, limit: float, saved_trace: Path | None) -> Runner:
-        runner = GpuRunner(self, program, limit, saved_trace, timed)
+    def open(self, program: Program, timed: bool, terms: Terms, saved_trace: Path | None) -> Runner:
+        runner = GpuRunner(self, program, terms, saved_trace, timed)
         if timed or saved_trace is None:
             require_memory(program, COPIES_TO_TIME if timed else COPIES_TO_TRACE, runtime.free_bytes(), "GPU")
             require_memory(program, 1, memory.free_bytes(), "main")

@@ -1,55 +1,50 @@
 """What the runner needs of a call's kernels, whichever language they are in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
 from layoutevo.backends.gpu.ptx.assembly import Assembly, Hindrance, SharedArray
-from layoutevo.backends.interface import ChangedLine
-from layoutevo.layout import Plan
+from layoutevo.cuda.grids import Extents
 from layoutevo.layout.scheme import Scheme
 from layoutevo.program import Launch
 
 POISONED, POISON_AXIS_SHIFT = 1 << 40, 36
 """An accessor that sees an index out of range gives this offset, plus the shifted axis, plus the index."""
 Rewrite = Callable[[Assembly], str]
+Launcher = Callable[[Extents, Extents, Sequence[Any], int], None]
+"""Takes a grid, a block, the arguments and the bytes of dynamic shared memory. It holds no array."""
 
 
 def is_array(value: Any) -> bool:
     return hasattr(value, "shape") and not isinstance(value, np.generic)
 
 
-class SourceEdit(NamedTuple):
-    """A file's text before and after. No line is added or removed."""
-
-    file: str
-    old: str
-    new: str
-
-    @property
-    def lines(self) -> list[ChangedLine]:
-        pairs = enumerate(zip(self.old.splitlines(), self.new.splitlines()), 1)
-        return [ChangedLine(self.file, number, old, new) for number, (old, new) in pairs if old != new]
-
-
-class Loaded(Protocol):
-    """Kernels on the device, with their arguments."""
-
-    @property
-    def module(self) -> Any: ...
+class Launchable(Protocol):
+    """Kernels with their arguments."""
 
     def take_state(self) -> None:
-        """Give the module the present values of the kernels' own variables."""
+        """Give them the present values of their own variables."""
 
     def bound(self, launch: Launch) -> Callable[[], None]: ...
 
 
-class Code(ABC):
-    """`assemblies` has the PTX of each kernel on the arrays as given. Arrays go by their places."""
+class Loaded(Launchable, Protocol):
+    @property
+    def module(self) -> Any: ...
 
+
+class Code(ABC):
+    """`assemblies` has the PTX of each kernel on the arrays as given. Arrays go by their places.
+
+    `kernel` is the user's own object, which a built-in application lacks.
+    """
+
+    kernel: Any
     launches: tuple[Launch, ...]
     assemblies: list[Assembly]
     shared: dict[str, SharedArray]
@@ -58,6 +53,11 @@ class Code(ABC):
     @abstractmethod
     def may_round(self) -> bool:
         """Whether it is compiled with fast math."""
+
+    @property
+    @abstractmethod
+    def with_extents(self) -> Iterable[str]:
+        """The arrays whose extents `laid_out` can make constants of, or else take at run time."""
 
     @abstractmethod
     def hindrance(self, place: str, array: Any) -> Hindrance | None:
@@ -72,12 +72,16 @@ class Code(ABC):
         """For arguments of which some may be packed. With `constant`, they have the tuned shapes."""
 
     @abstractmethod
-    def as_written(self, values: Mapping[str, Any], shared: Plan) -> Loaded:
-        """The user's own kernel with the `edit`, on plain arrays of any strides. May raise `Unusable`."""
+    def launcher(self, values: Mapping[str, Any], shared: Mapping[str, Scheme], constant: bool) -> Launcher:
+        """`laid_out`, for all arguments that are like these."""
 
     @abstractmethod
-    def edit(self, shared: Plan) -> SourceEdit:
-        """What gives arrays in shared memory these layouts. May raise `Unusable`."""
+    def called(self, function: Any, launch: Launch, values: Mapping[str, Any]) -> Callable[[], None]:
+        """A launch as the user writes it, of the `kernel` or of a wrapper. It leaves variables alone."""
+
+    @abstractmethod
+    def as_written(self, values: Mapping[str, Any]) -> Loaded:
+        """The user's own kernel, on plain arrays of any strides. May raise `Unusable`."""
 
     @abstractmethod
     def rewritten(self, rewrite: Rewrite, helper: str, options: Sequence[str]) -> Callable[..., Loaded]:
@@ -85,6 +89,20 @@ class Code(ABC):
 
     def is_written(self, name: str) -> bool:
         return any(name in assembly.written for assembly in self.assemblies)
+
+    def is_contended(self, name: str) -> bool:
+        """Whether a kernel on another stream may use the same elements, whose work a copy would lose."""
+        return any(name in assembly.contended for assembly in self.assemblies)
+
+    def compiled_in(self, values: Mapping[str, Any]) -> set[int]:
+        """The numbers that a `launcher` for these arrays relies on, if a scalar argument has one of them."""
+        return set()
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        """Whether a call does the same work, at the same addresses, whatever earlier calls have written."""
+        written = {name for assembly in self.assemblies for name in assembly.written}
+        return not any(assembly.is_steered_by(written) for assembly in self.assemblies)
 
     def usable(self, shared: Mapping[str, Scheme]) -> dict[str, Scheme]:
         """Those of some layouts for shared memory that these kernels can take."""

@@ -1,33 +1,88 @@
-"""Packing a launch's arguments in the layouts of a result."""
+"""Packing the arguments of a launch."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from layoutevo.backends.gpu.arguments import by_memory, packable, packed_copies
+from layoutevo.backends.gpu.accessors import as_dense
 from layoutevo.backends.interface import Layouts
-from layoutevo.layout import Plan
-from layoutevo.packed.gpu.plain import as_cupy
-from layoutevo.program import Buffer
+from layoutevo.backends.wrapping import Packer
+from layoutevo.errors import InputError
+from layoutevo.layout.scheme import Scheme
+from layoutevo.layout.strides import address_of, reach_of
+from layoutevo.packed.containers import leaves_of
+from layoutevo.packed.gpu.methods import OnDevice
+from layoutevo.packed.gpu.packing import is_on_device, merged_on_device, packed_on_device
+from layoutevo.packed.gpu.plain import as_cupy, copy_alike, is_whole_allocation, marked_as_packed
+from layoutevo.program import Buffer, Place
+from layoutevo.program.spans import Span
+
+T = TypeVar("T")
 
 
-def carried_layouts(layouts: Layouts, values: Mapping[str, Any]) -> Plan:
-    """The layouts of the arguments that can be packed, at their extents."""
-    chosen = {}
-    for name in packable(by_memory(layouts)[0], values):
-        array, layout = values[name], layouts[name]
-        array = array if isinstance(array, np.ndarray) else as_cupy(array)
-        chosen[name] = layout.carried(array.shape) if layout else Buffer.of(array).layout
-    return chosen
+def by_memory(by_place: Mapping[str, T]) -> tuple[dict[str, T], dict[str, T]]:
+    """The entries of the arguments, and those of the arrays in shared memory."""
+    shared = {place: one for place, one in by_place.items() if Place.of(place).is_site}
+    return {place: one for place, one in by_place.items() if place not in shared}, shared
 
 
-def packed_arrays(layouts: Plan, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Copies in layouts that are at their extents. An array on the host is packed there."""
-    on_host = {
-        name: layouts[name].pack(values[name]) for name in layouts if isinstance(values[name], np.ndarray)
-    }
-    packed = packed_copies({name: one.scheme for name, one in layouts.items() if name not in on_host}, values)
-    for name, array in packed.items():
-        array.layout = layouts[name]
-    return packed | on_host
+def came_from_packing(value: Any) -> bool:
+    return hasattr(value, "storage") and hasattr(value, "layout") and hasattr(value, "unpack")
+
+
+class GpuPacker(Packer):
+    """Every copy lies on the device, also that of a NumPy array."""
+
+    def is_plain(self, value: Any) -> bool:
+        return (isinstance(value, np.ndarray) or is_on_device(value)) and not came_from_packing(value)
+
+    def is_writable(self, array: Any) -> bool:
+        return not isinstance(array, np.ndarray) or array.flags.writeable
+
+    def spans(self, value: Any) -> Sequence[Span]:
+        array = value.storage if isinstance(value, OnDevice) else value
+        if not (isinstance(array, np.ndarray) or is_on_device(array)) or not array.size:
+            return []
+        first = address_of(array) if isinstance(array, np.ndarray) else as_cupy(array).data.ptr
+        before, after = reach_of(array.shape, array.strides)
+        return [Span(first - before, first + after + array.dtype.itemsize)]
+
+    def needs_packing(self, array: Any, scheme: Scheme) -> bool:
+        """A kernel may reach past a view, as for ghost cells, where a copy of it would have nothing."""
+        array = as_cupy(array)
+        return array.ndim == scheme.rank and not lies_so(array, scheme) and is_whole_allocation(array)
+
+    def packed(self, scheme: Scheme | None, array: Any) -> Any:
+        array = as_cupy(array)
+        if not array.size:
+            return array
+        if scheme is None and as_dense(array):
+            return marked_as_packed(copy_alike(array))
+        return packed_on_device(scheme or Buffer.of(array).layout.scheme, array)
+
+    def merged(self, scheme: Scheme, arrays: Sequence[Any]) -> Sequence[Any]:
+        return merged_on_device(scheme, arrays)
+
+    def pack_in(self, layouts: Layouts, values: Mapping[str, Any]) -> dict[str, Any]:
+        """`pack`, with each copy told its layout."""
+        layouts, given = by_memory(layouts)[0], dict(leaves_of(values))
+        for place in layouts:
+            if not (self.is_plain(given[place]) or came_from_packing(given[place])):
+                raise InputError(f"The argument {place} is {type(given[place]).__name__}. Pass a CuPy array.")
+        packed = self.pack({place: one.scheme if one else None for place, one in layouts.items()}, values)
+        for place, copy in leaves_of(packed):
+            if copy is not given[place] and came_from_packing(copy):
+                layout = layouts[place] or Buffer.of(as_cupy(given[place])).layout
+                copy.layout = layout.carried(copy.shape)
+        return packed
+
+
+PACKER = GpuPacker()
+
+
+def lies_so(array: Any, scheme: Scheme) -> bool:
+    if not scheme.is_strided or scheme.groups or array.ndim != scheme.rank:
+        return False
+    geometry = scheme.bind(array.shape)
+    return array.strides == tuple(geometry.term(axis, 1) * array.itemsize for axis in range(array.ndim))

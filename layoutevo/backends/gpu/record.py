@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.backends.gpu.arguments import is_in_shared_memory
 from layoutevo.backends.gpu.code import POISON_AXIS_SHIFT, POISONED, Code
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
 from layoutevo.backends.gpu.ptx.assembly import Assembly
@@ -15,7 +14,7 @@ from layoutevo.backends.gpu.runtime import elapsed
 from layoutevo.backends.gpu.sampling import Stretch, block_count, sampled_launches, stretches, warp_count
 from layoutevo.cuda.library import Build, cupy, ptx_of
 from layoutevo.errors import InputError, KernelError, out_of_range
-from layoutevo.program import Launch, Step
+from layoutevo.program import Launch, Place, Step
 from layoutevo.trace import words
 from layoutevo.trace.gpu_sites import Site
 from layoutevo.trace.model import Blocks, GpuTrace
@@ -55,7 +54,7 @@ class Recorder:
 
     def trace(self) -> GpuTrace:
         names = [(self._step.arrays[place], field) for place, field in self._traced]
-        has_shared = any(map(is_in_shared_memory, self._watched))
+        has_shared = any(Place.of(place).is_site for place in self._watched)
         return GpuTrace(
             tuple(words.FIELD_MARK.join(filter(None, parts)) for parts in names),
             self._samples(is_shared=False) if self._loaded else (),
@@ -150,7 +149,7 @@ class Recorder:
 
         elapsed(work, self._limit)
         for (place, _), (count, byte) in zip(self._traced, faults.tolist()):
-            if count and is_in_shared_memory(place):
+            if count and Place.of(place).is_site:
                 self.overrun.add(place)
             elif count:
                 raise _fault(self._step.name, place, self._watched[place].seen, byte)

@@ -1,17 +1,18 @@
 """A GPU program on this machine: what it does with its arrays, its trace, and its trials."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from layoutevo.backends.gpu import runtime
-from layoutevo.backends.gpu.arguments import by_memory, is_in_shared_memory
 from layoutevo.backends.gpu.blocks import other_blocks
 from layoutevo.backends.gpu.code import Code, is_array
-from layoutevo.backends.gpu.packing import packed_arrays
+from layoutevo.backends.gpu.packing import PACKER, by_memory
 from layoutevo.backends.gpu.ptx.assembly import SharedArray
 from layoutevo.backends.gpu.record import Recorder
 from layoutevo.backends.gpu.trial import GpuTrial, checkable
@@ -19,28 +20,27 @@ from layoutevo.backends.interface import (
     TRACE_FILE,
     Analysis,
     CacheSizes,
-    ChangedLine,
-    Obstacle,
     Runner,
+    Terms,
     Trial,
     Unusable,
 )
-from layoutevo.candidate import NOT_TIMED
+from layoutevo.candidate import plan_key
 from layoutevo.cuda.grids import Extents
 from layoutevo.cuda.library import cupy
 from layoutevo.digests import digest
 from layoutevo.errors import InputError, KernelError
 from layoutevo.layout import Plan, format_shape
 from layoutevo.packed.gpu.methods import OnDevice
-from layoutevo.packed.gpu.plain import as_cupy, copy_alike
-from layoutevo.program import Buffer, Program, Step
+from layoutevo.packed.gpu.plain import as_cupy, copy_alike, marked_as_packed
+from layoutevo.program import Buffer, Launch, Place, Program, Step
+from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.records import decode, encode
 from layoutevo.trace.model import GpuRecording, GpuTrace
 
 _STATIC_SHARED_BYTES = 48 << 10  # what any GPU lets a block declare
 _SHARED_DTYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}
-_ONE_CALL_IS_ENOUGH = 2e-3  # seconds
-_BLOCK_MATTERS = "The block was not varied, since the threads of {} work together."
+_SECONDS_FOR_A_BLOCK = 2e-3  # these timings only decide which blocks enter the race
 
 
 class GpuRunner(Runner):
@@ -49,22 +49,23 @@ class GpuRunner(Runner):
     backend: Any
 
     def __init__(
-        self, backend: Any, program: Program, limit: float, saved_trace: Path | None, timed: bool
+        self, backend: Any, program: Program, terms: Terms, saved_trace: Path | None, timed: bool
     ) -> None:
-        super().__init__(backend, program, limit)
+        super().__init__(backend, program, terms)
         self._inputs: dict[str, dict[str, Any]] = {}
         self._codes: dict[str, Code] = {}
         self._recorders: dict[str, Recorder] = {}
+        self._callables: dict[Hashable, Any] = {}
         self._timed, self._identity = timed, self._identity_as_given()
         self._saved: GpuRecording | None = None
         if saved_trace is not None:
             path = saved_trace / TRACE_FILE if saved_trace.is_dir() else saved_trace
-            self._saved = GpuRecording.load(path, self._identity, self._builds())
+            self._saved = GpuRecording.load(path, self._identity, self._builds(), backend.digest_since)
 
     def analyse(self) -> Analysis:
         if self._saved and not self._timed:
             return self._saved_analysis(self._saved)
-        program, fixed, notes = self.program, {}, []
+        program, fixed, fixed_block = self.program, {}, None
         for step in self.program.steps:
             self._refuse_strays(step)
             shared = {place: _buffer_for(one) for place, one in self.code(step).shared.items()}
@@ -75,9 +76,9 @@ class GpuRunner(Runner):
                 if found := code.hindrance(place, values.get(place)):
                     fixed[name] = Obstacle(str(found), traced=not found.escapes)
             if self._is_cooperative(step) and other_blocks(code.launches):
-                notes.append(_BLOCK_MATTERS.format(step.name))
+                fixed_block = Obstacle(f"the threads of {step.name} work together")
         room = min(map(self._shared_room, program.steps))
-        return Analysis(program, fixed, shared_room=room, notes=tuple(notes))
+        return Analysis(program, fixed, shared_room=room, fixed_block=fixed_block)
 
     def digests(self) -> dict[str, str]:
         """How a kernel is built has an entry of its own, which files of the first release lack."""
@@ -94,8 +95,7 @@ class GpuRunner(Runner):
         if folder:
             plain = {name: obstacle.reason for name, obstacle in fixed.items()}
             shared = [
-                {p: encode(s.buffers[n]) for p, n in s.arrays.items() if is_in_shared_memory(p)}
-                for s in steps
+                {p: encode(s.buffers[n]) for p, n in s.arrays.items() if Place.of(p).is_site} for s in steps
             ]
             GpuRecording(traces, self._identity, self._builds(), plain, shared).save(folder / TRACE_FILE)
         return traces
@@ -106,9 +106,9 @@ class GpuRunner(Runner):
     def arguments(self, step: Step, plan: Plan) -> dict[str, Any]:
         given, (layouts, _) = self._on_device(step), by_memory(step.layouts(plan))
         others = {name: value for name, value in given.items() if name not in layouts}
-        return given | _each_array_once(others, copy_alike) | packed_arrays(layouts, given)
+        return given | _each_array_once(others, copy_alike) | _packed(layouts, given)
 
-    def prepare(self, step: Step, plan: Plan) -> Trial:
+    def prepare(self, step: Step, plan: Plan) -> GpuTrial:
         # As in `result.wrap`, only the shapes that the plan is for are constants.
         shapes = {name: buffer.shape for name, buffer in self.program.buffers.items()} | {**self.tuned_shapes}
         tuned = all(buffer.shape == shapes[name] for name, buffer in step.buffers.items())
@@ -117,15 +117,33 @@ class GpuRunner(Runner):
         return self._trial(step, arguments, lambda code: code.laid_out(arguments, shared, tuned), bool(plan))
 
     def prepare_plain(self, step: Step, plan: Plan) -> Trial:
+        if by_memory(step.layouts(plan))[1]:
+            raise Unusable("an array in shared memory needs an edit of the source", ObstacleKind.SOURCE)
         arguments = {name: _as_strided(value) for name, value in self.arguments(step, plan).items()}
-        shared = by_memory(step.layouts(plan))[1]
-        return self._trial(step, arguments, lambda code: code.as_written(arguments, shared), bool(plan))
+        return self._trial(step, arguments, lambda code: code.as_written(arguments), bool(plan))
 
-    def shared_edit(self, plan: Plan) -> list[ChangedLine]:
-        parts = [(step, by_memory(step.layouts(plan))[1]) for step in self.program.steps]
-        return [
-            *dict.fromkeys(line for step, one in parts if one for line in self.code(step).edit(one).lines)
-        ]
+    def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
+        if self.code(step).kernel is None:  # nobody calls a built-in application
+            return super().as_called(step, plan, block, packs)
+        layouts = {place: plan[name] for place, name in step.arrays.items() if name in plan}
+        key = step.name, plan_key(layouts), block, packs
+
+        def trial() -> Trial:
+            arguments = self.arguments(step, {} if packs else plan)
+            if not layouts:  # as `pack` gives them under `keep`
+                arguments = _each_array_once(arguments, marked_as_packed)
+            called = _Called(self.code(step), self._callables[key], arguments, bool(block))
+            return self._trial(step, arguments, lambda code: called, bool(plan))
+
+        if key not in self._callables:
+            wrapper, start = (
+                self.backend.wrap(self.code(step).kernel, step.signature, layouts, block),
+                time.monotonic(),
+            )
+            self._callables[key] = wrapper if layouts or block else wrapper.as_given
+            trial().call()  # which compiles
+            self.compiling += time.monotonic() - start
+        return trial()
 
     @cached_property
     def blocks(self) -> list[Extents]:  # type: ignore[override]
@@ -151,10 +169,12 @@ class GpuRunner(Runner):
             written = [
                 p for p, one in trial.arguments.items() if is_array(one) and self.code(step).is_written(p)
             ]
-            saved = [(storage, storage.copy()) for storage in trial.storages(written) or ()]
             for block in [(), *self.blocks]:
                 trial.use_block(block)
-                seconds[block] += step.weight * _quickest_call(trial, saved)
+                try:
+                    seconds[block] += step.weight * trial.back_to_back(written, _SECONDS_FOR_A_BLOCK)
+                except KernelError:  # the kernel has too many registers for this block
+                    seconds[block] = math.inf
         quicker = [
             block for block in sorted(seconds, key=seconds.__getitem__) if seconds[block] < seconds[()]
         ]
@@ -164,7 +184,7 @@ class GpuRunner(Runner):
         """All at once, since merged arrays share the making of their storage."""
         arrays, layouts, rounds = self._on_device(step), by_memory(layouts)[0], []
         for _ in range(2):  # the first may compile
-            packing, packed = self._clocked(lambda: packed_arrays(layouts, arrays))
+            packing, packed = self._clocked(lambda: _packed(layouts, arrays))
             unpacking = sum(
                 self._clocked(array.unpack)[0] for name, array in packed.items() if name in written
             )
@@ -201,14 +221,14 @@ class GpuRunner(Runner):
 
     def _trial(
         self, step: Step, arguments: dict[str, Any], load: Callable[[Code], Any], is_change: bool
-    ) -> Trial:
+    ) -> GpuTrial:
         code, start = self.code(step), time.monotonic()
         try:
-            return GpuTrial(load(code), code.launches, arguments, self.limit)
+            return GpuTrial(load(code), code.launches, arguments, self.limit, code.is_repeatable)
         except InputError as error:
             if not is_change:
                 raise
-            raise Unusable(f"{NOT_TIMED}: {str(error).splitlines()[0].rstrip('.:')}") from None
+            raise Unusable(str(error).splitlines()[0].rstrip(".:")) from None
         finally:
             self.compiling += time.monotonic() - start
 
@@ -262,6 +282,29 @@ class GpuRunner(Runner):
         return f"{self.program.name} ({arrays}; code {digest(codes)[:8]})"
 
 
+class _Called(NamedTuple):
+    """The user's kernel or a wrapper, which look after the kernel's variables themselves."""
+
+    code: Code
+    function: Any
+    arguments: Mapping[str, Any]
+    chooses_block: bool  # which it can only if it is given the grid as a function
+
+    def take_state(self) -> None:
+        pass
+
+    def bound(self, launch: Launch) -> Callable[[], None]:
+        grid: Any = launch.grid_for if self.chooses_block and launch.grid_for else launch.grid
+        return self.code.called(self.function, replace(launch, grid=grid), self.arguments)
+
+
+def _packed(layouts: Plan, values: Mapping[str, Any]) -> dict[str, Any]:
+    copies = PACKER.copies({place: layout.scheme for place, layout in layouts.items()}, values).arguments
+    for place, layout in layouts.items():
+        copies[place].layout = layout
+    return {place: copies[place] for place in layouts}
+
+
 def _buffer_for(array: SharedArray) -> Buffer | None:
     dtype, axes = _SHARED_DTYPES.get(array.itemsize), tuple(range(len(array.shape)))
     return Buffer(array.shape, dtype, axes, start=0, site=array.line, shared=True) if dtype else None
@@ -273,19 +316,6 @@ def _as_strided(value: Any) -> Any:
         return value
     strides = [step * value.itemsize for step in value.layout.strides]
     return cupy().ndarray(value.shape, value.dtype, value.storage.data, strides)
-
-
-def _quickest_call(trial: Trial, saved: list[tuple[Any, Any]]) -> float:
-    """Infinite for a block that the kernel has too many registers for."""
-    times: list[float] = []
-    while len(times) < 3 and sum(times) < _ONE_CALL_IS_ENOUGH:
-        for storage, values in saved:
-            storage[...] = values
-        try:
-            times.append(trial.call())
-        except KernelError:
-            return float("inf")
-    return min(times)
 
 
 def _each_array_once(values: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from layoutevo.cuda.library import compile_module, cupy
 from layoutevo.layout.scheme import Geometry
 from layoutevo.packed.gpu.boxes import plan_boxes, weights_of
-from layoutevo.packed.gpu.pack_kernel import PACK_KERNEL
 
 ITEMS = {1: "char", 2: "short", 4: "int", 8: "int2", 16: "double2"}
 """A type for each size of element."""
@@ -37,7 +37,7 @@ def copy_source(itemsize: int, rank: int, wide: bool) -> str:
         "EACH": (1 << _BOX_BITS) // _THREADS,
     }
     definitions = "".join(f"#define {name} {value}\n" for name, value in macros.items())
-    return definitions + PACK_KERNEL
+    return definitions + Path(__file__).with_name("copy_boxes.cu").read_text()
 
 
 @lru_cache(maxsize=64)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from layoutevo.cuda.library import cupy
 from layoutevo.layout.strides import Ints, axes_of_copy, compact_strides, dense_strides
 from layoutevo.packed.base import BINARY_OPERATORS, LIKE_FUNCTIONS, OTHER_OPERATORS, PackedArray
+from layoutevo.packed.gpu.changes import store_changes
 from layoutevo.packed.gpu.plain import as_cupy
 from layoutevo.packed.gpu.stand_ins import run_on_stand_ins, strided_empty, view_by_stand_in
 
@@ -69,6 +71,19 @@ class OnDevice(PackedArray):
     @property
     def device(self) -> Any:
         return self.storage.device
+
+    @cached_property
+    def likeness(self) -> object:
+        """The same object only for arrays that a compiled kernel treats alike. It is quick to compare."""
+        placing = getattr(self, "geometry", None), getattr(self, "window", None), self.plain_strides
+        return _token(*placing, self.dtype, self.dtype.isalignedstruct)
+
+    def snapshot(self) -> Any:
+        return self._stand_in()
+
+    def unpack_changes(self, plain: Any, before: Any) -> None:
+        """Store into a plain array only the scalars that have changed since a `snapshot`."""
+        store_changes(as_cupy(plain), before, self._stand_in())
 
     @property
     def mT(self) -> Any:
@@ -202,6 +217,11 @@ class OnDevice(PackedArray):
         stand_in = self._blank_stand_in()
         run_on_stand_ins(stand_in.__setitem__, (..., value), {})
         self._store(stand_in)
+
+
+@lru_cache(maxsize=1024)
+def _token(*facts: Any) -> object:
+    return object()
 
 
 class _Flat:

@@ -1,12 +1,15 @@
 """Plain arrays on a GPU, whoever made them and whatever they hold. CuPy alone cannot copy records."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from layoutevo.cuda.library import cupy
+from layoutevo.cuda.library import allocation_around, cupy
 from layoutevo.layout.strides import dense_strides, reach_of
 from layoutevo.packed.gpu.stand_ins import strided_empty
+
+_POOL_ROUNDING = 512  # CuPy's pool hands out multiples of so many bytes
 
 
 def as_cupy(array: Any) -> Any:
@@ -28,6 +31,51 @@ def spanned_bytes(plain: Any) -> Any:
     """The memory of a CuPy array from its lowest element to its highest, with any gaps."""
     before, after = reach_of(plain.shape, plain.strides)
     return cupy().ndarray((before + after + plain.itemsize) * bool(plain.size), np.uint8, plain.data - before)
+
+
+def is_whole_allocation(plain: Any) -> bool:
+    """Whether a CuPy array is known to fill its allocation. Not every view shows its base."""
+    memory, span = plain.data.mem, spanned_bytes(plain)
+    if span.size != plain.nbytes or (plain.base is not None and plain.base.nbytes != plain.nbytes):
+        return False
+    if isinstance(memory, cupy().cuda.PooledMemory):
+        return memory.ptr == span.data.ptr and 0 <= memory.size - span.size < _POOL_ROUNDING
+    return allocation_around(span.data.ptr) == (span.data.ptr, span.size)
+
+
+def marked_as_packed(plain: Any) -> Any:
+    """What `pack` gives for an array that is best as it is. Any kernel takes it, at no cost in a launch."""
+    marked = _marked_type()(plain.shape, plain.dtype, plain.data, plain.strides)
+    span = spanned_bytes(plain)
+    marked.storage, marked.layout = span if plain.dtype.names else span.view(plain.dtype), None
+    return marked
+
+
+@cache
+def _marked_type() -> type:
+    class PackedAsGiven(cupy().ndarray):  # type: ignore[name-defined, misc]
+        """A CuPy array with the methods that packed arrays add."""
+
+        def unpack(self) -> Any:
+            if self.dtype.names:
+                return uploaded(downloaded(self).copy())
+            return cupy().ndarray(self.shape, self.dtype, self.data, self.strides).copy()
+
+        def copy(self, order: str = "C") -> Any:
+            return marked_as_packed(copy_alike(self)) if self.dtype.names else super().copy(order)
+
+        def copy_to_host(self, ary: np.ndarray | None = None, stream: Any = 0) -> np.ndarray:
+            cupy().cuda.runtime.deviceSynchronize()
+            values = downloaded(self).copy("A")
+            if ary is not None:
+                ary[...] = values
+            return values if ary is None else ary
+
+        def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
+            self[...] = ary.unpack() if hasattr(ary, "unpack") else as_cupy(ary)
+            cupy().cuda.runtime.deviceSynchronize()
+
+    return PackedAsGiven
 
 
 def copy_alike(plain: Any) -> Any:

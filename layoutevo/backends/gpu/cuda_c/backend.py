@@ -1,6 +1,7 @@
 """The back end for kernels in CUDA C."""
 
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,14 +9,17 @@ from layoutevo.backends.arguments import by_parameter
 from layoutevo.backends.gpu.backend import GpuBackend, launch_and_arguments
 from layoutevo.backends.gpu.code import Code
 from layoutevo.backends.gpu.cuda_c.compiler import Compiler
-from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel, by_name, program_of, source_name
-from layoutevo.backends.gpu.cuda_c.wrapping import Wrapped
-from layoutevo.backends.gpu.packing import carried_layouts, packed_arrays
+from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
+from layoutevo.backends.gpu.cuda_c.program import by_name, program_of, source_name
+from layoutevo.backends.gpu.cuda_c.wrapping import CudaWrapper
+from layoutevo.backends.gpu.packing import PACKER
 from layoutevo.backends.interface import Binding, Layouts
 from layoutevo.cuda.library import Build
 from layoutevo.digests import digest
 from layoutevo.errors import InputError
 from layoutevo.layout import Shape
+from layoutevo.packed.gpu.packing import is_on_device
+from layoutevo.packed.gpu.plain import as_cupy, is_whole_allocation
 from layoutevo.program import Buffer, Builtin, Call, Signature, Step
 from layoutevo.program.cuda import function_name
 
@@ -72,15 +76,31 @@ class CudaBackend(GpuBackend):
         kwargs: dict[str, Any],
     ) -> tuple[Any, ...]:
         given = by_parameter(signature, args, kwargs, {})
-        return tuple((given | packed_arrays(carried_layouts(layouts, given), given)).values())
+        views = [name for name, one in given.items() if name in layouts and _is_view(one)]
+        if views and kernel is not None:  # an accessor's indices stay within its array
+            program = program_of(kernel)
+            values = by_name(signature.name, [*given], [*given.values()])
+            views = [name for name in views if name not in Compiler(program, values).uses.objects]
+        for name in filter(layouts.get, views):
+            warnings.warn(
+                f"{name} is not packed: it is a view into larger memory, and a pointer may reach past it. "
+                f"If the kernel stays inside, pack {name}.copy().",
+                stacklevel=3,
+            )
+        wanted = {name: layout for name, layout in layouts.items() if name not in views}
+        return tuple(PACKER.pack_in(wanted, given).values())
 
     def wrap(
         self, kernel: Any, signature: Signature, layouts: Layouts, block: tuple[int, ...]
     ) -> Callable[..., Any]:
-        return Wrapped(kernel, layouts, block)
+        return CudaWrapper(kernel, layouts, block)
 
     def call_text(self, function: str, arguments: Sequence[str]) -> str:
         return f"{function}(grid, block, ({', '.join(arguments)}{',' * (len(arguments) == 1)}))"
+
+
+def _is_view(value: Any) -> bool:
+    return PACKER.is_plain(value) and is_on_device(value) and not is_whole_allocation(as_cupy(value))
 
 
 BACKEND = CudaBackend()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from layoutevo.backends.gpu.code import Launcher
 from layoutevo.backends.gpu.cuda_c.state import State, copy_bytes
 from layoutevo.cuda.library import cupy
 from layoutevo.packed.gpu.methods import OnDevice
@@ -10,7 +11,7 @@ from layoutevo.program import CudaProgram, Launch
 
 
 class Compiled:
-    """Call `take_state` before its launches, and `return_state` if they are to leave a trace.
+    """Call `take_state` before its launches.
 
     `functions` has the driver's function for each of the program's kernels.
     """
@@ -30,10 +31,21 @@ class Compiled:
         for variable, home, here in self._places:
             copy_bytes(here, home, variable.size)
 
-    def return_state(self) -> None:
-        for variable, home, here in self._places:
-            if not variable.constant:
-                copy_bytes(home, here, variable.size)
+    def launcher(self, packed: Sequence[int], numbers: Sequence[Any]) -> Launcher:
+        """For a program of one kernel, with the arguments at the positions `packed` being so."""
+        ((function, _),) = self.kernels.values()
+        is_cooperative, has_copies = self.program.build.enable_cooperative_groups, bool(self._places)
+        self.take_state()
+
+        def launch(grid: Any, block: Any, args: Sequence[Any], shared_mem: int) -> None:
+            if has_copies or shared_mem:  # without dynamic shared memory, a later attribute changes no answer
+                self.take_state()
+            parameters = [*args, *numbers]
+            for position in packed:
+                parameters[position] = args[position].storage
+            function(grid, block, parameters, shared_mem, None, is_cooperative)
+
+        return launch
 
 
 class WithArguments(NamedTuple):

@@ -4,9 +4,8 @@ An array gets its layout in the first of three ways that fits. The source has an
 subscripts show the indices, and it becomes an object too; or its pointers are mapped in the PTX.
 """
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,9 +17,9 @@ from layoutevo.backends.gpu.accessors import (
     plain_addressing,
     shared_move,
 )
-from layoutevo.backends.gpu.code import Code, Loaded, Rewrite, SourceEdit, is_array
+from layoutevo.backends.gpu.code import Code, Launcher, Loaded, Rewrite, is_array
 from layoutevo.backends.gpu.cuda_c.compiled import Compiled, WithArguments
-from layoutevo.backends.gpu.cuda_c.shared import shared_arrays, shared_edits
+from layoutevo.backends.gpu.cuda_c.shared import shared_arrays
 from layoutevo.backends.gpu.cuda_c.source import (
     accessed,
     users_file,
@@ -28,33 +27,34 @@ from layoutevo.backends.gpu.cuda_c.source import (
     with_checked_indices,
 )
 from layoutevo.backends.gpu.cuda_c.state import State
-from layoutevo.backends.gpu.cuda_c.subscripts import extent_scalars, subscript_edits
+from layoutevo.backends.gpu.cuda_c.subscripts import extent_scalars, stride_factors, subscript_edits
 from layoutevo.backends.gpu.cuda_c.uses import find_uses
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
 from layoutevo.backends.gpu.ptx.assembly import Assembly, Hindrance, Parameter, SharedArray, packed_in_vain
 from layoutevo.backends.gpu.ptx.mapping import Move, moved
-from layoutevo.backends.gpu.ptx.text import edited
 from layoutevo.backends.interface import Unusable
 from layoutevo.cuda.library import CompileError, compile_module, cupy, loaded_module, ptx_of
-from layoutevo.layout import Plan
 from layoutevo.layout.scheme import Scheme
 from layoutevo.packed.gpu.methods import OnDevice
-from layoutevo.program import CudaProgram
-from layoutevo.program.cuda import SOURCE_NAME
+from layoutevo.program import CudaProgram, Launch
 
 _GAPS = Hindrance("it is a view with gaps, which a pointer does not show", "", True)
-_MODULES_KEPT = 64
 
 
 class Compiler(Code):
-    """A program on one device, for arguments with the types and ranks of `values`."""
+    """A program on one device, for arguments with the types and ranks of `values`.
 
-    def __init__(self, program: CudaProgram, values: Mapping[str, Any]) -> None:
-        self.program, self.launches = program, program.launches
+    If it `shares_variables`, its kernels change the user's own `__device__` variables, and not copies.
+    """
+
+    def __init__(
+        self, program: CudaProgram, values: Mapping[str, Any], shares_variables: bool = False
+    ) -> None:
+        self.program, self.launches, self.kernel = program, program.launches, program.kernel
         self._outline = {name: _Outline(one) if is_array(one) else one for name, one in values.items()}
         self._accessed = accessed(program, values)
         self.uses = find_uses(program, values, self._accessed)
-        self._state = State(program, self.uses.variables)
+        self._state = State(program, self.uses.variables, shares_variables)
         self.modules: dict[Hashable, Compiled] = {}
 
     @cached_property
@@ -74,6 +74,17 @@ class Compiler(Code):
     @property
     def may_round(self) -> bool:
         return any("fast" in option for option in self.program.build.options)
+
+    @property
+    def with_extents(self) -> Iterable[str]:
+        return self.uses.objects
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        return not self._state.writable and super().is_repeatable
+
+    def compiled_in(self, values: Mapping[str, Any]) -> set[int]:
+        return stride_factors(*(one.shape for one in values.values() if isinstance(one, OnDevice)))
 
     def hindrance(self, place: str, array: Any) -> Hindrance | None:
         if place in self.uses.objects:
@@ -107,32 +118,40 @@ class Compiler(Code):
         accessors = {name: one.accessor for name, one in found.items()}
         scalars = extent_scalars(values, [values[name].shape for name in pointers])
         if (key := (*accessors.values(), *moves.items(), *scalars.items())) not in self.modules:
-            if len(self.modules) >= _MODULES_KEPT:
-                del self.modules[next(iter(self.modules))]
             self.modules[key] = self._with_any_subscripts(values, accessors, moves)
         return WithArguments(self.modules[key], values, {name: one.numbers for name, one in found.items()})
 
-    def as_written(self, values: Mapping[str, Any], shared: Plan) -> Loaded:
+    def launcher(self, values: Mapping[str, Any], shared: Mapping[str, Scheme], constant: bool) -> Launcher:
+        compiled, _, numbers = self.laid_out(values, shared, constant)
+        packed = [position for position, one in enumerate(values.values()) if isinstance(one, OnDevice)]
+        return compiled.launcher(packed, [number for name in values for number in numbers.get(name, ())])
+
+    def called(self, function: Any, launch: Launch, values: Mapping[str, Any]) -> Callable[[], None]:
+        grid, block, args, shared_mem = launch.grid, launch.block, tuple(values.values()), launch.shared_mem
+        if not self._state.writable:
+            return lambda: function(grid, block, args, shared_mem=shared_mem)
+        restore = self._state.saved()
+
+        def call() -> None:
+            try:
+                function(grid, block, args, shared_mem=shared_mem)
+            finally:
+                restore()
+
+        return call
+
+    def as_written(self, values: Mapping[str, Any]) -> Loaded:
         """A `CudaKernel` reads any strides, and compiles for them just what it does for the packed array."""
         changed = [
             n for n, one in self._outline.items() if is_array(one) and one.strides != values[n].strides
         ]
         if pointers := [name for name in changed if name not in self.uses.objects]:
-            raise Unusable(f"not possible, since the kernel works out the offsets of {pointers[0]} itself")
+            raise Unusable(f"the kernel works out the offsets of {pointers[0]} itself")
         if self._accessed and isinstance(self.program.kernel, cupy().RawKernel):
-            raise Unusable("not possible, since a RawKernel with accessors runs only through result.wrap")
-        program = replace(self.program, source=self.edit(shared).new) if shared else self.program
+            raise Unusable("a RawKernel with accessors runs only through result.wrap")
         accessors = {name: plain_addressing(values[name], constant=True).accessor for name in self._accessed}
-        source = with_accessors(program, values, accessors, self.uses.objects)
+        source = with_accessors(self.program, values, accessors, self.uses.objects)
         return WithArguments(self._from_source(source), values, {})
-
-    def edit(self, shared: Plan) -> SourceEdit:
-        edits = []
-        for place, layout in shared.items():
-            if (own := shared_edits(self.program, place, self.shared[place], layout)) is None:
-                raise Unusable(f"not possible, since {place.rpartition(':')[2]} is also used as a pointer")
-            edits += own
-        return SourceEdit(SOURCE_NAME, self.program.source, edited(self.program.source, edits))
 
     def rewritten(self, rewrite: Rewrite, helper: str, options: Sequence[str]) -> Callable[..., Loaded]:
         source = with_checked_indices(self.program, self._outline, self.uses.objects)
@@ -174,7 +193,7 @@ class Compiler(Code):
     ) -> Compiled:
         objects = [name for name, one in accessors.items() if name in self.uses.objects or one.flat_shape]
         source = with_accessors(self.program, values, accessors, objects)
-        if not moves:
+        if not moves and not self._state.shared:
             return self._from_source(source)
 
         def mapped(assembly: Assembly) -> str:
@@ -196,7 +215,7 @@ class Compiler(Code):
         text, symbols = self._ptx(source)
         for names in zip(self.program.kernel_names, symbols):
             text = rewrite(self._assembly(text, *names))
-        module = loaded_module([text, *helpers], symbols, options)
+        module = loaded_module([self._state.pointing_home(text), *helpers], symbols, options)
         return Compiled(self.program, module, [*map(module.get_function, symbols)], self._state)
 
     def _ptx(self, source: str) -> tuple[str, tuple[str, ...]]:

@@ -1,14 +1,17 @@
 """What belongs to a user's kernel and not to its source: its variables' values, and its launch attributes.
 
 Each layout has a module of its own, whose `__constant__` and `__device__` variables start afresh. So one
-module is their home. They are copied from there before a launch, and back afterwards.
+module is their home, and they are copied from there before a launch. A wrapper's kernels use the home's
+`__device__` variables where they lie, since other streams may be changing them. Trials have their own.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from layoutevo.backends.gpu.cuda_c.marks import Variable
 from layoutevo.backends.gpu.cuda_c.source import with_stubs
+from layoutevo.backends.gpu.ptx.text import edited, functions_in
 from layoutevo.cuda.library import compile_module, cupy
 from layoutevo.errors import InputError
 from layoutevo.program import CudaProgram
@@ -35,7 +38,7 @@ def stub_module(program: CudaProgram) -> Any:
 
 
 class State:
-    def __init__(self, program: CudaProgram, variables: Sequence[Variable]) -> None:
+    def __init__(self, program: CudaProgram, variables: Sequence[Variable], is_shared: bool) -> None:
         self._program, self._original = program, runs_alone(program.kernel)
         self._has_attributes = self._original or not isinstance(program.kernel, cupy().RawKernel)
         self._homes: dict[Variable, int] = {}
@@ -49,6 +52,8 @@ class State:
                     f"The variable {variable.name} of {program.kernel.name} holds addresses or is hidden, so "
                     "it cannot be carried into a recompiled kernel. Pass its data as an argument."
                 )
+        self.writable = {one: home for one, home in self._homes.items() if not one.constant}
+        self.shared = self.writable if is_shared else {}
 
     def attributes(self) -> dict[int, int]:
         given = {
@@ -57,9 +62,33 @@ class State:
         return {ATTRIBUTES[name]: value for name, value in given.items() if value is not None}
 
     def places(self, module: Any) -> list[tuple[Variable, int, int]]:
-        """Each variable that a loaded module has, with its address at home and there."""
-        found = [(one, home, _address(module, one)) for one, home in self._homes.items()]
+        """Each variable of which a loaded module uses a copy, with its address at home and there."""
+        found = [
+            (one, home, _address(module, one)) for one, home in self._homes.items() if one not in self.shared
+        ]
         return [(variable, home, there) for variable, home, there in found if there is not None]
+
+    def pointing_home(self, ptx: str) -> str:
+        """In each function, a register with its home's address takes the place of a `shared` variable."""
+        for one in self.shared:
+            declaration = rf"^(?:\.\w+ )?\.global .* {re.escape(one.name)}(?:\[\d+\])*(?: = .*)?;"
+            ptx = re.sub(declaration, "", ptx, flags=re.MULTILINE)
+        registers = "".join(
+            f"\n\t.reg .b64 {one.name}; mov.b64 {one.name}, {home};" for one, home in self.shared.items()
+        )
+        return edited(ptx, [(one.start, one.start, registers) for one in functions_in(ptx, str)])
+
+    def saved(self) -> Callable[[], None]:
+        """What gives the home's variables their present values again."""
+        copies = [(cupy().cuda.alloc(one.size), home, one.size) for one, home in self.writable.items()]
+        for copy, home, size in copies:
+            copy_bytes(copy.ptr, home, size)
+
+        def restore() -> None:
+            for copy, home, size in copies:
+                copy_bytes(home, copy.ptr, size)
+
+        return restore
 
 
 def copy_bytes(target: int, source: int, count: int) -> None:

@@ -36,12 +36,12 @@ class _Term(NamedTuple):
 
 def extent_scalars(values: Mapping[str, Any], shapes: Iterable[tuple[int, ...]]) -> dict[str, int]:
     """The whole-number arguments that could be the strides of arrays of these shapes, or their factors."""
-    lengths = _lengths(*shapes)
+    lengths = stride_factors(*shapes)
     return {name: int(n) for name, n in values.items() if isinstance(n, _WHOLE_NUMBERS) and n in lengths}
 
 
 @lru_cache(maxsize=256)
-def _lengths(*shapes: tuple[int, ...]) -> set[int]:
+def stride_factors(*shapes: tuple[int, ...]) -> set[int]:
     return {n for s in shapes for axis in range(1, len(s)) for n in (s[axis], math.prod(s[axis:]))} - {0, 1}
 
 

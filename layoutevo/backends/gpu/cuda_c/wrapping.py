@@ -1,61 +1,61 @@
-"""Calling a CUDA C kernel on plain arrays through their layouts."""
+"""Calling a CUDA C kernel through its layouts."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
-from layoutevo.backends.gpu.arguments import by_memory, copies_for_a_launch
-from layoutevo.backends.gpu.cuda_c.kernel import Launcher, by_name
+from layoutevo.backends.gpu.code import Code, is_array
+from layoutevo.backends.gpu.cuda_c.compiler import Compiler
+from layoutevo.backends.gpu.cuda_c.program import by_name, program_of
 from layoutevo.backends.gpu.cuda_c.state import runs_alone
+from layoutevo.backends.gpu.wrapping import GpuWrapper
 from layoutevo.backends.interface import Layouts
-from layoutevo.cuda.grids import Extents
-from layoutevo.packed.gpu.methods import OnDevice
-from layoutevo.program import Launch
+from layoutevo.cuda.grids import Extents, grid_and_block
+from layoutevo.errors import InputError
+from layoutevo.packed.gpu.packing import is_on_device
 
 
-class Wrapped:
-    """Called like its kernel. It packs the arrays, launches, and writes back those that may change.
-
-    If the grid is a function of the block, the tuned `block` takes the place of the given one.
-    """
+class CudaWrapper(GpuWrapper):
+    """Called like a `RawKernel`. A launch takes about 4 µs, so this must add little."""
 
     def __init__(self, kernel: Any, layouts: Layouts, block: Extents) -> None:
-        changed = {place: layout for place, layout in layouts.items() if layout}
-        self.kernel, self._block = kernel, block
-        self.launcher = Launcher(kernel, {name: layout.shape for name, layout in changed.items()})
-        self._schemes, self._shared = by_memory({place: one.scheme for place, one in changed.items()})
+        self._program = program_of(kernel)
+        (self._name,) = self._program.kernel_names
+        super().__init__(kernel, self._program.parameters(self._name), layouts, block)
 
     def __call__(
-        self, grid: Any, block: Sequence[int], args: Sequence[Any], shared_mem: int = 0, stream: Any = None
+        self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0, stream: Any = None
     ) -> None:
-        launch = Launch.of(self.launcher.name, grid, block, shared_mem, self._block)
-        values = by_name(launch.name, self.launcher.parameters, args)
-        is_changed = self._schemes or self._shared or any(isinstance(value, OnDevice) for value in args)
-        with stream or nullcontext():
-            if not is_changed and self._runs_alone:
-                self.kernel(launch.grid, launch.block, tuple(args), shared_mem=shared_mem)
-                return
-            if not (plain := [name for name in self._schemes if not isinstance(values[name], OnDevice)]):
-                self.launcher.run(launch, values, self._shared)
-                return
-            compiler = self.launcher.compiler(values)
-            free = [
-                name
-                for name in plain
-                if not compiler.hindrance(name, values[name])
-                and (name in compiler.uses.objects or not _is_part_of_another(values[name]))
-            ]
-            packed = copies_for_a_launch({name: self._schemes[name] for name in free}, values)
-            self.launcher.run(launch, values | packed, self._shared)
-            for name in filter(compiler.is_written, packed):
-                packed[name].unpack_into(values[name])
+        if type(grid) is not tuple or type(block) is not tuple:
+            grid, block = grid_and_block(grid, block, self.block)
+        if type(args) is not tuple or len(args) != len(self.parameters):
+            args = tuple(by_name(self._name, self.parameters, args).values())
+        if self._passes_on:
+            try:
+                return self.kernel(grid, block, args, shared_mem=shared_mem, stream=stream)
+            except TypeError:  # CuPy refuses a packed array, before it launches anything
+                pass
+        if stream is None:
+            self.launch(grid, block, args, shared_mem)
+        else:
+            with stream:
+                self.launch(grid, block, args, shared_mem)
+
+    @property
+    def as_given(self) -> Any:
+        return self.kernel if runs_alone(self.kernel) else self
+
+    def kind_of(self, value: Any) -> Hashable:
+        kind: Any = "array" if is_on_device(value) else type(value)
+        return kind, getattr(value, "dtype", None), getattr(value, "ndim", None)
+
+    def new_code(self, args: Sequence[Any]) -> Code:
+        values = by_name(self._name, self.parameters, args)
+        for name, value in values.items():
+            if is_array(value) and not is_on_device(value):
+                raise InputError(f"The argument {name} is on the host. Move it with cupy.asarray first.")
+        return Compiler(self._program, values, shares_variables=True)
 
     @cached_property
-    def _runs_alone(self) -> bool:
-        return runs_alone(self.kernel)
-
-
-def _is_part_of_another(array: Any) -> bool:
-    """A pointer may rightly reach past such a view, as for ghost cells, so a copy of the view will not do."""
-    return getattr(array, "base", None) is not None and array.base.nbytes > array.nbytes
+    def _passes_on(self) -> bool:
+        return not self.has_layouts and runs_alone(self.kernel)

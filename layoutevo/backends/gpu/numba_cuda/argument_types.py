@@ -11,6 +11,7 @@ from layoutevo.backends.gpu.accessors import strides_as_plain
 from layoutevo.errors import InputError, brief
 from layoutevo.layout.strides import order_of
 from layoutevo.packed.base import PackedArray
+from layoutevo.packed.containers import leaves_of, with_leaves
 from layoutevo.packed.gpu.packing import is_on_device
 from layoutevo.packed.gpu.plain import as_cupy
 
@@ -38,33 +39,26 @@ def numba_part(name: str) -> Any:
     return import_module(f"numba.cuda.{name}")
 
 
-def _endings(container: Any, count: int) -> list[str]:
-    fields = getattr(container, "_fields", None) or getattr(container, "fields", ())
-    return [f".{field}" for field in fields] or [f"[{n}]" for n in range(count)]
-
-
 def by_place(names: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
-    """The arguments, or their types, with each tuple taken apart into places such as `pair[0]`."""
-    found: dict[str, Any] = {}
-    containers = tuple, numba_part("types").BaseTuple
-    for name, value in zip(names, values):
-        if isinstance(value, containers):
-            found |= by_place((name + ending for ending in _endings(value, len(value))), value)
-        else:
-            found[name] = value
-    return found
+    """The arguments, with each tuple taken apart into places such as `pair[0]`."""
+    return dict(leaves_of(dict(zip(names, values))))
 
 
 def put_together(names: Iterable[str], like: Iterable[Any], places: Mapping[str, Any]) -> tuple[Any, ...]:
-    """The reverse of `by_place`, for arguments that were `like` these."""
+    """The reverse of `by_place`, for arguments that were `like` these. A place that is left out has None."""
+    return tuple(with_leaves(dict(zip(names, like)), lambda place, _: places.get(place)).values())
 
-    def whole(name: str, old: Any) -> Any:
-        if not isinstance(old, tuple):
-            return places[name]
-        parts = put_together((name + ending for ending in _endings(old, len(old))), old, places)
-        return getattr(old, "_make", tuple)(parts)
 
-    return tuple(map(whole, names, like))
+def types_by_place(names: Iterable[str], kinds: Iterable[Any]) -> dict[str, Any]:
+    """`by_place` for the types of the arguments."""
+    found: dict[str, Any] = {}
+    for name, kind in zip(names, kinds):
+        if isinstance(kind, numba_part("types").BaseTuple):
+            fields = [f"{name}.{field}" for field in getattr(kind, "fields", ())]
+            found |= types_by_place(fields or [f"{name}[{n}]" for n in range(len(kind))], kind)
+        else:
+            found[name] = kind
+    return found
 
 
 def type_of(value: Any) -> Any:

@@ -5,19 +5,17 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 from layoutevo.backends.gpu.numba_cuda.argument_types import (
     DATA_PARAMETER,
-    by_place,
     numba_cuda,
     numba_part,
     parameter_count,
+    types_by_place,
 )
 from layoutevo.backends.gpu.ptx.assembly import Assembly, Parameter, SharedArray, shared_array
 from layoutevo.errors import KernelError
-from layoutevo.packed.clones import values_named_by
 
 _DEVICE_FUNCTION = re.compile(r"^(define linkonce_odr .*\))(?: noinline)?", re.MULTILINE)
 _SHARED_IN_IR = re.compile(
@@ -32,31 +30,6 @@ _SHOWN_LINES = 8
 def parameters_of(dispatcher: Any) -> tuple[str, ...]:
     code = dispatcher.py_func.__code__
     return code.co_varnames[: code.co_argcount]
-
-
-def functions_reached(dispatcher: Any) -> list[FunctionType]:
-    """The kernel's Python function, and those of the user's that it may call."""
-    found = [dispatcher.py_func]
-    for function in found:
-        values = values_named_by(function)
-        values += [other for one in values for other in _overloads_of(one)]
-        for one in (getattr(value, "py_func", value) for value in values):
-            is_new = isinstance(one, FunctionType) and one not in found
-            found += [one] * (is_new and (one.__module__ or "").partition(".")[0] not in ("numba", "numpy"))
-    return found
-
-
-def _overloads_of(value: Any) -> list[Any]:
-    """The functions that `@overload` has registered for a plain one. Their code holds what really runs."""
-    if not isinstance(value, FunctionType):
-        return []
-    context = numba_part("descriptor").cuda_target.typing_context
-    context.refresh()
-    try:
-        templates = getattr(context.resolve_value_type(value), "templates", ())
-    except (ValueError, numba_part("core.errors").NumbaError):
-        return []
-    return [getattr(one, "_overload_func", None) for one in templates]
 
 
 def compile_failure(dispatcher: Any, error: Exception) -> KernelError:
@@ -86,7 +59,7 @@ def assembly_of(dispatcher: Any, kinds: Sequence[Any], architecture: str) -> Ass
     library._llvm_strs = [_DEVICE_FUNCTION.sub(_inlined, text) for text in library.llvm_strs]
     text, numbas = library.get_asm_str(cc=capability), Path(cuda.__file__).parent
     shared = {name: array for ir in library.llvm_strs for name, array in _shared_arrays(ir, text)}
-    parameters = dict(_parameters(by_place(parameters_of(dispatcher), kinds)))
+    parameters = dict(_parameters(types_by_place(parameters_of(dispatcher), kinds)))
     places = {f"{dispatcher.__name__}:{name}": array for name, array in shared.items()}
     return Assembly(
         text,

@@ -1,25 +1,22 @@
 """The back end for numba.cuda kernels. It imports numba.cuda only once it is given one."""
 
 from collections.abc import Callable, Sequence
-from types import CodeType
 from typing import Any
-
-import numpy as np
 
 from layoutevo.backends.arguments import by_parameter
 from layoutevo.backends.gpu.backend import GpuBackend, launch_and_arguments
 from layoutevo.backends.gpu.code import Code
 from layoutevo.backends.gpu.numba_cuda.argument_types import by_place, numba_cuda, put_together
-from layoutevo.backends.gpu.numba_cuda.assembly import functions_reached, parameters_of
+from layoutevo.backends.gpu.numba_cuda.assembly import parameters_of
 from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
-from layoutevo.backends.gpu.numba_cuda.wrapping import NumbaWrapped, device_values, forall_grid_and_block
-from layoutevo.backends.gpu.packing import carried_layouts, packed_arrays
+from layoutevo.backends.gpu.numba_cuda.wrapping import NumbaWrapper, forall_grid_and_block
+from layoutevo.backends.gpu.packing import PACKER
 from layoutevo.backends.interface import Binding, Layouts
 from layoutevo.digests import digest
 from layoutevo.errors import InputError
 from layoutevo.layout import Shape
-from layoutevo.packed.clones import global_names
 from layoutevo.program import Builtin, Call, Launch, Signature, Step
+from layoutevo.program.fingerprint import fingerprint
 
 _KERNELS = ("CUDADispatcher", "_LaunchConfiguration", "ForAll", "FakeCUDAKernel")
 _SUCCESSOR = "numba_cuda_mlir"
@@ -28,6 +25,7 @@ _BUILD_OPTIONS = ("fastmath", "max_registers", "launch_bounds")
 
 class NumbaCudaBackend(GpuBackend):
     name, kind, export = "numba_cuda", "numba.cuda", ("python", "layouts.py")
+    digest_since = 3
 
     def accepts(self, kernel: Any) -> bool:
         """A kernel, with its grid and block or without."""
@@ -62,7 +60,7 @@ class NumbaCudaBackend(GpuBackend):
                 f"not {len(args)}. Pass one for each."
             )
         values = self.checked(by_place(parameters, args))
-        outline = put_together(parameters, args, dict.fromkeys(values))
+        outline = put_together(parameters, args, {})
         return Binding(name, NumbaLaunch(dispatcher, launch, outline), parameters, values)
 
     def code_of(self, step: Step, values: dict[str, Any]) -> Code:
@@ -70,16 +68,10 @@ class NumbaCudaBackend(GpuBackend):
 
     def digests(self, step: Step) -> tuple[str, str]:
         dispatcher, launch = step.kernel.dispatcher, step.kernel.launch
-        parts: list[Any] = [launch.grid, launch.block]
-        for function in functions_reached(dispatcher):
-            named = [function.__globals__.get(name) for name in global_names(function.__code__)]
-            named += [cell.cell_contents for cell in function.__closure__ or ()]
-            parts += [
-                _code_facts(function.__code__),
-                [v for v in named if isinstance(v, int | float | np.number)],
-            ]
         options = [dispatcher.targetoptions.get(name) for name in _BUILD_OPTIONS]
-        return digest(parts), digest(options) if any(options) else ""
+        return digest([launch.grid, launch.block, fingerprint(dispatcher)]), digest(options) if any(
+            options
+        ) else ""
 
     def pack(
         self,
@@ -89,19 +81,12 @@ class NumbaCudaBackend(GpuBackend):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> tuple[Any, ...]:
-        given = by_parameter(signature, args, kwargs, {})
-        places = by_place(given, given.values())
-        carried = carried_layouts(layouts, places)
-        packed = packed_arrays(
-            carried, device_values({place: places[place] for place in places if place in carried})
-        )
-        return put_together(given, given.values(), places | packed)
+        return tuple(PACKER.pack_in(layouts, by_parameter(signature, args, kwargs, {})).values())
 
     def wrap(
         self, kernel: Any, signature: Signature, layouts: Layouts, block: tuple[int, ...]
     ) -> Callable[..., Any]:
-        schemes = {place: layout.scheme for place, layout in layouts.items() if layout}
-        wrapped = NumbaWrapped(_dispatcher_of(kernel), schemes, block)
+        wrapped = NumbaWrapper(_dispatcher_of(kernel), layouts, block)
         return wrapped if kernel is wrapped.kernel else wrapped.configured_like(kernel)
 
     def call_text(self, function: str, arguments: Sequence[str]) -> str:
@@ -131,11 +116,6 @@ def _settings_of(kernel: Any) -> tuple[Any, Any, int]:
     if hasattr(kernel, "griddim"):
         return kernel.griddim, kernel.blockdim, kernel.sharedmem
     return *forall_grid_and_block(kernel.ntasks, kernel.thread_per_block), kernel.sharedmem
-
-
-def _code_facts(code: CodeType) -> Any:
-    constants = [_code_facts(one) if isinstance(one, CodeType) else one for one in code.co_consts]
-    return code.co_code, code.co_names, constants
 
 
 BACKEND = NumbaCudaBackend()

@@ -4,14 +4,19 @@ import ast
 import linecache
 from collections.abc import Iterator
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
-from layoutevo.backends.gpu.code import SourceEdit
 from layoutevo.backends.gpu.ptx.assembly import SharedArray
 from layoutevo.backends.gpu.ptx.text import Edit, edited
 from layoutevo.backends.gpu.shared import rewritten_subscripts
 from layoutevo.backends.interface import Unusable
 from layoutevo.layout import Layout, Plan
+
+
+class SourceEdit(NamedTuple):
+    file: str
+    old: str
+    new: str
 
 
 def source_edit(function: FunctionType, arrays: dict[str, SharedArray], shared: Plan) -> SourceEdit:

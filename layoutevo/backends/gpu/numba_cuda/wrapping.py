@@ -1,34 +1,33 @@
 """Calling a numba.cuda kernel through its layouts."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from layoutevo.backends.gpu.arguments import (
-    by_memory,
-    copies_for_a_launch,
-    fingerprint,
-    lies_so,
-    packable,
-    packed_copies,
-)
+from layoutevo.backends.frozen import ChangedGlobals
+from layoutevo.backends.gpu.code import Code, Launcher
 from layoutevo.backends.gpu.numba_cuda.argument_types import by_place, put_together, type_of
 from layoutevo.backends.gpu.numba_cuda.assembly import parameters_of
-from layoutevo.backends.gpu.numba_cuda.compiled import NumbaCode, Ready
-from layoutevo.cuda.grids import grid_and_block
+from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
+from layoutevo.backends.gpu.numba_cuda.frozen import CudaFrozenGlobals
+from layoutevo.backends.gpu.packing import came_from_packing
+from layoutevo.backends.gpu.wrapping import GpuWrapper
+from layoutevo.backends.interface import Layouts
+from layoutevo.cuda.grids import Extents, grid_and_block
 from layoutevo.cuda.library import cupy
 from layoutevo.errors import InputError
-from layoutevo.layout.scheme import Scheme
-from layoutevo.packed.frozen import FrozenGlobals
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.packing import is_on_device
 from layoutevo.packed.gpu.plain import as_cupy, downloaded
+from layoutevo.packed.gpu.stand_ins import run_on_stand_ins
+from layoutevo.program import Launch
 
 _FORALL_THREADS = 256
-_RECIPES_KEPT = 64
+_DEFAULT_STREAMS = (0, 1)  # the driver has two handles for it
 
 
 def forall_grid_and_block(tasks: int, threads: int) -> tuple[Any, int]:
@@ -38,56 +37,17 @@ def forall_grid_and_block(tasks: int, threads: int) -> tuple[Any, int]:
     )
 
 
-def on_the_device(value: Any) -> Any:
-    """A plain array of any kind as a CuPy array, and anything else as it is."""
-    is_plain = isinstance(value, np.ndarray) or (not isinstance(value, OnDevice) and is_on_device(value))
-    return as_cupy(value) if is_plain else value
-
-
-def device_values(given: Mapping[str, Any]) -> dict[str, Any]:
-    """An array from the host that is passed twice is copied twice, as numba does it."""
-    return {place: on_the_device(value) for place, value in given.items()}
-
-
-def packed_launch_arguments(
-    schemes: Mapping[str, Scheme], names: Sequence[str], args: Sequence[Any]
-) -> tuple[Any, ...]:
-    """The arguments, with a packed copy on the device of each array that has a scheme."""
-    given = by_place(names, args)
-    places = packable(by_memory(schemes)[0], given)
-    values = device_values({place: value for place, value in given.items() if place in places})
-    return put_together(
-        names, args, given | packed_copies({place: schemes[place] for place in places}, values)
-    )
-
-
-class _Recipe(NamedTuple):
-    """How to launch on arguments of some shapes and layouts. `schemes` are for those that come plain.
-
-    Arrays that overlap are not packed, so there is a `ready` kernel for each set that was.
-    """
-
-    code: NumbaCode
-    schemes: dict[str, Scheme]
-    shared: dict[str, Scheme]
-    arrays: list[str]
-    written: list[str]
-    ready: dict[tuple[str, ...], Ready]
-
-
-class NumbaWrapped:
+class NumbaWrapper(GpuWrapper):
     """Called like its kernel, as `fast[grid, block](*args)`.
 
-    It packs the arrays that have a scheme, launches, and writes back those that may change. If the grid is a
-    function of the block, the tuned `block` takes the place of the given one.
+    It never runs numba's own dispatch for a packed array, so it is its own baseline: that saving, which can
+    be most of a brief launch, is not credited to a layout.
     """
 
-    def __init__(self, kernel: Any, schemes: Mapping[str, Scheme], block: tuple[int, ...] = ()) -> None:
-        self.kernel, self._block, self._names = kernel, block, parameters_of(kernel)
-        self._schemes, self._shared = by_memory(schemes)
-        self._codes: dict[Any, NumbaCode] = {}
-        self._recipes: dict[Any, _Recipe | None] = {}
-        self._usual: dict[str, tuple[int, ...]] = {}  # the first shapes, whose strides become constants
+    def __init__(self, kernel: Any, layouts: Layouts, block: Extents) -> None:
+        super().__init__(kernel, parameters_of(kernel), layouts, block)
+        self._globals = CudaFrozenGlobals(kernel)
+        self._is_stale = False
 
     def __getitem__(self, settings: tuple[Any, ...]) -> Callable[..., None]:
         if not isinstance(settings, tuple) or not 2 <= len(settings) <= 4:
@@ -95,7 +55,7 @@ class NumbaWrapped:
                 "Write kernel[grid, block], with a stream and the shared memory if you need them."
             )
         grid, block, stream, shared_mem = (*settings, 0, 0)[:4]
-        return partial(self._launch, *grid_and_block(grid, block, self._block), stream, shared_mem)
+        return partial(self._call, *grid_and_block(grid, block, self.block), stream, shared_mem)
 
     def __call__(self, *args: Any) -> None:
         raise InputError(f"Give {self.kernel.__name__} its grid and block first: fast[grid, block](*args).")
@@ -111,63 +71,72 @@ class NumbaWrapped:
             return self.forall(other.ntasks, other.thread_per_block, other.stream, other.sharedmem)
         return self[other.griddim, other.blockdim, other.stream, other.sharedmem]
 
-    def _launch(self, grid: Any, block: Any, stream: Any, shared_mem: int, *args: Any) -> None:
-        if len(args) != len(self._names):
-            return self.kernel[grid, block, stream, shared_mem](*args)  # which says so
-        with cupy().cuda.Stream.from_external(stream) if _is_another(stream) else nullcontext():
-            if (key := (cupy().cuda.runtime.getDevice(), *map(fingerprint, args))) not in self._recipes:
-                self._recipes = dict([*self._recipes.items()][-_RECIPES_KEPT:]) | {key: self._recipe(args)}
-            if not (recipe := self._recipes[key]):
-                return self.kernel[grid, block, stream, shared_mem](*args)
-            return self.run_laid_out(args, recipe, (grid, block, shared_mem))
+    def kind_of(self, value: Any) -> Hashable:
+        return type_of(value)
 
-    def run_laid_out(self, args: Sequence[Any], recipe: _Recipe, settings: tuple[Any, ...]) -> None:
-        given = by_place(self._names, args)
-        values = device_values(given)
-        packed = copies_for_a_launch(recipe.schemes, values) if recipe.schemes else {}
-        if (key := tuple(packed)) not in recipe.ready:
-            usual = all(
-                values[name].shape == self._usual.setdefault(name, values[name].shape)
-                for name in recipe.arrays
-            )
-            recipe.ready[key] = recipe.code.laid_out(values | packed, recipe.shared, usual)
-        ready = recipe.ready[key]
-        ready.launch(ready.parameters(values | packed), *settings)
-        for name in recipe.written:
-            if name in packed:
-                packed[name].unpack_into(values[name])
-            if isinstance(given[name], np.ndarray) and given[name].flags.writeable:
-                given[name][...] = downloaded(values[name])
-
-    def _recipe(self, args: Sequence[Any]) -> _Recipe | None:
-        """None if numba's own kernel will do."""
-        given = by_place(self._names, args)
-        has_packed = any(isinstance(one, OnDevice) for one in given.values())
-        if not (self._schemes or self._shared or has_packed):
-            return None
-        if not has_packed and FrozenGlobals(self.kernel).forbid_layouts(()):
-            return None
-        values = device_values(given)
-        code = self._code_for(put_together(self._names, args, values))
-        plain = [name for name in self._schemes if not isinstance(values[name], OnDevice)]
-        schemes = {name: self._schemes[name] for name in plain if not code.hindrance(name, values[name])}
-        usable = code.assembly.shared.keys() - code.assembly.hindrances.keys()
-        shared = {place: scheme for place, scheme in self._shared.items() if place in usable}
-        if not (shared or has_packed or not all(lies_so(values[name], one) for name, one in schemes.items())):
-            return None
-        written = [name for name in given if name in code.assembly.written]
-        if singles := [name for name in written if isinstance(given[name], np.void)]:
+    def new_code(self, args: Sequence[Any]) -> Code:
+        values, outline = by_place(self.parameters, args), put_together(self.parameters, args, {})
+        code = NumbaCudaCode(NumbaLaunch(self.kernel, Launch("", (1,), (1,)), outline), values)
+        with self._as_frozen(code):
+            written = code.assembly.written
+        if singles := [at for at, one in values.items() if at in written and isinstance(one, np.void)]:
             raise InputError(f"The kernel writes to the single record {singles[0]}. Pass an array of one.")
-        arrays = [name for name, one in code.assembly.parameters.items() if one.strides]
-        return _Recipe(code, schemes, shared, arrays, written, {})
+        return code
 
-    def _code_for(self, args: Sequence[Any]) -> NumbaCode:
-        key = cupy().cuda.runtime.getDevice(), *map(type_of, args)
-        if key not in self._codes:
-            self._codes[key] = NumbaCode(self.kernel, key[1:])
-        return self._codes[key]
+    def new_launcher(self, code: Code, values: dict[str, Any]) -> Launcher:
+        with self._as_frozen(code):
+            return super().new_launcher(code, values)
+
+    def _call(self, grid: Extents, block: Extents, stream: Any, shared_mem: int, *args: Any) -> None:
+        leaves = by_place(self.parameters, args)
+        if len(args) != len(self.parameters) or not (
+            self.has_layouts or any(map(came_from_packing, leaves.values()))
+        ):
+            return self.kernel[grid, block, stream, shared_mem](*args)
+        with _on_stream(stream, leaves.values()):
+            foreign = {place: as_cupy(value) for place, value in leaves.items() if _is_foreign(value)}
+            values = put_together(self.parameters, args, leaves | foreign) if foreign else args
+            try:
+                written = self.launch(grid, block, values, shared_mem).written
+            except ChangedGlobals as change:
+                warnings.warn(f"{self.kernel.__name__} runs untuned: {change}.", stacklevel=2)
+                packed = [value for value in leaves.values() if isinstance(value, OnDevice)]
+                return run_on_stand_ins(self.kernel[grid, block, stream, shared_mem], args, {}, packed)
+            for place in written if foreign else ():
+                if isinstance(leaves[place], np.ndarray) and leaves[place].flags.writeable:
+                    leaves[place][...] = downloaded(foreign[place])
+
+    @contextmanager
+    def _as_frozen(self, code: Any) -> Iterator[None]:
+        """Once a change has been found, nothing more is compiled. What was compiled before it stays right."""
+        if self._is_stale:
+            raise ChangedGlobals(self.kernel)
+        try:
+            with code.compile_errors(), self._globals.unchanged(code.kinds):
+                yield
+        except ChangedGlobals:
+            self._is_stale = True
+            raise
 
 
-def _is_another(stream: Any) -> bool:
-    """Whether it is not the default stream, for which numba has several words."""
-    return bool(stream) and stream.__cuda_stream__()[1] not in (0, 1)
+def _is_foreign(value: Any) -> bool:
+    """Whether it is an array, but neither CuPy's nor a packed one."""
+    if isinstance(value, np.generic | int | float | OnDevice | cupy().ndarray):
+        return False
+    return isinstance(value, np.ndarray) or is_on_device(value)
+
+
+@contextmanager
+def _on_stream(stream: Any, values: Any) -> Iterator[None]:
+    """Makes numba's stream CuPy's current one. As in numba, CuPy's arrays first wait for their own."""
+    cuda = cupy().cuda
+    handle, current = stream.__cuda_stream__()[1] if stream else 0, cuda.get_current_stream()
+    if (0 if handle in _DEFAULT_STREAMS else handle) == current.ptr:
+        yield
+        return
+    target = cuda.Stream.null if handle in _DEFAULT_STREAMS else cuda.Stream.from_external(stream)
+    may_be_busy = current.ptr or any(type(value) is cupy().ndarray for value in values)
+    if may_be_busy and not (target.ptr and target.is_capturing()):
+        current.synchronize()
+    with target:
+        yield

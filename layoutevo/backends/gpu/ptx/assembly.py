@@ -1,8 +1,7 @@
 """A kernel in PTX with its arrays named: its accesses, and which arrays could lie otherwise."""
 
-import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,7 +11,8 @@ from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
 from layoutevo.backends.gpu.ptx.pointers import Pointers
 from layoutevo.backends.gpu.ptx.reach import ONE_THREAD_ALONE, Reach
 from layoutevo.backends.gpu.ptx.remainders import Remainders
-from layoutevo.backends.gpu.ptx.text import ATOMIC, READING, Instruction, functions_in
+from layoutevo.backends.gpu.ptx.steering import steers
+from layoutevo.backends.gpu.ptx.text import ATOMIC, READING, WRITING, Instruction, functions_in
 from layoutevo.errors import InputError
 from layoutevo.layout.strides import dense_strides
 from layoutevo.machine.spec import BANK_BYTES, BANKS
@@ -112,18 +112,24 @@ class Assembly:
         stores = [access.arrays for access in self.accesses if access.instruction.kind not in READING]
         return frozenset(self.pointers.escapes).union(*stores)
 
-    def bytes_per_store(self, name: str) -> int:
-        """The kernel changes an array in whole pieces of this size, or not at all if it is 0."""
-        stores = [one for one, arrays, _ in self.accesses if name in arrays and one.kind not in READING]
-        return 1 if name in self.pointers.escapes else math.gcd(*(one.scalar_bytes for one in stores))
+    def is_steered_by(self, names: Collection[str]) -> bool:
+        """Whether the values in these arrays may decide which elements it uses, or which way it branches."""
+        if not self.pointers.escapes.keys().isdisjoint(names):
+            return True
+        loads = {one for one, on, _ in self.accesses if one.kind not in WRITING and {*on} & {*names}}
+        return steers(self.kernel, loads, {access.instruction for access in self.accesses})
 
     @cached_property
     def contended(self) -> frozenset[str]:
-        """The arrays that a kernel on another stream may rightly use at the same elements and time."""
+        """The arrays that a kernel on another stream may rightly use at the same scalars and time."""
         if any(_ORDERING & {*one.words} and one.space != "shared" for one in self.reach.instructions):
             return frozenset(self.parameters)
-        atomic = [on for one, on, _ in self.accesses if one.kind in ATOMIC or "relaxed" in one.words]
-        return frozenset().union(*atomic)
+        return frozenset(
+            name
+            for one, arrays, _ in self.accesses
+            for name in self.parameters.keys() & arrays
+            if one.kind in ATOMIC or "relaxed" in one.words or self._stores_part_of_a_number(one, name)
+        )
 
     @cached_property
     def exposed(self) -> dict[str, Hindrance]:
@@ -203,6 +209,10 @@ class Assembly:
     def has_records(self, name: str) -> bool:
         return name in self.parameters and bool(self.parameters[name].dtype.names)
 
+    def _stores_part_of_a_number(self, one: Instruction, name: str) -> bool:
+        dtype = self.parameters[name].dtype
+        return one.kind in WRITING and not dtype.names and one.scalar_bytes < dtype.alignment
+
     def _memory_instructions(self) -> Iterator[tuple[Instruction, str]]:
         return (
             (one, one.address[0]) for one in self.kernel.instructions if one.address and one.space != "param"
@@ -247,6 +257,6 @@ def _escape_in_words(one: Instruction) -> str:
     if one.kind == "st":
         is_call = one.space == "param"
         return "it is passed to a function that is not inlined" if is_call else "a pointer into it is stored"
-    if any("[" in operand for operand in one.operands) and not one.address:
+    if one.has_brackets and not one.address:
         return f"the instruction {one.kind} works on its memory"
     return "its address is used as a number"

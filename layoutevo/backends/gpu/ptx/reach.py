@@ -60,7 +60,7 @@ class Reach:
         for one in function.instructions:
             if one.kind not in _UNDERSTOOD or "tensor" in one.words:
                 self.unknown.append(one)
-                self.strays += [Stray(one, True)] * bool(_bases(one))
+                self.strays += [Stray(one, True)] * one.has_brackets
             elif one.kind == "call":
                 self._call(one, pointers, is_followed)
             elif one.kind in WRITING and one.space == "param" and one.address:

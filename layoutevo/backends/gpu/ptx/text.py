@@ -58,6 +58,11 @@ class Instruction:
         return None
 
     @property
+    def has_brackets(self) -> bool:
+        """Whether it names memory in any way."""
+        return any(operand.startswith("[") for operand in self.operands)
+
+    @property
     def lanes(self) -> int:
         """The scalars that it moves at once."""
         return next((int(word[1:]) for word in self.words if re.fullmatch(r"v\d+", word)), 1)

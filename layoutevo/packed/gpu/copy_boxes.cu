@@ -1,6 +1,3 @@
-"""The CUDA source of the kernel that packs and unpacks. It is a string, so that an export can hold it."""
-
-PACK_KERNEL = """
 // Copies between two layouts by the plan of boxes.py. copying.py defines ITEM, INDEX, RANK and EACH.
 // A thread keeps its offsets in registers, and its block works through many boxes.
 extern "C" __global__ void __launch_bounds__(256) copy_boxes(
@@ -44,4 +41,3 @@ extern "C" __global__ void __launch_bounds__(256) copy_boxes(
                 target[goal + writes[k]] = buffer[slot[k]];
     }
 }
-"""
