@@ -204,3 +204,39 @@ class Clones:
         module = ModuleType(value.__name__)
         vars(module).update(members | used)
         return module
+
+
+def full_arguments(kernel: Any, given: Mapping[str, Any]) -> list[Any]:
+    """One value for each parameter, with defaults marked as numba's dispatcher marks them."""
+    parameters = inspect.signature(kernel.py_func).parameters
+    return [given[name] if name in given else OmittedArg(p.default) for name, p in parameters.items()]
+
+
+def as_passed(kernel: Any, given: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Arguments by parameter, as the `args` and `kwargs` of a call."""
+    bound = inspect.BoundArguments(inspect.signature(kernel.py_func), OrderedDict(given))
+    return bound.args, bound.kwargs
+
+
+def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
+    """Make `kernel(*args, **kwargs)` work on packed arrays although it has explicit signatures.
+
+    `Result.pack` does this by itself after `evolve`. Call it for a result that was loaded from a file.
+    """
+    values = full_arguments(kernel, inspect.signature(kernel.py_func).bind(*args, **kwargs).arguments)
+    # The clones own the machine code of the helpers, so the kernel keeps them.
+    clones = vars(kernel).get("_packed_clones") or vars(kernel).setdefault("_packed_clones", Clones(kernel))
+    kinds = [*map(clones.root.typeof_argument, values)]
+    if not (clones.have_signatures and any(map(_holds_packed, kinds))):
+        return
+    compiled = clones.compile(values)
+    if compiled.signature.args not in kernel.overloads:
+        kernel.declared = declared_signatures(kernel)  # so that this one is not taken for one of them
+        kernel.add_overload(compiled)
+    # An array may convert to several signatures. With one that it matches exactly, numba can choose.
+    exact = tuple(kind if _holds_packed(kind) else own for kind, own in zip(kinds, compiled.signature.args))
+    if exact not in kernel.overloads:
+        kernel.add_overload(compiled._replace(signature=compiled.signature.replace(args=exact)))
+
+
+Twins = Clones
