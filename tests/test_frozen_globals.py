@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from numba import njit
 
+import layoutevo as le
 from layoutevo.program.fingerprint import fingerprint
 from tests.support import run_python
-from tests.test_wrap import LAYOUTS, grid, result_for
+from tests.test_wrap import LAYOUTS, SHAPE, grid, result_for
 
 HEAD = """
 import numpy as np
@@ -122,6 +123,14 @@ def test_packed_arguments_run_the_original_too():
         assert (kernel(*result.pack_for(kernel, grid())) == expected).all()
 
 
+def test_prepare_refuses_a_kernel_whose_values_have_changed():
+    kernel, change, _ = program("in place", "'f8[:, :](f8[:, :])'")
+    change()
+    with pytest.raises(le.InputError, match="a value that kernel uses"):
+        le.prepare(kernel, le.Layout.parse("F", SHAPE).pack(grid()))
+
+
+@pytest.mark.slow
 def test_functions_and_jitclasses_that_are_passed_in():
     _, change, scope = program("helper")
     source = "@jitclass([('n', float64)])\nclass Rule:\n    def __init__(self): self.n = 0\n"

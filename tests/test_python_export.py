@@ -62,6 +62,7 @@ def alone(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_two_exports_run_together_at_six_shapes_with_one_compilation(alone):
     alone("""
 import sys, numpy as np, first, second
@@ -99,6 +100,7 @@ def test_an_export_is_short_and_has_the_functions_of_the_manual(tmp_path):
         short.wrap(numba.njit(lambda A: A))
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_is_reused_and_outlives_the_export(alone, tmp_path):
     start = "import numpy as np; from kernels import add; A = np.ones((9, 9))\n"
     packed = start + "import first; assert add(1, first.pack_A(A), A)[3, 3] == 2\n"

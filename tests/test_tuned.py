@@ -79,6 +79,7 @@ def check(fast, n=40, *args, dtype=float):
 
 
 @pytest.mark.parametrize(("wrapped", "pays"), [(0.8, True), (1.3, False)])
+@pytest.mark.slow
 def test_the_first_call_tunes_and_packing_counts(monkeypatch, packed, wrapped, pays):
     monkeypatch.setattr(
         Bench, "_sample", lambda bench, step, plan, block: 0.5 if str(plan.get("A")) == "F" else 1
@@ -126,6 +127,7 @@ def test_threads_tune_once_and_lose_no_write():
     assert len(tunings) == 1 and (A[1] == 6).all()
 
 
+@pytest.mark.slow
 def test_two_processes_tune_once_and_a_later_one_loads_no_search(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = []

@@ -39,6 +39,7 @@ def mirror(A, out, scale=1.0):
 
 
 @pytest.mark.parametrize("text", [*LAYOUTS, "keep"])
+@pytest.mark.slow
 def test_wrap_fills_and_returns_the_callers_arrays_and_pack_never_does(text):
     result = result_for(mirror, ["A", "out"], "F" if text == "keep" else text)
     result = kept(result) if text == "keep" else result
@@ -113,6 +114,7 @@ def test_arrays_that_share_memory_are_not_split():
         assert bump(*result.pack(A, holder([A[1:]]))) == 6 == A[1, 1]
 
 
+@pytest.mark.slow
 def test_explicit_signatures_still_fix_the_scalars_and_the_return_type():
     @njit("float64[:, :](float64[:, :], float32)")
     def scaled(A, factor):
@@ -130,6 +132,7 @@ def test_explicit_signatures_still_fix_the_scalars_and_the_return_type():
         assert outer(*result.pack_for(outer, A, 0.2))[0][0, 0] == np.float32(0.2)
 
 
+@pytest.mark.slow
 def test_a_kernel_that_wants_a_literal():
     @njit
     def pick(A, n):
@@ -144,6 +147,7 @@ Pair = namedtuple("Pair", "first second")
 
 
 @pytest.mark.parametrize("text", LAYOUTS)
+@pytest.mark.slow
 def test_arrays_in_tuples_lists_and_dicts(text):
     @njit
     def step(pair, frames, named, loose):
@@ -192,6 +196,7 @@ def advance(plate):
     return plate
 
 
+@pytest.mark.slow
 def test_a_jitclass_is_tuned_and_written_back():
     plate = Plate(grid(), grid(seed=1))
     assert le.evolve(advance, (plate,), budget=4).layouts.keys() == {"plate.u", "plate.v"}
@@ -216,6 +221,7 @@ def allocating(A):
 
 
 @pytest.mark.parametrize("text", LAYOUTS)
+@pytest.mark.slow
 def test_arrays_that_a_kernel_allocates_get_their_layouts_and_come_back_plain(text, monkeypatch):
     names = ("table", "ones", "spare", "twin", "turned")
     places = [*(f"allocating:{name}" for name in names), "scratch:work"]
@@ -278,4 +284,7 @@ def test_pack_for_a_signature_with_any_strides(text):
     for other in (text, "F+5"):
         result = result_for(pick, ["A"], other)
         assert pick(*result.pack_for(pick, A, np.int32(2))) == result.wrap(pick)(A, 2) == A[1, 2]
+    view = result.pack(A, 0)[0][::2]
+    le.prepare(pick, view, 2)
+    assert pick(view, 2) == A[2, 2] and pick(*result.pack(A, 2)) == A[1, 2]
     assert pick(A, 3) == A[1, 3] and pick(A.T, 3) == A[3, 1]

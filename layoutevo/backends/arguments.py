@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from layoutevo.errors import InputError
+from layoutevo.packed.base import PackedArray
+from layoutevo.packed.containers import leaves_of
 from layoutevo.program import Signature
 
 
@@ -24,5 +26,5 @@ def by_parameter(
 
 
 def refuse_packed(values: Mapping[str, Any]) -> None:
-    if any(hasattr(value, "layout") and hasattr(value, "storage") for value in values.values()):
+    if any(isinstance(leaf, PackedArray) for _, leaf in leaves_of(values)):
         raise InputError("An argument is packed already. Pass the plain arrays.")

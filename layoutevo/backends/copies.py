@@ -11,7 +11,6 @@ from numpy.lib.array_utils import byte_bounds
 
 from layoutevo.errors import InputError
 from layoutevo.packed import containers
-from layoutevo.packed.base import PackedArray
 from layoutevo.packed.storage import aligned_zeros, copy_whole_elements
 
 _PAGE = 4096
@@ -35,7 +34,7 @@ def copy_arguments(values: Mapping[str, Any], keep: Collection[str] = ()) -> dic
 
 
 def _needs_copy(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and not isinstance(value, PackedArray) and value.size > 0
+    return isinstance(value, np.ndarray) and value.size > 0
 
 
 class _Copier:
@@ -76,8 +75,10 @@ class _Copier:
 
     def _copy_container(self, value: Any, place: str) -> None:
         """The copy is known before its items are, since a jitclass may refer to itself."""
-        twin = value.copy() if hasattr(type(value), "__len__") and not containers.is_instance(value) else None
-        twin = containers.blank_instance(value._numba_type_) if twin is None else twin
-        self._containers[containers.identity(value)] = twin
+        duplicate = (
+            value.copy() if hasattr(type(value), "__len__") and not containers.is_instance(value) else None
+        )
+        duplicate = containers.blank_instance(value._numba_type_) if duplicate is None else duplicate
+        self._containers[containers.identity(value)] = duplicate
         if items := self._items(value, place):
-            containers.refill(twin, value, items)
+            containers.refill(duplicate, value, items)

@@ -15,6 +15,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from layoutevo.digests import digest
 from layoutevo.program.fingerprint import Reach, declared_signatures
 
+REMEDY = "Define the kernel again, or pass that value to it."
 _TEMPLATE_CACHES = ("_impl_cache", "_compiled_overloads", "_overload_cache")
 _TEXT_OR_NAME = re.compile(r'c"[^"]*"|([@%!](?:"[^"]*"|[-\w$.]+))')
 _LABEL = re.compile(r'^("[^"]*"|[-\w$.]+):.*', re.MULTILINE)
@@ -48,6 +49,10 @@ class FrozenGlobals:
         self.kernel = kernel
         self._states: dict[Any, str] = {}
         self._overloads: list[Any] = []  # compiled code needs those that were made for it
+
+    def note_values(self) -> None:
+        """From now on, and not only from the first compilation, any other values count as a change."""
+        self._states[self.kernel] = _state(Reach(self.kernel))
 
     @contextmanager
     def unchanged(self, kinds: tuple[Any, ...], passed: Sequence[Any] = ()) -> Iterator[None]:

@@ -80,14 +80,16 @@ class Packer(ABC):
         Others may be writing to the rest. `written` has the places that the kernel may write, if known.
         `used` has the arrays that it reaches in other ways than as arguments.
         """
-        arrays = [(place, leaf) for place, leaf in leaves_of(values) if schemes.get(place)]
+        arrays = [
+            (place, leaf, scheme) for place, leaf in leaves_of(values) if (scheme := schemes.get(place))
+        ]
         unfit = {
-            at for at, one in arrays if not (self.is_plain(one) and self.needs_packing(one, schemes[at]))
-        }  # type: ignore[arg-type]
-        wanted = {place: schemes[place] for place, _ in arrays if place not in unfit}
+            at for at, one, scheme in arrays if not (self.is_plain(one) and self.needs_packing(one, scheme))
+        }
+        wanted = {place: scheme for place, _, scheme in arrays if place not in unfit}
         copies = self.copies(wanted and self._unshared(wanted, values, used), values)
         changing = [
-            (plain, packed, _snapshot(packed))
+            (plain, packed, packed.snapshot())
             for place, plain, packed in copies.arrays
             if self.is_writable(plain) and (written is None or place in written)
         ]
@@ -95,7 +97,7 @@ class Packer(ABC):
             yield copies
         finally:
             for plain, packed, before in changing:
-                _unpack_changes(packed, plain, before)
+                packed.unpack_changes(plain, before)
 
     def copies(self, schemes: Schemes, values: Values) -> Copies:
         """Of each plain array that has a place in `schemes`, with no question of what shares memory."""
@@ -135,17 +137,3 @@ class Packer(ABC):
             if overlaps_itself(one.shape, one.strides, one.itemsize)
         }
         return {place: scheme for place, scheme in schemes.items() if place not in shared}
-
-
-def _snapshot(packed: Any) -> Any:
-    return packed.snapshot() if hasattr(type(packed), "snapshot") else packed.unpack()
-
-
-def _unpack_changes(packed: Any, plain: Any, before: Any) -> None:
-    if hasattr(type(packed), "snapshot"):
-        return packed.unpack_changes(plain, before)
-    after = packed.unpack()
-    for name in plain.dtype.names or [...]:
-        new, old = after[name].copy(), before[name].copy()
-        changed = new.view(f"V{new.itemsize}") != old.view(f"V{new.itemsize}")
-        plain[name][changed] = new[changed]

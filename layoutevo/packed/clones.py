@@ -5,6 +5,7 @@ import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from importlib import import_module
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -86,7 +87,7 @@ class Clone(CPUDispatcher):
 def as_declared(kind: Any, declared: Any) -> Any:
     """The declared type, but packed where `kind` is."""
     if not packed_in(kind):
-        return kind if _holds_packed(kind) else declared
+        return kind if is_or_holds_packed(kind) else declared
     declared = declared.type if isinstance(declared, types.Optional) else declared
     if isinstance(kind, PackedType) and isinstance(declared, types.Array):
         return kind.changed(plain=declared)
@@ -104,8 +105,8 @@ def inner_types(kind: Any) -> list[Any]:
     return [getattr(kind, name) for name in ("type", "value_type", "dtype") if hasattr(kind, name)][:1]
 
 
-def _holds_packed(kind: Any) -> bool:
-    return bool(packed_in(kind)) or any(map(_holds_packed, inner_types(kind)))
+def is_or_holds_packed(kind: Any) -> bool:
+    return bool(packed_in(kind)) or any(map(is_or_holds_packed, inner_types(kind)))
 
 
 def _holds_array(kind: Any) -> bool:
@@ -218,25 +219,8 @@ def as_passed(kernel: Any, given: Mapping[str, Any]) -> tuple[tuple[Any, ...], d
     return bound.args, bound.kwargs
 
 
-def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
-    """Make `kernel(*args, **kwargs)` work on packed arrays although it has explicit signatures.
-
-    `Result.pack` does this by itself after `evolve`. Call it for a result that was loaded from a file.
-    """
-    values = full_arguments(kernel, inspect.signature(kernel.py_func).bind(*args, **kwargs).arguments)
-    # The clones own the machine code of the helpers, so the kernel keeps them.
-    clones = vars(kernel).get("_packed_clones") or vars(kernel).setdefault("_packed_clones", Clones(kernel))
-    kinds = [*map(clones.root.typeof_argument, values)]
-    if not (clones.have_signatures and any(map(_holds_packed, kinds))):
-        return
-    compiled = clones.compile(values)
-    if compiled.signature.args not in kernel.overloads:
-        kernel.declared = declared_signatures(kernel)  # so that this one is not taken for one of them
-        kernel.add_overload(compiled)
-    # An array may convert to several signatures. With one that it matches exactly, numba can choose.
-    exact = tuple(kind if _holds_packed(kind) else own for kind, own in zip(kinds, compiled.signature.args))
-    if exact not in kernel.overloads:
-        kernel.add_overload(compiled._replace(signature=compiled.signature.replace(args=exact)))
-
-
 Twins = Clones
+
+
+def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
+    import_module("layoutevo.backends.numba_cpu.preparing").prepare(kernel, *args, **kwargs)

@@ -6,22 +6,21 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from layoutevo.backends.arguments import by_parameter
+from layoutevo.backends.arguments import by_parameter, refuse_packed
 from layoutevo.backends.interface import Backend, Binding, Runner, Terms
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
 from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
 from layoutevo.backends.numba_cpu.packer import PACKER
+from layoutevo.backends.numba_cpu.preparing import has_changed_globals, prepare
 from layoutevo.backends.numba_cpu.runner import NumbaRunner
-from layoutevo.backends.numba_cpu.wrapping import Wrapped, has_changed_globals
+from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.backends.wrapping import Schemes
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Shape
 from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.machine import Machine, memory
 from layoutevo.machine.host import detect_cpu
-from layoutevo.packed.base import PackedArray
-from layoutevo.packed.clones import prepare
-from layoutevo.packed.containers import arrays_in, memory_in
+from layoutevo.packed.containers import memory_in
 from layoutevo.packed.storage import is_packable
 from layoutevo.program import Buffer, Builtin, Call, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
@@ -54,8 +53,7 @@ class NumbaBackend(Backend):
             values = dict(signature.bind(*call.args, **call.kwargs).arguments)
         except TypeError as error:
             raise InputError(f"The arguments do not suit {name}{signature}: {error}.") from None
-        if any(isinstance(array, PackedArray) for value in values.values() for _, array in arrays_in(value)):
-            raise InputError("An argument is packed already. Pass the plain arrays.")
+        refuse_packed(values)
         return Binding(name, call.kernel, tuple(signature.parameters), values)
 
     def arrays(self, values: Mapping[str, Any]) -> dict[str, list[Any]]:

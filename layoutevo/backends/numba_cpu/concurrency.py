@@ -63,7 +63,7 @@ def may_wait(reach: Reach) -> bool:
 def _claims_on(value: Any, place: str = "", packed: Collection[str] = ()) -> Iterator[Claim]:
     """One for each plain array in a value. Those at the places that are `packed` will be written back."""
     for at, array in memory_in(value, place):
-        if issubclass(type(array), np.ndarray):
+        if isinstance(array, np.ndarray):
             yield Claim(*byte_bounds(array), at in packed and array.flags.writeable)
 
 

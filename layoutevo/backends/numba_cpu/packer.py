@@ -32,7 +32,7 @@ class CpuPacker(Packer):
         self._plain_copies: WeakValueDictionary[int, Any] = WeakValueDictionary()  # they count as packed
 
     def is_plain(self, value: Any) -> bool:
-        if not issubclass(type(value), np.ndarray):
+        if not isinstance(value, np.ndarray):
             return False
         while getattr(value, "base", None) is not None:
             value = value.base
@@ -40,7 +40,7 @@ class CpuPacker(Packer):
 
     def spans(self, value: Any) -> Sequence[Span]:
         """A single record, such as `P[3]`, refers to the memory of `P`, as a view does."""
-        return spans_of(np.asarray(value)) if issubclass(type(value), np.ndarray | np.void) else ()
+        return spans_of(np.asarray(value)) if isinstance(value, np.ndarray | np.void) else ()
 
     def needs_packing(self, array: Any, scheme: Scheme) -> bool:
         if type(array) not in (np.ndarray, np.memmap, np.recarray) or array.ndim != scheme.rank:

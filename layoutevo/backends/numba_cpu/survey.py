@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from layoutevo.program.obstacle import Obstacle
+from layoutevo.program.obstacle import Obstacle, ObstacleKind
 
 _UNKNOWN = "numba cannot compile the kernel with it packed"
 
@@ -43,7 +43,7 @@ def failure_of(error: Exception, refusals: list[tuple[frozenset[str], str]], fil
             return Failure(
                 Obstacle(f"the kernel uses {operation} on it, which needs a plain array", line), places
             )
-    return Failure(Obstacle(_UNKNOWN, line))
+    return Failure(Obstacle(_UNKNOWN, line, kind=ObstacleKind.COMPILER))
 
 
 def plain_text(error: Exception) -> str:
@@ -67,7 +67,9 @@ def survey(
         return _loosened(attempt, grouped)
     selection = selection.without([p for p in kinds() if p not in selection.fixed], failure.obstacle)
     for places in [*([place] for place in kinds()), *(group for group in groups if len(group) > 1)]:
-        if all(selection.fixed.get(place, failure.obstacle).reason == _UNKNOWN for place in places):
+        if all(
+            selection.fixed.get(place, failure.obstacle).kind is ObstacleKind.COMPILER for place in places
+        ):
             fixed = {place: why for place, why in selection.fixed.items() if place not in places}
             trial = Selection(
                 fixed, (*selection.groups, frozenset(places)) if len(places) > 1 else selection.groups

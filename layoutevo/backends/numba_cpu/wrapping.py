@@ -12,7 +12,7 @@ from numba import types
 from numba.core.errors import NumbaError
 from numba.core.registry import CPUDispatcher
 
-from layoutevo.backends.frozen import ChangedGlobals, FrozenGlobals
+from layoutevo.backends.frozen import REMEDY, ChangedGlobals, FrozenGlobals
 from layoutevo.backends.numba_cpu.concurrency import call_in_place, in_turn, may_wait, runs_beside_threads
 from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
 from layoutevo.backends.wrapping import Schemes, Values
@@ -33,12 +33,25 @@ from layoutevo.packed.stand_ins import call_on_stand_ins
 from layoutevo.program import Place
 from layoutevo.program.fingerprint import Reach, declared_signatures
 
-_REMEDY = "Define the kernel again, or pass that value to it."
-
 
 def clones_with_sites(kernel: Any, schemes: Schemes, **options: Any) -> Clones:
     sites = {place: Site(scheme) for place, scheme in schemes.items() if scheme and Place.of(place).is_site}
     return Clones(kernel, (lambda place, line: sites.get(place)) if sites else None, **options)
+
+
+def guarded_clones(kernel: Any, schemes: Schemes) -> Clones:
+    """Compiling them raises `ChangedGlobals`, unless they see the values that the kernel froze."""
+    clones, frozen = clones_with_sites(kernel, schemes), FrozenGlobals(kernel)
+
+    def guard(kinds: tuple[Any, ...]) -> AbstractContextManager[None]:
+        plain = tuple(map(_as_the_original_takes, kinds))
+        passed = {code: None for kind in (*plain, *kinds) for code in _code_in(kind)}
+        return frozen.unchanged(plain, [*passed])
+
+    if not isinstance(kernel, Clone):  # one that tuning made has no original to agree with
+        frozen.note_values()  # the clones have just taken theirs
+        clones.root.around_compiling = guard
+    return clones
 
 
 class Wrapped:
@@ -49,13 +62,13 @@ class Wrapped:
         self._schemes = {place: scheme for place, scheme in schemes.items() if scheme}
         self._has_sites = any(Place.of(place).is_site for place in self._schemes)
         self._routes: dict[Hashable, Callable[..., Any]] = {}
-        self._globals, self._has_changed_globals = FrozenGlobals(kernel), False
+        self._has_changed_globals = False
         update_wrapper(self, kernel.py_func)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        classes = tuple(map(type, args))
+        classes: tuple[Any, ...] = tuple(map(type, args))
         if kwargs:
-            classes += (*kwargs, *map(type, kwargs.values()))  # type: ignore[assignment]
+            classes += (*kwargs, *map(type, kwargs.values()))
         if (route := self._routes.get(classes)) is None:
             route = self._routes[classes] = self._route(args, kwargs)
         try:
@@ -89,7 +102,7 @@ class Wrapped:
     def _may_convert(self, place: str, value: Any) -> bool:
         if isinstance(value, tuple):
             return any(self._may_convert(place + ending, part) for ending, part in parts(value))
-        is_plain = issubclass(type(value), np.ndarray) and place in self._schemes
+        is_plain = isinstance(value, np.ndarray) and place in self._schemes
         return is_plain or is_container(value) or isinstance(value, CPUDispatcher)
 
     @cached_property
@@ -102,10 +115,7 @@ class Wrapped:
 
     @cached_property
     def _clones(self) -> Clones:
-        clones = clones_with_sites(self._kernel, self._schemes)
-        if not isinstance(self._kernel, Clone):  # one that tuning made has no original to agree with
-            clones.root.around_compiling = self._as_the_original_froze
-        return clones
+        return guarded_clones(self._kernel, self._schemes)
 
     @cached_property
     def _laid_out(self) -> Any:
@@ -114,31 +124,23 @@ class Wrapped:
         will_do = (is_plain or isinstance(self._kernel, Clone)) and not self._has_sites
         return self._kernel if will_do else self._clones.root
 
-    def _as_the_original_froze(self, kinds: tuple[Any, ...]) -> AbstractContextManager[None]:
-        if self._has_changed_globals:
-            raise ChangedGlobals(self._kernel)
-        plain = tuple(
-            types.Dispatcher(k.dispatcher.original) if _is_clone(k) else unpacked_type(k) for k in kinds
-        )
-        return self._globals.unchanged(plain, [*{one: None for k in (*plain, *kinds) for one in _code_in(k)}])
-
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         leaves = [*leaves_of(dict(zip(self._signature.parameters, args)) | kwargs)]
         schemes = self._schemes_for(leaves)
-        if not (schemes or self._has_sites or any(isinstance(leaf, Packed) for _, leaf in leaves)):
-            return call_in_place(self._kernel, args, kwargs)
+        has_packed = any(isinstance(leaf, Packed) for _, leaf in leaves)
         try:
-            if not schemes:
+            if schemes:
+                return self._run_on_copies(schemes, self._signature.bind(*args, **kwargs).arguments)
+            if has_packed or (self._has_sites and not self._has_changed_globals):
                 return Unpacker().plain(self._run(args, kwargs))
-            return self._run_on_copies(schemes, self._signature.bind(*args, **kwargs).arguments)
         except _NotCompiled:
             pass  # other types of argument can reach code that a packed array does not allow
         except ChangedGlobals as change:
             if not self._has_changed_globals:
                 self._has_changed_globals = True
-                warnings.warn(f"{self._kernel.__name__} runs untuned: {change}. {_REMEDY}", stacklevel=3)
-            if any(isinstance(leaf, Packed) for _, leaf in leaves):
-                return _run_on_stand_ins(self._kernel, self._signature.bind(*args, **kwargs).arguments)
+                warnings.warn(f"{self._kernel.__name__} runs untuned: {change}. {REMEDY}", stacklevel=3)
+        if has_packed:
+            return _run_on_stand_ins(self._kernel, self._signature.bind(*args, **kwargs).arguments)
         return call_in_place(self._kernel, args, kwargs)
 
     def _schemes_for(self, leaves: list[tuple[str, Any]]) -> Schemes:
@@ -189,21 +191,6 @@ class _NotCompiled(Exception):
     """numba cannot compile the kernel for its layouts. Nothing has run."""
 
 
-def has_changed_globals(kernel: Any) -> bool:
-    """Whether the kernel would compile packed arguments with other values than it has for plain ones."""
-    frozen = FrozenGlobals(kernel)
-    try:
-        for kinds in [kinds for kinds in kernel.overloads if kinds == tuple(map(unpacked_type, kinds))]:
-            with frozen.unchanged(kinds):
-                pass
-    except ChangedGlobals as change:
-        warnings.warn(
-            f"The copies for {kernel.__name__} keep their layouts: {change}. {_REMEDY}", stacklevel=4
-        )
-        return True
-    return False
-
-
 def _run_on_stand_ins(kernel: Any, values: Values) -> Any:
     """Runs the original on plain copies of packed arguments. Views of one array stay views of one copy."""
     packed = {id(leaf): leaf for _, leaf in leaves_of(values) if isinstance(leaf, Packed)}
@@ -213,7 +200,8 @@ def _run_on_stand_ins(kernel: Any, values: Values) -> Any:
         arguments = with_leaves(values, lambda place, leaf: plain.get(id(leaf), leaf), containers)
         if not all(isinstance(container, tuple) for container, _ in containers):
             raise InputError(
-                f"{kernel.__name__} cannot take these packed arrays: {ChangedGlobals(kernel)}. {_REMEDY}"
+                f"{kernel.__name__} has to run on plain arrays, and has packed ones in a list, a dict or a "
+                "jitclass. Pass the plain arrays."
             )
         args, kwargs = as_passed(kernel, arguments)
         return kernel(*args, **kwargs)
@@ -228,6 +216,10 @@ def _classes_in(values: tuple[Any, ...]) -> tuple[Any, ...]:
 def _has_code(value: Any) -> bool:
     is_code = isinstance(value, CPUDispatcher) or is_instance(value)
     return is_code or any(_has_code(part) for _, part in parts(value))
+
+
+def _as_the_original_takes(kind: Any) -> Any:
+    return types.Dispatcher(kind.dispatcher.original) if _is_clone(kind) else unpacked_type(kind)
 
 
 def _is_clone(kind: Any) -> bool:
