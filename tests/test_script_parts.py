@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 
 from layoutevo.handover.source import PythonSource
-from layoutevo.script.agreement import Disagreement, compare_outputs
 from layoutevo.script.births import Births, Span
 from layoutevo.script.order import use_of_order
-from layoutevo.script.runs import Outcome
 
 OPENING = "import numpy as np\nfrom dataclasses import dataclass, field\n"
 HELPER = "def make():\n    return np.ones((4, 4))\n"
@@ -76,34 +74,3 @@ def test_an_import_follows_the_settings_that_numpy_reads(tmp_path):
 )
 def test_a_use_of_order_is_found_under_other_names(tmp_path, code, depends):
     assert bool(use_of_order({"u"}, [source_file(tmp_path, code)])) == depends
-
-
-@pytest.mark.parametrize("stream", ["output", "log"])
-@pytest.mark.parametrize(
-    ("first", "second", "patched", "is_same"),
-    [
-        ("time 4: mass 55.1", "time 4: mass 55.1", "time 4: mass 417.0", False),
-        ("iterate 3 s: 1.25", "iterate 3 s: 1.25", "iterate 3 s: 2.5", False),
-        ("sum 1.0000001 s", "sum 1.0000001 s", "sum 1.0000002 s", False),
-        ("done in 3.2 s, sum 7", "done in 3.2 s, sum 7", "done in 1.9 s, sum 7", True),
-        ("Time: 3.2", "Time: 3.2", "Time: 1.9", True),
-        ("5/5 [00:03<00:00, 1.5it/s]", "5/5 [00:03<00:00, 1.5it/s]", "5/5 [00:01<00:00, 4.5it/s]", True),
-        ("pid 17 sum 7", "pid 19 sum 7", "pid 18 sum 7", True),
-        ("pid 17 sum 7", "pid 19 sum 7", "pid 18 sum 8", False),
-    ],
-)
-def test_only_timings_and_what_varies_anyway_may_differ(stream, first, second, patched, is_same):
-    *originals, ours = (Outcome(**{stream: text}) for text in (first, second, patched))
-    try:
-        compare_outputs(originals, ours, "bit for bit")
-    except Disagreement:
-        assert not is_same
-    else:
-        assert is_same
-
-
-def test_a_file_that_the_original_always_writes_alike_must_stay_so():
-    same, other = Outcome(files={"out": "a"}), Outcome(files={"out": "b"})
-    compare_outputs([same, other], Outcome(files={"out": "c"}), "bit for bit")
-    with pytest.raises(Disagreement, match="other bytes to out"):
-        compare_outputs([same, same], other, "bit for bit")

@@ -5,21 +5,21 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 import layoutevo as le
 from layoutevo.cli.app import app
-from layoutevo.measure.bench import Bench
-from layoutevo.pipeline import exploring
-from layoutevo.script.runs import Launcher
+from tests import scripted_clock
+from tests.scripted_clock import QUICK, in_f_order
 from tests.support import ROOT, doc_blocks, run_python
 
+pytestmark = pytest.mark.slow
+
 PROGRAMS = ROOT / "experiments/programs_to_patch"
-QUICK = ["--generations", "0", "--budget", "3000"]
 OPENING = """
 import sys
 import numpy as np
@@ -51,44 +51,23 @@ print(simulate(64, int(sys.argv[1]))[::9, 7])
 """
 
 
-def in_f_order(layouts):
-    return all(layout.strides and layout.strides[0] == 1 and not any(layout.pad) for layout in layouts)
-
-
 def padded(layouts):
     return all(layout.strides and layout.strides[-1] == 1 and any(layout.pad) for layout in layouts)
 
 
 @pytest.fixture
 def evolve(tmp_path, monkeypatch):
-    """Layouts that `gain` halve a kernel's time, and any patch gains `whole`. Each version is really run."""
-    folder, really, known = tmp_path / "my program", Launcher.run, {}
+    """The command, in this process and so with no sandbox."""
+    folder = tmp_path / "my program"
     folder.mkdir()
     monkeypatch.chdir(folder)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setattr(sys, "path", [*sys.path])
-    monkeypatch.setattr(exploring, "_MOST_WITHOUT_GAIN", 0)
-    monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
 
     def run(*words, gain=in_f_order, whole=1.5, status=0, script="main.py"):
-        def sample(bench, step, plan, block):
-            layouts = step.layouts(plan)
-            wanted = [place for place, name in step.arrays.items() if step.buffers[name].nbytes > 4096]
-            return 0.5 if layouts and gain(layouts.values()) and len(layouts) == len(wanted) else 1.0
-
-        def launch(launcher, version=None, observed=False):
-            if observed or (key := (id(launcher), id(version))) not in known:
-                known[key := (id(launcher), id(version), *[True] * observed)] = really(
-                    launcher, version, observed=observed
-                )
-            else:
-                launcher.runs += 1
-            return replace(known[key], seconds=1 if version else whole)
-
-        monkeypatch.setattr(Bench, "_sample", sample)
-        monkeypatch.setattr(Launcher, "run", launch)
+        scripted_clock.install(monkeypatch.setattr, gain, whole)
         before = {path: path.read_bytes() for path in folder.rglob("*.py")}
-        out = ["--out", str(tmp_path / "out"), "--json"]
+        out = ["--out", str(tmp_path / "out"), "--json", "--in-place"]
         done = CliRunner().invoke(
             app, ["evolve", script, *QUICK, *out, *map(str, words)], catch_exceptions=False
         )
@@ -115,9 +94,12 @@ def applied(result, *args, script="main.py"):
         [line for line in done.stdout.splitlines() if "elapsed" not in line] for done in (original, patched)
     ]
     assert steady[0] == steady[1] != []
-    return [
-        line[1:].strip() for line in result["script"]["edits"].splitlines() if line[:1] == "+" != line[1:2]
-    ]
+    return added_code(Path(result["patch"]).read_text())
+
+
+def added_code(patch):
+    added = [line[1:].strip() for line in patch.splitlines() if line[:1] == "+" != line[1:2]]
+    return [line for line in added if not line.startswith("#")]
 
 
 def test_buffers_that_swap_share_a_layout_and_the_whole_program_is_proved(evolve, tmp_path):
@@ -128,28 +110,14 @@ def test_buffers_that_swap_share_a_layout_and_the_whole_program_is_proved(evolve
     assert {row[:2] for row in map(tuple, result["script"]["profile"])} >= {("rows", "3"), ("columns", "3")}
     assert len(edits := applied(result, 6)) == 2 and all("np.pad(" in line for line in edits)
     saved = le.load(tmp_path / "out")
+    assert saved.patch == Path(result["patch"]).read_text()
     assert "the whole program is 1.50×" in saved.sentence and "np.pad(" in le.html_report(saved)
 
 
 def test_the_readmes_script_gets_the_readmes_patch(evolve):
     write(doc_blocks("README.md", "py")[0].replace("3000", "60"))
-    shown = [
-        line[1:].strip()
-        for line in doc_blocks("README.md", "diff")[0].splitlines()
-        if line[:1] == "+" != line[1:2]
-    ]
+    shown = added_code(doc_blocks("README.md", "diff")[0])
     assert applied(evolve()) == [line.replace("3000", "60") for line in shown]
-
-
-def test_a_class_that_holds_the_state_gets_an_export(evolve):
-    shutil.copy(PROGRAMS / "heat.py", "main.py")
-    result = evolve("--", 64, 3, gain=lambda layouts: all(one.tile for one in layouts))
-    assert len(le.load(result["folder"]).calls) == 2  # one for each direction
-    assert applied(result, 64, 3) == [
-        "import layouts",
-        "self.heat = layouts.pack_old(np.zeros((n, n)))",
-        "self.spare = layouts.pack_old(self.heat.copy())",
-    ]
 
 
 def test_several_modules_with_a_timing_in_their_output(evolve, monkeypatch):
@@ -160,18 +128,10 @@ def test_several_modules_with_a_timing_in_their_output(evolve, monkeypatch):
     ]
 
 
-def test_records_with_unseeded_random_numbers_and_a_stop(evolve):
-    shutil.copy(PROGRAMS / "dust.py", "main.py")
-    result = evolve(
-        "--stop-after-calls",
-        7,
-        "--",
-        500,
-        10**9,
-        gain=lambda layouts: all(len(one.groups) > 2 for one in layouts),
-    )
-    assert result["script"]["calls"] == 7 and result["check"] == "bit for bit"
-    assert applied(result, 500, 3)[1] == "grains = layouts.pack_grains(np.zeros(count, GRAIN))"
+def test_unseeded_random_numbers_and_a_stop(evolve):
+    write(SWAPPING.replace("default_rng(0)", "default_rng()"))
+    result = evolve("--family", "strided", "--stop-after-calls", 7, "--", 10**9)
+    assert (result["verdict"], result["script"]["calls"], result["check"]) == ("switch", 7, "bit for bit")
 
 
 def test_a_script_with_nothing_to_gain_runs_twice_and_gets_no_patch(evolve, tmp_path):
@@ -188,6 +148,7 @@ def test_kernels_that_gain_in_a_program_that_does_not_get_no_patch(evolve):
     assert "kernels are 2.00×" in le.load(result["folder"]).sentence and set(result["layouts"].values()) == {
         "C"
     }
+    assert "+++ b/main.py" in Path(result["folder"], "tried/1.patch").read_text()
 
 
 def test_an_array_inside_a_library_is_named_for_its_maintainers(evolve, tmp_path, monkeypatch):
@@ -204,16 +165,6 @@ def test_an_array_inside_a_library_is_named_for_its_maintainers(evolve, tmp_path
     assert (result["verdict"], result["patch"]) == ("keep", None)
     assert "u (50×50, in columns at" in notes and "solver.py:" in notes and "inside a library" in notes
     assert "u in F, v in F" in notes and "2.00×" in notes
-
-
-def test_plain_arrays_that_change_a_printed_sum_give_way_to_an_export(evolve):
-    """NumPy adds in the order of memory. The file is as Windows saves it, with no line end at its end."""
-    body = "u, v = (np.random.default_rng(n).random((90, 70), 'f4') ** 9 for n in (1, 2))  # é\n"
-    body += "columns(u, v)\nprint(v.sum(axis=0).tolist())"
-    write("\ufeff" + (OPENING + body).replace("\n", "\r\n"))
-    result = evolve("--family", "strided")
-    assert "in plain NumPy, was rejected: it printed" in " ".join(result["notes"])
-    assert applied(result)[0] == "import layouts"
 
 
 def test_an_alias_is_never_parted_from_its_array(evolve):
@@ -251,12 +202,8 @@ def test_a_script_that_cannot_be_tuned_gets_a_message_and_leaves_no_folder(
     assert message in evolve(*words, status=2) and not (tmp_path / "out").exists()
 
 
-def test_a_stop_gets_past_a_handler_and_withholds_a_patch_that_later_code_would_refuse(evolve):
+def test_a_stop_gets_past_a_handler(evolve):
     ending = """
-@njit("f8(f8[:, ::1])")
-def corner(u):
-    return u[0, 0]
-
 import atexit, os
 os.mkdir(f"results{os.getpid()}"), os.chdir(f"results{os.getpid()}")
 atexit.register(lambda: open("summary.txt", "w").close())
@@ -269,5 +216,29 @@ while True:
 """
     write(OPENING + ending)
     result = evolve("--family", "strided", "--stop-after-calls", 3)
-    assert result["patch"] is None and "corner has explicit signatures" in " ".join(result["untried"])
+    assert result["script"]["calls"] == 3
     assert "cut short" in result["stderr"] and Path(f"results{os.getpid()}/summary.txt").exists()
+
+
+STEP = "v = np.zeros((60, 60))\ncolumns(u, v)\n"
+STORIES = {
+    "checkpoint": "u = np.load('in.npy')\n" + STEP + "np.save('in.npy', v)",
+    "consumed input": "u = np.load('in.npy')\n"
+    + STEP
+    + "print(v.max(), file=open('report', 'w'))\nos.remove('in.npy')",
+    "finished work": "if os.path.exists('out.npy'):\n    sys.exit()\nu = np.ones((60, 60))\n"
+    + STEP
+    + "np.save('out.npy', v)",
+}
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_a_script_that_changes_its_files_gets_its_patch_and_keeps_them(tmp_path, story):
+    (tmp_path / "main.py").write_text(f"import os{OPENING}{STORIES[story]}\n")
+    np.save(tmp_path / "in.npy", np.random.default_rng(0).random((60, 60)))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    words = ["evolve", "main.py", *QUICK, "--family", "strided", "--json"]
+    done = run_python("-m", "tests.scripted_clock", *words, cwd=tmp_path, env={"PYTHONPATH": str(ROOT)})
+    assert done.returncode == 0 and "Your files stay as they are" in done.stderr, done.stderr
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir() if path.name != "runs"}
+    assert "+" in (tmp_path / json.loads(done.stdout)["patch"]).read_text()

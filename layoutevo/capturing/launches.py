@@ -12,10 +12,13 @@ from layoutevo.packed.gpu.plain import as_cupy, copy_alike
 
 
 def cuda_dispatcher_class() -> Any:
-    """The class of all numba.cuda kernels, or None where there is no numba-cuda or only its simulator."""
-    if not find_spec("numba_cuda") or import_module("numba.cuda").config.ENABLE_CUDASIM:
+    """The class of all numba.cuda kernels, or None where numba-cuda is absent, broken or only simulated."""
+    try:
+        if find_spec("numba_cuda") and not import_module("numba.cuda").config.ENABLE_CUDASIM:
+            return import_module("numba.cuda.dispatcher").CUDADispatcher
+    except Exception:  # a program that needs it fails at its own import, and one for the CPU must go on
         return None
-    return import_module("numba.cuda.dispatcher").CUDADispatcher
+    return None
 
 
 def is_cuda_kernel(kernel: Any) -> bool:

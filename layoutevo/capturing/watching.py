@@ -5,6 +5,7 @@ All such functions have one class, so giving that class a `__call__` of ours see
 
 import inspect
 import math
+import os
 import sys
 import threading
 import traceback
@@ -116,7 +117,7 @@ class _Watcher:
         self._by_dispatcher: dict[Any, _Kernel] = {}
         self._unwatched: list[Any] = []
         self._blocks: dict[Hashable, int] = {}
-        self._lock, self._samples = threading.RLock(), 0
+        self._locks, self._samples = defaultdict[int, Any](threading.RLock), 0
         self._has_raised = False
 
     def method(self) -> Any:
@@ -222,7 +223,7 @@ class _Watcher:
     ) -> tuple[Series, Sample | None]:
         """The series of a call that is about to be made, and the sample that stands for it."""
         values = (*args, *kwargs.values()) if kwargs else args
-        with self._lock:
+        with self._locks[os.getpid()]:  # a forked child must not wait for its parent's threads
             self.captured.count += 1
             series = self._series(kernel, dispatcher, (dispatcher, launch, *map(_size_class, values)))
             setting: Hashable = (

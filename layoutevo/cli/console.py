@@ -1,5 +1,6 @@
 """How commands print, and how they end."""
 
+import errno
 import json
 import shlex
 import sys
@@ -28,8 +29,17 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
                 warnings.showwarning = lambda message, *_, **__: note(str(message))
                 function(*args, **kwargs)
         except LayoutevoError as error:
-            say(f"Error: {error}")
+            say(f"Error: {_as_the_user_knows(str(error))}")
             raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            place = f" at {_as_the_user_knows(str(error.filename))}" if error.filename else ""
+            say(
+                f"Error: There is no room left for temporary files{place}. "
+                "Free some space, or set TMPDIR to a folder that has room."
+            )
+            raise typer.Exit(2) from None
         except MemoryError as error:
             say(f"Error: Out of memory ({error}). Use a smaller shape.")
             raise typer.Exit(1) from None
@@ -38,6 +48,12 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(1) from None
 
     return guarded
+
+
+def _as_the_user_knows(message: str) -> str:
+    from layoutevo.script.sandbox import current
+
+    return current.as_the_user_knows(message) if current else message
 
 
 @contextmanager

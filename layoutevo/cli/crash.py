@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 _COMPILERS = ("/llvmlite/", "/numba/core/", "/cupy/cuda/compiler.py")
-_SIMULATOR = ("/cachesim/", "/layoutevo/fitness/")
+_SIMULATOR = ("/cachesim/", "/layoutevo/simulate/")
 _TRACER = ("/layoutevo/trace/",)  # a kernel that is being traced calls back into it
 _KERNEL_THREAD = "/layoutevo/backends/numba_cpu/running.py"
 _KERNEL_JOB = "job"

@@ -10,7 +10,6 @@ import mmap
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +17,7 @@ from typing import Any, NoReturn
 
 from layoutevo.cli import crash, stage
 from layoutevo.cli.app import app
+from layoutevo.script.linux import die_with_parent
 
 _RUNS_KERNELS = ("evolve", "explain", "score", "validate")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -32,7 +32,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale has no "×"
     if sys.argv[1:2] and sys.argv[1] in _RUNS_KERNELS:
         stage.board = mmap.mmap(-1, 256)
-        alive, held = os.pipe()
         stacks_read, stacks_written = os.pipe()
         for end in (stacks_read, stacks_written):
             os.set_blocking(end, False)
@@ -40,11 +39,9 @@ def main() -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         parent = os.getpid()
         if child := os.fork():
-            os.close(alive)
             sys.exit(_supervise(child, stacks_read))
-        os.close(held)
         faulthandler.enable(stacks_written)
-        _work(parent, alive)
+        _work(parent)
     app(prog_name="layoutevo")
 
 
@@ -63,11 +60,7 @@ def _is_stopping() -> bool:
     return error is not None
 
 
-def _work(parent: int, alive: int) -> NoReturn:
-    def end_with_parent() -> None:
-        os.read(alive, 1)
-        os._exit(1)
-
+def _work(parent: int) -> NoReturn:
     def interrupt(*_: Any) -> None:
         # A terminal signals both processes, and the parent repeats itself. Saving must not be cut short.
         if not _is_stopping():
@@ -80,7 +73,9 @@ def _work(parent: int, alive: int) -> NoReturn:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    die_with_parent()
+    if os.getppid() != parent:  # it has died already
+        os._exit(1)
     status = 1
     try:
         _handle((signal.SIGTERM, signal.SIGHUP), tell_parent)

@@ -1,12 +1,11 @@
 """`layoutevo explain`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from layoutevo.cli import console, options
-from layoutevo.cli.script import is_script
+from layoutevo.cli.script import is_script, protect_files, script_named
 from layoutevo.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,6 +31,7 @@ def explain(
     device: options.Device = None,
     trace: options.Trace = None,
     stop_after_calls: options.StopAfterCalls = None,
+    in_place: options.InPlace = False,
     json: options.Json = False,
 ) -> None:
     """Show what each line of a kernel does to the caches, with no search.
@@ -40,6 +40,7 @@ def explain(
 
     Example: layoutevo explain kernels.py:blur --layout F
     """
+    protect_files(apps, in_place)  # before any import starts a thread
     from layoutevo.pipeline.explaining import profile_of
     from layoutevo.pipeline.machines import device_for
     from layoutevo.pipeline.sources import load_program, parse_shapes
@@ -76,9 +77,5 @@ def explain(
 def _captured(words: list[str], calls: int | None) -> "Program":
     from layoutevo.pipeline.binding import from_captured
     from layoutevo.script.first_run import captured_run
-    from layoutevo.script.runs import Script
 
-    script = Script(Path(words[0]).expanduser().resolve(), tuple(words[1:]))
-    if not script.path.is_file():
-        raise InputError(f"There is no Python file {script.path}. Check the path.")
-    return from_captured(captured_run(script, calls, None)[0])
+    return from_captured(captured_run(*script_named(words), calls, None)[0])

@@ -1,15 +1,22 @@
-"""`layoutevo evolve SCRIPT.py`."""
+"""`layoutevo evolve SCRIPT.py`, and the sandbox of any command that runs the user's code."""
 
+import errno
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from layoutevo.cli import console
+from layoutevo.cli import console, stage
+from layoutevo.errors import InputError
 
 if TYPE_CHECKING:
     from layoutevo.pipeline.tuning import Request
     from layoutevo.result.record import Record
+    from layoutevo.script.runs import Script
+    from layoutevo.script.sandbox import Sandbox
     from layoutevo.script.stages import Limits
+
+_RUNS = Path("runs")
 
 
 def is_script(word: str) -> bool:
@@ -17,25 +24,80 @@ def is_script(word: str) -> bool:
 
 
 def protect_files(words: list[str], in_place: bool, out: Path | None = None) -> None:
-    """Enter the sandbox if the command line names any of the user's code."""
+    """Set up the sandbox, if the `words` name a script or FILE.py:KERNEL. No thread may have been started.
+
+    A kernel's file is only imported, and once. So a system without a sandbox does not stop that.
+    """
+    from layoutevo.script import sandbox
+
+    if sandbox.current:
+        sandbox.current.close()
+        sandbox.current = None
+    has_script, is_own_process = bool(words and is_script(words[0])), stage.board is not None
+    files = words[:1] if has_script else [word.rpartition(":")[0] for word in words if ":" in word]
+    if not has_script and (in_place or not files or not is_own_process):
+        return
+    sandbox.current = sandbox.Sandbox()
+    if in_place:
+        return
+    if not is_own_process:
+        raise InputError("A script's sandbox needs a process of its own. Run the layoutevo command.")
+    arguments = [_real(word.rpartition("=")[2]) for word in words[1:]]
+    places = [*(_real(file).parent for file in files), _real("."), *arguments]
+    try:
+        sandbox.current.isolate(places, _real(out or _RUNS))
+    except OSError as error:
+        if error.filename == sandbox.current.scratch or error.errno == errno.EDQUOT:
+            raise
+        why = f"this system allows no overlay mount in a namespace ({error.strerror})"
+        if has_script:
+            raise InputError(
+                f"{Path(words[0]).name} was not run. Your files cannot be kept safe from it, because {why}. "
+                "Use Linux 5.13 or later with user namespaces allowed, which Docker's defaults forbid. "
+                "Or work on a copy, and pass --in-place to let every run write the real files."
+            ) from None
+        console.say(f"Note: {files[0]} is imported with no sandbox, because {why}.")
+    if not has_script:
+        sandbox.current.enter()
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def script_named(words: list[str]) -> tuple["Script", "Sandbox"]:
+    """`words` are the script and its arguments."""
+    from layoutevo.script.runs import Script
+    from layoutevo.script.sandbox import current
+
+    script = Script(Path(words[0]).expanduser().absolute(), tuple(words[1:]))
+    if not os.path.isfile(script.path):
+        raise InputError(f"There is no Python file {script.path}. Check the path.")
+    assert current
+    return script, current
 
 
 def evolve_script(words: list[str], limits: "Limits", request: "Request") -> tuple["Record", Path]:
-    """`words` are the script and its arguments. Returns the result and its folder."""
+    """Returns the result and its folder."""
     from layoutevo.result.folder import fresh_folder
-    from layoutevo.script.runs import Script
+    from layoutevo.script.sandbox import write_through
     from layoutevo.script.stages import tune_script
 
-    script = Script(Path(words[0]).expanduser().resolve(), tuple(words[1:]))
-    folder = Path(request.out or fresh_folder(Path("runs"), script.path.stem))
-    is_new = not request.out or not folder.exists()
+    script, sandbox = script_named(words)
+    top = Path(request.out or _RUNS)
+    new = [one for one in (top, *top.parents) if not os.path.exists(one)]
+    folder = top if request.out else fresh_folder(top, script.path.stem)
+    made = [sandbox.outside(one) for one in (new if request.out else [folder, *new])]
     try:
         with console.working() as progress:
-            return tune_script(script, limits, request, folder, progress, console.say), folder
+            record = tune_script(script, limits, request, folder, sandbox, progress, console.say)
+        if made:  # it was hidden from the script, and the summary looks into it
+            write_through(folder)
+        return record, folder
     finally:
-        with suppress(OSError):
-            if is_new:
-                folder.rmdir()  # only if the run left nothing in it
+        for one in made:
+            with suppress(OSError):
+                one.rmdir()  # only if the run left nothing in it
 
 
 def print_script(result: "Record", folder: Path) -> None:

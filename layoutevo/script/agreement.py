@@ -1,26 +1,29 @@
-"""Whether a patched script did what the original does."""
+"""Whether a patched script did what the original does.
+
+There is one excuse for a difference: the same word, number or byte also varies among the original's runs.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 from layoutevo.measure.check import BIT_FOR_BIT
+from layoutevo.measure.tolerance import agrees
+from layoutevo.script.contents import Part, parts_of
 from layoutevo.script.observer import Summary
 from layoutevo.script.runs import Outcome
 
+T = TypeVar("T")
+
 TO_ROUNDING = "to within rounding"
-_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-# What stands just after a timing, and just before one.
-_UNIT = re.compile(
-    r"\s*([mµun]?s|secs?|seconds?|min|minutes?|fps|[mgt]?(fl|l)[ou]ps|[\w ]{0,16}/ ?s)\b|:\d\d", re.I
-)
-_LABEL = re.compile(
-    r"((elapsed|took|time|duration|speed)(?: taken| elapsed| per \w+)? ?(\(\w+\))?\W{0,3}|\d:)$", re.I
-)
-_ROUNDING = 1e-3  # between printed numbers; two timings are seldom this close
+_TOKEN = re.compile(r"[-+]?\w+(?:\.\w+)*(?:(?<=\d[eE])[-+]\d+)?|\S")  # a word, a number or a mark
+_WORD_OF_A_PATH = re.compile(r"[^\W_]+")
+_SHOWN_CHARACTERS = 80
 
 
 class Disagreement(Exception):
@@ -28,16 +31,22 @@ class Disagreement(Exception):
 
 
 def compare_calls(original: Outcome, patched: Outcome, may_round: bool) -> str:
-    """How closely the kernels' results agree. They `may_round` otherwise under fastmath or in parallel."""
-    if original.counts != patched.counts:
+    """How closely the kernels' results agree. They `may_round` otherwise under fastmath or in parallel.
+
+    A patch may call a second entry of a kernel, on packed arrays. Only the outputs can vouch for such calls.
+    """
+    if patched.counts.keys() <= original.counts.keys() and patched.counts != original.counts:
         raise Disagreement("it made other calls")
+    replaced = tuple(
+        f" of {key.rpartition('.')[2]}" for key, n in original.counts.items() if patched.counts.get(key) != n
+    )
+    before, after = (
+        _grouped(run.summaries, lambda one: (one.call, one.place, one.dtype, one.digest.rpartition(" ")[0]))
+        for run in (original, patched)
+    )
     closeness = BIT_FOR_BIT
-    for old, new in zip_longest(
-        *(sorted(one.summaries, key=lambda s: s.call) for one in (original, patched))
-    ):
-        if not (old and new) or (old.call, old.place, old.dtype) != (new.call, new.place, new.dtype):
-            raise Disagreement(f"{(old or new).call} had other arguments")
-        if old.digest != new.digest:
+    for old, new in (pair for key in before for pair in zip(before[key], after.get(key, ()))):
+        if old.digest != new.digest and not old.call.endswith(replaced):
             if not (may_round and _is_close(old, new)):
                 raise Disagreement(f"{old.place} had other values after {old.call}")
             closeness = TO_ROUNDING
@@ -45,50 +54,127 @@ def compare_calls(original: Outcome, patched: Outcome, may_round: bool) -> str:
 
 
 def _is_close(old: Summary, new: Summary) -> bool:
-    before, after = (np.array(one.values.split(), float) for one in (old, new))
-    if not len(before) or before.shape != after.shape:
+    if not old.values:
         return False
-    scale = np.repeat(before[1::2], 2)  # each mean is followed by that of the magnitudes
-    tolerance = np.sqrt(np.finfo(old.dtype).eps) * np.nan_to_num(scale, posinf=0)
-    return bool(np.isclose(after, before, rtol=0, atol=tolerance, equal_nan=True).all())
+    before, after = (np.array(one.values.split(), np.finfo(old.dtype).dtype) for one in (old, new))
+    return agrees(before, after, None, rounding=True)
 
 
-def compare_outputs(originals: Sequence[Outcome], patched: Outcome, closeness: str) -> None:
-    """What it printed and wrote, except for what differs among the original's own runs, and for timings."""
-    printed = [one.output.splitlines() for one in originals]
-    if len({(*map(_words, lines),) for lines in printed}) == 1:
-        for old, new in zip_longest(printed[0], patched.output.splitlines(), fillvalue=""):
-            if _words(old) != _words(new):
-                raise Disagreement(f"it printed {new[:80]!r} in place of {old[:80]!r}")
-    # A log also has warnings and progress bars, which come and go. So its lines are matched by their words.
-    *before, after = (_by_words(f"{one.output}\n{one.log}") for one in (*originals, patched))
-    for words, lines in after.items():
-        if all(len(one.get(words, ())) == len(lines) for one in before):
-            for *old_lines, new in zip(*(one[words] for one in before), lines):
-                if not _has_the_same_numbers(old_lines, new, closeness):
-                    raise Disagreement(f"it printed {new[:80]!r} in place of {old_lines[0][:80]!r}")
-    for name, digest in originals[0].files.items():
-        is_steady = all(one.files.get(name) == digest for one in originals)
-        if is_steady and patched.files.get(name) != digest and closeness == BIT_FOR_BIT:
-            raise Disagreement(f"it wrote other bytes to {name}")
+def compare_outputs(originals: Sequence[Outcome], patched: Outcome) -> None:
+    """All that it printed, and every file that it created, changed or deleted."""
+    _compare_lines([one.output for one in originals], patched.output, "it printed")
+    _compare_lines([one.log for one in originals], patched.log, "it logged")
+    for names, name in _matched_files([[*one.files] for one in originals], [*patched.files]):
+        olds = [one.files[old] for one, old in zip(originals, names)]
+        state, content = patched.files[name]
+        _compare_lines([[one.state] for one in olds], [state], f"it left {name} as")
+        if content and content not in (contents := {one.content for one in olds}):
+            _compare_contents(tuple(sorted(filter(None, contents))), content, name)
 
 
-def _words(line: str) -> str:
-    return "".join(_NUMBER.sub("#", line).split())
+def _matched_files(olds: list[list[Path]], new: list[Path]) -> Iterator[tuple[list[Path], Path]]:
+    """Files whose names vary, as with a date in them, are matched by the words that stay."""
+    steady = set.intersection(*map(set, olds))
+    words = set.intersection(
+        *({word for name in one if name not in steady for word in _words_of(name)} for one in olds)
+    )
+
+    def key(name: Path) -> Hashable:
+        return name if name in steady else tuple(word for word in _words_of(name) if word in words)
+
+    return _matched(olds, new, key, "it also changed {}", "it did not write {}")
 
 
-def _by_words(text: str) -> dict[str, list[str]]:
-    lines = defaultdict(list)
-    for line in text.splitlines():
-        lines[_words(line)].append(line)
-    return lines
+def _words_of(name: Path) -> list[str]:
+    return _WORD_OF_A_PATH.findall(str(name))
 
 
-def _has_the_same_numbers(old: Sequence[str], new: str, closeness: str) -> bool:
-    for *before, after in zip(*map(_NUMBER.findall, old), _NUMBER.finditer(new)):
-        if after[0] not in before and len({*before}) == 1:
-            is_rounding = bool(np.isclose(float(after[0]), float(before[0]), rtol=_ROUNDING, atol=0))
-            is_timing = _UNIT.match(new, after.end()) or _LABEL.search(new[: after.start()])
-            if not (closeness == TO_ROUNDING if is_rounding else is_timing):
-                return False
+@cache  # a content's path is its digest, and most runs leave the same
+def _compare_contents(olds: tuple[Path, ...], new: Path, name: Path) -> None:
+    *before, after = (parts_of(one.read_bytes()) for one in (*olds, new))
+    other_values = f"it wrote other values to {name}"
+    for keys, key in _matched([[*one] for one in before], [*after], str, other_values, other_values):
+        parts: list[Any] = [one[old] for one, old in zip(before, keys)]
+        if len({_kind_of(part) for part in parts}) > 1:
+            continue
+        if _kind_of(parts[0]) != _kind_of(part := after[key]):
+            raise Disagreement(other_values)
+        if isinstance(part, list):
+            _compare_lines(parts, part, f"it wrote to {name}")
+        elif not _has_what_is_shared(parts, part):
+            raise Disagreement(other_values)
+
+
+def _kind_of(part: Part) -> str:
+    return "lines" if isinstance(part, list) else part.dtype.str
+
+
+def _compare_lines(olds: Sequence[Sequence[str]], new: Sequence[str], doing: str) -> None:
+    if new in olds:
+        return
+    if olds.count(olds[0]) < len(olds) and len({(*sorted(one),) for one in olds}) == 1:
+        olds, new = [sorted(olds[0])], sorted(new)  # workers print in any order
+    if len({*map(len, olds)}) == 1:
+        words = set[str]()
+    else:  # progress is shown by the clock, so lines are matched by their words and not by their positions
+        words = set.intersection(*({word for line in one for word in _TOKEN.findall(line)} for one in olds))
+
+    def key(line: str) -> Hashable:
+        return (
+            tuple(word for word in _TOKEN.findall(line) if word in words and word.isalpha()) if words else ()
+        )
+
+    for lines, line in _matched(olds, new, key, f"{doing} the extra line {{}}", f"{doing} no line {{}}"):
+        if line not in lines:
+            *before, after = (np.array(_TOKEN.findall(one), object) for one in (*lines, line))
+            if not _has_what_is_shared(before, after):
+                shown, expected = (one[:_SHOWN_CHARACTERS] for one in (line, lines[0]))
+                raise Disagreement(f"{doing} {shown!r} in place of {expected!r}")
+
+
+def _matched(
+    olds: Sequence[Sequence[T]], new: Sequence[T], key: Callable[[T], Hashable], more: str, fewer: str
+) -> Iterator[tuple[list[T], T]]:
+    """Each item of the patched run with its match in every original run, in order among those of one key.
+
+    Where the originals differ in the number of items, the first ones and the last one are matched.
+    The messages for `more` and `fewer` items have `{}` where the item goes.
+    """
+    *before, after = (_grouped(items, key) for items in (*olds, new))
+    for one_key in {**before[0], **after}:
+        groups, ours = [one.get(one_key, []) for one in before], after.get(one_key, [])
+        counts = {*map(len, groups)}
+        yield from ((matches, item) for *matches, item in zip(*groups, ours))
+        if len(counts) == 1 and len(ours) > min(counts):
+            raise Disagreement(_filled(more, ours[min(counts)]))
+        if len(ours) < min(counts) and (len(counts) == 1 or not ours):
+            raise Disagreement(_filled(fewer, groups[0][len(ours)]))
+        if len(counts) > 1 and min(counts):
+            yield [group[-1] for group in groups], ours[-1]
+
+
+def _filled(message: str, item: Any) -> str:
+    return message.replace("{}", repr(item[:_SHOWN_CHARACTERS]) if isinstance(item, str) else str(item))
+
+
+def _grouped(items: Sequence[T], key: Callable[[T], Hashable]) -> Mapping[Hashable, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def _has_what_is_shared(olds: Sequence[np.ndarray], new: np.ndarray) -> bool:
+    """Whether `new` has every element that the `olds` share. If their lengths vary, those at both ends."""
+
+    def shared(rows: Sequence[np.ndarray]) -> np.ndarray:
+        shortest = min(map(len, rows))
+        return np.logical_and.reduce([row[:shortest] == rows[0][:shortest] for row in rows])
+
+    if len({*map(len, olds)}) == 1:
+        return len(new) == len(olds[0]) and not (shared(olds) & (new != olds[0])).any()
+    for step in (1, -1):
+        count = np.append(shared([one[::step] for one in olds]), False).argmin()
+        if not np.array_equal(new[::step][:count], olds[0][::step][:count]):
+            return False
     return True

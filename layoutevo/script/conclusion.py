@@ -1,5 +1,6 @@
 """From a script's trials to its verdict, and to what else its user should know."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from layoutevo.capturing.calls import HOT_SHARE, Captured
@@ -12,10 +13,8 @@ from layoutevo.result.record import Record, Verdict
 from layoutevo.result.remark import Remark, Topic
 from layoutevo.result.script import ScriptRuns
 from layoutevo.script.locations import Homes
-from layoutevo.script.proving import Finding
+from layoutevo.script.proving import Trial
 from layoutevo.script.runs import Script
-
-_UNSTEADY = Obstacle("the script's results differ from run to run", kind=ObstacleKind.UNSTEADY)
 
 
 def advice_for_maintainers(record: Record, homes: Homes, captured: Captured, folder: str) -> list[Remark]:
@@ -39,25 +38,24 @@ def advice_for_maintainers(record: Record, homes: Homes, captured: Captured, fol
     return remarks
 
 
-def concluded(record: Record, script: Script, captured: Captured, runs: int, finding: Finding) -> Record:
+def concluded(
+    record: Record,
+    script: Script,
+    captured: Captured,
+    runs: int,
+    found: Mapping[Trial, Comparison | Obstacle],
+    unwritten: Sequence[Patch],
+) -> Record:
     """The record of the kernels, with the whole program's patches and verdict."""
     calls = captured.count if captured.was_stopped else None
-    patches = [
-        Patch(record.chosen, obstacle=Obstacle(remark, kind=ObstacleKind.OTHER), of_script=True)
-        for remark in finding.remarks
-    ]
-    if (trial := finding.trial) and finding.speedup:
-        proof = Comparison(finding.speedup, finding.original, finding.patched, trial.closeness)
-        text = patch_text(unified_diff(trial.version.files, script.folder))
-        patch = Patch(trial.record.chosen, text, str(script.folder), proof=proof, of_script=True)
-        patches.append(replace(patch, is_offered=proof.shows_gain))
+    patches = [*unwritten, *(_patch(trial, finding, script) for trial, finding in found.items())]
     omissions = [*record.omissions] + [
         Remark(Topic.KERNEL, (one.name,), Obstacle(one.obstacle, kind=ObstacleKind.OTHER))
         for one in captured.series
         if one.obstacle and one.seconds > HOT_SHARE * captured.kernel_seconds
     ]
-    if record.interval and not trial and (patches or not finding.is_steady):
-        omissions.append(Remark(Topic.NO_PATCH, (), None if finding.is_steady else _UNSTEADY))
+    if record.interval and patches and not any(patch.proof for patch in patches):
+        omissions.append(Remark(Topic.NO_PATCH))
     offered = next((patch for patch in patches if patch.is_offered), None)
     verdict: Verdict = "switch" if offered else "undecided" if omissions else "keep"
     return replace(
@@ -68,3 +66,11 @@ def concluded(record: Record, script: Script, captured: Captured, runs: int, fin
         patches=tuple(patches),
         omissions=tuple(omissions),
     )
+
+
+def _patch(trial: Trial, finding: Comparison | Obstacle, script: Script) -> Patch:
+    text = patch_text(unified_diff(trial.version.files, script.folder))
+    patch = Patch(trial.record.chosen, text, str(script.folder), of_script=True)
+    if isinstance(finding, Obstacle):
+        return replace(patch, obstacle=finding)
+    return replace(patch, proof=finding, is_offered=finding.shows_gain)

@@ -1,6 +1,7 @@
 """The first run of a script. It is made in this process, so that its kernels can be tuned afterwards."""
 
 import atexit
+import errno
 import gc
 import io
 import os
@@ -14,18 +15,19 @@ from textwrap import shorten
 from typing import Any, NoReturn
 from unittest.mock import patch
 
-from numba.core import event, types
-from numba.core.registry import CPUDispatcher
+from numba.core import event
 
 from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.launches import cuda_dispatcher_class, is_cuda_kernel
 from layoutevo.capturing.watching import Stopped, watch
 from layoutevo.errors import InputError
-from layoutevo.packed.clones import Twins
+from layoutevo.packed.clones import Clones
 from layoutevo.script.launch import is_own, run_as_main
 from layoutevo.script.runs import Script
+from layoutevo.script.sandbox import Sandbox
 
 _MESSAGE_WIDTH = 300
+_REFUSALS_OF_A_SANDBOX = (errno.EROFS, errno.EOVERFLOW, errno.EXDEV, errno.EBUSY)
 
 
 class _ReadsInput(BaseException):
@@ -40,8 +42,11 @@ class _NoInput(io.StringIO):
     buffer = property(lambda self: self)  # type: ignore[assignment]
 
 
-def captured_run(script: Script, calls: int | None, seconds: float | None) -> tuple[Captured, set[str]]:
+def captured_run(
+    script: Script, sandbox: Sandbox, calls: int | None, seconds: float | None
+) -> tuple[Captured, set[str]]:
     """What was seen, and the functions that numba compiled, each as `file stem:name`."""
+    sandbox.enter()
     threads, compiled = set(threading.enumerate()), _Compiled()
     with (
         event.install_listener("numba:run_pass", compiled),
@@ -72,9 +77,19 @@ def captured_run(script: Script, calls: int | None, seconds: float | None) -> tu
                 "cannot share. Give it arguments, or a file to read."
             ) from None
         except Exception as error:
+            sandbox.require_room()
+            remedy = "Make it run by itself first."
+            if isinstance(error, OSError) and sandbox.view:
+                if error.errno == errno.ENOSPC:
+                    raise
+                if error.errno in _REFUSALS_OF_A_SANDBOX:
+                    remedy = (
+                        "The sandbox cannot imitate that change. Give it your own copy of the file on a "
+                        "local disk, or pass --in-place to let it write your real files."
+                    )
             raise InputError(
                 f"{script.path.name} raised {type(error).__name__}{_where(error, script)}: "
-                f"{shorten(str(error), _MESSAGE_WIDTH).rstrip('.')}. Make it run by itself first."
+                f"{shorten(str(error), _MESSAGE_WIDTH).rstrip('.')}. {remedy}"
             ) from None
     # Those that came from numba's disk cache were not compiled here.
     functions = [one.py_func for series in captured.series for one in _dispatchers(series.kernel)]
@@ -82,7 +97,7 @@ def captured_run(script: Script, calls: int | None, seconds: float | None) -> tu
 
 
 def _dispatchers(kernel: Any) -> list[Any]:
-    return [kernel] if is_cuda_kernel(kernel) else Twins(kernel).functions
+    return [kernel] if is_cuda_kernel(kernel) else Clones(kernel).functions
 
 
 def _is_idle_worker(thread: threading.Thread) -> bool:
@@ -153,22 +168,3 @@ def _flush_files() -> None:
 def _where(error: BaseException, script: Script) -> str:
     frames = [one for one in traceback.extract_tb(error.__traceback__) if is_own(one.filename, script.folder)]
     return f" on line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
-
-
-def unseen_signatures(script: Script, captured: Captured) -> list[str]:
-    """The script's kernels that were never called, and whose signatures would refuse another layout."""
-    modules = [
-        one
-        for one in [*sys.modules.values()]
-        if is_own(getattr(one, "__dict__", {}).get("__file__") or "", script.folder)
-    ]
-    seen = {one for series in captured.series for one in _dispatchers(series.kernel)}
-    return sorted(
-        name
-        for module in modules
-        for name, value in vars(module).items()
-        if isinstance(value, CPUDispatcher) and not value._can_compile and value not in seen
-        if any(
-            isinstance(kind, types.Array) and kind.ndim > 1 for kinds in value.signatures for kind in kinds
-        )
-    )

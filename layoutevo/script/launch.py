@@ -1,21 +1,31 @@
-"""Runs a script as `python SCRIPT` would, with the changes that a proof needs. Its argument is a JSON file.
+"""Runs a script as `python SCRIPT` would, with the changes that a proof needs.
 
+A run's folder has a copy of this file as `sitecustomize.py`, beside the run's settings. Python imports that
+into every process of the script, workers too, and the first process also runs it as its main program.
 A timed run must be what the user will run, so this imports layoutevo only for a run that is observed or
 stopped early.
 """
 
+import _io
 import atexit
+import errno
+import io
 import json
 import os
 import random
+import shutil
 import sys
-from collections.abc import Callable
+import time
+import warnings
+from collections.abc import Callable, Mapping
 from functools import cache, partial
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+MODULE, SPEC_FILE, REPORT_FILE = "sitecustomize", "spec.json", "report.json"
 _INSTALLED = {"site-packages", "dist-packages"}
 _MOST_IGNORED_STOPS = 3
 
@@ -31,8 +41,76 @@ def run_as_main(script: str, args: list[str]) -> None:
     main, loader = ModuleType("__main__"), SourceFileLoader("__main__", script)
     vars(main).update(__file__=script, __loader__=loader)
     sys.modules["__main__"], sys.argv = main, [script, *args]
-    sys.path.insert(0, os.path.dirname(script))
-    exec(loader.get_code("__main__"), vars(main))  # type: ignore[arg-type]
+    sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+    sys.dont_write_bytecode, usual = True, sys.dont_write_bytecode
+    code = loader.get_code("__main__")
+    sys.dont_write_bytecode = usual
+    exec(code, vars(main))  # type: ignore[arg-type]
+
+
+def rename_across_mounts() -> None:
+    """Overlays part one disk into several mounts, and refuse to rename a folder or another user's file."""
+
+    def rename(usual: Callable[..., None], src: Any, dst: Any, **folders: Any) -> None:
+        try:
+            return usual(src, dst, **folders)
+        except OSError as error:
+            if error.errno not in (errno.EXDEV, errno.EOVERFLOW) or any(folders.values()):
+                raise
+        source, draft = (
+            os.path.abspath(os.fsdecode(src)),
+            f"{os.path.abspath(os.fsdecode(dst))}.{os.getpid()}~",
+        )
+        is_folder = os.path.isdir(source) and not os.path.islink(source)
+        remove: Any = shutil.rmtree if is_folder else os.remove
+        if is_folder:
+            shutil.copytree(source, draft, symlinks=True)
+        else:
+            shutil.copy2(source, draft, follow_symlinks=False)
+        try:
+            usual(draft, dst)
+        except OSError:
+            remove(draft)
+            raise
+        return remove(source)
+
+    os.rename, os.replace = partial(rename, os.rename), partial(rename, os.replace)
+
+
+def _load_edited_files(edited: Mapping[str, str]) -> None:
+    """Each file that a patch edits is read from the path given for it, and never from a `.pyc` file.
+
+    The original's runs compile those files too. The paths differ only for a patch that runs in place.
+    """
+    usual_stats, usual_open = SourceFileLoader.path_stats, io.open_code
+
+    def path_stats(loader: SourceFileLoader, path: str) -> Any:
+        if os.path.realpath(path) in edited:
+            raise OSError
+        return usual_stats(loader, path)
+
+    SourceFileLoader.path_stats = path_stats  # type: ignore[assignment, method-assign]
+    if any(path != other for path, other in edited.items()):
+        io.open_code = _io.open_code = lambda path: usual_open(edited.get(os.path.realpath(path), path))
+
+
+def _brief_warning(message: Any, category: type, *_: Any, **__: Any) -> str:
+    """A patch moves and edits the line that a warning shows. numba's come only while it compiles."""
+    return "" if category.__module__.startswith("numba") else f"{category.__name__}: {message}\n"
+
+
+def _prepare_process(spec: dict[str, Any]) -> None:
+    def keep_to_our_cache(config: Any) -> None:
+        os.environ["NUMBA_CACHE_DIR"] = spec["numba_cache"]
+        config.reload_config()
+
+    _load_edited_files(spec["edited"])
+    _after_import("numba.core.config", keep_to_our_cache)
+    warnings.formatwarning = _brief_warning
+    if not spec["in_place"]:
+        rename_across_mounts()
+    if (slowdown := spec["slowdown"]) > 1:  # the pauses of a slowed run do not show on this clock
+        time.process_time = partial(lambda usual: slowdown * usual(), time.process_time)
 
 
 def load_own_files_with(folder: Path, compiled: Callable[[str], CodeType]) -> None:
@@ -119,7 +197,6 @@ def _intercept(intercepted: Callable[..., Any], kind: str, name: str, parts: Any
 
 
 def _intercept_numba(spec: dict[str, Any], observer: Any) -> None:
-    """An export launches packed arrays by itself, and so has a method of its own to wrap."""
     intercepted = _interceptor(spec, observer)
     for module, kind, name, parts in (
         (
@@ -129,7 +206,6 @@ def _intercept_numba(spec: dict[str, Any], observer: Any) -> None:
             lambda args, kwargs: (args[0], args[1:], kwargs),
         ),
         ("numba.cuda.dispatcher", "CUDADispatcher", "call", lambda args, _: (args[0], args[1], {})),
-        (spec["export"], "NumbaWrapped", "run_laid_out", lambda args, _: (args[0].kernel, args[1], {})),
     ):
         _after_import(module, partial(_intercept, intercepted, kind, name, parts))
 
@@ -137,28 +213,31 @@ def _intercept_numba(spec: dict[str, Any], observer: Any) -> None:
 def _note_written_files(written: set[str]) -> None:
     def hear(event: str, args: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(args[0], int) and args[2] & (os.O_WRONLY | os.O_RDWR):
-            written.add(os.path.abspath(os.fsdecode(args[0])))
+            written.add(os.path.realpath(os.fsdecode(args[0])))
+        elif event == "os.rename":
+            written.add(os.path.realpath(os.fsdecode(args[1])))
 
     sys.addaudithook(hear)
 
 
-def _main(spec: dict[str, Any]) -> None:
-    folder, observer, written = Path(spec["script"]).parent, None, set[str]()
+def _main(spec: dict[str, Any], report_file: Path) -> None:
+    observer, written = None, set[str]()
     if spec["observed"]:
         from layoutevo.script.observer import Observer
 
         observer = Observer(spec["calls"], spec["jitted"])
 
     def compiled(file: str) -> CodeType:
-        file = spec["patched"].get(str(Path(file).resolve()), file)
-        source = Path(file).read_bytes()
-        tree = observer.births.instrumented(source, file) if observer and spec["locates"] else source
-        return compile(tree, file, "exec", dont_inherit=True)
+        file = os.path.realpath(file)
+        return compile(
+            observer.births.instrumented(Path(file).read_bytes(), file), file, "exec", dont_inherit=True
+        )
 
     def report() -> None:
         if os.getpid() == process:
-            found = {"written": sorted(written)} | (observer.report() if observer else {})
-            Path(spec["report"]).write_text(json.dumps(found))
+            report_file.write_text(
+                json.dumps({"written": sorted(written)} | (observer.report() if observer else {}))
+            )
 
     def leave(status: int, usual: Callable[[int], None] = os._exit) -> None:
         report()
@@ -166,14 +245,20 @@ def _main(spec: dict[str, Any]) -> None:
 
     process, os._exit = os.getpid(), leave  # type: ignore[assignment]
     atexit.register(report)
-    load_own_files_with(folder, compiled)
+    if observer and spec["locates"]:
+        load_own_files_with(Path(spec["script"]).resolve().parent, compiled)
     _seed(spec["seed"])
-    _note_written_files(written)
+    if spec["in_place"]:
+        _note_written_files(written)
     if observer or spec["stops"]:
         _intercept_numba(spec, observer)
-    sys.path[:0] = spec["search_path"]
     run_as_main(spec["script"], spec["args"])
 
 
 if __name__ == "__main__":
-    _main(json.loads(Path(sys.argv[1]).read_text()))
+    _main(json.loads(Path(__file__).with_name(SPEC_FILE).read_text()), Path(__file__).with_name(REPORT_FILE))
+elif __name__ == MODULE:
+    _prepare_process(json.loads(Path(__file__).with_name(SPEC_FILE).read_text()))
+    sys.path.remove(os.path.dirname(__file__))
+    del sys.modules[MODULE]
+    import_module(MODULE)  # the system's own; `site` expects the ImportError if there is none

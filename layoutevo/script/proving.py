@@ -1,84 +1,78 @@
 """Timing patched versions of a script against the original, and checking that they do the same."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from layoutevo.candidate import Speedup
 from layoutevo.errors import LayoutevoError
-from layoutevo.measure import statistics
-from layoutevo.measure.statistics import LEAST_GAIN, LEAST_PAIRS
+from layoutevo.handover.edit import Edit
+from layoutevo.measure.comparison import Comparison, compare
+from layoutevo.measure.statistics import LEAST_GAIN, LEAST_PAIRS, paired
 from layoutevo.pipeline.journal import Progress
+from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.result.record import Record
 from layoutevo.script.agreement import Disagreement, compare_calls, compare_outputs
-from layoutevo.script.runs import Launcher, Outcome, Version
+from layoutevo.script.runs import Launcher, Outcome
 
-LEAST_RUNS = 3 + 2 * LEAST_PAIRS + 1
-"""To capture, to locate, to check one version, for the pairs, and one in case the check fails."""
+_RUNS_OF_A_PROOF = 2 * LEAST_PAIRS + 1  # with the slowed run that may be needed
+LEAST_RUNS = 3 + _RUNS_OF_A_PROOF
+"""To capture, to locate, to check one version, and to prove it."""
+
+_HOPELESS = 1.1  # a version that takes so many times as long in both of its first pairs gets no third
+_TOO_FEW_RUNS = Obstacle("the script may not run often enough", kind=ObstacleKind.RUNS)
+_OUTRUN = Obstacle("another patch is at least as fast", kind=ObstacleKind.OTHER)
+_UNSTEADY = Obstacle("the script's results differ from run to run", kind=ObstacleKind.UNSTEADY)
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
-    """A version of the script, which has the recommended layouts of its `record`. `words` name it."""
+    """A version of the script, which has the recommended layouts of its `record`."""
 
     record: Record
-    version: Version
-    words: str
-    closeness: str = ""
+    version: Edit
+    words: str = ""
 
 
-@dataclass(frozen=True)
-class Finding:
-    """`trial` is the fastest version that agreed with the original, with its pairs of timings.
-
-    `remarks` say what became of the others. The script `is_steady` if it gives the same results each time.
-    """
-
-    trial: Trial | None
-    original: tuple[float, ...] = ()
-    patched: tuple[float, ...] = ()
-    remarks: tuple[str, ...] = ()
-    is_steady: bool = True
-
-    @property
-    def speedup(self) -> Speedup | None:
-        return statistics.paired(self.original, self.patched) if self.trial else None
+class _Hopeless(Exception):
+    pass
 
 
 class Prover:
-    """Makes up to `most` runs in all. The last is always the original's, so its files are what is left."""
+    """Makes up to `most` runs in all. The `reference` is an observed run of the original."""
 
     def __init__(
         self, launcher: Launcher, reference: Outcome, may_round: bool, most: int, progress: Progress
     ) -> None:
         self._launcher, self._reference, self._may_round = launcher, reference, may_round
         self._most, self._progress = most, progress
-        self._originals, self._remarks, self._is_original_last = [reference], list[str](), True
+        self._originals, self._is_original_last, self._has_slowed = [reference], True, False
 
-    def prove(self, trials: Sequence[Trial]) -> Finding:
+    def prove(self, trials: Sequence[Trial]) -> dict[Trial, Comparison | Obstacle]:
         """The trials come simplest first, and a later one must be 3% faster to be preferred."""
-        sound: list[Trial] = []
+        found: dict[Trial, Comparison | Obstacle] = dict.fromkeys(trials, _TOO_FEW_RUNS)
+        checks: dict[Trial, str] = {}
         for trial in trials:
-            if self._left - 1 - (len(sound) + 1 if sound else 0) < 2 * LEAST_PAIRS + 1:
-                self._remarks.append(f"{trial.words} was not tried: raise --runs.")
-            elif self._agrees(trial):
-                sound.append(trial)
-        if trials and not sound and not self._is_steady():
-            return Finding(None, is_steady=False)
-        if len(sound) > 1:
-            self._say("Timing the versions")
-            seconds = [self._run(trial).seconds or float("inf") for trial in sound]
-            sound = [
-                trial
-                for _, trial in sorted(
-                    enumerate(sound), key=lambda pair: seconds[pair[0]] * LEAST_GAIN ** pair[0]
-                )
-            ]
-        for trial in sound:
-            if self._left >= 2 * LEAST_PAIRS and (finding := self._in_pairs(trial)):
-                return finding
-        if not self._is_original_last:
-            self._run(None)
-        return Finding(None, remarks=tuple(self._remarks))
+            to_rank = len(checks) + 1 if checks else 0
+            if self._left - 1 - to_rank >= _RUNS_OF_A_PROOF:
+                try:
+                    checks[trial] = self._check(trial)
+                except Disagreement as error:
+                    found[trial] = _rejection(error)
+        if trials and not checks and not self._is_steady():
+            return dict.fromkeys(trials, _UNSTEADY)
+        waiting = self._fastest_first([*checks])
+        while waiting and self._left >= _RUNS_OF_A_PROOF - self._has_slowed:
+            trial = waiting.pop(0)
+            try:
+                found[trial] = self._in_pairs(trial, checks[trial])
+            except Disagreement as error:
+                found[trial] = _rejection(error)
+                continue
+            found |= dict.fromkeys(waiting, _OUTRUN)
+            break
+        if self._launcher.is_in_place and not self._is_original_last:
+            self._run(None)  # so that the files that are left are the original's
+        return found
 
     @property
     def _left(self) -> int:
@@ -87,28 +81,27 @@ class Prover:
     def _say(self, doing: str) -> None:
         self._progress(doing, self._launcher.runs / self._most)
 
-    def _run(self, trial: Trial | None, observed: bool = False) -> Outcome:
-        outcome = self._launcher.run(trial.version if trial else None, observed=observed)
+    def _run(self, trial: Trial | None, observed: bool = False, slowed: bool = False) -> Outcome:
+        outcome = self._launcher.run(trial.version if trial else None, observed=observed, slowed=slowed)
         self._is_original_last = not trial
-        if not trial and outcome.failure:
+        if not trial and outcome.failure and not slowed:
             raise LayoutevoError(
                 f"The script, unchanged, {outcome.failure} in run {self._launcher.runs}. "
                 "It must be able to run again and again."
             )
-        if not trial:
+        if not trial and not outcome.failure:
             self._originals.append(outcome)
         return outcome
 
-    def _agrees(self, trial: Trial) -> bool:
-        """This run also fills numba's disk cache, as the original's first runs did."""
+    def _run_well(self, trial: Trial, observed: bool = False) -> Outcome:
+        if (outcome := self._run(trial, observed)).failure:
+            raise Disagreement(f"it {outcome.failure}")
+        return outcome
+
+    def _check(self, trial: Trial) -> str:
+        """This run also fills the version's caches, as the reference did for the original."""
         self._say("Checking the patch")
-        try:
-            if (outcome := self._run(trial, observed=True)).failure:
-                raise Disagreement(f"it {outcome.failure}")
-            trial.closeness = compare_calls(self._reference, outcome, self._may_round)
-        except Disagreement as error:
-            self._remarks.append(f"{trial.words} was rejected: {error}.")
-        return bool(trial.closeness)
+        return compare_calls(self._reference, self._run_well(trial, observed=True), self._may_round)
 
     def _is_steady(self) -> bool:
         try:
@@ -116,23 +109,60 @@ class Prover:
         except Disagreement:
             return False
 
-    def _in_pairs(self, trial: Trial) -> Finding | None:
+    def _fastest_first(self, trials: list[Trial]) -> list[Trial]:
+        if len(trials) < 2:
+            return trials
+        self._say("Timing the versions")
+        seconds = {
+            trial: (self._run(trial).seconds or math.inf) * LEAST_GAIN**n for n, trial in enumerate(trials)
+        }
+        return sorted(trials, key=seconds.__getitem__)
+
+    def _in_pairs(self, trial: Trial, check: str) -> Comparison:
+        """A patched run is judged once the original has also run after it.
+
+        A date or an hour that it shows is then either shown by an original too, or seen to vary.
+        """
         before: list[float] = []
         after: list[float] = []
+        unjudged: list[Outcome] = []
+
+        def patched() -> float:
+            self._say("Timing the whole program")
+            unjudged.append(self._run_well(trial))
+            after.append(unjudged[-1].seconds)
+            if len(after) == 2 and all(new > _HOPELESS * old for old, new in zip(before, after)):
+                raise _Hopeless
+            return after[-1]
+
+        def original() -> float:
+            before.append(self._run(None).seconds)
+            while unjudged:
+                self._compare_outputs(unjudged.pop())
+            return before[-1]
+
+        pairs = (self._left - (not self._has_slowed)) // 2
         try:
-            while self._left >= 2:
-                self._say("Timing the whole program")
-                patched, original = self._run(trial), self._run(None)
-                if patched.failure:
-                    raise Disagreement(f"it {patched.failure}")
-                compare_outputs(self._originals, patched, trial.closeness)
-                before.append(original.seconds)
-                after.append(patched.seconds)
-                if len(after) >= LEAST_PAIRS and statistics.is_enough(
-                    before, after, sum(before + after), False
-                ):
-                    break
-        except Disagreement as error:
-            self._remarks.append(f"{trial.words} was rejected: {error}.")
-            return None
-        return Finding(trial, tuple(before), tuple(after), tuple(self._remarks))
+            # An odd number of pairs ends with the original, and any smaller number leaves room for it.
+            comparison = compare(original, patched, check=check, most_pairs=pairs - (pairs % 2 == 0))
+        except _Hopeless:
+            return Comparison(paired(before, after), tuple(before), tuple(after), check)
+        if unjudged:
+            original()
+        return comparison
+
+    def _compare_outputs(self, patched: Outcome) -> None:
+        """A rounded timing can be the same in every run of the original, until one is slowed down."""
+        try:
+            compare_outputs(self._originals, patched)
+        except Disagreement:
+            if self._has_slowed:
+                raise
+            self._say("Finding which of its numbers are timings")
+            self._has_slowed = True
+            self._run(None, slowed=True)
+            compare_outputs(self._originals, patched)
+
+
+def _rejection(error: Disagreement) -> Obstacle:
+    return Obstacle(str(error), kind=ObstacleKind.WRONG_OUTPUT)

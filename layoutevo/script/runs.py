@@ -1,76 +1,86 @@
 """Running a script in a process of its own, as it is or with a patch, and keeping what it did."""
 
-import hashlib
 import json
 import os
+import re
 import secrets
-import subprocess
+import shutil
 import sys
-import time
-import zlib
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
-
 from layoutevo.capturing.calls import Captured
+from layoutevo.handover.edit import Edit
 from layoutevo.handover.source import Span
 from layoutevo.records import decode
 from layoutevo.script import launch
+from layoutevo.script.changes import Change, keep
+from layoutevo.script.keeper import SLOWDOWN, STORE, Job
 from layoutevo.script.observer import Source, Summary
+from layoutevo.script.sandbox import Sandbox
 
 _PATIENCE, _LEAST_PATIENCE = 20, 300.0  # times the run that was captured, and seconds
-_CACHES = (".nbi", ".nbc", ".pyc")
+_CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+_LINE_NUMBER = re.compile(r'(?<=\.py)(:|", line )\d+')  # a patch moves the lines that a log names
+
+
+@dataclass(frozen=True)
+class Version(Edit):
+    module: str = ""
 
 
 @dataclass(frozen=True)
 class Script:
+    """`path` may be a link. It is the script's `__file__`, and its modules are beside the real `file`."""
+
     path: Path
     args: tuple[str, ...] = ()
 
     @property
+    def file(self) -> Path:
+        return self.path.resolve()
+
+    @property
     def folder(self) -> Path:
-        return self.path.parent
+        return self.file.parent
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One run. `failure` is empty if it ended well. `files` has a digest of each file that it wrote.
+    """One run. `failure` is empty if it ended well. `output` and `log` are its stdout and its stderr.
 
     Only an observed run has the `summaries` and `counts` of its calls. One that locates also has the
-    `sources` of their arrays, their `callers`, and the user's `modules` that it loaded. `log` is its stderr.
+    `sources` of their arrays, their `callers`, and the user's `modules` that it loaded.
     """
 
-    written: tuple[str, ...] = ()
     summaries: tuple[Summary, ...] = ()
     counts: dict[str, int] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
     callers: dict[str, tuple[Span, ...]] = field(default_factory=dict)
     modules: tuple[str, ...] = ()
     seconds: float = 0.0
-    output: str = ""
-    log: str = ""
+    output: tuple[str, ...] = ()
+    log: tuple[str, ...] = ()
     failure: str = ""
-    files: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Version:
-    """The files that a patch changes or adds, by their real paths. `module` names an export among them."""
-
-    files: Mapping[Path, bytes]
-    module: str = ""
+    files: dict[Path, Change] = field(default_factory=dict)
 
 
 class Launcher:
-    """Every run has the same random numbers. `scratch` is a folder for the patched files and the reports."""
+    """Every run has the same random numbers, and sees the same environment.
 
-    def __init__(self, script: Script, captured: Captured, jitted: Collection[str], scratch: Path) -> None:
-        self._script, self._scratch, self.runs = script, scratch, 1  # the capture was the first
+    Each version has a folder of its own, with its edited files and the caches of what it compiles. So none
+    meets another's machine code, and each is warm after its first run.
+    """
+
+    def __init__(self, script: Script, captured: Captured, jitted: Collection[str], sandbox: Sandbox) -> None:
+        self._script, self._sandbox, self.runs = script, sandbox, 1  # the capture was the first
+        self.is_in_place = not sandbox.view
         self._patience = max(_PATIENCE * captured.seconds, _LEAST_PATIENCE)
-        self._folders: dict[int, Path] = {}
+        self._folder = sandbox.scratch / "running"  # a version's folder has this name during its runs
+        self._store = sandbox.outside(sandbox.scratch / STORE)
+        self._versions: list[Edit] = []
+        self._unpatched: dict[Path | None, Path] = {}
         self._spec = {
             "script": str(script.path),
             "args": script.args,
@@ -78,76 +88,96 @@ class Launcher:
             "calls": captured.count,
             "stops": captured.was_stopped,
             "jitted": sorted(jitted),
+            "in_place": self.is_in_place,
+            "numba_cache": str(self._folder / _CACHE_VARIABLES[0]),
         }
 
-    def run(self, version: Version | None = None, *, observed: bool = False) -> Outcome:
-        """The original is run unless there is a `version`. An observed run of the original also locates."""
+    def run(self, edit: Edit | None = None, *, observed: bool = False, slowed: bool = False) -> Outcome:
+        """The original is run unless there is an `edit`. A `slowed` run is paused again and again."""
         self.runs += 1
-        report, spec = self._scratch / f"report-{self.runs}.json", self._scratch / "spec.json"
-        folder = self._folder_of(version) if version else self._scratch
-        patched = (
-            {str(path): str(folder / path.relative_to(self._script.folder)) for path in version.files}
-            if version
-            else {}
+        edit = edit or Edit({})
+        resting, running = self._folder_of(edit), self._sandbox.outside(self._folder)
+        copies = {path: self._folder / f"edited-{n}" for n, path in enumerate(edit.files)}
+        edited = {path: path for version in self._versions for path in version.files}
+        spec = self._spec | {
+            "observed": observed,
+            "locates": not edit.files,
+            "slowdown": SLOWDOWN if slowed else 1,
+            "edited": {str(k): str(v) for k, v in (edited | copies if self.is_in_place else edited).items()},
+        }
+        (resting / launch.SPEC_FILE).write_text(json.dumps(spec))
+        for name in ("stdout", "stderr", launch.REPORT_FILE):
+            (resting / name).write_bytes(b"")
+        job = Job(
+            [sys.executable, "-P", str(self._folder / f"{launch.MODULE}.py")],
+            self._environment(observed),
+            self._folder,
+            self._patience,
+            slowed,
+            self._sandbox.view,
+            covers=copies,
+            watched=(self._script.folder, Path.cwd()),
         )
-        export = [str(folder / "export")] if version and version.module else []
-        own = {"patched": patched, "report": str(report), "observed": observed, "locates": not version}
-        own |= {"search_path": export, "export": version.module if version else ""}
-        spec.write_text(json.dumps(self._spec | own))
+        resting.rename(running)
+        ending = self._sandbox.ask_keeper(job)
+        running.rename(resting)
+        self._sandbox.require_room()
+        output, log = (_lines_of(resting / name) for name in ("stdout", "stderr"))
+        if ending.status is None:
+            return Outcome(failure=f"was still running after {self._patience:.0f} s")
+        if ending.status or not (text := (resting / launch.REPORT_FILE).read_text()):
+            return Outcome(failure=f"ended with status {ending.status}{_last_error(log)}")
+        report = json.loads(text)
+        files = self._outputs(ending.changes, map(Path, report.pop("written")))
+        return replace(decode(Outcome, report), seconds=ending.seconds, output=output, log=log, files=files)
+
+    def _folder_of(self, edit: Edit) -> Path:
+        if is_new := edit not in self._versions:
+            self._versions.append(edit)
+        folder = self._sandbox.outside(self._sandbox.scratch / f"version-{self._versions.index(edit)}")
+        if is_new:
+            folder.mkdir()
+            shutil.copyfile(launch.__file__, folder / f"{launch.MODULE}.py")
+            for n, (path, content) in enumerate(edit.files.items()):
+                (copy := folder / f"edited-{n}").write_bytes(content)
+                shutil.copymode(path, copy)
+                self._unpatched[keep(copy, self._store)] = keep(path, self._store)
+        return folder
+
+    def _environment(self, observed: bool) -> dict[str, str]:
         environment = {"MPLBACKEND": "Agg", "PYTHONHASHSEED": "0"} | os.environ
+        environment |= {name: str(self._folder / name) for name in _CACHE_VARIABLES}
+        environment["PYTHONPATH"] = os.pathsep.join(
+            filter(None, (str(self._folder), os.getenv("PYTHONPATH")))
+        )
+        if self.is_in_place:
+            environment["PYTHONDONTWRITEBYTECODE"] = "1"
         if observed:  # so that what `np.empty` leaves unwritten is the same each time
             environment["MALLOC_PERTURB_"] = "255"
-        if export:  # the user's own cache must hold nothing that needs the export
-            environment["NUMBA_CACHE_DIR"] = str(folder / "cache")
-        start = time.perf_counter()
-        try:
-            done = subprocess.run(
-                [sys.executable, "-P", launch.__file__, spec],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                env=environment,
-                timeout=self._patience,
-            )
-        except subprocess.TimeoutExpired:
-            return Outcome(failure=f"was still running after {self._patience:.0f} s")
-        seconds = time.perf_counter() - start
-        if done.returncode or not report.exists():
-            return Outcome(failure=f"ended with status {done.returncode}{_last_error(done.stderr)}")
-        outcome = decode(Outcome, json.loads(report.read_text()))
-        files = {name: _digest(Path(name)) for name in outcome.written if self._is_output(Path(name))}
-        return replace(outcome, seconds=seconds, output=done.stdout, log=done.stderr, files=files)
+        return environment
 
-    def _folder_of(self, version: Version) -> Path:
-        if id(version) not in self._folders:
-            folder = self._folders[id(version)] = self._scratch / f"version-{len(self._folders)}"
-            for path, content in version.files.items():
-                is_export = not path.exists()
-                copy = folder / ("export" if is_export else "") / path.relative_to(self._script.folder)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(content)
-        return self._folders[id(version)]
-
-    def _is_output(self, path: Path) -> bool:
-        return path.is_file() and path.suffix not in _CACHES and not path.is_relative_to(self._scratch)
+    def _outputs(self, changes: dict[Path, Change], written: Iterable[Path]) -> dict[Path, Change]:
+        """In place, the keeper sees only two folders, and the script reports what Python has `written`."""
+        elsewhere = [path for path in written if path not in changes and path.is_file()]
+        changes |= {path: Change("written", keep(path, self._store)) for path in elsewhere}
+        outputs = {}
+        for path, (state, kept) in changes.items():
+            if "__pycache__" not in path.parts and not path.is_relative_to(self._sandbox.scratch):
+                content = kept and self._store / kept.name
+                # A script may file a copy of its own source with its results.
+                outputs[path] = Change(state, self._unpatched.get(content, content))
+        return outputs
 
 
-def _last_error(errors: str) -> str:
-    lines = [line.strip() for line in errors.splitlines() if line.strip()]
+def _lines_of(stream: Path) -> tuple[str, ...]:
+    """As a terminal leaves them, where a progress bar draws over itself."""
+    lines = _LINE_NUMBER.sub("", stream.read_bytes().decode(errors="replace")).removesuffix("\n").split("\n")
+    return tuple(line.rstrip("\r").rpartition("\r")[2] for line in lines) if lines != [""] else ()
+
+
+def _last_error(log: Iterable[str]) -> str:
+    lines = [line.strip() for line in log if line.strip()]
     named = [
         line for line in lines if "Error" in line.partition(":")[0] and " " not in line.partition(":")[0]
     ]
     return f" ({(named or lines)[-1][:200]})" if lines else ""
-
-
-def _digest(path: Path) -> str:
-    """NumPy's files say what order their arrays had, so they count by their values."""
-    with suppress(Exception):
-        if path.suffix in (".npy", ".npz"):
-            loaded = np.load(path)
-            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-            return str([(name, a.shape, a.dtype, zlib.crc32(a.tobytes())) for name, a in arrays.items()])
-    with suppress(OSError), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-    return ""

@@ -1,6 +1,5 @@
 """One run on a script: capture, locate, tune, patch and prove."""
 
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -11,8 +10,7 @@ from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.launches import is_cuda_kernel
 from layoutevo.errors import InputError
 from layoutevo.files import FolderLock
-from layoutevo.measure.check import BIT_FOR_BIT
-from layoutevo.packed.clones import Twins
+from layoutevo.packed.clones import Clones
 from layoutevo.pipeline.binding import from_captured
 from layoutevo.pipeline.budget import EVOLVE_SECONDS
 from layoutevo.pipeline.journal import Progress
@@ -20,15 +18,17 @@ from layoutevo.pipeline.machines import is_host
 from layoutevo.pipeline.settings import check_settings
 from layoutevo.pipeline.tuning import Request, tune
 from layoutevo.program import Origin
+from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.result.folder import save_result
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
-from layoutevo.result.patch import PATCH_FILE
+from layoutevo.result.patch import PATCH_FILE, Patch
 from layoutevo.result.record import Record
 from layoutevo.script import conclusion
-from layoutevo.script.first_run import captured_run, unseen_signatures
+from layoutevo.script.first_run import captured_run
 from layoutevo.script.locations import Homes, homes_of
 from layoutevo.script.proving import LEAST_RUNS, Prover
 from layoutevo.script.runs import Launcher, Script
+from layoutevo.script.sandbox import Sandbox
 from layoutevo.script.versions import trials_of
 
 MOST_RUNS = 24
@@ -49,36 +49,43 @@ def tune_script(
     limits: Limits,
     request: Request,
     folder: Path,
+    sandbox: Sandbox,
     progress: Progress,
     say: Callable[[str], None],
 ) -> Record:
     """The request's budget is for tuning the kernels. The script's own runs come on top of it."""
-    _check(script, limits, request, folder)
-    with closing(FolderLock(folder)) as lock, tempfile.TemporaryDirectory() as scratch:
+    _check(limits, request, folder)
+    folder = sandbox.outside(folder)
+    with closing(FolderLock(folder)) as lock:
         try:
-            say(
-                f"{script.path.name} will run up to {limits.runs} times, and twice if its kernels gain "
-                "nothing. Any files that it writes are written each time."
-                + " They will be cut short at the stop, so keep a copy of any that you need."
-                * bool(limits.calls or limits.seconds)
-            )
+            say(_announcement(script, limits, sandbox))
             progress("Running the script", 0)
-            captured, jitted = captured_run(script, limits.calls, limits.seconds)
+            captured, jitted = captured_run(script, sandbox, limits.calls, limits.seconds)
             if captured.series:
                 say(repr(captured))
-            launcher = Launcher(script, captured, jitted, Path(scratch))
+            launcher = Launcher(script, captured, jitted, sandbox)
             record = _stages(script, captured, launcher, limits.runs, replace(request, out=folder), progress)
-        except InputError:
+        except (InputError, OSError):
             lock.discard()
             raise
         save_result(record, folder)
     return record
 
 
-def _check(script: Script, limits: Limits, request: Request, folder: Path) -> None:
+def _announcement(script: Script, limits: Limits, sandbox: Sandbox) -> str:
+    files = (
+        "Your files stay as they are." if sandbox.view else "Any files that it writes are written each time."
+    )
+    if not sandbox.view and (limits.calls or limits.seconds):
+        files += " They will be cut short at the stop, so keep a copy of any that you need."
+    return (
+        f"{script.path.name} will run up to {limits.runs} times. {files} "
+        "Effects beyond files, such as network calls, are repeated."
+    )
+
+
+def _check(limits: Limits, request: Request, folder: Path) -> None:
     """All that can be refused before the script has run."""
-    if not script.path.is_file():
-        raise InputError(f"There is no Python file {script.path}. Check the path.")
     if not (is_host(request.machine) or request.measure):
         raise InputError("A script is proved on this machine. Leave out --machine, or add --measure.")
     if limits.runs < LEAST_RUNS:
@@ -119,18 +126,17 @@ def _stages(
         )
     kernels = [series.kernel for series in captured.series]
     trials, remarks = trials_of(record, program, homes, script, kernels)
-    if trials and captured.was_stopped and (unseen := unseen_signatures(script, captured)):
-        trials = []
-        remarks.append(
-            f"No patch was written: {unseen[0]} has explicit signatures, and the stop came before it."
-        )
+    trials = [trial for trial in trials if all(path.exists() for path in trial.version.files)]
+    unwritten = [
+        Patch(record.chosen, obstacle=Obstacle(one, kind=ObstacleKind.SOURCE), of_script=True)
+        for one in remarks
+    ]
     on_cpu = [kernel for kernel in kernels if not is_cuda_kernel(kernel)]
-    may_round = any(Twins(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
-    may_round |= bool(program.device == "gpu" and record.proof and record.proof.check != BIT_FOR_BIT)
-    finding = Prover(launcher, located, may_round, most_runs, progress).prove(trials)
+    may_round = any(Clones(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
+    may_round |= bool(program.device == "gpu" and record.proof and not record.proof.is_exact)
+    found = Prover(launcher, located, may_round, most_runs, progress).prove(trials)
     record = replace(record, remarks=(*advice, *record.remarks))
-    finding = replace(finding, remarks=(*remarks, *finding.remarks))
-    return conclusion.concluded(record, script, captured, launcher.runs, finding)
+    return conclusion.concluded(record, script, captured, launcher.runs, found, unwritten)
 
 
 def _patchable(record: Record, homes: Homes) -> tuple[str, ...]:
