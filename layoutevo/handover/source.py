@@ -1,17 +1,17 @@
-"""Changing a source file in a few places, with all else as it was, and the diff of that."""
+"""Changing a source file in a few places, with all else as it was."""
 
 import ast
-import difflib
+import copy
 import io
-import os
 import re
 import tokenize
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from asttokens import ASTText, LineNumbers
+
+from layoutevo.handover.diff import unified_diff  # noqa: F401
 
 
 @dataclass(frozen=True, order=True)
@@ -37,6 +37,7 @@ class _Change(NamedTuple):
 
 
 _CLOSING, _INSERTING, _OPENING, _REPLACING = range(4)
+_HEADER_LINES = 2  # a comment there may name the interpreter or the encoding
 
 
 class Source:
@@ -56,6 +57,12 @@ class Source:
         self._changes: list[_Change] = []
 
     def replace_range(self, start: int, end: int, text: str) -> None:
+        """This undoes the earlier replacements within the range."""
+        self._changes = [
+            one
+            for one in self._changes
+            if one.rank[0] != _REPLACING or not start <= one.start <= one.end <= end
+        ]
         self._change(start, (_REPLACING, 0), end, text)
 
     def insert(self, position: int, text: str) -> None:
@@ -74,13 +81,21 @@ class Source:
     def is_edited(self) -> bool:
         return bool(self._changes)
 
-    def edited_text(self) -> str:
-        done, parts = 0, []
+    def draft(self) -> Self:
+        """The same text with no edits, from which an edited copy of a part can be taken."""
+        draft = copy.copy(self)
+        draft._changes = []
+        return draft
+
+    def edited_text(self, start: int = 0, end: int | None = None) -> str:
+        """All of it, or a range with the edits that lie within."""
+        done, end, parts = start, len(self.text) if end is None else end, []
         for change in sorted(self._changes, key=lambda change: change[:2]):
-            assert change.start >= done, "two edits overlap"
-            parts += [self.text[done : change.start], change.text]
-            done = change.end
-        return "".join([*parts, self.text[done:]])
+            if start <= change.start and change.end <= end:
+                assert change.start >= done, "two edits overlap"
+                parts += [self.text[done : change.start], change.text]
+                done = change.end
+        return "".join([*parts, self.text[done:end]])
 
     def edited(self) -> bytes:
         return self.edited_text().encode(self._encoding)
@@ -95,6 +110,7 @@ class PythonSource(Source):
         super().__init__(path, content.decode(encoding), encoding)
         self.tree = ast.parse(self.text)
         self._positions, self._lines = ASTText(self.text, self.tree), LineNumbers(self.text)
+        self._imports: set[str] = set()
         self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
 
     def node_at(self, span: Span) -> Any:
@@ -123,6 +139,9 @@ class PythonSource(Source):
 
     def text_of(self, node: Any) -> str:
         return self.text[slice(*self.range_of(node))]
+
+    def edited_text_of(self, node: Any) -> str:
+        return self.edited_text(*self.range_of(node))
 
     def indentation_of(self, statement: Any) -> str:
         line = self.text[slice(*self.line_range(statement.lineno, statement.lineno))]
@@ -158,15 +177,70 @@ class PythonSource(Source):
             return self.insert(self.range_of(statement)[1], "".join(f"; {one}" for one in text.split("\n")))
         return self.insert(self.lines_of(statement)[1], f"\n{self._indented(text, statement)}")
 
+    def add_definition_before(self, statement: Any, text: str) -> None:
+        """Set off by blank lines. `text` is indented already."""
+        self.insert(self.start_with_comments(statement), text + self._gap(statement))
+
+    def start_with_comments(self, statement: Any) -> int:
+        """The start of a statement's first line, or of the comment just above that."""
+        line = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+        while (
+            line > _HEADER_LINES + 1
+            and self.text[slice(*self.line_range(line - 1, line - 1))].lstrip()[:1] == "#"
+        ):
+            line -= 1
+        return self.line_range(line, line)[0]
+
+    def add_definition_after(self, statement: Any, text: str) -> None:
+        self.insert(self.lines_of(statement)[1], self._gap(statement) + text)
+
+    def _gap(self, statement: Any) -> str:
+        return "\n\n" if statement.col_offset else "\n\n\n"
+
+    def outermost(self, node: Any) -> Any:
+        """The statement of the module that holds a node."""
+        while self.parents[node] is not self.tree:
+            node = self.parents[node]
+        return node
+
     def _indented(self, text: str, statement: Any) -> str:
         return "\n".join(self.indentation_of(statement) * bool(line) + line for line in text.split("\n"))
 
+    def name_for(self, module: str, member: str = "", short: str = "") -> tuple[str, str]:
+        """What the file calls a module or a member of one, and the import that it still needs for that.
+
+        Only its opening imports count, since the name must be there wherever an edit uses it.
+        """
+        for statement in self.tree.body:
+            if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+                break
+            for alias in statement.names if isinstance(statement, ast.Import | ast.ImportFrom) else ():
+                name, package = alias.asname or alias.name, getattr(statement, "module", None)
+                if (package, alias.name) == (module, member):
+                    return name, ""
+                if isinstance(statement, ast.Import) and alias.name == module:
+                    return f"{name}.{member}".rstrip("."), ""
+        usual = member or short or module
+        name = next(
+            one for one in (usual, member or module, f"{usual}_") if one not in self.words or "_" in one[-1]
+        )
+        statement_text = f"from {module} import {member}" if member else f"import {module}"
+        return name, statement_text + f" as {name}" * (name != (member or module))
+
     def add_import(self, text: str) -> None:
         """After NumPy's or numba's, which settings may have to precede, or else after the opening ones."""
+        if text in self._imports:
+            return None
+        self._imports.add(text)
         first_edit = min((change.start for change in self._changes), default=len(self.text))
         imports = [one for one in self.tree.body if isinstance(one, ast.Import | ast.ImportFrom)]
-        for one in imports:
-            if self.range_of(one)[1] <= first_edit and _packages(one) & {"numpy", "numba"}:
+        earlier = [one for one in imports if self.range_of(one)[1] <= first_edit]
+        origin, _, names = text.rpartition("import ")
+        for one in earlier:
+            if origin and re.fullmatch(rf"{origin}import [\w, ]+", self.text_of(one)):
+                return self.insert(self.range_of(one)[1], f", {names}")
+        for one in earlier:
+            if _packages(one) & {"numpy", "numba"}:
                 return self.add_after(one, text)
         opening = None
         for n, statement in enumerate(self.tree.body):
@@ -183,15 +257,3 @@ def _packages(statement: ast.Import | ast.ImportFrom) -> set[str]:
     is_from = isinstance(statement, ast.ImportFrom)
     modules = [getattr(statement, "module", "") or ""] if is_from else [one.name for one in statement.names]
     return {module.partition(".")[0] for module in modules}
-
-
-def unified_diff(files: Mapping[Path, bytes], folder: Path) -> bytes:
-    """For `patch -p1` in the folder. New files come last, since the edits are what a reader wants to see."""
-    lines = []
-    for path, new in sorted(files.items(), key=lambda item: (not item[0].exists(), item[0])):
-        name = os.fsencode(path.relative_to(folder)) + b"\t" * (" " in str(path.relative_to(folder)))
-        old, old_name = (path.read_bytes(), b"a/" + name) if path.exists() else (b"", b"/dev/null")
-        before, after = (io.BytesIO(content).readlines() for content in (old, new))
-        for line in difflib.diff_bytes(difflib.unified_diff, before, after, old_name, b"b/" + name):
-            lines.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
-    return b"".join(lines)

@@ -1,11 +1,10 @@
 """A strided plan as NumPy code: an expression for each argument, and an edit for each allocation."""
 
 import ast
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from layoutevo.handover.storage import Storage, as_tuple, grouped, transposition
 from layoutevo.layout import Layout
 
 _ALLOCATORS = ("empty", "zeros", "ones", "full")
@@ -37,34 +36,22 @@ class Strides:
 
     @property
     def to_storage(self) -> str:
-        return _transposition(self.order)
+        return transposition(self.order)
 
     @property
     def from_storage(self) -> str:
-        return _transposition([self.order.index(axis) for axis in range(len(self.order))])
-
-
-def _transposition(order: Sequence[int]) -> str:
-    axes = sorted(order)
-    return "" if [*order] == axes else ".T" if [*order] == axes[::-1] else f".transpose({tuple(order)})"
+        return transposition([self.order.index(axis) for axis in range(len(self.order))])
 
 
 def rearranged(array: str, layout: Layout, module: str = "np") -> str:
     """An expression for a copy of `array`, of any extents, with the layout's order and padding."""
-    strides = Strides.of(layout)
-    if strides.is_c_or_f:
-        return f"{module}.{'asfortranarray' if strides.to_storage else 'ascontiguousarray'}({array})"
-    code, rank = f"{module}.ascontiguousarray({array}{strides.to_storage})", len(strides.order)
-    extents = [f"{array}.shape[{axis}]" for axis in strides.order]
-    levels = [level for level in range(rank) if strides.pad[level]]
-    # To pad a plane, its axes are merged into one. Splitting that again needs no copy.
-    for level in reversed(levels):
-        code += f".reshape({', '.join(extents[:level])}, -1)" * (level < rank - 1)
-        code = f"{module}.pad({code}, {[(0, 0)] * level + [(0, strides.pad[level])]})"
-    for level, following in pairwise([*levels, rank - 1]):
-        code += f"[..., :-{strides.pad[level]}]"
-        code += f".reshape({', '.join(extents[:following])}, -1)" * (level < rank - 1)
-    return code + strides.from_storage
+    storage = Storage.of(layout)
+    if storage.is_c_order or storage.is_f_order:
+        return f"{module}.{'asfortranarray' if storage.is_f_order else 'ascontiguousarray'}({array})"
+    code = f"{module}.ascontiguousarray({array}{transposition(storage.order)})"
+    if not storage.is_dense:
+        code = f"{module}.pad({code}, {[(0, storage.spare[axis]) for axis in storage.order]})"
+    return storage.view(code)
 
 
 def edited_allocation(statement: str, layout: Layout) -> str | None:
@@ -82,10 +69,10 @@ def edited_allocation(statement: str, layout: Layout) -> str | None:
 
 
 def _allocation(call: ast.Call, function: ast.Attribute, layout: Layout) -> str:
-    strides, rank, module = Strides.of(layout), len(layout.shape), ast.unparse(function.value)
+    storage, rank, module = Storage.of(layout), len(layout.shape), ast.unparse(function.value)
     first, name = call.args[0], function.attr.removesuffix("_like")
     rest = [*map(ast.unparse, [*call.args[1:], *call.keywords])]
-    shape = _grouped(ast.unparse(first))
+    shape = grouped(ast.unparse(first))
     if name != function.attr:
         rest += [f"dtype={shape}.dtype"] * (len(rest) == (name == "full"))
         shape += ".shape"
@@ -93,25 +80,5 @@ def _allocation(call: ast.Call, function: ast.Attribute, layout: Layout) -> str:
     if isinstance(first, ast.Tuple) and len(first.elts) == rank and name == function.attr:
         extents = [*map(ast.unparse, first.elts)]
 
-    def allocate(size: str) -> str:
-        return f"{module}.{name}({', '.join([size, *rest])})"
-
-    stored = [extents[axis] for axis in strides.order]
-    if not any(strides.pad):
-        return allocate(f"({', '.join(stored)})") + strides.from_storage
-    if not any(strides.pad[:-1]):
-        wider = ", ".join([*stored[:-1], f"{_grouped(stored[-1])} + {strides.pad[-1]}"])
-        return f"{allocate(f'({wider})')}[{':, ' * (rank - 1)}:-{strides.pad[-1]}]{strides.from_storage}"
-    # numba cannot reshape a view with gaps, so padded planes need explicit strides.
-    steps, length = {}, "1"
-    for axis, pad in zip(strides.order[::-1], strides.pad[::-1]):
-        steps[axis] = length
-        length = f"{_grouped(extents[axis])} * {_grouped(length)}".removesuffix(" * 1") + f" + {pad}" * bool(
-            pad
-        )
-    in_bytes = ", ".join(f"{allocate('0')}.itemsize * {_grouped(steps[axis])}" for axis in range(rank))
-    return f"{module}.lib.stride_tricks.as_strided({allocate(length)}, ({', '.join(extents)}), ({in_bytes}))"
-
-
-def _grouped(expression: str) -> str:
-    return expression if re.fullmatch(r"[\w.\[\]]+", expression) else f"({expression})"
+    stored = as_tuple(storage.extents(extents))
+    return storage.view(f"{module}.{name}({', '.join([stored, *rest])})")

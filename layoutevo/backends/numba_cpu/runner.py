@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from numba.core.errors import NumbaError
 
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.interface import (
     Analysis,
     Backend,
     CacheSizes,
+    Handover,
     Runner,
     Terms,
     Trial,
@@ -25,6 +25,7 @@ from layoutevo.backends.interface import (
 from layoutevo.backends.memory import COPIES_TO_TIME
 from layoutevo.backends.numba_cpu.deadline import compiling_until
 from layoutevo.backends.numba_cpu.essence import essence
+from layoutevo.backends.numba_cpu.handover import handovers_of
 from layoutevo.backends.numba_cpu.machine_code import facts_of, vector_loops_in
 from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
 from layoutevo.backends.numba_cpu.running import KernelThread, reseed
@@ -37,11 +38,9 @@ from layoutevo.digests import digest
 from layoutevo.errors import KernelError, OutOfTime
 from layoutevo.layout import Plan
 from layoutevo.machine import memory
-from layoutevo.packed.clones import DEPENDS_ON_ORDER, Clones, as_passed, full_arguments
-from layoutevo.packed.containers import with_leaves
-from layoutevo.packed.packing import packed_copy
+from layoutevo.packed.clones import Clones, as_passed, full_arguments
 from layoutevo.program import Place, Program, Step
-from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle, ObstacleKind
+from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle
 from layoutevo.trace.model import CpuTrace
 
 T = TypeVar("T")
@@ -217,29 +216,11 @@ class NumbaRunner(Runner):
             done.set()
         thread.join()  # Ctrl-C does not wait for it
 
-    def prepare_plain(self, step: Step, plan: Plan) -> Trial:
-        """A strided plan as the printed NumPy code gives it: in plain arrays, which no type protects."""
-        layouts = step.layouts(plan)
-        if risky := sorted(self._clones_for(step, {}).names & DEPENDS_ON_ORDER):
-            raise Unusable(
-                f"the kernel uses {risky[0]}, whose meaning can depend on an array's order",
-                ObstacleKind.SOURCE,
-            )
+    def handovers(self, plan: Plan, block: tuple[int, ...]) -> Iterator[Handover]:
+        def supervised(step: Step, work: Callable[[], Any]) -> Any:
+            return self.supervised_trial(step, work, {}).supervised(work)
 
-        def rearranged(place: str, array: Any) -> Any:
-            if place not in layouts:
-                return array
-            packed = packed_copy(layouts[place].scheme, array)
-            strides = [packed.geometry.term(axis, 1) * array.itemsize for axis in range(array.ndim)]
-            return np.ndarray(array.shape, array.dtype, packed.storage, 0, strides)
-
-        try:
-            values = with_leaves(step.values(), rearranged)
-        except (AssertionError, NumbaError) as error:  # numba has no other word for a cast between orders
-            raise Unusable(
-                "a jitclass or a typed container declares another order", ObstacleKind.SOURCE
-            ) from error
-        return self._trial(step, layouts, copy_arguments(values, keep=layouts))
+        return handovers_of(self.program, plan, supervised)
 
     def _trial(self, step: Step, layouts: Plan, arguments: dict[str, Any], key: Hashable = None) -> Trial:
         clones = self._clones_for(step, layouts)

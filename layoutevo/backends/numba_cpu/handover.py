@@ -1,0 +1,138 @@
+"""A plan as an edit of numba kernels, and trials that run that edit's own text."""
+
+import inspect
+import time
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from layoutevo.backends.copies import copy_arguments
+from layoutevo.backends.interface import RETURNED, Handover, Trial
+from layoutevo.backends.numba_cpu.running import reseed
+from layoutevo.backends.outputs import Outputs, leaves
+from layoutevo.errors import OutOfTime
+from layoutevo.handover.edit import Edit, NoEdit
+from layoutevo.handover.forms import Form, KernelPatch, Usage, forms_for
+from layoutevo.handover.kernels import KernelCall
+from layoutevo.handover.loading import loaded
+from layoutevo.layout import Plan
+from layoutevo.packed.clones import full_arguments
+from layoutevo.program import Place, Program, Step
+
+T = TypeVar("T")
+Supervisor = Callable[[Step, Callable[[], Any]], Any]
+"""Runs some work, which calls a step's kernel, from where kernels have to run."""
+
+
+def handovers_of(program: Program, plan: Plan, supervise: Supervisor) -> Iterator[Handover]:
+    """Raises the obstacle of the last form if none can be written."""
+    obstacle, edits = None, []
+    for form in forms_for(plan):
+        try:
+            handover = _NumbaHandover(program, plan, form, supervise)
+        except NoEdit as error:
+            obstacle = error
+            continue
+        if handover.edit not in edits:
+            edits.append(handover.edit)
+            yield handover
+    if obstacle and not edits:
+        raise obstacle
+
+
+class _NumbaHandover(Handover):
+    def __init__(
+        self, program: Program, plan: Plan, form: Form, supervise: Supervisor, packs_itself: bool = False
+    ) -> None:
+        self._again = partial(_NumbaHandover, program, plan, form, supervise)
+        self._steps, self._supervise, self._packs_itself = (
+            [one.name for one in program.steps],
+            supervise,
+            packs_itself,
+        )
+        values = [step.values() for step in program.steps]
+        calls = [
+            KernelCall(
+                step.kernel, step.arrays, [name for name in given if isinstance(given[name], np.ndarray)]
+            )
+            for step, given in zip(program.steps, values)
+        ]
+        self._patch = KernelPatch(form, calls, values, plan, program.buffers, packs_itself)
+        self.edit = self._patch.edit
+        self.usage = tuple(dict.fromkeys(line for usage in self._patch.usages for line in usage.lines))
+        self.only_strides = not any(one.is_edited or one.groups for one in self._patch.editor.arrays.values())
+        if not all(path.is_file() for path in self.edit.files):
+            if not self.only_strides or packs_itself:
+                function = self._patch.editor.entries[0].function
+                raise function.obstacle(function.node, f"the source of {function.name} is in no file")
+            self.edit, self.usage = Edit({}), ()
+
+    def packing_each_call(self) -> Handover | None:
+        if self._packs_itself or not any(entry.arrays for entry in self._patch.editor.entries):
+            return None
+        try:
+            return self._again(packs_itself=True)
+        except NoEdit:
+            return None
+
+    @cached_property
+    def _scopes(self) -> dict[Any, dict[str, Any]]:
+        return loaded(self._patch.editor)
+
+    def trial(self, step: Step) -> Trial:
+        n = self._steps.index(step.name)
+        entry, usage = self._patch.editor.entries[n], self._patch.usages[n]
+        try:
+            scope = self._scopes[entry.function.source]
+            return _EditedTrial(usage, scope, copy_arguments(step.values()), partial(self._supervise, step))
+        except (OutOfTime, MemoryError):
+            raise
+        except Exception as error:
+            reason = f"the edited {entry.function.name} does not compile for these arguments"
+            raise entry.function.obstacle(entry.function.node, reason) from error
+
+
+class _EditedTrial(Trial):
+    """It runs the lines of a `usage`. Its `arguments` are what the kernel gets, packed or not."""
+
+    def __init__(
+        self, usage: Usage, scope: dict[str, Any], plain: dict[str, Any], supervise: Callable[[Any], Any]
+    ) -> None:
+        self._usage, self._plain, self._supervise = usage, plain, supervise
+        self._variables = scope | plain
+        exec("\n".join(usage.packing), self._variables)
+        args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({usage.arguments})", self._variables)
+        kernel = scope[usage.name]
+        self.arguments = inspect.signature(kernel.py_func).bind(*args, **kwargs).arguments
+        self._call = partial(kernel, *args, **kwargs)
+        if kernel._can_compile:
+            kernel._compile_for_args(*full_arguments(kernel, self.arguments))
+
+    def call(self) -> float:
+        self.returned = None
+        reseed()
+        start = time.perf_counter()
+        self.returned = self._call()
+        return time.perf_counter() - start
+
+    def supervised(self, work: Callable[[], T]) -> T:
+        return self._supervise(work)
+
+    def outputs(self) -> Outputs:
+        exec("\n".join(self._usage.unpacking), self._variables)
+        returned = self._plain[self._usage.returns] if self._usage.returns else self.returned
+        return Outputs(leaves(self._plain | {RETURNED: returned}))
+
+    def storages(self, outputs: Collection[str]) -> list[Any] | None:
+        """A written array's packed form takes its place, with the other arrays of its parameter."""
+        written = {Place.of(name).variable for name in outputs}
+        packed = {name for place, name in self._usage.packed.items() if place.variable in written}
+        found = leaves({name: self._variables[name] for name in packed}) | {
+            name: value
+            for name, value in leaves(self._plain).items()
+            if name in outputs and Place.of(name) not in self._usage.packed
+        }
+        is_restorable = all(getattr(one, "ndim", 0) and one.flags.writeable for one in found.values())
+        return [*found.values()] if is_restorable else None

@@ -1,0 +1,170 @@
+"""The forms in which a plan can be written into numba kernels, each with its comment and its usage."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from textwrap import wrap
+from typing import Any
+
+from layoutevo.handover.conversion import Conversion
+from layoutevo.handover.edit import Edit, NoEdit
+from layoutevo.handover.functions import Sources, free_name
+from layoutevo.handover.kernels import Entry, KernelCall, KernelEditor, arrays_for
+from layoutevo.handover.routing import route
+from layoutevo.handover.storage import Storage, as_tuple
+from layoutevo.handover.support import Style
+from layoutevo.handover.values import identifier
+from layoutevo.layout import Plan
+from layoutevo.program import Buffer, Place, PlaceKind
+
+_COMMENT_WIDTH = 90
+
+
+@dataclass(frozen=True)
+class Form:
+    """Strided arrays reach a kernel `as_views`, or by edited subscripts, which keep their vectors."""
+
+    as_views: bool
+    padded: bool = True
+    style: Style = Style()  # noqa: RUF009
+
+    def editor(
+        self, sources: Sources, calls: Sequence[KernelCall], plan: Plan, buffers: Mapping[str, Buffer]
+    ) -> KernelEditor:
+        return KernelEditor(sources, calls, arrays_for(plan, buffers, self.as_views, self.padded), self.style)
+
+
+def forms_for(plan: Plan, on_gpu: bool = False) -> Iterator[Form]:
+    """Those that differ for a plan, the simplest first. Which is fastest depends on what LLVM makes of it."""
+    storages, style = [*map(Storage.of, plan.values())], Style(on_gpu)
+    strided = [one for one in storages if one.is_strided and not one.is_c_order]
+    yield Form(as_views=True, style=style)
+    if strided:
+        yield Form(as_views=False, style=style)
+    if not on_gpu and not all(one.is_strided for one in storages):
+        yield Form(as_views=not strided, style=replace(style, unsigned=True))
+    if any(any(one.spare) and not one.unpadded.is_c_order for one in strided):
+        yield Form(as_views=False, padded=False, style=style)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The Python for one call, whose arguments are in variables that are named like its parameters.
+
+    `packed` has the variable that `packing` assigns for each place.
+    If the call `returns` a parameter, this names it.
+    """
+
+    packing: tuple[str, ...]
+    name: str
+    arguments: str
+    unpacking: tuple[str, ...] = ()
+    packed: Mapping[Place, str] = field(default_factory=dict)
+    returns: str = ""
+
+    @property
+    def lines(self) -> tuple[str, ...]:
+        return (*self.packing, f"{self.name}({self.arguments})", *self.unpacking)
+
+
+class KernelPatch:
+    """The whole edit of some kernels. `values` has each call's arguments by parameter.
+
+    With `packs_itself`, a kernel that is called by its own name packs and writes back. Raises `NoEdit`.
+    """
+
+    def __init__(
+        self,
+        form: Form,
+        calls: Sequence[KernelCall],
+        values: Sequence[Mapping[str, Any]],
+        plan: Plan,
+        buffers: Mapping[str, Buffer],
+        packs_itself: bool = False,
+    ) -> None:
+        form = replace(form, style=replace(form.style, jitted_packing=packs_itself))
+        self.editor = editor = form.editor(Sources(), calls, plan, buffers)
+        self.usages = [_usage(editor, *pair) for pair in zip(editor.entries, values)]
+        first = {entry.function: n for n, entry in reversed([*enumerate(editor.entries)])}
+        example = [
+            line for n in sorted(first.values()) for line in self.usages[n].lines if editor.entries[n].arrays
+        ]
+        if packs_itself:
+            for n in (n for n in first.values() if editor.entries[n].arrays):
+                route(editor, editor.entries[n], values[n])
+            names = [entry.function.public_name for entry in editor.entries]
+            self.usages = [
+                Usage((), name, _arguments(e, {}, given))
+                for name, e, given in zip(names, editor.entries, values)
+            ]
+        kernels = " and ".join(function.public_name for function in reversed(first))
+        comment = [f"{kernels} {'runs' if len(first) == 1 else 'run'} faster with another layout in memory."]
+        comment += [f"    {line}" for line in layouts_in_words(plan, form.padded)]
+        comment += ["To pack once for many calls:"] * bool(example)
+        editor.write([*comment, *(f"    {line}" for line in dict.fromkeys(example))])
+        self.edit = Edit(editor.sources.edited())
+
+
+def layouts_in_words(plan: Plan, padded: bool = True) -> list[str]:
+    """Lines for a comment, in ASCII."""
+    names: dict[str, list[str]] = {}
+    for name, layout in plan.items():
+        groups = tuple(group._replace(block=0) for group in layout.groups)  # an edit has no blocks
+        words = replace(layout, groups=groups, pad=tuple(pad * padded for pad in layout.pad)).words
+        names.setdefault(words.replace("×", "x"), []).append(name)
+    lines = [f"{', '.join(together)}: {words}" for words, together in names.items()]
+    return [part for line in lines for part in wrap(ascii(line)[1:-1], _COMMENT_WIDTH)]
+
+
+def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any]) -> Usage:
+    support, function = editor.support(entry.function.source), entry.function
+    listed = {place: array for place, array in entry.arrays.items() if place.kind is PlaceKind.ITEMS}
+    single = {place: array for place, array in entry.arrays.items() if place not in listed}
+    packed = {place: free_name(f"{identifier(str(place))}_packed", function.words) for place in entry.arrays}
+    conversion = Conversion(
+        support,
+        {array: str(place) for place, array in single.items()},
+        {array: packed[p] for p, array in single.items()},
+    )
+    packing, unpacking = conversion.packing, conversion.unpacking
+    passed = {str(place): conversion.argument(array) for place, array in single.items()}
+    for place, array in listed.items():
+        items = values[place.variable]
+        if place.path != "[*]" or isinstance(items, Mapping):
+            raise function.obstacle(
+                function.parameters[place.variable], f"{place} lies in a dict or a nested list"
+            )
+        copies = f"[{support.pack(array)}(one) for one in {place.variable}]"
+        copies = copies if isinstance(items, list) else f"type({place.variable})({copies})"
+        packing.append(f"{packed[place]} = {copies}")
+        if array.written:
+            unpacking.append(
+                f"for pair in zip({packed[place]}, {place.variable}): {support.unpack(array)}(*pair)"
+            )
+        passed[place.variable] = packed[place]
+    arguments = _arguments(entry, passed, values)
+    return Usage(tuple(packing), entry.name, arguments, tuple(unpacking), packed, entry.returns)
+
+
+def _arguments(entry: Entry, passed: Mapping[str, str], values: Mapping[str, Any]) -> str:
+    """`passed` has the code for what is packed, by place. Tuples are built anew around it."""
+
+    def code(place: str, value: Any) -> str:
+        if place in passed or not any(one.startswith((f"{place}.", f"{place}[")) for one in passed):
+            return passed.get(place, place)
+        if not isinstance(value, tuple):
+            raise NoEdit(
+                f"the class of {place} declares the order of its arrays",
+                entry.function.line_of(entry.function.node),
+            )
+        if fields := getattr(value, "_fields", ()):
+            items = {name: code(f"{place}.{name}", item) for name, item in zip(fields, value)}
+            return (
+                f"{place}._replace({', '.join(f'{k}={v}' for k, v in items.items() if v != f'{place}.{k}')})"
+            )
+        return as_tuple([code(f"{place}[{n}]", item) for n, item in enumerate(value)])
+
+    order = [*entry.function.parameters]
+    return ", ".join(
+        f"{name}=" * (order.index(name) != n) + code(name, values[name])
+        for n, name in enumerate(one for one in order if one in values)
+    )

@@ -1,0 +1,123 @@
+"""A jitted function in its source file: its syntax tree, and what its names stand for."""
+
+import ast
+import builtins
+import linecache
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from layoutevo.handover.edit import NoEdit
+from layoutevo.handover.signs import assigned_names, nonnegative_subscripts
+from layoutevo.handover.source import PythonSource
+
+
+class Sources(dict[Path, PythonSource]):
+    """The files of one patch, each read when it is first asked for."""
+
+    def __missing__(self, path: Path) -> PythonSource:
+        """A notebook's cell is in no file, but Python keeps its lines."""
+        content = None if path.is_file() else "".join(linecache.getlines(str(path))).encode()
+        return self.setdefault(path, PythonSource(path, content))
+
+    def edited(self) -> dict[Path, bytes]:
+        return {path: source.edited() for path, source in self.items() if source.is_edited}
+
+
+def is_jitted(value: Any) -> bool:
+    return hasattr(value, "py_func") and hasattr(value, "targetoptions")
+
+
+def free_name(wanted: str, taken: Iterable[str]) -> str:
+    names = {*taken}
+    return next(name for n in count(1) if (name := wanted + f"_{n}" * (n > 1)) not in names)
+
+
+class Function:
+    """Raises `NoEdit` unless the dispatcher's function is a `def` in a file."""
+
+    def __init__(self, dispatcher: Any, sources: Sources) -> None:
+        self.dispatcher, code = dispatcher, dispatcher.py_func.__code__
+        self.name, where = code.co_name, f"{code.co_filename}:{code.co_firstlineno}"
+        try:
+            path = Path(code.co_filename)
+            self.source = sources[path.resolve() if path.is_file() else path]
+        except (OSError, SyntaxError, ValueError):
+            raise NoEdit(f"the source of {self.name} is not in a file that can be read", where) from None
+        found = [
+            node
+            for node in ast.walk(self.source.tree)
+            if isinstance(node, ast.FunctionDef) and node.name == self.name
+            if code.co_firstlineno == min([node.lineno, *(one.lineno for one in node.decorator_list)])
+        ]
+        if not found:
+            raise NoEdit(f"{self.name} has no `def` in a file as it now stands", where)
+        self.node = found[0]
+        arguments = self.node.args
+        self.parameters = {
+            one.arg: one for one in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)
+        }
+        self.assigned = assigned_names(self.node.body)
+        self.words = set(re.findall(r"\w+", ast.unparse(self.node)))
+        self.makes_slices = any(
+            isinstance(one, ast.Call) and self.value_of(one.func) is slice for one in ast.walk(self.node)
+        )
+
+    @cached_property
+    def scope(self) -> dict[str, Any]:
+        """Its globals and the variables of its closure."""
+        function, scope = self.dispatcher.py_func, {**self.dispatcher.py_func.__globals__}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            with suppress(ValueError):  # an empty cell
+                scope[name] = cell.cell_contents
+        return scope
+
+    @property
+    def text(self) -> str:
+        return self.source.text[slice(*self.source.lines_of(self.node))]
+
+    @cached_property
+    def public_name(self) -> str:
+        """What its module calls the dispatcher, as in `fast = njit(slow)`."""
+        names = [name for name, value in self.scope.items() if value is self.dispatcher]
+        return self.name if self.node.decorator_list or not names else names[0]
+
+    @cached_property
+    def nonnegative(self) -> set[ast.expr]:
+        return nonnegative_subscripts(self.node, self.standard_name)
+
+    @property
+    def declared(self) -> list[Any]:
+        """Its explicit signatures."""
+        is_open = getattr(self.dispatcher, "_can_compile", True)
+        return [] if is_open else [*getattr(self.dispatcher, "nopython_signatures", ())]
+
+    def value_of(self, node: ast.expr) -> Any:
+        """What a global, a builtin or a member of a module stands for. None for all else."""
+        if isinstance(node, ast.Attribute) and isinstance(module := self.value_of(node.value), ModuleType):
+            return getattr(module, node.attr, None)
+        code = self.dispatcher.py_func.__code__
+        if isinstance(node, ast.Name) and node.id not in {
+            *code.co_varnames,
+            *code.co_cellvars,
+            *self.assigned,
+        }:
+            return self.scope.get(node.id, getattr(builtins, node.id, None))
+        return None
+
+    def standard_name(self, node: ast.expr) -> str:
+        """`range`, `prange` or `grid` for a builtin or a function of numba's, whatever the file calls it."""
+        value = self.value_of(node)
+        package = str(getattr(value, "__module__", "")).partition(".")[0]
+        return getattr(value, "__name__", "") if package in ("builtins", "numba", "numba_cuda") else ""
+
+    def line_of(self, node: Any) -> str:
+        return f"{self.dispatcher.py_func.__code__.co_filename}:{node.lineno}"
+
+    def obstacle(self, node: Any, reason: str) -> NoEdit:
+        return NoEdit(reason, self.line_of(node))

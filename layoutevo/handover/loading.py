@@ -1,0 +1,59 @@
+"""Running an edit's functions without its files, whose other statements must not run again."""
+
+import __future__
+
+import linecache
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+from numba.core.dispatcher import Dispatcher
+
+from layoutevo.handover.kernels import KernelEditor, Rewrite
+from layoutevo.handover.source import PythonSource
+
+
+def loaded(editor: KernelEditor) -> dict[PythonSource, dict[str, Any]]:
+    """For each file, its globals as they are after the patch. Nothing goes to numba's disk cache."""
+    modules = {source: ModuleType(source.path.stem) for source in editor.supports}
+    for rewrite in editor.rewrites.values():
+        vars(modules[rewrite.function.source]).update(rewrite.function.scope)
+    scopes = {source: vars(module) for source, module in modules.items()}
+    by_path = {source.path: module for source, module in modules.items()}
+    for scope in scopes.values():
+        for name, value in [*scope.items()]:
+            if isinstance(value, ModuleType):
+                scope[name] = by_path.get(Path(vars(value).get("__file__") or "").resolve(), value)
+    with patch.object(Dispatcher, "enable_caching"):
+        for source, support in editor.supports.items():
+            _run("\n".join([*support.imports, *support.texts]), source, scopes[source])
+        for rewrite in editor.rewrites.values():
+            for name, old, new in _defined(rewrite, scopes[rewrite.function.source]):
+                for scope in scopes.values():
+                    scope |= (
+                        {key: new for key, value in scope.items() if value is old} if old else {name: new}
+                    )
+    return scopes
+
+
+def _defined(rewrite: Rewrite, scope: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    """Each new function's name, the dispatcher that it replaces if any, and its own."""
+    function = rewrite.function
+    for name in [*rewrite.copies, ""] if rewrite.copies_come_first else ["", *rewrite.copies]:
+        _run(rewrite.copies.get(name, rewrite.text), function.source, scope)
+        new, old = scope[name or function.name], None if name else function.dispatcher
+        if old and not function.node.decorator_list:
+            new = type(old)(new, old.locals, old.targetoptions)
+            for signature in function.declared:
+                new.compile(signature)
+            new.disable_compile(bool(function.declared))
+        yield name, old, new
+
+
+def _run(text: str, source: PythonSource, scope: dict[str, Any]) -> None:
+    text = "if True:\n" * text[:1].isspace() + text + "\n"
+    name = f"<{source.path.name}, patched {len(linecache.cache)}>"
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    exec(compile(text, name, "exec", __future__.annotations.compiler_flag, dont_inherit=True), scope)

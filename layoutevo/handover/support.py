@@ -1,0 +1,363 @@
+"""The small functions that an edit adds to a file: for subscripts, for packing and for unpacking."""
+
+import json
+import keyword
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import partial
+from textwrap import dedent
+
+from layoutevo.handover.functions import free_name
+from layoutevo.handover.source import PythonSource
+from layoutevo.handover.storage import as_tuple, transposition
+from layoutevo.handover.values import Array, identifier
+from layoutevo.layout.source import EXTENT_NAMES, INDEX_NAMES
+
+LINE_WIDTH = 100  # a line of ours that would be longer is broken
+INTEGER, WHOLE, SLICE = "i", ":", "s"
+"""The letters of a pattern, which says what a subscript has on each axis."""
+
+
+@dataclass(frozen=True)
+class Style:
+    """`on_gpu` writes for numba.cuda and CuPy. `unsigned` subscripts spare numba its test for negative ones.
+
+    A kernel that packs for itself needs `jitted_packing`.
+    """
+
+    on_gpu: bool = False
+    unsigned: bool = False
+    jitted_packing: bool = False
+
+
+class Support:
+    """Each method gives the name of a function, and writes it when it is first asked for.
+
+    `imports` has the statements that the file needs for them.
+    """
+
+    def __init__(self, source: PythonSource, style: Style) -> None:
+        self._source, self._style = source, style
+        self._names: dict[Hashable, str] = {}
+        self.texts: list[str] = []
+        self.imports: list[str] = []
+
+    def imported(self, module: str, member: str = "", short: str = "") -> str:
+        """What the file calls a module, or a member of one."""
+        name, statement = self._source.name_for(module, member, short)
+        self.imports += [statement] * bool(statement and statement not in self.imports)
+        return name
+
+    @property
+    def np(self) -> str:
+        return self.imported("numpy", short="np")
+
+    @property
+    def xp(self) -> str:
+        """The module of the arrays that are packed."""
+        return self.imported("cupy", short="cp") if self._style.on_gpu else self.np
+
+    @property
+    def njit(self) -> str:
+        return self.imported("numba", "njit")
+
+    @property
+    def _for_kernels(self) -> str:
+        return (
+            f"@{self.imported('numba', 'cuda')}.jit(device=True)" if self._style.on_gpu else f"@{self.njit}"
+        )
+
+    def _add(self, key: Hashable, wanted: str, write: Callable[[str], str]) -> str:
+        if key not in self._names:
+            name = self._names[key] = free_name(wanted, {*self._source.words, *self._names.values()})
+            self.texts.append(write(name).strip("\n"))
+        return self._names[key]
+
+    def _fixed(self, name: str, text: str) -> str:
+        """A function that is the same in every patch."""
+        return self._add(name, name, lambda free: dedent(text).replace(f"def {name}(", f"def {free}("))
+
+    def from_start(self) -> str:
+        return self._fixed(
+            "from_start",
+            f'''
+            {self._for_kernels}
+            def from_start(i, extent):
+                """A negative index counts from the end of the array, and not from that of its padding."""
+                return int(i) + extent * (i < 0)
+            ''',
+        )
+
+    def at(self, array: Array, index: list[str], shape: str) -> str:
+        """The subscript of an element in storage that is not strided."""
+        storage = array.storage
+        names, extents = INDEX_NAMES[: storage.rank], [f"shape[{axis}]" for axis in range(storage.rank)]
+        lines = [
+            f"{names[a]} = int({names[a]}) + {extents[a]} * ({names[a]} < 0)" for a in sorted(array.wrapping)
+        ]
+        lines += [" = ".join(twisted)] if (twisted := storage.twisted(names, extents)) else []
+        takes_shape = any("shape[" in line for line in lines)
+        subscripts = storage.subscripts(names)
+        if self._style.unsigned:
+            subscripts = [f"{self.np}.uintp({one})" for one in subscripts]
+        parameters = [*names, *["shape"] * takes_shape]
+        name = self._add(
+            ("at", storage, frozenset(array.wrapping)),
+            f"{array.label}_at",
+            lambda name: _function(self._for_kernels, name, parameters, [*lines, _returned(subscripts)]),
+        )
+        return f"{name}({', '.join([*index, *[shape] * takes_shape])})"
+
+    def part(self, array: Array, pattern: str, stores: bool) -> str:
+        """It copies a row or a slice out of storage that is not strided, or `stores` values into one."""
+        names = INDEX_NAMES[: len(pattern)]
+        free = [(axis, names[axis]) for axis, kind in enumerate(pattern) if kind != INTEGER]
+        parameters = [
+            name + "_slice" * (kind == SLICE) for name, kind in zip(names, pattern) if kind != WHOLE
+        ]
+        lines = [
+            f"{name}_range = range(*{name}_slice.indices(shape[{axis}]))"
+            if pattern[axis] == SLICE
+            else f"{name}_range = range(shape[{axis}])"
+            for axis, name in free
+        ]
+        lengths = as_tuple([f"len({name}_range)" for _, name in free])
+        lines += [f"part = {self.np}.empty({lengths}, packed.dtype)", *["part[:] = values"] * stores]
+        lines += [
+            "    " * n + f"for at_{name}, {name} in enumerate({name}_range):"
+            for n, (_, name) in enumerate(free)
+        ]
+        sides = [
+            f"part[{', '.join(f'at_{name}' for _, name in free)}]",
+            f"packed[{self.at(array, [*names], 'shape')}]",
+        ]
+        lines += [
+            "    " * len(free) + " = ".join(sides[:: -1 if stores else 1]),
+            *["return part"] * (not stores),
+        ]
+        parameters = ["packed", "shape", *parameters, *["values"] * stores]
+        return self._add(
+            ("part", array.storage, frozenset(array.wrapping), pattern, stores),
+            f"{'set' if stores else 'get'}_{array.label}_part",
+            lambda name: _function(self._for_kernels, name, parameters, lines),
+        )
+
+    def pack(self, array: Array, in_kernel: bool = False) -> str:
+        """It gives the storage, or for an array that is not edited a view of that."""
+        packing = partial(self._packing, in_kernel=in_kernel)
+        return self._copier("pack", array, in_kernel, [], packing, self._packing_of_records)
+
+    def unpack(self, array: Array, in_kernel: bool = False) -> str:
+        """It writes into an array of the original shape, and returns that."""
+        return self._copier(
+            "unpack", array, in_kernel, ["packed"], self._unpacking, self._unpacking_of_records
+        )
+
+    def _copier(
+        self,
+        verb: str,
+        array: Array,
+        in_kernel: bool,
+        first: list[str],
+        for_numbers: Callable[[Array], list[str]],
+        for_records: Callable[[Array], list[str]],
+    ) -> str:
+        is_jitted = in_kernel or self._style.jitted_packing
+        has_loops = not array.storage.is_strided and not self._style.on_gpu
+        wanted = f"{verb}_{array.label}"
+
+        def written(parameter: str, lines: list[str], is_jitted: bool) -> Callable[[str], str]:
+            return lambda name: _function(f"@{self.njit}" * is_jitted, name, [*first, parameter], lines)
+
+        if array.buffer.fields:
+            return self._add((verb, array), wanted, written("records", for_records(array), is_jitted))
+        key = verb, array.storage, array.is_edited, is_jitted or has_loops
+        return self._add(key, wanted, written("array", for_numbers(array), is_jitted or has_loops))
+
+    def _packing(self, array: Array, in_kernel: bool = False) -> list[str]:
+        storage, extents = array.storage, EXTENT_NAMES[: array.storage.rank]
+        inner = [f"array.shape[{storage.rank}:]"] * any(one.shape for one in array.buffer.fields)
+        if storage.is_f_order and not (array.is_edited or self._style.jitted_packing or in_kernel):
+            return ['return array.copy(order="F")']
+        if storage.is_dense:
+            back = "" if array.is_edited else storage.view("")
+            return [f"return array{transposition(storage.order)}.copy(){back}"]
+        stored = " + ".join([as_tuple(storage.extents(extents)), *inner])
+        return [
+            _unpacked_shape(extents, bool(inner)),
+            f"packed = {self.xp}.zeros({stored}, array.dtype)",
+            *self._copying(array, packs=True),
+            f"return {'packed' if array.is_edited else storage.view('packed')}",
+        ]
+
+    def _unpacking(self, array: Array) -> list[str]:
+        extents = EXTENT_NAMES[: array.storage.rank]
+        if array.storage.is_strided:
+            return [
+                f"array[...] = {array.storage.view('packed') if array.is_edited else 'packed'}",
+                "return array",
+            ]
+        has_inner = any(one.shape for one in array.buffer.fields)
+        return [
+            _unpacked_shape(extents, has_inner),
+            *self._copying(array, packs=False),
+            "return array",
+        ]
+
+    def _copying(self, array: Array, packs: bool) -> list[str]:
+        storage = array.storage
+        names, extents = INDEX_NAMES[: storage.rank], EXTENT_NAMES[: storage.rank]
+        if storage.is_strided:
+            view = storage.view("packed")
+            return [_assignment(view, "array", packs)]
+        if self._style.on_gpu:
+            grids = f"{self.xp}.indices({as_tuple(extents)}, sparse=True)"
+            twisted = storage.twisted(names, extents)
+            return [
+                f"{as_tuple(names)} = {grids}",
+                *([" = ".join(twisted)] if twisted else []),
+                _assignment(f"packed[{', '.join(storage.subscripts(names))}]", "array", packs),
+            ]
+        packed = f"packed[{self.at(array, [*names], as_tuple(extents))}]"
+        return [
+            *(
+                "    " * n + f"for {name} in range({extent}):"
+                for n, (name, extent) in enumerate(zip(names, extents))
+            ),
+            "    " * len(names) + _assignment(packed, f"array[{', '.join(names)}]", packs),
+        ]
+
+    def _of_a_field(self, verb: str, array: Array) -> str:
+        has_loops = not array.storage.is_strided and not self._style.on_gpu
+        lines = self._packing(array) if verb == "pack" else self._unpacking(array)
+        decorator = f"@{self.njit}" * (has_loops or self._style.jitted_packing)
+        parameters = ["array"] if verb == "pack" else ["packed", "array"]
+        return self._add(
+            (verb, array, "field"),
+            f"{verb}_field",
+            lambda name: _function(decorator, name, parameters, lines),
+        )
+
+    def _packing_of_records(self, array: Array) -> list[str]:
+        def packed(name: str) -> str:
+            field = f"records[{quoted(name)}]"
+            return (
+                f"{field}.copy()"
+                if array.storage.is_c_order
+                else f"{self._of_a_field('pack', array)}({field})"
+            )
+
+        variables = field_variables(array)
+        lines = [f"{variables[name]} = {packed(name)}" for name in array.fields]
+        for group in array.groups:
+            if len(together := [variables[name] for name in group if name in variables]) > 1:
+                lines.append(f"{', '.join(together)} = {self.side_by_side()}({', '.join(together)})")
+        return [*lines, _returned([*variables.values()])]
+
+    def _unpacking_of_records(self, array: Array) -> list[str]:
+        variables = field_variables(array)
+        lines = [f"{', '.join(variables.values())}{',' * (len(variables) == 1)} = packed"]
+        for name in (name for name in array.fields if name in array.written):
+            field = f"records[{quoted(name)}]"
+            if array.storage.is_c_order:
+                lines.append(f"{field}[...] = {variables[name]}")
+            else:
+                lines.append(f"{self._of_a_field('unpack', array)}({variables[name]}, {field})")
+        return [*lines, "return records"]
+
+    def side_by_side(self) -> str:
+        return self._fixed(
+            "side_by_side",
+            f'''
+            def side_by_side(*arrays):
+                """Copies of like arrays, whose elements take turns in memory."""
+                cells = {self.xp}.stack(arrays, axis=-1, casting="no")
+                return [cells[..., n] for n in range(len(arrays))]
+            ''',
+        )
+
+    def are_apart(self) -> str:
+        # numba finds no globals for an `objmode` block in a module that was loaded by its path.
+        is_mapped = self._fixed(
+            "is_mapped",
+            f"""
+            @{self.njit}
+            def is_mapped(array):
+                with {self.imported("numba", "objmode")}(mapped="boolean"):
+                    owner = array
+                    while hasattr(owner.base, "base"):
+                        owner = owner.base
+                    mapped = type(owner.base).__name__ in ("mmap", "memoryview")
+                return mapped
+            """,
+        )
+        return self._fixed(
+            "are_apart",
+            f'''
+            @{self.njit}
+            def are_apart(a, b):
+                """For a contiguous `a`. Two maps of one file can overlap although their addresses differ."""
+                if not (b.flags.c_contiguous or b.flags.f_contiguous) or ({is_mapped}(a) and {is_mapped}(b)):
+                    return False
+                return a.ctypes.data + a.nbytes <= b.ctypes.data or b.ctypes.data + b.nbytes <= a.ctypes.data
+            ''',
+        )
+
+    def write_back(self) -> str:
+        return self._fixed(
+            "write_back",
+            f'''
+            @{self.njit}
+            def write_back(new, old, array):
+                """Only the elements whose bits changed, since other threads may be filling the rest."""
+                pair = {self.np}.empty(2, array.dtype)
+                bits = pair.view({self.np}.uint8)
+                for at in {self.np}.ndindex(array.shape):
+                    pair[0], pair[1] = new[at], old[at]
+                    for n in range(array.itemsize):
+                        if bits[n] != bits[array.itemsize + n]:
+                            array[at] = new[at]
+                            break
+            ''',
+        )
+
+
+def field_variables(array: Array) -> dict[str, str]:
+    """The variable for each packed field, inside the functions that pack and unpack."""
+    variables: dict[str, str] = {}
+    for name in array.fields:
+        wanted = identifier(name)
+        variables[name] = free_name(wanted if _is_free(wanted) else f"field_{wanted}", variables.values())
+    return variables
+
+
+def _is_free(name: str) -> bool:
+    return (
+        name.isidentifier() and not keyword.iskeyword(name) and name not in ("records", "packed", "np", "cp")
+    )
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _unpacked_shape(extents: tuple[str, ...], has_inner: bool) -> str:
+    return f"{', '.join(extents)}{',' * (len(extents) == 1)} = array.shape" + f"[:{len(extents)}]" * has_inner
+
+
+def _assignment(packed: str, plain: str, packs: bool) -> str:
+    target, source = (packed, plain) if packs else (plain, packed)
+    return f"{target}{'[...]' * (not target.endswith(']'))} = {source}"
+
+
+def _returned(values: list[str]) -> str:
+    line = f"return {', '.join(values)}" if len(values) > 1 else f"return {as_tuple(values)}"
+    return (
+        line
+        if len(line) < LINE_WIDTH
+        else "".join(["return (\n", *(f"        {one},\n" for one in values), "    )"])
+    )
+
+
+def _function(decorator: str, name: str, parameters: list[str], lines: list[str]) -> str:
+    return "\n".join([decorator, f"def {name}({', '.join(parameters)}):", *(f"    {line}" for line in lines)])
