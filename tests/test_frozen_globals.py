@@ -8,6 +8,9 @@ import pytest
 from numba import njit
 
 import layoutevo as le
+from layoutevo.backends.interface import Terms
+from layoutevo.backends.registry import open_runner
+from layoutevo.pipeline.sources import program_of
 from layoutevo.program.fingerprint import fingerprint
 from tests.support import run_python
 from tests.test_wrap import LAYOUTS, SHAPE, grid, result_for
@@ -121,6 +124,13 @@ def test_packed_arguments_run_the_original_too():
     assert (other[::-1] == kernel(grid()[::-1])).all()
     with pytest.warns(UserWarning, match="keep their layouts"):
         assert (kernel(*result.pack_for(kernel, grid())) == expected).all()
+
+
+def test_tuning_says_at_once_that_wrap_will_run_the_original():
+    kernel, change, _ = program("number")
+    kernel(grid()), change()
+    with pytest.warns(UserWarning, match="wrap will run it as it is"):
+        open_runner(program_of(kernel, (grid(),), None), True, Terms(60))
 
 
 def test_prepare_refuses_a_kernel_whose_values_have_changed():

@@ -1,6 +1,7 @@
 """The back end for numba kernels on the CPU."""
 
 import inspect
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ from layoutevo.backends.interface import Backend, Binding, Runner, Terms
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
 from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
 from layoutevo.backends.numba_cpu.packer import PACKER
-from layoutevo.backends.numba_cpu.preparing import has_changed_globals, prepare
+from layoutevo.backends.numba_cpu.preparing import changed_globals, prepare
 from layoutevo.backends.numba_cpu.runner import NumbaRunner
 from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.backends.wrapping import Schemes
@@ -74,6 +75,9 @@ class NumbaBackend(Backend):
         needs_no_data = all(step.value_independent for step in program.steps)
         copies = COPIES_TO_TIME if timed else 0 if needs_no_data else COPIES_TO_TRACE
         require_memory(program, copies, memory.free_bytes(), "main")
+        for step in program.steps if timed else ():
+            if why := changed_globals(step.kernel):
+                warnings.warn(f"{step.name} is tuned, but wrap will run it as it is: {why}", stacklevel=1)
         return NumbaRunner(self, program, terms)
 
     def pack(
@@ -87,7 +91,8 @@ class NumbaBackend(Backend):
         parameters = inspect.signature(kernel.py_func).parameters.values() if kernel else ()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         given = by_parameter(signature, args, kwargs, defaults)
-        if kernel and any(layouts.values()) and has_changed_globals(kernel):
+        if kernel and any(layouts.values()) and (why := changed_globals(kernel)):
+            warnings.warn(f"The copies for {signature.name} keep their layouts: {why}", stacklevel=1)
             layouts = dict.fromkeys(layouts)
         try:
             packed = tuple(PACKER.pack(_schemes(layouts), given).values())

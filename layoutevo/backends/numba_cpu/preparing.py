@@ -1,7 +1,6 @@
 """Making the user's own kernel safe, and able, to take packed arrays."""
 
 import inspect
-import warnings
 from typing import Any
 
 from layoutevo.backends.frozen import REMEDY, ChangedGlobals, FrozenGlobals
@@ -36,16 +35,13 @@ def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
         kernel.add_overload(compiled._replace(signature=compiled.signature.replace(args=added)))
 
 
-def has_changed_globals(kernel: Any) -> bool:
-    """Whether the kernel would compile packed arguments with other values than it has for plain ones."""
+def changed_globals(kernel: Any) -> str:
+    """Why code that is compiled now could differ from the code that the kernel has. Empty if it cannot."""
     frozen = FrozenGlobals(kernel)
     try:
         for kinds in [kinds for kinds in kernel.overloads if not any(map(is_or_holds_packed, kinds))]:
             with frozen.unchanged(kinds):
                 pass
     except ChangedGlobals as change:
-        warnings.warn(
-            f"The copies for {kernel.__name__} keep their layouts: {change}. {REMEDY}", stacklevel=4
-        )
-        return True
-    return False
+        return f"{change}. {REMEDY}"
+    return ""

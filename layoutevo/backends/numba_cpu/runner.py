@@ -28,6 +28,7 @@ from layoutevo.backends.numba_cpu.essence import essence
 from layoutevo.backends.numba_cpu.handover import handovers_of
 from layoutevo.backends.numba_cpu.machine_code import facts_of, vector_loops_in
 from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
+from layoutevo.backends.numba_cpu.preparing import changed_globals
 from layoutevo.backends.numba_cpu.running import KernelThread, reseed
 from layoutevo.backends.numba_cpu.survey import plain_text
 from layoutevo.backends.numba_cpu.tape import Consumer
@@ -175,7 +176,8 @@ class NumbaRunner(Runner):
         kernel, clones = step.kernel, self._clones_for(step, {})
         if not layouts:
             kinds = tuple(map(clones.root.typeof_argument, full_arguments(kernel, step.values())))
-            return kernel if clones.root.declared or kinds in kernel.overloads else clones.root
+            has_its_code = clones.root.declared or kinds in kernel.overloads
+            return kernel if has_its_code and not changed_globals(kernel) else clones.root
         makes_its_own_clones = clones.have_signatures or any(Place.of(place).is_site for place in layouts)
         return self.backend.wrap(kernel if makes_its_own_clones else clones.root, step.signature, layouts, ())
 
