@@ -133,6 +133,17 @@ def test_tuning_says_at_once_that_wrap_will_run_the_original():
         open_runner(program_of(kernel, (grid(),), None), True, Terms(60))
 
 
+def test_an_object_mode_block_reads_the_globals_of_the_moment():
+    block = "@njit\ndef helper(A):\n    with objmode(now='f8'):\n        now = VALUE\n    return now"
+    _, change, scope = program("number")
+    exec(f"{block}\nkernel = njit(lambda A: A[0, 0] + helper(A))", scope)
+    kernel, fast = scope["kernel"], wrapped(scope["kernel"])
+    with pytest.warns(UserWarning, match="object mode"):
+        assert fast(grid()) == grid()[0, 0] + 2
+    change()
+    assert fast(grid()) == kernel(grid()) == grid()[0, 0] + 5
+
+
 def test_prepare_refuses_a_kernel_whose_values_have_changed():
     kernel, change, _ = program("in place", "'f8[:, :](f8[:, :])'")
     change()

@@ -35,8 +35,8 @@ _FINDINGS: "WeakKeyDictionary[Any, tuple[str, bool]]" = WeakKeyDictionary()
 class ChangedGlobals(Exception):
     """Code that is compiled now could give another answer than the code that the kernel has."""
 
-    def __init__(self, function: Any) -> None:
-        super().__init__(f"a value that {function.__name__} uses may have changed since numba compiled it")
+    def __init__(self, function: Any, how: str = "may have changed since numba compiled it") -> None:
+        super().__init__(f"a value that {function.__name__} uses {how}")
 
 
 class FrozenGlobals:
@@ -64,8 +64,9 @@ class FrozenGlobals:
         with global_compiler_lock:
             reaches = {root: Reach(root) for root in (self.kernel, *passed)}
             for root, reach in reaches.items():
-                has_changed = self._states.setdefault(root, _state(reach)) != _state(reach)
-                if has_changed or (reach.calls_python and not reach.is_closed):
+                if reach.calls_python and not reach.is_closed:
+                    raise ChangedGlobals(self.kernel, "may be read anew in object mode")
+                if self._states.setdefault(root, _state(reach)) != _state(reach):
                     raise ChangedGlobals(self.kernel)
             templates = [template for reach in reaches.values() for template in reach.templates]
             if passed or not reaches[self.kernel].is_closed:
