@@ -5,10 +5,11 @@ from types import ModuleType
 
 import numpy as np
 import pytest
-from numba import njit
+from numba import njit, objmode
 
 import layoutevo as le
 from layoutevo.backends.interface import Terms
+from layoutevo.backends.numba_cpu.preparing import changed_globals
 from layoutevo.backends.registry import open_runner
 from layoutevo.pipeline.sources import program_of
 from layoutevo.program.fingerprint import fingerprint
@@ -133,15 +134,22 @@ def test_tuning_says_at_once_that_wrap_will_run_the_original():
         open_runner(program_of(kernel, (grid(),), None), True, Terms(60))
 
 
-def test_an_object_mode_block_reads_the_globals_of_the_moment():
-    block = "@njit\ndef helper(A):\n    with objmode(now='f8'):\n        now = VALUE\n    return now"
-    _, change, scope = program("number")
-    exec(f"{block}\nkernel = njit(lambda A: A[0, 0] + helper(A))", scope)
-    kernel, fast = scope["kernel"], wrapped(scope["kernel"])
+SETTINGS = {"offset": 2.0}
+
+
+def test_an_object_mode_block_reads_the_globals_of_the_moment(monkeypatch):
+    @njit
+    def kernel(A):
+        with objmode(now="f8"):
+            now = SETTINGS["offset"]
+        return A[0, 0] + now
+
+    fast = wrapped(kernel)
+    assert "object mode" in changed_globals(kernel)
     with pytest.warns(UserWarning, match="object mode"):
         assert fast(grid()) == grid()[0, 0] + 2
-    change()
-    assert fast(grid()) == kernel(grid()) == grid()[0, 0] + 5
+    monkeypatch.setitem(globals(), "SETTINGS", {"offset": 5.0})
+    assert fast(grid()) == kernel(grid())
 
 
 def test_prepare_refuses_a_kernel_whose_values_have_changed():

@@ -39,6 +39,12 @@ class ChangedGlobals(Exception):
         super().__init__(f"a value that {function.__name__} uses {how}")
 
 
+def refuse_object_mode(kernel: Any, reach: Reach) -> None:
+    """Such a block is not frozen, and a clone has only a copy of the globals."""
+    if reach.calls_python and not reach.is_closed:
+        raise ChangedGlobals(kernel, "may be read anew in object mode")
+
+
 class FrozenGlobals:
     """Guards each compilation of a kernel for its layouts. Once compiled, those hold their values too.
 
@@ -64,8 +70,7 @@ class FrozenGlobals:
         with global_compiler_lock:
             reaches = {root: Reach(root) for root in (self.kernel, *passed)}
             for root, reach in reaches.items():
-                if reach.calls_python and not reach.is_closed:
-                    raise ChangedGlobals(self.kernel, "may be read anew in object mode")
+                refuse_object_mode(self.kernel, reach)
                 if self._states.setdefault(root, _state(reach)) != _state(reach):
                     raise ChangedGlobals(self.kernel)
             templates = [template for reach in reaches.values() for template in reach.templates]

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from layoutevo.backends.frozen import REMEDY, ChangedGlobals, FrozenGlobals
+from layoutevo.backends.frozen import REMEDY, ChangedGlobals, FrozenGlobals, refuse_object_mode
 from layoutevo.backends.numba_cpu.wrapping import guarded_clones
 from layoutevo.errors import InputError
 from layoutevo.packed.clones import full_arguments, is_or_holds_packed
@@ -39,6 +39,7 @@ def changed_globals(kernel: Any) -> str:
     """Why code that is compiled now could differ from the code that the kernel has. Empty if it cannot."""
     frozen = FrozenGlobals(kernel)
     try:
+        refuse_object_mode(kernel, Reach(kernel))
         for kinds in [kinds for kinds in kernel.overloads if not any(map(is_or_holds_packed, kinds))]:
             with frozen.unchanged(kinds):
                 pass
