@@ -55,6 +55,7 @@ def leaving(tmp_path):
         ("Sun 23:59:59\nmass 5", "Mon 00:00:09\nmass 5", "Mon 00:00:04\nmass nan", False),
         ("took 1m 3s: 7", "took 58s: 7", "took 20s: 7", True),
         ("took 1m 3s: 7", "took 58s: 7", "took 20s: 8", False),
+        ("main.py:7 mass 5", "main.py:7 mass 5", "main.py:8 mass 5", True),
         ("a", "a", "a\nwarning", False),
         ("a\nb", "a\nb", "a", False),
         ("a\nb", "a\nb", "b\na", False),

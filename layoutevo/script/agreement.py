@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 TO_ROUNDING = "to within rounding"
 _TOKEN = re.compile(r"[-+]?\w+(?:\.\w+)*(?:(?<=\d[eE])[-+]\d+)?|\S")  # a word, a number or a mark
+_LINE_NUMBER = re.compile(r'(?<=\.py)(:|", line )\d+')  # a patch moves the lines that a log names
 _WORD_OF_A_PATH = re.compile(r"[^\W_]+")
 _SHOWN_CHARACTERS = 80
 
@@ -117,19 +118,21 @@ def _compare_lines(olds: Sequence[Sequence[str]], new: Sequence[str], doing: str
     if len({*map(len, olds)}) == 1:
         words = set[str]()
     else:  # progress is shown by the clock, so lines are matched by their words and not by their positions
-        words = set.intersection(*({word for line in one for word in _TOKEN.findall(line)} for one in olds))
+        words = set.intersection(*({word for line in one for word in _tokens(line)} for one in olds))
 
     def key(line: str) -> Hashable:
-        return (
-            tuple(word for word in _TOKEN.findall(line) if word in words and word.isalpha()) if words else ()
-        )
+        return tuple(word for word in _tokens(line) if word in words and word.isalpha()) if words else ()
 
     for lines, line in _matched(olds, new, key, f"{doing} the extra line {{}}", f"{doing} no line {{}}"):
         if line not in lines:
-            *before, after = (np.array(_TOKEN.findall(one), object) for one in (*lines, line))
+            *before, after = (np.array(_tokens(one), object) for one in (*lines, line))
             if not _has_what_is_shared(before, after):
                 shown, expected = (one[:_SHOWN_CHARACTERS] for one in (line, lines[0]))
                 raise Disagreement(f"{doing} {shown!r} in place of {expected!r}")
+
+
+def _tokens(line: str) -> list[str]:
+    return _TOKEN.findall(_LINE_NUMBER.sub("", line))
 
 
 def _matched(

@@ -68,7 +68,10 @@ def changes_between(
     changes = dict.fromkeys(sorted(before.keys() - after.keys()), Change(_DELETED))
     for name, entry in sorted(after.items(), key=lambda item: (item[1].version[2:3], item[0])):
         if entry != before.get(name) and not _is_only_on_the_way(entry, name):
-            changes[name] = Change(entry.state, keep(entry.path, store, may_move) if entry.version else None)
+            with suppress(FileNotFoundError, PermissionError):  # in place, it may be another program's
+                changes[name] = Change(
+                    entry.state, keep(entry.path, store, may_move) if entry.version else None
+                )
     return changes
 
 

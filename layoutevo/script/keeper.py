@@ -154,6 +154,12 @@ def _serve(connection: Connection, scratch: Path) -> None:
     """A request is a job, or the id of the command's process once that has mounts of its own."""
     namespace = None
     linux.adopt_orphans()
+    for number in (
+        signal.SIGINT,
+        signal.SIGTERM,
+        signal.SIGHUP,
+    ):  # the command gets these too, and saves first
+        signal.signal(number, lambda *_: None)
     try:
         while True:
             request = connection.recv()

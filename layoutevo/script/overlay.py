@@ -58,7 +58,7 @@ class View:
         self._ways = dict.fromkeys(_NOT_FILES, _Way.READ_ONLY)
         self._replicas: dict[Path, int] = {}  # with their modes
         self._spare_bytes = _MOST_REPLICATED_BYTES
-        for point in sorted({_ROOT, *self._mounts}):
+        for point in sorted({_ROOT, _SHARED_MEMORY, *self._mounts}):
             self._plan(point)
         wanted = [*filter(os.path.isdir, self._known), *([] if self.is_privileged else _of_others(places))]
         for path in wanted:

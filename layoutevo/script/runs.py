@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import secrets
 import shutil
 import sys
@@ -22,7 +21,6 @@ from layoutevo.script.sandbox import Sandbox
 
 _PATIENCE, _LEAST_PATIENCE = 20, 300.0  # times the run that was captured, and seconds
 _CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
-_LINE_NUMBER = re.compile(r'(?<=\.py)(:|", line )\d+')  # a patch moves the lines that a log names
 
 
 @dataclass(frozen=True)
@@ -171,7 +169,7 @@ class Launcher:
 
 def _lines_of(stream: Path) -> tuple[str, ...]:
     """As a terminal leaves them, where a progress bar draws over itself."""
-    lines = _LINE_NUMBER.sub("", stream.read_bytes().decode(errors="replace")).removesuffix("\n").split("\n")
+    lines = stream.read_bytes().decode(errors="surrogateescape").removesuffix("\n").split("\n")
     return tuple(line.rstrip("\r").rpartition("\r")[2] for line in lines) if lines != [""] else ()
 
 

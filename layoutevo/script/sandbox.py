@@ -17,7 +17,9 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-from layoutevo.errors import InputError
+from platformdirs import user_cache_path
+
+from layoutevo.errors import InputError, LayoutevoError
 from layoutevo.files import writing
 from layoutevo.script import linux
 from layoutevo.script.keeper import remove_tree
@@ -64,8 +66,12 @@ class Sandbox:
         _remove_abandoned(self.scratch.parent)
 
     def ask_keeper(self, request: Any) -> Any:
-        self._keeper.send(request)
-        if isinstance(answer := self._keeper.recv(), OSError):
+        try:
+            self._keeper.send(request)
+            answer = self._keeper.recv()
+        except (EOFError, ConnectionError):
+            raise LayoutevoError("The process that runs the script was killed. Start again.") from None
+        if isinstance(answer, OSError):
             raise answer
         return answer
 
@@ -87,12 +93,16 @@ class Sandbox:
         self.view, self._real_root = view, Path(f"/proc/{os.getpid()}/fd/{os.open('/', os.O_PATH)}")
 
     def enter(self) -> None:
-        """From here on, only the package's own folder is really written, which has numba's cache of it."""
+        """From here on, nothing is really written but numba's cache of layoutevo's own functions."""
         if not self.view:
             return
+        cache = _PACKAGE
+        if not os.access(_PACKAGE, os.W_OK):
+            with suppress(OSError, RuntimeError):  # the user may have no home
+                cache = user_cache_path("numba", ensure_exists=True).resolve()
         _disconnect_inherited_files()
         self.view.prepare(self.scratch / "first")
-        self.view.enter(self.scratch / "first", [_PACKAGE], {})
+        self.view.enter(self.scratch / "first", [cache], {})
         rename_across_mounts()
 
     def outside(self, path: Path) -> Path:
