@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,11 +10,13 @@ import pytest
 import layoutevo as le
 from experiments.gpu_kernels import in_c
 from experiments.gpu_kernels.case import PARTICLE
+from layoutevo.backends.frozen import ChangedGlobals
 from layoutevo.backends.gpu.accessors import as_dense, move_of
 from layoutevo.backends.gpu.cuda_c.compiler import Compiler
 from layoutevo.backends.gpu.cuda_c.subscripts import extent_scalars, subscript_edits
-from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
+from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda, numba_part, type_of
 from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
+from layoutevo.backends.gpu.numba_cuda.wrapping import NumbaWrapper
 from layoutevo.backends.gpu.ptx.mapping import moved
 from layoutevo.backends.gpu.record import Recorder
 from layoutevo.backends.registry import backend_for
@@ -235,3 +238,32 @@ def test_a_closure_cell_with_no_value_is_no_obstacle():
     step = Step("kernel", NumbaLaunch(kernel, Launch("kernel", (1,), (1,)), (None,)), ("A",), dict, dict)
     assert backend_for(kernel).digests(step)[0]
     assert NumbaCudaCode(step.kernel, {"A": Outline((8, 8))}).is_written("A")
+
+
+SCALED = """
+from numba import cuda
+
+SCALE, INNER = 2, 5
+
+@cuda.jit
+def inner():
+    return INNER
+
+@cuda.jit
+def kernel(A):
+    A[cuda.grid(2)] *= SCALE + inner()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["", "SCALE = 3", "INNER = 0"])
+def test_no_layout_is_compiled_with_other_globals_than_the_kernel_froze(change, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba_part("dispatcher")._Kernel, "bind", lambda kernel: None)  # it needs a driver
+    monkeypatch.setattr(numba_part("codegen").CUDACodeLibrary, "_ensure_cc", lambda library, given: (9, 0))
+    (path := tmp_path / "scaled.py").write_text(SCALED)
+    module, array = import_file(path), Outline((8, 8))
+    module.kernel.compile((type_of(array),))
+    exec(change, vars(module))
+    wrapper, packed = NumbaWrapper(module.kernel, {}, ()), array.packed(le.Layout.parse("0,1/C", (8, 8)))
+    with pytest.raises(ChangedGlobals) if change else nullcontext():
+        assert wrapper.new_launcher(wrapper.new_code([packed]), {"A": packed})

@@ -89,7 +89,12 @@ def test_calls_at_several_sizes_share_their_packed_arrays(cp):
 @pytest.mark.parametrize(("shape", "constant"), [(TUNED, True), ((70, 33), False)])
 def test_validate_has_constant_extents_only_where_wrap_has(cp, monkeypatch, shape, constant):
     kernel, seen, laid_out = le.CudaKernel(ADD, "add"), set(), Compiler.laid_out
-    monkeypatch.setattr(Compiler, "laid_out", lambda *args: seen.add(args[-1]) or laid_out(*args))
+
+    def noting(compiler, values, shared, is_constant):
+        seen.update([is_constant] * hasattr(values["A"], "geometry"))
+        return laid_out(compiler, values, shared, is_constant)
+
+    monkeypatch.setattr(Compiler, "laid_out", noting)
     le.validate(result_for(kernel, TEXTS[0]), kernel, add_call(*random_pair(cp, shape)[:2]), budget=1)
     assert seen == {constant}
 

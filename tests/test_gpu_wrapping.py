@@ -164,6 +164,18 @@ def test_a_kernel_reaches_past_a_view(cp, kind, view, tmp_path):
             assert tuned.result.pack(*views, np.int32(0), np.int32(N))[1] is views[1]
 
 
+def test_tuning_refuses_a_view_that_the_kernel_may_write_past(cp):
+    views = [cp.from_dlpack(whole[:N]) for whole in counting(cp, N + 32)]
+    for statement, message in [
+        ("B[i * n + j] = A[i * n + j]", "out of range"),
+        ("B[i * n + j] = (size_t)B % 7", r"pass B\.copy\(\)"),
+    ]:
+        kernel = cp.RawKernel(IN_C.replace("STATEMENT", statement), "k")
+        call = (N // 32,), (32,), (*views, np.int32(32), np.int32(N))
+        with pytest.raises((le.InputError, le.KernelError), match=message):
+            le.validate(result_for(kernel, TILES, PARAMETERS), kernel, call, budget=2)
+
+
 def test_arrays_of_their_own_are_known_as_such(cp):
     on_device = numba_cuda().device_array((301, 7), "f4")
     owners = on_device, cp.zeros((301, 7), "f4", order="F"), cp.arange(21).reshape(3, 7).T
@@ -268,6 +280,7 @@ def k(A, B):
 @pytest.mark.parametrize("options", ["", "cache=True", "'void(f4[:, ::1], f4[:, ::1])'"])
 @pytest.mark.parametrize("change", ["", "SCALE = 3", "TABLE[1] = 7", "settings.shift = 4", "INNER = 0"])
 def test_a_wrapped_kernel_has_the_globals_that_the_original_froze(cp, change, options, tmp_path):
+    numba_cuda()
     (path := tmp_path / "frozen.py").write_text(FROZEN.replace("OPTIONS", options))
     module, (A, expected), result = import_file(path), counting(cp), numba_result("AB")
     module.k[(64, 64), (16, 16)](A, expected)

@@ -100,7 +100,7 @@ def allocation_around(address: int) -> tuple[int, int] | None:
     from cuda.bindings import driver
 
     error, start, size = driver.cuMemGetAddressRange(address)
-    return None if error else (int(start), size)
+    return None if int(error) else (int(start), size)
 
 
 def is_capturing() -> bool:

@@ -1,6 +1,6 @@
 """Recording a GPU kernel's own requests, by warp, and checking that each is in range."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,17 @@ class Recorder:
             self._samples(is_shared=True) if has_shared else (),
             tuple(self._sites),
         )
+
+    def refuse_overruns(self, places: Collection[str]) -> None:
+        """Raises unless the kernels are seen to stay inside these arrays, or only read those out of sight."""
+        for place in places:
+            if place not in self._watched and self._code.is_written(place):
+                raise InputError(
+                    f"{place} is a view into larger memory, and {self._step.name} could write past it, which "
+                    f"tuning cannot check. If the kernel stays inside, pass {place}.copy()."
+                )
+        if self._loaded:
+            self._run(self._code.launches, {}, is_shared=False)
 
     def stays_in_range(self, launches: Sequence[Launch]) -> bool:
         """Whether these launches can be made, and no access of theirs passes the end of an array."""

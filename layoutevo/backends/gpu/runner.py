@@ -32,7 +32,7 @@ from layoutevo.digests import digest
 from layoutevo.errors import InputError, KernelError
 from layoutevo.layout import Plan, format_shape
 from layoutevo.packed.gpu.methods import OnDevice
-from layoutevo.packed.gpu.plain import as_cupy, copy_alike, marked_as_packed
+from layoutevo.packed.gpu.plain import as_cupy, copy_alike, is_whole_allocation, marked_as_packed
 from layoutevo.program import Buffer, Launch, Place, Program, Step
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.records import decode, encode
@@ -72,6 +72,9 @@ class GpuRunner(Runner):
             program = program.with_allocations(step.name, {p: one for p, one in shared.items() if one})
         for step in program.steps:
             code, values = self.code(step), self._on_device(step)
+            # Trials run on copies, and what lies past a copy may be any array of the caller's.
+            if views := [at for at in step.arrays if at in values and not is_whole_allocation(values[at])]:
+                self._recorder(step).refuse_overruns(views)
             for place, name in step.arrays.items():
                 if found := code.hindrance(place, values.get(place)):
                     fixed[name] = Obstacle(str(found), traced=not found.escapes)

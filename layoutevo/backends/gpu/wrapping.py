@@ -13,7 +13,6 @@ from layoutevo.backends.interface import Layouts
 from layoutevo.cuda.grids import Extents
 from layoutevo.cuda.library import cupy, is_capturing
 from layoutevo.layout.scheme import Scheme
-from layoutevo.packed.containers import leaves_of
 from layoutevo.packed.gpu.methods import OnDevice
 
 _RECIPES_KEPT = 256
@@ -56,6 +55,9 @@ class GpuWrapper(ABC):
         return self
 
     @abstractmethod
+    def by_place(self, args: Sequence[Any]) -> dict[str, Any]: ...
+
+    @abstractmethod
     def kind_of(self, value: Any) -> Hashable:
         """All that the analysis of the kernel depends on in an argument."""
 
@@ -81,7 +83,7 @@ class GpuWrapper(ABC):
         return recipe
 
     def _launcher(self, recipe: Recipe, args: Sequence[Any]) -> Launcher:
-        recipe.launcher = recipe.launcher or self.new_launcher(recipe.code, self._by_place(args))
+        recipe.launcher = recipe.launcher or self.new_launcher(recipe.code, self.by_place(args))
         return recipe.launcher
 
     def _recipe(self, args: Sequence[Any]) -> Recipe:
@@ -90,7 +92,7 @@ class GpuWrapper(ABC):
             return recipe
         if (kinds := (device, *map(self.kind_of, args))) not in self.codes:
             self.codes[kinds] = self.new_code(args)
-        code, values = self.codes[kinds], self._by_place(args)
+        code, values = self.codes[kinds], self.by_place(args)
         schemes = {
             place: scheme
             for place, scheme in self._schemes.items()
@@ -120,6 +122,3 @@ class GpuWrapper(ABC):
             else:
                 found.append((kind, getattr(value, "dtype", None)))
         return found
-
-    def _by_place(self, args: Sequence[Any]) -> dict[str, Any]:
-        return dict(leaves_of(dict(zip(self.parameters, args))))

@@ -32,10 +32,6 @@ class DevicePacked(OnDevice):
     def whole(cls, geometry: Geometry, storage: Any, plain_strides: Ints) -> "DevicePacked":
         return cls(geometry, storage, View.whole(geometry.shape), plain_strides)
 
-    @staticmethod
-    def _new_storage(size: int, dtype: Any, *, zeroed: bool) -> Any:
-        return (cupy().zeros if zeroed else cupy().empty)(size, dtype)
-
     def viewed(self, view: View) -> "DevicePacked":
         """Another view of the geometry's array, on the same storage."""
         return DevicePacked(self.geometry, self.storage, view, self.whole_strides)
@@ -46,12 +42,12 @@ class DevicePacked(OnDevice):
     def _in_our_layout(self, plain: Any) -> Any:
         if not self._is_whole() or plain.shape != self.shape:
             return plain
-        return _packed_again(self.geometry, plain, self.layout)
+        return packed_in_geometry(self.geometry, plain, self.layout)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not self._is_whole():
             return super().__reduce_ex__(protocol)
-        return _packed_again, (self.geometry, self._plain_copy("A"), self.layout)
+        return packed_in_geometry, (self.geometry, self._plain_copy("A"), self.layout)
 
     def unpack_into(self, plain: Any) -> None:
         if plain.shape != self.shape:
@@ -138,8 +134,8 @@ class DevicePacked(OnDevice):
         return self.viewed(View(tuple(self.window.index_of(inner.start)), along, step, inner.shape))
 
 
-def _packed_again(geometry: Geometry, plain: Any, layout: Any) -> DevicePacked:
-    storage = DevicePacked._new_storage(geometry.size, plain.dtype, zeroed=geometry.size > plain.size)
+def packed_in_geometry(geometry: Geometry, plain: Any, layout: Any = None) -> DevicePacked:
+    storage = (cupy().zeros if geometry.size > plain.size else cupy().empty)(geometry.size, plain.dtype)
     packed = DevicePacked.whole(geometry, storage, plain.strides)
     packed.layout = layout
     packed._store(plain)

@@ -11,7 +11,7 @@ from layoutevo.layout.groups import Group, Member, group_starts, seats_of
 from layoutevo.layout.scheme import Scheme
 from layoutevo.packed.gpu.copying import ITEMS
 from layoutevo.packed.gpu.methods import OnDevice
-from layoutevo.packed.gpu.packed import DevicePacked
+from layoutevo.packed.gpu.packed import DevicePacked, packed_in_geometry
 from layoutevo.packed.gpu.plain import as_cupy
 from layoutevo.packed.gpu.records import DeviceRecords
 from layoutevo.packed.storage import is_packable, record_bytes, seated
@@ -27,13 +27,10 @@ def packed_on_device(scheme: Scheme, array: Any) -> DevicePacked | DeviceRecords
     """Copy an array of any extents into new storage, on the current device."""
     plain = _source(scheme, array)
     geometry = scheme.bind(plain.shape)
-    packed: DevicePacked | DeviceRecords
-    if plain.dtype.names:
-        storage = cupy().zeros(record_bytes(geometry, plain.dtype), np.uint8)
-        packed = DeviceRecords(geometry, storage, plain.dtype, plain.strides)
-    else:
-        storage = DevicePacked._new_storage(geometry.size, plain.dtype, zeroed=geometry.size > plain.size)
-        packed = DevicePacked.whole(geometry, storage, plain.strides)
+    if not plain.dtype.names:
+        return packed_in_geometry(geometry, plain)
+    storage = cupy().zeros(record_bytes(geometry, plain.dtype), np.uint8)
+    packed = DeviceRecords(geometry, storage, plain.dtype, plain.strides)
     packed._store(plain)
     return packed
 

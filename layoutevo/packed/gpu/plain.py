@@ -38,7 +38,7 @@ def is_whole_allocation(plain: Any) -> bool:
     memory, span = plain.data.mem, spanned_bytes(plain)
     if span.size != plain.nbytes or (plain.base is not None and plain.base.nbytes != plain.nbytes):
         return False
-    if isinstance(memory, cupy().cuda.PooledMemory):
+    if isinstance(memory, cupy().cuda.memory.PooledMemory):
         return memory.ptr == span.data.ptr and 0 <= memory.size - span.size < _POOL_ROUNDING
     return allocation_around(span.data.ptr) == (span.data.ptr, span.size)
 

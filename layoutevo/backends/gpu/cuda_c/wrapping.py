@@ -29,7 +29,7 @@ class CudaWrapper(GpuWrapper):
         if type(grid) is not tuple or type(block) is not tuple:
             grid, block = grid_and_block(grid, block, self.block)
         if type(args) is not tuple or len(args) != len(self.parameters):
-            args = tuple(by_name(self._name, self.parameters, args).values())
+            args = tuple(self.by_place(args).values())
         if self._passes_on:
             try:
                 return self.kernel(grid, block, args, shared_mem=shared_mem, stream=stream)
@@ -45,12 +45,15 @@ class CudaWrapper(GpuWrapper):
     def as_given(self) -> Any:
         return self.kernel if runs_alone(self.kernel) else self
 
+    def by_place(self, args: Sequence[Any]) -> dict[str, Any]:
+        return by_name(self._name, self.parameters, args)
+
     def kind_of(self, value: Any) -> Hashable:
         kind: Any = "array" if is_on_device(value) else type(value)
         return kind, getattr(value, "dtype", None), getattr(value, "ndim", None)
 
     def new_code(self, args: Sequence[Any]) -> Code:
-        values = by_name(self._name, self.parameters, args)
+        values = self.by_place(args)
         for name, value in values.items():
             if is_array(value) and not is_on_device(value):
                 raise InputError(f"The argument {name} is on the host. Move it with cupy.asarray first.")

@@ -20,7 +20,8 @@ class CudaFrozenGlobals(FrozenGlobals):
     def code_of(self, compiled: Any) -> str:
         """The disk cache keeps a kernel's PTX, and no device function."""
         if not _is_a_kernel(compiled):
-            return without_names("\n".join(compiled.library.llvm_strs))
+            # A device function gets this linkage once a kernel has used it.
+            return without_names("\n".join(compiled.library.llvm_strs).replace("linkonce_odr ", ""))
         numbers: dict[str, str] = {}
         ptx = re.sub(r"//.*", "", compiled.library.get_asm_str())
         return _COUNTED_NAME.sub(lambda name: numbers.setdefault(name[0], f"_{len(numbers)}"), ptx)

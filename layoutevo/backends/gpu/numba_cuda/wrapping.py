@@ -71,11 +71,14 @@ class NumbaWrapper(GpuWrapper):
             return self.forall(other.ntasks, other.thread_per_block, other.stream, other.sharedmem)
         return self[other.griddim, other.blockdim, other.stream, other.sharedmem]
 
+    def by_place(self, args: Sequence[Any]) -> dict[str, Any]:
+        return by_place(self.parameters, args)
+
     def kind_of(self, value: Any) -> Hashable:
         return type_of(value)
 
     def new_code(self, args: Sequence[Any]) -> Code:
-        values, outline = by_place(self.parameters, args), put_together(self.parameters, args, {})
+        values, outline = self.by_place(args), put_together(self.parameters, args, {})
         code = NumbaCudaCode(NumbaLaunch(self.kernel, Launch("", (1,), (1,)), outline), values)
         with self._as_frozen(code):
             written = code.assembly.written
@@ -88,7 +91,7 @@ class NumbaWrapper(GpuWrapper):
             return super().new_launcher(code, values)
 
     def _call(self, grid: Extents, block: Extents, stream: Any, shared_mem: int, *args: Any) -> None:
-        leaves = by_place(self.parameters, args)
+        leaves = self.by_place(args)
         if len(args) != len(self.parameters) or not (
             self.has_layouts or any(map(came_from_packing, leaves.values()))
         ):
