@@ -8,7 +8,7 @@ boxes of a shape, and only a twisted axis is looked up for each element.
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures.thread import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numba
@@ -23,10 +23,10 @@ from layoutevo.layout.groups import Lane
 from layoutevo.layout.scheme import Geometry
 from layoutevo.layout.shapes import index_bits
 from layoutevo.layout.strides import Ints, address_of, fastest_first
-from layoutevo.layout.twists import Skew
+from layoutevo.layout.twists import Skew, Swizzle
 
-_BOX_BITS = 12
-"""A box and its tables stay in the second cache."""
+_BOX_BITS = 10
+"""The 32 rows of a transposed box can all fall into one set of a cache. Twice as many would thrash it."""
 _BYTES_FOR_A_THREAD = 1 << 21
 """Less is copied before a thread has started."""
 _MOST_THREADS = 4
@@ -61,11 +61,10 @@ class Boxes:
 
     def __init__(self, geometry: Geometry, pieces: tuple[Piece, ...], strides: Ints) -> None:
         self._geometry, self._pieces, self._strides = geometry, pieces, strides
-        self._bits = _nearest_bits(geometry, strides)
-        self._widths = [1 << sum(a == axis for a, _ in self._bits) for axis in range(len(strides))]
+        self._widths = _box_widths(geometry, strides)
         self._twisting = _twisting(geometry)
-        self._boxes: dict[Ints, tuple[np.ndarray, np.ndarray]] = {}
-        self._whole: list[tuple[np.ndarray, ...]] | None = None
+        self._boxes: dict[tuple[Ints, bool], tuple[np.ndarray, np.ndarray]] = {}
+        self._whole: list[tuple[Ints, np.ndarray]] | None = None
 
     def around(self, ranges: Sequence[range]) -> tuple[slice, ...]:
         """The region of whole boxes that has these indices on each axis."""
@@ -83,46 +82,46 @@ class Boxes:
         bits have changed since. The caller vouches for the shapes, a writable target, and no overlap.
         """
         if region is None and self._whole is None:
-            self._whole = self._jobs(tuple(slice(0, extent) for extent in self._geometry.shape))
+            self._whole = self._corners(tuple(slice(0, extent) for extent in self._geometry.shape))
         here, there = address_of(storage), address_of(plain)
         to_before = 0 if before is None else address_of(before) - (there if packing else here)
-        for corners, box, pieces in self._whole or () if region is None else self._jobs(region):
+        for shape, corners in self._corners(region) if region else self._whole or ():
+            if (shape, packing) not in self._boxes:
+                self._boxes[shape, packing] = self._box(shape, packing)
+            box, pieces = self._boxes[shape, packing]
             rest = box, pieces, *self._twisting, here, there, to_before, packing
             size = len(corners) * box.shape[1] * sum(pieces[:, Piece._fields.index("length")].tolist())
             _in_threads(corners, rest, size // _BYTES_FOR_A_THREAD)
 
-    def _jobs(self, region: tuple[slice, ...]) -> list[tuple[np.ndarray, ...]]:
-        """For each shape of box: a row for each corner, the table within a box, and the pieces."""
+    def _corners(self, region: tuple[slice, ...]) -> list[tuple[Ints, np.ndarray]]:
+        """Each shape of box in a region, with the table of their corners, transposed."""
         choices = []
         for one, width in zip(region, self._widths):
             ragged = (one.stop - one.start) % width
             full = np.arange(one.start, one.stop - ragged, width)
             choices.append([(width, full)] * bool(full.size) + [(ragged, [one.stop - ragged])] * bool(ragged))
         slowest_first = sorted(range(len(region)), key=lambda axis: -abs(self._strides[axis]))
-        jobs = []
+        tables = []
         for choice in itertools.product(*choices):
             shape, starts = zip(*choice)
-            if shape not in self._boxes:
-                self._boxes[shape] = self._box(shape)
             corners = [one.transpose(slowest_first).ravel() for one in np.meshgrid(*starts, indexing="ij")]
-            jobs.append((self._table(corners).T.copy(), *self._boxes[shape]))
-        return jobs
+            tables.append((shape, self._table(corners).T.copy()))
+        return tables
 
-    def _box(self, shape: Ints) -> tuple[np.ndarray, np.ndarray]:
-        """The table of a box, and the pieces. Numbers that are adjacent on both sides become one piece."""
-        index = np.zeros((len(shape), 1), np.int64)
-        for axis, bit in self._bits:
-            further = index[:, index[axis] + (1 << bit) < shape[axis]]
-            further[axis] += 1 << bit
-            index = np.hstack([index, further])
-        table, (first, *others), run = self._table(index), self._pieces, 1
+    def _box(self, shape: Ints, packing: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The table of a box, in the order of the target, and the pieces."""
+        index, twist = np.indices(shape).reshape(len(shape), -1), self._geometry.scheme.twist
+        table, places = self._table(index), self._geometry.offset(index)
+        order = np.argsort(places if packing or isinstance(twist, Skew) else table[_OFFSET], kind="stable")
+        table, places, (first, *others), run = table[:, order], places[order], self._pieces, 1
         if not others and not first.block and first.period == first.length:
-            steps = np.diff(table)
-            apart = (steps[_PLACE] != 1) | (steps[_OFFSET] != first.length) | steps[_TWISTED:].any(axis=0)
-            run = int(np.gcd.reduce([*np.flatnonzero(apart) + 1, table.shape[1]]))
-        return table[:, ::run].copy(), np.array(
-            [first._replace(length=first.length * run), *others], np.int64
-        )
+            # Numbers that are adjacent on both sides, in every box, move as one piece.
+            unflipped = twist.shift if isinstance(twist, Swizzle) else 0
+            apart = (np.diff(places) != 1) | (np.diff(table[_OFFSET]) != first.length)
+            apart |= (np.diff(table[_TWISTED] >> unflipped) != 0) | (np.diff(table[_BY]) != 0)
+            run = int(np.gcd.reduce([*np.flatnonzero(apart) + 1, len(places)]))
+        pieces = first._replace(length=first.length * run), *others
+        return table[:, ::run].copy(), np.array(pieces, np.int64)
 
     def _table(self, index: Any) -> np.ndarray:
         table, twist = np.zeros((4, len(index[0])), np.int64), self._geometry.scheme.twist
@@ -138,8 +137,8 @@ class Boxes:
 boxes_for = lru_cache(maxsize=64)(Boxes)
 
 
-def _nearest_bits(geometry: Geometry, strides: Ints) -> list[tuple[int, int]]:
-    """The (axis, bit) pairs that a box spans: the nearest of the plain array and of the storage, in turn."""
+def _box_widths(geometry: Geometry, strides: Ints) -> list[int]:
+    """A box spans the nearest index bits of the plain array and of the storage, taken in turn."""
     shape, twist = geometry.shape, geometry.scheme.twist
     bits = [(axis, n) for axis in fastest_first(shape, strides) for n in range(index_bits(shape[axis]))]
     in_storage = {(axis, n): geometry.untwisted_term(axis, 1 << n) for axis, n in bits}
@@ -148,10 +147,8 @@ def _nearest_bits(geometry: Geometry, strides: Ints) -> list[tuple[int, int]]:
             if (twist.axis, n) in in_storage and (twist.by, n) in in_storage:
                 in_storage[twist.axis, n] = min(in_storage[twist.axis, n], in_storage[twist.by, n])
     turns = itertools.chain(*zip(bits, sorted(bits, key=in_storage.__getitem__)))
-    chosen = [*dict.fromkeys(axis_and_bit for axis_and_bit in turns)][:_BOX_BITS]
-    # An axis gives its lowest bits, even where a higher one is nearer.
-    axes = [axis for axis, _ in chosen]
-    return [(axis, axes[:n].count(axis)) for n, axis in enumerate(axes)]
+    axes = [axis for axis, _ in dict.fromkeys(turns)][:_BOX_BITS]
+    return [1 << axes.count(axis) for axis in range(len(shape))]
 
 
 def _twisting(geometry: Geometry) -> tuple[np.ndarray, np.ndarray, int]:
@@ -199,36 +196,53 @@ def _by_size(builder: Any, size: Any, sizes: Sequence[int], emit: Callable[[Any]
 
 
 @intrinsic
-def _move(typing: Any, target: Any, source: Any, length: Any) -> Any:
-    """`memcpy` between two addresses. The usual lengths take a plain load and store."""
+def _move(typing: Any, target: Any, source: Any, length: Any, grain: Any, to_before: Any) -> Any:
+    """Move `length` bytes for each entry of the tables. A side is (address, table, scale).
+
+    With `to_before`, only the scalars move that differ from those which lie so many bytes further.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        to, origin = (builder.inttoptr(address, cgutils.voidptr_t) for address in values[:2])
-        _by_size(
-            builder, values[2], (8, 4, 16, 32, 2, 1), lambda n: cgutils.raw_memcpy(builder, to, origin, n, 1)
-        )
+        *sides, length, grain, to_before = values
+        sides = [cgutils.unpack_tuple(builder, side) for side in sides]
+        tables = [context.make_array(target[1])(context, builder, table) for _, table, _ in sides]
 
-    return types.void(*[types.int64] * 3), generate
+        def for_each_entry(emit: Callable[..., None], size: Any) -> None:
+            with cgutils.for_range(builder, tables[0].nitems) as loop:
+                entries = (builder.load(builder.gep(table.data, [loop.index])) for table in tables)
+                pairs = zip(sides, entries)
+                emit(size, *(builder.add(first, builder.mul(n, scale)) for (first, _, scale), n in pairs))
 
+        def move(size: Any, *addresses: Any) -> None:
+            to, origin = (builder.inttoptr(address, cgutils.voidptr_t) for address in addresses)
+            cgutils.raw_memcpy(builder, to, origin, size, 1)
 
-@intrinsic
-def _move_changes(typing: Any, target: Any, source: Any, before: Any, length: Any, grain: Any) -> Any:
-    """Move each scalar of `grain` bytes whose bits differ from those at `before`."""
+        def move_if_changed(size: Any, to: Any, new: Any) -> None:
+            kind = llvm.IntType(8 * size.constant).as_pointer()
+            to, new, old = (builder.inttoptr(one, kind) for one in (to, new, builder.add(new, to_before)))
+            value = builder.load(new, align=1)
+            with builder.if_then(builder.icmp_unsigned("!=", value, builder.load(old, align=1))):
+                builder.store(value, to, align=1)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        *addresses, length, grain = values
+        def move_each_changed(size: Any, *addresses: Any) -> None:
+            with cgutils.for_range(builder, builder.udiv(length, size)) as loop:
+                move_if_changed(size, *(builder.add(one, builder.mul(loop.index, size)) for one in addresses))
 
-        def scalar_by_scalar(size: Any) -> None:
-            kind = llvm.IntType(8 * size.constant if isinstance(size, llvm.Constant) else 8)
-            to, new, old = (builder.inttoptr(address, kind.as_pointer()) for address in addresses)
-            with cgutils.for_range(builder, builder.udiv(length, length.type(kind.width // 8))) as loop:
-                value, earlier = (builder.load(builder.gep(one, [loop.index]), align=1) for one in (new, old))
-                with builder.if_then(builder.icmp_unsigned("!=", value, earlier)):
-                    builder.store(value, builder.gep(to, [loop.index]), align=1)
+        def move_changes(size: Any) -> None:
+            size = size if isinstance(size, llvm.Constant) else size.type(1)
+            with builder.if_else(builder.icmp_signed("==", length, size)) as (single, several):
+                with single:
+                    for_each_entry(move_if_changed, size)
+                with several:
+                    for_each_entry(move_each_changed, size)
 
-        _by_size(builder, grain, (8, 4, 2), scalar_by_scalar)
+        with builder.if_else(cgutils.is_not_null(builder, to_before)) as (comparing, copying):
+            with comparing:
+                _by_size(builder, grain, (8, 4, 2), move_changes)
+            with copying:
+                _by_size(builder, length, (8, 4, 16, 32, 2, 1), partial(for_each_entry, move))
 
-    return types.void(*[types.int64] * 5), generate
+    return types.void(target, source, *[types.int64] * 3), generate
 
 
 @cached_jit(nogil=True, no_cfunc_wrapper=True, boundscheck=False)
@@ -245,23 +259,24 @@ def _copy_boxes(
     packing: bool,
 ) -> None:
     """`storage` and `plain` are addresses. An earlier copy of the source lies `to_before` bytes from it."""
-    count, offsets = box.shape[1], box[_OFFSET]
-    places = np.empty(count, np.int64) if len(terms) else box[_PLACE]
+    count, offsets, own_places = box.shape[1], box[_OFFSET], box[_PLACE]
+    scratch = np.empty((2, count), np.int64)
+    places, in_blocks = scratch[0] if len(terms) else own_places, scratch[1]
     for n in range(len(corners)):
         first_place, first_offset, first_twisted, first_by = corners[n]
         for k in range(count if len(terms) else 0):
             # Unsigned indices spare the test for those that count from the end.
             i, change = first_twisted + box[_TWISTED, k], changes[np.uint64(first_by + box[_BY, k])]
             i = i + change - wrap * (i + change >= wrap) if wrap else i ^ change
-            places[k] = box[_PLACE, k] + terms[np.uint64(i)]
+            places[k] = own_places[k] + terms[np.uint64(i)]
         for p in range(len(pieces)):
             start, block, period, offset, length, grain = pieces[p]
-            for k in range(count):
+            for k in range(count if block else 0):
                 place = first_place + places[k]
-                here = storage + start + (place >> block) * period + (place & (1 << block) - 1) * length
-                there = plain + first_offset + offset + offsets[k]
-                target, source = (here, there) if packing else (there, here)
-                if to_before:
-                    _move_changes(target, source, source + to_before, length, grain)
-                else:
-                    _move(target, source, length)
+                in_blocks[k] = (place >> block) * period + (place & (1 << block) - 1) * length
+            first = storage + start
+            here = (
+                (first, in_blocks, np.int64(1)) if block else (first + first_place * period, places, period)
+            )
+            there = plain + first_offset + offset, offsets, np.int64(1)
+            _move(here if packing else there, there if packing else here, length, grain, to_before)
