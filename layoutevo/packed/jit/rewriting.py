@@ -9,9 +9,8 @@ import operator
 from typing import Any
 
 import numpy as np
-from numba import prange, types
+from numba import types
 from numba.core import ir
-from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.ir_utils import _add_alias, alias_func_extensions, get_definition, guard
 from numba.core.registry import cpu_target
 from numba.core.typed_passes import NopythonTypeInference
@@ -29,6 +28,7 @@ from layoutevo.packed.jit.counters import bound_counter
 from layoutevo.packed.jit.editing import Replacement, replace_statements
 from layoutevo.packed.jit.indexing import changes_axes, indexed_type, is_basic
 from layoutevo.packed.jit.operations import Treatment, Way, treatment_of
+from layoutevo.packed.jit.overlaps import guard_overlaps, is_in_prange
 from layoutevo.packed.jit.packed_type import (
     PackedType,
     is_array_type,
@@ -71,6 +71,8 @@ def hook_into_numba() -> None:
             # numba checks for dependences between loops only through its own arrays.
             if state.flags.auto_parallel.enabled:
                 state.flags.auto_parallel.fusion = False
+                if guard_overlaps(state):
+                    infer(self, state)
             if replace_statements(state.func_ir, _Rewriter(state).edit):
                 if state.func_ir.is_generator:  # numba cannot be told a generator's type
                     state.return_type = declared
@@ -271,12 +273,8 @@ class _Rewriter:
         function, options = self._state.func_ir, self._state.flags.auto_parallel
         if not options.enabled or getattr(guard(get_definition, function, variable), "op", "") != "phi":
             return
-        for loop in compute_cfg_from_blocks(function.blocks).loops().values():
-            calls = [call for entry in loop.entries for call in function.blocks[entry].find_exprs("call")]
-            if label in loop.body and any(
-                getattr(self._types.get(c.func.name), "typing_key", 0) is prange for c in calls
-            ):
-                options.prange = False
+        if is_in_prange(self._state, label):
+            options.prange = False
 
 
 def _is_element(kind: PackedType, index: Any) -> bool:
