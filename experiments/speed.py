@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from layoutevo.backends.registry import open_runner
 from layoutevo.layout import format_shape
 from layoutevo.machine import find_machine
 from layoutevo.measure.bench import Bench
-from layoutevo.packed.packing import packed_copy
 from layoutevo.pipeline.scoring import plans_for
 from layoutevo.simulate.pycachesim import Hierarchy, cache_load
 from layoutevo.simulate.replay import addresses_of
@@ -114,33 +114,34 @@ def arithmetic() -> None:
 
 @app.command()
 def packing() -> None:
-    """Packing and unpacking 64 MiB against `np.copy`, in the library and in an export."""
+    """Packing and unpacking 64 MiB against `np.copy`. "changes" stores what differs from a snapshot: all."""
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "layouts.py").write_text(le.source_code(le.load("transpose/zen3"), "python"))
-        exported = runpy.run_path(str(path))
-        for shape, dtype, text in _PACKED:
-            array, layout = np.ones(shape, dtype), le.Layout.parse(text, shape)
-            packers = {
-                "library": partial(packed_copy, layout.scheme, array),
-                "export": partial(exported["packed_copy"], eval(ascii(layout.scheme), exported), array),
-            }
-            timers = {"copy": partial(seconds, array.view(np.uint8).copy)}  # NumPy copies records slowly
-            for side, pack in packers.items():
-                timers |= {
-                    f"pack, {side}": partial(seconds, pack),
-                    f"unpack, {side}": partial(seconds, pack().unpack),
-                }
-            copy, *others = in_turns(timers).values()
-            kind = "records" if array.dtype.names else dtype
-            rows.append(
-                (
-                    f"{format_shape(shape)} {kind}",
-                    f"`{text}`".replace("|", r"\|"),
-                    *(copy / one for one in others),
-                )
-            )
-    print(table(["array", "layout", *[*timers][1:]], rows))
+    for shape, dtype, text in _PACKED:
+        array, layout = np.ones(shape, dtype), le.Layout.parse(text, shape)
+        packed, zeros = layout.pack(array), layout.pack(np.zeros_like(array)).snapshot()
+        work = {
+            "copy": array.view(np.uint8).copy,  # NumPy copies records slowly
+            "pack": partial(layout.pack, array),
+            "unpack": packed.unpack,
+            "changes": partial(packed.unpack_changes, array, zeros),
+        }
+        copy, *others = in_turns({name: partial(seconds, job) for name, job in work.items()}).values()
+        name = f"{format_shape(shape)} {'records' if array.dtype.names else dtype}"
+        rows.append((name, f"`{text}`".replace("|", r"\|"), *(copy / one for one in others)))
+    print(table(["array", "layout", *[*work][1:]], rows))
+
+
+@app.command()
+def call() -> None:
+    """What one call from Python takes, with a plain argument and with a packed one."""
+    first, plain, calls = njit(lambda A: A[0, 0]), np.ones((64, 64)), 10_000
+    arrays = {"plain": plain, "packed": le.Layout.parse("1,0/C", plain.shape).pack(plain)}
+    for array in arrays.values():
+        first(array)
+    times = in_turns(
+        {name: partial(timeit, partial(first, one), number=calls) for name, one in arrays.items()}
+    )
+    print(table(["argument", "µs"], [(name, total / calls * 1e6) for name, total in times.items()]))
 
 
 _SQUARE, _CUBE = (4096, 4096), (256, 256, 256)

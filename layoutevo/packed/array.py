@@ -14,7 +14,13 @@ from layoutevo.layout.groups import is_scalar
 from layoutevo.layout.scheme import Geometry
 from layoutevo.layout.strides import Ints, has_gaps
 from layoutevo.packed.argument import KernelArgument
-from layoutevo.packed.base import BINARY_OPERATORS, LIKE_FUNCTIONS, OTHER_OPERATORS, PackedArray
+from layoutevo.packed.base import (
+    BINARY_OPERATORS,
+    LIKE_FUNCTIONS,
+    OTHER_OPERATORS,
+    NoPlainMemory,
+    PackedArray,
+)
 from layoutevo.packed.stand_ins import Part, call_on_stand_ins
 from layoutevo.packed.store import Addressable, Store
 from layoutevo.packed.view import View, is_integer
@@ -191,7 +197,7 @@ class Packed(KernelArgument, PackedArray):
             and id(self) not in map(id, sys._getframe(1).f_locals.values())  # Python 3.14 counts no locals
         )
         if copy is False or not is_temporary:
-            raise TypeError(_NO_PLAIN_MEMORY)
+            raise NoPlainMemory(_NO_PLAIN_MEMORY)
         # Should something reach the array after all, a write to either side raises.
         self._part = self._part._replace(writable=False)
         vars(self).pop("_numba_type_", None)
@@ -254,7 +260,7 @@ class Packed(KernelArgument, PackedArray):
         """NumPy's `shuffle` does `A[i], A[j] = A[j], A[i]` to others' arrays, which loses a row."""
         held = self._rows.get(i)
         if held is not None and held is not value and any(row is value for row in self._rows.values()):
-            raise TypeError(
+            raise NoPlainMemory(
                 "Swapping two rows or records of a packed array, as shuffle does, would duplicate one. "
                 "Write A[...] = A[rng.permutation(len(A))], or assign A[j].copy()."
             )
@@ -335,7 +341,7 @@ class PackedRecord(PackedRecArray):
 
     def _refuse(self) -> Any:
         """NumPy would put the whole record into each field of another, and pandas would drop the names."""
-        raise TypeError(
+        raise NoPlainMemory(
             "A packed record is neither a number nor a sequence. Use record.copy() or record.item()."
         )
 
@@ -384,7 +390,7 @@ class Flat:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if not copy:
-            raise TypeError(_NO_PLAIN_MEMORY)
+            raise NoPlainMemory(_NO_PLAIN_MEMORY)
         return self.copy()
 
     def __eq__(self, other: object) -> Any:

@@ -14,6 +14,10 @@ OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert contains"
 LIKE_FUNCTIONS = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
 
 
+class NoPlainMemory(TypeError):
+    """Code that needs a real array was given a packed one, which cannot act exactly like it there."""
+
+
 @dataclass(frozen=True)
 class ArrayFlags:
     """The `flags` of a packed array. They cannot be set."""

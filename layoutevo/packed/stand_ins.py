@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layoutevo.layout.strides import address_of
-from layoutevo.packed.base import PackedArray
+from layoutevo.packed.base import NoPlainMemory, PackedArray
 from layoutevo.packed.store import Store
 from layoutevo.packed.view import Frame
 
@@ -58,7 +58,7 @@ def call_on_stand_ins(
     if any(memory() is not None for memory in memories):
         gc.collect()
     if any(memory() is not None for memory in memories):
-        raise TypeError(
+        raise NoPlainMemory(
             "This would keep a view of a packed array in an object that needs plain memory. "
             "Give it the copy np.array(packed)."
         )

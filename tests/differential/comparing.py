@@ -13,6 +13,7 @@ import numpy as np
 from numba import NumbaWarning, njit, typed
 
 import layoutevo as le
+from layoutevo.packed.base import NoPlainMemory
 from layoutevo.program import Buffer, Signature
 from tests.differential.cases import EXPORTED_EXTENT, PARAMETERS, Case, Inputs, Packing, exported_layouts
 from tests.differential.operations import PARALLEL, SERIAL
@@ -111,7 +112,7 @@ def prepared(kernel: Kernel, inputs: Inputs, packing: Packing) -> tuple[Kernel, 
 def snapshot(name: str, value: Any) -> Seen:
     """Copies of all the arrays and numbers in a value. Records go field by field, without their gaps."""
     if not isinstance(value, tuple | list | typed.List):
-        copied = np.array(value)
+        copied = np.array(value).copy()  # that of a single record still shares its memory
         if not (fields := copied.dtype.names):
             return {name: copied}
         return {f"fields of {name}": np.array(fields)} | {
@@ -193,6 +194,8 @@ def compare(
             return Outcome(SKIPPED, described(error))
         try:
             returned = call(*arrays.values())
+        except NoPlainMemory as error:  # in Python, where the statements before it have run
+            return Outcome(REFUSED, described(error))
         except Exception as error:
             if not refusable:
                 return Outcome(RAISED, described(error))
