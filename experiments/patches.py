@@ -60,7 +60,8 @@ del before, after, pairs
 ratios, start = [], time.monotonic()
 while len(ratios) < 3 or (len(ratios) < 15 and time.monotonic() < start + 4):
     ratios.append(seconds(*sides[0])[0] / seconds(*sides[1])[0])
-print(json.dumps({"gain": float(np.median(ratios)), "bits": "same" if same else "close" if close else "WRONG"}))
+bits = "same" if same else "close" if close else "WRONG"
+print(json.dumps({"gain": float(np.median(ratios)), "bits": bits}))
 """
 
 
@@ -88,7 +89,16 @@ def row(name: str) -> list[Any]:
 
 def main(names: list[str]) -> None:
     rows = [row(name) for name in names or NAMES]
-    header = ["application", "seconds", "wrap", "patch", "by its own name", "repeated", "of the claim", "bits"]
+    header = [
+        "application",
+        "seconds",
+        "wrap",
+        "patch",
+        "by its own name",
+        "repeated",
+        "of the claim",
+        "bits",
+    ]
     print(table([*header, "lines"], rows))
     print(f"The median wait is {median(one[1] for one in rows)} s.")
 

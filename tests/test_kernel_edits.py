@@ -1,4 +1,4 @@
-"""Kernels as people write them get a patch that reads well and changes no answer, or an obstacle with a line."""
+"""Kernels as people write them get a patch that changes no answer, or an obstacle with its line."""
 
 import subprocess
 import sys
@@ -151,6 +151,14 @@ def test_a_use_that_is_not_known_to_be_safe_is_named_with_its_line(tmp_path, lin
     assert caught.value.line.endswith(".py:9")
 
 
+@pytest.mark.parametrize(
+    "lines", ["A.T[1, 2] = 4", "A[1:][0, 0] += 1", "A.T.fill(0)", "B = A.T; A[0, 0] = 1; return B[0, 0]"]
+)
+def test_a_copy_of_tiles_never_stands_in_for_a_view_that_is_written(tmp_path, lines):
+    with pytest.raises(NoEdit, match="kept as a view"):
+        Patched(tmp_path, f"@njit\ndef kernel(A):\n    {lines}\n", {"A": grid()}, {"A": TILES})
+
+
 @pytest.mark.slow
 def test_fields_come_apart_in_a_parallel_kernel(tmp_path):
     """numba drops a store that goes through a namedtuple in a `prange`."""
@@ -208,7 +216,8 @@ def test_explicit_signatures_still_fix_the_scalars(tmp_path):
 
 @pytest.mark.slow
 def test_a_file_keeps_its_encoding_its_line_ends_and_its_tabs(tmp_path):
-    source = "# coding: latin-1\r\nfrom numba import jit\r\ndef slow(A):\r\n\tA[1, -2] += 1  # café\r\nkernel = jit(slow)"
+    source = "# coding: latin-1\r\nfrom numba import jit\r\n"
+    source += "def slow(A):\r\n\tA[1, -2] += 1  # café\r\nkernel = jit(slow)"
     patched = Patched(tmp_path, source.encode("latin-1"), {"A": grid()}, {"A": TILES}, packs_itself=True)
     patched.assert_same(lambda: {"A": grid()})
     assert patched.text.count("café") == 2 and "\n" not in patched.text.replace("\r\n", "")

@@ -33,8 +33,12 @@ def random_block(rng, names, depth):
     for _ in range(rng.randint(1, 3)):
         name, (a, b) = rng.choice("ijk"), (random_index(rng, names, rng.randint(0, 2)) for _ in range(2))
         head = rng.choice(
-            [f"for {name} in range({a}):", f"for {name} in range({a}, {b}, {rng.choice([1, 2, -1])}):"]
-            + [f"if {name} {rng.choice(['>', '>=', '<'])} {a}:", f"if {a} < {name} <= {b}:"]
+            [
+                f"for {name} in range({a}):",
+                f"for {name} in range({a}, {b}, {rng.choice([1, 2, -1])}):",
+                f"if {name} {rng.choice(['>', '>=', '<'])} {a}:",
+                f"if {a} < {name} <= {b}:",
+            ]
         )
         if depth and rng.random() < 0.5:
             lines += [head, *(f"    {line}" for line in random_block(rng, names, depth - 1))]

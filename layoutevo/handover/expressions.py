@@ -66,13 +66,12 @@ class Expressions(ABC):
 
     def kept(self, node: ast.expr, value: Value) -> Plain | None:
         """An array that outlives the expression. A copy will do only if nothing ever writes to its source."""
-        if (
-            isinstance(value, Stored)
-            and not value.array.storage.is_strided
-            and value.field in value.array.written
+        plain = self.as_plain(node, value)
+        if plain and any(
+            name in array.written and array.is_read_by_copy(name) for array, name in plain.views
         ):
             raise self.refusal(node, "is kept as a view, which this layout cannot give")
-        return self.as_plain(node, value)
+        return plain
 
     def value(self, node: Any) -> Value:
         match node:
@@ -152,7 +151,7 @@ class Expressions(ABC):
         if isinstance(owner, Stored) and not owner.is_records and not owner.array.storage.is_strided:
             owner.array.written.add(owner.field)
             self.draft.replace(node, self.code.part(owner, self.text(arguments[0])))
-        elif plain := self.as_plain(method.value, owner):
+        elif plain := self.kept(method.value, owner):
             plain.note_written()
         return None
 
@@ -182,7 +181,7 @@ class Expressions(ABC):
         if name in ("dtype", "itemsize") and not value.is_records:
             return f"{self.code.storage(value)}.{name}"
         size = f"({' * '.join(self.code.extent(value, axis) for axis in value.free_axes)})"
-        return {"shape": self.code.shape(value), "ndim": f"({len(value.free_axes)})", "size": size}.get(
+        return {"shape": self.code.shape(value), "ndim": str(len(value.free_axes)), "size": size}.get(
             name, ""
         )
 

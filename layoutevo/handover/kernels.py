@@ -1,6 +1,7 @@
 """Editing numba kernels for new layouts: a second entry for each, and copies of the helpers that need one."""
 
 import ast
+import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import resolve_name
@@ -17,6 +18,7 @@ from layoutevo.handover.values import Array, Holder, Plain, Stored, Value
 from layoutevo.layout import Plan
 from layoutevo.program import Buffer, Place
 
+_INDENT = "    "
 _UNNAMED = "__the_copy__"  # a copy gets its name once it is known to differ from the earlier ones
 
 
@@ -77,7 +79,8 @@ def arrays_for(
         )
         arrays[name] = Array(name, buffer, storage, not is_view, tuple(one for one in alike if len(one) > 1))
     for array in arrays.values():
-        array.shares_functions = sum(one.storage == array.storage for one in arrays.values()) > 1
+        alike_arrays = [one for one in arrays.values() if one.storage == array.storage]
+        array.shares_functions, array.wrapping = len(alike_arrays) > 1, alike_arrays[0].wrapping
     return arrays
 
 
@@ -222,7 +225,8 @@ class KernelEditor:
                 continue
             first = min((one.function.node for one in edited), key=lambda node: node.lineno)
             if support.texts:
-                source.add_definition_before(source.outermost(first), heading + "\n\n\n".join(support.texts))
+                texts = _indented_like(first, source, "\n\n\n".join(support.texts))
+                source.add_definition_before(source.outermost(first), heading + texts)
             elif heading:
                 source.add_before(first, heading.rstrip())
             heading = ""
@@ -232,6 +236,11 @@ class KernelEditor:
                 source.add_import(statement)
         for source, earlier_import, link in self.links:
             source.add_after(earlier_import, link)
+
+
+def _indented_like(node: ast.FunctionDef, source: PythonSource, text: str) -> str:
+    unit = source.indentation_of(node.body[0]).removeprefix(source.indentation_of(node)) or _INDENT
+    return re.sub(f"(?m)^({_INDENT})+", lambda margin: margin[0].replace(_INDENT, unit), text)
 
 
 def _write(rewrite: Rewrite) -> None:

@@ -110,7 +110,7 @@ class Statements(Expressions):
 
     def _name(self, target: ast.Name, source: ast.expr, value: Value) -> None:
         if not isinstance(value, Stored):
-            return self._bind(target, value)
+            return self._bind(target, self.kept(source, value) if isinstance(value, Plain) else value)
         if value.is_whole:
             self.draft.replace(source, ", ".join(self.code.variables(value.array, value.base)))
             self.draft.replace(target, ", ".join(self.code.variables(value.array, target.id)))
@@ -270,7 +270,7 @@ class Statements(Expressions):
         """The value as the helper sees it. A part's storage has no name there yet."""
         value = self.value(node)
         if not isinstance(value, Stored):
-            return value
+            return self.kept(node, value) if isinstance(value, Plain) else value
         is_whole = value.is_whole
         if not is_positional or not (is_whole or _needs_a_position(value)):
             return self.kept(node, value)
