@@ -28,7 +28,7 @@ from layoutevo.applications import NAMES
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.registry import open_runner
 from layoutevo.measure.bench import Bench
-from layoutevo.packed.clones import Twins, full_arguments
+from layoutevo.packed.clones import Clones, full_arguments
 from layoutevo.pipeline.sources import load_program
 from layoutevo.program import Origin
 
@@ -213,7 +213,7 @@ def _compile_seconds(name: str) -> float:
     call = KERNELS[name](np.random.default_rng(0))
     return seconds(
         partial(
-            Twins(call.kernel).compile,
+            Clones(call.kernel).compile,
             full_arguments(
                 call.kernel, dict(zip(inspect.signature(call.kernel.py_func).parameters, call.args))
             ),

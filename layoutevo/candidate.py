@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
+from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Plan
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 
@@ -34,6 +35,10 @@ class Speedup:
     value: float
     low: float
     high: float
+
+    def __post_init__(self) -> None:
+        if self.value <= 0:
+            raise InputError(f"it has a speed-up of {self.value}")
 
     def __str__(self) -> str:
         return f"{self.value:.2f}× ({self.low:.2f} to {self.high:.2f})"

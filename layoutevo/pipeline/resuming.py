@@ -15,25 +15,24 @@ def finished_record(folder: PathLike, old: Header, new: Header) -> Record | None
     saved = read_record(folder) if (Path(folder) / RESULT_FILE).exists() else None
     finished = saved if saved and saved.finished else None
     changes = _changed_problem(old, new)
-    # Another release may digest a kernel or detect a machine otherwise. Its scores are not reused either.
-    if finished or (old.format, old.version) == (new.format, new.version):
-        changes = _changed_kernels_or_machine(old, new) + changes
+    # Another release digests a kernel, and may detect a machine, otherwise. Its scores are not reused either.
+    is_same_release = (old.format, old.version) == (new.format, new.version)
+    changes += _changed_kernels(old, new) if is_same_release else []
+    changes += _changed_machine(old, new) if is_same_release or finished else []
     if changes:
         raise InputError(f"Cannot resume {folder}: {'; '.join(changes)}. Undo that, or start a new run.")
     return finished
 
 
-def _changed_kernels_or_machine(old: Header, new: Header) -> list[str]:
-    changes = []
-    digested = old.kernels | new.kernels if old.format == new.format else old.kernels  # later ones add some
-    if names := [name for name in digested if old.kernels.get(name) != new.kernels.get(name)]:
-        changes.append(f"the kernel changed ({', '.join(names)})")
-    if fields := [key for key, value in vars(old.machine).items() if value != getattr(new.machine, key)]:
-        changes.append(
-            f"the machine changed ({old.machine.name} then, {new.machine.name} now; "
-            f"it differs in {', '.join(fields)})"
-        )
-    return changes
+def _changed_kernels(old: Header, new: Header) -> list[str]:
+    names = [name for name in old.kernels | new.kernels if old.kernels.get(name) != new.kernels.get(name)]
+    return [f"the kernel changed ({', '.join(names)})"] if names else []
+
+
+def _changed_machine(old: Header, new: Header) -> list[str]:
+    fields = [key for key, value in vars(old.machine).items() if value != getattr(new.machine, key)]
+    then_and_now = f"{old.machine.name} then, {new.machine.name} now"
+    return [f"the machine changed ({then_and_now}; it differs in {', '.join(fields)})"] if fields else []
 
 
 def _changed_problem(old: Header, new: Header) -> list[str]:

@@ -180,6 +180,8 @@ def _skipping(profile: Profile, row: LineCounts, stride: int) -> str:
 
 def _direction(profile: Profile, row: LineCounts, walk: Walk) -> tuple[str, str]:
     axes = [axis for axis, moved in enumerate(walk.step or ()) if moved]
+    if not axes:
+        return SCATTERED, f"jumps about in {row.label}"
     if axes == [*profile.arrays[row.array].order[-1:]] and row.array not in profile.layouts:
         return SKIPPING, _skipping(profile, row, abs(walk.stride or 0))
     if len(axes) > 1:
@@ -200,9 +202,9 @@ def _nothing_wrong(profile: Profile, row: LineCounts) -> Cause:
     subject = f"{line_in_words(row.line)} moves the most data, and"
     if profile.machine.gpu:
         unit = "passes" if row.passes else "sectors"
-        taken = row.sectors or row.passes
+        taken, fewest = row.sectors or row.passes or 0, row.fewest or 0
         facts = (
-            f"its requests to {row.label} take {taken:.3g} {unit} each, where {row.fewest:.3g} is the least"
+            f"its requests to {row.label} take {taken:.3g} {unit} each, where {fewest:.3g} is the least"
         )
     elif row.used is not None and row.used >= _WELL_USED:
         facts = f"it already uses {row.used:.0%} of each cache line of {row.label} that it fetches"

@@ -90,7 +90,7 @@ def timings(result: Record) -> Figure:
 def costs(result: Record) -> Figure:
     """What the simulated time goes into, before and after. A GPU's units work side by side."""
     before, after = (side.costs if side else {} for side in (result.before, result.after))
-    _require(before and after, "simulated costs")
+    _require(any(before.values()) and after, "simulated costs")
     whole = max(before.values()) if result.machine.gpu else sum(before.values())
     label = (
         "time of each unit, in % of the busiest as given" if result.machine.gpu else "% of the time as given"
@@ -100,7 +100,7 @@ def costs(result: Record) -> Figure:
     for side, shift, colour, name in (
         sides if result.recommended.plan else [(before, 0.0, _LIGHT, "as given")]
     ):
-        widths = [100 * side[part] / whole for part in before]
+        widths = [100 * side.get(part, 0) / whole for part in before]
         bars = axes.barh(
             np.arange(len(before)) + shift, widths, 0.36, color=colour, edgecolor=_DARK, label=name
         )
@@ -117,7 +117,7 @@ def misses(result: Record) -> Figure:
     before, after = (side.misses if side else () for side in (result.before, result.after))
     _require(before and after, "miss counts")
     levels = [*dict.fromkeys(row.level for row in before)]
-    names = [*dict.fromkeys(row.array for row in before)]
+    names = [*dict.fromkeys(row.array for row in (*before, *after))]
     figure = NotebookFigure((8, 1.4 + 0.55 * len(names)), layout="constrained")
     panels = figure.subplots(1, len(levels), sharey=True, squeeze=False)[0]
     for axes, level in zip(panels, levels):

@@ -31,12 +31,18 @@ def reasons(record: Record) -> list[Cause]:
         return _without_a_gain(record, before)
     row = record.challenger
     found = [*_block_cause(record, row)]
-    if row.plan:
+    if row.plan and _are_comparable(before, after):
         explained, simulated = (_gpu_gain if record.machine.gpu else _cpu_gain)(record, before, after)
         alone = _at_the_given_block(record, row)
         measured = alone.speedup.value if alone and alone.speedup else None
         found = [*explained, *found, *_shortfall(simulated, measured, bool(explained))]
     return found or findings(before)
+
+
+def _are_comparable(before: Profile, after: Profile) -> bool:
+    """A run counts the same rows on both sides, but a file may lack some."""
+    old, new = ([(row.line, row.array, row.member) for row in side.lines] for side in (before, after))
+    return old == new and all(sum(side.explanation.costs.values()) > 0 for side in (before, after))
 
 
 def _without_a_gain(record: Record, before: Profile) -> list[Cause]:
@@ -45,7 +51,7 @@ def _without_a_gain(record: Record, before: Profile) -> list[Cause]:
         # Otherwise the counts may lack the accesses that matter.
         is_whole = record.verdict == "keep" and not any(one.topic == Topic.UNTRACED for one in record.remarks)
         return [first._replace(sentence=f"{first.sentence} There is little for a layout to gain.")] * is_whole
-    share = 1 if record.machine.gpu else (costs[MISSES] + costs[PAGES]) / sum(costs.values())
+    share = 1 if record.machine.gpu else (costs[MISSES] + costs[PAGES]) / (sum(costs.values()) or 1)
     if record.verdict == "undecided":
         why = "A layout might cure that, but not everything could be tried."
     elif not record.tuned:

@@ -1,13 +1,26 @@
 """What the simulation counts on each line of a program, with the lines themselves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer
-from layoutevo.simulate.explanation import Explanation, LineCounts
+from layoutevo.simulate.explanation import MISSES, PAGES, SCALAR_LOOPS, Explanation, LineCounts
 
 # Roughly what a GPU's memory takes for a sector and for a page, beside what L2 takes for a sector.
 _GPU_SECTOR, _GPU_PAGE = 2, 6
+
+
+def completed(explanation: Explanation, machine: Machine) -> Explanation:
+    """A count that a file leaves out is zero, and a row with no accesses says nothing."""
+    levels = [cache.name for cache in machine.caches]
+    lines = tuple(
+        # Shared memory has no misses at all.
+        row if machine.gpu and row.passes and not row.misses else replace(row, misses={level: row.misses.get(level, 0) for level in levels})
+        for row in explanation.lines
+        if row.accesses > 0
+    )
+    zeros = {} if machine.gpu else dict.fromkeys((MISSES, PAGES, SCALAR_LOOPS), 0.0)
+    return replace(explanation, lines=lines, costs=zeros | explanation.costs)
 
 
 @dataclass(frozen=True, repr=False)

@@ -24,7 +24,6 @@ from layoutevo.backends.interface import (
 )
 from layoutevo.backends.memory import COPIES_TO_TIME
 from layoutevo.backends.numba_cpu.deadline import compiling_until
-from layoutevo.backends.numba_cpu.essence import essence
 from layoutevo.backends.numba_cpu.handover import handovers_of
 from layoutevo.backends.numba_cpu.machine_code import facts_of, vector_loops_in
 from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
@@ -35,12 +34,12 @@ from layoutevo.backends.numba_cpu.tape import Consumer
 from layoutevo.backends.numba_cpu.tracer import Tracer
 from layoutevo.backends.numba_cpu.wrapping import clones_with_sites
 from layoutevo.candidate import plan_key
-from layoutevo.digests import digest
 from layoutevo.errors import KernelError, OutOfTime
 from layoutevo.layout import Plan
 from layoutevo.machine import memory
 from layoutevo.packed.clones import Clones, as_passed, full_arguments
 from layoutevo.program import Place, Program, Step
+from layoutevo.program.fingerprint import fingerprint
 from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle
 from layoutevo.trace.model import CpuTrace
 
@@ -131,7 +130,7 @@ class NumbaRunner(Runner):
         return found
 
     def digests(self) -> dict[str, str]:
-        return {s.name: digest(map(essence, self._clones_for(s, {}).functions)) for s in self.program.steps}
+        return {step.name: fingerprint(step.kernel) for step in self.program.steps}
 
     def traces(self, cache_sizes: CacheSizes, seconds: float, folder: Path | None = None) -> list[CpuTrace]:
         program, traces = self.analysis.program, []
@@ -178,8 +177,7 @@ class NumbaRunner(Runner):
             kinds = tuple(map(clones.root.typeof_argument, full_arguments(kernel, step.values())))
             has_its_code = clones.root.declared or kinds in kernel.overloads
             return kernel if has_its_code and not changed_globals(kernel) else clones.root
-        makes_its_own_clones = clones.have_signatures or any(Place.of(place).is_site for place in layouts)
-        return self.backend.wrap(kernel if makes_its_own_clones else clones.root, step.signature, layouts, ())
+        return self.backend.wrap(clones.root, step.signature, layouts, ())
 
     def supervised_trial(self, step: Step, entry: Callable[[], Any], arguments: dict[str, Any]) -> Trial:
         """`entry` makes the call on these arguments. It runs on the kernels' thread, within the limit."""
