@@ -1,6 +1,8 @@
 """Dataclasses to and from JSON values. msgspec checks every field against its annotation."""
 
 import dataclasses
+from collections.abc import Iterable
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,7 +16,7 @@ _LARGEST = 1e30  # far beyond any count or time, yet sums and products of a few 
 def encode(value: Any) -> Any:
     """The JSON value of a record. Fields that the constructor does not take are left out."""
     if dataclasses.is_dataclass(value):
-        return {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value) if f.init}
+        return {name: encode(getattr(value, name)) for name in _field_names(type(value))}
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -28,35 +30,53 @@ def decode(kind: type[T], value: Any) -> T:
     A union may hold one kind of record, beside lists, text, numbers and None.
     """
     try:
-        _refuse_absurd_numbers(value, "$")
+        if (place := _absurd_number(value)) is not None:
+            raise InputError(f"`${place}` must be a number below {_LARGEST:g} in size")
         record = msgspec.convert(value, kind)
     except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
         if isinstance(error.__cause__, InputError):  # a record's own check, which names its field
             raise error.__cause__ from None
         raise InputError(str(error)) from None
-    _refuse_unknown_keys(value, encode(record), "$")
+    if found := _unknown_key(value, record):
+        raise InputError(f"`${found[0]}` has the unknown key {found[1]}")
     return record
 
 
-def _refuse_absurd_numbers(value: Any, place: str) -> None:
-    if isinstance(value, int | float) and not abs(value) < _LARGEST:
-        raise InputError(f"`{place}` must be a number below {_LARGEST:g} in size")
-    for key, inner in _children(value, place):
-        _refuse_absurd_numbers(value[key], inner)
+def _absurd_number(value: Any) -> str | None:
+    """The place of the first, as msgspec would write it."""
+    if isinstance(value, int | float):
+        return None if abs(value) < _LARGEST else ""
+    for key, item in _items(value):
+        if (place := _absurd_number(item)) is not None:
+            return _step(key) + place
+    return None
 
 
-def _refuse_unknown_keys(given: Any, kept: Any, place: str) -> None:
-    """msgspec drops the keys that a dataclass lacks, which would hide a misspelt one."""
-    if not isinstance(kept, dict | list):
-        return
-    for key, inner in _children(given, place):
-        if isinstance(kept, dict) and key not in kept:
-            raise InputError(f"`{place}` has the unknown key {brief(key)} (known: {', '.join(kept)})")
-        _refuse_unknown_keys(given[key], kept[key], inner)
+def _unknown_key(given: Any, kept: Any) -> tuple[str, str] | None:
+    """msgspec drops the keys that a dataclass lacks, which would hide a misspelt one.
+
+    This gives the place of the first record that has one, and the key beside those that are known.
+    """
+    is_record = dataclasses.is_dataclass(kept)
+    known = _field_names(type(kept)) if is_record else ()
+    for key, item in _items(given) if given is not kept else ():
+        if is_record and key not in known:
+            return "", f"{brief(key)} (known: {', '.join(known)})"
+        if isinstance(item, dict | list) and (
+            found := _unknown_key(item, getattr(kept, key) if is_record else kept[key])
+        ):
+            return _step(key) + found[0], found[1]
+    return None
 
 
-def _children(value: Any, place: str) -> list[tuple[Any, str]]:
-    """The keys of a mapping or a list, each with its place as msgspec writes it."""
-    if isinstance(value, dict):
-        return [(key, f"{place}.{key}") for key in value]
-    return [(n, f"{place}[{n}]") for n in range(len(value))] if isinstance(value, list) else []
+@cache
+def _field_names(kind: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind) if field.init)
+
+
+def _items(value: Any) -> Iterable[tuple[Any, Any]]:
+    return value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+
+
+def _step(key: Any) -> str:
+    return f"[{key}]" if isinstance(key, int) else f".{key}"

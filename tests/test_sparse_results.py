@@ -51,7 +51,13 @@ def emptied(value):
 
 
 def shortened(value):
-    return dict([*value.items()][:-1]) if isinstance(value, dict) else value[:-1] if isinstance(value, list) else None
+    return (
+        dict([*value.items()][:-1])
+        if isinstance(value, dict)
+        else value[:-1]
+        if isinstance(value, list)
+        else None
+    )
 
 
 def show_in_every_way(result, plots=()):
@@ -90,3 +96,18 @@ def test_a_result_that_lacks_anything_is_refused_or_shown(name, tmp_path):
             show_in_every_way(result, PLOTS.get(path[0], ()) if len(path) < 4 and "lines" not in path else ())
             shown, sparser = shown + 1, thinner if base is sparser and len(path) > 2 else sparser
     assert shown > 100
+
+
+@pytest.mark.slow
+def test_a_long_result_has_a_short_table(tmp_path):
+    document = document_of("run-v2-finished", tmp_path)
+    row = document["candidates"][1]
+    document["candidates"] += [
+        row | {"label": ["evolved", f"baseline {n}"][n % 2], "layouts": {"A": f"C+{n}"}}
+        for n in range(1, 2000)
+    ]
+    result = loaded(document)
+    assert len(result.timings_frame()) > 2000 and result._repr_html_().count("<tr") < 40
+    assert not loaded(
+        document | {"arrays": dict.fromkeys(["A", *map(str, range(2000))], document["arrays"]["A"])}
+    )

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from layoutevo.backends.interface import Handover, Unusable
 from layoutevo.errors import KernelError
+from layoutevo.handover.diff import unified_diff
 from layoutevo.handover.edit import NoEdit
-from layoutevo.handover.source import unified_diff
 from layoutevo.measure.comparison import Comparison
 from layoutevo.measure.confirmation import against_given
 from layoutevo.measure.race import Race

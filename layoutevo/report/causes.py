@@ -1,5 +1,6 @@
 """What holds a kernel back, in words, from the counts on its lines."""
 
+from itertools import islice
 from typing import NamedTuple
 
 from layoutevo.program.cuda import SOURCE_NAME
@@ -24,6 +25,7 @@ _WASTEFUL = 1.5  # times the sectors or passes that would do
 _RARE_MISSES = 0.02  # of a line's accesses
 _CROWDING_STRIDE = 512  # bytes; a multiple of it reaches at most an eighth of L1's sets
 _SAME_LOOP = 0.25  # of a line's accesses; a line with fewer is taken to lie outside its loop
+_MOST_ROWS = 200  # that are looked up in the source, which is slow; no loop has more
 _MATTERS = 0.15  # of the simulated cost
 
 
@@ -46,7 +48,7 @@ def findings(profile: Profile) -> list[Cause]:
         return []
     rows, costs = sorted(profile.lines, key=profile.weight, reverse=True), profile.explanation.costs
     heavy = [row for row in rows if profile.weight(row) >= _MATTERS * profile.weight(rows[0])]
-    found = [cause for row in heavy if (cause := fault_of(profile, row))][:1]
+    found = [*islice(filter(None, (fault_of(profile, row) for row in heavy)), 1)]
     if not profile.machine.gpu and costs[PAGES] > _MATTERS * sum(costs.values()):
         pages = page_cause(max(rows, key=lambda row: row.page_misses))
         found.insert(costs[PAGES] < costs[MISSES], pages)
@@ -70,7 +72,7 @@ def page_cause(row: LineCounts) -> Cause:
 
 def swap_advice(profile: Profile, cause: Cause) -> str:
     """A sentence, if exchanging two loops, or a block's x and y, would give a whole loop unit strides."""
-    own = [row for row in profile.lines if row.line == cause.line and row.passes is None]
+    own = [row for row in profile.lines if row.line == cause.line and row.passes is None][:_MOST_ROWS]
     if not own or cause.kind == NOTHING:
         return ""
     rows = [row for row in _in_the_loop_of(profile, max(own, key=lambda row: row.accesses)) if not row.passes]
@@ -110,7 +112,7 @@ def _in_the_loop_of(profile: Profile, row: LineCounts) -> list[LineCounts]:
         loops = loops_around(profile.source, one.line)
         return (one.line.rpartition(":")[0], loops[0]) if loops else None
 
-    busy = [one for one in profile.lines if one.accesses >= _SAME_LOOP * row.accesses]
+    busy = [one for one in profile.lines if one.accesses >= _SAME_LOOP * row.accesses][:_MOST_ROWS]
     loop = innermost(row)
     return [one for one in busy if innermost(one) in (None, loop)] if loop else busy
 
@@ -203,9 +205,7 @@ def _nothing_wrong(profile: Profile, row: LineCounts) -> Cause:
     if profile.machine.gpu:
         unit = "passes" if row.passes else "sectors"
         taken, fewest = row.sectors or row.passes or 0, row.fewest or 0
-        facts = (
-            f"its requests to {row.label} take {taken:.3g} {unit} each, where {fewest:.3g} is the least"
-        )
+        facts = f"its requests to {row.label} take {taken:.3g} {unit} each, where {fewest:.3g} is the least"
     elif row.used is not None and row.used >= _WELL_USED:
         facts = f"it already uses {row.used:.0%} of each cache line of {row.label} that it fetches"
     else:

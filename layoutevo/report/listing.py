@@ -1,10 +1,12 @@
 """A profile as a listing: the source, and below each line what it does to each array."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from layoutevo.layout import format_shape
 from layoutevo.report.causes import findings, swap_advice
+from layoutevo.report.numpy_code import printable
 from layoutevo.result.profile import Profile
 from layoutevo.simulate.explanation import LineCounts, Walk
 
@@ -71,9 +73,12 @@ def listed_lines(profile: Profile) -> Iterator[ListedLine]:
     """A line whose text is not known still has its counts."""
     lines = dict.fromkeys([*profile.source, *(row.line for row in profile.lines)])
     places = [(file, int(number or 0), line) for line in lines for file, _, number in [line.rpartition(":")]]
-    files, before = [*dict.fromkeys(file for file, _, _ in places)], ("", -1)
-    for file, number, line in sorted(places, key=lambda place: (files.index(place[0]), place[1])):
-        rows = [_cells(profile, row) for row in profile.lines if row.line == line]
+    files, before = {file: n for n, file in enumerate(dict.fromkeys(one[0] for one in places))}, ("", -1)
+    by_line = defaultdict(list)
+    for row in profile.lines:
+        by_line[row.line].append(row)
+    for file, number, line in sorted(places, key=lambda place: (files[place[0]], place[1])):
+        rows = [_cells(profile, row) for row in by_line[line]]
         heading = "" if before == (file, number - 1) else file if file != before[0] else "…"
         yield ListedLine(heading, str(number or ""), profile.source.get(line, ""), rows, line)
         before = file, number
@@ -91,8 +96,10 @@ def as_text(profile: Profile) -> list[tuple[str, bool]]:
     text = [aligned(heads)]
     for one in listed:
         text += [(one.file, False)] * bool(one.file)
-        printable = "".join(letter if letter.isprintable() else "?" for letter in one.text)
-        text += [(f"{one.number:>{_NUMBER_WIDTH}}  {printable}".rstrip(), True), *map(aligned, one.rows)]
+        text += [
+            (f"{one.number:>{_NUMBER_WIDTH}}  {printable(one.text)}".rstrip(), True),
+            *map(aligned, one.rows),
+        ]
     return text
 
 

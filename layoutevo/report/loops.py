@@ -3,7 +3,9 @@
 import ast
 from collections.abc import Mapping
 from functools import lru_cache
-from itertools import count, takewhile
+from itertools import takewhile
+
+_REACH = 1000  # lines on each side; a longer function is taken for one that cannot be read
 
 
 def loops_around(source: Mapping[str, str], line: str) -> list[int]:
@@ -62,9 +64,11 @@ def _nodes_around(source: Mapping[str, str], line: str) -> list[ast.AST]:
     file, number = line.rpartition(":")[0], _number_of(line)
 
     def known(step: int) -> list[int]:
-        return [*takewhile(lambda n: f"{file}:{n}" in source, count(number, step))]
+        return [*takewhile(lambda n: f"{file}:{n}" in source, range(number, number + step * _REACH, step))]
 
     if not (numbers := sorted({*known(-1), *known(1)})):
+        return []
+    if len(numbers) >= _REACH:
         return []
     nodes = _parsed("\n".join(source[f"{file}:{n}"] for n in numbers), numbers[0])
     return [node for node in nodes if node.lineno <= number <= (node.end_lineno or 0)]

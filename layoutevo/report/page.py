@@ -24,6 +24,7 @@ from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
 from layoutevo.simulate.estimate import line_bytes
 
+_MOST_PICTURED = 12  # kinds of change; each takes two pictures, and the table names them all
 TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
 )
@@ -76,7 +77,7 @@ def _layout_pictures(result: Record) -> Iterator[tuple[str, list[tuple[str, Layo
         if layout.key != (buffer := result.arrays[name]).layout.key or not buffer.dense:
             merged = layout.groups and not buffer.fields
             groups[layout if merged else (layout, buffer.order, buffer.itemsize, buffer.fields)].append(name)
-    for names in groups.values():
+    for names in [*groups.values()][:_MOST_PICTURED]:
         buffer, layout = result.arrays[names[0]], result.recommended.plan[names[0]]
         members = np.dtype([*map(tuple, members_of(names[0], layout, result.arrays))])
         sides = [

@@ -28,6 +28,7 @@ __all__ = [
     "timings",
 ]
 _DARK, _LIGHT = "#1f4e79", "#c9d7e4"
+_MOST_BARS, _MOST_PANELS = 64, 6  # a run has no more arrays or levels, but a file may claim any number
 
 
 def _axes(width: float = 6.4, height: float = 3.6, **labels: str) -> tuple[Figure, Any]:
@@ -89,7 +90,9 @@ def timings(result: Record) -> Figure:
 
 def costs(result: Record) -> Figure:
     """What the simulated time goes into, before and after. A GPU's units work side by side."""
-    before, after = (side.costs if side else {} for side in (result.before, result.after))
+    before, after = (
+        dict([*side.costs.items()][:_MOST_BARS]) if side else {} for side in (result.before, result.after)
+    )
     _require(any(before.values()) and after, "simulated costs")
     whole = max(before.values()) if result.machine.gpu else sum(before.values())
     label = (
@@ -116,13 +119,13 @@ def misses(result: Record) -> Figure:
     """Simulated misses for each array and level, before and after, split into capacity and conflict."""
     before, after = (side.misses if side else () for side in (result.before, result.after))
     _require(before and after, "miss counts")
-    levels = [*dict.fromkeys(row.level for row in before)]
-    names = [*dict.fromkeys(row.array for row in (*before, *after))]
+    levels = [*dict.fromkeys(row.level for row in before)][:_MOST_PANELS]
+    names = [*dict.fromkeys(row.array for row in (*before, *after))][:_MOST_BARS]
     figure = NotebookFigure((8, 1.4 + 0.55 * len(names)), layout="constrained")
     panels = figure.subplots(1, len(levels), sharey=True, squeeze=False)[0]
     for axes, level in zip(panels, levels):
         for side, shift in ((before, 0), (after, 1)):
-            rows = [row for row in side if row.level == level]
+            rows = [*{row.array: row for row in side if row.level == level and row.array in names}.values()]
             places, capacity = (
                 [2.6 * names.index(row.array) + shift for row in rows],
                 [row.capacity for row in rows],
@@ -153,7 +156,7 @@ def misses(result: Record) -> Figure:
 
 def coalescing(result: Record) -> Figure:
     """On a GPU, the 32-byte sectors that one warp request touches, for each array, before and after."""
-    before, after = (side.coalescing if side else () for side in (result.before, result.after))
+    before, after = (side.coalescing[:_MOST_BARS] if side else () for side in (result.before, result.after))
     _require(before and after, "warp requests")
     figure, axes = _axes(height=1.3 + 0.55 * len(before), xlabel="32-byte sectors for each warp request")
     for rows, shift, colour, label in ((before, -0.2, _LIGHT, "before"), (after, 0.2, _DARK, "after")):
@@ -169,7 +172,7 @@ def generations(result: Record) -> Figure:
     """The population's fitness by generation. Lines break where the fidelity changes."""
     _require(result.log, "generations")
     figure, axes = _axes(xlabel="generation", ylabel=_fitness_label(bool(result.machine.gpu)))
-    for n, fidelity in enumerate(dict.fromkeys(entry.fidelity for entry in result.log)):
+    for n, fidelity in enumerate([*dict.fromkeys(entry.fidelity for entry in result.log)][:_MOST_PANELS]):
         stage = [entry for entry in result.log if entry.fidelity == fidelity]
         x = [entry.generation for entry in stage]
         axes.plot(x, [e.best for e in stage], ".-", color=_DARK, markersize=3, label=None if n else "best")
@@ -218,13 +221,14 @@ def fitness_against_time(result: Record) -> Figure:
 
 def front(result: Record) -> Figure:
     """The Pareto front of a run with several calls: the first call's cost against each other's."""
-    _require(result.front, "Pareto front")
+    rows = [row for row in result.front if len(row.costs) == len(result.calls) > 1]
+    _require(rows, "Pareto front")
     unit = "ns per warp request" if result.machine.gpu else "cycles per access"
     others = result.calls[1].name if len(result.calls) == 2 else "other calls"
     figure, axes = _axes(xlabel=f"{result.calls[0].name} ({unit})", ylabel=f"{others} ({unit})")
-    costs = np.array(sorted(row.costs for row in result.front))
-    best = max(result.front, key=lambda row: row.fitness or 0).costs
-    for n, call in enumerate(result.calls[1:], 1):
+    costs = np.array(sorted(row.costs for row in rows))
+    best = max(rows, key=lambda row: row.fitness or 0).costs
+    for n, call in enumerate(result.calls[1:_MOST_BARS], 1):
         axes.plot(
             costs[:, 0],
             costs[:, n],

@@ -17,6 +17,7 @@ from layoutevo.report.usage import block_lines, usage_lines
 from layoutevo.result.patch import PATCH_FILE, Patch
 from layoutevo.result.record import Record
 
+_MOST_OFFERED = 3  # a run offers one patch, and those of version 2 up to so many
 _REMEDIES = {
     ObstacleKind.USE: "Change the kernel so that it only indexes that array, as in A[i, j].",
     ObstacleKind.ALIAS: "Pass arrays that do not overlap, if the kernel allows that.",
@@ -47,7 +48,9 @@ def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
     elif record.verdict == "simulated":
         steps = _unproved_steps(record, source)
     else:
-        steps = [step for patch in record.offered for step in _patch_steps(record, patch, source)]
+        steps = [
+            step for patch in record.offered[:_MOST_OFFERED] for step in _patch_steps(record, patch, source)
+        ]
         steps += [] if record.script else _other_ways(record, source, is_first=not steps)
     profile, causes = record.profile(record.before), [cause for cause in reasons(record) if cause.line]
     advice = swap_advice(profile, causes[0]) if profile and causes else ""

@@ -46,7 +46,7 @@ def summary_of(record: Record, folder: Path) -> dict[str, Any]:
 
 def _numpy(record: Record) -> dict[str, Any] | None:
     """Strides that were seen to gain with the kernel as it is, or that a simulation favours."""
-    found: list[Any] = [(row, None) for row in record.for_numpy if record.verdict == "simulated"]
+    found: list[Any] = [(row, None) for row in record.for_numpy] if record.verdict == "simulated" else []
     found += [
         (record.candidates[patch.row], patch.speedup)
         for patch in sorted(record.patches, key=lambda one: not one.is_offered)

@@ -167,8 +167,8 @@ def _kernel_lines(record: Record) -> list[str]:
     """Why the recommended plan has no patch is said with the advice."""
     failed = [
         failure_of(record, patch)
-        for patch in record.patches
-        if patch.row != record.chosen and not (record.offered or (patch.proof and patch.proof.shows_gain))
+        for patch in ([] if record.offered else record.patches)
+        if patch.row != record.chosen and not (patch.proof and patch.proof.shows_gain)
     ]
     lines = proof_lines(record.proof) if record.proof else []
     if record.with_packing and not record.with_packing.shows_gain:

@@ -11,10 +11,11 @@ from layoutevo.files import PathLike, write_atomically
 from layoutevo.program import Buffer, parse_plan
 from layoutevo.program.model import with_ties
 from layoutevo.records import decode, encode
-from layoutevo.result.migration import from_version_1, from_version_2
+from layoutevo.result.migration import from_version_1, from_version_2, rows_of
 from layoutevo.result.record import Record
 
 FORMAT, FORMAT_VERSION = "layoutevo-result", 3
+_MOST_ARRAYS = 1024  # sixteen kernels with as many as each may take
 _CANDIDATE_LISTS = ("candidates", "ranking", "front")
 
 
@@ -28,12 +29,11 @@ def encode_candidate(candidate: Candidate) -> dict[str, Any]:
     return {"label": candidate.label, "layouts": candidate.layouts} | row
 
 
-def decode_candidate(row: Any, buffers: Mapping[str, Buffer]) -> Candidate:
-    rest = decode(dict[str, Any], row)
-    texts = decode(dict[str, str], rest.get("layouts"))
+def decode_candidate(row: dict[str, Any], buffers: Mapping[str, Buffer]) -> Candidate:
+    texts = decode(dict[str, str], row.get("layouts"))
     if unknown := texts.keys() - buffers.keys():
         raise InputError(f"it names the array {brief(min(unknown))}, but does not describe it")
-    candidate = decode(Candidate, {key: rest[key] for key in rest if key != "layouts"} | {"plan": {}})
+    candidate = decode(Candidate, {key: row[key] for key in row if key != "layouts"} | {"plan": {}})
     return replace(candidate, plan=parse_plan(texts, buffers))
 
 
@@ -74,14 +74,17 @@ def parse_record(text: str, saved_patch: Callable[[], str | None] = lambda: None
 
 
 def _decode_record(document: dict[str, Any]) -> Record:
-    """A layout's text means something only with its array's shape, so the candidates are read last."""
-    rows = {key: decode(list[Any], document.get(key, [])) for key in _CANDIDATE_LISTS}
-    blanks = {key: [{"label": "", "plan": {}}] * len(rows[key]) for key in rows}
-    record = decode(Record, document | blanks)
+    """A layout's text means something only with its array's shape, so the arrays are read first."""
+    arrays = decode(dict[str, Buffer], document.get("arrays"))
+    if len(arrays) > _MOST_ARRAYS:
+        raise InputError(f"it has {len(arrays):,} arrays, and the limit is {_MOST_ARRAYS:,}")
+    ties = decode(tuple[tuple[str, ...], ...], document.get("ties", []))
+    if unknown := {name for tie in ties for name in tie} - arrays.keys():
+        raise InputError(f"it names the array {brief(min(unknown))}, but does not describe it")
 
     def read(row: Any) -> Candidate:
-        candidate = decode_candidate(row, record.arrays)
-        return replace(candidate, plan=with_ties(candidate.plan, record.ties, record.arrays))
+        candidate = decode_candidate(row, arrays)
+        return replace(candidate, plan=with_ties(candidate.plan, ties, arrays)) if ties else candidate
 
-    lists: dict[str, Any] = {key: tuple(map(read, rows[key])) for key in rows}
-    return replace(record, **lists)
+    rows = {key: tuple(map(read, rows_of(document, key))) for key in _CANDIDATE_LISTS}
+    return decode(Record, document | rows | {"arrays": arrays})

@@ -141,7 +141,9 @@ class RunFolder:
         for line in path.read_bytes().splitlines() if path.exists() else ():
             try:
                 digest, score = json.loads(line)
-                scores += [decode_candidate(score, buffers)] if digest == trace else []
+                scores += (
+                    [decode_candidate(decode(dict[str, Any], score), buffers)] if digest == trace else []
+                )
             except (ValueError, TypeError):
                 continue
         if path.exists():

@@ -45,9 +45,9 @@ def from_version_1(document: Document) -> Document:
     on_gpu = decode(Document, document.get("machine")).get("gpu")
     return document | {
         "backend": "cuda_c" if on_gpu else "numba_cpu",
-        "candidates": [*map(_with_eligibility, _rows(document, "candidates"))],
-        "ranking": [*map(_scored, _rows(document, "ranking"))],
-        "front": [*map(_scored, _rows(document, "front"))],
+        "candidates": [*map(_with_eligibility, rows_of(document, "candidates"))],
+        "ranking": [*map(_scored, rows_of(document, "ranking"))],
+        "front": [*map(_scored, rows_of(document, "front"))],
         "proof": document.get("proof")
         and _with_sizes(decode(Document, document["proof"]), document.get("arrays")),
     }
@@ -56,7 +56,7 @@ def from_version_1(document: Document) -> Document:
 def from_version_2(document: Document, saved_patch: str | None = None) -> Document:
     """To version 3. `saved_patch` is the file beside a script's result, which held only a part of it."""
     new = {key: document[key] for key in document if key not in ("untried", "notes", "plain", "shared_edit")}
-    new |= {key: [*map(candidate_of_version_2, _rows(document, key))] for key in _CANDIDATE_LISTS}
+    new |= {key: [*map(candidate_of_version_2, rows_of(document, key))] for key in _CANDIDATE_LISTS}
     for key, old in (("omissions", "untried"), ("remarks", "notes")):
         new[key] = [*map(_remark, decode(list[str], document.get(old, [])))]
     if document.get("proof"):
@@ -64,7 +64,7 @@ def from_version_2(document: Document, saved_patch: str | None = None) -> Docume
         new["proved"], new["proof"] = proof.pop("challenger", None), proof | _pairs(proof.get("kernels"))
     script, chosen = decode(Document | None, document.get("script")), document.get("chosen")
     is_advised = document.get("verdict") == "switch" and not script
-    new["patches"] = [_strided_patch(trial, is_advised) for trial in _rows(document, "plain")][::-1]
+    new["patches"] = [_strided_patch(trial, is_advised) for trial in rows_of(document, "plain")][::-1]
     if edit := decode(Document | None, document.get("shared_edit")):
         new["patches"].insert(0, _shared_patch(edit, chosen, is_advised))
     if script:
@@ -85,7 +85,7 @@ def candidate_of_version_2(row: Document) -> Document:
     return {key: row[key] for key in row if key != "remark"} | {"obstacle": _obstacle(remark)}
 
 
-def _rows(document: Document, key: str) -> list[Document]:
+def rows_of(document: Document, key: str) -> list[Document]:
     if not isinstance(rows := document.get(key, []), list) or not all(isinstance(row, dict) for row in rows):
         raise InputError(f"`{key}` is not a list of objects")
     return rows
@@ -155,7 +155,7 @@ def _strided_patch(trial: Document, is_advised: bool) -> Document:
 
 def _shared_patch(edit: Document, row: Any, is_advised: bool) -> Document:
     """Each changed line becomes a hunk."""
-    lines, text, last = _rows(edit, "lines"), "", None
+    lines, text, last = rows_of(edit, "lines"), "", None
     files = [decode(str, line.get("file")) for line in lines]
     for line, file in zip(lines, files):
         text += f"--- a/{os.path.basename(file)}\n+++ b/{os.path.basename(file)}\n" * (file != last)

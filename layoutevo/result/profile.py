@@ -15,7 +15,9 @@ def completed(explanation: Explanation, machine: Machine) -> Explanation:
     levels = [cache.name for cache in machine.caches]
     lines = tuple(
         # Shared memory has no misses at all.
-        row if machine.gpu and row.passes and not row.misses else replace(row, misses={level: row.misses.get(level, 0) for level in levels})
+        row
+        if machine.gpu and row.passes and not row.misses
+        else replace(row, misses={level: row.misses.get(level, 0) for level in levels})
         for row in explanation.lines
         if row.accesses > 0
     )

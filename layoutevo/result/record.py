@@ -98,10 +98,15 @@ class Record:
         named |= {row.array for side in (self.before, self.after) if side for row in side.lines}
         if unknown := named.union(*self.ties, self.allocations) - self.arrays.keys():
             raise InputError(f"it names the array {brief(min(unknown))}, but does not describe it")
-        lines = {*self.source, *(row.line for side in (self.before, self.after) if side for row in side.lines)}
+        lines = {
+            *self.source,
+            *(row.line for side in (self.before, self.after) if side for row in side.lines),
+        }
         if odd := [line for line in lines if line and not re.fullmatch(r".*:[0-9]{1,9}", line, re.DOTALL)]:
             raise InputError(f"{brief(min(odd))} is no file with the number of a line")
-        if any(not self.candidates[one.row].is_strided for one in self.patches if one.only_strides):
+        if not all(
+            self.candidates[row].is_strided for row in {p.row for p in self.patches if p.only_strides}
+        ):
             raise InputError("it has a trial of plain arrays for a layout that they cannot have")
 
     @property
@@ -124,7 +129,9 @@ class Record:
         layouts = self.challenger.layouts if explanation is not self.before else {}
         if explanation is None:
             return None
-        return Profile(self.name, self.machine, self.arrays, completed(explanation, self.machine), self.source, layouts)
+        return Profile(
+            self.name, self.machine, self.arrays, completed(explanation, self.machine), self.source, layouts
+        )
 
     @property
     def block(self) -> tuple[int, ...] | None:
@@ -158,7 +165,10 @@ class Record:
         return [
             patch
             for patch in self.patches
-            if patch.is_offered and patch.proof and (patch.text or patch.only_strides) and patch.of_script == bool(self.script)
+            if patch.is_offered
+            and patch.proof
+            and (patch.text or patch.only_strides)
+            and patch.of_script == bool(self.script)
         ]
 
     @property
