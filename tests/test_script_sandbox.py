@@ -231,3 +231,15 @@ def test_the_import_of_a_kernels_file_changes_no_file_and_the_run_is_saved(home)
     words = "evolve kernels.py:clear --machine zen3 --generations 0 --json"
     result = json.loads(run(sys.executable, "-m", "layoutevo", *words.split()).stdout)
     assert files_in(home) == before and Path(result["folder"], "result.json").exists()
+
+
+def test_a_broken_numba_cuda_does_not_stop_a_script_for_the_cpu(home):
+    (home / "elsewhere/numba_cuda").mkdir()
+    (home / "elsewhere/numba_cuda/__init__.py").write_text("raise RuntimeError('broken')")
+    Path("main.py").write_text(
+        "import numba, numpy as np, os, shutil\n@numba.njit\ndef clear(a):\n    a[1, 1] = 0\n"
+        "clear(np.ones((64, 64)))\nshutil.rmtree('../elsewhere')\n"
+    )
+    broken, before = f"PYTHONPATH={home / 'elsewhere'}:{ROOT}", files_in(home)
+    said = run("env", broken, sys.executable, "-Bm", "layoutevo", "explain", "main.py").stdout
+    assert "clear" in said and files_in(home) == before

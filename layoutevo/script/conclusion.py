@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from layoutevo.capturing.calls import HOT_SHARE, Captured
-from layoutevo.handover.source import unified_diff
+from layoutevo.handover.diff import unified_diff
 from layoutevo.layout import format_shape
 from layoutevo.measure.comparison import Comparison
 from layoutevo.program.obstacle import Obstacle, ObstacleKind

@@ -123,6 +123,7 @@ def _as_its_own_process(script: Script) -> Iterator[None]:
     process, leave = os.getpid(), os._exit
     with ExitStack() as stack:
         stack.enter_context(chdir(os.getcwd()))
+        stack.callback(os.makedirs, os.getcwd(), exist_ok=True)  # the script may remove or rename it
         stack.enter_context(
             patch.multiple(
                 sys, stdin=_NoInput(), stdout=sys.stderr, stderr=sys.stderr, argv=[], dont_write_bytecode=True
