@@ -134,6 +134,6 @@ class Packer(ABC):
             place
             for place, one in leaves
             if self.is_plain(one) and self.is_writable(one)
-            if overlaps_itself(one.shape, one.strides, one.itemsize)
+            if overlaps_itself(one.shape, one.strides, one.dtype.itemsize)
         }
         return {place: scheme for place, scheme in schemes.items() if place not in shared}

@@ -17,7 +17,7 @@ from layoutevo.backends.interface import Binding, Layouts
 from layoutevo.cuda.library import Build
 from layoutevo.digests import digest
 from layoutevo.errors import InputError
-from layoutevo.layout import Shape
+from layoutevo.layout import Layout, Shape
 from layoutevo.packed.gpu.packing import is_on_device
 from layoutevo.packed.gpu.plain import as_cupy, is_whole_allocation
 from layoutevo.program import Buffer, Builtin, Call, Signature, Step
@@ -76,7 +76,7 @@ class CudaBackend(GpuBackend):
         kwargs: dict[str, Any],
     ) -> tuple[Any, ...]:
         given = by_parameter(signature, args, kwargs, {})
-        views = [name for name, one in given.items() if name in layouts and _is_view(one)]
+        views = [name for name, one in given.items() if name in layouts and _is_view(one, layouts[name])]
         if views and kernel is not None:  # an accessor's indices stay within its array
             program = program_of(kernel)
             values = by_name(signature.name, [*given], [*given.values()])
@@ -99,8 +99,11 @@ class CudaBackend(GpuBackend):
         return f"{function}(grid, block, ({', '.join(arguments)}{',' * (len(arguments) == 1)}))"
 
 
-def _is_view(value: Any) -> bool:
-    return PACKER.is_plain(value) and is_on_device(value) and not is_whole_allocation(as_cupy(value))
+def _is_view(value: Any, layout: Layout | None) -> bool:
+    """One of another rank does not count, so that packing reports it."""
+    if not (PACKER.is_plain(value) and is_on_device(value)) or (layout and len(layout.shape) != value.ndim):
+        return False
+    return not is_whole_allocation(as_cupy(value))
 
 
 BACKEND = CudaBackend()
