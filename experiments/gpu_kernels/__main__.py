@@ -23,7 +23,7 @@ HEADER = [
     "repeated",
     "best by hand",
     "ours / by hand",
-    "flat / twin",
+    "flat / accessors",
     "seconds",
     "found",
 ]
@@ -51,7 +51,7 @@ def _row(name: str, case: Case, out: Path | None) -> list[Any]:
         "given": case.launcher(case.kernel, case.args),
         "ours": case.launcher(result.wrap(case.kernel), packed),
     }
-    launchers |= {"twin": case.launcher(case.twin, packed)} if case.twin else {}
+    launchers |= {"accessors": case.launcher(case.with_accessors, packed)} if case.with_accessors else {}
     fixes = dict(case.by_hand())
     times = _seconds(launchers | fixes)
     best = min(fixes, key=times.__getitem__)
@@ -61,7 +61,7 @@ def _row(name: str, case: Case, out: Path | None) -> list[Any]:
         times["given"] / times["ours"],
         f"{times['given'] / times[best]:.2f} ({best})",
         times[best] / times["ours"],
-        times["twin"] / times["ours"] if case.twin else "",
+        times["accessors"] / times["ours"] if case.with_accessors else "",
         f"{wait:.1f}",
         "; ".join(f"{array} `{text}`" for array, text in result.recommended.layouts.items()).replace(
             "|", "\\|"

@@ -19,14 +19,14 @@ Launcher = Callable[[], Any]
 
 @dataclass(frozen=True)
 class Case:
-    """`by_hand` gives a launch of each fix that one might try. `twin` is the kernel with `A(i, j)`."""
+    """`by_hand` gives a launch of each fix that one might try. `with_accessors` is the kernel with `A(i, j)`."""
 
     kernel: Any
     grid: tuple[int, ...]
     block: tuple[int, ...]
     args: tuple[Any, ...]
     by_hand: Callable[[], Iterable[tuple[str, Launcher]]]
-    twin: Any = None
+    with_accessors: Any = None
 
     def launcher(self, kernel: Any, args: tuple[Any, ...]) -> Launcher:
         if hasattr(kernel, "forall"):

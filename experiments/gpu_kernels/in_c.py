@@ -1,4 +1,4 @@
-"""CUDA C kernels with flat indices. Each has a twin with accessors, which macros turn into fixes by hand."""
+"""CUDA C kernels with flat indices. Each also has a form with accessors, for the fixes by hand."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -102,19 +102,19 @@ def _case(
     macros: dict[str, dict[str, str]],
 ) -> Case:
     """`macros` has the definitions to try for each accessor. Storage of the same size serves for timing."""
-    grid, (flat, twin) = covering(extents, block), sources
+    grid, (flat, accessed) = covering(extents, block), sources
 
     def by_hand() -> Iterator[tuple[str, Launcher]]:
         for chosen in product(*(options.items() for options in macros.values())):
             lines = [f"#define {a}{text.replace('@', a)}\n" for a, (_, text) in zip(macros, chosen)]
-            kernel = _kernel("".join(lines) + twin, name)
+            kernel = _kernel("".join(lines) + accessed, name)
             yield ", ".join(label for label, _ in chosen), partial(kernel, grid, block, args)
 
-    return Case(_kernel(flat, name), grid, block, args, by_hand, le.CudaKernel(twin, name))
+    return Case(_kernel(flat, name), grid, block, args, by_hand, le.CudaKernel(accessed, name))
 
 
-def _both(source: str, flat: str, twin: str) -> tuple[str, str]:
-    return source.replace("BODY", flat), source.replace("BODY", twin)
+def _both(source: str, flat: str, accessed: str) -> tuple[str, str]:
+    return source.replace("BODY", flat), source.replace("BODY", accessed)
 
 
 def _orders(*names: str) -> dict[str, dict[str, str]]:
@@ -163,7 +163,7 @@ def resampling(n: int) -> Case:
 
 def particle_step(n: int) -> Case:
     count = n * n // 8
-    flat, twin = _both(
+    flat, accessed = _both(
         PARTICLES,
         "Particle* p = P + i; p->x += dt * p->vx, p->y += dt * p->vy;",
         "P(i).x += dt * P(i).vx, P(i).y += dt * P(i).vy;",
@@ -172,13 +172,16 @@ def particle_step(n: int) -> Case:
     apart = PARTICLES.replace("BODY", f"{fields} x[i] += dt * vx[i], y[i] += dt * vy[i];")
     grid, args = covering((count,), (256,)), (particles(count), np.float32(0.01), np.int32(count))
     by_hand: Any = [("fields apart", partial(_kernel(apart, "drift"), grid, (256,), args))]
-    return Case(_kernel(flat, "drift"), grid, (256,), args, lambda: by_hand, le.CudaKernel(twin, "drift"))
+    return Case(_kernel(flat, "drift"), grid, (256,), args, lambda: by_hand, le.CudaKernel(accessed, "drift"))
 
 
 def lattice(n: int) -> Case:
     n //= 3
-    flat, twin = _both(LATTICE, "f[(from_y * columns + from_x) * Q + q]", "f(from_y, from_x, q)")
-    sources = flat.replace("STORE", "out[(y * columns + x) * Q + q]"), twin.replace("STORE", "out(y, x, q)")
+    flat, accessed = _both(LATTICE, "f[(from_y * columns + from_x) * Q + q]", "f(from_y, from_x, q)")
+    sources = (
+        flat.replace("STORE", "out[(y * columns + x) * Q + q]"),
+        accessed.replace("STORE", "out(y, x, q)"),
+    )
     args = noise(n, n, 9), blank(n, n, 9), np.int32(n), np.int32(n)
     return _case("stream_and_collide", sources, (n, n), (32, 8), args, {"f": _PLANES, "out": _PLANES})
 

@@ -15,6 +15,7 @@ from layoutevo.packed.containers import leaves_of
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.packing import is_on_device, merged_on_device, packed_on_device
 from layoutevo.packed.gpu.plain import as_cupy, copy_alike, is_whole_allocation, marked_as_packed
+from layoutevo.packed.packing import packed_copy, packed_together
 from layoutevo.program import Buffer, Place
 from layoutevo.program.spans import Span
 
@@ -32,7 +33,10 @@ def came_from_packing(value: Any) -> bool:
 
 
 class GpuPacker(Packer):
-    """Every copy lies on the device, also that of a NumPy array."""
+    """Unless it `uploads`, it packs a NumPy array on the host, which needs no GPU."""
+
+    def __init__(self, uploads: bool) -> None:
+        self._uploads = uploads
 
     def is_plain(self, value: Any) -> bool:
         return (isinstance(value, np.ndarray) or is_on_device(value)) and not came_from_packing(value)
@@ -54,15 +58,18 @@ class GpuPacker(Packer):
         return array.ndim == scheme.rank and not lies_so(array, scheme) and is_whole_allocation(array)
 
     def packed(self, scheme: Scheme | None, array: Any) -> Any:
-        array = as_cupy(array)
         if not array.size:
             return array
+        if self._stays_on_host(array):
+            return packed_copy(scheme or Buffer.of(array).layout.scheme, array)
+        array = as_cupy(array)
         if scheme is None and as_dense(array):
             return marked_as_packed(copy_alike(array))
         return packed_on_device(scheme or Buffer.of(array).layout.scheme, array)
 
     def merged(self, scheme: Scheme, arrays: Sequence[Any]) -> Sequence[Any]:
-        return merged_on_device(scheme, arrays)
+        on_host = all(map(self._stays_on_host, arrays))
+        return packed_together(scheme, arrays) if on_host else merged_on_device(scheme, arrays)
 
     def pack_in(self, layouts: Layouts, values: Mapping[str, Any]) -> dict[str, Any]:
         """`pack`, with each copy told its layout."""
@@ -73,12 +80,16 @@ class GpuPacker(Packer):
         packed = self.pack({place: one.scheme if one else None for place, one in layouts.items()}, values)
         for place, copy in leaves_of(packed):
             if copy is not given[place] and came_from_packing(copy):
-                layout = layouts[place] or Buffer.of(as_cupy(given[place])).layout
+                plain = given[place] if isinstance(given[place], np.ndarray) else as_cupy(given[place])
+                layout = layouts[place] or Buffer.of(plain).layout
                 copy.layout = layout.carried(copy.shape)
         return packed
 
+    def _stays_on_host(self, array: Any) -> bool:
+        return isinstance(array, np.ndarray) and not self._uploads
 
-PACKER = GpuPacker()
+
+PACKER = GpuPacker(uploads=True)
 
 
 def lies_so(array: Any, scheme: Scheme) -> bool:

@@ -12,7 +12,7 @@ from layoutevo.backends.gpu.cuda_c.compiler import Compiler
 from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
 from layoutevo.backends.gpu.cuda_c.program import by_name, program_of, source_name
 from layoutevo.backends.gpu.cuda_c.wrapping import CudaWrapper
-from layoutevo.backends.gpu.packing import PACKER
+from layoutevo.backends.gpu.packing import GpuPacker
 from layoutevo.backends.interface import Binding, Layouts
 from layoutevo.cuda.library import Build
 from layoutevo.digests import digest
@@ -22,6 +22,8 @@ from layoutevo.packed.gpu.packing import is_on_device
 from layoutevo.packed.gpu.plain import as_cupy, is_whole_allocation
 from layoutevo.program import Buffer, Builtin, Call, Signature, Step
 from layoutevo.program.cuda import function_name
+
+_PACKER = GpuPacker(uploads=False)  # as CuPy does, CUDA C moves no array of the user's to the device
 
 
 class CudaBackend(GpuBackend):
@@ -88,7 +90,7 @@ class CudaBackend(GpuBackend):
                 stacklevel=3,
             )
         wanted = {name: layout for name, layout in layouts.items() if name not in views}
-        return tuple(PACKER.pack_in(wanted, given).values())
+        return tuple(_PACKER.pack_in(wanted, given).values())
 
     def wrap(
         self, kernel: Any, signature: Signature, layouts: Layouts, block: tuple[int, ...]
@@ -101,7 +103,7 @@ class CudaBackend(GpuBackend):
 
 def _is_view(value: Any, layout: Layout | None) -> bool:
     """One of another rank does not count, so that packing reports it."""
-    if not (PACKER.is_plain(value) and is_on_device(value)) or (layout and len(layout.shape) != value.ndim):
+    if not (_PACKER.is_plain(value) and is_on_device(value)) or (layout and len(layout.shape) != value.ndim):
         return False
     return not is_whole_allocation(as_cupy(value))
 
