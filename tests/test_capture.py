@@ -1,5 +1,6 @@
 """`with le.capture()`: what it counts, what it keeps, and which buffers it ties."""
 
+import sys
 import threading
 import tracemalloc
 
@@ -142,3 +143,10 @@ def test_a_jitclass_and_an_exports_arrays_pass_through(tmp_path):
         assert (packed.unpack() == 3).all()
     assert [series.obstacle for series in captured.series] == ["", "its arrays are packed already"]
     assert [*from_captured(with_equal_times(captured)).buffers] == ["holder.u"]
+
+
+def test_a_broken_numba_cuda_does_not_stop_a_capture_on_the_cpu(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba.cuda", None)  # which makes its import raise
+    with le.capture() as captured:
+        njit(lambda a: a[0])(np.ones(3))
+    assert captured.count == 1

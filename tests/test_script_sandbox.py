@@ -233,13 +233,11 @@ def test_the_import_of_a_kernels_file_changes_no_file_and_the_run_is_saved(home)
     assert files_in(home) == before and Path(result["folder"], "result.json").exists()
 
 
-def test_a_broken_numba_cuda_does_not_stop_a_script_for_the_cpu(home):
-    (home / "elsewhere/numba_cuda").mkdir()
-    (home / "elsewhere/numba_cuda/__init__.py").write_text("raise RuntimeError('broken')")
+def test_explain_changes_no_file(home):
     Path("main.py").write_text(
-        "import numba, numpy as np, os, shutil\n@numba.njit\ndef clear(a):\n    a[1, 1] = 0\n"
+        "import numba, numpy as np, os, shutil\n@numba.njit(cache=True)\ndef clear(a):\n    a[1, 1] = 0\n"
         "clear(np.ones((64, 64)))\nshutil.rmtree('../elsewhere')\n"
     )
-    broken, before = f"PYTHONPATH={home / 'elsewhere'}:{ROOT}", files_in(home)
-    said = run("env", broken, sys.executable, "-Bm", "layoutevo", "explain", "main.py").stdout
-    assert "clear" in said and files_in(home) == before
+    before = files_in(home)
+    assert "clear" in run(sys.executable, "-m", "layoutevo", "explain", "main.py").stdout
+    assert files_in(home) == before

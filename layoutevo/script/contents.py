@@ -9,6 +9,7 @@ import gzip
 import io
 import lzma
 import pickle
+import re
 import sqlite3
 import tarfile
 import zipfile
@@ -22,6 +23,7 @@ Part = list[str] | np.ndarray
 Parts = Iterator[tuple[str, Part]]
 
 _NUMPYS_BUILDERS = ("_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype")
+_NOT_IN_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a]")  # control characters that no log has
 _TAR_MARK = slice(257, 262)
 _SQLITE_JOURNAL_MODE = slice(18, 20)
 
@@ -40,7 +42,7 @@ def _parts(data: bytes, name: str) -> Parts:
 
 
 def _text(data: bytes, name: str) -> Parts:
-    if b"\0" in data:
+    if _NOT_IN_TEXT.search(data):
         raise ValueError("not text")
     yield name, data.decode(errors="surrogateescape").split("\n")
 

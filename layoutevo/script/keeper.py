@@ -114,7 +114,12 @@ def _run(job: Job, scratch: Path, connection: Connection) -> Ending:
 def _wait_for(process: subprocess.Popen[bytes], job: Job, connection: Connection) -> int | None:
     """Raises `EOFError` if the command ends first."""
     ended, ending = os.pipe()
-    waiter = Thread(target=lambda: (process.wait(), os.close(ending)))
+
+    def watch() -> None:
+        process.wait()
+        os.close(ending)
+
+    waiter = Thread(target=watch)
     waiter.start()
     deadline, turn = time.monotonic() + job.patience, _TURN_SECONDS if job.is_slowed else job.patience
     while not (ready := wait([ended, connection], turn)) and time.monotonic() < deadline:

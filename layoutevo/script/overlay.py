@@ -111,8 +111,8 @@ class View:
     def prepare(self, folder: Path) -> None:
         """Make the upper folders of one run."""
         uppers = self.uppers(folder)
-        for one in (folder / "root", *uppers.values(), *(f"{upper}.work" for upper in uppers.values())):
-            os.makedirs(one)
+        for one in (folder / "root", *uppers.values(), *map(_work_folder, uppers.values())):
+            one.mkdir(parents=True)
 
         def in_upper(path: Path) -> Path | None:
             top = next((one for one in path.parents if one in self._ways), None)
@@ -184,15 +184,15 @@ class View:
 
     def try_out(self) -> None:
         """Raises `OSError` if this process, which has private mounts, cannot make overlays."""
-        lower, upper, work, target = (self._scratch / name for name in ("lower", "try", "try.work", "target"))
-        for one in (lower, upper, work, target):
+        lower, upper, target = (self._scratch / name for name in ("lower", "upper", "target"))
+        for one in (lower, upper, _work_folder(upper), target):
             one.mkdir()
         self._overlay(lower, upper, target)
         linux.make_read_only(target)
 
     def _overlay(self, lower: Path, upper: Path, target: Path) -> None:
         """Descriptors stand in for the paths, in which a comma or a colon would count as a separator."""
-        paths = {"lowerdir": lower, "upperdir": upper, "workdir": f"{upper}.work"}
+        paths = {"lowerdir": lower, "upperdir": upper, "workdir": _work_folder(upper)}
         opened = {option: os.open(path, os.O_PATH) for option, path in paths.items()}
         options = [f"{option}=/proc/self/fd/{descriptor}" for option, descriptor in opened.items()]
         # Only root may have folders that can be renamed, and hard links that stay one file.
@@ -202,6 +202,11 @@ class View:
         finally:
             for descriptor in opened.values():
                 os.close(descriptor)
+
+
+def _work_folder(upper: Path) -> Path:
+    """Each overlay needs one beside its upper folder."""
+    return upper.with_suffix(".work")
 
 
 def _show_read_only(path: Path, target: Path) -> None:
