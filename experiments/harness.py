@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from layoutevo import fitness
+from layoutevo import simulate
 from layoutevo.digests import digest
 from layoutevo.files import write_atomically
 from layoutevo.layout import parse_shape
@@ -32,7 +32,7 @@ def remembered(path: Path, compute: Callable[[], Any]) -> Any:
 
 def model_digest() -> str:
     """For the names of simulated figures, so that those of an earlier model are not resumed."""
-    return digest(path.read_text() for path in sorted(Path(fitness.__path__[0]).glob("*.py")))[:8]
+    return digest(path.read_text() for path in sorted(Path(simulate.__path__[0]).rglob("*.py")))[:8]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

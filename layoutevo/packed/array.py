@@ -342,7 +342,8 @@ class PackedRecord(PackedRecArray):
     def _refuse(self) -> Any:
         """NumPy would put the whole record into each field of another, and pandas would drop the names."""
         raise NoPlainMemory(
-            "A packed record is neither a number nor a sequence. Use record.copy() or record.item()."
+            "A packed record is neither a number nor a sequence. Use record.copy(), "
+            "or np.array(packed) for all the records."
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

@@ -111,7 +111,7 @@ class Boxes:
     def _box(self, shape: Ints, packing: bool) -> tuple[np.ndarray, np.ndarray]:
         """The table of a box, in the order of the target, and the pieces."""
         index, twist = np.indices(shape).reshape(len(shape), -1), self._geometry.scheme.twist
-        table, places = self._table(index), self._geometry.offset(index)
+        table, places = self._table(index), self._geometry.offset([*index])
         order = np.argsort(places if packing or isinstance(twist, Skew) else table[_OFFSET], kind="stable")
         table, places, (first, *others), run = table[:, order], places[order], self._pieces, 1
         if not others and not first.block and first.period == first.length:
