@@ -19,7 +19,7 @@ Launcher = Callable[[], Any]
 
 @dataclass(frozen=True)
 class Case:
-    """`by_hand` gives a launch of each fix that one might try. `with_accessors` is the kernel with `A(i, j)`."""
+    """`by_hand` gives a launch of each likely fix. `with_accessors` is the kernel with `A(i, j)`."""
 
     kernel: Any
     grid: tuple[int, ...]

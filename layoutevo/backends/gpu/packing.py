@@ -82,7 +82,7 @@ class GpuPacker(Packer):
             if copy is not given[place] and came_from_packing(copy):
                 plain = given[place] if isinstance(given[place], np.ndarray) else as_cupy(given[place])
                 layout = layouts[place] or Buffer.of(plain).layout
-                copy.layout = layout.carried(copy.shape)
+                vars(copy)["layout"] = layout.carried(copy.shape)
         return packed
 
     def _stays_on_host(self, array: Any) -> bool:
