@@ -128,6 +128,18 @@ def test_every_run_starts_from_the_same_files_and_changes_none(home, user):
     assert sorted(os.listdir("runs/new")) == ["result-0", "result-1"]
 
 
+@pytest.mark.skipif(os.getuid(), reason="only root can make a folder of another group")
+def test_folders_of_another_group_take_writes_where_the_script_names_them_or_links_to_them(home):
+    for name in ("named", "linked"):
+        (home / name / "mine").mkdir(parents=True)
+        os.chown(home / name, 0, 4321)
+    os.symlink(home / "linked/mine", "results")
+    Path("main.py").write_text(f"open('{home}/named/mine/a', 'w').close(), open('results/b', 'w').close()")
+    for one in json.loads(run(*AS_ANOTHER_USER, sys.executable, "-c", RUNS).stdout):
+        assert one["files"] == {f"{home}/named/mine/a": "", f"{home}/linked/mine/b": ""}
+    assert not [*home.glob("*/mine/*")]
+
+
 def test_a_mount_below_the_scripts_folder_is_covered_and_a_large_file_beside_it_is_read_only(home):
     os.mkdir("data")
     Path("small").write_text("1")

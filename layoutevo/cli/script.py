@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from layoutevo.script.stages import Limits
 
 _RUNS = Path("runs")
+_QUOTED_PATH = re.compile(r"""["']((?:~|\.\.)?/\w[^"'{\n\0]*)""")  # one that leads out of the script's folder
 
 
 def is_script(word: str) -> bool:
@@ -42,8 +44,8 @@ def protect_files(words: list[str], in_place: bool, out: Path | None = None) -> 
         return
     if not is_own_process:
         raise InputError("A script's sandbox needs a process of its own. Run the layoutevo command.")
-    arguments = [_real(word.rpartition("=")[2]) for word in words[1:]]
-    places = [*(_real(file).parent for file in files), _real("."), *arguments]
+    named = [*(word.rpartition("=")[2] for word in words[1:]), *_paths_in(files[0])]
+    places = [*(_real(file).parent for file in files), _real("."), *map(_real, named)]
     try:
         sandbox.current.isolate(places, _real(out or _RUNS))
     except OSError as error:
@@ -63,6 +65,13 @@ def protect_files(words: list[str], in_place: bool, out: Path | None = None) -> 
 
 def _real(path: str | Path) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def _paths_in(file: str) -> list[str]:
+    try:
+        return _QUOTED_PATH.findall(_real(file).read_text(errors="replace")) if _real(file).is_file() else []
+    except OSError:  # whoever runs it will say so
+        return []
 
 
 def script_named(words: list[str]) -> tuple["Script", "Sandbox"]:

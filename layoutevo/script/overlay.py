@@ -9,7 +9,6 @@ Linux sets two limits to a user who is not root:
   replica in the upper folder beforehand, around the places that the script is likely to write.
 """
 
-import itertools
 import os
 import shutil
 import stat
@@ -49,6 +48,11 @@ class View:
         self._absent = absent[:1]
         usual = [scratch, Path("/var/tmp"), Path(os.path.realpath(os.path.expanduser("~")))]
         self._known = {one for place in (*places, *usual, run_folder or _ROOT) for one in _way_to(place)}
+        # This search also mounts any automounts on its way.
+        wanted = [
+            *filter(os.path.isdir, self._known),
+            *([] if self.is_privileged else _needing_replicas(places)),
+        ]
         self._mounts = {
             point: mount
             for point, mount in linux.mounts().items()
@@ -60,7 +64,6 @@ class View:
         self._spare_bytes = _MOST_REPLICATED_BYTES
         for point in sorted({_ROOT, _SHARED_MEMORY, *self._mounts}):
             self._plan(point)
-        wanted = [*filter(os.path.isdir, self._known), *([] if self.is_privileged else _of_others(places))]
         for path in wanted:
             with suppress(OSError):
                 if path.is_dir() or self._affords_copy(path):
@@ -238,18 +241,18 @@ def _own_mode(path: Path) -> int:
     )
 
 
-def _of_others(places: Collection[Path]) -> Iterator[Path]:
-    """The files and folders at and below the places, nearest first, that have another owner or group."""
-
-    def nearest_first() -> Iterator[Path]:
-        waiting = deque(places)
-        while waiting:
-            yield (path := waiting.popleft())
-            if not (os.path.islink(path) or any(map(path.is_relative_to, _NOT_FILES))):
-                waiting += _entries(path)
-
-    for path in itertools.islice(nearest_first(), _MOST_SEARCHED_ENTRIES):
+def _needing_replicas(places: Collection[Path]) -> Iterator[Path]:
+    """What has another owner or group, at and below the places, and the folders that links there lead to."""
+    waiting, seen = deque(places), set[Path]()
+    while waiting and len(seen) < _MOST_SEARCHED_ENTRIES:
+        if (path := waiting.popleft()) in seen or any(map(path.is_relative_to, _NOT_FILES)):
+            continue
+        seen.add(path)
         with suppress(OSError):
-            real = path.lstat()
-            if (real.st_uid, real.st_gid) != (os.geteuid(), os.getegid()) and not stat.S_ISLNK(real.st_mode):
+            if stat.S_ISLNK((real := path.lstat()).st_mode):
+                waiting.append(target := Path(os.path.realpath(path, strict=True)))
+                yield target if target.is_dir() else target.parent
+                continue
+            if (real.st_uid, real.st_gid) != (os.geteuid(), os.getegid()):
                 yield path
+            waiting += _entries(path)
