@@ -14,13 +14,17 @@ extern "C" __global__ void product(const real* A, const real* B, real* C, int m,
     int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y;
     if (i >= m || j >= n) return;
     real total = 0;
-    for (int k = 0; k < inner; k++) total += A(i, k) * B({b});
+    for (int k = 0; k < inner; k++) total += A(i, k) * {b};
     C(i, j) {assign} total;
 }}
 """
 
 
-def product(summary: str, kernel: Any, *, transposed: bool, accumulates: bool) -> Builtin:
+def cuda_product(element_of_b: str, assignment: str) -> str:
+    return _CUDA.format(b=element_of_b, assign=assignment)
+
+
+def product(summary: str, kernel: Any, cuda: str, *, transposed: bool, accumulates: bool) -> Builtin:
     def arrays(shape: Shape) -> dict[str, Shape]:
         m, inner, n = shape[0], shape[1], shape[-1]
         return {"A": (m, inner), "B": (n, inner) if transposed else (inner, n), "C": (m, n)}
@@ -35,7 +39,7 @@ def product(summary: str, kernel: Any, *, transposed: bool, accumulates: bool) -
         arrays=arrays,
         fill=randomise,
         reference=reference,
-        cuda=_CUDA.format(b="j, k" if transposed else "k, j", assign="+=" if accumulates else "="),
+        cuda=cuda,
         launches=lambda s: [Launch.covering("product", (s[0], s[-1]), m=s[0], inner=s[1], n=s[-1])],
         gpu_shape=(4096, 4096),
         ranks=(2, 3),

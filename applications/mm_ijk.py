@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from layoutevo.applications._products import product
+from layoutevo.applications._products import cuda_product, product
 
 
 @njit
@@ -16,4 +16,6 @@ def kernel(A: np.ndarray, B: np.ndarray, C: np.ndarray) -> None:
             C[i, j] = total
 
 
-APP = product("C = A·B, a dot product for each element", kernel, transposed=False, accumulates=False)
+CUDA = cuda_product("B(k, j)", "=")
+
+APP = product("C = A·B, a dot product for each element", kernel, CUDA, transposed=False, accumulates=False)

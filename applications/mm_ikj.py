@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from layoutevo.applications._products import product
+from layoutevo.applications._products import cuda_product, product
 
 
 @njit
@@ -14,4 +14,6 @@ def kernel(A: np.ndarray, B: np.ndarray, C: np.ndarray) -> None:
                 C[i, j] += A[i, k] * B[k, j]
 
 
-APP = product("C += A·B, a row of C at a time", kernel, transposed=False, accumulates=True)
+CUDA = cuda_product("B(k, j)", "+=")
+
+APP = product("C += A·B, a row of C at a time", kernel, CUDA, transposed=False, accumulates=True)

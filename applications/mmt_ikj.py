@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from layoutevo.applications._products import product
+from layoutevo.applications._products import cuda_product, product
 
 
 @njit
@@ -14,4 +14,6 @@ def kernel(A: np.ndarray, B: np.ndarray, C: np.ndarray) -> None:
                 C[i, j] += A[i, k] * B[j, k]
 
 
-APP = product("C += A·Bᵀ, a row of C at a time", kernel, transposed=True, accumulates=True)
+CUDA = cuda_product("B(j, k)", "+=")
+
+APP = product("C += A·Bᵀ, a row of C at a time", kernel, CUDA, transposed=True, accumulates=True)

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 from layoutevo.handover.functions import Function
@@ -36,13 +37,17 @@ def _with_a_short_first_line(text: str, outer: str, inner: str) -> str:
 def _decorator(function: Function, changed: Mapping[str, Value], support: Support) -> str:
     dispatcher = function.dispatcher
     options = {k: v for k, v in dispatcher.targetoptions.items() if k != "nopython" and v is not None}
+    if support.on_gpu:  # it keeps every option, given or not
+        usual = import_module("numba.cuda").jit(dispatcher.py_func).targetoptions
+        options = {key: value for key, value in options.items() if value != usual.get(key)}
     options |= {"cache": True} if dispatcher.stats.cache_path else {}
-    if dispatcher.locals or not all(isinstance(one, bool | str | set) for one in options.values()):
+    if dispatcher.locals or not all(isinstance(one, int | str | set) for one in options.values()):
         raise function.obstacle(function.node, f"the options of {function.name} cannot be written out")
     signatures = [f'"{_signature(function, one, changed)}"' for one in function.declared]
     arguments = signatures if len(signatures) < 2 else [f"[{', '.join(signatures)}]"]
     arguments += [f"{key}={value!r}" for key, value in options.items()]
-    return f"@{support.njit}" + f"({', '.join(arguments)})" * bool(arguments)
+    decorator = f"{support.imported('numba', 'cuda')}.jit" if support.on_gpu else support.njit
+    return f"@{decorator}" + f"({', '.join(arguments)})" * bool(arguments)
 
 
 def _signature(function: Function, old: Any, changed: Mapping[str, Value]) -> str:

@@ -1,6 +1,6 @@
 """The forms in which a plan can be written into numba kernels, each with its comment and its usage."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from textwrap import wrap
 from typing import Any
@@ -10,6 +10,7 @@ from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.functions import Sources, free_name
 from layoutevo.handover.kernels import Entry, KernelCall, KernelEditor, arrays_for
 from layoutevo.handover.routing import route
+from layoutevo.handover.statements import Statements
 from layoutevo.handover.storage import Storage, as_tuple
 from layoutevo.handover.support import Style
 from layoutevo.handover.values import identifier
@@ -26,11 +27,13 @@ class Form:
     as_views: bool
     padded: bool = True
     style: Style = Style()  # noqa: RUF009
+    walker: type[Statements] = Statements
 
     def editor(
         self, sources: Sources, calls: Sequence[KernelCall], plan: Plan, buffers: Mapping[str, Buffer]
     ) -> KernelEditor:
-        return KernelEditor(sources, calls, arrays_for(plan, buffers, self.as_views, self.padded), self.style)
+        arrays = arrays_for(plan, buffers, self.as_views, self.padded)
+        return KernelEditor(sources, calls, arrays, self.style, self.walker)
 
 
 def forms_for(plan: Plan, on_gpu: bool = False) -> Iterator[Form]:
@@ -44,6 +47,22 @@ def forms_for(plan: Plan, on_gpu: bool = False) -> Iterator[Form]:
         yield Form(as_views=not strided, style=replace(style, unsigned=True))
     if any(any(one.spare) and not one.unpadded.is_c_order for one in strided):
         yield Form(as_views=False, padded=False, style=style)
+
+
+def distinct(written: Callable[[Form], Any], forms: Iterable[Form]) -> Iterator[Any]:
+    """The hand-over for each form that gives a new edit. Raises the last obstacle if there is none."""
+    obstacle, edits = None, []
+    for form in forms:
+        try:
+            handover = written(form)
+        except NoEdit as error:
+            obstacle = error
+            continue
+        if handover.edit not in edits:
+            edits.append(handover.edit)
+            yield handover
+    if obstacle and not edits:
+        raise obstacle
 
 
 @dataclass(frozen=True)
@@ -60,10 +79,11 @@ class Usage:
     unpacking: tuple[str, ...] = ()
     packed: Mapping[Place, str] = field(default_factory=dict)
     returns: str = ""
+    launch: str = ""
 
     @property
     def lines(self) -> tuple[str, ...]:
-        return (*self.packing, f"{self.name}({self.arguments})", *self.unpacking)
+        return (*self.packing, f"{self.name}{self.launch}({self.arguments})", *self.unpacking)
 
 
 class KernelPatch:
@@ -142,7 +162,8 @@ def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any]) -> Usa
             )
         passed[place.variable] = packed[place]
     arguments = _arguments(entry, passed, values)
-    return Usage(tuple(packing), entry.name, arguments, tuple(unpacking), packed, entry.returns)
+    launch = "[grid, block]" * editor.style.on_gpu
+    return Usage(tuple(packing), entry.name, arguments, tuple(unpacking), packed, entry.returns, launch)
 
 
 def _arguments(entry: Entry, passed: Mapping[str, str], values: Mapping[str, Any]) -> str:

@@ -88,9 +88,14 @@ class KernelEditor:
     """Works out the `entries` of some calls, or raises `NoEdit`. Only `write` changes the sources."""
 
     def __init__(
-        self, sources: Sources, calls: Sequence[KernelCall], arrays: Mapping[str, Array], style: Style
+        self,
+        sources: Sources,
+        calls: Sequence[KernelCall],
+        arrays: Mapping[str, Array],
+        style: Style,
+        walker: type[Statements] = Statements,
     ) -> None:
-        self.sources, self.arrays, self.style = sources, arrays, style
+        self.sources, self.arrays, self.style, self._walker = sources, arrays, style, walker
         self._functions: dict[Any, Function] = {}
         findings = None
         # What one pass finds, such as the fields in use, changes the code that the next one writes.
@@ -133,7 +138,9 @@ class KernelEditor:
         variables: dict[str, Value] = {}
         known = None
         while known != (known := {**variables}):
-            walk = Statements(function, self.support(function.source), variables, arrays, sites, self._follow)
+            walk = self._walker(
+                function, self.support(function.source), variables, arrays, sites, self._follow
+            )
             walk.with_parameters(changed)
             for statement in function.node.body:
                 walk.statement(statement)

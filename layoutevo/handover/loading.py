@@ -9,8 +9,6 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-from numba.core.dispatcher import Dispatcher
-
 from layoutevo.handover.kernels import KernelEditor, Rewrite
 from layoutevo.handover.source import PythonSource
 
@@ -26,7 +24,7 @@ def loaded(editor: KernelEditor) -> dict[PythonSource, dict[str, Any]]:
         for name, value in [*scope.items()]:
             if isinstance(value, ModuleType):
                 scope[name] = by_path.get(Path(vars(value).get("__file__") or "").resolve(), value)
-    with patch.object(Dispatcher, "enable_caching"):
+    with patch.object(type(editor.entries[0].function.dispatcher), "enable_caching"):
         for source, support in editor.supports.items():
             _run("\n".join([*support.imports, *support.texts]), source, scopes[source])
         for rewrite in editor.rewrites.values():
@@ -45,7 +43,8 @@ def _defined(rewrite: Rewrite, scope: dict[str, Any]) -> Iterator[tuple[str, Any
         _run(rewrite.copies.get(name, rewrite.text), function.source, scope)
         new, old = scope[name or function.name], None if name else function.dispatcher
         if old and not function.node.decorator_list:
-            new = type(old)(new, old.locals, old.targetoptions)
+            is_on_gpu = "device" in old.targetoptions
+            new = type(old)(new, *[old.locals] * (not is_on_gpu), old.targetoptions)
             for signature in function.declared:
                 new.compile(signature)
             new.disable_compile(bool(function.declared))

@@ -77,6 +77,16 @@ class Support:
         """A function that is the same in every patch."""
         return self._add(name, name, lambda free: dedent(text).replace(f"def {name}(", f"def {free}("))
 
+    @property
+    def on_gpu(self) -> bool:
+        return self._style.on_gpu
+
+    def constant(self, wanted: str, value: str) -> str:
+        return self._add((wanted, value), wanted, lambda name: f"{name} = {value}")
+
+    def statement(self, text: str) -> None:
+        self._add(text, "statement", lambda _: text)
+
     def from_start(self) -> str:
         return self._fixed(
             "from_start",
@@ -167,7 +177,12 @@ class Support:
         wanted = f"{verb}_{array.label}"
 
         def written(parameter: str, lines: list[str], is_jitted: bool) -> Callable[[str], str]:
-            return lambda name: _function(f"@{self.njit}" * is_jitted, name, [*first, parameter], lines)
+            if self.on_gpu:  # an array on the host is refused, since unpacking would fill only a copy of it
+                cuda = self.imported("numba", "cuda")
+                lines = [f"{parameter} = {self.xp}.asarray({cuda}.as_cuda_array({parameter}))", *lines]
+            return lambda name: _function(
+                f"@{self.njit}" if is_jitted else "", name, [*first, parameter], lines
+            )
 
         if array.buffer.fields:
             return self._add((verb, array), wanted, written("records", for_records(array), is_jitted))
@@ -230,7 +245,7 @@ class Support:
     def _of_a_field(self, verb: str, array: Array) -> str:
         has_loops = not array.storage.is_strided and not self._style.on_gpu
         lines = self._packing(array) if verb == "pack" else self._unpacking(array)
-        decorator = f"@{self.njit}" * (has_loops or self._style.jitted_packing)
+        decorator = f"@{self.njit}" if has_loops or self._style.jitted_packing else ""
         parameters = ["array"] if verb == "pack" else ["packed", "array"]
         return self._add(
             (verb, array, "field"),

@@ -1,7 +1,7 @@
 """What is the same for every kind of GPU kernel."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
@@ -13,9 +13,11 @@ from layoutevo.backends.arguments import refuse_packed
 from layoutevo.backends.gpu import runtime
 from layoutevo.backends.gpu.calibrate import calibrate_gpu
 from layoutevo.backends.gpu.code import Code
+from layoutevo.backends.gpu.handover import Host
 from layoutevo.backends.gpu.runner import GpuRunner
-from layoutevo.backends.interface import Backend, Runner, Terms
+from layoutevo.backends.interface import Backend, Handover, Runner, Terms
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
+from layoutevo.cuda.grids import Extents
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.layout.shapes import MAX_RANK
@@ -56,6 +58,10 @@ class GpuBackend(Backend):
     @abstractmethod
     def digests(self, step: Step) -> tuple[str, str]:
         """Of a call's code and launches, and of how it is compiled, unless that is as usual."""
+
+    @abstractmethod
+    def handovers(self, host: Host, plan: Plan, block: Extents) -> Iterable[Handover]:
+        """As `Runner.handovers`."""
 
     def call_from(self, kernel: Any, given: Any) -> Call:
         return Call(kernel, (), given) if isinstance(given, dict) else super().call_from(kernel, given)

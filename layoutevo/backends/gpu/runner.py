@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from layoutevo.backends.interface import (
     TRACE_FILE,
     Analysis,
     CacheSizes,
+    Handover,
     Runner,
     Terms,
     Trial,
@@ -30,6 +32,7 @@ from layoutevo.cuda.grids import Extents
 from layoutevo.cuda.library import cupy
 from layoutevo.digests import digest
 from layoutevo.errors import InputError, KernelError
+from layoutevo.handover.edit import NoEdit
 from layoutevo.layout import Plan, format_shape
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.plain import as_cupy, copy_alike, is_whole_allocation, marked_as_packed
@@ -147,6 +150,15 @@ class GpuRunner(Runner):
             trial().call()  # which compiles
             self.compiling += time.monotonic() - start
         return trial()
+
+    def handovers(self, plan: Plan, block: Extents) -> Iterator[Handover]:
+        """A kernel with no edit, as in a notebook, may still take plain arrays with the plan's strides."""
+        try:
+            yield from self.backend.handovers(self, plan, block)
+        except NoEdit:
+            with suppress(NoEdit):
+                yield from super().handovers(plan, block)
+            raise
 
     @cached_property
     def blocks(self) -> list[Extents]:  # type: ignore[override]

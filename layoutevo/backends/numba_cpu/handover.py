@@ -14,7 +14,7 @@ from layoutevo.backends.numba_cpu.running import reseed
 from layoutevo.backends.outputs import Outputs, leaves
 from layoutevo.errors import OutOfTime
 from layoutevo.handover.edit import Edit, NoEdit
-from layoutevo.handover.forms import Form, KernelPatch, Usage, forms_for
+from layoutevo.handover.forms import Form, KernelPatch, Usage, distinct, forms_for
 from layoutevo.handover.kernels import KernelCall
 from layoutevo.handover.loading import loaded
 from layoutevo.layout import Plan
@@ -27,19 +27,7 @@ Supervisor = Callable[[Step, Callable[[], Any]], Any]
 
 
 def handovers_of(program: Program, plan: Plan, supervise: Supervisor) -> Iterator[Handover]:
-    """Raises the obstacle of the last form if none can be written."""
-    obstacle, edits = None, []
-    for form in forms_for(plan):
-        try:
-            handover = _NumbaHandover(program, plan, form, supervise)
-        except NoEdit as error:
-            obstacle = error
-            continue
-        if handover.edit not in edits:
-            edits.append(handover.edit)
-            yield handover
-    if obstacle and not edits:
-        raise obstacle
+    return distinct(lambda form: _NumbaHandover(program, plan, form, supervise), forms_for(plan))
 
 
 class _NumbaHandover(Handover):

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from layoutevo.backends.arguments import by_parameter
@@ -12,12 +12,14 @@ from layoutevo.backends.gpu.cuda_c.compiler import Compiler
 from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
 from layoutevo.backends.gpu.cuda_c.program import by_name, program_of, source_name
 from layoutevo.backends.gpu.cuda_c.wrapping import CudaWrapper
+from layoutevo.backends.gpu.handover import Host
 from layoutevo.backends.gpu.packing import GpuPacker
-from layoutevo.backends.interface import Binding, Layouts
+from layoutevo.backends.interface import Binding, Handover, Layouts
+from layoutevo.cuda.grids import Extents
 from layoutevo.cuda.library import Build
 from layoutevo.digests import digest
 from layoutevo.errors import InputError
-from layoutevo.layout import Layout, Shape
+from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.packed.gpu.packing import is_on_device
 from layoutevo.packed.gpu.plain import as_cupy, is_whole_allocation
 from layoutevo.program import Buffer, Builtin, Call, Signature, Step
@@ -61,6 +63,11 @@ class CudaBackend(GpuBackend):
 
     def code_of(self, step: Step, values: dict[str, Any]) -> Code:
         return Compiler(step.kernel, values)
+
+    def handovers(self, host: Host, plan: Plan, block: Extents) -> Iterable[Handover]:
+        from layoutevo.backends.gpu.cuda_c.edit.handover import handovers  # its parser comes with the extras
+
+        return handovers(host, plan, block)
 
     def digests(self, step: Step) -> tuple[str, str]:
         program = step.kernel

@@ -1,6 +1,5 @@
-"""The `__shared__` arrays of a CUDA C program: their shapes, and the edits that give them other layouts."""
+"""The `__shared__` arrays of a CUDA C program: their names, shapes and lines."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -8,10 +7,8 @@ from typing import Any, NamedTuple
 
 from layoutevo.backends.gpu.cuda_c.source import users_file, with_marks
 from layoutevo.backends.gpu.ptx.assembly import SharedArray, shared_array
-from layoutevo.backends.gpu.ptx.text import Edit, edited, functions_in
-from layoutevo.backends.gpu.shared import rewritten_subscripts
+from layoutevo.backends.gpu.ptx.text import edited, functions_in
 from layoutevo.cuda.library import CompileError, ptx_of
-from layoutevo.layout import Layout
 from layoutevo.program import CudaProgram
 from layoutevo.program.cuda import SOURCE_NAME, function_name
 
@@ -52,41 +49,6 @@ def shared_arrays(program: CudaProgram, values: Mapping[str, Any]) -> dict[str, 
                 array = shared_array(own.pop(), shape, sizes[-1], f"{SOURCE_NAME}:{line}")
                 found[f"{function_name(kernel)}:{name}"] = array
     return found
-
-
-def shared_edits(program: CudaProgram, place: str, array: SharedArray, layout: Layout) -> list[Edit] | None:
-    """None unless every use of the array names all its indices, and follows its declaration."""
-    name, code = place.rpartition(":")[2], program.code
-    own = next(
-        one for one in _declarations(program) if (one.name, f"{SOURCE_NAME}:{one.line}") == (name, array.line)
-    )
-    extents, is_flat = own.extents, len(own.extents) < len(array.shape)
-    more = layout.size - math.prod(array.shape) if is_flat else layout.pad[-1]
-    edits: list[Edit] = [(*extents[-1], f"{_grouped(code[slice(*extents[-1])])} + {more}")] * bool(more)
-    if re.search(rf"^[ \t]*#[ \t]*define(?:\\\n|.)*\b{name}\s*\[", code[: own.end], re.MULTILINE):
-        return None
-    for use in re.compile(rf"(?<![\w.]){name}\b").finditer(code, own.end, program.closing(own.end, "{}")):
-        subscripts, before = _brackets(program, use.end()), code[: use.start()].rstrip()
-        is_pointer = re.search(r"[(=,]\s*&$|\*\s*\)\s*&$", before) and not re.search(
-            r"atomic\w*\s*\(\s*&$", before
-        )
-        texts = [code[start:end] for start, end in subscripts]
-        if (
-            len(subscripts) != len(extents)
-            or is_pointer
-            or re.search(rf"\+\+|--|[^=!<>]=[^=]|\b{name}\b", " ".join(texts))
-            or (
-                len(texts) > 1 and texts[-2].strip() == "0" and "*" in texts[-1]
-            )  # a flat index through row 0
-        ):
-            return None
-        if last := rewritten_subscripts([*map(_grouped, texts)], layout, "/"):
-            edits.append((*subscripts[-1], last))
-    return edits
-
-
-def _grouped(text: str) -> str:
-    return text.strip() if re.fullmatch(r"\s*[\w.]+\s*", text) else f"({text.strip()})"
 
 
 def _declarations(program: CudaProgram) -> Iterator[Declaration]:

@@ -1,20 +1,23 @@
 """The back end for numba.cuda kernels. It imports numba.cuda only once it is given one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from layoutevo.backends.arguments import by_parameter
 from layoutevo.backends.gpu.backend import GpuBackend, launch_and_arguments
 from layoutevo.backends.gpu.code import Code
+from layoutevo.backends.gpu.handover import Host
 from layoutevo.backends.gpu.numba_cuda.argument_types import by_place, numba_cuda, put_together
 from layoutevo.backends.gpu.numba_cuda.assembly import parameters_of
 from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
+from layoutevo.backends.gpu.numba_cuda.handover import handovers
 from layoutevo.backends.gpu.numba_cuda.wrapping import NumbaWrapper, forall_grid_and_block
 from layoutevo.backends.gpu.packing import PACKER
-from layoutevo.backends.interface import Binding, Layouts
+from layoutevo.backends.interface import Binding, Handover, Layouts
+from layoutevo.cuda.grids import Extents
 from layoutevo.digests import digest
 from layoutevo.errors import InputError
-from layoutevo.layout import Shape
+from layoutevo.layout import Plan, Shape
 from layoutevo.program import Builtin, Call, Launch, Signature, Step
 from layoutevo.program.fingerprint import fingerprint
 
@@ -65,6 +68,9 @@ class NumbaCudaBackend(GpuBackend):
 
     def code_of(self, step: Step, values: dict[str, Any]) -> Code:
         return NumbaCudaCode(step.kernel, values)
+
+    def handovers(self, host: Host, plan: Plan, block: Extents) -> Iterable[Handover]:
+        return handovers(host, plan, block)
 
     def digests(self, step: Step) -> tuple[str, str]:
         dispatcher, launch = step.kernel.dispatcher, step.kernel.launch

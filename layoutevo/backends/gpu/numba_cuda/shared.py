@@ -1,116 +1,129 @@
-"""The edits that give a numba.cuda kernel's shared arrays other layouts, and the kernel with them."""
+"""The edits that pad or swizzle a `cuda.shared.array`."""
 
 import ast
-import linecache
 from collections.abc import Iterator
-from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
-from layoutevo.backends.gpu.ptx.assembly import SharedArray
-from layoutevo.backends.gpu.ptx.text import Edit, edited
-from layoutevo.backends.gpu.shared import rewritten_subscripts
-from layoutevo.backends.interface import Unusable
-from layoutevo.layout import Layout, Plan
-
-
-class SourceEdit(NamedTuple):
-    file: str
-    old: str
-    new: str
+from layoutevo.handover.effects import is_repeatable
+from layoutevo.handover.expressions import Expressions
+from layoutevo.handover.storage import as_tuple, grouped
+from layoutevo.handover.values import Array
+from layoutevo.layout.twists import Swizzle
 
 
-def source_edit(function: FunctionType, arrays: dict[str, SharedArray], shared: Plan) -> SourceEdit:
-    file = function.__code__.co_filename
-    old = _Source("".join(linecache.getlines(file)))
-    edits = [edit for place, layout in shared.items() for edit in old.edits(function, arrays[place], layout)]
-    return SourceEdit(file, old.text, edited(old.text, edits))
+def is_atomic(scope: Expressions, call: ast.AST) -> bool:
+    """Whether this is one of those of `cuda.atomic` that take an array and then an index."""
+    match call:
+        case ast.Call(func=ast.Attribute(value=owner, attr=operation), args=[_, _, _, *_], keywords=[]):
+            return scope.function.standard_name(owner) == "atomic" and operation != "compare_and_swap"
+    return False
 
 
-def edited_kernel(dispatcher: Any, edit: SourceEdit) -> Any:
-    """A new kernel with the old one's globals, closure and options."""
-    old = dispatcher.py_func
-    wanted = old.__code__.co_name, old.__code__.co_firstlineno
-    codes = [compile(edit.new, edit.file, "exec")]
-    for code in codes:
-        codes += [one for one in code.co_consts if isinstance(one, CodeType)]
-    code = next(one for one in codes if (one.co_name, one.co_firstlineno) == wanted)
-    cells = dict(zip(old.__code__.co_freevars, old.__closure__ or ()))
-    closure = tuple(cells[name] for name in code.co_freevars)
-    new = FunctionType(code, old.__globals__, old.__name__, old.__defaults__, closure)
-    return type(dispatcher)(new, dispatcher.targetoptions)
+def index_parts(index: ast.expr) -> list[ast.expr]:
+    return index.elts if isinstance(index, ast.Tuple) else [index]
 
 
-class _Source:
-    def __init__(self, text: str) -> None:
-        self.text, self._lines, self._tree = text, text.splitlines(keepends=True), ast.parse(text)
+class SharedArrayEdit:
+    """Of the variable `name`, which `call` allocates. With a single axis, its rows follow each other."""
 
-    def edits(self, function: FunctionType, array: SharedArray, layout: Layout) -> Iterator[Edit]:
-        """Raises `Unusable` unless the kernel itself declares the array, and only ever indexes it."""
-        line = int(array.line.rpartition(":")[2])
-        scopes = [
-            node
-            for node in ast.walk(self._tree)
-            if isinstance(node, ast.FunctionDef) and node.name == function.__name__
-            if node.lineno <= line <= (node.end_lineno or 0)
+    def __init__(self, scope: Expressions, name: str, call: ast.Call, array: Array) -> None:
+        self._scope, self._name, self._call, self._array = scope, name, call, array
+        self._shape = [*call.args, *(one.value for one in call.keywords if one.arg == "shape")][0]
+        self._rank, self._columns = len(array.buffer.shape), array.buffer.shape[-1]
+        self._extents = self._declared_extents()
+        self._is_flat = len(self._extents) < self._rank
+
+    def edit(self) -> bool:
+        """Gives whether the variable is now a view, whose uses must not show its strides."""
+        twist, pad = self._array.storage.twist, self._array.storage.spare[-1]
+        *outer, width = self._extents
+        if isinstance(twist, Swizzle):
+            self._edit_subscripts(1 << twist.width, 0)
+            if not width.isdigit():
+                self._scope.support.statement(
+                    f"assert {width} % {1 << twist.width} == 0  # as {self._name} needs"
+                )
+            return False
+        more = f"{width} // {self._columns}" + f" * {pad}" * (pad > 1) if self._is_flat else str(pad)
+        padded = str(eval(f"{width} + {more}")) if width.isdigit() else f"{width} + {more}"
+        shape = as_tuple([*outer, padded]) if outer else padded
+        if not padded.isdigit():  # numba takes no sum for a constant
+            shape = self._scope.support.constant(f"{self._name.upper()}_SHAPE", shape)
+        self._scope.draft.replace(self._shape, shape)
+        if self._is_flat:
+            self._edit_subscripts(0, pad)
+        elif not all(index and index[-1] in self._scope.function.nonnegative for index in self._indices()):
+            self._scope.draft.replace(
+                self._call, f"{self._scope.text(self._call)}[{':, ' * len(outer)}:{width}]"
+            )
+            return True
+        return False
+
+    def _declared_extents(self) -> list[str]:
+        """As numbers or globals, which the file can also name outside the kernel."""
+        function, parts = self._scope.function, index_parts(self._shape)
+        for part in parts:
+            is_global = isinstance(part, ast.Name) and function.value_of(part) is not None
+            if not isinstance(part, ast.Constant) and not (is_global and self._is_set_above(part)):
+                raise self._scope.refusal(part, "is not a number or a global from above the kernel")
+        if isinstance(value := function.value_of(self._shape), tuple):
+            return [f"{ast.unparse(self._shape)}[{axis}]" for axis in range(len(value))]
+        return [*map(ast.unparse, parts)]
+
+    def _is_set_above(self, name: Any) -> bool:
+        function = self._scope.function
+        first = function.source.outermost(function.node).lineno
+        stores = [
+            node.lineno
+            for node in ast.walk(function.source.tree)
+            if isinstance(node, ast.Name) and node.id == name.id and isinstance(node.ctx, ast.Store)
         ]
-        nodes = [*ast.walk(scopes[-1])] if scopes else []
-        match [node for node in nodes if isinstance(node, ast.Assign) and node.lineno == line]:
-            case [ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(args=args, keywords=keywords))]:
-                shape = [*args, *(one.value for one in keywords if one.arg == "shape")][0]
-            case _:
-                raise Unusable("not possible, since the kernel's own source does not declare the array")
-        indices = [index for node in nodes if (index := _index_into(name, node))]
-        mentions = sum(isinstance(node, ast.Name) and node.id == name for node in nodes)
-        ranks = {len(index) for index in indices}
-        if (
-            mentions != len(indices) + 1
-            or len(ranks) != 1
-            or any(_is_odd(one) for index in indices for one in index)
-        ):
-            raise Unusable(f"not possible, since {name} is also used other than by its indices")
-        if any(layout.pad):
-            yield self._padded(shape, layout, is_flat=ranks.pop() < len(layout.shape))
-        for index in indices:
-            if last := rewritten_subscripts([*map(self._grouped, index)], layout, "//"):
-                yield *self._span(index[-1]), last
+        return (
+            name.id not in function.dispatcher.py_func.__code__.co_freevars and max(stores, default=0) < first
+        )
 
-    def _padded(self, shape: ast.expr, layout: Layout, is_flat: bool) -> Edit:
-        """With plain numbers, since numba takes no sum for a constant."""
-        last = shape.elts[-1] if isinstance(shape, ast.Tuple) else shape
-        if is_flat:
-            return *self._span(last), str(layout.size)
-        if last is shape:
-            return *self._span(shape), str((*layout.shape[:-1], layout.shape[-1] + layout.pad[-1]))
-        return *self._span(last), str(layout.shape[-1] + layout.pad[-1])
+    def _mentions(self) -> Iterator[ast.Name]:
+        for node in ast.walk(self._scope.function.node):
+            if isinstance(node, ast.Name) and node.id == self._name and isinstance(node.ctx, ast.Load):
+                yield node
 
-    def _span(self, node: ast.expr) -> tuple[int, int]:
-        def place(line: int, byte: int) -> int:
-            return sum(map(len, self._lines[: line - 1])) + len(
-                self._lines[line - 1].encode()[:byte].decode()
+    def _indices(self) -> list[list[ast.expr]]:
+        """For each use, a whole number for each axis. Any other use has none."""
+        found = []
+        for mention in self._mentions():
+            user: Any = self._scope.function.source.parents[mention]
+            index = []
+            if isinstance(user, ast.Subscript) and user.value is mention:
+                index = index_parts(user.slice)
+            elif is_atomic(self._scope, user) and user.args[0] is mention:
+                index = index_parts(user.args[1])
+            is_odd = self._scope.function.makes_slices or any(map(_is_no_number, index))
+            found.append(index if len(index) == len(self._extents) and not is_odd else [])
+        return found
+
+    def _edit_subscripts(self, flipped: int, pad: int) -> None:
+        scope = self._scope
+        for mention, index in zip(self._mentions(), self._indices()):
+            is_nested = any(isinstance(node, ast.Subscript) for part in index for node in ast.walk(part))
+            if not index or is_nested or not is_repeatable(scope.function, index):
+                raise scope.refusal(
+                    scope.function.source.parents[mention], "uses more than one element by its indices"
+                )
+            last, row = grouped(scope.text(index[-1])), index[-1 if self._is_flat else -2]
+            from_start = grouped(scope.text(row))
+            if row not in scope.function.nonnegative:
+                from_start = f"({from_start} % {self._extents[-1 if self._is_flat else -2]})"
+            if self._is_flat:
+                last, from_start = from_start, f"{from_start} // {self._columns}"
+            more = (
+                f"^ ({from_start} & {flipped - 1})"
+                if flipped
+                else f"+ {from_start}" + f" * {pad}" * (pad > 1)
             )
-
-        if node.lineno != node.end_lineno:
-            raise Unusable("not possible, since an index of the array takes several lines")
-        return place(node.lineno, node.col_offset), place(node.lineno, node.end_col_offset or 0)
-
-    def _grouped(self, node: ast.expr) -> str:
-        text = self.text[slice(*self._span(node))]
-        return text if isinstance(node, ast.Name | ast.Attribute | ast.Constant) else f"({text})"
+            scope.draft.replace(index[-1], f"{last} {more}")
 
 
-def _index_into(name: str, node: ast.AST) -> list[ast.expr]:
-    """In `tile[i, j]`, or in `cuda.atomic.add(tile, (i, j), x)`."""
-    match node:
-        case (
-            ast.Subscript(value=ast.Name(id=found), slice=index)
-            | ast.Call(
-                func=ast.Attribute(value=ast.Attribute(attr="atomic")), args=[ast.Name(id=found), index, *_]
-            )
-        ) if found == name:
-            return index.elts if isinstance(index, ast.Tuple) else [index]
-    return []
-
-
-def _is_odd(index: ast.expr) -> bool:
-    """A slice, an index from the end, or one that could have effects if it were repeated."""
-    return isinstance(index, ast.Slice | ast.UnaryOp) or any(isinstance(n, ast.Call) for n in ast.walk(index))
+def _is_no_number(part: ast.expr) -> bool:
+    return isinstance(part, ast.Slice | ast.Starred) or (
+        isinstance(part, ast.Constant) and type(part.value) is not int
+    )

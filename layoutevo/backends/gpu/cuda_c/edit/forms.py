@@ -1,0 +1,171 @@
+"""How an array lies in one flat storage, as lines that are both C and Python."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutevo.handover.storage import Storage, grouped, transposition
+from layoutevo.layout.groups import Group, fields_of, seats_of
+from layoutevo.layout.source import EXTENT_NAMES, INDEX_NAMES
+from layoutevo.layout.twists import Skew
+
+_LONGEST_FORMULA = 90  # characters on a line
+_GROUP_ROUNDING = 64  # in records, so that each group of fields starts on a sector of the cache
+
+
+class FieldPlace(NamedTuple):
+    """For each record, the earlier groups take `before` bytes and the field's own takes `width`.
+
+    Its fields take turns by `block` records, and those before it have `start` bytes of each record.
+    """
+
+    before: int
+    width: int
+    start: int
+    block: int
+    size: int
+
+    def byte(self, place: str, count: str) -> str:
+        """Of the record at a place, in a storage for `count` records."""
+        terms = [(count, self.before), (place, self.width), ("", self.start)]
+        if self.block > 1:
+            terms[1:] = [
+                (f"{place} / {self.block}", self.width * self.block),
+                ("", self.start * self.block),
+                (f"{place} % {self.block}", self.size),
+            ]
+        return " + ".join(_times(name, factor) for name, factor in terms if factor)
+
+
+@dataclass(frozen=True)
+class Form:
+    """`members` arrays take turns in the storage, each with `block` elements. `records` lie in `groups`.
+
+    `given` has the axes of the plain array, slowest first.
+    """
+
+    storage: Storage
+    given: tuple[int, ...]
+    members: int = 1
+    block: int = 1
+    records: np.dtype | None = None
+    groups: tuple[Group, ...] = ()
+
+    @property
+    def indices(self) -> tuple[str, ...]:
+        return INDEX_NAMES[: self.storage.rank]
+
+    @property
+    def extents(self) -> tuple[str, ...]:
+        return EXTENT_NAMES[: self.storage.rank]
+
+    @property
+    def kind(self) -> str:
+        """A word for it, where several arrays have it."""
+        storage = self.storage
+        twisted = "skewed" if isinstance(storage.twist, Skew) else "swizzled"
+        kinds = {"merged": self.members > 1, "records": self.records is not None, twisted: storage.twist}
+        kinds |= {"tiled": storage.tile, "padded": any(storage.spare), "plain": storage.order == self.given}
+        return next((kind for kind, applies in kinds.items() if applies), "transposed")
+
+    @property
+    def words(self) -> str:
+        """As in "A in 8x4 tiles", after the names of its arrays."""
+        storage, order = self.storage, ", ".join(map(str, self.storage.order))
+        sides = "x".join(str(1 << storage.tile.count(axis)) for axis in range(len(storage.order)))
+        parts = {
+            "side by side": self.members > 1,
+            "split by fields": self.groups,
+            "skewed" if isinstance(storage.twist, Skew) else "swizzled": storage.twist,
+            f"in {sides} tiles": storage.tile,
+            f"in the axis order {order}": not storage.tile and storage.order != self.given,
+            "with padding": any(storage.spare),
+        }
+        return ", ".join(text for text, applies in parts.items() if applies) or "packed"
+
+    @property
+    def only_permutes(self) -> bool:
+        return self.storage.is_dense and self.members == 1 and self.records is None
+
+    @property
+    def transposition(self) -> str:
+        return transposition(self.storage.order)
+
+    def formula(self, declare: str = "") -> list[str]:
+        """The lines that return an element's place. `declare` comes before a new variable."""
+        lines, storage = [], self.storage
+        if twisted := storage.twisted(self.indices, self.extents):
+            lines.append(" = ".join(twisted))
+        if isinstance(twist := storage.twist, Skew) and twist.sign < 0:  # C's remainder can be negative
+            own, other, extent = self.indices[twist.axis], self.indices[twist.by], self.extents[twist.axis]
+            lines = [f"{own} = ({own} + {extent} - {other} % {extent}) % {extent}"]
+        place = ""
+        for n, (index, extent) in enumerate(
+            zip(storage.subscripts(self.indices), storage.extents(self.extents))
+        ):
+            if storage.tile and n == len(storage.order) > 1:
+                lines.append(f"{declare}tile = {place}")
+                place = "tile"
+            place = f"{grouped(place)} * {grouped(extent)} + {grouped(index)}" if place else index
+        if self.block > 1:
+            lines.append(f"{declare}place = {place}")
+            place = f"place // {self.block} * {self.block * self.members} + place % {self.block}"
+        elif self.members > 1:
+            place = f"{grouped(place)} * {self.members}"
+        return [_wrapped(line) for line in (*lines, f"return {place}")]
+
+    @property
+    def count(self) -> str:
+        """The places in the storage. Merged arrays have this many each."""
+        extents = self.storage.extents(self.extents)
+        count = " * ".join(map(grouped, extents)) if extents[1:] else grouped(extents[0])
+        unit = max([self.block, *(max(one.block, _GROUP_ROUNDING) for one in self.fields.values())])
+        return count if unit == 1 else f"({count} + {unit - 1}) // {unit} * {unit}"
+
+    def indices_of(self, number: str) -> list[str]:
+        """Of the element with this number in the plain array's memory."""
+        found = {}
+        for n, axis in enumerate(self.given):
+            faster = [self.extents[one] for one in self.given[n + 1 :]]
+            found[axis] = (
+                number
+                + f" / {grouped(' * '.join(faster))}" * bool(faster)
+                + f" % {self.extents[axis]}" * bool(n)
+            )
+        return [found[axis] for axis in sorted(found)]
+
+    @property
+    def fields(self) -> dict[str, FieldPlace]:
+        """In the order in which they lie."""
+        seats = seats_of(self.groups, fields_of(self.records)).values() if self.records is not None else ()
+        widths = {seat.group: seat.lane.spacing * seat.member.dtype.itemsize for seat in seats}
+        return {
+            seat.member.name: FieldPlace(
+                sum(width for group, width in widths.items() if group < seat.group),
+                widths[seat.group],
+                seat.start >> seat.lane.block,
+                1 << seat.lane.block,
+                seat.member.nbytes,
+            )
+            for seat in sorted(seats, key=lambda seat: (seat.group, seat.start))
+        }
+
+    @property
+    def record_bytes(self) -> int:
+        return max(one.before + one.width for one in self.fields.values())
+
+
+def _times(name: str, factor: int) -> str:
+    return str(factor) if not name else name if factor == 1 else f"{name} * {factor}"
+
+
+def _wrapped(line: str) -> str:
+    """Only the bits of a tile make a long line, and they stand in parentheses."""
+    if " | " not in line:
+        return line
+    words = line.replace(" ", "\0").replace("\0|\0", " |\0")
+    return "\n        ".join(textwrap.wrap(words, _LONGEST_FORMULA, break_long_words=False)).replace(
+        "\0", " "
+    )

@@ -1,0 +1,288 @@
+"""A plan as an edit of CUDA C and of the Python file that holds it.
+
+The kernel stays what it was for plain arrays. Its second entry compiles the same source, with macros that
+lead each subscript to the element's place in a packed array. Shared arrays are edited for both.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layoutevo.backends.gpu.cuda_c.edit.arrays import Array, arrays_of, merged_places
+from layoutevo.backends.gpu.cuda_c.edit.home import CudaSource, Home
+from layoutevo.backends.gpu.cuda_c.edit.indexing import Indexing
+from layoutevo.backends.gpu.cuda_c.edit.python import Entries, PythonFile, attributes_of, kernel_name
+from layoutevo.backends.gpu.cuda_c.edit.shared import SharedArrayEdit
+from layoutevo.backends.gpu.cuda_c.edit.syntax import Syntax
+from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
+from layoutevo.backends.gpu.cuda_c.source import with_stubs
+from layoutevo.backends.gpu.cuda_c.state import runs_alone
+from layoutevo.backends.gpu.handover import EditedTrial, Host, Packed, as_given, block_constant
+from layoutevo.backends.gpu.packing import by_memory
+from layoutevo.backends.gpu.ptx.text import edited
+from layoutevo.backends.interface import Handover, Trial
+from layoutevo.cuda.grids import Extents
+from layoutevo.cuda.library import CompileError, compile_module, ptx_of
+from layoutevo.handover.edit import Edit, NoEdit
+from layoutevo.handover.functions import Sources
+from layoutevo.handover.storage import as_tuple
+from layoutevo.layout import Layout, Plan
+from layoutevo.program import CudaProgram, Launch, Place, Step
+
+_OWN_HEADER = re.compile(r'#\s*include\s*"')
+_ANY_HEADER = re.compile(r"#\s*include\b")
+_FOLDER_OPTIONS = ("-I", "--include-path")
+
+
+def handovers(host: Host, plan: Plan, block: Extents) -> Iterator[Handover]:
+    """The second way names the row in subscripts that loops repeat, which spares them a division."""
+    first = CudaHandover(host, plan, block, names_rows=False)
+    yield first
+    if (second := CudaHandover(host, plan, block, names_rows=True)).edit != first.edit:
+        yield second
+
+
+class CudaHandover(Handover):
+    def __init__(self, host: Host, plan: Plan, block: Extents, names_rows: bool) -> None:
+        self._host, self._plan, self._block = host, plan, block
+        sources, files, steps = Sources(), dict[Path, PythonFile](), host.program.steps
+        self._parts: dict[str, _EditedSource] = {}
+        for text in dict.fromkeys(step.kernel.source for step in steps):
+            own = [step for step in steps if step.kernel.source == text]
+            if any(step.layouts(plan) for step in own) or any(_changes_launches(step, block) for step in own):
+                home = Home(_as_one_program(own), sources)
+                file = files.setdefault(home.file.path, PythonFile(home))
+                self._parts[text] = _EditedSource(host, own, plan, block, home, file, sources, names_rows)
+        for file in files.values():
+            file.add_imports()
+        self.edit = Edit(sources.edited())
+        self._globals = {
+            part: part.source.edited_global(self.edit.files.get(part.home.file.path, b""))
+            for part in self._parts.values()
+        }
+        self.usage = tuple(dict.fromkeys(line for part in self._parts.values() for line in part.usage()))
+
+    def trial(self, step: Step) -> Trial:
+        part = self._parts.get(step.kernel.source)
+        if not part or not (part.entries or part.source.is_edited):
+            return as_given(self._host, step, self._block)
+        code, arguments = self._host.code(step), self._host.arguments(step, {})
+        if not part.entries:
+            kernel = _kernel_like(step.kernel, part.source.edited_text())
+            return EditedTrial(partial(code.called, kernel), code, arguments, self._block, self._host.limit)
+        scope = self._scopes[part.home.file.path]
+        for place in by_memory(step.layouts(self._plan))[0]:
+            if not isinstance(arguments[place], Packed):
+                packer, places = part.packer_of(step, place), merged_places(step, place, self._plan)
+                packed = scope[packer.pack](*(arguments[one] for one in places))
+                for name, one in zip(places, packed if places[1:] else [packed]):
+                    arguments[name] = Packed(
+                        one, [one.storage], arguments[name], partial(scope[packer.unpack], one)
+                    )
+        entries = {kernel: scope[name] for kernel, name in part.entries.names.items()}
+
+        def bound(launch: Launch, values: Mapping[str, Any]) -> Callable[[], None]:
+            args = tuple(values[name] for name in step.kernel.parameters(launch.name))
+            options = {"shared_mem": launch.shared_mem} if launch.shared_mem else {}
+            return partial(entries[launch.name], launch.grid, launch.block, args, **options)
+
+        return EditedTrial(bound, code, arguments, self._block, self._host.limit)
+
+    @cached_property
+    def _scopes(self) -> dict[Path, dict[str, Any]]:
+        """The globals of each edited file. Only what the edit adds or changes is run."""
+        scopes: dict[Path, dict[str, Any]] = {}
+        for part in self._parts.values():
+            home, path = part.home, part.home.file.path
+            if path not in scopes:
+                scopes[path] = {**vars(home.module)}
+                exec(
+                    compile("\n".join([*part.file.imports, *part.file.texts]), str(path), "exec"),
+                    scopes[path],
+                )
+            scopes[path][home.name] = self._globals[part]
+        return scopes
+
+
+class _EditedSource:
+    """One CUDA source, with the calls that use it. It has `entries` if any of their arrays is packed."""
+
+    def __init__(
+        self,
+        host: Host,
+        steps: Sequence[Step],
+        plan: Plan,
+        block: Extents,
+        home: Home,
+        file: PythonFile,
+        sources: Sources,
+        names_rows: bool,
+    ) -> None:
+        self.home, self.file, self._steps, self._plan, self._host = home, file, steps, plan, host
+        self.source = CudaSource(home, sources)
+        self._syntax = Syntax(home.program, self.source.line_of)
+        self._arrays = arrays_of(steps, plan)
+        self.entries: Entries | None = None
+        if any(step.layouts(plan) for step in steps):
+            self._refuse_hidden_macros()
+        self._edit_shared_arrays()
+        texts = []
+        if any(one.is_packed for one in self._arrays):
+            self._refuse_variables()
+            lengths = {one: self._row_lengths(one) for one in self._arrays if names_rows}
+            indexing = Indexing(self._syntax, self.source, self._arrays, lengths)
+            self.entries = Entries(
+                home, file, indexing, self._arrays, self._symbols(indexing), self._in_words()
+            )
+            texts.append(self.entries.text.rstrip())
+        if self.source.is_edited:
+            self._compiled(with_stubs(replace(home.program, source=self.source.edited_text())))
+        self._blocks = {}
+        for kernel in home.program.kernel_names:
+            name = file.names.new(f"{kernel_name(home, kernel).upper()}_BLOCK")
+            launches = [one for one in home.program.launches if one.name == kernel]
+            if constant := block_constant(name, kernel_name(home, kernel), launches, block):
+                self._blocks[kernel] = name, constant
+        texts += ["\n".join(constant for _, constant in self._blocks.values())] * bool(self._blocks)
+        if texts:
+            file.texts += texts
+            home.add_after_the_source("\n\n\n".join(texts))
+
+    def packer_of(self, step: Step, place: str) -> Any:
+        kernels = step.kernel.kernel_names
+        array = next(one for one in self._arrays if place in map(one.parameters.get, kernels))
+        return self.file.packers[array.form]
+
+    def usage(self) -> Iterator[str]:
+        for step in self._steps:
+            places = [*by_memory(step.layouts(self._plan))[0]]
+            for place in places:
+                together = merged_places(step, place, self._plan)
+                packed = ", ".join(f"{one}_packed" for one in together)
+                yield f"{packed} = {self.packer_of(step, place).pack}({', '.join(together)})"
+            for kernel in step.kernel.kernel_names:
+                name = self.entries.names[kernel] if self.entries else kernel_name(self.home, kernel)
+                block = self._blocks[kernel][0] if kernel in self._blocks else "block"
+                args = [one + "_packed" * (one in places) for one in step.kernel.parameters(kernel)]
+                grid = f"grid_for({block})" if kernel in self._blocks else "grid"
+                yield f"{name}({grid}, {block}, {as_tuple(args)})"
+            for place in filter(self._host.code(step).is_written, places):
+                yield f"{self.packer_of(step, place).unpack}({place}_packed, {place})"
+
+    def _edit_shared_arrays(self) -> None:
+        layouts: dict[tuple[str, int], Layout] = {}
+        for step in self._steps:
+            for place, layout in by_memory(step.layouts(self._plan))[1].items():
+                line = int(self._host.code(step).shared[place].line.rpartition(":")[2])
+                if layouts.setdefault((Place.of(place).variable, line), layout) != layout:
+                    raise NoEdit(f"{Place.of(place).variable} would need two layouts")
+        for (name, line), layout in layouts.items():
+            SharedArrayEdit(self._syntax, self.source, name, line, layout).edit()
+
+    def _row_lengths(self, array: Array) -> list[str]:
+        """The whole-number arguments that are the length of a matrix's rows in every call."""
+        found: list[set[str]] = []
+        for step in self._steps if len(array.form.given) == 2 else ():
+            for launch in step.kernel.launches:
+                values = step.outline() | launch.values
+                if launch.name in array.parameters:
+                    length = values[array.parameters[launch.name]].shape[array.form.given[1]]
+                    numbers = {name: one for name, one in values.items() if isinstance(one, int | np.integer)}
+                    found.append({name for name, one in numbers.items() if one == length})
+        return sorted(set.intersection(*found)) if found else []
+
+    def _refuse_hidden_macros(self) -> None:
+        """They could use an array where no edit can follow."""
+        program = self.home.program
+        has_folders = any(option.startswith(_FOLDER_OPTIONS) for option in program.build.options)
+        if header := (_ANY_HEADER if has_folders else _OWN_HEADER).search(program.code):
+            raise self._syntax.refusal("a header of your own could use the arrays too", header.start())
+        names = {name for one in self._arrays if one.is_packed for name in one.parameters.values()}
+        for option in program.build.options:
+            is_code = option.startswith(("-D", "--define")) and re.search(r"[\[(*&]", option)
+            if (
+                is_code
+                or option.startswith(("-include", "--pre-include"))
+                or names & {*re.findall(r"=(\w+)", option)}
+            ):
+                raise NoEdit(f"the option {option} could use the arrays too")
+
+    def _refuse_variables(self) -> None:
+        """The second entry is a module of its own. `__constant__` data can differ only if Python sets it."""
+        can_set = any(hasattr(type(one), "get_global") for one in vars(self.home.module).values())
+        can_set |= "get_global" in self.home.file.words
+        for declaration in self._syntax.variables():
+            if can_set or "__constant__" not in self._syntax.text(declaration):
+                raise self._syntax.refusal(
+                    "a second entry would not share this variable with the kernel", declaration
+                )
+
+    def _symbols(self, indexing: Indexing) -> dict[str, str]:
+        """What the compiler calls each kernel, once it has checked the source for packed arrays."""
+        program = replace(self.home.program, source=self.source.edited_text())
+        lines = [f"#define {indexing.integer} int"]
+        lines += [
+            f"#define {macro} {', '.join('8' * len(one.form.given))}"
+            for one, macro in indexing.shapes.items()
+        ]
+        symbols = self._compiled("\n".join([*lines, indexing.text, program.source]))
+        checks = [
+            (start, start, f"static_assert({' && '.join(conditions)});")
+            for kernel, conditions in indexing.checks.items()
+            for start, _ in [program.body(kernel)]
+        ]
+        try:
+            ptx_of(
+                with_stubs(replace(program, source=edited(program.source, checks))),
+                program.build,
+                program.kernel_names,
+            )
+        except CompileError:
+            reason = "a pointer's type does not have the size or the members of its array's dtype"
+            raise self._syntax.refusal(
+                reason, self.home.program.definition(program.kernel_names[0]).start()
+            ) from None
+        return dict(zip(program.kernel_names, symbols))
+
+    def _compiled(self, text: str) -> tuple[str, ...]:
+        try:
+            return ptx_of(text, self.home.program.build, self.home.program.kernel_names)[1]
+        except CompileError as error:
+            message = [*str(error).splitlines(), ""][1].partition("error")[2].lstrip(": ")
+            raise NoEdit(f"the edit does not compile: {message}") from None
+
+    def _in_words(self) -> str:
+        by_words: dict[str, list[str]] = {}
+        for array in self._arrays:
+            if array.is_packed:
+                by_words.setdefault(array.form.words, []).append(array.name)
+        return " and ".join(f"{', '.join(names)} {words}" for words, names in by_words.items())
+
+
+def _kernel_like(program: CudaProgram, source: str) -> Any:
+    """A kernel of the user's kind and settings. Its variables start afresh."""
+    (name,), build = program.kernel_names, program.build
+    if runs_alone(program.kernel):
+        symbol = name if build.backend == "nvrtc" else ptx_of(source, build, (name,))[1][0]
+        kernel = compile_module(source, (name,), build).get_function(symbol)
+    else:
+        kernel = CudaKernel(source, name, **asdict(build))
+    for attribute, value in attributes_of(program).items():
+        setattr(kernel, attribute, value)
+    return kernel
+
+
+def _as_one_program(steps: Sequence[Step]) -> CudaProgram:
+    programs: list[CudaProgram] = [step.kernel for step in steps]
+    if len({one.build for one in programs}) > 1:
+        raise NoEdit("one source is compiled with two sets of options")
+    return replace(programs[0], launches=tuple(launch for one in programs for launch in one.launches))
+
+
+def _changes_launches(step: Step, block: Extents) -> bool:
+    return any(one.with_block(block).block != one.block for one in step.kernel.launches)

@@ -1,0 +1,92 @@
+"""A plan as an edit of numba.cuda kernels, and trials that run that edit's own text."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+from layoutevo.backends.gpu.code import is_array
+from layoutevo.backends.gpu.handover import EditedTrial, Host, Packed, as_given, block_constant
+from layoutevo.backends.gpu.numba_cuda.assembly import parameters_of
+from layoutevo.backends.gpu.numba_cuda.statements import GpuStatements
+from layoutevo.backends.interface import Handover, Trial
+from layoutevo.backends.outputs import leaves
+from layoutevo.cuda.grids import Extents
+from layoutevo.errors import KernelError
+from layoutevo.handover.edit import Edit
+from layoutevo.handover.forms import Form, KernelPatch, distinct, forms_for
+from layoutevo.handover.functions import free_name
+from layoutevo.handover.kernels import KernelCall
+from layoutevo.handover.loading import loaded
+from layoutevo.layout import Plan
+from layoutevo.program import Launch, Step
+
+
+def handovers(host: Host, plan: Plan, block: Extents) -> Iterator[Handover]:
+    forms = (replace(form, walker=GpuStatements) for form in forms_for(plan, on_gpu=True))
+    return distinct(partial(_NumbaCudaHandover, host, plan, block), forms)
+
+
+class _NumbaCudaHandover(Handover):
+    def __init__(self, host: Host, plan: Plan, block: Extents, form: Form) -> None:
+        self._host, self._plan, self._block, steps = host, plan, block, host.program.steps
+        values = [_by_parameter(step, step.outline()) for step in steps]
+        calls = [
+            KernelCall(step.kernel.dispatcher, step.arrays, [name for name in own if is_array(own[name])])
+            for step, own in zip(steps, values)
+        ]
+        self._patch = KernelPatch(form, calls, values, plan, host.program.buffers)
+        editor, lines, named = self._patch.editor, [], {}
+        self.only_strides = not any(
+            one.is_edited or one.groups or one.buffer.shared for one in editor.arrays.values()
+        )
+        for step, entry, usage in zip(steps, self._patch.editor.entries, self._patch.usages):
+            function = entry.function
+            if not function.source.path.is_file():
+                raise function.obstacle(function.node, f"the source of {function.name} is in no file")
+            name = free_name(f"{function.public_name.upper()}_BLOCK", function.source.words)
+            if constant := block_constant(name, function.public_name, [step.kernel.launch], block):
+                named[function] = constant
+            launch = f"[grid_for({name}), {name}]" if constant else "[grid, block]"
+            lines += [*usage.packing, f"{usage.name}{launch}({usage.arguments})", *usage.unpacking]
+        for function, constant in named.items():
+            function.source.add_definition_after(function.source.outermost(function.node), constant)
+        self.edit, self.usage = Edit(self._patch.editor.sources.edited()), tuple(dict.fromkeys(lines))
+
+    @cached_property
+    def _scopes(self) -> dict[Any, dict[str, Any]]:
+        return loaded(self._patch.editor)
+
+    def trial(self, step: Step) -> Trial:
+        if not step.layouts(self._plan):
+            return as_given(self._host, step, self._block)
+        n = [one.name for one in self._host.program.steps].index(step.name)
+        function, usage = self._patch.editor.entries[n].function, self._patch.usages[n]
+        arguments = self._host.arguments(step, {})
+        try:
+            scope = self._scopes[function.source]
+            variables = scope | _by_parameter(step, arguments)
+            exec("\n".join(usage.packing), variables)
+            args = eval(f"({usage.arguments},)", variables)
+
+            def bind(launch: Launch, values: Mapping[str, Any]) -> Callable[[], None]:
+                return lambda: scope[usage.name][launch.grid, launch.block, 0, launch.shared_mem](*args)
+
+            for place, name in usage.packed.items():
+                storages = [*leaves({name: variables[name]}).values()]
+                unpack = partial(_unpack, usage.unpacking, name, variables)
+                arguments[str(place)] = Packed(variables[name], storages, arguments[str(place)], unpack)
+            return EditedTrial(bind, self._host.code(step), arguments, self._block, self._host.limit)
+        except (KernelError, MemoryError):
+            raise
+        except Exception as error:
+            reason = f"the edited {function.name} does not compile for these arguments"
+            raise function.obstacle(function.node, reason) from error
+
+
+def _by_parameter(step: Step, by_place: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(zip(parameters_of(step.kernel.dispatcher), step.kernel.arguments(by_place)))
+
+
+def _unpack(lines: tuple[str, ...], packed: str, variables: dict[str, Any], plain: Any) -> None:
+    exec("\n".join(line for line in lines if packed in line), variables)
