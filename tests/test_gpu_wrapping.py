@@ -119,6 +119,19 @@ def test_only_the_scalars_that_changed_are_stored(cp, dtype):
     assert found.tobytes() == others.tobytes()
 
 
+def test_two_streams_each_write_their_own_elements_of_a_packed_array(cp):
+    packed = le.Layout.parse(TILES, (N, N)).pack(counting(cp)[1])
+    flat = packed.ravel()
+
+    def add_one(row, stream):
+        with stream:
+            flat[row * N : row * N + 5] += 1
+
+    for count in (1, 2, 3):
+        side_by_side(cp, add_one)
+        assert packed[:2, 0].tolist() == [count, count]
+
+
 @pytest.mark.parametrize("is_packed", [False, True])
 def test_a_graph_replays_a_wrapped_launch_and_touches_nothing_else(cp, kind, is_packed, tmp_path):
     tuned, (A, B), stream = Tuned(cp, kind, tmp_path), counting(cp), cp.cuda.Stream(non_blocking=True)

@@ -28,6 +28,11 @@ def store_changes(target: Any, before: Any, after: Any) -> None:
         )
 
 
+def store_changes_at(storage: Any, places: Any, before: Any, after: Any) -> None:
+    """The same for whole elements, which lie at `places` in flat storage."""
+    _placing_kernel()(places, before, after, storage)
+
+
 def _runs_of_scalars(dtype: np.dtype, start: int = 0) -> Iterator[tuple[int, int, int]]:
     """The first byte of each, its bytes, and those of a scalar. A complex number is two."""
     if dtype.fields:
@@ -41,4 +46,17 @@ def _runs_of_scalars(dtype: np.dtype, start: int = 0) -> Iterator[tuple[int, int
 def _kernel() -> Any:
     return cupy().ElementwiseKernel(
         "T before, T after", "T target", "if (before != after) target = after", "le_store_changes"
+    )
+
+
+@cache
+def _placing_kernel() -> Any:
+    code = """
+        bool is_changed = false;  // by its bits, since NaN differs from itself and 0 equals -0
+        for (int n = 0; n < sizeof(T); n++)
+            is_changed |= ((const char*)&before)[n] != ((const char*)&after)[n];
+        if (is_changed) storage[place] = after;
+    """
+    return cupy().ElementwiseKernel(
+        "int64 place, T before, T after", "raw T storage", code, "le_place_changes"
     )

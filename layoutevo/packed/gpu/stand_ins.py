@@ -6,6 +6,7 @@ from typing import Any
 from layoutevo.cuda.library import cupy, refuse_capture
 from layoutevo.layout.strides import Ints, reach_of
 from layoutevo.packed.base import PackedArray
+from layoutevo.packed.gpu.changes import store_changes_at
 
 
 def strided_empty(shape: Ints, strides: Ints, dtype: Any) -> Any:
@@ -37,6 +38,7 @@ def run_on_stand_ins(
     refuse_capture()
     pairs: dict[int, tuple[Any, Any]] = {}
     changed = {id(array) for array in written}
+    earlier: dict[int, Any] = {}  # a function may write a few elements, while other streams write the rest
 
     def put_in(value: Any) -> Any:
         if not isinstance(value, PackedArray):
@@ -45,6 +47,8 @@ def run_on_stand_ins(
             raise TypeError("A packed array on the host cannot meet one on the GPU. Move one of them.")
         if id(value) not in pairs:
             pairs[id(value)] = value, value._stand_in()
+            if id(value) in changed and not value.dtype.names:
+                earlier[id(value)] = pairs[id(value)][1].copy()
         return pairs[id(value)][1]
 
     def take_out(value: Any) -> Any:
@@ -59,10 +63,13 @@ def run_on_stand_ins(
     try:
         result = take_out(function(*map(put_in, args), **{name: put_in(one) for name, one in kwargs.items()}))
         for key, (array, stand_in) in pairs.items():
-            if key in changed:
+            if key in earlier:
+                store_changes_at(*array._places(), earlier[key], stand_in)
+            elif key in changed:
                 array._store(stand_in)
         return result
     finally:
+        earlier.clear()
         pairs.clear()  # the two functions above refer to themselves, and would keep the stand-ins alive
 
 
