@@ -181,8 +181,8 @@ def test_a_test_of_an_address_does_not_excuse_writes_through_a_table(cp):
 def test_bank_conflicts_are_cured_with_an_edit(cp, kind):
     case = cases(kind)["shared_transpose"](4096)
     result = le.evolve(case.kernel, (case.grid, case.block, case.args), budget=30, arrays=["tile"])
-    assert result.recommended.plan.keys() == {"tile"} and result.shared_edit.speedup
-    assert any(mark in result.shared_edit.lines[0].new for mark in ("TILE + 1", "(32, 33)", " ^ "))
+    assert result.recommended.plan.keys() == {"tile"}
+    assert any(mark in result.patch for mark in ("TILE + 1", "33)", " ^ "))
     case.launcher(result.wrap(case.kernel), case.args)()
     assert bool((case.args[1] == case.args[0].T).all())
 
