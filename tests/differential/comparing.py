@@ -218,7 +218,7 @@ def rounding_of(case: Case) -> tuple[int, ...]:
 def run_case(case: Case, packing: Packing) -> Outcome:
     kernel = imported(case.source).kernel
     outcome = compare(kernel, case.inputs, packing, case.refusable, rounding_of(case))
-    if case.form == PARALLEL and outcome.status == WRONG:
+    if case.form == PARALLEL and outcome.status in (WRONG, RAISED):
         # numba fuses some dependent loops over plain arrays too. Such a kernel is no oracle.
         serial = imported(replace(case, form=SERIAL).source).kernel
         answers = [plain_answer(one, case.inputs)[0] for one in (serial, kernel)]
