@@ -177,9 +177,7 @@ class Support:
         wanted = f"{verb}_{array.label}"
 
         def written(parameter: str, lines: list[str], is_jitted: bool) -> Callable[[str], str]:
-            if self.on_gpu:  # an array on the host is refused, since unpacking would fill only a copy of it
-                cuda = self.imported("numba", "cuda")
-                lines = [f"{parameter} = {self.xp}.asarray({cuda}.as_cuda_array({parameter}))", *lines]
+            lines = lines if array.buffer.fields else self._through_cupy(verb, lines)
             return lambda name: _function(
                 f"@{self.njit}" if is_jitted else "", name, [*first, parameter], lines
             )
@@ -188,6 +186,45 @@ class Support:
             return self._add((verb, array), wanted, written("records", for_records(array), is_jitted))
         key = verb, array.storage, array.is_edited, is_jitted or has_loops
         return self._add(key, wanted, written("array", for_numbers(array), is_jitted or has_loops))
+
+    def _through_cupy(self, verb: str, lines: list[str]) -> list[str]:
+        """On a GPU, CuPy does the copying. The result is numba's kind of array, which launches faster."""
+        if not self.on_gpu:
+            return lines
+        if verb == "unpack":
+            return [f"packed, array = {self._as_cupy()}(packed), {self._as_cupy()}(array)", *lines[:-1]]
+        returned = f"return {self._as_numba}({lines[-1].removeprefix('return ')})"
+        return [f"array = {self._as_cupy()}(array)", *lines[:-1], returned]
+
+    @property
+    def _as_numba(self) -> str:
+        return f"{self.imported('numba', 'cuda')}.as_cuda_array"
+
+    def _as_cupy(self) -> str:
+        return self._fixed(
+            "as_cupy",
+            f'''
+            def as_cupy(array):
+                """A view. An array on the host is refused, since only a copy of it would be filled."""
+                return {self.xp}.asarray({self._as_numba}(array))
+            ''',
+        )
+
+    def _field(self, name: str) -> str:
+        """The code for a view of one field of `records`."""
+        if not self.on_gpu:
+            return f"records[{quoted(name)}]"
+        function = self._fixed(
+            "field_of",
+            f"""
+            def field_of(records, name):
+                kind, start = records.dtype.fields[name][:2]
+                raw = {self._as_cupy()}(records)[..., None].view({self.xp}.uint8)
+                own = raw[..., start : start + kind.itemsize]
+                return own.view(kind.base).reshape(records.shape + kind.shape)
+            """,
+        )
+        return f"{function}(records, {quoted(name)})"
 
     def _packing(self, array: Array, in_kernel: bool = False) -> list[str]:
         storage, extents = array.storage, EXTENT_NAMES[: array.storage.rank]
@@ -244,7 +281,7 @@ class Support:
 
     def _of_a_field(self, verb: str, array: Array) -> str:
         has_loops = not array.storage.is_strided and not self._style.on_gpu
-        lines = self._packing(array) if verb == "pack" else self._unpacking(array)
+        lines = self._through_cupy(verb, self._packing(array) if verb == "pack" else self._unpacking(array))
         decorator = f"@{self.njit}" if has_loops or self._style.jitted_packing else ""
         parameters = ["array"] if verb == "pack" else ["packed", "array"]
         return self._add(
@@ -255,10 +292,10 @@ class Support:
 
     def _packing_of_records(self, array: Array) -> list[str]:
         def packed(name: str) -> str:
-            field = f"records[{quoted(name)}]"
+            field = self._field(name)
             return (
                 f"{field}.copy()"
-                if array.storage.is_c_order
+                if array.storage.is_c_order and not self.on_gpu
                 else f"{self._of_a_field('pack', array)}({field})"
             )
 
@@ -273,21 +310,24 @@ class Support:
         variables = field_variables(array)
         lines = [f"{', '.join(variables.values())}{',' * (len(variables) == 1)} = packed"]
         for name in (name for name in array.fields if name in array.written):
-            field = f"records[{quoted(name)}]"
-            if array.storage.is_c_order:
+            field = self._field(name)
+            if array.storage.is_c_order and not self.on_gpu:
                 lines.append(f"{field}[...] = {variables[name]}")
             else:
                 lines.append(f"{self._of_a_field('unpack', array)}({variables[name]}, {field})")
         return [*lines, "return records"]
 
     def side_by_side(self) -> str:
+        arrays, part = "arrays", "cells[..., n]"
+        if self.on_gpu:
+            arrays, part = f"[*map({self._as_cupy()}, arrays)]", f"{self._as_numba}({part})"
         return self._fixed(
             "side_by_side",
             f'''
             def side_by_side(*arrays):
                 """Copies of like arrays, whose elements take turns in memory."""
-                cells = {self.xp}.stack(arrays, axis=-1, casting="no")
-                return [cells[..., n] for n in range(len(arrays))]
+                cells = {self.xp}.stack({arrays}, axis=-1, casting="no")
+                return [{part} for n in range(len(arrays))]
             ''',
         )
 

@@ -1,5 +1,6 @@
 """A plan as an edit of numba.cuda kernels, and trials that run that edit's own text."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
@@ -7,22 +8,26 @@ from typing import Any
 
 from layoutevo.backends.gpu.code import is_array
 from layoutevo.backends.gpu.handover import EditedTrial, Host, Packed, as_given, block_constant
+from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
 from layoutevo.backends.gpu.numba_cuda.assembly import parameters_of
 from layoutevo.backends.gpu.numba_cuda.statements import GpuStatements
 from layoutevo.backends.interface import Handover, Trial
 from layoutevo.backends.outputs import leaves
 from layoutevo.cuda.grids import Extents
 from layoutevo.errors import KernelError
-from layoutevo.handover.edit import Edit
+from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.forms import Form, KernelPatch, distinct, forms_for
 from layoutevo.handover.functions import free_name
 from layoutevo.handover.kernels import KernelCall
 from layoutevo.handover.loading import loaded
 from layoutevo.layout import Plan
-from layoutevo.program import Launch, Step
+from layoutevo.packed.gpu.packing import is_on_device
+from layoutevo.packed.gpu.plain import as_cupy
+from layoutevo.program import Buffer, Launch, Step
 
 
 def handovers(host: Host, plan: Plan, block: Extents) -> Iterator[Handover]:
+    _refuse_unaligned(plan, host.program.buffers)
     forms = (replace(form, walker=GpuStatements) for form in forms_for(plan, on_gpu=True))
     return distinct(partial(_NumbaCudaHandover, host, plan, block), forms)
 
@@ -65,7 +70,9 @@ class _NumbaCudaHandover(Handover):
         arguments = self._host.arguments(step, {})
         try:
             scope = self._scopes[function.source]
-            variables = scope | _by_parameter(step, arguments)
+            variables = scope | _by_parameter(
+                step, {place: _as_numba(one) for place, one in arguments.items()}
+            )
             exec("\n".join(usage.packing), variables)
             args = eval(f"({usage.arguments},)", variables)
 
@@ -73,7 +80,7 @@ class _NumbaCudaHandover(Handover):
                 return lambda: scope[usage.name][launch.grid, launch.block, 0, launch.shared_mem](*args)
 
             for place, name in usage.packed.items():
-                storages = [*leaves({name: variables[name]}).values()]
+                storages = [*map(as_cupy, leaves({name: variables[name]}).values())]
                 unpack = partial(_unpack, usage.unpacking, name, variables)
                 arguments[str(place)] = Packed(variables[name], storages, arguments[str(place)], unpack)
             return EditedTrial(bind, self._host.code(step), arguments, self._block, self._host.limit)
@@ -82,6 +89,25 @@ class _NumbaCudaHandover(Handover):
         except Exception as error:
             reason = f"the edited {function.name} does not compile for these arguments"
             raise function.obstacle(function.node, reason) from error
+
+
+def _as_numba(value: Any) -> Any:
+    """numba launches faster on its own arrays, and gets no fields with those of CuPy."""
+    if not is_on_device(value):
+        return value
+    array = numba_cuda().as_cuda_array(value)
+    array.dtype = value.dtype
+    return array
+
+
+def _refuse_unaligned(plan: Plan, buffers: Mapping[str, Buffer]) -> None:
+    """CuPy cannot copy such a field."""
+    for name in plan:
+        for field in buffers[name].fields:
+            if math.gcd(field.offset, buffers[name].itemsize) % field.member.dtype.itemsize:
+                raise NoEdit(
+                    f"the field {field.name} of {name} is not aligned; make its dtype with align=True"
+                )
 
 
 def _by_parameter(step: Step, by_place: Mapping[str, Any]) -> dict[str, Any]:
