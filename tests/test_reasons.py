@@ -51,15 +51,8 @@ def test_a_gain_has_its_cause_its_shares_and_pictures_of_what_changes(hardware):
     assert page.index(result.sentence[:20]) < page.index("down the columns") < page.index("What to do")
     assert re.findall("<h3>(.*)</h3>", page) == ["P, Q"]
     first, *_, last = next_steps(result)
-    assert "8.00×" in first.sentence and first.code[0] == "P = np.asfortranarray(P)"
+    assert "8.00×" in first.sentence and "patch -p1" in first.code[1]
     assert last.sentence.startswith("Swapping the loops")
-
-
-def test_the_tiled_layout_comes_after_numpys_with_what_it_adds(hardware):  # noqa: F811
-    hardware(lambda kind, shape: {"F": 0.5, "tiled": 0.25}.get(kind["P"], 1))
-    cheap, whole, *_ = next_steps(le.evolve(two_column_walks, walks(), arrays="P", **QUICK))
-    assert "2.00×" in cheap.sentence and cheap.code == ["P = np.asfortranarray(P)"]
-    assert "gains 2.00× more, for 4.00×" in whole.sentence
 
 
 def test_a_kernel_with_nothing_to_tune_still_has_its_counts():

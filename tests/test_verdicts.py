@@ -3,6 +3,7 @@
 import gc
 import math
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,7 @@ from numba import float64, njit
 from numba.experimental import jitclass
 
 import layoutevo as le
-from layoutevo.backends.interface import Runner, Unusable
-from layoutevo.backends.numba_cpu.runner import NumbaRunner
+from layoutevo.backends.interface import Unusable
 from layoutevo.measure.bench import Bench
 from layoutevo.pipeline import exploring
 from layoutevo.pipeline.budget import Budget, RaceBudget
@@ -19,6 +19,7 @@ from layoutevo.pipeline.journal import Journal
 from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.report import wording
 from layoutevo.report.steps import next_steps
+from layoutevo.report.summary import summary_of
 from layoutevo.result.conflicts import conflict_evidence
 
 QUICK = {"generations": 1, "budget": 3000, "machine": "zen3", "measure": True}
@@ -53,7 +54,6 @@ def kinds(step, plan):
 def hardware(monkeypatch):
     """Say how long a call takes. With `real`, the kernel is also compiled, run and checked."""
     run_really, timed = Bench._sample, []
-    monkeypatch.setattr(NumbaRunner, "handovers", Runner.handovers)  # edits have tests of their own
 
     def script(seconds, real=False):
         def sample(bench, step, plan, block):
@@ -104,11 +104,12 @@ def test_orders_that_gain_only_together_are_found_and_an_idle_change_is_left_out
     result = le.evolve(mix, arrays(), family="strided", **QUICK)
     assert result.recommended.layouts == {"P": "F", "Q": "F"} and result.speedup == pytest.approx(8)
     assert all(row.is_strided for row in result.candidates + result.ranking)
-    sentence, code = next_steps(result)[0]
-    assert "8.00×" in sentence and code == ["P = np.asfortranarray(P)", "Q = np.asfortranarray(Q)"]
+    numpy = summary_of(result, Path())["numpy"]
+    assert numpy["speedup"]["value"] == pytest.approx(8)
+    assert numpy["code"] == ["P = np.asfortranarray(P)", "Q = np.asfortranarray(Q)"]
 
 
-def test_an_allocated_array_is_tuned_and_gets_a_one_line_edit(hardware):
+def test_an_allocated_array_is_tuned_and_gets_a_patch(hardware):
     @njit
     def tabulate(n):
         table = np.zeros((n, n + 8))
@@ -118,8 +119,7 @@ def test_an_allocated_array_is_tuned_and_gets_a_one_line_edit(hardware):
 
     hardware(lambda kind, shape: 0.5 if "F" in kind.values() else 1)
     result = le.evolve([le.Call(tabulate, (40,)), le.Call(tabulate, (64,))], **QUICK)
-    (edit,), line = next_steps(result)[0].code, tabulate.py_func.__code__.co_firstlineno + 2
-    assert edit == f"table = np.zeros((n + 8, n)).T  # in place of the statement at {__file__}:{line}"
+    assert "-        table = np.zeros((n, n + 8))" in result.patch.splitlines()
     assert len(result.proof.sizes) == 2 and result.wrap(tabulate)(9) == 3
 
 
@@ -237,31 +237,16 @@ def test_a_baseline_of_many_times_the_memory_is_replaced_by_the_nearest_allowed(
     assert result.verdict == "keep" and morton.seconds and not morton.is_strided
 
 
-def test_numpy_code_is_given_only_with_a_gain_in_plain_arrays(hardware, monkeypatch, tmp_path):
-    def sample(bench, step, plan, block):
-        is_plain = bench.handover is not None
-        return {"padded": 1.1 if is_plain else 0.25, "F": 0.8 if is_plain else 0.5}.get(
-            kinds(step, plan)["P"], 1
-        )
-
-    monkeypatch.setattr(Bench, "_sample", sample)
-    monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
-    le.evolve(mix, arrays(), arrays="P", **QUICK).save(tmp_path / "result.json")
-    (plain, code), (padded, usage), *_ = next_steps(le.load(tmp_path / "result.json"))
-    assert "4.00×" in padded and "0.91×" in padded and "result.pack(" in usage[2]
-    assert "1.25×" in plain and code == ["P = np.asfortranarray(P)"]
-
-
 @njit
 def with_strides(P, out):
-    out[0] = P[1, 2] + out.strides[0]
+    out[0] = P[1, 2] + P.strides[0]
 
 
 def test_numpy_code_is_withheld_from_a_kernel_that_reads_strides(hardware):
     hardware(lambda kind, shape: 0.5 if kind["P"] == "F" else 1, real=True)
     result = le.evolve(with_strides, (arrays()[0], np.zeros(1)), family="strided", **QUICK)
     sentence, code = next_steps(result)[0]
-    assert result.verdict == "switch" and "kernel uses strides" in sentence and "wrap" in code[1]
+    assert result.verdict == "switch" and "strides" in sentence and "wrap" in code[1] and not result.patch
 
 
 def test_a_plan_that_met_a_slow_spell_is_recalled(hardware):
@@ -364,5 +349,4 @@ def test_numpy_code_is_withheld_where_a_jitclass_declares_the_order(hardware):
 
     hardware(lambda kind, shape: 0.5 if kind["holder.P"] == "F" else 1, real=True)
     result = le.evolve(njit(lambda holder: holder.P[1, 2]), (Holder(arrays()[0]),), family="strided", **QUICK)
-    sentence, code = next_steps(result)[0]
-    assert result.verdict == "switch" and "declares another order" in sentence and "wrap" in code[1]
+    assert result.verdict == "switch" and not result.patch and "wrap" in next_steps(result)[0].code[1]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from layoutevo.cli import console, options
+from layoutevo.cli.script import protect_files
 from layoutevo.cli.tables import LayoutRow, is_csv, read_layouts
 from layoutevo.errors import InputError, brief
 from layoutevo.files import read_text
@@ -33,12 +34,14 @@ def score(
     model: options.Model = None,
     exact: Annotated[bool, Option("--exact", help="Replay every access, not a sample.")] = False,
     trace: options.Trace = None,
+    in_place: options.InPlace = False,
     json: options.Json = False,
 ) -> None:
     """Simulate the fitness of layouts.
 
     Example: layoutevo score mm-ijk C F morton --shape 512 --machine zen3
     """
+    protect_files([app], in_place)
     from layoutevo.api.score import Score
     from layoutevo.pipeline.machines import device_for
     from layoutevo.pipeline.scoring import plans_for, score_layouts
@@ -84,6 +87,7 @@ def validate(
     inputs: options.Inputs = None,
     device: options.Device = None,
     budget: Annotated[float, Option(help="Seconds to spend, beyond three pairs of timings a layout.")] = 20,
+    in_place: options.InPlace = False,
     json: options.Json = False,
 ) -> None:
     """Check and time a result's layouts again, on this machine.
@@ -91,6 +95,7 @@ def validate(
     Example: layoutevo validate crout/zen3 --shape 1000x1000
     """
     start = time.monotonic()
+    protect_files(app or [], in_place)
     from layoutevo.pipeline.budget import Budget
     from layoutevo.pipeline.machines import device_for
     from layoutevo.pipeline.scoring import plans_for
