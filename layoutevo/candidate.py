@@ -13,7 +13,6 @@ from layoutevo.program.obstacle import Obstacle, ObstacleKind
 AS_GIVEN, AXIS_ORDER, PADDED, MORTON, EVOLVED = "as given", "axis order", "padded", "Morton", "evolved"
 FIELDS_APART, FIELDS_TOGETHER, SKEWED = "fields apart", "fields together", "skewed"
 BLOCK_SHAPE, SHARED_MEMORY = "block shape", "shared memory"
-NOT_TIMED = "not timed"  # until the GPU's runner has no use for it
 
 
 def plan_key(plan: Plan) -> Hashable:

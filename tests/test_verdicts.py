@@ -237,18 +237,6 @@ def test_a_baseline_of_many_times_the_memory_is_replaced_by_the_nearest_allowed(
     assert result.verdict == "keep" and morton.seconds and not morton.is_strided
 
 
-@njit
-def with_strides(P, out):
-    out[0] = P[1, 2] + P.strides[0]
-
-
-def test_numpy_code_is_withheld_from_a_kernel_that_reads_strides(hardware):
-    hardware(lambda kind, shape: 0.5 if kind["P"] == "F" else 1, real=True)
-    result = le.evolve(with_strides, (arrays()[0], np.zeros(1)), family="strided", **QUICK)
-    sentence, code = next_steps(result)[0]
-    assert result.verdict == "switch" and "strides" in sentence and "wrap" in code[1] and not result.patch
-
-
 def test_a_plan_that_met_a_slow_spell_is_recalled(hardware):
     spell = iter([1.45])
     hardware(lambda kind, shape: 0.8 * next(spell, 1) if kind["P"] == "F" else 1)

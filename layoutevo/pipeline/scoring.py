@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from layoutevo.backends.interface import Obstacle
 from layoutevo.backends.registry import open_runner
 from layoutevo.candidate import Candidate
 from layoutevo.errors import InputError, brief
@@ -19,6 +18,7 @@ from layoutevo.pipeline.machines import machine_for
 from layoutevo.pipeline.scorer import call_shares, scored
 from layoutevo.pipeline.space import mergeable_with, tie_of
 from layoutevo.program import Buffer, Program
+from layoutevo.program.obstacle import Obstacle
 from layoutevo.simulate.estimate import FIDELITIES
 from layoutevo.simulate.simulators import check_model, replay_exactly, simulators_for
 from layoutevo.simulate.workers import Workers
