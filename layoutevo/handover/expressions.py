@@ -242,6 +242,8 @@ class Expressions(ABC):
         match parts:
             case [ast.Constant(value=str(name))] if owner.is_records:
                 return replace(owner, field=name)
+            case [ast.Name(id=name)] if name in self.function.index_tuples and not owner.is_cut:
+                return owner.picking([Subscript(f"{name}[{n}]", True) for n in range(len(owner.free_axes))])
         given = [one for one in parts if not _is_constant(one, ...)]
         is_odd = any(self._is_new_axis(one) or self._is_an_array(one) for one in parts)
         if owner.is_cut or is_odd or self.function.makes_slices or len(given) > len(owner.free_axes):
@@ -257,8 +259,7 @@ class Expressions(ABC):
                 subscripts += [Subscript()] * (len(owner.free_axes) - len(given))
             else:
                 subscripts.append(Subscript(self.text(part), part in self.function.nonnegative))
-        picked = dict(zip(owner.free_axes, subscripts))
-        return replace(owner, index=tuple(picked.get(axis, one) for axis, one in enumerate(owner.index)))
+        return owner.picking(subscripts)
 
     def _picked(self, node: ast.Subscript | ast.Attribute, value: Stored) -> Value:
         """Once it is down to one element, its code is written."""

@@ -12,6 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.signs import assigned_names, nonnegative_subscripts
 from layoutevo.handover.source import PythonSource
@@ -90,6 +92,19 @@ class Function:
     @cached_property
     def nonnegative(self) -> set[ast.expr]:
         return nonnegative_subscripts(self.node, self.standard_name)
+
+    @cached_property
+    def index_tuples(self) -> set[str]:
+        """The variables that only ever count through `np.ndindex`."""
+        nodes = [*ast.walk(self.node)]
+        counters = {
+            one.target
+            for one in nodes
+            if isinstance(one, ast.For) and isinstance(one.iter, ast.Call)
+            if self.value_of(one.iter.func) is np.ndindex
+        }
+        stores = [one for one in nodes if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Store)]
+        return self.assigned - {one.id for one in stores if one not in counters} - {*self.parameters}
 
     @property
     def declared(self) -> list[Any]:

@@ -1,7 +1,7 @@
 """What an edit knows of the values in a kernel that stem from an array with a new layout."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -135,6 +135,11 @@ class Stored:
         """What a variable holds in place of a row or a record: where that lies."""
         codes = [one.code for one in self.fixed]
         return codes[0] if len(codes) == 1 else as_tuple(codes)
+
+    def picking(self, subscripts: Sequence[Subscript]) -> "Stored":
+        """With these on its first free axes."""
+        picked = dict(zip(self.free_axes, subscripts))
+        return replace(self, index=tuple(picked.get(axis, one) for axis, one in enumerate(self.index)))
 
     def held_in(self, variable: str) -> "Stored":
         """The same part, once `variable` holds its `fixed_code`."""

@@ -22,6 +22,7 @@ from tests.differential.comparing import (
     EQUAL,
     RAISED,
     REFUSED,
+    ROUNDED,
     SKIPPED,
     WRONG,
     Outcome,
@@ -171,6 +172,8 @@ def run_edited_case(seed):
                 return Outcome(REFUSED, described(error)), source
             except Exception as error:
                 return Outcome(RAISED, f"{shape}: {described(error)}"), source
-            if (outcome := difference(expected, after_call(arrays, scope["returned"]))).status != EQUAL:
+            outcome = difference(expected, after_call(arrays, scope["returned"]))
+            # numba rounds a parallel array expression otherwise if it fuses it, and a run allows for that.
+            if outcome.status not in (EQUAL, *[ROUNDED] * (case.form == PARALLEL)):
                 return Outcome(WRONG, f"{shape}: {outcome.detail}"), source
     return Outcome(EQUAL), source
