@@ -66,7 +66,7 @@ def by_its_usage(
 
 def measure(name: str, machine: str, out: Path) -> list[Any]:
     result = le.load(Path("chromosomes", f"{name}.{machine}.json"))
-    if result.verdict != "switch":
+    if result.verdict != "switch" or not result.speedup:
         return [name, result.verdict]
     runner: Any = open_runner(application(name, device="gpu"), True, _LIMIT)
     (step,), plan, block = runner.analysis.program.steps, result.recommended.plan, result.recommended.block
@@ -103,7 +103,7 @@ def measure(name: str, machine: str, out: Path) -> list[Any]:
     )
     times = in_turns({"given": given.call, "tuned": tuned.call, "edited": edited}, rounds=3)
     gains = [times["given"] / times[one] for one in ("tuned", "edited")]
-    return [name, answer, patch.count(b"\n"), result.speedup.value, *gains, gains[1] / result.speedup.value]
+    return [name, answer, patch.count(b"\n"), result.speedup, *gains, gains[1] / result.speedup]
 
 
 def main(

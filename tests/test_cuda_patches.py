@@ -203,6 +203,7 @@ def test_empty_arrays_are_packed(tmp_path):
         ("", "const float* rows[] = {A, A + n}; B[0] = rows[i & 1][j];", "other than to reach"),
         ("", "B[0] = (size_t)A % 16;", "is cast"),
         ("", "{ const float* A = B; B[0] = A[1]; }", "other than to reach"),
+        ("", "const volatile float* p = A + j; B[0] = *p;", "volatile"),
         ("", "memcpy(B, A + j, 8);", "passed to memcpy"),
         ("", "const float* v = P[j].v; B[0] = v[4];", "used as a whole"),
         ("", "auto b = P[j]; b.x = 1; B[0] = b.x;", "other than by its fields"),

@@ -66,7 +66,11 @@ class Form:
         """A word for it, where several arrays have it."""
         storage = self.storage
         twisted = "skewed" if isinstance(storage.twist, Skew) else "swizzled"
-        kinds = {"merged": self.members > 1, "records": self.records is not None, twisted: storage.twist}
+        kinds: dict[str, object] = {
+            "merged": self.members > 1,
+            "records": self.records is not None,
+            twisted: storage.twist,
+        }
         kinds |= {"tiled": storage.tile, "padded": any(storage.spare), "plain": storage.order == self.given}
         return next((kind for kind, applies in kinds.items() if applies), "transposed")
 

@@ -1,7 +1,6 @@
 """Where a program's CUDA text is written down: in a Python module, or in a file that the module reads."""
 
 import ast
-import re
 import sys
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -49,11 +48,10 @@ class Home:
     def add_after_the_source(self, text: str) -> None:
         last = [*self.statements.values()][-1]
         end = self.file.lines_of(last)[1]
-        gap = re.match(r"(\r?\n)*", self.file.text[end:])
-        is_last = not self.file.text[end:].strip()
-        self.file.insert(
-            end, f"\n\n{text}" + "\n" * (not is_last and "def " in text and gap[0].count("\n") < 3)
-        )  # type: ignore[index]
+        rest = self.file.text[end:]
+        breaks = rest[: len(rest) - len(rest.lstrip())].count("\n")
+        needs_a_gap = "def " in text and bool(rest.strip())
+        self.file.insert(end, f"\n\n{text}" + "\n" * (3 - breaks) * needs_a_gap)
 
     def texts(self) -> Iterator[tuple[Source, int, int]]:
         """The stretches that may be the source: each string, and each CUDA file that a string names."""

@@ -180,6 +180,8 @@ class Uses:
             if call.type != "call_expression" or position >= part(call, "arguments").named_child_count:
                 raise self.syntax.refusal(f"{helper.name} is also used without {self.array}", call)
             self._must_point_here.append(part(call, "arguments").named_children[position])
+        if helper.declarations:
+            self._refuse_volatile(helper.declarations[position])
         if helper.parameters[position]:
             self.pointers.append(Pointer(helper.parameters[position], helper, helper.body, position, calls))
 
@@ -188,9 +190,17 @@ class Uses:
         function = self.syntax.function_around(declarator.start_byte)
         if not name or function != source.function or function.is_macro:
             raise self.syntax.refusal(f"a macro keeps a pointer into {self.array}", declarator)
+        self._refuse_volatile(parent(declarator))
         if all(one.scope != self.syntax.scope_of(name) for one in self.pointers):
             self.pointers.append(Pointer(self.syntax.text(name), function, self.syntax.scope_of(name)))
             self._must_point_here += declarator.children_by_field_name("value")
+
+    def _refuse_volatile(self, declaration: Node) -> None:
+        """An edited access starts from the array's own pointer, and would lose that."""
+        kind = declaration.child_by_field_name("type")
+        is_alias = kind and kind.type == "type_identifier" and "volatile" in self.syntax.code
+        if is_alias or "volatile" in self.syntax.text(declaration):
+            raise self.syntax.refusal(f"a pointer into {self.array} may be volatile", declaration)
 
     def _declarator(self, variable: Node) -> Node | None:
         """Of the local pointer that an assignment sets."""

@@ -26,6 +26,7 @@ from layoutevo.backends.gpu.cuda_c.edit.syntax import (
 
 _LOOPS = ("for_statement", "while_statement", "do_statement")
 _ONLY_READS = ("binary_expression", "subscript_argument_list", "unary_expression", "initializer_list")
+_TAKES_VALUES = ("min", "max", "int", "unsigned", "long", "size_t", "float", "double", "static_cast")
 _BINDS_TIGHTLY = (
     *("identifier", "number_literal", "parenthesized_expression", "field_expression", "call_expression"),
     *("subscript_expression", "update_expression", "cast_expression", "unary_expression"),
@@ -120,10 +121,10 @@ class Subscripts:
     def _only_reads(self, mention: Node) -> bool:
         mention = with_parentheses(mention)
         if parent(mention).type == "argument_list":
-            callees = self._syntax.named(callee_name(self._syntax, mention))
+            if not (callees := self._syntax.named(name := callee_name(self._syntax, mention))):
+                return name in _TAKES_VALUES and "&" not in self._syntax.text(parent(parent(mention)))
             kinds = [kind for one in callees for each in one.declarations for kind in declared_kinds(each)]
-            is_cast = "&" in self._syntax.text(parent(parent(mention)))
-            return not is_cast and "reference" not in kinds and not any(one.is_macro for one in callees)
+            return "reference" not in kinds and not any(one.is_macro for one in callees)
         is_copied = role(mention) == ("init_declarator", "value") and not declared_kinds(parent(mention))
         is_cast = role(mention) == ("cast_expression", "value") and "&" not in self._syntax.text(
             parent(mention)
