@@ -105,13 +105,16 @@ def added_code(patch):
 def test_buffers_that_swap_share_a_layout_and_the_whole_program_is_proved(evolve, tmp_path):
     write(SWAPPING)
     result = evolve("--", 6, gain=padded)
-    assert result["layouts"] == {"u": "C+16", "v": "C+16"}
+    assert result["layouts"] == {"u": "F", "v": "F"}  # the padded version is no faster, and less simple
     assert result["stderr"].startswith("main.py will run up to 24 times") and result["script"]["runs"] <= 24
     assert {row[:2] for row in map(tuple, result["script"]["profile"])} >= {("rows", "3"), ("columns", "3")}
-    assert len(edits := applied(result, 6)) == 2 and all("np.pad(" in line for line in edits)
+    assert applied(result, 6) == [
+        "u = np.asfortranarray(np.random.default_rng(0).random((n, n), np.float32))"
+    ]
     saved = le.load(tmp_path / "out")
     assert saved.patch == Path(result["patch"]).read_text()
-    assert "the whole program is 1.50×" in saved.sentence and "np.pad(" in le.html_report(saved)
+    assert "the whole program is 1.50×" in saved.sentence and "asfortranarray" in le.html_report(saved)
+    assert sum("np.pad(" in one.text for one in saved.patches) == 1
 
 
 def test_the_readmes_script_gets_the_readmes_patch(evolve):
@@ -134,11 +137,11 @@ def test_unseeded_random_numbers_and_a_stop(evolve):
     assert (result["verdict"], result["script"]["calls"], result["check"]) == ("switch", 7, "bit for bit")
 
 
-def test_a_script_with_nothing_to_gain_runs_twice_and_gets_no_patch(evolve, tmp_path):
+@pytest.mark.parametrize(("whole", "verdict"), [(0.5, "keep"), (1.5, "switch")])
+def test_the_best_axis_order_is_tried_although_no_kernel_gains(evolve, tmp_path, whole, verdict):
     shutil.copy(PROGRAMS / "fade.py", "main.py")
-    result = evolve("--", 50, 3, gain=lambda layouts: False)
-    assert (result["verdict"], result["patch"], result["script"]["runs"]) == ("keep", None, 2)
-    assert not (tmp_path / "out/layouts.patch").exists()
+    result = evolve("--family", "strided", "--", 50, 3, gain=lambda layouts: False, whole=whole)
+    assert result["verdict"] == verdict and (tmp_path / "out/layouts.patch").exists() == (whole > 1)
 
 
 def test_kernels_that_gain_in_a_program_that_does_not_get_no_patch(evolve):
@@ -164,13 +167,13 @@ def test_an_array_inside_a_library_is_named_for_its_maintainers(evolve, tmp_path
     notes = " ".join(result["notes"])
     assert (result["verdict"], result["patch"]) == ("keep", None)
     assert "u (50×50, in columns at" in notes and "solver.py:" in notes and "inside a library" in notes
-    assert "u in F, v in F" in notes and "2.00×" in notes
+    assert "kernels/layouts.patch" in notes and "2.00×" in notes
 
 
 def test_an_alias_is_never_parted_from_its_array(evolve):
     write(OPENING + "flat = np.ones(3600)\nu = flat.reshape(60, 60)\nv = np.zeros((60, 60))\ncolumns(u, v)\n")
     result = evolve("--family", "strided")
-    assert result["patch"] is None and "u (60×60, in columns" in " ".join(result["notes"])
+    assert "u_packed = np.asfortranarray(u)" in added_code(Path(result["patch"]).read_text())
 
 
 def test_a_script_that_is_not_repeatable_gets_no_patch(evolve):

@@ -22,7 +22,7 @@ from functools import cache, partial
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 MODULE, SPEC_FILE, REPORT_FILE = "sitecustomize", "spec.json", "report.json"
@@ -111,16 +111,6 @@ def _prepare_process(spec: dict[str, Any]) -> None:
         rename_across_mounts()
     if (slowdown := spec["slowdown"]) > 1:  # the pauses of a slowed run do not show on this clock
         time.process_time = partial(lambda usual: slowdown * usual(), time.process_time)
-
-
-def load_own_files_with(folder: Path, compiled: Callable[[str], CodeType]) -> None:
-    """The files stay as they are, and get no `__pycache__`."""
-    usual = SourceFileLoader.get_code
-
-    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-        return compiled(loader.path) if is_own(loader.path, folder) else usual(loader, name)
-
-    SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
 
 
 def _after_import(name: str, work: Callable[[Any], None]) -> None:
@@ -225,13 +215,7 @@ def _main(spec: dict[str, Any], report_file: Path) -> None:
     if spec["observed"]:
         from layoutevo.script.observer import Observer
 
-        observer = Observer(spec["calls"], spec["jitted"])
-
-    def compiled(file: str) -> CodeType:
-        file = os.path.realpath(file)
-        return compile(
-            observer.births.instrumented(Path(file).read_bytes(), file), file, "exec", dont_inherit=True
-        )
+        observer = Observer(spec["calls"])
 
     def report() -> None:
         if os.getpid() == process:
@@ -245,8 +229,6 @@ def _main(spec: dict[str, Any], report_file: Path) -> None:
 
     process, os._exit = os.getpid(), leave  # type: ignore[assignment]
     atexit.register(report)
-    if observer and spec["locates"]:
-        load_own_files_with(Path(spec["script"]).resolve().parent, compiled)
     _seed(spec["seed"])
     if spec["in_place"]:
         _note_written_files(written)

@@ -30,7 +30,6 @@ class Trial:
 
     record: Record
     version: Edit
-    words: str = ""
 
 
 class _Hopeless(Exception):

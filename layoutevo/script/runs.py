@@ -16,7 +16,7 @@ from layoutevo.records import decode
 from layoutevo.script import launch
 from layoutevo.script.changes import Change, keep
 from layoutevo.script.keeper import SLOWDOWN, STORE, Job
-from layoutevo.script.observer import Source, Summary
+from layoutevo.script.observer import Summary
 from layoutevo.script.sandbox import Sandbox
 
 _PATIENCE, _LEAST_PATIENCE = 20, 300.0  # times the run that was captured, and seconds
@@ -48,13 +48,12 @@ class Script:
 class Outcome:
     """One run. `failure` is empty if it ended well. `output` and `log` are its stdout and its stderr.
 
-    Only an observed run has the `summaries` and `counts` of its calls. One that locates also has the
-    `sources` of their arrays, their `callers`, and the user's `modules` that it loaded.
+    Only an observed run has the `summaries`, `counts` and `callers` of its calls, and the `modules` that
+    it loaded from files that are not installed.
     """
 
     summaries: tuple[Summary, ...] = ()
     counts: dict[str, int] = field(default_factory=dict)
-    sources: dict[str, Source] = field(default_factory=dict)
     callers: dict[str, tuple[Span, ...]] = field(default_factory=dict)
     modules: tuple[str, ...] = ()
     seconds: float = 0.0
@@ -99,7 +98,6 @@ class Launcher:
         edited = {path: path for version in self._versions for path in version.files}
         spec = self._spec | {
             "observed": observed,
-            "locates": not edit.files,
             "slowdown": SLOWDOWN if slowed else 1,
             "edited": {str(k): str(v) for k, v in (edited | copies if self.is_in_place else edited).items()},
         }

@@ -18,10 +18,9 @@ from layoutevo.pipeline.machines import is_host
 from layoutevo.pipeline.settings import check_settings
 from layoutevo.pipeline.tuning import Request, tune
 from layoutevo.program import Origin
-from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.result.folder import save_result
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
-from layoutevo.result.patch import PATCH_FILE, Patch
+from layoutevo.result.patch import PATCH_FILE
 from layoutevo.result.record import Record
 from layoutevo.script import conclusion
 from layoutevo.script.first_run import captured_run
@@ -125,12 +124,7 @@ def _stages(
             program, replace(request, settings=settings, start=start, out=folder / _PATCHABLE), progress
         )
     kernels = [series.kernel for series in captured.series]
-    trials, remarks = trials_of(record, program, homes, script, kernels)
-    trials = [trial for trial in trials if all(path.exists() for path in trial.version.files)]
-    unwritten = [
-        Patch(record.chosen, obstacle=Obstacle(one, kind=ObstacleKind.SOURCE), of_script=True)
-        for one in remarks
-    ]
+    trials, unwritten = trials_of(record, homes)
     on_cpu = [kernel for kernel in kernels if not is_cuda_kernel(kernel)]
     may_round = any(Clones(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
     may_round |= bool(program.device == "gpu" and record.proof and not record.proof.is_exact)

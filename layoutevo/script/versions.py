@@ -1,56 +1,68 @@
 """The patched versions of a script that are worth a trial."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from layoutevo.candidate import Candidate
-from layoutevo.measure.statistics import LEAST_GAIN
-from layoutevo.program import Program
+from layoutevo.handover.edit import Edit, NoEdit
+from layoutevo.handover.forms import forms_for
+from layoutevo.program.obstacle import Obstacle, ObstacleKind
+from layoutevo.result.patch import Patch
 from layoutevo.result.record import Record
 from layoutevo.script.locations import Homes
-from layoutevo.script.patching import Patcher, Unpatchable
+from layoutevo.script.packing import with_edited_kernels
+from layoutevo.script.patching import with_strides
 from layoutevo.script.proving import Trial
-from layoutevo.script.runs import Script
 
-_MOST_VERSIONS = 3
+_MOST_VERSIONS = 4  # each costs two of the script's runs before one is proved
 
 
-def trials_of(
-    record: Record, program: Program, homes: Homes, script: Script, kernels: list[Any]
-) -> tuple[list[Trial], list[str]]:
-    """Simplest first, and why others could not be written.
-
-    An export has to be imported and makes NumPy's own work slower, so a plan that is slower in the kernels
-    can be faster in the program. An export also stands by in case plain arrays change the output.
-    """
+def trials_of(record: Record, homes: Homes) -> tuple[list[Trial], list[Patch]]:
+    """Simplest first, and the plans for which no patch could be written, each with its obstacle."""
     trials: list[Trial] = []
-    remarks: list[str] = []
-    for row, in_numpy in _ways(record) if record.verdict == "switch" else ():
-        if len(trials) == _MOST_VERSIONS or not row.plan or row.plan.keys() & homes.obstacles.keys():
-            continue
-        version = replace(record, chosen=record.candidates.index(row))
-        layouts = ", ".join(f"{name} in {text}" for name, text in row.layouts.items())
-        words = f"The patch for {layouts}, {'in plain NumPy' if in_numpy else 'with an export'},"
-        patcher = Patcher(version, program, homes, script, kernels)
-        try:
-            trials.append(Trial(version, patcher.in_numpy() if in_numpy else patcher.with_export(), words))
-        except Unpatchable as error:
-            remarks.append(f"{words} was not written: {error}.")
-    return trials, remarks
+    unwritten: list[Patch] = []
+    for row in _rows(record, homes):
+        position, edits, errors = record.candidates.index(row), list[Edit](), []
+        for write in _ways(record, homes, row):
+            try:
+                if (edit := write()).files and edit not in edits:
+                    edits.append(edit)
+            except NoEdit as error:
+                errors.append(error)
+        trials += [Trial(replace(record, chosen=position), edit) for edit in edits]
+        if errors and not edits:
+            obstacle = Obstacle(errors[0].reason, errors[0].line, kind=ObstacleKind.SOURCE)
+            unwritten.append(Patch(position, obstacle=obstacle, of_script=True))
+    return trials[:_MOST_VERSIONS], unwritten
 
 
-def _ways(record: Record) -> Iterator[tuple[Candidate, bool]]:
-    """Each row with whether it goes into plain NumPy. Padding must gain over plain C or F order."""
-    best = 1.0
-    for row in reversed(record.for_numpy):
-        trial = record.plain_trial(row)
-        if trial and trial.speedup and trial.speedup.value > LEAST_GAIN * best:
-            best = trial.speedup.value
-            yield row, True
-    changed = record.recommended.plan
-    if record.shared_edit and all(one.strides or record.arrays[name].shared for name, one in changed.items()):
-        yield record.recommended, True
-    yield record.recommended, False
-    if record.best_strided and record.best_strided != record.recommended:
-        yield record.best_strided, False
+def _rows(record: Record, homes: Homes) -> list[Candidate]:
+    """The best axis order is among them whatever the kernels said, since NumPy's own lines may gain by it."""
+    rows = [row for row in record.candidates if row.plan and not row.plan.keys() & homes.obstacles.keys()]
+    orders = [row for row in rows if row.eligible and _is_axis_order(record, row)]
+    best = max(
+        orders, key=lambda row: (row.speedup.value if row.speedup else 0, row.fitness or 0), default=None
+    )
+    gaining = [record.best_strided, record.recommended] if record.verdict == "switch" else []
+    return [*{row.key: row for row in (best, *gaining) if row and row in rows}.values()]
+
+
+def _is_strided(record: Record, row: Candidate) -> bool:
+    return row.is_strided and not any(record.arrays[name].shared for name in row.plan)
+
+
+def _is_axis_order(record: Record, row: Candidate) -> bool:
+    is_dense = not any(any(layout.pad) or layout.tile for layout in row.plan.values())
+    return is_dense and _is_strided(record, row) and not row.block
+
+
+def _ways(record: Record, homes: Homes, row: Candidate) -> Iterator[Callable[[], Edit]]:
+    """Strides need edited kernels too if only those gained, as when a view loses the loop's vectors."""
+    if _is_strided(record, row):
+        yield partial(with_strides, homes, row.plan, record.arrays)
+    gaining = [one for one in record.patches if record.candidates[one.row] == row and one.is_offered]
+    if not _is_strided(record, row) or any(not one.only_strides for one in gaining):
+        for form in forms_for(row.plan, bool(record.machine.gpu)):
+            if not (form.as_views and _is_strided(record, row)):
+                yield partial(with_edited_kernels, homes, row.plan, record.arrays, form)

@@ -1,0 +1,94 @@
+"""One patch's edits to the user's files, addressed by the nodes that the analysis knows."""
+
+import ast
+from pathlib import Path
+from textwrap import wrap
+from typing import Any
+
+from layoutevo.handover.edit import Edit, NoEdit
+from layoutevo.handover.functions import Sources
+from layoutevo.handover.source import PythonSource
+from layoutevo.script.flow.files import Files
+
+_COMMENT_WIDTH = 100
+_SHORT_NAMES = {"numpy": "np", "cupy": "cp"}
+
+
+class Editor:
+    """The analysed files stay as they are, so that several patches can be made of them."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+        self.sources = Sources({path: one.draft() for path, one in files.sources.items()})
+        self._imports: set[tuple[Path, str]] = set()
+        self._edited: list[Any] = []
+
+    def source_of(self, node: ast.AST) -> PythonSource:
+        return self.sources[self.files.home_of(node).path]
+
+    def module(self, node: ast.AST, name: str) -> str:
+        """What a node's file calls NumPy or CuPy. It is imported if need be."""
+        source = self.source_of(node)
+        called, statement = source.name_for(name, short=_SHORT_NAMES[name])
+        self._imports |= {(source.path, statement)} if statement else set()
+        return called
+
+    def note(self, node: ast.AST) -> None:
+        """The comment goes above the first node that is noted."""
+        self._edited.append(node)
+
+    def surround(self, node: ast.expr, before: str, after: str) -> None:
+        self.note(node)
+        self.source_of(node).surround_range(*self._range(node, before + after), before, after)
+
+    def replace(self, node: ast.expr, text: str) -> None:
+        self.note(node)
+        self.source_of(node).replace_range(*self._range(node, text), text)
+
+    def _range(self, node: ast.expr, new: str) -> tuple[int, int]:
+        """In an f-string, Python 3.11 may not know the place, and `{u=}` would print the edit."""
+        source = self.source_of(node)
+        fields = [one for one in self.files.ancestors(node) if isinstance(one, ast.FormattedValue)]
+        if not fields:
+            return source.range_of(node)
+        start, end = (
+            self._offset(source, *one)
+            for one in ((node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset))
+        )
+        literals = [
+            str(one.value)
+            for field in fields
+            for one in source.parents[field].values
+            if isinstance(one, ast.Constant)
+        ]
+        is_printed = any(text.rstrip().endswith("=") and source.text[start:end] in text for text in literals)
+        if (
+            source.text[start:end].replace(" ", "") != ast.unparse(node).replace(" ", "")
+            or is_printed
+            or '"' in new
+        ):
+            raise NoEdit(
+                f"`{ast.unparse(node)}` cannot be edited inside its f-string", self.files.line_of(node)
+            )
+        return start, end
+
+    def _offset(self, source: PythonSource, line: Any, column: Any) -> int:
+        start, end = source.line_range(line, line)
+        return start + len(source.text[start:end].encode()[:column].decode(errors="ignore"))
+
+    def finished(self, comment: str = "") -> Edit:
+        for path, statement in sorted(self._imports):
+            self.sources[path].add_import(statement)
+        if comment and self._edited:
+            self._explain(min(self._edited, key=self.files.position_of), comment)
+        return Edit(self.sources.edited())
+
+    def _explain(self, node: Any, comment: str) -> None:
+        source = self.source_of(node)
+        statements = [one for one in (node, *self.files.ancestors(node)) if isinstance(one, ast.stmt)]
+        first = next(
+            (one for one in statements if len(source.indentation_of(one)) == one.col_offset), statements[-1]
+        )
+        lines = [f"{source.indentation_of(first)}# {line}\n" for line in wrap(comment, _COMMENT_WIDTH)]
+        start = source.lines_of(first)[0]
+        source.surround_range(start, start, "", "".join(lines))  # ahead of all that is inserted there

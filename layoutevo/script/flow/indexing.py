@@ -1,0 +1,177 @@
+"""Subscripts, attributes and elementwise operations of arrays."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Any
+
+from layoutevo.script.flow import known
+from layoutevo.script.flow.facts import Facts
+from layoutevo.script.flow.values import (
+    NONE,
+    NUMBER,
+    TEXT,
+    Array,
+    Constant,
+    Container,
+    Elements,
+    Kind,
+    Order,
+    Values,
+    arrays_among,
+    is_number,
+    is_scalar,
+)
+
+_MOST_AXES = 8  # so that a loop which adds an axis in each turn comes to an end
+
+
+class _Index(Enum):
+    INTEGER = auto()
+    SLICE = auto()
+    NEW_AXIS = auto()
+    ELLIPSIS = auto()
+    FIELD = auto()
+    MASK = auto()
+    OTHER = auto()
+
+
+def shape_of_rank(rank: int | None) -> tuple[None, ...] | None:
+    return None if rank is None or not 0 <= rank <= _MOST_AXES else (None,) * rank
+
+
+def common(options: set[Any], otherwise: Any = None) -> Any:
+    return next(iter(options)) if len(options) == 1 else otherwise
+
+
+def new_array(node: Any, shape: Any, models: Sequence[Array] = (), **properties: Any) -> Values:
+    """One that takes its order from its `models`, unless it has too few axes to have one."""
+    if shape == ():
+        return {NUMBER}
+    ordered = [one for one in models if one.rank not in (0, 1)] if shape is None or len(shape) > 1 else []
+    inherited = {
+        "elements": Elements.NUMBERS,
+        "order": Order.ANY if any(one.order is Order.ANY for one in ordered) else Order.C,
+        "is_reordered": any(one.is_reordered for one in ordered),
+        "library": next((one.library for one in models if one.library != "numpy"), "numpy"),
+    }
+    return {Array(node, shape, is_temporary=True, **inherited | properties)}  # type: ignore[arg-type]
+
+
+def holds_only_numbers(facts: Facts, values: Values) -> bool:
+    """Whether NumPy makes an array of numbers of these, and runs no other code for that."""
+    return all(
+        isinstance(one, Array)
+        or is_scalar(one)
+        or (isinstance(one, Container) and one.kind is not Kind.OBJECT)
+        for one in facts.within(values)
+    )
+
+
+def elementwise(facts: Facts, node: Any, operands: Sequence[Values], **properties: Any) -> Values:
+    ranks = [common({_rank(one) for one in values}) for values in operands]
+    shape = None if None in ranks else shape_of_rank(max(ranks))
+    return new_array(node, shape, arrays_among(facts.within(set().union(*operands))), **properties)
+
+
+def _rank(value: Any) -> int | None:
+    return value.rank if isinstance(value, Array) else 0 if is_scalar(value) else None
+
+
+def view(array: Array, shape: Any, order: Order = Order.ANY) -> Array:
+    if shape == ():  # one record
+        return replace(array, shape=(), order=order, birthplace=None, is_reordered=False)
+    return replace(array, shape=shape, order=order, birthplace=None)
+
+
+def attribute(facts: Facts, node: Any, array: Array, name: str) -> Values | None:
+    """None for a method, or for what is not known."""
+    if name in known.NUMBER_ATTRIBUTES:
+        return {NUMBER}
+    if name == "dtype":
+        return {TEXT}
+    if name == "shape" and array.shape is None:
+        return {facts.container(node, Kind.TUPLE, {NUMBER})}
+    if name == "shape":
+        return {facts.tuple_of(node, [{NUMBER if n is None else Constant(n)} for n in array.shape or ()])}
+    if name in ("T", "real", "imag"):
+        return {view(array, shape_of_rank(array.rank))}
+    if name == "flat" and isinstance(facts.files.parents[node], ast.Subscript | ast.For):
+        return {view(array, (None,))}
+    return None
+
+
+def row(array: Array) -> Any:
+    """What iteration gives."""
+    return _sliced(array, [_Index.INTEGER])
+
+
+def subscript(facts: Facts, node: ast.Subscript, array: Array) -> Values:
+    kinds = _indices(facts, node)
+    if kinds == [_Index.FIELD]:
+        return {view(array, None)}
+    indices = arrays_among(facts.within(_index_values(facts, node)))
+    copied = {"elements": array.elements, "order": Order.ANY}
+    if kinds == [_Index.MASK]:
+        rank = common({one.rank for one in indices})
+        shape = shape_of_rank(array.rank - rank + 1) if array.rank and rank else None
+        return new_array(
+            node, shape, [array, *indices], **copied | {"order": Order.C} if shape == (None,) else copied
+        )
+    if {_Index.MASK, _Index.OTHER, _Index.FIELD} & {*kinds}:
+        return {view(array, None)} | new_array(node, None, [array, *indices], **copied)
+    return {_sliced(array, kinds)}
+
+
+def _sliced(array: Array, kinds: list[_Index]) -> Any:
+    order = Order.ANY if array.order is Order.ANY else Order.GAPS
+    change = kinds.count(_Index.NEW_AXIS) - kinds.count(_Index.INTEGER)
+    shape = None if array.rank is None else shape_of_rank(array.rank + change)
+    if shape == () and _Index.ELLIPSIS not in kinds and array.elements is not Elements.ANY:
+        return NUMBER
+    if {*kinds} <= {_Index.SLICE, _Index.ELLIPSIS}:
+        return replace(array, shape=shape, order=order)
+    return view(array, shape, order)
+
+
+def store(facts: Facts, node: ast.Subscript, array: Array, values: Values) -> None:
+    """Where indices repeat, the last value wins, and the order of memory decides which is the last."""
+    facts.write(node, {array})
+    indices = facts.within(_index_values(facts, node))
+    is_listed = any(one.elements is not Elements.BOOLEANS and one.rank != 0 for one in arrays_among(indices))
+    if is_listed:
+        many = {one for one in arrays_among(facts.within(values | indices)) if one.rank != 1}
+        facts.depends_on_order(node, many, "an assignment to a list of indices goes by the order of memory")
+
+
+def _parts(node: ast.Subscript) -> list[ast.expr]:
+    return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+
+
+def _index_values(facts: Facts, node: ast.Subscript) -> Values:
+    return set().union(*(facts.values[part] for part in _parts(node)))
+
+
+def _indices(facts: Facts, node: ast.Subscript) -> list[_Index]:
+    return [_index(part, facts.values[part], len(_parts(node)) > 1) for part in _parts(node)]
+
+
+def _index(node: ast.expr, values: Values, is_one_of_several: bool) -> _Index:
+    if isinstance(node, ast.Slice):
+        return _Index.SLICE
+    if isinstance(node, ast.Constant) and node.value is ...:
+        return _Index.ELLIPSIS
+    if isinstance(node, ast.Starred):
+        return _Index.OTHER
+    if values == {NONE}:
+        return _Index.NEW_AXIS
+    if all(
+        is_number(one) or getattr(one, "shape", None) == () or (one is TEXT and is_one_of_several)
+        for one in values
+    ):
+        return _Index.INTEGER
+    if all(one is TEXT or isinstance(getattr(one, "value", None), str) for one in values):
+        return _Index.FIELD
+    is_mask = all(isinstance(one, Array) and one.elements is Elements.BOOLEANS for one in values)
+    return _Index.MASK if is_mask else _Index.OTHER

@@ -1,0 +1,150 @@
+"""A script's patch for a plan that needs edited kernels: their second entries, called on packed copies."""
+
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+from layoutevo.handover.conversion import Conversion
+from layoutevo.handover.edit import Edit, NoEdit
+from layoutevo.handover.forms import Form, layouts_in_words
+from layoutevo.handover.kernels import Entry, KernelCall, KernelEditor
+from layoutevo.handover.values import Array
+from layoutevo.layout import Plan
+from layoutevo.program import Buffer, Place
+from layoutevo.script.conversions import Lines, names_of_copies, write_region
+from layoutevo.script.editing import Editor
+from layoutevo.script.flow.reach import Reach
+from layoutevo.script.flow.values import Module, arrays_among
+from layoutevo.script.locations import Homes, Use
+from layoutevo.script.loops import Region, regions_for, swapped
+
+
+def with_edited_kernels(homes: Homes, plan: Plan, buffers: Mapping[str, Buffer], form: Form) -> Edit:
+    """The kernels stay as they are for all other callers. Raises `NoEdit`."""
+    reach, editor = Reach(homes.facts), Editor(homes.facts.files)
+    uses = [use for use in homes.uses if use.buffer in plan]
+    steps = [step for step in homes.steps if plan.keys() & step.arrays.values()]
+    calls = [
+        KernelCall(step.kernel, step.arrays, [Place.of(one).variable for one in step.arrays])
+        for step in steps
+    ]
+    kernels = form.editor(editor.sources, calls, plan, buffers)
+    writer = _Writer(
+        editor, reach, kernels, {step.name: entry for step, entry in zip(steps, kernels.entries)}
+    )
+    for region in regions_for(reach, uses, are_views=False):
+        writer.convert(region)
+    names = [*dict.fromkeys(step.kernel_name for step in steps)]
+    heading = (
+        f"{' and '.join(names)} {'runs' if len(names) == 1 else 'run'} faster with another layout in memory."
+    )
+    kernels.write([heading, *(f"    {line}" for line in layouts_in_words(plan, form.padded))])
+    return editor.finished()
+
+
+class _Writer:
+    """`entries` go by the names of their steps."""
+
+    def __init__(
+        self, editor: Editor, reach: Reach, kernels: KernelEditor, entries: Mapping[str, Entry]
+    ) -> None:
+        self._editor, self._reach, self._kernels, self._entries = editor, reach, kernels, entries
+        self._facts, self._files = reach.facts, reach.facts.files
+        self._imports: set[tuple[Any, str]] = set()
+
+    def convert(self, region: Region) -> None:
+        copies, uses = names_of_copies(self._editor, region), [one.use for one in region.passed]
+        arrays = {text: self._array_of(region, text) for text in region.variables}
+        written = region.with_their_partners(
+            {ast.unparse(one.node) for one in region.passed if self._kernels.arrays[one.use.buffer].written}
+        )
+        pack, write_back = [], []
+        for text, array in arrays.items():
+            use = region.variables[text].use
+            support = self._kernels.support(self._entries[use.step.name].function.source)
+            plain = self._as_plain(region, text)
+            pack.append(f"{copies[text]} = {self._reached(use, support.pack(array))}({plain})")
+            if text in written:
+                write_back.append(f"{self._reached(use, support.unpack(array))}({copies[text]}, {plain})")
+        for call in dict.fromkeys(use.call for use in uses):
+            self._call_entry([use for use in uses if use.call is call], copies)
+        write_region(self._editor, self._reach, region, copies, Lines(pack, write_back, pack))
+
+    def _refusal(self, node: Any, reason: str) -> NoEdit:
+        return NoEdit(reason, self._files.line_of(node))
+
+    def _array_of(self, region: Region, text: str) -> Array:
+        """Packing is written for one number of axes, and for the fields that its kernels use."""
+        variable = region.variables[text]
+        array, values = (
+            self._kernels.arrays[variable.use.buffer],
+            arrays_among(self._facts.values[variable.node]),
+        )
+        others = {
+            self._kernels.arrays[one.use.buffer] for one in region.passed if ast.unparse(one.node) == text
+        }
+        if any((one.storage, one.is_edited) != (array.storage, array.is_edited) for one in others):
+            raise self._refusal(variable.node, f"{text} would need two layouts")
+        is_swapped = any(text in map(ast.unparse, swapped(one)) for one in region.swaps)
+        if array.buffer.fields and (len(others) > 1 or is_swapped or len({one.memory for one in values}) > 1):
+            raise self._refusal(variable.node, f"{text} may hold records with other fields")
+        if not array.storage.is_c_order and {one.rank for one in values} != {array.storage.rank}:
+            raise self._refusal(variable.node, f"{text} may have another number of axes")
+        return array
+
+    def _as_plain(self, region: Region, text: str) -> str:
+        """On a GPU, CuPy does the packing."""
+        node = region.variables[text].node
+        libraries = {one.library for one in arrays_among(self._facts.values[node])}
+        if ("numpy" in libraries) == self._kernels.style.on_gpu or (
+            len(libraries) > 1 and "numpy" in libraries
+        ):
+            raise self._refusal(node, f"{text} does not lie where its kernel runs")
+        return f"{self._editor.module(node, 'cupy')}.asarray({text})" if "numba" in libraries else text
+
+    def _call_entry(self, uses: list[Use], copies: Mapping[str, str]) -> None:
+        call, entries = uses[0].call, [self._entries[use.step.name] for use in uses]
+        if len({one.name for one in entries}) > 1 or len(self._facts.values[call.func]) > 1:
+            raise self._refusal(call, f"`{ast.unparse(call.func)}` may be several kernels")
+        if entries[0].returns and not isinstance(self._files.parents[call], ast.Expr):
+            raise self._refusal(call, f"`{ast.unparse(call.func)}` returns its argument")
+        self._editor.replace(_kernel_in(call), self._reached(uses[0], entries[0].name))
+        for node, use in {use.argument.node: use for use in uses}.items():
+            array, text = self._kernels.arrays[use.buffer], ast.unparse(node)
+            support = self._kernels.support(entries[0].function.source)
+            code = Conversion(support, {array: text}, {array: copies[text]}).argument(array)
+            if node not in call.args and code != copies[text]:
+                raise self._refusal(call, f"{text} is passed by keyword")
+            self._editor.replace(node, code)
+
+    def _reached(self, use: Use, name: str) -> str:
+        """How the call of a kernel can name something that the patch puts beside that kernel."""
+        kernel, function = _kernel_in(use.call), self._entries[use.step.name].function
+        home, here = function.source.path, self._files.home_of(kernel)
+        if isinstance(kernel, ast.Name) and kernel.id == function.name and here.path == home:
+            if self._files.variable(self._files.scope_of(kernel), kernel.id)[0] is self._files.scope_of(
+                function.node
+            ):
+                return name
+        elif function.node.col_offset == 0 and isinstance(kernel, ast.Attribute):
+            if self._facts.values[kernel.value] == {Module(home)} and self._reach.is_bound_before(
+                kernel.value, here.statement_of(kernel)
+            ):
+                return f"{ast.unparse(kernel.value)}.{name}"
+        elif function.node.col_offset == 0 and name not in here.words:
+            for statement in here.tree.body:
+                if (
+                    isinstance(statement, ast.ImportFrom)
+                    and (statement.module or "").rpartition(".")[2] == home.stem
+                ):
+                    if (statement, name) not in self._imports:
+                        self._imports.add((statement, name))
+                        module = "." * statement.level + (statement.module or "")
+                        self._editor.source_of(statement).add_after(statement, f"from {module} import {name}")
+                    return name
+        raise self._refusal(kernel, f"what is added beside {function.name} could not be reached from here")
+
+
+def _kernel_in(call: ast.Call) -> ast.expr:
+    """Without the brackets of a launch."""
+    return call.func.value if isinstance(call.func, ast.Subscript) else call.func

@@ -1,0 +1,263 @@
+"""How a script's patch is written. The oracle is the unpatched script, also on branches never taken."""
+
+import ast
+import difflib
+
+import numpy as np
+import pytest
+
+from layoutevo.handover.edit import NoEdit
+from layoutevo.handover.source import PythonSource
+from layoutevo.script.flow import numpy_calls
+from tests.generated_scripts import FAULTS, outcome
+from tests.scripted import KERNELS, patched, run
+
+FIELD = "u = np.random.default_rng(0).random((9, 11)) ** 9\n"
+LOOP = "for step in range(3):\n    trickle(u)\n"
+SHOWN = "print(u.tolist())\n"
+OTHERWISE = "if 'other' in sys.argv:\n    "
+
+
+def added(body, layout="F", **modules):
+    """The code that the patch adds, once it has changed nothing with or without the argument `other`."""
+    files = {"main.py": KERNELS + body} | {f"{name}.py": text for name, text in modules.items()}
+    edited = patched(files, layout)
+    for words in ([], ["other"]):
+        assert run(edited, *words) == run(files, *words)
+    changes = difflib.ndiff(*("".join(one.values()).splitlines() for one in (files, edited)))
+    lines = [line[1:].strip() for line in changes if line[0] == "+" and line[1:].strip()]
+    assert sum(line.startswith("# ") and "faster" in line for line in lines) == 1
+    return [line for line in lines if not line.startswith("#")]
+
+
+@pytest.mark.parametrize(
+    ("code", "edit"),
+    [
+        ("u = np.ones((9, 11))", 'u = np.ones((9, 11), order="F")'),
+        ("u = np.arange(99.0).reshape(9, 11)", "u = np.asfortranarray(np.arange(99.0).reshape(9, 11))"),
+        ("w = np.ones((9, 11))\nu = w[1:-1, 1:-1]", 'w = np.ones((9, 11), order="F")'),
+        ("u = np.load('in.npy')", "u = np.asarray(np.load('in.npy'), order=\"F\")"),
+        ("def make():\n    return np.eye(9)\nw = make()\nu = make()", "u = np.asfortranarray(make())"),
+        ("def make():\n    a = np.eye(9)\n    return a\nu = make()", "a = np.asfortranarray(np.eye(9))"),
+        ("u, w = (np.ones((9, n)) for n in (8, 9))", 'u, w = (np.ones((9, n), order="F") for n in (8, 9))'),
+        (
+            "from dataclasses import dataclass, field\n@dataclass\nclass S:\n"
+            "    u: int = field(default_factory=lambda: np.eye(9))\nu = S().u",
+            "u: int = field(default_factory=lambda: np.asfortranarray(np.eye(9)))",
+        ),
+    ],
+)
+def test_an_array_gets_its_order_where_it_is_made(code, edit):
+    assert added(f"{code}\n{LOOP}{SHOWN}") == [edit]
+
+
+@pytest.mark.parametrize(
+    ("layout", "edit"),
+    [
+        ("axes=2,0,1", "u = np.ones((6, 9, 11)).transpose((1, 2, 0))"),
+        ("C+16", "u = np.ones((9, 11, 6 + 16))[:, :, :-16]"),
+    ],
+)
+def test_an_allocation_takes_any_strides_and_a_short_sum_needs_no_copy(layout, edit):
+    noise = "u *= np.random.default_rng(0).random(u.shape) ** 9\n"
+    assert added(f"u = np.ones((9, 11, 6))\n{noise}{LOOP}print(u.sum(2).tolist())\n", layout) == [edit]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_numpy_adds_a_short_axis_in_one_order_and_a_longer_one_not(dtype):
+    def rounds_alike(length, axis):
+        values = np.random.default_rng(length).standard_normal((length, 70, 130)).astype(dtype) ** 9
+        values[:, 0] = -0.0
+        outermost = np.moveaxis(values, 0, axis)
+        orders = outermost, outermost.copy("C"), outermost.copy("F"), np.pad(outermost, (0, 3))[:-3, :-3, :-3]
+        return len({(one.sum(axis).tobytes(), one.mean(axis).tobytes()) for one in orders}) == 1
+
+    limit = numpy_calls._PAIRWISE_FROM
+    assert all(rounds_alike(length, axis) for length in range(1, limit) for axis in range(3))
+    assert not rounds_alike(limit, 2)
+
+
+@pytest.mark.parametrize(
+    ("use", "restored"),
+    [
+        ("np.save('out.npy', u)", "np.save('out.npy', np.ascontiguousarray(u))"),
+        ("print(u[1:, ::2].sum(0).tolist())", "print(np.ascontiguousarray(u)[1:, ::2].sum(0).tolist())"),
+        (
+            "print(f'{np.mean(u * u)!r} {u.max()}')",
+            "print(f'{np.mean(np.ascontiguousarray(u * u))!r} {u.max()}')",
+        ),
+        ("print(pickle.dumps({'u': u}))", "print(pickle.dumps({'u': np.ascontiguousarray(u)}))"),
+    ],
+)
+def test_a_use_that_only_reads_gets_the_order_that_it_had(use, restored):
+    assert added(f"{FIELD}{LOOP}{OTHERWISE}{use}\n")[1:] == [restored]
+
+
+@pytest.mark.parametrize(
+    "drawing",
+    [
+        "plt.imshow(u.T, origin='lower'); plt.colorbar(); plt.savefig('u.png')",
+        "figure, (left, right) = plt.subplots(1, 2); left.imshow(u[::2]).set_data(u); right.plot(u[0])",
+    ],
+)
+def test_drawing_costs_no_patch(drawing):
+    files = {"main.py": f"{KERNELS}{FIELD}{LOOP}{OTHERWISE}import matplotlib.pyplot as plt; {drawing}\n"}
+    assert "u = np.asfortranarray(" in patched(files)["main.py"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        FIELD + OTHERWISE + "u.ravel()[::3] = 5",
+        FIELD + OTHERWISE + "for field in (u,):\n        field.reshape(-1)[::3] = 5",
+        FIELD + OTHERWISE + "np.random.default_rng(1).random(out=u)",
+        FIELD + OTHERWISE + "print((u @ u.T).tolist())",
+        FIELD + OTHERWISE + "print(f'{u.sum()=}')",
+        FIELD + OTHERWISE + "import scipy.linalg; scipy.linalg.qr(u, overwrite_a=True)",
+        FIELD + OTHERWISE + "print(pickle.dumps([u, (lambda: u)()]))",
+        "flat = np.arange(99.0)\nu = flat.reshape(9, 11)",
+        "grids = np.meshgrid(np.arange(9.0), np.arange(9.0))\nw, u = grids",
+    ],
+)
+def test_any_other_use_or_an_alias_gets_a_conversion_around_the_loop(code):
+    assert added(f"{code}\n{LOOP}{SHOWN}") == [
+        "u_packed = np.asfortranarray(u)",
+        "trickle(u_packed)",
+        "u[...] = u_packed",
+    ]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "with open('in.pkl', 'rb') as file:\n    u = pickle.load(file)",
+        "u = np.load('in.npy', mmap_mode='r+' if 'other' in sys.argv else None)",
+        "u = np.load('in.npz')['u']",
+    ],
+)
+def test_what_may_be_no_plain_array_is_tested_when_the_script_runs(code):
+    assert added(f"{code}\n{LOOP}{SHOWN}")[:3] == [
+        "u_packed = u",
+        "if type(u) is np.ndarray:",
+        "u_packed = np.asfortranarray(u)",
+    ]
+
+
+def test_a_loop_keeps_its_swaps_its_exits_and_its_other_statements():
+    body = '''\
+def run(u, v):
+\tfor step in range(5):
+\t\tu[0] = step
+\t\tblend(u, v)
+\t\tu, v = v, u
+\t\tif step == 1:
+\t\t\tprint("""flat
+  text""", flat.tolist())
+\t\tif step == 2:
+\t\t\tspoil()
+\t\tif step == 3:
+\t\t\treturn
+def spoil():
+\tflat[::5] = 3
+\tif 'other' in sys.argv:
+\t\traise KeyError
+flat = np.arange(99.0)
+first = flat.reshape(9, 11)
+try:
+\trun(first, first if 'other' in sys.argv else flat.copy().reshape(9, 11)[:])
+finally:
+\tprint(flat.tolist())
+'''
+    lines = added(body)
+    assert {"u_packed[0] = step", "u_packed, v_packed = v_packed, u_packed", "u_packed[...] = u"} <= {*lines}
+    assert "if not np.may_share_memory(u, v):" in lines and lines.count("finally:") == 2
+
+
+def test_a_variable_that_may_have_no_value_is_converted_only_where_it_is_used():
+    body = (
+        f"if 'other' not in sys.argv:\n    {FIELD}    u.ravel()\n"
+        "for step in range(3 * (not sys.argv[1:])):\n    trickle(u)\n"
+    )
+    assert (
+        "    u_packed = np.asfortranarray(u)\n    trickle(" in patched({"main.py": KERNELS + body})["main.py"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (FIELD + LOOP + OTHERWISE + "print(eval('u').strides)", "eval"),
+        (FIELD + LOOP + OTHERWISE + "print(globals()['u'].strides)", "globals"),
+        (
+            FIELD
+            + "def run():\n    trickle(u)\nrun()\n"
+            + OTHERWISE
+            + "import threading; threading.Thread(target=u.fill)",
+            "u.fill",
+        ),
+        (
+            "@njit\ndef table():\n    t = np.ones((9, 9))\n    return t\nt = table()\n"
+            "blend(t[:] + 0, (t := t))\n" + OTHERWISE + "t.ravel()[::3] = 0",
+            "ravel",
+        ),
+        (
+            "@njit\ndef first(a):\n    if a[0, 0] > 9:\n        return a.sum()\nfirst(np.ones((9, 9)))",
+            "a.sum()",
+        ),
+    ],
+)
+def test_where_nothing_is_safe_there_is_no_patch_and_the_line_is_given(body, cause):
+    with pytest.raises(NoEdit) as refusal:
+        patched({"main.py": KERNELS + body})
+    assert cause in (KERNELS + body).splitlines()[int(refusal.value.line.removeprefix("main.py:")) - 1]
+
+
+def test_a_signature_on_another_branch_gets_the_order_that_it_declares():
+    corner = "@njit('f8(f8[:, ::1])')\ndef corner(a):\n    return a[0, 0]\n"
+    assert "trickle(u_packed)" in added(f"{corner}{FIELD}{LOOP}{OTHERWISE}corner(u)\n")
+
+
+def test_a_module_that_only_another_branch_imports_is_followed():
+    late = "def spoil(a):\n    a.ravel()[::3] = 0\n"
+    assert "trickle(u_packed)" in added(
+        f"{FIELD}{LOOP}{OTHERWISE}import late; late.spoil(u)\n{SHOWN}", late=late
+    )
+
+
+@pytest.mark.parametrize("statement", ["import kernels", "from kernels import blend"])
+def test_tiles_are_packed_around_the_loop_by_functions_beside_the_kernel(statement):
+    call = "kernels.blend" if statement == "import kernels" else "blend"
+    main = (
+        f"import numpy as np\n{statement}\n{FIELD}v = u.copy()\nfor _ in range(3):\n"
+        f"    {call}(u, v)\n    u, v = v, u\n"
+    )
+    files = {"main.py": main + SHOWN, "kernels.py": KERNELS}
+    edited = patched(files, "1,1,0/C")
+    assert f"    {call}_packed(u_packed, u.shape, v_packed, v.shape)\n" in edited["main.py"]
+    assert run(edited) == run(files) and "layoutevo" not in "".join(edited.values())
+
+
+def test_an_import_follows_the_settings_that_numpy_reads(tmp_path):
+    text = "import os\nos.environ['X'] = '1'\nimport numpy as np  # é\nif 1: a = f('é', g(1,))\n"
+    file = PythonSource(tmp_path / "main.py", text.encode())
+    outer, inner = (node for node in ast.walk(file.tree) if isinstance(node, ast.Call))
+    file.surround(outer, "pack(", ")"), file.add_argument(inner, "k=2"), file.add_import("import cupy")
+    file.add_after(file.statement_of(outer), "b = a")
+    assert file.edited().decode().splitlines()[2:] == [
+        "import numpy as np  # é",
+        "import cupy",
+        "if 1: a = pack(f('é', g(1, k=2))); b = a",
+    ]
+
+
+@pytest.mark.slow
+def test_generated_scripts_get_no_patch_or_one_that_changes_nothing():
+    assert len({outcome(seed) for seed in range(25)}) == 3
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_generated_scripts_show_a_fault_in_the_analysis(fault):
+    plant, seed = FAULTS[fault]
+    assert outcome(seed) != "no patch"
+    with plant, pytest.raises(AssertionError, match="differs"):
+        outcome(seed)
