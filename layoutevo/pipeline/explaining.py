@@ -18,7 +18,9 @@ from layoutevo.pipeline.journal import Progress
 from layoutevo.pipeline.machines import machine_for
 from layoutevo.pipeline.scoring import plans_for
 from layoutevo.program import Place, Program, Step
+from layoutevo.program.obstacle import Obstacle
 from layoutevo.result.profile import Profile
+from layoutevo.result.remark import Remark, Topic
 from layoutevo.simulate.estimate import Simulator
 from layoutevo.simulate.explanation import Explanation, LineCounts
 from layoutevo.simulate.simulators import simulators_for
@@ -47,27 +49,25 @@ def profile_of(
     progress("Explaining", 0.8)
     (explanation,), source = explanations(runner, simulators, [plan])
     missing = _missing_accesses(analysis)
-    notes = missing + [
-        f"{name} shares memory with {' and '.join(others)}, so it may miss less than it would by itself."
+    remarks = missing + [
+        Remark(Topic.COUNTED_APART, (name, *others))
         for name, others in analysis.program.aliases.items()
         if name > min(others)
     ]
     layouts = {name: str(one) for name, one in plan.items()}
     buffers = analysis.program.buffers
-    return Profile(program.name, spec, buffers, explanation, source, layouts, tuple(notes), not missing)
+    return Profile(program.name, spec, buffers, explanation, source, layouts, tuple(remarks), not missing)
 
 
-def _missing_accesses(analysis: Analysis) -> list[str]:
-    """A sentence for each reason."""
+def _missing_accesses(analysis: Analysis) -> list[Remark]:
+    """One for each obstacle."""
     unseen = {name: why for name, why in analysis.fixed.items() if not why.traced}
     unseen |= {name: why for name, (why, _) in analysis.unreached.items()}
-    names: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for verb, obstacles in (("leave out", unseen), ("may lack some", analysis.untraced)):
+    names: dict[tuple[Topic, Obstacle], list[str]] = defaultdict(list)
+    for topic, obstacles in ((Topic.NOT_COUNTED, unseen), (Topic.PARTLY_COUNTED, analysis.untraced)):
         for name, why in obstacles.items():
-            names[verb, str(why)].append(name)
-    return [
-        f"The counts {verb} accesses to {', '.join(arrays)}: {why}." for (verb, why), arrays in names.items()
-    ]
+            names[topic, why].append(name)
+    return [Remark(topic, tuple(arrays), why) for (topic, why), arrays in names.items()]
 
 
 def explanations(

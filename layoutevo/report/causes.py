@@ -4,6 +4,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from layoutevo.program.cuda import SOURCE_NAME
+from layoutevo.report.devices import words_for
 from layoutevo.report.loops import has_loops_of_its_own, is_only_repeated, loops_around
 from layoutevo.result.profile import Profile
 from layoutevo.simulate.explanation import MISSES, PAGES, LineCounts, Walk
@@ -49,7 +50,7 @@ def findings(profile: Profile) -> list[Cause]:
     rows, costs = sorted(profile.lines, key=profile.weight, reverse=True), profile.explanation.costs
     heavy = [row for row in rows if profile.weight(row) >= _MATTERS * profile.weight(rows[0])]
     found = [*islice(filter(None, (fault_of(profile, row) for row in heavy)), 1)]
-    if not profile.machine.gpu and costs[PAGES] > _MATTERS * sum(costs.values()):
+    if words_for(profile.machine).has_conflicts and costs[PAGES] > _MATTERS * sum(costs.values()):
         pages = page_cause(max(rows, key=lambda row: row.page_misses))
         found.insert(costs[PAGES] < costs[MISSES], pages)
     return found or [_nothing_wrong(profile, rows[0])] * profile.is_whole
@@ -82,11 +83,8 @@ def swap_advice(profile: Profile, cause: Cause) -> str:
     )
     if not would_be_unit or not any(abs(walk.stride or 0) > size for walk, size in strides):
         return ""
-    if profile.machine.gpu:
-        return (
-            "Swapping the roles of x and y in the thread's index would let neighbouring threads touch "
-            "neighbouring elements, with no change of layout. That was not tried: check the results."
-        )
+    if advice := words_for(profile.machine).swap:
+        return advice
     loops = loops_around(profile.source, cause.line)
     if len(loops) < 2 or any(
         has_loops_of_its_own(profile.source, row.line, row.label, len(profile.arrays[row.array].shape))
@@ -202,9 +200,9 @@ def _fields_in_words(profile: Profile, row: LineCounts) -> str:
 
 def _nothing_wrong(profile: Profile, row: LineCounts) -> Cause:
     subject = f"{line_in_words(row.line)} moves the most data, and"
-    if profile.machine.gpu:
+    if row.sectors or row.passes:
         unit = "passes" if row.passes else "sectors"
-        taken, fewest = row.sectors or row.passes or 0, row.fewest or 0
+        taken, fewest = row.sectors or row.passes, row.fewest or 0
         facts = f"its requests to {row.label} take {taken:.3g} {unit} each, where {fewest:.3g} is the least"
     elif row.used is not None and row.used >= _WELL_USED:
         facts = f"it already uses {row.used:.0%} of each cache line of {row.label} that it fetches"

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from layoutevo.candidate import Candidate
+from layoutevo.report.devices import words_for
 from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
 
@@ -53,11 +54,7 @@ def lines_frame(profile: Profile) -> pd.DataFrame:
             **{f"{level} misses": count for level, count in row.misses.items()},
             **{f"{level} conflicts": count for level, count in row.conflicts.items()},
             "page misses": row.page_misses,
-            **(
-                {"sectors": row.sectors, "cache lines": row.cache_lines, "passes": row.passes}
-                if profile.machine.gpu
-                else {}
-            ),
+            **{name.replace("_", " "): getattr(row, name) for name in words_for(profile.machine).ratios},
             "used": row.used,
             "stride": row.walks[0].stride if row.walks else None,
         }

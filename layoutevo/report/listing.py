@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from layoutevo.layout import format_shape
 from layoutevo.report.causes import findings, swap_advice
+from layoutevo.report.devices import words_for
 from layoutevo.report.numpy_code import printable
+from layoutevo.report.remarks import sentence_on
 from layoutevo.result.profile import Profile
 from layoutevo.simulate.explanation import LineCounts, Walk
 
@@ -40,33 +42,23 @@ def sentences(profile: Profile) -> list[str]:
         fine = "The accesses that were traced are not at fault, but some are missing."
         return [
             fine if profile.lines else f"{profile.name} makes no access that can be traced.",
-            *profile.notes,
+            *map(sentence_on, profile.remarks),
         ]
     return [
         *(one.sentence for one in found),
         *filter(None, [swap_advice(profile, found[0])]),
-        *profile.notes,
+        *map(sentence_on, profile.remarks),
     ]
 
 
 def headers(profile: Profile) -> list[str]:
-    misses = [f"{cache.name} misses" for cache in profile.machine.caches]
-    if profile.machine.gpu:
-        each = ["sectors each", "lines each", "bank passes"]
-        return ["array", "requests", *each, *misses, "sector used", "thread stride"]
-    return ["array", "accesses", *misses, "conflicts", "page misses", "line used", "inner stride"]
+    words, misses = words_for(profile.machine), [f"{cache.name} misses" for cache in profile.machine.caches]
+    misses += ["conflicts", "page misses"] * words.has_conflicts
+    return ["array", words.accesses, *words.ratios.values(), *misses, words.used, words.stride]
 
 
 def legend(profile: Profile) -> str:
-    if profile.machine.gpu:
-        return (
-            "A request is one access by a warp. Sectors have 32 bytes and lines 128. Misses count sectors. "
-            "The stride is in bytes, from one thread to the next."
-        )
-    return (
-        "Conflicts are misses that would go if a line could use any cache set, in the costliest level. "
-        "The stride is in bytes, from one turn of the inner loop to the next."
-    ) + _SAMPLED * profile.explanation.is_sampled
+    return words_for(profile.machine).legend + _SAMPLED * profile.explanation.is_sampled
 
 
 def listed_lines(profile: Profile) -> Iterator[ListedLine]:
@@ -110,24 +102,15 @@ def count_in_words(count: float) -> str:
 
 
 def _cells(profile: Profile, row: LineCounts) -> list[str]:
+    words = words_for(profile.machine)
+    ratios = ["" if (ratio := getattr(row, name)) is None else f"{ratio:.3g}" for name in words.ratios]
     misses = [count_in_words(row.misses[c.name]) if row.misses else "" for c in profile.machine.caches]
-    ending = [
-        "" if row.used is None else f"{row.used:.0%}",
-        ", ".join(map(_stride, row.walks[:_MOST_STRIDES])),
-    ]
-    if profile.machine.gpu:
-        each = ["" if one is None else f"{one:.3g}" for one in (row.sectors, row.cache_lines, row.passes)]
-        return [row.name, count_in_words(row.accesses), *each, *misses, *ending]
-    level, share = profile.conflicts(row)
-    conflicts = f"{share:.0%} in {level}" if round(share, 2) else "0%"
-    return [
-        row.name,
-        count_in_words(row.accesses),
-        *misses,
-        conflicts,
-        count_in_words(row.page_misses),
-        *ending,
-    ]
+    if words.has_conflicts:
+        level, share = profile.conflicts(row)
+        misses += [f"{share:.0%} in {level}" if round(share, 2) else "0%", count_in_words(row.page_misses)]
+    used = "" if row.used is None else f"{row.used:.0%}"
+    strides = ", ".join(map(_stride, row.walks[:_MOST_STRIDES]))
+    return [row.name, count_in_words(row.accesses), *ratios, *misses, used, strides]
 
 
 def _stride(walk: Walk) -> str:

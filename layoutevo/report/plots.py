@@ -14,6 +14,7 @@ from layoutevo.figures import NotebookFigure, literal
 from layoutevo.layout import Layout
 from layoutevo.layout.drawing import draw
 from layoutevo.report import wording
+from layoutevo.report.devices import words_for
 from layoutevo.result.record import Record
 
 __all__ = [
@@ -37,10 +38,6 @@ def _axes(width: float = 6.4, height: float = 3.6, **labels: str) -> tuple[Figur
     axes.set(**{key: literal(text) for key, text in labels.items()})
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
-
-
-def _fitness_label(gpu: bool) -> str:
-    return f"fitness ({'warp requests per ns' if gpu else 'accesses per cycle'})"
 
 
 def _require(holds: object, what: str) -> None:
@@ -94,11 +91,9 @@ def costs(result: Record) -> Figure:
         dict([*side.costs.items()][:_MOST_BARS]) if side else {} for side in (result.before, result.after)
     )
     _require(any(before.values()) and after, "simulated costs")
-    whole = max(before.values()) if result.machine.gpu else sum(before.values())
-    label = (
-        "time of each unit, in % of the busiest as given" if result.machine.gpu else "% of the time as given"
-    )
-    figure, axes = _axes(height=1.3 + 0.45 * len(before), xlabel=f"simulated {label}")
+    words = words_for(result.machine)
+    whole = words.whole_time(before.values())
+    figure, axes = _axes(height=1.3 + 0.45 * len(before), xlabel=f"simulated {words.share}")
     sides = [(before, -0.2, _LIGHT, "as given"), (after, 0.2, _DARK, "new layout")]
     for side, shift, colour, name in (
         sides if result.recommended.plan else [(before, 0.0, _LIGHT, "as given")]
@@ -132,7 +127,7 @@ def misses(result: Record) -> Figure:
             )
             axes.barh(places, capacity, color=_LIGHT, edgecolor=_DARK, label="capacity and first touch")
             axes.barh(places, [row.conflict for row in rows], left=capacity, color=_DARK, label="conflict")
-        axes.set_xlabel(literal(f"{level} {'sector ' * bool(result.machine.gpu)}misses per call"))
+        axes.set_xlabel(literal(f"{level} {words_for(result.machine).misses} per call"))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.xaxis.set_major_locator(MaxNLocator(3))
         most = max(row.capacity + row.conflict for row in (*before, *after) if row.level == level)
@@ -171,7 +166,7 @@ def coalescing(result: Record) -> Figure:
 def generations(result: Record) -> Figure:
     """The population's fitness by generation. Lines break where the fidelity changes."""
     _require(result.log, "generations")
-    figure, axes = _axes(xlabel="generation", ylabel=_fitness_label(bool(result.machine.gpu)))
+    figure, axes = _axes(xlabel="generation", ylabel=words_for(result.machine).fitness)
     for n, fidelity in enumerate([*dict.fromkeys(entry.fidelity for entry in result.log)][:_MOST_PANELS]):
         stage = [entry for entry in result.log if entry.fidelity == fidelity]
         x = [entry.generation for entry in stage]
@@ -195,7 +190,9 @@ def correlation(
     """Simulated fitness against measured time, with their rank correlation. `kinds` names each point's."""
     rho = pd.DataFrame({"fitness": fitness, "speed": np.negative(seconds)}).corr("spearman").iloc[0, 1]
     heading = f"{title}{': ' * bool(title)}rank correlation with speed {rho:.2f} over {len(fitness)} layouts"
-    figure, axes = _axes(xlabel=_fitness_label(gpu), ylabel="measured time (ms)", title=heading)
+    figure, axes = _axes(
+        xlabel=words_for("gpu" if gpu else "cpu").fitness, ylabel="measured time (ms)", title=heading
+    )
     points = np.array([fitness, np.multiply(seconds, 1e3)])
     if kinds:
         for kind, marker in zip(dict.fromkeys(kinds), cycle("osD^vP*X")):
@@ -223,7 +220,7 @@ def front(result: Record) -> Figure:
     """The Pareto front of a run with several calls: the first call's cost against each other's."""
     rows = [row for row in result.front if len(row.costs) == len(result.calls) > 1]
     _require(rows, "Pareto front")
-    unit = "ns per warp request" if result.machine.gpu else "cycles per access"
+    unit = words_for(result.machine).cost
     others = result.calls[1].name if len(result.calls) == 2 else "other calls"
     figure, axes = _axes(xlabel=f"{result.calls[0].name} ({unit})", ylabel=f"{others} ({unit})")
     costs = np.array(sorted(row.costs for row in rows))

@@ -20,6 +20,9 @@ _SENTENCES = {
     Topic.AXIS_ORDERS: "Other axis orders of {listed} were not timed{because}.",
     Topic.NO_TRACE: "The budget ran out while {0} was being compiled for its trace. Raise --budget.",
     Topic.SHORT_SEARCH: "The budget ended the search after {0} of {1} generations.",
+    Topic.NOT_COUNTED: "The counts leave out accesses to {listed}: {obstacle}.",
+    Topic.PARTLY_COUNTED: "The counts may lack some accesses to {listed}: {obstacle}.",
+    Topic.COUNTED_APART: "{0} shares memory with {others}, so it may miss less than it would by itself.",
     Topic.KERNEL: "{0} was not tuned: {obstacle}.",
     Topic.UNPATCHABLE: "{0} ({1}, in {2} at {3}) cannot be patched: {obstacle}.",
     Topic.MAINTAINERS_PATCH: (
@@ -47,6 +50,7 @@ def sentence_on(remark: Remark) -> str:
         because=f": {remark.obstacle}" if remark.obstacle else "",
         like=f", like {subjects[1]}, with which it is exchanged" if len(subjects) > 1 else "",
         listed=", ".join(subjects),
+        others=" and ".join(subjects[1:]),
         together=" and ".join(subjects),
     )
 

@@ -11,6 +11,7 @@ from layoutevo.layout import format_shape
 from layoutevo.measure.comparison import Comparison
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.report.causes import UNEXPLAINED
+from layoutevo.report.devices import words_for
 from layoutevo.report.reasons import reasons
 from layoutevo.report.remarks import failure_of, notes, status_of, untried
 from layoutevo.report.verdict import validation_sentence
@@ -192,7 +193,7 @@ def _script_lines(record: Record, script: ScriptRuns) -> list[str]:
 
 
 def _conflict_lines(record: Record) -> list[str]:
-    if record.machine.gpu or not (evidence := conflict_evidence(record)):
+    if not words_for(record.machine).has_conflicts or not (evidence := conflict_evidence(record)):
         return []
     facts = []
     if evidence.padding_gain is not None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer
+from layoutevo.result.remark import Remark
 from layoutevo.simulate.explanation import MISSES, PAGES, SCALAR_LOOPS, Explanation, LineCounts
 
 # Roughly what a GPU's memory takes for a sector and for a page, beside what L2 takes for a sector.
@@ -29,7 +30,7 @@ def completed(explanation: Explanation, machine: Machine) -> Explanation:
 class Profile:
     """`source` has the text of each `file:number`. `layouts` has the arrays that do not lie as given.
 
-    `notes` say where the counts fall short. Unless it `is_whole`, they lack some array's accesses.
+    `remarks` say where the counts fall short. Unless it `is_whole`, they lack some array's accesses.
     """
 
     name: str
@@ -38,7 +39,7 @@ class Profile:
     explanation: Explanation
     source: dict[str, str]
     layouts: dict[str, str]
-    notes: tuple[str, ...] = ()
+    remarks: tuple[Remark, ...] = ()
     is_whole: bool = True
 
     @property

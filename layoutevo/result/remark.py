@@ -20,6 +20,9 @@ class Topic(StrEnum):
     AXIS_ORDERS = "axis orders"  # the arrays whose other orders were never timed
     NO_TRACE = "no trace"  # the kernel that there was no time to trace
     SHORT_SEARCH = "short search"  # the generations that were searched, and those that were asked for
+    NOT_COUNTED = "not counted"  # the arrays whose accesses a profile leaves out
+    PARTLY_COUNTED = "partly counted"  # those of which it may lack some
+    COUNTED_APART = "counted apart"  # an array, and those with which it shares memory
     KERNEL = "kernel"  # a script's kernel that was not tuned
     UNPATCHABLE = "unpatchable"  # a script's array, its shape, its kernel, and that kernel's `file:line`
     MAINTAINERS_PATCH = "patch for maintainers"  # its file, the kernels' gain, and the program's
