@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable
-from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,7 +15,7 @@ _LARGEST = 1e30  # far beyond any count or time, yet sums and products of a few 
 def encode(value: Any) -> Any:
     """The JSON value of a record. Fields that the constructor does not take are left out."""
     if dataclasses.is_dataclass(value):
-        return {name: encode(getattr(value, name)) for name in _field_names(type(value))}
+        return {name: encode(getattr(value, name)) for name in _fields_of(value)}
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
@@ -58,7 +57,7 @@ def _unknown_key(given: Any, kept: Any) -> tuple[str, str] | None:
     This gives the place of the first record that has one, and the key beside those that are known.
     """
     is_record = dataclasses.is_dataclass(kept)
-    known = _field_names(type(kept)) if is_record else ()
+    known = _fields_of(kept) if is_record else []
     for key, item in _items(given) if given is not kept else ():
         if is_record and key not in known:
             return "", f"{brief(key)} (known: {', '.join(known)})"
@@ -69,9 +68,8 @@ def _unknown_key(given: Any, kept: Any) -> tuple[str, str] | None:
     return None
 
 
-@cache
-def _field_names(kind: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in dataclasses.fields(kind) if field.init)
+def _fields_of(record: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(record) if field.init]
 
 
 def _items(value: Any) -> Iterable[tuple[Any, Any]]:

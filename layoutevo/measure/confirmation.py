@@ -72,8 +72,8 @@ def against_given(
     """
     changed = partial(race.time_apart, bench, candidate)
     first = [changed()]
-    sides = [partial(race.time_apart, race.bench.as_called, race.given), lambda: (first or [changed()]).pop()]
-    tables = in_turns(sides, race.weights, deadline=deadline())
+    given = partial(race.time_apart, race.bench.as_called, race.given)
+    tables = in_turns([given, lambda: first.pop() if first else changed()], race.weights, deadline=deadline())
     return Comparison.of_calls(bench.program, tables[0], tables[1], bench.check)
 
 

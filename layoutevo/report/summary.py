@@ -67,9 +67,11 @@ def _shared_edit(record: Record) -> dict[str, Any] | None:
 
 
 def _script(record: Record) -> dict[str, Any] | None:
+    if not record.script:
+        return None
     patch = record.script_patch
     proof = patch and patch.proof
-    return record.script and encode(record.script) | {
+    return encode(record.script) | {
         "original": proof.given if proof else [],
         "patched": proof.changed if proof else [],
         "speedup": proof and encode(proof.speedup),

@@ -62,10 +62,10 @@ def from_version_2(document: Document, saved_patch: str | None = None) -> Docume
     if document.get("proof"):
         proof = decode(Document, document["proof"])
         new["proved"], new["proof"] = proof.pop("challenger", None), proof | _pairs(proof.get("kernels"))
-    script, chosen = decode(Document | None, document.get("script")), document.get("chosen")
+    script, chosen = decode(Document, document.get("script") or {}), document.get("chosen")
     is_advised = document.get("verdict") == "switch" and not script
     new["patches"] = [_strided_patch(trial, is_advised) for trial in rows_of(document, "plain")][::-1]
-    if edit := decode(Document | None, document.get("shared_edit")):
+    if edit := decode(Document, document.get("shared_edit") or {}):
         new["patches"].insert(0, _shared_patch(edit, chosen, is_advised))
     if script:
         new["script"] = {
@@ -141,7 +141,7 @@ def _pairs(kernels: Any) -> Document:
 
 def _outcome(trial: Document, is_advised: bool) -> Document:
     """Those versions kept no timings of a trial, and advised it by its figure alone."""
-    speedup = decode(Speedup | None, trial.get("speedup"))
+    speedup = decode(Speedup, trial["speedup"]) if trial.get("speedup") else None
     return {
         "proof": speedup and {"speedup": trial["speedup"], "check": ""},
         "obstacle": _obstacle(decode(str, trial.get("remark", ""))),
