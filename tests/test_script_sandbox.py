@@ -35,7 +35,7 @@ def command(prog_name):
     results = sandbox.outside(Path("runs/new"))
     results.mkdir(parents=True)
     captured_run(script, sandbox, None, None)
-    launcher = Launcher(script, SimpleNamespace(seconds=0, count=0, was_stopped=False), (), sandbox)
+    launcher = Launcher(script, SimpleNamespace(seconds=0, count=0, was_stopped=False), sandbox)
     files = [path for path in script.folder.glob("*.py") if b"OLD" in path.read_bytes()]
     edit = Edit({path: path.read_bytes().replace(b"OLD", b"NEW") for path in files})
     runs = []

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,11 @@ import pytest
 from typer.testing import CliRunner
 
 import layoutevo as le
+from layoutevo.capturing.calls import Captured
 from layoutevo.cli.app import app
+from layoutevo.handover.edit import Edit
+from layoutevo.script.runs import Launcher, Script
+from layoutevo.script.sandbox import Sandbox
 from tests import scripted_clock
 from tests.scripted_clock import QUICK, in_f_order
 from tests.support import ROOT, doc_blocks, run_python
@@ -237,11 +242,31 @@ STORIES = {
 
 @pytest.mark.parametrize("story", STORIES)
 def test_a_script_that_changes_its_files_gets_its_patch_and_keeps_them(tmp_path, story):
+    (tmp_path / "link.py").symlink_to("main.py")
     (tmp_path / "main.py").write_text(f"import os{OPENING}{STORIES[story]}\n")
     np.save(tmp_path / "in.npy", np.random.default_rng(0).random((60, 60)))
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    words = ["evolve", "main.py", *QUICK, "--family", "strided", "--json"]
+    words = [
+        "evolve",
+        "link.py" if story == "checkpoint" else "main.py",
+        *QUICK,
+        "--family",
+        "strided",
+        "--json",
+    ]
     done = run_python("-m", "tests.scripted_clock", *words, cwd=tmp_path, env={"PYTHONPATH": str(ROOT)})
     assert done.returncode == 0 and "Your files stay as they are" in done.stderr, done.stderr
     assert before == {path: path.read_bytes() for path in tmp_path.iterdir() if path.name != "runs"}
-    assert "+" in (tmp_path / json.loads(done.stdout)["patch"]).read_text()
+    assert "+++ b/main.py" in (tmp_path / json.loads(done.stdout)["patch"]).read_text()
+
+
+def test_a_stop_counts_the_calls_of_a_second_entry_and_not_those_that_pack(tmp_path):
+    main, loop = tmp_path / "main.py", "for n in range(9):\n    print(n)\n    {}\n"
+    functions = "from numba import njit\n" + "@njit\ndef {}(): pass\n"
+    main.write_text(functions.format("step") + loop.format("step()"))
+    patched = (
+        functions.format("step_packed") + functions.format("pack_u") + loop.format("pack_u(), step_packed()")
+    )
+    with closing(Sandbox()) as sandbox:
+        launcher = Launcher(Script(main), Captured(count=3, was_stopped=True), sandbox)
+        assert launcher.run(Edit({main: patched.encode()})).output == ("0", "1", "2", "3")

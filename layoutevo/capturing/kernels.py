@@ -6,10 +6,9 @@ _OTHER_MODULES = ("numba.", "numba_cuda.", "layoutevo.packed.", "layoutevo.backe
 
 
 def is_the_programs(dispatcher: Any) -> bool:
-    """Not so numba's containers, its ways into a jitclass, and the loops of ours and of an export."""
+    """Not so numba's containers, its ways into a jitclass, and our own loops."""
     function = dispatcher.py_func
     return not (
         f"{function.__module__}.".startswith(_OTHER_MODULES)
         or "__numba_self_" in function.__code__.co_varnames
-        or "SITES_ATTRIBUTE" in function.__globals__
     )

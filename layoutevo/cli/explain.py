@@ -78,4 +78,4 @@ def _captured(words: list[str], calls: int | None) -> "Program":
     from layoutevo.pipeline.binding import from_captured
     from layoutevo.script.first_run import captured_run
 
-    return from_captured(captured_run(*script_named(words), calls, None)[0])
+    return from_captured(captured_run(*script_named(words), calls, None))

@@ -15,13 +15,10 @@ from textwrap import shorten
 from typing import Any, NoReturn
 from unittest.mock import patch
 
-from numba.core import event
-
 from layoutevo.capturing.calls import Captured
-from layoutevo.capturing.launches import cuda_dispatcher_class, is_cuda_kernel
+from layoutevo.capturing.launches import cuda_dispatcher_class
 from layoutevo.capturing.watching import Stopped, watch
 from layoutevo.errors import InputError
-from layoutevo.packed.clones import Clones
 from layoutevo.script.launch import is_own, run_as_main
 from layoutevo.script.runs import Script
 from layoutevo.script.sandbox import Sandbox
@@ -42,17 +39,10 @@ class _NoInput(io.StringIO):
     buffer = property(lambda self: self)  # type: ignore[assignment]
 
 
-def captured_run(
-    script: Script, sandbox: Sandbox, calls: int | None, seconds: float | None
-) -> tuple[Captured, set[str]]:
-    """What was seen, and the functions that numba compiled, each as `file stem:name`."""
+def captured_run(script: Script, sandbox: Sandbox, calls: int | None, seconds: float | None) -> Captured:
     sandbox.enter()
-    threads, compiled = set(threading.enumerate()), _Compiled()
-    with (
-        event.install_listener("numba:run_pass", compiled),
-        _as_its_own_process(script),
-        watch(calls, seconds, stops=True) as captured,
-    ):
+    threads = set(threading.enumerate())
+    with _as_its_own_process(script), watch(calls, seconds, stops=True) as captured:
         try:
             run_as_main(str(script.path), [*script.args])
             for thread in set(threading.enumerate()) - threads:
@@ -91,30 +81,12 @@ def captured_run(
                 f"{script.path.name} raised {type(error).__name__}{_where(error, script)}: "
                 f"{shorten(str(error), _MESSAGE_WIDTH).rstrip('.')}. {remedy}"
             ) from None
-    # Those that came from numba's disk cache were not compiled here.
-    functions = [one.py_func for series in captured.series for one in _dispatchers(series.kernel)]
-    return captured, compiled.names | {f"{Path(f.__code__.co_filename).stem}:{f.__name__}" for f in functions}
-
-
-def _dispatchers(kernel: Any) -> list[Any]:
-    return [kernel] if is_cuda_kernel(kernel) else Clones(kernel).functions
+    return captured
 
 
 def _is_idle_worker(thread: threading.Thread) -> bool:
     """A pool that was never shut down waits for the end of the process."""
     return thread.name.startswith("ThreadPoolExecutor") or type(thread).__name__ == "_ExecutorManagerThread"
-
-
-class _Compiled(event.Listener):
-    def __init__(self) -> None:
-        self.names: set[str] = set()
-
-    def on_start(self, event: Any) -> None:
-        file = getattr(sys.modules.get(event.data["module"]), "__file__", None) or ""
-        self.names.add(f"{Path(file).stem}:{event.data['qualname'].rpartition('.')[2]}")
-
-    def on_end(self, event: Any) -> None:
-        pass
 
 
 @contextmanager

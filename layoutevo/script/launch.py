@@ -150,7 +150,11 @@ def _interceptor(
     """What hands the program's numba calls to the observer, and ends it after as many as were captured."""
     from layoutevo.capturing.kernels import is_the_programs
 
-    count, counts = 0, cache(is_the_programs)
+    count = 0
+
+    @cache
+    def counts(dispatcher: Any) -> bool:
+        return is_the_programs(dispatcher) and dispatcher.py_func.__name__ not in spec["uncounted"]
 
     def intercepted(dispatcher: Any, call: Callable[[], Any], args: Any, kwargs: Any, caller: Any) -> Any:
         nonlocal count

@@ -16,7 +16,7 @@ from layoutevo.script.runs import Launcher, Outcome
 
 _RUNS_OF_A_PROOF = 2 * LEAST_PAIRS + 1  # with the slowed run that may be needed
 LEAST_RUNS = 3 + _RUNS_OF_A_PROOF
-"""To capture, to locate, to check one version, and to prove it."""
+"""To capture, to observe, to check one version, and to prove it."""
 
 _HOPELESS = 1.1  # a version that takes so many times as long in both of its first pairs gets no third
 _TOO_FEW_RUNS = Obstacle("the script may not run often enough", kind=ObstacleKind.RUNS)

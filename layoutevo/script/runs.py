@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -21,11 +22,7 @@ from layoutevo.script.sandbox import Sandbox
 
 _PATIENCE, _LEAST_PATIENCE = 20, 300.0  # times the run that was captured, and seconds
 _CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
-
-
-@dataclass(frozen=True)
-class Version(Edit):
-    module: str = ""
+_FUNCTION, _SECOND_ENTRY = re.compile(r"\bdef +(\w+)"), re.compile(r".+_packed(_\d+)?")
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ class Launcher:
     meets another's machine code, and each is warm after its first run.
     """
 
-    def __init__(self, script: Script, captured: Captured, jitted: Collection[str], sandbox: Sandbox) -> None:
+    def __init__(self, script: Script, captured: Captured, sandbox: Sandbox) -> None:
         self._script, self._sandbox, self.runs = script, sandbox, 1  # the capture was the first
         self.is_in_place = not sandbox.view
         self._patience = max(_PATIENCE * captured.seconds, _LEAST_PATIENCE)
@@ -84,7 +81,6 @@ class Launcher:
             "seed": secrets.randbits(31),
             "calls": captured.count,
             "stops": captured.was_stopped,
-            "jitted": sorted(jitted),
             "in_place": self.is_in_place,
             "numba_cache": str(self._folder / _CACHE_VARIABLES[0]),
         }
@@ -98,6 +94,7 @@ class Launcher:
         edited = {path: path for version in self._versions for path in version.files}
         spec = self._spec | {
             "observed": observed,
+            "uncounted": _helpers_of(edit),
             "slowdown": SLOWDOWN if slowed else 1,
             "edited": {str(k): str(v) for k, v in (edited | copies if self.is_in_place else edited).items()},
         }
@@ -163,6 +160,15 @@ class Launcher:
                 # A script may file a copy of its own source with its results.
                 outputs[path] = Change(state, self._unpatched.get(content, content))
         return outputs
+
+
+def _helpers_of(edit: Edit) -> list[str]:
+    """The functions that an edit adds to pack and unpack. Their calls bring a run no nearer to its stop."""
+    before, after = (
+        {name for content in contents for name in _FUNCTION.findall(content.decode(errors="replace"))}
+        for contents in (map(Path.read_bytes, edit.files), edit.files.values())
+    )
+    return [name for name in after - before if not _SECOND_ENTRY.fullmatch(name)]
 
 
 def _lines_of(stream: Path) -> tuple[str, ...]:

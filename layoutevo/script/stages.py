@@ -1,4 +1,4 @@
-"""One run on a script: capture, locate, tune, patch and prove."""
+"""One run on a script: capture, observe, tune, patch and prove."""
 
 import time
 from collections.abc import Callable
@@ -59,10 +59,10 @@ def tune_script(
         try:
             say(_announcement(script, limits, sandbox))
             progress("Running the script", 0)
-            captured, jitted = captured_run(script, sandbox, limits.calls, limits.seconds)
+            captured = captured_run(script, sandbox, limits.calls, limits.seconds)
             if captured.series:
                 say(repr(captured))
-            launcher = Launcher(script, captured, jitted, sandbox)
+            launcher = Launcher(script, captured, sandbox)
             record = _stages(script, captured, launcher, limits.runs, replace(request, out=folder), progress)
         except (InputError, OSError):
             lock.discard()
@@ -105,7 +105,7 @@ def _stages(
     progress: Progress,
 ) -> Record:
     program = replace(from_captured(captured), may_merge=False, origin=Origin((str(script.path),)))
-    progress("Finding where its arrays are made", 0)
+    progress("Noting its kernels' results", 0)
     if (located := launcher.run(observed=True)).failure:
         raise InputError(
             f"{script.path.name} {located.failure} in its second run. It must be able to run again and "
