@@ -29,6 +29,7 @@ from layoutevo.cuda.library import cupy
 from layoutevo.errors import InputError, brief
 from layoutevo.packed.containers import arrays_in, holds_packed, is_container, memory_in
 from layoutevo.program.identity import View
+from layoutevo.program.spans import Span
 
 _CALL = CPUDispatcher.__call__
 _SETTINGS = frozenset((bool, int, str, np.bool_, np.int32, np.int64))
@@ -302,11 +303,14 @@ class _Watcher:
         for number, parts in blocks.items():
             start = self._blocks.setdefault((number, frozenset(view for _, view in parts)), len(self._blocks))
             for place, view in parts:
-                views[place] = (
-                    *views.get(place, ()),
-                    view._replace(address=(start << _ADDRESS_BITS) + view.address),
-                )
+                views[place] = (*views.get(place, ()), _moved(view, start << _ADDRESS_BITS))
         return views
+
+
+def _moved(view: View, by: int) -> View:
+    """Real addresses are used again once an array is freed. Places in a file are not."""
+    spans = (one if one.file else Span(one.low + by, one.high + by) for one in view.spans)
+    return view._replace(address=view.address + by, spans=tuple(spans))
 
 
 def _count(series: Series, sample: Sample | None, weight: int, seconds: float) -> None:
