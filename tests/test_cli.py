@@ -70,7 +70,7 @@ def test_evolve_on_this_machine_then_everything_that_takes_its_result(monkeypatc
     result = le.load(folder)
     assert result.verdict == "switch" and set(result.proof.kernels[0].winner) == {0.5}
     assert {"as given", "padded", "Morton"} <= {row.label for row in result.candidates if row.seconds}
-    assert "Switch: the new layout is 2.00×" in text and "Next: layoutevo export" in text
+    assert "Switch: the new layout is 2.00×" in text and f"{folder.name}/layouts.patch" in text
     assert text.index("result.wrap(transpose)") < text.index("result.pack(A)")
     assert {"result.json", "log.csv", "ranking.csv", "scores.jsonl", "timings.jsonl"} <= {
         path.name for path in folder.iterdir()
