@@ -1,7 +1,10 @@
 """How a script's patch is written. The oracle is the unpatched script, also on branches never taken."""
 
 import ast
+import contextlib
 import difflib
+import re
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from layoutevo.handover.source import PythonSource
 from layoutevo.script.flow import numpy_calls
 from tests.generated_scripts import FAULTS, outcome
 from tests.scripted import KERNELS, patched, run
+from tests.support import ROOT
 
 FIELD = "u = np.random.default_rng(0).random((9, 11)) ** 9\n"
 LOOP = "for step in range(3):\n    trickle(u)\n"
@@ -222,6 +226,27 @@ def test_a_module_that_only_another_branch_imports_is_followed():
     assert "trickle(u_packed)" in added(
         f"{FIELD}{LOOP}{OTHERWISE}import late; late.spoil(u)\n{SHOWN}", late=late
     )
+
+
+@pytest.mark.parametrize("line", ["a[0, 0] += 1", "a.ravel()[0] += 1"])
+def test_a_librarys_kernel_is_read_but_never_edited(tmp_path, monkeypatch, line):
+    (tmp_path / "installed.py").write_text(f"from numba import njit\n\n@njit\ndef bump(a):\n    {line}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "installed", None), sys.modules.pop("installed")
+    body = f"from installed import bump\n{FIELD}bump(u)\n{SHOWN}"
+    with pytest.raises(NoEdit):
+        added(body, "1,1,0/C")
+    with pytest.raises(NoEdit, match="bump") if "ravel" in line else contextlib.nullcontext():
+        assert added(body) == ["u = np.asfortranarray(np.random.default_rng(0).random((9, 11)) ** 9)"]
+
+
+def test_records_are_packed_into_the_fields_that_the_kernel_uses():
+    dust = (ROOT / "experiments/programs_to_patch/dust.py").read_text().replace("2_000_000, 400", "5, 3")
+    dust = re.sub(r"\]\.(\w+)", r']["\1"]', dust).replace("default_rng()", "default_rng(0)")
+    files = {"main.py": dust + "print(grains.tolist())\n"}
+    edited = patched(files, "C@x|y|vx|vy|id|history")
+    assert "drift_packed(*grains_packed, " in edited["main.py"] and run(edited) == run(files)
+    assert edited["main.py"].count("\n") < dust.count("\n") + 48
 
 
 @pytest.mark.parametrize("statement", ["import kernels", "from kernels import blend"])

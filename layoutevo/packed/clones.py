@@ -219,8 +219,5 @@ def as_passed(kernel: Any, given: Mapping[str, Any]) -> tuple[tuple[Any, ...], d
     return bound.args, bound.kwargs
 
 
-Twins = Clones
-
-
 def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
     import_module("layoutevo.backends.numba_cpu.preparing").prepare(kernel, *args, **kwargs)

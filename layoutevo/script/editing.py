@@ -9,6 +9,7 @@ from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.functions import Sources
 from layoutevo.handover.source import PythonSource
 from layoutevo.script.flow.files import Files
+from layoutevo.script.launch import is_own
 
 _COMMENT_WIDTH = 100
 _SHORT_NAMES = {"numpy": "np", "cupy": "cp"}
@@ -81,7 +82,10 @@ class Editor:
             self.sources[path].add_import(statement)
         if comment and self._edited:
             self._explain(min(self._edited, key=self.files.position_of), comment)
-        return Edit(self.sources.edited())
+        files = self.sources.edited()
+        if foreign := [path for path in files if not is_own(str(path), self.files.script.parent)]:
+            raise NoEdit("a file outside the script's folder would have to be edited", f"{foreign[0]}:1")
+        return Edit(files)
 
     def _explain(self, node: Any, comment: str) -> None:
         source = self.source_of(node)

@@ -1,35 +1,48 @@
 """Where a program's buffers are in the user's source: the calls that pass them, and where they are made."""
 
 import ast
+import inspect
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
+from layoutevo.handover.edit import NoEdit
+from layoutevo.handover.forms import Form
+from layoutevo.handover.functions import Sources
+from layoutevo.handover.kernels import KernelCall
+from layoutevo.layout import Layout
 from layoutevo.program import Place, Program, Step
 from layoutevo.result.record import Record
 from layoutevo.script.flow.analysis import analyse
 from layoutevo.script.flow.facts import ANY_KEY, Facts
 from layoutevo.script.flow.files import Files
+from layoutevo.script.flow.indexing import common
 from layoutevo.script.flow.reach import Reach
-from layoutevo.script.flow.values import Argument, Array, Container, Values
+from layoutevo.script.flow.values import Argument, Array, Container, Library, LibraryKernel, Values
 from layoutevo.script.observer import kernel_key
 from layoutevo.script.runs import Outcome, Script
 
-_IN_A_LIBRARY = "its kernel is inside a library, or is called from there"
+_IN_A_LIBRARY = "it is passed to its kernel inside a library"
 
 
 @dataclass(frozen=True)
 class Use:
-    """A hot `call` of the kernel of a `step` passes a `buffer`, as an `argument` or inside one."""
+    """A hot `call` of the kernel of a `step` passes a `buffer`, as one of its `arguments` or inside one."""
 
     buffer: str
     step: Step
     call: ast.Call
     place: Place
-    argument: Argument
+    arguments: Mapping[str, Argument]
+
+    @property
+    def argument(self) -> Argument:
+        return self.arguments[self.place.variable]
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,9 @@ class Homes:
 def homes_of(program: Program, located: Outcome, script: Script, record: Record | None = None) -> Homes:
     """Only the `record` of a run knows the buffers that the kernels allocate."""
     facts = analyse(Files(script.path, map(Path, located.modules)))
+    if kernels := dict(pair for step in program.steps for pair in _library_kernels(facts, step, located)):
+        facts.files.kernels = kernels
+        facts = analyse(facts.files)
     uses = [use for step in program.steps for use in _uses(facts, step, located)]
     births: dict[str, set[ast.expr]] = defaultdict(set)
     unborn = set()
@@ -82,19 +98,45 @@ def homes_of(program: Program, located: Outcome, script: Script, record: Record 
     return Homes(facts, tuple(program.steps), tuple(uses), dict(births), unborn, obstacles)
 
 
+def _calls(facts: Facts, step: Step, located: Outcome) -> list[ast.Call]:
+    return [*filter(None, map(facts.files.call_at, located.callers.get(kernel_key(step.kernel), ())))]
+
+
+def _library_kernels(facts: Facts, step: Step, located: Outcome) -> Iterator[tuple[str, LibraryKernel]]:
+    """The step's kernel by its dotted name, if a library has it and the script itself calls it."""
+    for call in _calls(facts, step, located):
+        if isinstance(callee := common(facts.values[call.func]), Library):
+            ranks, written = [], set()
+            for place, name in step.arrays.items():
+                shape, given = step.buffers[name].shape, [KernelCall(step.kernel, step.arrays, step.arrays)]
+                with suppress(NoEdit):
+                    plan = {name: Layout.parse("F", shape)}
+                    editor = Form(as_views=True).editor(Sources(), given, plan, step.buffers)
+                    ranks += [] if editor.entries[0].returns else [(place, len(shape))]
+                    written |= {place} if editor.arrays[name].written else set()
+            parameters = (*inspect.signature(_function_of(step)).parameters,)
+            yield callee.name, LibraryKernel(parameters, tuple(ranks), frozenset(written))
+
+
+def _function_of(step: Step) -> Any:
+    return getattr(step.kernel, "dispatcher", step.kernel).py_func
+
+
 def _uses(facts: Facts, step: Step, located: Outcome) -> Iterator[Use]:
-    code = getattr(step.kernel, "dispatcher", step.kernel).py_func.__code__
-    for span in located.callers.get(kernel_key(step.kernel), ()):
-        call = facts.files.call_at(span)
-        for function in facts.calls.get(call, ()) if call else ():
-            first = min(one.lineno for one in (function, *getattr(function, "decorator_list", ())))
-            if (facts.files.home_of(function).path, first) == (
-                Path(code.co_filename).resolve(),
-                code.co_firstlineno,
-            ):
-                for text, name in step.arrays.items():
-                    if not (place := Place.of(text)).is_site:
-                        yield Use(name, step, call, place, facts.bindings[call, function][place.variable])
+    calls, code = _calls(facts, step, located), _function_of(step).__code__
+    for (call, callee), arguments in facts.bindings.items():
+        if call in calls and (isinstance(callee, Library) or _is_source_of(facts, callee, code)):
+            for text, name in step.arrays.items():
+                if not (place := Place.of(text)).is_site and place.variable in arguments:
+                    yield Use(name, step, call, place, arguments)
+
+
+def _is_source_of(facts: Facts, function: Any, code: CodeType) -> bool:
+    first = min(one.lineno for one in (function, *getattr(function, "decorator_list", ())))
+    return (
+        first == code.co_firstlineno
+        and facts.files.home_of(function).path == Path(code.co_filename).resolve()
+    )
 
 
 def _at(facts: Facts, values: Values, path: str) -> Values:

@@ -21,7 +21,7 @@ from layoutevo.script.flow.facts import RESULT, Facts
 from layoutevo.script.flow.files import evaluated_in, is_generator, parameters_of
 from layoutevo.script.flow.indexing import common, shape_of_rank
 from layoutevo.script.flow.reach import Memory, Reach
-from layoutevo.script.flow.values import UNKNOWN, Array, Elements, Function, Library, arrays_among
+from layoutevo.script.flow.values import UNKNOWN, Array, Elements, Function, Library, Values, arrays_among
 from layoutevo.script.locations import Use
 
 _LOOPS = (ast.For, ast.While)
@@ -234,37 +234,38 @@ class _Planner:
         """What the source leaves open is tested in the patch. Gives the other arguments that are tested."""
         conditions, arrays, bystanders = self._region.conditions, dict(self._variables), set()
         for text, variable in self._variables.items():
-            if not all(
-                isinstance(one, Array) and one.is_certain and (one.library == "numpy" or not self._are_views)
-                for one in self._facts.values[variable.node]
-            ):
+            if not all(map(self._is_plain_array, self._facts.values[variable.node])):
                 conditions.append(f"type({text}) is {NUMPY}.ndarray")
-        for use in {id(one.use): one.use for one in self._passed if one.call is one.use.call}.values():
-            for function in self._facts.calls[use.call]:
-                for parameter, (node, values) in self._facts.bindings[use.call, function].items():
-                    is_plain = all(
-                        isinstance(one, Array) or one is UNKNOWN or not self._reach.memory_of({one})
-                        for one in values
-                    )
-                    may_alias = self._reach.memory_of(values) & self._reach.aliases_of(self._memory)
-                    if (
-                        may_alias
-                        and is_plain
-                        and _is_variable(self._facts, node)
-                        and ast.unparse(node) not in self._variables
-                    ):
-                        self._check_is_fixed(node)
-                        bystanders.add(node)
-                        text = ast.unparse(node)
-                        if parameter in use.step.arrays:
-                            arrays[text] = Variable(node, use, use.call)
-                            conditions += [f"type({text}) is {NUMPY}.ndarray"] * (UNKNOWN in values)
-                        else:
-                            conditions.append(f"{NUMPY}.isscalar({text})")
+        for use in (one.use for one in self._passed if one.call is one.use.call):
+            for parameter, (node, values) in use.arguments.items():
+                if node not in bystanders and self._is_bystander(node, values):
+                    self._check_is_fixed(node)
+                    bystanders.add(node)
+                    if parameter in use.step.arrays:
+                        arrays[text := ast.unparse(node)] = Variable(node, use, use.call)
+                        conditions += [f"type({text}) is {NUMPY}.ndarray"] * (UNKNOWN in values)
+                    else:
+                        conditions.append(f"{NUMPY}.isscalar({ast.unparse(node)})")
         for (first, one), (second, other) in combinations(arrays.items(), 2):
             if first in self._variables and not self._are_apart(one, other):
                 conditions.append(f"not {NUMPY}.may_share_memory({first}, {second})")
         return bystanders
+
+    def _is_plain_array(self, value: Any) -> bool:
+        """Only the functions that pack for an edited kernel also take arrays on a GPU."""
+        return (
+            isinstance(value, Array)
+            and value.is_certain
+            and (value.library == "numpy" or not self._are_views)
+        )
+
+    def _is_bystander(self, node: Any, values: Values) -> bool:
+        """An argument that is not converted, and may itself be one of the converted arrays."""
+        if not _is_variable(self._facts, node) or ast.unparse(node) in self._variables:
+            return False
+        holders = {one for one in values if not isinstance(one, Array) and one is not UNKNOWN}
+        may_alias = self._reach.memory_of(values) & self._reach.aliases_of(self._memory)
+        return bool(may_alias) and not self._reach.memory_of(holders)
 
     def _are_apart(self, one: Variable, other: Variable) -> bool:
         """Variables that only ever get new arrays, or trade them, never hold the same."""

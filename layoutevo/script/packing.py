@@ -106,6 +106,8 @@ class _Writer:
         call, entries = uses[0].call, [self._entries[use.step.name] for use in uses]
         if len({one.name for one in entries}) > 1 or len(self._facts.values[call.func]) > 1:
             raise self._refusal(call, f"`{ast.unparse(call.func)}` may be several kernels")
+        if isinstance(call.func, ast.Subscript) and len(getattr(call.func.slice, "elts", ())) != 2:
+            raise self._refusal(call, "the launch may be on another stream than the packing")
         if entries[0].returns and not isinstance(self._files.parents[call], ast.Expr):
             raise self._refusal(call, f"`{ast.unparse(call.func)}` returns its argument")
         self._editor.replace(_kernel_in(call), self._reached(uses[0], entries[0].name))

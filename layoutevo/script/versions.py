@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from layoutevo.backends.gpu.numba_cuda.statements import GpuStatements
 from layoutevo.candidate import Candidate
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.forms import forms_for
@@ -65,4 +66,5 @@ def _ways(record: Record, homes: Homes, row: Candidate) -> Iterator[Callable[[],
     if not _is_strided(record, row) or any(not one.only_strides for one in gaining):
         for form in forms_for(row.plan, bool(record.machine.gpu)):
             if not (form.as_views and _is_strided(record, row)):
+                form = replace(form, walker=GpuStatements) if record.machine.gpu else form
                 yield partial(with_edited_kernels, homes, row.plan, record.arrays, form)

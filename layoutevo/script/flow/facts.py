@@ -52,7 +52,7 @@ class Facts:
         self.loads: dict[Any, set[tuple[Any, Any]]] = defaultdict(set)
         self.writes: dict[Any, set[Any]] = defaultdict(set)
         self.calls: dict[Any, set[Function]] = defaultdict(set)
-        self.bindings: dict[tuple[Any, Function], dict[str, Argument]] = {}
+        self.bindings: dict[tuple[Any, Any], dict[str, Argument]] = {}
         self.compiled: set[Function] = set()
         self.escaped: Values = set()
         self.callbacks: set[Function] = set()

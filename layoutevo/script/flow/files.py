@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from layoutevo.handover.source import PythonSource, Span
-from layoutevo.script.flow.values import Function
+from layoutevo.script.flow.values import Function, LibraryKernel
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 class Files:
-    """A script, and the modules in its folder. `loaded` has those that a run imported, by whatever path."""
+    """A script, and the modules in its folder. `loaded` has those that a run imported, by whatever path.
+
+    `kernels` has what is known of libraries' kernels, by their dotted names.
+    """
 
     def __init__(self, script: Path, loaded: Iterable[Path] = ()) -> None:
         self.script = script.resolve()
@@ -22,6 +25,7 @@ class Files:
         above = {one for path in loaded for one in path.resolve().parents if one.is_relative_to(folder)}
         self._roots = [folder, *sorted(one for one in above - {folder} if not (one / "__init__.py").exists())]
         self.sources: dict[Path, PythonSource] = {}
+        self.kernels: dict[str, LibraryKernel] = {}
         self.parents: dict[ast.AST, Any] = {}
         self._homes: dict[ast.AST, PythonSource] = {}
         self.scope_of, self.variable = cache(self._scope_of), cache(self._variable)

@@ -24,6 +24,7 @@ from layoutevo.script.flow.values import (
     Descriptor,
     Kind,
     Library,
+    LibraryKernel,
     Method,
     Values,
     arrays_among,
@@ -107,6 +108,8 @@ class Libraries(Operations):
 
     def _call_library(self, call: Call, function: Library) -> Values | None:
         facts, name, package = self.facts, function.name, function.package
+        if name in facts.files.kernels and not call.spreads:
+            return self._call_kernel(call, function, facts.files.kernels[name])
         if name in known.GIVING_NUMBERS or package in ("math", "cmath"):
             return self.described(call, NUMBER)
         if name in known.GIVING_TEXT:
@@ -142,6 +145,20 @@ class Libraries(Operations):
         if package == "numba" and name not in known.COUNTING:
             return self._call_numba(call, name)
         return self._iterating(call, name) or self._defining(call, name)
+
+    def _call_kernel(self, call: Call, function: Library, kernel: LibraryKernel) -> Values:
+        bound = self.facts.bindings[call.node, function] = (
+            dict(zip(kernel.parameters, call.positional)) | call.keywords
+        )
+        ranks = dict(kernel.ranks)
+        for parameter, (_, values) in bound.items():
+            blind = {
+                one for one in arrays_among(values) if parameter in ranks and one.rank == ranks[parameter]
+            }
+            self.facts.write(call.node, blind if parameter in kernel.written else set())
+            if others := {one for one in values - blind if not is_scalar(one)}:
+                self.escape(call.node, others)
+        return {UNKNOWN}
 
     def _plot(self, call: Call, name: str) -> Values:
         is_drawing = name in known.DRAWING

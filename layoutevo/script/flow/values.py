@@ -143,6 +143,15 @@ class Library:
         return self.name.partition(".")[0]
 
 
+@dataclass(frozen=True)
+class LibraryKernel:
+    """It is blind to the order of the parameters in `ranks`, if they have so many axes."""
+
+    parameters: tuple[str, ...]
+    ranks: tuple[tuple[str, int], ...]
+    written: frozenset[str]
+
+
 class Argument(NamedTuple):
     """`node` is None where no single expression gives the values."""
 
