@@ -138,6 +138,8 @@ def any_cupy(request, monkeypatch):
     caches = library.cupy, library.ptx_of, library.compile_module
     monkeypatch.setitem(sys.modules, "cupy", _module())
     monkeypatch.setattr(runner, "is_whole_allocation", lambda array: True)
+    monkeypatch.setattr(numba_cuda().dispatcher._Kernel, "bind", lambda kernel: None)
+    monkeypatch.setattr(numba_cuda().codegen.CUDACodeLibrary, "_ensure_cc", lambda library, cc: (9, 0))
     device = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr(numba_cuda().dispatcher, "get_current_device", lambda: device)
     for cached in caches:

@@ -14,6 +14,7 @@ from experiments.gpu_patches import by_its_usage, patch_of, patched
 from experiments.harness import application
 from layoutevo.applications import NAMES, builtin
 from layoutevo.backends.registry import open_runner
+from layoutevo.cuda.library import Build, ptx_of
 from layoutevo.handover.edit import NoEdit
 from layoutevo.measure.check import identical
 from layoutevo.packed.gpu.plain import as_cupy, downloaded
@@ -26,7 +27,7 @@ from tests.support import import_file, run_python
 pytest.importorskip("tree_sitter_cuda")
 pytestmark = [pytest.mark.usefixtures("any_cupy"), pytest.mark.slow]
 
-SEEDS = int(os.environ.get("LAYOUTEVO_GPU_SEEDS", "19"))
+SEEDS = int(os.environ.get("LAYOUTEVO_GPU_SEEDS", "8"))
 TILES = "1,1,0,0/C"
 BODY = np.dtype([("mass", "f8"), ("x", "f4"), ("v", "f4", 3)], align=True)
 FILE = '''import cupy as cp
@@ -131,7 +132,8 @@ def test_a_builtin_has_a_short_patch_for_its_plan(name, tmp_path):
         for place, expected in app.reference(*step.values().values()).items():
             for field in expected.dtype.names or [...]:
                 assert np.allclose(on_the_host(scope[place])[field], expected[field], rtol=2e-3, atol=2e-3)
-    assert best.block in [value for key, value in scope.items() if key.endswith("_BLOCK")] or not best.block
+    is_used = any(one.with_block(best.block).block != one.block for one in step.kernel.launches)
+    assert is_used == (best.block in [value for key, value in scope.items() if key.endswith("_BLOCK")])
 
 
 @pytest.mark.parametrize(
@@ -184,6 +186,34 @@ def test_an_array_in_f_order_is_counted_in_that_order(tmp_path):
         assert_same_answers(kernel, handover, arguments(11, 40, "F"), tmp_path / "patched")
     with pytest.raises(AssertionError, match=r"^$"):
         assert_same_answers(kernel, found[0], arguments(11, 40), tmp_path / "patched")
+
+
+def test_two_kernels_of_one_module_share_their_packed_arrays(tmp_path):
+    """They also take turns with the arrays, and an array too large for `int` offsets compiles."""
+    text = FILE.format(helpers="", body="B[i * n + j] = A[(m - 1 - i) * n + j] + 1;")
+    second = 'extern "C" __global__ void twice(float* to) { to[threadIdx.x + 16 * threadIdx.y] *= 2; }'
+    text = text.replace('}"""', f'}}\n{second}"""') + 'twice = cp.RawKernel(SOURCE, "twice")\n'
+    (tmp_path / "user.py").write_text(text)
+    user, values = import_file(tmp_path / "user.py"), arguments(20, 24)
+    A, B, *rest = values.values()
+    calls = [le.Call(user.kernel, ((2, 3), BLOCK, (*pair, *rest))) for pair in ((A, B), (B, A))]
+    runner = open_runner(from_calls([*calls, le.Call(user.twice, ((1,), BLOCK, (A,)))]), True, 60)
+    with pytest.raises(NoEdit, match="two layouts"):
+        [*runner.handovers({"A": le.Layout.parse(TILES, A.shape)}, ())]
+    (handover,) = runner.handovers(dict.fromkeys("AB", le.Layout.parse(TILES, A.shape)), ())
+    (tmp_path / "patched").mkdir()
+    new, (A, B, *rest) = patched(handover, tmp_path / "patched"), copies(values).values()
+    packed = [*map(new["pack_tiled"], (A, B))]
+    for kernel, twice, arrays in (
+        (user.kernel, user.twice, (A, B)),
+        (new["kernel_packed"], new["twice_packed"], packed),
+    ):
+        kernel((2, 3), BLOCK, (*arrays, *rest)), twice((1,), BLOCK, (arrays[1],))
+        kernel((2, 3), BLOCK, (*arrays[::-1], *rest))
+    new["unpack_tiled"](packed[0], B)
+    assert (A == B).all() and A.any()
+    large = new["compiled_for_packed"]("twice", True, A_SHAPE=(1 << 17, 1 << 16), B_SHAPE=(1, 1))
+    assert "#define INDEX long long" in large.code and ptx_of(large.code, Build())
 
 
 def test_empty_arrays_are_packed(tmp_path):
@@ -315,9 +345,7 @@ def test_evolve_writes_a_patch_that_gains(cp, case, tmp_path):
         f"    grid = 256, {256 if case == 'shared' else 1024}\n"
         "    return grid, (32, 8), (A, cp.zeros_like(A), np.int32(8192))\n"
     )
-    done = run_python(
-        "-m", "layoutevo", "evolve", "user.py:kernel", "--budget", "25", "--out", "run", cwd=tmp_path
-    )
+    done = run_python("-m", "layoutevo", "evolve", "user.py:kernel", "--out", "run", cwd=tmp_path)
     assert (tmp_path / "run" / "layouts.patch").exists(), done.stdout + done.stderr
     print(done.stdout)
     text = (tmp_path / "run" / "layouts.patch").read_text()

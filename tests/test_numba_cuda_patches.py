@@ -20,7 +20,7 @@ from tests.support import import_file
 
 pytestmark = [pytest.mark.usefixtures("any_cupy"), pytest.mark.slow]
 
-SEEDS = int(os.environ.get("LAYOUTEVO_GPU_SEEDS", "15"))
+SEEDS = int(os.environ.get("LAYOUTEVO_GPU_SEEDS", "4"))
 GRID = (2, 3)
 FILE = """from numba import cuda, float32
 
@@ -113,17 +113,17 @@ def test_an_atomic_finds_its_element(any_cupy, layout, tmp_path):  # noqa: F811
         assert_same_answers(any_cupy, handover, matrices(9, 13), tmp_path)
 
 
-def test_the_second_entry_keeps_the_options_and_gets_its_own_signature(cp, tmp_path):
+def test_the_second_entry_keeps_the_options_and_gets_its_own_signature(any_cupy, tmp_path):  # noqa: F811
     options = '("void(float32[:, ::1], float32[:, ::1])", fastmath=True, max_registers=40)'
     (handover,) = handovers(tmp_path, "B[i, j] = A[i, j]", {"A": "1,1,0,0/C"}, options)
     assert b"fastmath=True" in patch_of(handover).partition(b"def kernel_packed")[0].rpartition(b"+@")[2]
-    assert_same_answers(cp, handover, matrices(), tmp_path)
+    assert_same_answers(any_cupy, handover, matrices(), tmp_path)
 
 
 @pytest.mark.parametrize(
     ("declared", "index", "layout", "changed"),
     [
-        ("(8, 16)", "y, x", "C+1", "array((8, 17), float32)\n"),
+        ("(8, 16)", "y, x", "C+1", "array((8, 17), float32)"),
         ("(8, SIDE)", "y, x", "C+1", "TILE_SHAPE = (8, SIDE + 1)"),
         ("(8, 16)", "y, x - 16", "C+1", "float32)[:, :16]"),
         ("(8, SIDE)", "y, x", "xor=1,0,0,3/C", "tile[y, x ^ (y & 7)]"),

@@ -41,7 +41,9 @@ def _decorator(function: Function, changed: Mapping[str, Value], support: Suppor
         usual = import_module("numba.cuda").jit(dispatcher.py_func).targetoptions
         options = {key: value for key, value in options.items() if value != usual.get(key)}
     options |= {"cache": True} if dispatcher.stats.cache_path else {}
-    if dispatcher.locals or not all(isinstance(one, int | str | set) for one in options.values()):
+    if getattr(dispatcher, "locals", None) or not all(
+        isinstance(one, int | str | set) for one in options.values()
+    ):
         raise function.obstacle(function.node, f"the options of {function.name} cannot be written out")
     signatures = [f'"{_signature(function, one, changed)}"' for one in function.declared]
     arguments = signatures if len(signatures) < 2 else [f"[{', '.join(signatures)}]"]

@@ -263,10 +263,10 @@ class Support:
             view = storage.view("packed")
             return [_assignment(view, "array", packs)]
         if self._style.on_gpu:
-            grids = f"{self.xp}.indices({as_tuple(extents)}, sparse=True)"
+            grids = f"{self.xp}.ix_(*map({self.xp}.arange, {as_tuple(extents)}))"
             twisted = storage.twisted(names, extents)
             return [
-                f"{as_tuple(names)} = {grids}",
+                f"{', '.join(names)}{',' * (len(names) == 1)} = {grids}",
                 *([" = ".join(twisted)] if twisted else []),
                 _assignment(f"packed[{', '.join(storage.subscripts(names))}]", "array", packs),
             ]

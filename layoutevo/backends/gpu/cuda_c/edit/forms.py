@@ -1,6 +1,8 @@
 """How an array lies in one flat storage, as lines that are both C and Python."""
 
-import textwrap
+import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -98,21 +100,22 @@ class Form:
         return transposition(self.storage.order)
 
     def formula(self, declare: str = "") -> list[str]:
-        """The lines that return an element's place. `declare` comes before a new variable."""
+        """The lines that return an element's place. `declare` comes before a new variable.
+
+        The place is a plain sum, since the compiler then moves terms out of loops, and unrolls them.
+        """
         lines, storage = [], self.storage
         if twisted := storage.twisted(self.indices, self.extents):
             lines.append(" = ".join(twisted))
         if isinstance(twist := storage.twist, Skew) and twist.sign < 0:  # C's remainder can be negative
             own, other, extent = self.indices[twist.axis], self.indices[twist.by], self.extents[twist.axis]
             lines = [f"{own} = ({own} + {extent} - {other} % {extent}) % {extent}"]
-        place = ""
-        for n, (index, extent) in enumerate(
-            zip(storage.subscripts(self.indices), storage.extents(self.extents))
-        ):
-            if storage.tile and n == len(storage.order) > 1:
-                lines.append(f"{declare}tile = {place}")
-                place = "tile"
-            place = f"{grouped(place)} * {grouped(extent)} + {grouped(index)}" if place else index
+        indices, extents = storage.subscripts(self.indices), storage.extents(self.extents)
+        for axis, index in enumerate(indices):
+            if " | " in index:
+                lines.append(f"{declare}in_tile = {index}")
+                indices[axis] = "in_tile"
+        place = " + ".join(_product([index, *extents[axis + 1 :]]) for axis, index in enumerate(indices))
         if self.block > 1:
             lines.append(f"{declare}place = {place}")
             place = f"place // {self.block} * {self.block * self.members} + place % {self.block}"
@@ -124,7 +127,7 @@ class Form:
     def count(self) -> str:
         """The places in the storage. Merged arrays have this many each."""
         extents = self.storage.extents(self.extents)
-        count = " * ".join(map(grouped, extents)) if extents[1:] else grouped(extents[0])
+        count = _product(extents)
         unit = max([self.block, *(max(one.block, _GROUP_ROUNDING) for one in self.fields.values())])
         return count if unit == 1 else f"({count} + {unit - 1}) // {unit} * {unit}"
 
@@ -165,11 +168,19 @@ def _times(name: str, factor: int) -> str:
     return str(factor) if not name else name if factor == 1 else f"{name} * {factor}"
 
 
-def _wrapped(line: str) -> str:
-    """Only the bits of a tile make a long line, and they stand in parentheses."""
-    if " | " not in line:
-        return line
-    words = line.replace(" ", "\0").replace("\0|\0", " |\0")
-    return "\n        ".join(textwrap.wrap(words, _LONGEST_FORMULA, break_long_words=False)).replace(
-        "\0", " "
-    )
+def _product(factors: Sequence[str]) -> str:
+    """With its numbers multiplied out."""
+    number = math.prod(int(one) for one in factors if one.isdigit())
+    return _times(" * ".join(grouped(one) for one in factors if not one.isdigit()), number)
+
+
+def _wrapped(statement: str) -> str:
+    """A long sum gets parentheses, and is broken before its operators."""
+    if len(statement) <= _LONGEST_FORMULA:
+        return statement
+    start, _, value = statement.partition("= " if "= " in statement else " ")
+    lines = [""]
+    for term in re.split(r"(?= [+|] [(a-z])", value):
+        is_full = len(lines[-1] + term) > _LONGEST_FORMULA and lines[-1]
+        lines[-1:] = [lines[-1], term.lstrip()] if is_full else [lines[-1] + term]
+    return "\n        ".join([f"{start}{'= ' if start.endswith(' ') else ' '}(", *lines]) + "\n    )"

@@ -68,12 +68,12 @@ class PythonFile:
         ]
         present = [one for one in opening if not isinstance(one, ast.Expr)]
         standard = sorted(filter(_is_standard, self.imports)) if present else []
+        for statement in [one for one in self.imports if one not in standard]:
+            self.source.add_import(statement)
         if earlier := [one for one in present if standard and _is_standard(ast.unparse(one))]:
             self.source.add_after(earlier[-1], "\n".join(standard))
         elif standard:
             self.source.add_before(present[0], "\n".join([*standard, ""]))
-        for statement in [one for one in self.imports if one not in standard]:
-            self.source.add_import(statement)
 
 
 def kernel_name(home: Home, kernel: str) -> str:
