@@ -182,6 +182,7 @@ def test_bank_conflicts_are_cured_with_an_edit(cp, kind):
     case = cases(kind)["shared_transpose"](4096)
     result = le.evolve(case.kernel, (case.grid, case.block, case.args), budget=30, arrays=["tile"])
     assert result.recommended.plan.keys() == {"tile"}
+    assert result.patch, result.patches
     assert any(mark in result.patch for mark in ("TILE + 1", "33)", " ^ "))
     case.launcher(result.wrap(case.kernel), case.args)()
     assert bool((case.args[1] == case.args[0].T).all())

@@ -69,7 +69,7 @@ def test_pack_copies_under_every_verdict_and_packed_arrays_pass_through(cp, text
         result.wrap(kernel)(grid, block, packed)
         np.testing.assert_array_equal(packed[1].unpack().get(), 2 * expected - before)
         np.testing.assert_array_equal(B.get(), before)
-    with pytest.raises(le.InputError, match="2 axes"):
+    with pytest.raises(le.InputError, match="its layout is for 2"):
         result_for(kernel, TEXTS[0]).pack(A[0], B, *args[2:])
 
 

@@ -9,7 +9,9 @@ import pytest
 
 import layoutevo as le
 from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
+from layoutevo.backends.registry import open_runner
 from layoutevo.packed.gpu import plain
+from layoutevo.pipeline.binding import from_calls
 from tests.support import import_file, made_up_result
 from tests.test_gpu_results import BODY, RECORDS, result_for
 
@@ -304,3 +306,21 @@ def test_a_wrapped_kernel_has_the_globals_that_the_original_froze(cp, change, op
             result.wrap(module.k)[(64, 64), (16, 16)](*args)
         assert (args[1] == expected).all()
         assert any("runs untuned" in str(one.message) for one in said) == bool(change)
+
+
+@pytest.mark.parametrize("dtype", ["f4", np.dtype([("x", "f4"), ("y", "f8")], align=True)])
+def test_the_proof_launches_numbas_own_kernel_and_the_wrapper_on_the_same_values(cp, dtype, tmp_path):
+    statement = "B[i, j] = A[i, j]" if dtype == "f4" else "B[i, j].y = A[i, j].x"
+    (path := tmp_path / "rows.py").write_text(IN_NUMBA.replace("STATEMENT", statement))
+    arrays = [np.full((N, N), value, dtype) for value in (1, 0)]
+    runner = open_runner(from_calls([le.Call(import_file(path).k[N // 4, 4], (*arrays, 0, N))]), True, 60)
+    (step,), outputs = runner.analysis.program.steps, []
+    for plan, packs in (
+        ({}, False),
+        *(({"B": le.Layout.parse(TILES, (N, N))}, one) for one in (False, True)),
+    ):
+        trial = runner.as_called(step, plan, (), packs)
+        trial.call()
+        found = trial.outputs()["B"]
+        outputs.append(found.get() if dtype == "f4" else found["y"])
+    assert all((one == 1).all() for one in outputs) and (arrays[1] == np.zeros((), dtype)).all()

@@ -43,7 +43,7 @@ from layoutevo.trace.model import GpuRecording, GpuTrace
 
 _STATIC_SHARED_BYTES = 48 << 10  # what any GPU lets a block declare
 _SHARED_DTYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}
-_SECONDS_FOR_A_BLOCK = 2e-3  # these timings only decide which blocks enter the race
+_SECONDS_FOR_A_GUESS = 2e-3  # for timings that enter no proof, as of which blocks are worth a race
 
 
 class GpuRunner(Runner):
@@ -59,6 +59,7 @@ class GpuRunner(Runner):
         self._codes: dict[str, Code] = {}
         self._recorders: dict[str, Recorder] = {}
         self._callables: dict[Hashable, Any] = {}
+        self._launching: dict[str, float] = {}
         self._timed, self._identity = timed, self._identity_as_given()
         self._saved: GpuRecording | None = None
         if saved_trace is not None:
@@ -126,15 +127,38 @@ class GpuRunner(Runner):
         if by_memory(step.layouts(plan))[1]:
             raise Unusable("an array in shared memory needs an edit of the source", ObstacleKind.SOURCE)
         arguments = {name: _as_strided(value) for name, value in self.arguments(step, plan).items()}
-        return self._trial(step, arguments, lambda code: code.as_written(arguments), bool(plan))
+        trial = self._trial(step, arguments, lambda code: code.as_written(arguments), bool(plan))
+        trial.least_seconds = self._seconds_to_launch(step)
+        return trial
 
     def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
         if self.code(step).kernel is None:  # nobody calls a built-in application
             return super().as_called(step, plan, block, packs)
+        least = self._seconds_to_launch(step)
+        trial = self._called(step, plan, block, packs)
+        trial.least_seconds = least
+        return trial
+
+    def _seconds_to_launch(self, step: Step) -> float:
+        """The user's own kernel, from Python. We launch sooner than numba does, which is no layout's gain."""
+        if step.name not in self._launching and self.code(step).kernel is not None:
+            trial = self._called(step, {}, (), packs=False)
+            trial.back_to_back(self._written(step), _SECONDS_FOR_A_GUESS)
+            self._launching[step.name] = trial.host_seconds
+        return self._launching.get(step.name, 0.0)
+
+    def _written(self, step: Step) -> list[str]:
+        return [
+            at
+            for at, one in self._on_device(step).items()
+            if is_array(one) and self.code(step).is_written(at)
+        ]
+
+    def _called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> GpuTrial:
         layouts = {place: plan[name] for place, name in step.arrays.items() if name in plan}
         key = step.name, plan_key(layouts), block, packs
 
-        def trial() -> Trial:
+        def trial() -> GpuTrial:
             arguments = self.arguments(step, {} if packs else plan)
             if not layouts:  # as `pack` gives them under `keep`
                 arguments = _each_array_once(arguments, marked_as_packed)
@@ -142,10 +166,8 @@ class GpuRunner(Runner):
             return self._trial(step, arguments, lambda code: called, bool(plan))
 
         if key not in self._callables:
-            wrapper, start = (
-                self.backend.wrap(self.code(step).kernel, step.signature, layouts, block),
-                time.monotonic(),
-            )
+            start = time.monotonic()
+            wrapper = self.backend.wrap(self.code(step).kernel, step.signature, layouts, block)
             self._callables[key] = wrapper if layouts or block else wrapper.as_given
             trial().call()  # which compiles
             self.compiling += time.monotonic() - start
@@ -181,13 +203,12 @@ class GpuRunner(Runner):
         seconds: dict[Extents, float] = defaultdict(float)
         for step in self.program.steps if self.blocks else ():
             trial = self.prepare(step, plan)
-            written = [
-                p for p, one in trial.arguments.items() if is_array(one) and self.code(step).is_written(p)
-            ]
             for block in [(), *self.blocks]:
                 trial.use_block(block)
                 try:
-                    seconds[block] += step.weight * trial.back_to_back(written, _SECONDS_FOR_A_BLOCK)
+                    seconds[block] += step.weight * trial.back_to_back(
+                        self._written(step), _SECONDS_FOR_A_GUESS
+                    )
                 except KernelError:  # the kernel has too many registers for this block
                     seconds[block] = math.inf
         quicker = [

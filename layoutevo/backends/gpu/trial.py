@@ -1,5 +1,7 @@
 """One call of a GPU program, with arguments of its own."""
 
+import math
+import time
 from collections.abc import Callable, Collection, Sequence
 from statistics import median
 from typing import Any
@@ -19,7 +21,13 @@ _SECTOR_BYTES = 32
 
 
 class GpuTrial(Trial):
-    """If it `repeats`, a call does the same work whatever the calls before it have written."""
+    """If it `repeats`, a call does the same work whatever the calls before it have written.
+
+    `host_seconds` is the least time that Python has taken to launch a call. No call counts as quicker than
+    `least_seconds`.
+    """
+
+    host_seconds, least_seconds = math.inf, 0.0
 
     def __init__(
         self,
@@ -42,7 +50,7 @@ class GpuTrial(Trial):
 
     def call(self) -> float:
         self._loaded.take_state()
-        return runtime.elapsed(self._launch, self._limit)
+        return max(runtime.elapsed(self._launch, self._limit), self.least_seconds)
 
     def back_to_back(self, written: Collection[str], seconds: float = BRIEF_SECONDS) -> float:
         """Nothing comes between the calls if they repeat, so each finds in L2 what the one before left."""
@@ -60,12 +68,14 @@ class GpuTrial(Trial):
         return [spanned_bytes(one.storage if isinstance(one, OnDevice) else one) for one in arrays]
 
     def _launch(self, count: int = 1) -> None:
+        start = time.perf_counter()
         for launch in self._bound * count:
             launch()
+        self.host_seconds = min(self.host_seconds, (time.perf_counter() - start) / count)
 
     def _in_a_row(self, count: int) -> float:
         self._loaded.take_state()
-        return runtime.elapsed(lambda: self._launch(count), self._limit) / count
+        return max(runtime.elapsed(lambda: self._launch(count), self._limit) / count, self.least_seconds)
 
     def _restoring(self, written: Collection[str]) -> Callable[[int], float]:
         """Putting the outputs back pushes the other arrays out of L2, so all are read before each call."""

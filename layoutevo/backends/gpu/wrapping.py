@@ -51,8 +51,8 @@ class GpuWrapper(ABC):
 
     @property
     def as_given(self) -> Any:
-        """What this wrapper's time is compared with."""
-        return self
+        """What the user launches without this wrapper."""
+        return self.kernel
 
     @abstractmethod
     def by_place(self, args: Sequence[Any]) -> dict[str, Any]: ...

@@ -61,6 +61,15 @@ def types_by_place(names: Iterable[str], kinds: Iterable[Any]) -> dict[str, Any]
     return found
 
 
+def as_numba(value: Any) -> Any:
+    """numba launches faster on its own arrays, and gets no fields with those of CuPy."""
+    if not is_on_device(value):
+        return value
+    array = numba_cuda().as_cuda_array(value)
+    array.dtype = value.dtype
+    return array
+
+
 def type_of(value: Any) -> Any:
     """What numba takes a value for. A packed array counts as the plain one that it stands for."""
     if isinstance(value, tuple):

@@ -18,6 +18,7 @@ from layoutevo.backends.gpu.code import Code, Launcher, Rewrite
 from layoutevo.backends.gpu.numba_cuda.argument_types import (
     Passer,
     array_passer,
+    as_numba,
     by_place,
     numba_part,
     put_together,
@@ -171,6 +172,8 @@ class NumbaCudaCode(Code):
         return launch
 
     def called(self, function: Any, launch: Launch, values: Mapping[str, Any]) -> Callable[[], None]:
+        if function is self.kernel:
+            values = {place: as_numba(value) for place, value in values.items()}
         args = self._call.arguments(values)
         return lambda: function[launch.grid, launch.block, 0, launch.shared_mem](*args)
 

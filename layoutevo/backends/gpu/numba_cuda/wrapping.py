@@ -38,11 +38,7 @@ def forall_grid_and_block(tasks: int, threads: int) -> tuple[Any, int]:
 
 
 class NumbaWrapper(GpuWrapper):
-    """Called like its kernel, as `fast[grid, block](*args)`.
-
-    It never runs numba's own dispatch for a packed array, so it is its own baseline: that saving, which can
-    be most of a brief launch, is not credited to a layout.
-    """
+    """Called like its kernel, as `fast[grid, block](*args)`."""
 
     def __init__(self, kernel: Any, layouts: Layouts, block: Extents) -> None:
         super().__init__(kernel, parameters_of(kernel), layouts, block)
