@@ -43,6 +43,19 @@ for step in range(STEPS):
     u, out = out, u
 print(np.asarray(u.copy_to_host() if hasattr(u, "copy_to_host") else u.get())[2000, 2000])
 """
+TRANSPOSE = """from numba import cuda, float32
+
+
+@cuda.jit
+def transpose(A, B):
+    tile = cuda.shared.array((32, 32), float32)
+    tx, ty, left, top = cuda.threadIdx.x, cuda.threadIdx.y, cuda.blockIdx.x * 32, cuda.blockIdx.y * 32
+    for k in range(0, 32, 8):
+        tile[ty + k, tx] = A[top + ty + k, left + tx]
+    cuda.syncthreads()
+    for k in range(0, 32, 8):
+        B[left + ty + k, top + tx] = tile[tx, ty + k]
+"""
 DYNAMIC = """
 extern "C" __global__ void flip(const float* A, float* B, int n) {
     extern __shared__ float room[];
@@ -178,8 +191,10 @@ def test_a_test_of_an_address_does_not_excuse_writes_through_a_table(cp):
 
 
 @pytest.mark.parametrize("kind", ["c", "numba"])
-def test_bank_conflicts_are_cured_with_an_edit(cp, kind):
+def test_bank_conflicts_are_cured_with_an_edit(cp, kind, tmp_path):
     case = cases(kind)["shared_transpose"](4096)
+    if kind == "numba":  # the experiment's tile has its shape from a closure, which has no edit
+        case = replace(case, kernel=module_of(TRANSPOSE, tmp_path).transpose)
     result = le.evolve(case.kernel, (case.grid, case.block, case.args), budget=30, arrays=["tile"])
     assert result.recommended.plan.keys() == {"tile"}
     assert result.patch, result.patches

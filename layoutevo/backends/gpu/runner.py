@@ -18,6 +18,7 @@ from layoutevo.backends.gpu.ptx.assembly import SharedArray
 from layoutevo.backends.gpu.record import Recorder
 from layoutevo.backends.gpu.trial import GpuTrial, checkable
 from layoutevo.backends.interface import (
+    BRIEF_SECONDS,
     TRACE_FILE,
     Analysis,
     CacheSizes,
@@ -37,12 +38,13 @@ from layoutevo.layout import Plan, format_shape
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.plain import as_cupy, copy_alike, is_whole_allocation, marked_as_packed
 from layoutevo.program import Buffer, Launch, Place, Program, Step
-from layoutevo.program.obstacle import Obstacle, ObstacleKind
+from layoutevo.program.obstacle import Obstacle
 from layoutevo.records import decode, encode
 from layoutevo.trace.model import GpuRecording, GpuTrace
 
 _STATIC_SHARED_BYTES = 48 << 10  # what any GPU lets a block declare
 _SHARED_DTYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}
+_LAUNCH_ROUNDS = 5  # the quickest launch counts, since a busy host can hold up any one for milliseconds
 _SECONDS_FOR_A_GUESS = 2e-3  # for timings that enter no proof, as of which blocks are worth a race
 
 
@@ -124,8 +126,6 @@ class GpuRunner(Runner):
         return self._trial(step, arguments, lambda code: code.laid_out(arguments, shared, tuned), bool(plan))
 
     def prepare_plain(self, step: Step, plan: Plan) -> Trial:
-        if by_memory(step.layouts(plan))[1]:
-            raise Unusable("an array in shared memory needs an edit of the source", ObstacleKind.SOURCE)
         arguments = {name: _as_strided(value) for name, value in self.arguments(step, plan).items()}
         trial = self._trial(step, arguments, lambda code: code.as_written(arguments), bool(plan))
         trial.least_seconds = self._seconds_to_launch(step)
@@ -143,8 +143,11 @@ class GpuRunner(Runner):
         """The user's own kernel, from Python. We launch sooner than numba does, which is no layout's gain."""
         if step.name not in self._launching and self.code(step).kernel is not None:
             trial = self._called(step, {}, (), packs=False)
-            trial.back_to_back(self._written(step), _SECONDS_FOR_A_GUESS)
-            self._launching[step.name] = trial.host_seconds
+            rounds = (
+                trial.back_to_back(self._written(step), _SECONDS_FOR_A_GUESS) for _ in range(_LAUNCH_ROUNDS)
+            )
+            is_brief = all(seconds < BRIEF_SECONDS for seconds in rounds)
+            self._launching[step.name] = trial.host_seconds if is_brief else 0.0
         return self._launching.get(step.name, 0.0)
 
     def _written(self, step: Step) -> list[str]:
@@ -178,8 +181,9 @@ class GpuRunner(Runner):
         try:
             yield from self.backend.handovers(self, plan, block)
         except NoEdit:
-            with suppress(NoEdit):
-                yield from super().handovers(plan, block)
+            if not any(self.program.buffers[name].shared for name in plan):
+                with suppress(NoEdit):
+                    yield from super().handovers(plan, block)
             raise
 
     @cached_property

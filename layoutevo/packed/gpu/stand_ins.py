@@ -64,7 +64,8 @@ def run_on_stand_ins(
         result = take_out(function(*map(put_in, args), **{name: put_in(one) for name, one in kwargs.items()}))
         for key, (array, stand_in) in pairs.items():
             if key in earlier:
-                store_changes_at(*array._places(), earlier[key], stand_in)
+                storage, places = array._places()
+                store_changes_at(storage, places, earlier[key], stand_in)
             elif key in changed:
                 array._store(stand_in)
         return result
