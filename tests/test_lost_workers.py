@@ -12,8 +12,8 @@ from layoutevo.simulate import workers
 
 def test_all_workers_may_die_when_idle_or_busy_and_an_empty_cluster_is_reported(monkeypatch):
     class Doubler:  # local, so that it travels by value
-        def estimate(self, plan, fidelity):
-            return os.getpid() if fidelity else 2 * plan
+        def estimates(self, plans, fidelity):
+            return [os.getpid() if fidelity else 2 * plan for plan in plans]
 
     def kill_all():
         for pid in client.run(os.getpid).values():

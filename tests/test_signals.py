@@ -37,7 +37,7 @@ SAVES_SLOWLY = """
 IN_THE_SIMULATOR = """
     from types import SimpleNamespace
     from layoutevo.simulate.workers import Workers
-    [*Workers([SimpleNamespace(estimate=ctypes.string_at)]).estimates([8], 8)]
+    [*Workers([SimpleNamespace(estimates=lambda plans, size: ctypes.string_at(*plans, size))]).estimates([8], 8)]
 """
 IN_THE_COMPILER = """
     from llvmlite.binding import ffi

@@ -70,6 +70,10 @@ class Layout:
             return
         raise InputError(f"The layout does not fit the shape {format_shape(self.shape)}: {problem}.")
 
+    def __hash__(self) -> int:
+        """A search looks layouts up all the time. Twists and groups are slow to hash, and seldom differ."""
+        return hash((self.shape, self.tile, self.order, self.pad))
+
     @classmethod
     def parse(cls, text: str, shape: ShapeLike | None = None) -> Layout:
         """Read the text form. A bare chromosome needs no shape: its bits give one."""
@@ -81,6 +85,10 @@ class Layout:
         return cls(shape, (), tuple(order), (0,) * len(shape))
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return notation.write(self._fields)
 
     @property
@@ -136,8 +144,7 @@ class Layout:
 
     def carried(self, shape: ShapeLike) -> Layout:
         """The same scheme at another shape: what `Result.pack` and the exports use there."""
-        extents = self._same_rank(shape)
-        if extents == self.shape:
+        if (extents := self._same_rank(shape)) == self.shape:
             return self
         scheme, geometry = self.scheme, self.scheme.bind(extents)
         twist = scheme.twist
@@ -156,10 +163,12 @@ class Layout:
     @cached_property
     def weights(self) -> tuple[tuple[int, ...], ...]:
         """For each axis, what each bit of its index adds to the offset, after any twist."""
-        return tuple(
-            tuple(self.geometry.untwisted_term(axis, 1 << n) for n in range(index_bits(extent)))
-            for axis, extent in enumerate(self.shape)
-        )
+        weights: list[list[int]] = [[] for _ in self.shape]
+        for place, axis in enumerate(self.tile):
+            weights[axis].append(self.cell_size << place)
+        for own, extent, step in zip(weights, self.shape, (*self.geometry.steps, 1)):
+            own += [step << n for n in range(index_bits(extent) - len(own))]
+        return tuple(map(tuple, weights))
 
     @cached_property
     def runs(self) -> tuple[tuple[Run, ...], ...]:
@@ -171,7 +180,7 @@ class Layout:
             axes.append(tuple((start, end - start, weights[start]) for start, end in zip(starts, ends)))
         return tuple(axes)
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         """Equal for two layouts of one shape that put every element, and every field, in the same place."""
         return self.runs, self.twist, frozenset((frozenset(names), block) for names, block in self.groups)
@@ -183,7 +192,7 @@ class Layout:
             return None
         return tuple(runs[0][2] if runs else 1 for runs in self.runs)
 
-    @property
+    @cached_property
     def complexity(self) -> int:
         """0 for an axis order, 1 for padding, and more with each cut in an index, a twist, and groups."""
         cuts = sum(max(len(runs) - 1, 0) for runs in self.runs)
@@ -217,12 +226,16 @@ class Layout:
 
     def simplified(self) -> Layout:
         """The same offsets, with as small a tile as will give them."""
-        simple = self
-        while simple.tile and simple._halved().runs == self.runs:
-            simple = simple._halved()
-        if simple.cell and not simple.tile:
-            return replace(simple, order=(*simple.order, len(simple.order)), pad=(*simple.pad, 0), cell=False)
-        return simple
+        return self._simpler or self
+
+    @cached_property
+    def _simpler(self) -> Layout | None:
+        if self.tile:
+            halved = self._halved()
+            return halved.simplified() if halved.weights == self.weights else None
+        if self.cell:
+            return replace(self, order=(*self.order, len(self.order)), pad=(*self.pad, 0), cell=False)
+        return None
 
     def capped(self, overhead: float) -> Layout:
         """The nearest layout within a storage limit: the tile shrinks, then padding and a swizzle go."""
@@ -250,7 +263,7 @@ class Layout:
         )
 
     def _same_rank(self, shape: ShapeLike) -> Shape:
-        extents = parse_shape(shape)
+        extents = self.shape if isinstance(shape, tuple) and shape == self.shape else parse_shape(shape)
         if len(extents) != len(self.shape):
             raise InputError(
                 f"A layout for {format_shape(self.shape)} cannot serve {format_shape(extents)}. "
@@ -260,12 +273,16 @@ class Layout:
 
     def as_strides(self) -> Layout:
         """Where a tile does no more than round extents up, the same offsets by padding."""
+        return self._as_strides or self
+
+    @cached_property
+    def _as_strides(self) -> Layout | None:
         if not self.tile or (strides := self.strides) is None:
-            return self
+            return None
         ends = [self.size if extent == 1 else stride for extent, stride in zip(self.shape, strides)]
         order = sorted(range(len(ends)), key=lambda axis: (-ends[axis], self.shape[axis] > 1))
         if ends[order[-1]] != 1:
-            return self
+            return None
         outer = dict(zip(order, [self.size, *(ends[axis] for axis in order)]))
         pad = tuple(outer[axis] - ends[axis] * extent for axis, extent in enumerate(self.shape))
         return Layout(self.shape, (), tuple(order), pad)

@@ -102,14 +102,18 @@ def habits_of(program: Program, traces: Sequence[CpuTrace | GpuTrace]) -> Habits
 def _all_words(trace: CpuTrace | GpuTrace) -> list[np.ndarray]:
     if isinstance(trace, GpuTrace):
         return [sample.words for sample in trace.samples]
-    return [window.measured for window in trace.windows] + [history.rows[:, 0] for history in trace.histories]
+    return [
+        trace.probes,
+        *(one.measured for one in trace.windows),
+        *(one.rows[:, 0] for one in trace.histories),
+    ]
 
 
 def _in_program_order(trace: CpuTrace | GpuTrace) -> list[np.ndarray]:
     """Stretches of what one thread does."""
     if isinstance(trace, GpuTrace):
         return [thread for sample in trace.samples for thread in some_threads(sample)]
-    return [window.measured[:_WORDS] for window in trace.windows]
+    return [window.measured[:_WORDS] for window in (*trace.windows, *trace.spares)]
 
 
 def _side_by_side(trace: CpuTrace | GpuTrace) -> Iterator[np.ndarray]:

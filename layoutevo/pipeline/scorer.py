@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import replace
 
 from layoutevo.candidate import EVOLVED, Candidate, plan_key
 from layoutevo.layout import Plan
@@ -36,8 +35,15 @@ def scored(plan: Plan, fidelity: int, estimates: Sequence[Estimate], shares: Seq
     for share, one in zip(shares, estimates):
         for name, part in one.parts.items():
             parts[name] += share * part
-    candidate = Candidate(EVOLVED, plan, fidelity=fidelity, costs=costs, parts=dict(parts))
-    return replace(candidate, fitness=float(1 / cost), fitness_error=float(error))
+    return Candidate(
+        EVOLVED,
+        plan,
+        fitness=float(1 / cost),
+        fitness_error=float(error),
+        fidelity=fidelity,
+        costs=costs,
+        parts=dict(parts),
+    )
 
 
 class Scorer:
@@ -52,19 +58,19 @@ class Scorer:
         heard: Callable[[Candidate], None] = lambda candidate: None,
     ) -> None:
         self._program, self._shares, self._workers, self._heard = program, shares, workers, heard
-        self._saved = {self._key(one.plan, one.fidelity): one for one in saved}
+        self._saved = {(plan_key(program.changes(one.plan)), one.fidelity): one for one in saved}
         self._scores: dict[tuple[Hashable, int | None], Candidate] = {}
         self._effort: dict[int, list[float]] = defaultdict(list)
 
     def __call__(self, plans: Sequence[Plan], fidelity: int) -> list[Candidate]:
-        keys = [self._key(plan, fidelity) for plan in plans]
+        changes = [*map(self._program.changes, plans)]
+        keys = [(plan_key(change), fidelity) for change in changes]
         self._scores |= {key: self._saved[key] for key in keys if key in self._saved}
-        new = [*{key: plan for key, plan in zip(keys, plans) if key not in self._scores}.items()]
-        start, changes = time.monotonic(), [self._program.changes(plan) for _, plan in new]
-        for n, estimates in self._workers.estimates(changes, fidelity):
-            key, plan = new[n]
-            self._scores[key] = scored(plan, fidelity, estimates, self._shares)
-            self._heard(self._scores[key])
+        new = [*{key: n for n, key in enumerate(keys) if key not in self._scores}.values()]
+        start = time.monotonic()
+        for n, estimates in self._workers.estimates([changes[n] for n in new], fidelity):
+            self._scores[keys[new[n]]] = score = scored(plans[new[n]], fidelity, estimates, self._shares)
+            self._heard(score)
         self._effort[fidelity] += [(time.monotonic() - start) / max(len(new), 1)] * len(new)
         return [self._scores[key] for key in keys]
 
@@ -88,6 +94,3 @@ class Scorer:
             self._scores.values(),
             key=lambda one: (-(one.fidelity or 0), one.cost, sorted(one.layouts.items())),
         )
-
-    def _key(self, plan: Plan, fidelity: int | None) -> tuple[Hashable, int | None]:
-        return plan_key(self._program.changes(plan)), fidelity

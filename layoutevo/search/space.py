@@ -1,7 +1,8 @@
 """The layouts that a search may choose from, and the well-known ones that it starts with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
 from itertools import permutations
 from typing import ClassVar
 
@@ -15,6 +16,7 @@ from layoutevo.search.forms import Forms, skewed
 Chromosome = tuple[Layout, ...]
 """One layout for each slot of a space."""
 
+_REMEMBERED_REPAIRS = 1024  # for each slot; many times a population
 _SHORTEST_PADDED_LINES = 4  # a shorter row shares its sets with its neighbours anyway
 _MOST_PERMUTED_AXES = 3  # four have 24 orders, too many to try for each array
 _TILE_BITS_OVER_A_LINE = (0, 2, 4, 6)  # tiles from one cache line to one page
@@ -97,14 +99,19 @@ class Space:
 
     def chromosome(self, layouts: Sequence[Layout], first: int = 0) -> Chromosome:
         """The nearest to these layouts that the space allows. In a dispute, the `first` has its way."""
-        return self._agreed([*map(self.repaired, self.slots, layouts)], first)
+        return self._agreed([repair(layout) for repair, layout in zip(self._repairs, layouts)], first)
 
     def chromosome_of(self, plan: Plan) -> Chromosome:
         """The inverse of `plan`. A slot that the plan leaves out is as given."""
         return tuple(plan.get(slot.names[0], slot.given) for slot in self.slots)
 
     def changed(self, chromosome: Chromosome, n: int, layout: Layout) -> Chromosome:
-        return self._agreed([*chromosome[:n], self.repaired(self.slots[n], layout), *chromosome[n + 1 :]], n)
+        return self._agreed([*chromosome[:n], self._repairs[n](layout), *chromosome[n + 1 :]], n)
+
+    @cached_property
+    def _repairs(self) -> list[Callable[[Layout], Layout]]:
+        """`repaired` for each slot. A child so shares its parent's layouts, and what those have cached."""
+        return [lru_cache(_REMEMBERED_REPAIRS)(partial(self.repaired, slot)) for slot in self.slots]
 
     def _agreed(self, layouts: list[Layout], first: int) -> Chromosome:
         """Each slot in turn gives its layout to those that it wants to merge with, if they are still free."""
@@ -117,7 +124,9 @@ class Space:
             kin = [member.name for member in slot.forms.kin]
             others = [m for m, other in free.items() if set(other.names) & set(names) & set(kin)]
             members = {name for m in (n, *others) for name in self.slots[m].names}
-            layout = merged_with(layout, [name for name in kin if name in members], block)
+            merged = tuple(name for name in kin if name in members)
+            if layout.groups != ((merged, block),) or len(merged) < 2:
+                layout = merged_with(layout, merged, block)
             if slot.forms.overhead(layout) > self.max_overhead:
                 layout, others = replace(layout, groups=()), []
             for m in (n, *others):
@@ -178,7 +187,9 @@ class Space:
             layout = replace(layout, twist=None)
         layout = slot.with_reserve(replace(layout, tile=()) if slot.strided_only else layout)
         inner_pad = tuple(0 if axis == layout.order[0] else pad for axis, pad in enumerate(layout.pad))
-        layout = replace(layout, pad=inner_pad, groups=groups).capped(self.max_overhead).simplified()
+        if (inner_pad, groups) != (layout.pad, layout.groups):
+            layout = replace(layout, pad=inner_pad, groups=groups)
+        layout = layout.capped(self.max_overhead).simplified()
         if forms.fields and layout.key != slot.given.key:
             return forms.with_valid_fields(
                 replace(layout, groups=groups or forms.together), self.max_overhead

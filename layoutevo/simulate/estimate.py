@@ -1,5 +1,6 @@
 """What a simulator says about a plan."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -34,7 +35,8 @@ class Simulator(Protocol):
 
     accesses: float
 
-    def estimate(self, plan: Plan, fidelity: int) -> Estimate: ...
+    def estimates(self, plans: Sequence[Plan], fidelity: int) -> list[Estimate]:
+        """A plan's estimate does not depend on the others."""
 
     def explain(self, plan: Plan) -> Explanation: ...
 

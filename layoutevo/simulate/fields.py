@@ -23,7 +23,10 @@ class Owners:
 
     def totals(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """From a row for each array to their sum for each buffer."""
-        return {name: rows[self._numbers == n].sum(axis=0) for n, name in enumerate(self.names)}
+        totals = np.zeros((len(self.names), *rows.shape[1:]), rows.dtype)
+        for number, row in zip(self._numbers.tolist(), rows):
+            totals[number] += row
+        return dict(zip(self.names, totals))
 
     def renumbered(self, words: np.ndarray) -> np.ndarray:
         """The accesses with the number of their buffer in place of their array's."""

@@ -10,16 +10,10 @@ from layoutevo.program import Buffer
 from layoutevo.simulate.explanation import Walk
 from layoutevo.simulate.fields import buffer_and_field
 from layoutevo.simulate.placement import Placement
-from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, SITES, STORE, shifts
+from layoutevo.trace.words import ARRAYS, PLACES, STORE, places_of, shifts
 
-PLACES = SITES * ARRAYS
-"""A word's *place* is its site and its array together."""
 _USUAL = 0.55  # the share of its steps that an access must repeat; an inner loop of three turns has more
 _WORDS_OF_A_PLACE = 1 << 15
-
-
-def places_of(words: np.ndarray) -> np.ndarray:
-    return words >> ARRAY_SHIFT
 
 
 class Rows:

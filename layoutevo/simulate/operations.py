@@ -1,7 +1,7 @@
 """The instructions in each axis's share of an offset, counted off the expression that kernels run."""
 
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from layoutevo.layout import Layout
@@ -16,6 +16,8 @@ from layoutevo.layout.expression import (
     leaves,
 )
 from layoutevo.layout.groups import Lane
+from layoutevo.layout.scheme import Padding, Scheme
+from layoutevo.layout.twists import SLACK_UNIT
 
 _CACHED = 4096  # a search meets each layout in many plans
 
@@ -67,7 +69,15 @@ def block_operations(layout: Layout) -> tuple[str, ...]:
 @lru_cache(maxsize=_CACHED)
 def run_time_terms(layout: Layout) -> tuple[Term, ...]:
     """With bit deposit, and extents that are known only when the kernel is called. After any twist."""
-    return _terms(element_order(layout).scheme.formula(True).offset, len(layout.shape))
+    simple = element_order(layout).simplified().as_strides()
+    return _run_time_terms(tuple(sorted({*simple.tile})), simple.order, simple.cell)
+
+
+@cache
+def _run_time_terms(tiled: tuple[int, ...], order: tuple[int, ...], cell: bool) -> tuple[Term, ...]:
+    """Masks and padding are numbers at run time, so one bit of each tiled axis stands for any tile."""
+    scheme = Scheme(tiled, order, (Padding(),) * len(order), cell, slack=(SLACK_UNIT,) * len(order))
+    return _terms(scheme.formula(True).offset, scheme.rank)
 
 
 @lru_cache(maxsize=_CACHED)

@@ -17,9 +17,9 @@ from layoutevo.program import Buffer
 from layoutevo.program.buffer import members_of
 from layoutevo.simulate import replay
 from layoutevo.simulate.fields import buffer_and_field
-from layoutevo.trace.words import COORDINATE_BITS, shifts
+from layoutevo.trace.words import shifts
 
-TABLE_BITS = 11
+_REMEMBERED = 4096  # layouts of single arrays; a mutation leaves most of them as they were
 _RUN_BITS = 15  # even small pages get their frames in runs
 _HUGE_PAGES_FROM = 4 << 20
 
@@ -55,6 +55,13 @@ class Placement(NamedTuple):
         return replay.addresses_of(self.rewritten(words), self.tables)
 
 
+class Outline(NamedTuple):
+    """A placement without its tables: a row for each array, with the columns that `replay` names."""
+
+    rows: np.ndarray
+    footprints: np.ndarray
+
+
 class _Spot(NamedTuple):
     """Where an array of a trace lies: `start` bytes into a storage of `extent`, with a `lane` in bytes.
 
@@ -72,41 +79,67 @@ class _Spot(NamedTuple):
         return self.lane.inner[0]
 
 
-def place(names: Sequence[str], arrays: Mapping[str, Buffer], plan: Plan, page: int | None) -> Placement:
-    """Place arrays as the allocator does or, with no `page`, as the paper does."""
-    shape = (len(names), COORDINATE_BITS // TABLE_BITS, 1 << TABLE_BITS)
-    tables, elements = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
-    pages, rewrites = np.full(len(names), replay.SMALL_PAGE_BITS), np.zeros((len(names), replay.REWRITE), int)
-    owners = [buffer_and_field(name, arrays) for name in names]
-    spots = [_spot(*owner, arrays, plan) for owner in owners]
-    storages = [[other.storage for other in spots].index(spot.storage) for spot in spots]
-    footprints = np.zeros(len(names))
-    for n, ((name, _), spot) in enumerate(zip(owners, spots)):
-        array = arrays[name]
-        layout = plan.get(name, array.layout)
+class Placer:
+    """Places a trace's arrays as the allocator does or, with no `page`, as the paper does."""
+
+    def __init__(self, names: Sequence[str], arrays: Mapping[str, Buffer], page: int | None) -> None:
+        self._owners = [buffer_and_field(name, arrays) for name in names]
+        self._arrays, self._page = arrays, page
+        self._known: dict[tuple[str, str, Layout | None], tuple[_Spot, np.ndarray, float]] = {}
+
+    def __call__(self, plan: Plan) -> Placement:
+        rows, footprints = self.outline(plan)
+        tables, elements = np.zeros((2, len(rows) * replay.TABLE), np.int64)
+        replay.fill_tables(rows, tables, elements)
+        sizes, stretches, pages, storages = rows[:, replay.SIZE :].T.copy()
+        rewrites = rows[:, : replay.REWRITE].copy()
+        return Placement(tables, sizes, stretches, pages, storages, footprints, rewrites, elements)
+
+    def outline(self, plan: Plan) -> Outline:
+        if len(self._known) > _REMEMBERED:
+            self._known = {}
+        known = self._known
+        keys = [(name, field, plan.get(name)) for name, field in self._owners]
+        found = [known.get(key) or known.setdefault(key, self._describe(*key)) for key in keys]
+        rows = np.array([row for _, row, _ in found], np.int64).reshape(-1, replay.OUTLINE)
+        firsts: dict[str, int] = {}
+        groups: dict[tuple[str, int], list[int]] = {}
+        for n, (spot, _, _) in enumerate(found):
+            rows[n, replay.STORAGE] = firsts.setdefault(spot.storage, n)
+            groups.setdefault((spot.storage, spot.group), []).append(spot.size)
+        rows[:, replay.START] += rows[:, replay.STORAGE] * (
+            1 << replay.STORAGE_BITS if self._page else 2**32 - 1
+        )
+        footprints = [
+            count * _bytes_fetched(spot, groups[spot.storage, spot.group]) for spot, _, count in found
+        ]
+        return Outline(rows, np.array(footprints))
+
+    def _describe(self, name: str, field: str, packed: Layout | None) -> tuple[_Spot, np.ndarray, float]:
+        """An array's spot, its row of an outline, and how many elements come from memory with it."""
+        array, row = self._arrays[name], np.full(replay.OUTLINE, -1)
+        spot, layout = _spot(name, field, self._arrays, packed), packed or array.layout
         weights = [weight for axis in reversed(layout.weights) for weight in axis]
-        rewrites[n] = _twisting(layout)
+        row[: replay.REWRITE] = _twisting(layout)
         if not _is_additive(weights, spot.lane.block):
-            rewrites[n, replay.KIND] |= replay.NUMBERED
-            _fill(elements[n], weights)
+            row[replay.KIND] |= replay.NUMBERED
+            row[replay.ELEMENT_WEIGHTS :][: len(weights)] = weights
             weights = [1 << bit for bit in range(index_bits(layout.size))]
-        has_gaps = bool(array.strides) and name not in plan
-        _fill(tables[n], _weights_of_view(array) if has_gaps else [*map(spot.lane.place, weights)])
-        tables[n, 0] += spot.start
-        if page is None:
-            tables[n, 0] += storages[n] * (2**32 - 1)
-        else:
+        has_gaps = bool(array.strides) and not packed
+        weights = _weights_of_view(array) if has_gaps else [*map(spot.lane.place, weights)]
+        row[replay.BYTE_WEIGHTS :][: len(weights)] = weights
+        start, stretch, page = spot.start, 0, replay.SMALL_PAGE_BITS
+        if self._page:
             # Packed storage starts on a page. An array as given starts where it really does.
-            tables[n, 0] += (storages[n] << replay.STORAGE_BITS) + (0 if name in plan else array.start)
-            if spot.extent >= _HUGE_PAGES_FROM:
-                pages[n] = page.bit_length() - 1
-        footprints[n] = array.nbytes // array.itemsize * _bytes_fetched(spot, spots)
-        footprints[n] *= spread_of(array) if has_gaps else 1
-    sizes = np.array([spot.size for spot in spots], np.int64)
-    stretches = np.maximum(pages, _RUN_BITS) * (page is not None)
-    return Placement(
-        tables.ravel(), sizes, stretches, pages, np.array(storages), footprints, rewrites, elements.ravel()
-    )
+            start += 0 if packed else array.start
+            page = self._page.bit_length() - 1 if spot.extent >= _HUGE_PAGES_FROM else page
+            stretch = max(page, _RUN_BITS)
+        row[replay.START : replay.STORAGE] = start, spot.size, stretch, page
+        return spot, row, array.nbytes // array.itemsize * (spread_of(array) if has_gaps else 1)
+
+
+def place(names: Sequence[str], arrays: Mapping[str, Buffer], plan: Plan, page: int | None) -> Placement:
+    return Placer(names, arrays, page)(plan)
 
 
 def spread_of(array: Buffer) -> float:
@@ -120,10 +153,10 @@ def _weights_of_view(array: Buffer) -> list[int]:
     return [stride << bit for stride, extent in axes for bit in range(index_bits(extent))]
 
 
-def _spot(name: str, field: str, arrays: Mapping[str, Buffer], plan: Plan) -> _Spot:
+def _spot(name: str, field: str, arrays: Mapping[str, Buffer], packed: Layout | None) -> _Spot:
     array = arrays[name]
-    layout, whole = plan.get(name, array.layout), array.itemsize
-    if name in plan and (array.fields or layout.groups):
+    layout, whole = packed or array.layout, array.itemsize
+    if packed and (array.fields or layout.groups):
         members = members_of(name, layout, arrays)
         seats = seats_of(layout.groups, members)
         member, group, start, lane = seats[field or (members[0].name if array.fields else name)]
@@ -137,9 +170,8 @@ def _spot(name: str, field: str, arrays: Mapping[str, Buffer], plan: Plan) -> _S
     return _Spot(name, 0, start, Lane(whole, 0, (size,)), layout.size * whole)
 
 
-def _bytes_fetched(spot: _Spot, spots: Sequence[_Spot]) -> float:
-    """For each element. The unused members of a group come along, as far as they share its lines."""
-    used = [other.size for other in spots if (other.storage, other.group) == (spot.storage, spot.group)]
+def _bytes_fetched(spot: _Spot, used: Sequence[int]) -> float:
+    """For each element. `used` has the sizes of its group's used members. Others in its lines come too."""
     unused = min(spot.lane.spacing - sum(used), len(used) * replay.LINE_BYTES >> spot.lane.block)
     return spot.size + unused / len(used)
 
@@ -147,13 +179,6 @@ def _bytes_fetched(spot: _Spot, spots: Sequence[_Spot]) -> float:
 def _is_additive(weights: Sequence[int], block: int) -> bool:
     """Whether no sum of these weights carries from one block of elements into the next."""
     return sum(weight % (1 << block) for weight in weights) < 1 << block
-
-
-def _fill(tables: np.ndarray, weights: Sequence[int]) -> None:
-    for part, table in enumerate(tables):
-        # Entry n is the sum of the weights that the bits of n pick.
-        for bit, weight in enumerate(weights[part * TABLE_BITS : (part + 1) * TABLE_BITS]):
-            np.add(table[: 1 << bit], weight, out=table[1 << bit : 2 << bit])
 
 
 def _twisting(layout: Layout) -> list[int]:

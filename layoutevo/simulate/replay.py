@@ -28,6 +28,13 @@ SITE_WORK, SITE_WAITS, SITE_IS_ATOMIC = range(3)
 # coordinate and of the other one, what the other is multiplied by, and where a skew wraps.
 KIND, REWRITE = 0, 7
 SKEWED, SWIZZLED, NUMBERED = 1, 2, 4
+# An array's row of an outline begins so. Then comes what each bit of a word adds to the element's number and
+# to the address, and what a `Placement` says of the array.
+ELEMENT_WEIGHTS, BYTE_WEIGHTS = REWRITE, REWRITE + COORDINATE_BITS
+START, SIZE, STRETCH, PAGE, STORAGE, OUTLINE = (BYTE_WEIGHTS + COORDINATE_BITS + n for n in range(6))
+_TABLE_BITS, _TABLES = 11, 4  # for each array
+TABLE = _TABLES << _TABLE_BITS
+_ERA_SHIFT, ERAS = 52, 2048  # the bits above every physical address
 
 _BURST = 32  # requests that a warp makes before the others have their turn
 _RECENT_STORES = 4096
@@ -53,6 +60,27 @@ def _address(tables: np.ndarray, array: int, word: int) -> int:
     low = tables[uint64(at + (word & 2047))] + tables[uint64(at + 2048 + (word >> 11 & 2047))]
     high = tables[uint64(at + 4096 + (word >> 22 & 2047))] + tables[uint64(at + 6144 + (word >> 33 & 2047))]
     return low + high
+
+
+@_hot
+def _fill(tables: np.ndarray, weights: np.ndarray, start: int) -> None:
+    """Entry n of a table is the sum of the weights that the bits of n pick. Unused bits weigh -1."""
+    for part in range(_TABLES):
+        table = tables[part << _TABLE_BITS :]
+        table[0] = 0 if part else start
+        for bit in range(_TABLE_BITS):
+            weight, upper = weights[part * _TABLE_BITS + bit], table[1 << bit :]
+            for n in range(1 << bit if weight >= 0 else 0):
+                upper[n] = table[n] + weight
+
+
+@_hot
+def fill_tables(rows: np.ndarray, tables: np.ndarray, elements: np.ndarray) -> None:
+    """From an outline, the tables of addresses and of elements' numbers."""
+    for array in range(len(rows)):
+        at = array * TABLE
+        _fill(tables[at:], rows[array, BYTE_WEIGHTS:START], rows[array, START])
+        _fill(elements[at:], rows[array, ELEMENT_WEIGHTS:BYTE_WEIGHTS], 0)
 
 
 @njit(inline="always")
@@ -193,6 +221,7 @@ def replay_with_causes(
     prefetching: int,
     in_flight: int,
     start: int,
+    era: int,
     newest: np.ndarray,
     core: np.ndarray,
     site_pages: np.ndarray,
@@ -204,6 +233,7 @@ def replay_with_causes(
 
     A store needs its line just as a load does, so it is replayed as one. `start` accesses came before
     these, and `newest` is as above. The level `prefetching` decides a miss's kind for those beyond it too.
+    Each `era` has addresses of its own, so that used caches serve as cold ones.
     """
     groups, first = len(newest) - 1, caches[0]
     for now, word in enumerate(words, start):
@@ -225,10 +255,10 @@ def replay_with_causes(
         if site_pages[site] != page:
             site_pages[site], before = page, misses(tlbs[1])
             entry = (page & 0xFFFFFFFF) + (address >> STORAGE_BITS) * _TLB_SPACING
-            if _missed(tlbs[0], entry << SMALL_PAGE_BITS):
+            if _missed(tlbs[0], entry << SMALL_PAGE_BITS | era << _ERA_SHIFT):
                 counts[array, NEAR_TLB_WAITS] += _waits(core, _TLB_WAIT, now, in_flight)
                 counts[array, TLB_MISSES] += misses(tlbs[1]) - before
-        cache_load(first, physical, 1)
+        cache_load(first, physical | era << _ERA_SHIFT, 1)
         kind = HIDDEN
         for level in range(len(caches)):
             if misses(caches[level]) == core[_SEEN + level]:
@@ -237,6 +267,50 @@ def replay_with_causes(
             if level == prefetching and not _prefetched(line, core, recent):
                 kind = LEADING if _waits(core, _MISS_WAIT, now, in_flight) else HIDDEN
             counts[array, MISSES + KINDS * level + kind] += 1
+
+
+@_hot
+def screen(
+    outlines: np.ndarray,
+    in_flight: np.ndarray,
+    sample: tuple[np.ndarray, np.ndarray, np.ndarray],
+    machine: tuple[np.ndarray, np.ndarray, int, int],
+    scratch: tuple[np.ndarray, ...],
+    state: tuple[np.ndarray, ...],
+    found: np.ndarray,
+) -> None:
+    """Add each plan's events per access to `found`.
+
+    The sample's `bounds` cut its words into a warm-up and a measured part for each window.
+    """
+    (words, bounds, weights), (caches, tlbs, line_bits, prefetching) = sample, machine
+    tables, elements, copy, stretches, pages = scratch
+    newest, core, site_pages, recent, stores, counts = state
+    memory = (tables, stretches, caches, tlbs, pages, line_bits, prefetching)
+    for plan in range(len(outlines)):
+        rows, is_rewritten = outlines[plan], False
+        fill_tables(rows, tables, elements)
+        for array in range(len(rows)):
+            stretches[array], pages[array] = rows[array, STRETCH], rows[array, PAGE]
+            is_rewritten |= rows[array, KIND] != 0
+        for n in range(len(bounds) - 1):
+            part, window = words[bounds[n] : bounds[n + 1]], n // 2
+            if n % 2 == 0:
+                newest[:], core[:], site_pages[:], recent[:, _PAGE], stores[:] = -1, 0, -1, -1, 0
+                for level in range(len(caches)):
+                    core[_SEEN + level] = misses(caches[level])
+            if is_rewritten:
+                for at in range(len(part)):
+                    copy[at] = part[at]
+                part = copy[: len(part)]
+                rewrite_in_place(part, rows, elements)
+            counts[:] = 0
+            replay_with_causes(
+                part, *memory, in_flight[plan], bounds[n], plan * len(weights) + window, *state
+            )
+            for array in range(len(rows) * (n % 2)):
+                for column in range(COLUMNS):
+                    found[plan, array, column] += counts[array, column] * weights[window] / len(part)
 
 
 @njit(inline="always")

@@ -20,14 +20,15 @@ from layoutevo.simulate.estimate import Estimate, Simulator
 FIRST_WORKER_SECONDS = 60.0
 REPLACEMENT_SECONDS = 600.0  # a batch system may keep a lost worker's replacement in its queue
 POLL_SECONDS = 2.0
+_SCREENED_TOGETHER = 32  # plans in one job. Handing a job over takes as long as screening a plan.
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _estimate(simulators: Sequence[Simulator], plan: Plan, fidelity: int) -> list[Estimate]:
-    return [simulator.estimate(plan, fidelity) for simulator in simulators]
+def _estimate(simulators: Sequence[Simulator], plans: Sequence[Plan], fidelity: int) -> list[list[Estimate]]:
+    return [*map(list, zip(*(simulator.estimates(plans, fidelity) for simulator in simulators)))]
 
 
 @lru_cache(maxsize=1)
@@ -35,8 +36,8 @@ def _read(path: str) -> Sequence[Simulator]:
     return pickle.loads(Path(path).read_bytes())
 
 
-def _estimate_from_file(path: str, plan: Plan, fidelity: int) -> list[Estimate]:
-    return _estimate(_read(path), plan, fidelity)
+def _estimate_from_file(path: str, plans: Sequence[Plan], fidelity: int) -> list[list[Estimate]]:
+    return _estimate(_read(path), plans, fidelity)
 
 
 def connect(address: str) -> Any:
@@ -62,6 +63,7 @@ class Workers(ExitStack):
     ) -> None:
         super().__init__()
         self._client: Any = executor if hasattr(executor, "scatter") else getattr(executor, "_client", None)
+        self._threads = threads or cores()
         self._task: Any = _estimate
         self._payload: Any = simulators
         if self._client:
@@ -72,7 +74,7 @@ class Workers(ExitStack):
                 self._payload = self._client.submit(pickle.loads, pickle.dumps(simulators), pure=False)
             self.callback(self._payload.release)
         elif executor is None:
-            executor = ThreadPoolExecutor(threads or cores())
+            executor = ThreadPoolExecutor(self._threads)
             self.callback(executor.shutdown, wait=False, cancel_futures=True)
         elif not isinstance(executor, Executor):
             raise InputError("executor must be a concurrent.futures.Executor or a Dask client.")
@@ -94,32 +96,36 @@ class Workers(ExitStack):
 
     def estimates(self, plans: Sequence[Plan], fidelity: int) -> Iterator[tuple[int, list[Estimate]]]:
         """Each plan's position and its estimate for each call, as they arrive."""
+        seats = self._seats() if self._client else []
+        each = -(-len(plans) // (len(seats) or self._threads))
+        size = 1 if fidelity else min(max(each, 1), _SCREENED_TOGETHER)
+        starts = range(0, len(plans), size)
+        tasks = [(self._task, self._payload, plans[start : start + size], fidelity) for start in starts]
         if self._client:
-            jobs = self._deal(plans, fidelity)
+            jobs = [
+                self._client.submit(*task, pure=False, **seat)
+                for task, seat in zip(tasks, cycle(seats or [{}]))
+            ]
             done = self._from_cluster(jobs)
         else:
-            jobs = [self._executor.submit(self._task, self._payload, plan, fidelity) for plan in plans]
+            jobs = [self._executor.submit(*task) for task in tasks]
             done = ((job, job.result()) for job in as_completed(jobs))
-        positions = {job: n for n, job in enumerate(jobs)}
+        positions = dict(zip(jobs, starts))
         try:
             for job, estimates in done:
-                yield positions[job], estimates
+                yield from enumerate(estimates, positions[job])
         finally:
             for job in jobs:
                 if not job.done():
                     job.cancel()
 
-    def _deal(self, plans: Sequence[Plan], fidelity: int) -> list[Any]:
-        """Suggest a worker for each plan. Dask would pile a small batch on the holder of the traces."""
+    def _seats(self) -> list[dict[str, Any]]:
+        """A worker to suggest for each job. Dask would pile a small batch on the holder of the traces."""
         threads = self._client.nthreads()
         seats = sorted((n, address) for address, count in threads.items() for n in range(count))
-        hints = [{"workers": [address], "allow_other_workers": True} for _, address in seats]
-        return [
-            self._client.submit(self._task, self._payload, plan, fidelity, pure=False, **hint)
-            for plan, hint in zip(plans, cycle(hints or [{}]))
-        ]
+        return [{"workers": [address], "allow_other_workers": True} for _, address in seats]
 
-    def _from_cluster(self, jobs: list[Any]) -> Iterator[tuple[Any, list[Estimate]]]:
+    def _from_cluster(self, jobs: list[Any]) -> Iterator[tuple[Any, list[list[Estimate]]]]:
         """Dask would wait for ever on a cluster with no workers, so each wait here is short."""
         from distributed import KilledWorker
 

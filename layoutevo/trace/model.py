@@ -53,11 +53,17 @@ class Compiled:
 
 @dataclass(frozen=True)
 class CpuTrace:
-    """`arrays` names the arrays by their number in the words. `whole` is the run, if it is short."""
+    """`arrays` names the arrays by their number in the words. `whole` is the run, if it is short.
+
+    The `windows` are spread evenly over the run, and `spares` lie in the phases that those might miss.
+    `probes` has a few words from each of very many moments.
+    """
 
     arrays: tuple[str, ...]
     accesses: int
     windows: tuple[Window, ...]
+    spares: tuple[Window, ...]
+    probes: np.ndarray
     histories: tuple[History, ...] = ()
     whole: np.ndarray | None = None
     compiled: Compiled = Compiled()

@@ -2,15 +2,18 @@
 
 Short windows tell what the near caches do. The last cache needs tens of millions of accesses to
 fill, so those stretches are kept as histories, with each access site's constant steps run-length coded.
+Many tiny probes tell how the accesses divide among the phases of the run.
 """
 
+from bisect import bisect_left, insort
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import numpy as np
 
 from layoutevo.compiling import cached_jit
 from layoutevo.trace.model import CpuTrace, History, Window
-from layoutevo.trace.words import CHUNK, SITE_SHIFT, SITES
+from layoutevo.trace.words import CHUNK, PLACES, SITE_SHIFT, SITES, places_of
 
 WINDOWS, HISTORIES = 32, 24
 _LONGEST_WHOLE_RUN = 1 << 24
@@ -19,6 +22,11 @@ _MOST_WARM_UP = 1 << 20
 _MOST_FAR_ELEMENTS = 1 << 24
 _ROWS_IN_ALL, _ROWS_IN_ONE = 4 << 20, 2 << 20
 _LONGEST_ROW = 4096
+_PROBES, _PROBE = 2048, 256  # their number and length. They find a phase of 5% to within a tenth of that.
+_SPARES, _SPARE = 24, 1 << 15  # their number, and the length of each half: short, since the phase may be
+_WELL_SEEN = 1 / 8  # a place in a window, as a share of the visits to the window's commonest
+_GLANCE = 61  # one in so many words tells a window's places. Few loops have such a period.
+_NEVER = 1 << 62
 GOLDEN = 0.6180339887498949
 
 
@@ -65,26 +73,61 @@ class Sampler:
             if count
             else []
         )
+        self._spares: list[_Stretch] = []
+        self._seen = np.zeros(PLACES, bool)
+        self._open = sorted(self._windows + self._histories, key=attrgetter("start"))
+        count = min(_PROBES, -(-total // _PROBE))
+        part = max(total / max(count, 1), _PROBE)
+        self._starts = [int(n * part + (part - _PROBE) * (n * GOLDEN % 1)) for n in range(count)]
+        self._probes: list[np.ndarray] = []
         self._rows = 0
         # Histories that overlap share their rows here. Only the pages that are written take up memory.
         self._encoded = np.empty((_ROWS_IN_ALL + _ROWS_IN_ONE + 2 * CHUNK if count else 0, 4), np.int64)
 
-    def wants(self, position: int) -> int | None:
+    def wants(self, position: int) -> tuple[int, int] | None:
+        """The next position of interest, and how many words to take from there."""
         if self._whole is not None:
-            return position
-        return min(
-            (max(s.start, position) for s in self._windows + self._histories if s.end > position),
-            default=None,
-        )
+            return position, CHUNK
+        self._open = [one for one in self._open if one.end > position]
+        start = max(self._open[0].start, position) if self._open else _NEVER
+        n = bisect_left(self._starts, position - _PROBE + 1)
+        probe = max(self._starts[n], position) if n < len(self._starts) else _NEVER
+        if probe + _PROBE <= start:
+            return probe, _PROBE
+        return None if start == probe == _NEVER else (min(start, probe), CHUNK)
+
+    def _take_probes(self, position: int, words: np.ndarray) -> None:
+        """A probe that meets places which no window has had is followed by a spare window."""
+        starts = self._starts
+        for start in starts[
+            bisect_left(starts, position - _PROBE + 1) : bisect_left(starts, position + len(words))
+        ]:
+            self._probes.append(probe := words[max(start - position, 0) : start + _PROBE - position].copy())
+            is_free = len(self._spares) < _SPARES and not (self._spares and self._spares[-1].end > start)
+            if is_free and 2 * np.count_nonzero(self._seen[places_of(probe)]) < len(probe):
+                start = max(start, position)
+                self._spares.append(_Stretch(start, start + _SPARE, start + 2 * _SPARE))
+                self._note_places(self._spares[-1], position, words)
+                insort(self._open, self._spares[-1], key=attrgetter("start"))
+
+    def _note_places(self, window: _Stretch, position: int, words: np.ndarray) -> None:
+        if window.middle < position + len(words):
+            measured = words[max(window.middle - position, 0) : window.end - position : _GLANCE]
+            places, visits = np.unique(places_of(measured), return_counts=True)
+            self._seen[places[visits >= _WELL_SEEN * visits.max(initial=0)]] = True
 
     def take(self, position: int, words: np.ndarray) -> None:
         end = position + len(words)
+        self._take_probes(position, words)
         if self._whole is not None:
             self._whole[position:end] = words[: max(self._total - position, 0)]
             self._total = self._total if len(words) == CHUNK else min(self._total, end)
-        else:
-            for window in self._windows:
-                if window.start < end and window.end > position:
+        elif not self._open or end <= self._open[0].start:
+            return
+        for window in self._windows + self._spares:
+            if window.start < end and window.end > position:
+                self._note_places(window, position, words)
+                if self._whole is None:
                     window.parts.append(words[max(window.start - position, 0) : window.end - position].copy())
         rows = None
         for n, history in enumerate(self._histories):
@@ -108,12 +151,6 @@ class Sampler:
 
     def trace(self, arrays: tuple[str, ...], lines: tuple[str, ...]) -> CpuTrace:
         whole = None if self._whole is None else self._whole[: self._total]
-        windows = []
-        for window in self._windows:
-            if whole is not None or window.parts:
-                words = np.concatenate(window.parts) if whole is None else whole[window.start : window.end]
-                window.parts = []
-                windows.append(Window(*np.split(words, [window.middle - window.start])))
         histories = []
         for history in self._histories:
             if history.parts:
@@ -121,8 +158,19 @@ class Sampler:
                 rows = sum(map(len, history.parts[:warm]))
                 kept_rows = self._encoded[history.first_row :][: sum(map(len, history.parts))]
                 histories.append(History(kept_rows, rows, sum(history.lengths[warm:])))
-        kept = tuple(window for window in windows if len(window.measured))
-        return CpuTrace(arrays, self._total, kept, tuple(histories), whole, lines=lines)
+        windows, spares = (_windows(stretches, whole) for stretches in (self._windows, self._spares))
+        probes = np.concatenate([np.zeros(0, np.int64), *self._probes])
+        return CpuTrace(arrays, self._total, windows, spares, probes, tuple(histories), whole, lines=lines)
+
+
+def _windows(stretches: list[_Stretch], whole: np.ndarray | None) -> tuple[Window, ...]:
+    windows = []
+    for one in stretches:
+        if whole is not None or one.parts:
+            words = np.concatenate(one.parts) if whole is None else whole[one.start : one.end]
+            one.parts = []
+            windows.append(Window(*np.split(words, [one.middle - one.start])))
+    return tuple(window for window in windows if len(window.measured))
 
 
 @cached_jit(nogil=True)

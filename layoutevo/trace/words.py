@@ -10,10 +10,16 @@ COORDINATE_BITS = 44
 STORE = 1 << COORDINATE_BITS
 ARRAY_SHIFT, ARRAYS = 45, 64
 SITE_SHIFT, SITES = 51, 1024
+PLACES = SITES * ARRAYS
+"""A word's *place* is its site and its array together."""
 FIELD_MARK = "/"
 """A trace has each field of a buffer of records as an array of its own, named `buffer/field`."""
 CHUNK = 1 << 18
 """The words that a kernel records before Python takes them."""
+
+
+def places_of(words: np.ndarray) -> np.ndarray:
+    return words >> ARRAY_SHIFT
 
 
 def shifts(shape: Shape) -> list[int]:

@@ -181,7 +181,8 @@ class Recorded(Addressing):
         # While recording, the count runs on below zero, and so gives the place in the buffer.
         place = builder.not_(builder.load(skip))
         builder.store(word, builder.gep(builder.inttoptr(I64(addresses.buffer), I64.as_pointer()), [place]))
-        with cgutils.if_unlikely(builder, builder.icmp_signed("==", place, I64(words.CHUNK - 1))):
+        last = builder.load(self.state(builder, on_tape.LAST))
+        with cgutils.if_unlikely(builder, builder.icmp_signed("==", place, last)):
             drain = builder.inttoptr(I64(addresses.drain), llvm.FunctionType(I64, []).as_pointer())
             with builder.if_then(builder.icmp_signed("!=", builder.call(drain, []), ZERO)):
                 array.context.call_conv.return_user_exc(builder, Stop, ())

@@ -14,8 +14,8 @@ from layoutevo.layout import Shape
 from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.trace import words
 
-SKIP, FAULT_SLOT, FAULT_AXIS, FAULT_INDEX = range(4)
-"""The entries of `Tape.state`."""
+SKIP, LAST, FAULT_SLOT, FAULT_AXIS, FAULT_INDEX = range(5)
+"""The entries of `Tape.state`. Python runs once the place `LAST` of the buffer is written."""
 PREFIX, EXTENTS, SHIFTS = 0, 1, 1 + MAX_RANK
 """Where a row of `Tape.slots` has an array's part of a word, its extents, and the places of its indices."""
 _NEVER = 1 << 62
@@ -27,9 +27,9 @@ class Stop(Exception):
 
 
 class Consumer(NamedTuple):
-    """`wants(position)` gives the next position of interest, or None; `take` gets the words from there."""
+    """`wants(position)` gives the next position of interest and a length, or None. `take` gets those words."""
 
-    wants: Callable[[int], int | None]
+    wants: Callable[[int], tuple[int, int] | None]
     take: Callable[[int, np.ndarray], None]
 
 
@@ -44,7 +44,7 @@ class Tape:
     """Its addresses are baked into the code. Each recorded array has a slot; slot 0 stands for none."""
 
     def __init__(self, slots: int) -> None:
-        self.state = np.zeros(4, np.int64)
+        self.state = np.zeros(FAULT_INDEX + 1, np.int64)
         self.slots = np.zeros((1 + slots, SHIFTS + MAX_RANK), np.int64)
         self.buffer = np.zeros(words.CHUNK, np.int64)
         self.cancelled = False
@@ -78,7 +78,7 @@ class Tape:
             return self._start
         finally:
             self._consumer = None
-        if consumer and self.state[SKIP] < 0:
+        if consumer and self._is_wanted and self.state[SKIP] < 0:
             consumer.take(self._start, self.buffer[: -self.state[SKIP]])
         return self._start - int(self.state[SKIP])
 
@@ -88,18 +88,20 @@ class Tape:
         return self.state[FAULT_SLOT:].tolist() if self.state[FAULT_SLOT] else None
 
     def _seek(self, position: int) -> bool:
-        wanted = self._consumer.wants(position) if self._consumer else _NEVER
+        wanted = self._consumer.wants(position) if self._consumer else (_NEVER, 1)
         if wanted is None:
             return False
-        self._start = min(wanted, position + _HEARTBEAT)
+        self._is_wanted = wanted[0] <= position + _HEARTBEAT
+        self._start, self._length = wanted if self._is_wanted else (position + _HEARTBEAT, 1)
+        self.state[LAST] = self._length - 1
         self.state[SKIP] = self._start - position
         return True
 
     def _drain(self) -> int:
         try:
-            if self._consumer:
-                self._consumer.take(self._start, self.buffer)
-            return self.cancelled or not self._seek(self._start + words.CHUNK)
+            if self._consumer and self._is_wanted:
+                self._consumer.take(self._start, self.buffer[: self._length])
+            return self.cancelled or not self._seek(self._start + self._length)
         except Exception as error:  # ctypes would print it and carry on
             self._error = error
             return 1

@@ -24,9 +24,10 @@ from layoutevo.program import Buffer, Place, Step
 from layoutevo.program.obstacle import Obstacle
 from layoutevo.trace.model import CpuTrace
 from layoutevo.trace.sampling import Sampler
-from layoutevo.trace.words import ARRAYS, FIELD_MARK
+from layoutevo.trace.words import ARRAYS, CHUNK, FIELD_MARK
 
 _MOST_ACCESSES_A_SECOND = 5e9
+_BETWEEN_LOOKS = 1 << 26  # accesses between two looks at the clock
 
 
 @dataclass
@@ -43,6 +44,7 @@ class _Build:
     recorder: Recorder
     entry: Any
     clones: Clones  # they own the machine code
+    seconds: float  # of compiling
 
 
 class Tracer:
@@ -87,8 +89,23 @@ class Tracer:
 
     def count(self, limit: float) -> int:
         if "_total" not in vars(self):
-            self._total = self._run(None, limit)
+            self._total = self._counted(limit)
         return self._total
+
+    def _counted(self, limit: float) -> int:
+        """Code that only counts is far faster. It is compiled once the run has taken as long as that will."""
+        if self._has_data:
+            return self._run(None, limit)
+        start, gave_up = time.monotonic(), False
+        patience = min(self._build(self.selection, self._mode).seconds, limit / 4)
+
+        def wants(position: int) -> tuple[int, int] | None:
+            nonlocal gave_up
+            gave_up = time.monotonic() - start > patience
+            return None if gave_up else (position + _BETWEEN_LOOKS, 1)
+
+        total = self._run(Consumer(wants, lambda position, words: None), limit)
+        return self._run(None, limit) if gave_up else total
 
     def record(self, names: Mapping[str, str], near: int, far: int, limit: float) -> CpuTrace:
         """Count the accesses, then run again to keep a sample. Cache sizes are in elements.
@@ -113,7 +130,7 @@ class Tracer:
 
     def stream(self, consumer: Consumer) -> int:
         """Hand a consumer every access, and return their number."""
-        return self._run(consumer, math.inf)
+        return self._run(consumer._replace(wants=lambda position: (position, CHUNK)), math.inf)
 
     @property
     def _mode(self) -> Mode:
@@ -137,7 +154,7 @@ class Tracer:
     def _build(self, selection: Selection, mode: Mode) -> _Build:
         key = frozenset(selection.fixed), frozenset(g for g in selection.groups if len(g) > 1), mode
         if key not in self._builds:
-            recorder = Recorder(self._tape, mode)
+            recorder, start = Recorder(self._tape, mode), time.monotonic()
             sites = partial(self._site, recorder, selection, {})
             options = {"parallel": False, "nogil": True, "boundscheck": True}
             clones = Clones(self._step.kernel, sites, RecordingPipeline, **options)
@@ -147,7 +164,7 @@ class Tracer:
             except Exception as error:
                 files = {function.py_func.__code__.co_filename for function in clones.functions}
                 raise _Refused(self._step.name, error, failure_of(error, recorder.refusals, files)) from error
-            self._builds[key] = _Build(recorder, entry, clones)
+            self._builds[key] = _Build(recorder, entry, clones, time.monotonic() - start)
         return self._builds[key]
 
     def _site(

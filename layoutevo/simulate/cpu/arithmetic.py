@@ -1,6 +1,6 @@
 """What index arithmetic costs on a CPU: the instructions that a compiler leaves in the loop."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,22 +31,26 @@ class Arithmetic:
     """For each array and axis, the terms that an access works out on average, under any layout.
 
     `terms[name][axis]` has those of loop counters, then those of other indices. The fields of a
-    record share theirs.
+    record share theirs. Each stream has a weight, and those add up to 1.
     """
 
     def __init__(
-        self, names: Sequence[str], arrays: Mapping[str, Buffer], streams: Sequence[np.ndarray]
+        self,
+        names: Sequence[str],
+        arrays: Mapping[str, Buffer],
+        streams: Sequence[np.ndarray],
+        weights: Iterable[float] = (1,),
     ) -> None:
         owners = Owners(names, arrays)
-        self._arrays, self._streams = arrays, [*map(owners.renumbered, streams)]
+        self._arrays = arrays
+        self._streams = [(owners.renumbered(one), weight / len(one)) for one, weight in zip(streams, weights)]
         self._shapes = shapes = {name: arrays[name].shape for name in owners.names}
         self._skewed: dict[tuple[str, Skew], float] = {}
         self._operations: dict[tuple[str, Layout | None], Operations] = {}
         self.terms = {name: np.zeros((len(shape), 2)) for name, shape in shapes.items()}
-        total = sum(map(len, streams))
-        for stream in self._streams:
+        for stream, scale in self._streams:
             for name, sites, indices in indices_by_array(stream, shapes):
-                self.terms[name] += _terms(sites, indices) / total
+                self.terms[name] += _terms(sites, indices) * scale
 
     def operations(self, plan: Plan) -> Operations:
         return Operations(
@@ -83,11 +87,11 @@ class Arithmetic:
             return float(self.terms[name][[twist.axis, twist.by]].sum(axis=1).max())
         if (name, twist) not in self._skewed:
             self._skewed[name, twist] = sum(
-                _terms(sites, [twist.changed(indices, layout.shape)]).sum()
-                for stream in self._streams
+                _terms(sites, [twist.changed(indices, layout.shape)]).sum() * scale
+                for stream, scale in self._streams
                 for other, sites, indices in indices_by_array(stream, self._shapes)
                 if other == name
-            ) / max(sum(map(len, self._streams)), 1)
+            )
         return self._skewed[name, twist]
 
 

@@ -9,12 +9,12 @@ from layoutevo.machine import Cache, Machine
 from layoutevo.program import Buffer
 from layoutevo.simulate.cpu.models import near_caches, tlbs_of
 from layoutevo.simulate.explanation import LineCounts
-from layoutevo.simulate.lines import PLACES, Rows, places_of
+from layoutevo.simulate.lines import Rows
 from layoutevo.simulate.placement import Placement
 from layoutevo.simulate.pycachesim import Hierarchy
 from layoutevo.simulate.replay import SMALL_PAGE_BITS, levels_missed
 from layoutevo.trace.model import CpuTrace, Window
-from layoutevo.trace.words import ARRAYS
+from layoutevo.trace.words import ARRAYS, PLACES, places_of
 
 _LONGEST_EXACT = 1 << 21  # accesses; a longer run is sampled
 _ROOMY_WAYS = 64  # enough that no miss is a conflict
@@ -35,8 +35,11 @@ class CpuLines:
             if trace.whole is not None and self.is_exact
             else _with_every_place(windows, trace)
         )
-        counted = [one.measured for one in trace.windows] if trace.whole is None else [trace.whole]
-        counts = np.sum([np.bincount(places_of(words), minlength=PLACES) for words in counted], axis=0)
+        counts = np.bincount(
+            places_of(trace.probes if trace.whole is None else trace.whole), minlength=PLACES
+        )
+        for window in self._windows if trace.whole is None else ():  # a place may be too rare for the probes
+            counts = np.maximum(counts, np.bincount(places_of(window.measured), minlength=PLACES) > 0)
         self._accesses = counts * (trace.accesses / np.sum(counts))
         stretches = [window.measured for window in self._windows]
         self._rows = Rows(trace.arrays, trace.lines, buffers, np.flatnonzero(counts), stretches)
@@ -108,7 +111,7 @@ def _with_every_place(windows: Sequence[Window], trace: CpuTrace) -> list[Window
     chosen, seen = [*windows], np.zeros(PLACES, bool)
     for window in chosen:
         seen[places_of(window.measured)] = True
-    for window in trace.windows:
+    for window in (*trace.windows, *trace.spares):
         if not seen[places := places_of(window.measured)].all():
             chosen.append(window)
             seen[places] = True

@@ -48,13 +48,38 @@ def tlbs_of(machine: Machine) -> list[Cache]:
     return [_NEAR_TLB, Cache("TLB 2", -(-machine.tlb_entries // 16), 8, 4096, 1)]
 
 
+def prefetching(machine: Machine) -> int:
+    """The level whose misses the prefetcher sees."""
+    return min(len(near_caches(machine)) - 1, 1)
+
+
+def in_flight(operations: float) -> int:
+    """The more `operations` an access needs, the fewer are in flight, and the fewer misses overlap."""
+    return round(_IN_FLIGHT / (_ACCESS + operations))
+
+
+def no_newest_lines(first: Cache) -> np.ndarray:
+    return np.full(first.sets & -first.sets, -1, np.int64)
+
+
+def cold_core(first: Cache, arrays: int) -> tuple[np.ndarray, ...]:
+    """What `replay_with_causes` keeps beside the caches. The counts come last."""
+    return (
+        no_newest_lines(first),
+        np.zeros(replay.CORE_FIELDS, np.int64),
+        np.full(SITES, -1),
+        np.full((replay.PAGE_SLOTS, replay.PAGE_FIELDS), -1),
+        np.zeros((replay.STORE_SLOTS, replay.STORE_FIELDS), np.int64),
+        np.zeros((arrays, replay.COLUMNS), np.int64),
+    )
+
+
 class Replay(ABC):
     """Caches that keep their state from one `feed` to the next."""
 
     def __init__(self, caches: Sequence[Cache], placement: Placement) -> None:
         self.hierarchy, self.placement, self._first = Hierarchy(caches), placement, caches[0]
         self._line_bits = self._first.line.bit_length() - 1
-        self._newest = np.full(self._first.sets & -self._first.sets, -1, np.int64)
 
     @abstractmethod
     def feed(self, words: np.ndarray) -> None: ...
@@ -74,42 +99,32 @@ class Replay(ABC):
 
 
 class DefaultReplay(Replay):
-    """Awkward stores, and misses of the TLBs and caches, by level and by whether the core waits for them.
-
-    The more `operations` an access needs, the fewer accesses are in flight, and the fewer misses overlap.
-    """
+    """Awkward stores, and misses of the TLBs and caches, by level and by whether the core waits for them."""
 
     def __init__(
         self, machine: Machine, caches: Sequence[Cache], placement: Placement, operations: float
     ) -> None:
         super().__init__(caches, placement)
         self._tlbs = Hierarchy(tlbs_of(machine))
-        self._prefetching = min(len(near_caches(machine)) - 1, 1)
-        self._in_flight, self._accesses = round(_IN_FLIGHT / (_ACCESS + operations)), 0
-        self._counts = np.zeros((len(placement.sizes), replay.COLUMNS), np.int64)
-        recent, stores = (replay.PAGE_SLOTS, replay.PAGE_FIELDS), (replay.STORE_SLOTS, replay.STORE_FIELDS)
-        core, site_pages = np.zeros(replay.CORE_FIELDS, np.int64), np.full(SITES, -1)
-        self._state = (
-            self._newest,
-            core,
-            site_pages,
-            np.full(recent, -1),
-            np.zeros(stores, np.int64),
-            self._counts,
-        )
+        self._prefetching, self._in_flight, self._accesses = prefetching(machine), in_flight(operations), 0
+        self._state = cold_core(self._first, len(placement.sizes))
 
     def feed(self, words: np.ndarray) -> None:
         tables, _, stretches, pages, *_ = self.placement
         words = self.placement.rewritten(words)
         memory = (tables, stretches, self.hierarchy.addresses, self._tlbs.addresses, pages, self._line_bits)
         replay.replay_with_causes(
-            words, *memory, self._prefetching, self._in_flight, self._accesses, *self._state
+            words, *memory, self._prefetching, self._in_flight, self._accesses, 0, *self._state
         )
         self._accesses += len(words)
 
+    def warm_up(self, words: np.ndarray) -> None:
+        self.feed(words)
+        self._state[-1][:] = 0
+
     def counts(self) -> np.ndarray:
         """A row for each array, with the columns that `replay` names."""
-        return self._counts.copy()
+        return self._state[-1].copy()
 
     @staticmethod
     def with_last_level(counts: np.ndarray, levels: int, missed: np.ndarray) -> np.ndarray:

@@ -7,16 +7,19 @@ import numpy as np
 from layoutevo.layout import Plan
 from layoutevo.machine import Cache, Machine
 from layoutevo.simulate import replay
-from layoutevo.simulate.cpu.models import Replay
+from layoutevo.simulate.cpu.models import Replay, no_newest_lines
 from layoutevo.simulate.cpu.simulator import CpuSimulator, DefaultSimulator
+from layoutevo.simulate.estimate import Estimate
 from layoutevo.simulate.explanation import Explanation
-from layoutevo.simulate.placement import Placement, place
+from layoutevo.simulate.placement import Placement
+
+_LEAST_COST = 1e-9  # fitness is its inverse
 
 
 class PaperReplay(Replay):
     def __init__(self, caches: Sequence[Cache], placement: Placement) -> None:
         super().__init__(caches, placement)
-        self.skipped = np.zeros(2, np.int64)
+        self._newest, self.skipped = no_newest_lines(self._first), np.zeros(2, np.int64)
 
     def feed(self, words: np.ndarray) -> None:
         tables, sizes, *_ = self.placement
@@ -53,11 +56,8 @@ class PaperSimulator(CpuSimulator):
         """The paper's counts are not by array, so the default model explains."""
         return DefaultSimulator(self.trace, self._buffers, self._machine).explain(plan)
 
-    def _place(self, plan: Plan) -> Placement:
-        return place(self.trace.arrays, self._buffers, plan, None)
-
     def _replay(self, plan: Plan, caches: Sequence[Cache], placement: Placement) -> PaperReplay:
         return PaperReplay(caches, placement)
 
-    def _instruction_cycles(self, plan: Plan) -> float:
-        return 0.0
+    def _estimate(self, plan: Plan, counts: np.ndarray, error: float) -> Estimate:
+        return Estimate(max(PaperReplay.cycles(self._machine, counts), _LEAST_COST), error)

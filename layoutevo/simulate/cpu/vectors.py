@@ -5,8 +5,7 @@ its steps are regular and no turn needs the one before. It gets them if the layo
 that the compiler knows: 1 for a vector load, or a few for a gather.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,31 +53,51 @@ class Vectors:
         buffers: Mapping[str, Buffer],
         streams: Sequence[np.ndarray],
         compiled: Compiled,
+        weights: Iterable[float],
     ) -> None:
-        self._buffers, total = buffers, sum(map(len, streams))
+        self._buffers = buffers
         owners = [buffer_and_field(name, buffers) for name in arrays]
         shapes = {name: buffers[buffer].shape for name, (buffer, _) in zip(arrays, owners)}
         shares: dict[tuple[tuple[int, tuple[int, ...]], ...], np.ndarray] = {}
-        for stream in streams:
+        for stream, weight in zip(streams, weights):
             for places, visits in _free_loops(stream, shapes, compiled.reorders):
-                shares[places] = shares.get(places, 0) + visits / total
+                shares[places] = shares.get(places, 0) + visits * weight / len(stream)
         self._loops = [
             [Access(*owners[array], step, share) for (array, step), share in zip(places, of_places.tolist())]
             for places, of_places in shares.items()
         ]
         if not compiled.vectorised:  # a loop that had its chance has some obstacle that no trace shows
             self._loops = [loop for loop in self._loops if max(self._kinds(loop, {})) > ADJACENT]
+        self._names = [*dict.fromkeys(one.buffer for loop in self._loops for one in loop)]
+        self._shares = [sum(one.share for one in loop) for loop in self._loops]
+        self._effects: dict[Hashable, list[tuple[float, ...]]] = {}
 
     def shares(self, plan: Plan) -> Shares:
-        scalar, gathered, blamed = 1.0, 0.0, defaultdict[str, float](float)
-        for loop in self._loops:
-            kinds = self._kinds(loop, plan)
-            for access, kind in zip(loop, kinds):
-                if SCALAR not in kinds:
-                    scalar -= access.share
-                    gathered += access.share * (kind == GATHERED)
-                blamed[access.buffer] += access.share * (kind == SCALAR)
+        effects = {name: self._effect(name, plan.get(name)) for name in self._names}
+        scalar, gathered = 1.0, 0.0
+        for share, of_loop in zip(self._shares, zip(*effects.values())):
+            if not any(blamed for blamed, _ in of_loop):
+                scalar -= share
+                gathered += sum(part for _, part in of_loop)
+        blamed = {name: sum(part for part, _ in effect) for name, effect in effects.items()}
         return Shares(max(scalar, 0), gathered, blamed)
+
+    def _effect(self, name: str, layout: Layout | None) -> list[tuple[float, ...]]:
+        """For each loop, the shares of a buffer's accesses that are scalar and that are gathered."""
+        # Every tiled layout has the same effect, and padding has none.
+        key = name, layout and (bool(layout.tile) or (layout.order, layout.cell, layout.twist, layout.groups))
+        if key not in self._effects:
+            buffer = self._buffers[name]
+            self._effects[key] = [
+                tuple(
+                    sum(
+                        one.share for one in loop if one.buffer == name and _kind(one, buffer, layout) == kind
+                    )
+                    for kind in (SCALAR, GATHERED)
+                )
+                for loop in self._loops
+            ]
+        return self._effects[key]
 
     def _kinds(self, loop: Sequence[Access], plan: Plan) -> list[int]:
         return [_kind(one, self._buffers[one.buffer], plan.get(one.buffer)) for one in loop]

@@ -11,9 +11,8 @@ from layoutevo.layout import Layout, Plan, index_bits
 from layoutevo.layout.twists import Swizzle
 from layoutevo.machine.spec import BANK_BYTES, BANKS
 from layoutevo.program import Buffer
-from layoutevo.simulate.lines import places_of
 from layoutevo.trace.model import GpuTrace
-from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, shifts
+from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, places_of, shifts
 
 _PADDINGS = (1, 2, 3, 4, 5, 6, 8, 16)
 _WORTH_A_CURE = 0.9  # of the passes as given

@@ -10,10 +10,10 @@ from layoutevo.program import Buffer
 from layoutevo.simulate import replay
 from layoutevo.simulate.explanation import LineCounts
 from layoutevo.simulate.gpu.banks import Banks
-from layoutevo.simulate.lines import PLACES, Rows, places_of
+from layoutevo.simulate.lines import Rows
 from layoutevo.simulate.placement import Placement
 from layoutevo.trace.model import GpuTrace
-from layoutevo.trace.words import ARRAYS, SITES
+from layoutevo.trace.words import ARRAYS, PLACES, SITES, places_of
 
 SECTOR_BYTES = 32
 _BLOCKS, _REQUESTS = 4, 40  # of each sample, in which to see how an index changes from thread to thread

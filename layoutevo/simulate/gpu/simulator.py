@@ -1,6 +1,6 @@
 """The fitness of a plan on a GPU: coalescing, L1 and L2 with resident warps interleaved, and arithmetic."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,11 +18,10 @@ from layoutevo.simulate.gpu.arithmetic import GpuArithmetic
 from layoutevo.simulate.gpu.banks import Banks
 from layoutevo.simulate.gpu.costs import UNITS, Load, nanoseconds, unit_times
 from layoutevo.simulate.gpu.lines import SECTOR_BYTES, GpuLines
-from layoutevo.simulate.lines import PLACES
-from layoutevo.simulate.placement import Placement, place
+from layoutevo.simulate.placement import Placement, Placer
 from layoutevo.simulate.pycachesim import Hierarchy
 from layoutevo.trace.model import Blocks, GpuTrace
-from layoutevo.trace.words import ARRAYS, SITES
+from layoutevo.trace.words import ARRAYS, PLACES, SITES
 
 _PART_OF_BLOCKS = (4, 1, 1)
 _USUAL_WORK = 8  # instructions for each request, where a trace does not say
@@ -36,7 +35,7 @@ class GpuSimulator:
     def __init__(self, trace: GpuTrace, buffers: Mapping[str, Buffer], machine: Machine) -> None:
         assert machine.gpu is not None
         self.trace, self._buffers, self._machine, self._gpu = trace, buffers, machine, machine.gpu
-        self._owners = Owners(trace.arrays, buffers)
+        self._owners, self.place = Owners(trace.arrays, buffers), Placer(trace.arrays, buffers, machine.page)
         self._sites = np.full((SITES, 3), (_USUAL_WORK, 1, 0), np.int64)
         for number, site in enumerate(trace.sites[:SITES]):
             self._sites[number] = site.work, site.waits, site.is_atomic
@@ -45,6 +44,9 @@ class GpuSimulator:
         self.accesses = float(sum(self._requests))
         self._arithmetic = [GpuArithmetic(trace.arrays, buffers, sample) for sample in trace.samples]
         self.banks = Banks(trace, buffers) if trace.shared else None
+
+    def estimates(self, plans: Sequence[Plan], fidelity: int) -> list[Estimate]:
+        return [self.estimate(plan, fidelity) for plan in plans]
 
     def estimate(self, plan: Plan, fidelity: int) -> Estimate:
         """The cost is in nanoseconds of the device's time for each warp request."""
@@ -141,9 +143,6 @@ class GpuSimulator:
             requests += self.count(sample, self.place({}))[:, replay.REQUESTS] * sample.scale
         totals = self._owners.totals(requests / max(requests.sum(), 1))
         return {name: float(share) for name, share in totals.items()}
-
-    def place(self, plan: Plan) -> Placement:
-        return place(self.trace.arrays, self._buffers, plan, self._machine.page)
 
     @cached_property
     def _lines(self) -> GpuLines:
