@@ -119,8 +119,7 @@ class GpuRunner(Runner):
 
     def prepare(self, step: Step, plan: Plan) -> GpuTrial:
         # As in `result.wrap`, only the shapes that the plan is for are constants.
-        shapes = {name: buffer.shape for name, buffer in self.program.buffers.items()} | {**self.tuned_shapes}
-        tuned = all(buffer.shape == shapes[name] for name, buffer in step.buffers.items())
+        tuned = all(buffer.shape == self.program.buffers[name].shape for name, buffer in step.buffers.items())
         shared = {place: layout.scheme for place, layout in by_memory(step.layouts(plan))[1].items()}
         arguments = self.arguments(step, plan)
         return self._trial(step, arguments, lambda code: code.laid_out(arguments, shared, tuned), bool(plan))

@@ -98,6 +98,9 @@ class NumbaCudaBackend(GpuBackend):
     def call_text(self, function: str, arguments: Sequence[str]) -> str:
         return f"{function}[grid, block]({', '.join(arguments)})"
 
+    def array_text(self, argument: str) -> str:
+        return f"cp.asarray({argument})"
+
     def libraries(self) -> list[str]:
         return [*super().libraries(), "numba-cuda"]
 
