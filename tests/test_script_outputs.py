@@ -6,6 +6,7 @@ import io
 import pickle
 import random
 import sqlite3
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -182,3 +183,16 @@ def test_the_fastest_version_that_agrees_is_proved_and_a_slower_one_is_dropped_e
     assert right.shows_gain and "flow 8 m/s" in wrong.reason and slow.kind == ObstacleKind.OTHER
     (loss,), _ = proved((4, 7))
     assert len(loss.given) == 2 and loss.speedup.value == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize("most", range(LEAST_RUNS, 25))
+def test_an_unclear_gain_takes_no_more_runs_than_allowed_and_ends_with_the_original(most):
+    class Noisy(MadeUpRuns):
+        def run(self, edit=None, **how):
+            self.last, outcome = edit, super().run(edit, **how)
+            return replace(outcome, seconds=3 * (1 + self.runs % 3) / (1.2 if edit else 1))
+
+    launcher = Noisy()
+    found = Prover(launcher, MadeUpRuns().run(), False, most, lambda *_: None).prove([Trial(None, (1, 7))])
+    assert most - 2 <= launcher.runs <= most and launcher.last is None
+    assert all(len(one.given) >= 3 for one in found.values())

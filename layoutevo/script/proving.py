@@ -20,7 +20,7 @@ LEAST_RUNS = 3 + _RUNS_OF_A_PROOF
 
 _HOPELESS = 1.1  # a version that takes so many times as long in both of its first pairs gets no third
 _TOO_FEW_RUNS = Obstacle("the script may not run often enough", kind=ObstacleKind.RUNS)
-_OUTRUN = Obstacle("another patch is at least as fast", kind=ObstacleKind.OTHER)
+_OUTRUN = Obstacle("another patch was as fast or faster in its first run", kind=ObstacleKind.OTHER)
 _UNSTEADY = Obstacle("the script's results differ from run to run", kind=ObstacleKind.UNSTEADY)
 
 
@@ -140,10 +140,11 @@ class Prover:
                 self._compare_outputs(unjudged.pop())
             return before[-1]
 
-        pairs = (self._left - (not self._has_slowed)) // 2
+        pairs, spare = divmod(self._left - (not self._has_slowed), 2)
+        if pairs % 2 == 0 and not spare:  # an even number ends with a patched run, which needs one more
+            pairs -= 1
         try:
-            # An odd number of pairs ends with the original, and any smaller number leaves room for it.
-            comparison = compare(original, patched, check=check, most_pairs=pairs - (pairs % 2 == 0))
+            comparison = compare(original, patched, check=check, most_pairs=pairs)
         except _Hopeless:
             return Comparison(paired(before, after), tuple(before), tuple(after), check)
         if unjudged:
