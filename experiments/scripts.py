@@ -1,6 +1,7 @@
 """Whole scripts: what their patches gain, and what capturing and the wrappers cost.
 
     PYTHONPATH=FOLDER python -m experiments.scripts patches [SCRIPT ...]
+    python -m experiments.scripts generated [--count 300]
     python -m experiments.scripts capture
     python -m experiments.scripts calls
 
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import timeit
+from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -26,6 +28,7 @@ from numba import njit
 import layoutevo as le
 from experiments.harness import OUT, command, in_turns, remembered, seconds, table
 from layoutevo.backends.numba_cpu.wrapping import Wrapped
+from tests.generated_scripts import FAULTS, OUTCOMES, outcome
 
 app = typer.Typer()
 PROGRAMS = Path(__file__).parent / "programs_to_patch"
@@ -68,6 +71,32 @@ def patches(
         )
         rows.append((name, *figures, round(found["seconds"])))
     print(table(["script", "verdict", "claimed", "repeated", "lines changed", "runs", "seconds"], rows))
+
+
+@app.command()
+def generated(count: int = 300) -> None:
+    """Scripts with branches that no proof takes: which get a patch, and which show a planted fault."""
+
+    def tally() -> Counter[str]:
+        found: Counter[str] = Counter()
+        for seed in range(count):
+            try:
+                found[outcome(seed)] += 1
+            except AssertionError:
+                found["wrong"] += 1
+        return found
+
+    tallies = {"none": tally()}
+    for name, (fault, _) in FAULTS.items():
+        with fault:
+            tallies[name] = tally()
+    kinds = [*OUTCOMES, "wrong"]
+    print(
+        table(
+            ["planted fault", *kinds],
+            [(name, *(one[kind] for kind in kinds)) for name, one in tallies.items()],
+        )
+    )
 
 
 @njit

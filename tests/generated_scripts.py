@@ -181,6 +181,7 @@ LOOPING = [
     "old = U\nfor step in range(3):\n    new = np.zeros_like(old)\n    blend(old, new)\n"
     "    old = new\n    INSIDE\nshow(old)",
 ]
+OUTCOMES = AT_BIRTH, AROUND, NO_PATCH = "where it is made", "around a loop or a call", "no patch"
 LAYOUTS = ["F", "F", "F", "C+16", "F+16", "1,1,0/C"]
 ENDING = "show(U)\nfor one in kept:\n    show(one)"
 
@@ -233,8 +234,8 @@ def outcome(seed):
         edited = patched(script.files, script.layout)
     except NoEdit as error:
         assert error.line, f"seed {seed} got no line"
-        return "no patch"
+        return NO_PATCH
     assert edited != script.files, f"seed {seed} got an empty patch"
     for words in ([], *([word] for word in script.words), script.words):
         assert run(edited, *words) == run(script.files, *words), f"seed {seed} differs with {words}"
-    return "around a loop or a call" if "_packed" in edited["main.py"] else "where it is made"
+    return AROUND if "_packed" in edited["main.py"] else AT_BIRTH

@@ -60,7 +60,7 @@ class Kernel:
         return returned
 
 
-def _njit(function, **_):
+def _njit(function=None, **_):
     return Kernel(function) if callable(function) else Kernel
 
 

@@ -11,7 +11,12 @@ import pytest
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.source import PythonSource
+from layoutevo.layout import Layout
+from layoutevo.script import births
+from layoutevo.script.editing import Editor
 from layoutevo.script.flow import numpy_calls
+from layoutevo.script.flow.analysis import analyse
+from layoutevo.script.flow.files import Files
 from tests.generated_scripts import FAULTS, outcome
 from tests.scripted import KERNELS, patched, run
 from tests.support import ROOT
@@ -216,9 +221,42 @@ def test_where_nothing_is_safe_there_is_no_patch_and_the_line_is_given(body, cau
     assert cause in (KERNELS + body).splitlines()[int(refusal.value.line.removeprefix("main.py:")) - 1]
 
 
-def test_a_signature_on_another_branch_gets_the_order_that_it_declares():
-    corner = "@njit('f8(f8[:, ::1])')\ndef corner(a):\n    return a[0, 0]\n"
-    assert "trickle(u_packed)" in added(f"{corner}{FIELD}{LOOP}{OTHERWISE}corner(u)\n")
+@pytest.mark.parametrize(
+    ("options", "is_blind"),
+    [("'f8(f8[:, ::1])'", False), ("fastmath=True", False), ("'f8(f8[:, :])'", True), ("cache=True", True)],
+)
+def test_a_kernel_on_another_branch_gets_the_order_that_its_options_need(options, is_blind):
+    corner = f"@njit({options})\ndef corner(a):\n    return a[0, 0]\n"
+    assert ("trickle(u_packed)" in added(f"{corner}{FIELD}{LOOP}{OTHERWISE}corner(u)\n")) != is_blind
+
+
+def test_a_fastmath_kernel_that_the_proof_runs_is_left_to_it():
+    assert (
+        "asfortranarray"
+        in patched({"main.py": KERNELS.replace("@njit", "@njit(fastmath=True)") + FIELD + LOOP})["main.py"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("making", "edit"),
+    [
+        ("cuda.to_device(np.ones((9, 11)))", "cuda.to_device(np.asfortranarray(np.ones((9, 11))))"),
+        ("cuda.device_array((9, 11))", 'cuda.device_array((9, 11), order="F")'),
+        ("cp.asarray(np.ones((9, 11))) * 2", "cp.asfortranarray(cp.asarray(np.ones((9, 11))) * 2)"),
+    ],
+)
+def test_an_array_on_a_gpu_gets_its_order_where_it_is_made(tmp_path, making, edit):
+    (tmp_path / "main.py").write_text(
+        "import cupy as cp\nimport numpy as np\nfrom numba import cuda\n@cuda.jit\ndef double(a):\n"
+        "    i, j = cuda.grid(2)\n    a[i, j] *= 2 + cuda.threadIdx.x\n"
+        f"u = {making}\ndouble[1, (9, 11)](u)\nprint(u.copy_to_host().sum(), cp.asnumpy(u)[0, 0])\n"
+    )
+    facts = analyse(Files(tmp_path / "main.py"))
+    ((array,),) = (arguments["a"].values for arguments in facts.bindings.values())
+    editor, layouts = Editor(facts.files), {array.birthplace: Layout.parse("F", (9, 11))}
+    births.edit_births(editor, births.checked(facts, layouts), layouts)
+    (text,) = map(bytes.decode, editor.finished().files.values())
+    assert f"u = {edit}\n" in text and "np.ascontiguousarray(u.copy_to_host()).sum()" in text
 
 
 def test_a_module_that_only_another_branch_imports_is_followed():

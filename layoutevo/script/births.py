@@ -13,9 +13,9 @@ from layoutevo.script.flow import known
 from layoutevo.script.flow.analysis import analyse
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.indexing import common
-from layoutevo.script.flow.values import Array, Library, Method
+from layoutevo.script.flow.values import Array, Library, Method, arrays_among
 
-_TAKING_ORDER = known.ALLOCATING | known.ALLOCATING_ALIKE | {"array": 2, "copy": 1}
+_TAKING_ORDER = known.ALLOCATING | known.ALLOCATING_ALIKE | {"array": 2, "copy": 1, "device_array": 2}
 _METHODS_TAKING_ORDER = {"copy": 0, "astype": 1}
 _ARRAY = "\0"  # stands for the expression in the code around it
 
@@ -65,45 +65,40 @@ def _library(facts: Facts, node: ast.expr) -> str:
 def _called(facts: Facts, node: Any) -> tuple[str, bool]:
     """The name of the library's function or the method that a node calls, and whether it is a method."""
     callees = facts.values[node.func] if isinstance(node, ast.Call) else set()
-    names = {
-        (one.name.rpartition(".")[2], False)
-        if isinstance(one, Library)
-        else (one.function, True)
-        if isinstance(one, Method)
-        else ("", False)
-        for one in callees
-    }
-    return common(names, ("", False))  # type: ignore[no-any-return]
+    functions = {(one.name.rpartition(".")[2], False) for one in callees if isinstance(one, Library)}
+    methods = {(str(one.function), True) for one in callees if isinstance(one, Method)}
+    is_known = all(isinstance(one, Library | Method) for one in callees)
+    return common(functions | methods if is_known else set(), ("", False))  # type: ignore[no-any-return]
+
+
+def _takes_order(node: Any, name: str, is_method: bool) -> bool:
+    """Whether `order=` can be added to a call of this name."""
+    if not isinstance(node, ast.Call) or {None, "order"} & {one.arg for one in node.keywords}:
+        return False
+    if any(isinstance(one, ast.Starred | ast.GeneratorExp) for one in node.args):
+        return False
+    counts = _METHODS_TAKING_ORDER if is_method else _TAKING_ORDER
+    return len(node.args) <= counts.get(name, -1) and node.lineno == node.end_lineno
 
 
 def _inherits(facts: Facts, node: Any, layouts: Mapping[ast.expr, Layout]) -> bool:
     """Whether it is made like an array that is in this order already, as by `zeros_like`."""
     (name, _), layout = _called(facts, node), layouts[node]
-    if (
-        name not in known.ALLOCATING_ALIKE
-        or not node.args
-        or any(one.arg == "order" for one in node.keywords)
-    ):
+    if name not in known.ALLOCATING_ALIKE or not node.args or not _takes_order(node, name, False):
         return False
-    models = {getattr(one, "birthplace", None) for one in facts.values[node.args[0]]} - {node}
-    return (
-        bool(models)
-        and not any(layout.pad)
-        and all(one in layouts and layouts[one].key == layout.key for one in models)
-    )
+    models: set[Any] = {getattr(one, "birthplace", None) for one in facts.values[node.args[0]]} - {node}
+    keys = {layouts[one].key if one in layouts else None for one in models}
+    return keys == {layout.key} and not any(layout.pad)
 
 
 def _rearrange(editor: Editor, facts: Facts, node: Any, layout: Layout) -> None:
     order, library, (name, is_method) = order_of(layout), _library(facts, node), _called(facts, node)
     source, is_compiled = editor.source_of(node), facts.is_compiled(node)
-    counts = _METHODS_TAKING_ORDER if is_method else _TAKING_ORDER | {"device_array": 2}
-    is_open = not isinstance(node, ast.Call) or {None, "order"} & {one.arg for one in node.keywords}
-    is_open = is_open or any(isinstance(one, ast.Starred | ast.GeneratorExp) for one in node.args)
-    is_short = not is_open and len(node.args) <= counts.get(name, -1) and node.lineno == node.end_lineno
-    if order and is_short and not is_compiled:
+    takes_order = _takes_order(node, name, is_method)
+    if order and takes_order and not is_compiled:
         editor.note(node)
         source.add_argument(node, f'order="{order}"')
-    elif (code := _allocation(facts, node, layout)) and is_short:
+    elif takes_order and library != "numba" and (code := _allocation(facts, node, layout)):
         editor.replace(node, code)
     elif is_compiled:
         raise NoEdit(
@@ -124,15 +119,14 @@ def _allocation(facts: Facts, node: Any, layout: Layout) -> str:
         return ""
     arguments = [*node.args, *(one.value for one in node.keywords)]
     parts = [part for one in arguments for part in ast.walk(one)]
-    is_filled_with_an_array = any(
-        isinstance(value, Array) for one in arguments[1:] for value in facts.values[one]
-    )
-    if is_filled_with_an_array or any(
-        isinstance(one, ast.Call | ast.NamedExpr) or facts.calls.get(one) for one in parts
-    ):
-        return ""
-    if {one.rank for one in facts.values[node]} != {len(layout.shape)} or (
-        name in known.ALLOCATING_ALIKE and node.keywords
+    has_effects = any(isinstance(one, ast.Call | ast.NamedExpr) or facts.calls.get(one) for one in parts)
+    has_arrays = any(arrays_among(facts.values[one]) for one in arguments[1:])
+    has_own_shape = name in known.ALLOCATING_ALIKE and node.keywords
+    if (
+        has_effects
+        or has_arrays
+        or has_own_shape
+        or {one.rank for one in facts.values[node]} != {len(layout.shape)}
     ):
         return ""
     return (edited_allocation(f"_ = {ast.unparse(node)}", layout) or "").removeprefix("_ = ")

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from layoutevo.handover.functions import free_name
 from layoutevo.handover.source import PythonSource
@@ -44,27 +45,19 @@ def convert_strides(editor: Editor, reach: Reach, region: Region, plan: Plan) ->
         ranks = {getattr(one, "rank", None) for one in reach.facts.values[region.variables[text].node]}
         if not order_of(layout) and ranks != {len(layout.shape)}:
             conditions.append(f"{text}.ndim == {len(layout.shape)}")
+    indent = _indent(editor, region.statement)
+
+    def copying(text: str, line: str) -> list[str]:
+        return [f"if {copies[text]} is not {text}:", indent + line] if conditions else [line]
+
     pack = [f"{copies[text]} = {rearranged(text, layout, np)}" for text, layout in layouts.items()]
-    write_back = [f"{text}[...] = {copies[text]}" for text in copies if text in region.written]
-    refresh = [f"{copy}[...] = {text}" for text, copy in copies.items()]
     if conditions:
-        indent = _indent(editor, region.statement)
         test = " and ".join(dict.fromkeys(conditions)).replace(NUMPY, np)
-        pack = [
-            f"{', '.join(copies.values())} = {', '.join(copies)}",
-            f"if {test}:",
-            *(indent + one for one in pack),
-        ]
-        write_back, refresh = (
-            [
-                line
-                for text, copy in copies.items()
-                for one in lines
-                if one.startswith((f"{text}[...]", f"{copy}[...]"))
-                for line in (f"if {copy} is not {text}:", indent + one)
-            ]
-            for lines in (write_back, refresh)
-        )
+        unconverted = f"{', '.join(copies.values())} = {', '.join(copies)}"
+        pack = [unconverted, f"if {test}:", *(indent + one for one in pack)]
+    written = [text for text in copies if text in region.written]
+    write_back = [line for text in written for line in copying(text, f"{text}[...] = {copies[text]}")]
+    refresh = [line for text in copies for line in copying(text, f"{copies[text]}[...] = {text}")]
     for node in region.renamed:
         editor.replace(node, copies[ast.unparse(node)])
     write_region(editor, reach, region, copies, Lines(pack, write_back, refresh))
@@ -78,16 +71,9 @@ def write_region(
 
     def around(inner: ast.stmt, before: Sequence[str], after: Sequence[str]) -> Callable[[], None]:
         """Writes what comes before. What it gives writes the rest, once all that lies within is written."""
-        margin, (start, end) = (
-            indent * depths[inner.lineno] + source.indentation_of(inner),
-            source.lines_of(inner),
-        )
-        leaves = any(isinstance(one, ast.Return) for one in evaluated_in(inner))
-        if (
-            after
-            and inner not in region.swaps
-            and (leaves or _leaves_a_loop(inner) or reach.may_be_caught(inner))
-        ):
+        margin = indent * depths[inner.lineno] + source.indentation_of(inner)
+        start, end = source.lines_of(inner)
+        if after and inner not in region.swaps and (_jumps_out(inner) or reach.may_be_caught(inner)):
             before, after = [*before, "try:"], ["finally:", *(indent + one for one in after)]
             depths.update(_code_lines(source, inner))
         source.insert(start, "".join(f"{margin}{one}\n" for one in before))
@@ -98,9 +84,8 @@ def write_region(
     for inner, may_write in region.needs_plain.items():
         around(inner, lines.write_back, lines.refresh if may_write else ())()
     for swap in region.swaps:
-        targets, values = (
-            ", ".join(copies[ast.unparse(one)] for one in side.elts) for side in (swap.targets[0], swap.value)
-        )  # type: ignore[attr-defined]
+        sides: list[Any] = [swap.targets[0], swap.value]
+        targets, values = (", ".join(copies[ast.unparse(one)] for one in side.elts) for side in sides)
         if source.has_its_own_lines(swap):
             around(swap, (), [f"{targets} = {values}"])()
         else:
@@ -110,10 +95,11 @@ def write_region(
         source.insert(source.line_range(line, line)[0], indent * depth)
 
 
-def _leaves_a_loop(statement: ast.stmt) -> bool:
-    """Whether a `break` or a `continue` in a loop's `else` skips what follows it."""
-    jumps = (ast.Break, ast.Continue)
-    return any(isinstance(one, jumps) for part in getattr(statement, "orelse", ()) for one in ast.walk(part))
+def _jumps_out(statement: ast.stmt) -> bool:
+    """Whether a `return`, or a `break` or `continue` in a loop's `else`, can skip what follows it."""
+    in_else = [one for part in getattr(statement, "orelse", ()) for one in ast.walk(part)]
+    returns = any(isinstance(one, ast.Return) for one in evaluated_in(statement))
+    return returns or any(isinstance(one, ast.Break | ast.Continue) for one in in_else)
 
 
 def _indent(editor: Editor, statement: ast.stmt) -> str:

@@ -59,7 +59,7 @@ class Editor:
         literals = [
             str(one.value)
             for field in fields
-            for one in source.parents[field].values
+            for one in self.files.parents[field].values
             if isinstance(one, ast.Constant)
         ]
         is_printed = any(text.rstrip().endswith("=") and source.text[start:end] in text for text in literals)

@@ -72,6 +72,8 @@ class Homes:
 def homes_of(program: Program, located: Outcome, script: Script, record: Record | None = None) -> Homes:
     """Only the `record` of a run knows the buffers that the kernels allocate."""
     facts = analyse(Files(script.path, map(Path, located.modules)))
+    observed = [facts.files.call_at(span) for spans in located.callers.values() for span in spans]
+    facts.files.proved = Reach(facts).functions_run_by(filter(None, observed))
     if kernels := dict(pair for step in program.steps for pair in _library_kernels(facts, step, located)):
         facts.files.kernels = kernels
         facts = analyse(facts.files)

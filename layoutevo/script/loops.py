@@ -211,7 +211,10 @@ class _Planner:
             if part not in region.swaps and not self._is_count(part):
                 self._place(part, bystanders)
         region.written = region.with_their_partners(region.written)
-        if region.conditions and not self._are_views:
+        hides_type = "type" in self._files.bound_in(
+            self._files.variable(self._files.scope_of(statement), "type")[0]
+        )
+        if region.conditions and (hides_type or not self._are_views):
             raise self._refusal(
                 statement, f"it is not certain that `{region.conditions[0].replace(NUMPY, 'np')}`"
             )
@@ -273,18 +276,17 @@ class _Planner:
         if not self._reach.aliases_of(self._memory_of(one)) & self._memory_of(other):
             return True
         first, second = (facts.loads[variable.node] for variable in (one, other))
-        for target, slots in facts.stores.items():
-            if slots & (first | second):
-                statement = (
-                    self._files.home_of(target).statement_of(target) if isinstance(target, ast.expr) else None
-                )
-                is_single = getattr(statement, "targets", None) == [target]
-                is_new = is_single and all(
-                    getattr(value, "is_temporary", False) for value in facts.values[statement.value]
-                )  # type: ignore[union-attr]
-                if not is_new and statement not in self._region.swaps:
-                    return False
-        return not first & second and UNKNOWN not in self._memory_of(one) | self._memory_of(other)
+        targets = [node for node, slots in facts.stores.items() if slots & (first | second)]
+        is_unknown = UNKNOWN in self._memory_of(one) | self._memory_of(other)
+        return not first & second and not is_unknown and all(map(self._is_new_or_swapped, targets))
+
+    def _is_new_or_swapped(self, target: Any) -> bool:
+        if not isinstance(target, ast.expr):
+            return False
+        statement = self._files.home_of(target).statement_of(target)
+        if getattr(statement, "targets", None) != [target]:
+            return statement in self._region.swaps
+        return all(getattr(one, "is_temporary", False) for one in self._facts.values[statement.value])
 
     def _place(self, part: Any, bystanders: set[ast.expr]) -> None:
         """A part uses the copies if it can, and otherwise the arrays, brought up to date."""

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 from functools import cache
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 class Files:
     """A script, and the modules in its folder. `loaded` has those that a run imported, by whatever path.
 
-    `kernels` has what is known of libraries' kernels, by their dotted names.
+    `kernels` has what is known of libraries' kernels, by their dotted names. The functions in `proved` ran
+    in the proof, which has judged their rounding.
     """
 
     def __init__(self, script: Path, loaded: Iterable[Path] = ()) -> None:
@@ -26,6 +28,7 @@ class Files:
         self._roots = [folder, *sorted(one for one in above - {folder} if not (one / "__init__.py").exists())]
         self.sources: dict[Path, PythonSource] = {}
         self.kernels: dict[str, LibraryKernel] = {}
+        self.proved: set[Function] = set()
         self.parents: dict[ast.AST, Any] = {}
         self._homes: dict[ast.AST, PythonSource] = {}
         self.scope_of, self.variable = cache(self._scope_of), cache(self._variable)
@@ -61,13 +64,15 @@ class Files:
         """The file or the folder of a top-level module, or of one `within` a package."""
         if name == "__main__" and not within:
             return self.script
-        for root in [within] if within else self._roots:
+        for root in (roots := [within] if within else self._roots):
             if (root / name / "__init__.py").is_file():
                 return root / name
             if (file := root / f"{name}.py").is_file():
                 return file
-        folders = [root / name for root in ([within] if within else self._roots)]
-        return next((one for one in folders if one.is_dir() and any(one.glob("*.py"))), None)
+        folders = [root / name for root in roots if any((root / name).glob("*.py"))]
+        # An installed package comes before a mere folder, which has no file of its own.
+        is_installed = folders and not within and getattr(find_spec(name), "origin", None)
+        return folders[0] if folders and not is_installed else None
 
     def _scope_of(self, node: ast.AST) -> Any:
         """The module, class, function or comprehension whose code evaluates a node."""

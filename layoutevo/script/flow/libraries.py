@@ -1,13 +1,14 @@
 """The calls that run none of the user's source: those of libraries, and the methods of built-in types."""
 
 import ast
+import re
 from dataclasses import replace
 from typing import Any
 
 from layoutevo.script.flow import known
 from layoutevo.script.flow.facts import ANY_KEY, KEYS, Facts, held
-from layoutevo.script.flow.indexing import elementwise, holds_only_numbers, new_array
-from layoutevo.script.flow.numpy_calls import NumpyCall, drawn_at_random, loaded, read_in_order
+from layoutevo.script.flow.indexing import elementwise, holds_only_numbers
+from layoutevo.script.flow.numpy_calls import OBJECT_TYPES, NumpyCall, drawn_at_random, loaded, read_in_order
 from layoutevo.script.flow.operations import DATACLASS, Operations
 from layoutevo.script.flow.values import (
     NONE,
@@ -26,16 +27,21 @@ from layoutevo.script.flow.values import (
     Library,
     LibraryKernel,
     Method,
+    Options,
     Values,
+    are_arrays,
     arrays_among,
     constant_of,
+    is_collection,
+    is_of,
     is_scalar,
 )
 
-_FIGURE, _GENERATOR, _WITH_SIGNATURE = "matplotlib.<figure>", "random.<generator>", "numba.<signature>"
+_FIGURE, _GENERATOR = "matplotlib.<figure>", "random.<generator>"
 _DRAWN = "<drawn>"
 _LONGEST_NAME = 6  # in dots, so that a loop which takes an attribute in each turn comes to an end
 _CONVERTERS = {Library(name) for name in ("builtins.int", "builtins.float", "builtins.str", "pathlib.Path")}
+_ORDERED = re.compile(r"::|\b[CF]\b")  # in a signature, such as `f8[:, ::1]`
 _NUMBA_GRID = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
 
@@ -50,7 +56,7 @@ class Libraries(Operations):
     def named(self, node: Any, name: str) -> Values:
         """What a library has under a dotted name."""
         facts = self.facts
-        is_of_one_object = name == "builtins.vars" and getattr(facts.files.parents.get(node), "args", ())
+        is_of_one_object = name == "builtins.vars" and bool(getattr(facts.files.parents[node], "args", None))
         if name in known.REFLECTING and not is_of_one_object:
             self.reflection.add(node)
         if name.startswith(known.SHARING) and isinstance(getattr(node, "ctx", None), ast.Load):
@@ -82,23 +88,19 @@ class Libraries(Operations):
             # A copy that restores the order must suit all that the expression may be.
             node = call.node.func.value
             values = self.facts.values[node]
-            whole = (
-                Argument(node, values)
-                if len(arrays_among(values)) == len(values)
-                else Argument(None, {receiver})
-            )
+            whole = Argument(node, values) if are_arrays(values) else Argument(None, {receiver})
             return NumpyCall(self.facts, call.on(whole), name, receiver.library, is_method=True).result()
         if isinstance(receiver, Container) and receiver.kind is not Kind.DATA:
             return self._container_method(call, receiver, name)
         values = self.facts.within(call.values)
         if isinstance(receiver, Container):
-            if not all(is_scalar(one) or one in _CONVERTERS or _is_collection(one) for one in values):
+            if not all(is_scalar(one) or one in _CONVERTERS or is_collection(one) for one in values):
                 return None
-            self.facts.store(None, receiver, ANY_KEY, {*filter(_is_collection, call.values)})
+            self.facts.store(None, receiver, ANY_KEY, {*filter(is_collection, call.values)})
             return self.facts.load(call.node, receiver, ANY_KEY)
         if name in ("format", "join"):
             return self.described(call, TEXT)
-        is_plain = all(is_scalar(one) or _is_collection(one) for one in values)
+        is_plain = all(is_scalar(one) or is_collection(one) for one in values)
         return {TEXT, NUMBER, self.facts.container(call.node, Kind.DATA, set())} if is_plain else None
 
     def described(self, call: Call, result: Any) -> Values:
@@ -113,28 +115,14 @@ class Libraries(Operations):
         if name in known.GIVING_NUMBERS or package in ("math", "cmath"):
             return self.described(call, NUMBER)
         if name in known.GIVING_TEXT:
-            if any(isinstance(one, Code | Method) for one in call.values) or Library(
-                "builtins.object"
-            ) in facts.within(call.values):
-                return None
-            return self.described(call, TEXT)
+            runs_code = any(isinstance(one, Code | Method) for one in call.values)
+            holds_objects = name == "numpy.dtype" and OBJECT_TYPES & facts.within(call.values)
+            return None if runs_code or holds_objects else self.described(call, TEXT)
         if name in known.GIVING_DATA:
-            is_plain = all(is_scalar(one) or getattr(one, "kind", None) is Kind.DATA for one in call.values)
+            is_plain = all(is_scalar(one) or is_of(one, Kind.DATA) for one in call.values)
             return {facts.container(call.node, Kind.DATA, set())} if is_plain else None
         if name in known.SAVING:
-            if not all(
-                isinstance(one, Array | Container) or is_scalar(one) or one is UNKNOWN
-                for one in facts.within(call.values)
-            ):
-                return None
-            for argument in call.arguments:
-                read_in_order(
-                    facts,
-                    [argument],
-                    call.node,
-                    f"what `{ast.unparse(call.node.func)}` gives depends on the order",
-                )
-            return self.described(call, TEXT)
+            return self._save(call)
         if name in known.UNPICKLING:
             self.unpickling.add(call.node)
             return None
@@ -142,9 +130,20 @@ class Libraries(Operations):
             return self._plot(call, name.rpartition(".")[2])
         if package in ("numpy", "cupy"):
             return self._call_numpy(call, name.partition(".")[2], package)
+        if name in known.COMPILING:
+            return self._compile(call, function)
         if package == "numba" and name not in known.COUNTING:
             return self._call_numba(call, name)
         return self._iterating(call, name) or self._defining(call, name)
+
+    def _save(self, call: Call) -> Values | None:
+        contents = self.facts.within(call.values) - {UNKNOWN}
+        if not all(isinstance(one, Array | Container) or is_scalar(one) for one in contents):
+            return None
+        reason = f"what `{ast.unparse(getattr(call.node, 'func', call.node))}` gives depends on the order"
+        for argument in call.arguments:
+            read_in_order(self.facts, [argument], call.node, reason)
+        return self.described(call, TEXT)
 
     def _call_kernel(self, call: Call, function: Library, kernel: LibraryKernel) -> Values:
         bound = self.facts.bindings[call.node, function] = (
@@ -169,73 +168,57 @@ class Libraries(Operations):
         return {Library(_FIGURE)} | (self._drawn() if name.startswith(known.HANDING_OUT) else set())
 
     def _call_numpy(self, call: Call, name: str, library: str) -> Values | None:
-        facts = self.facts
+        facts, first = self.facts, call.given(0) or set()
         if f"numpy.{name}" in known.RANDOM_GENERATORS:
-            return (
-                {Library(f"{library}.{_GENERATOR}")} if not arrays_among(facts.within(call.values)) else None
-            )
+            return None if facts.is_reordered(call.values) else {Library(f"{library}.{_GENERATOR}")}
         if name.startswith("random."):
             return drawn_at_random(facts, call, name.rpartition(".")[2], library)
         if name == "load":
             found = loaded(facts, call)
             return None if "allow_pickle" in call.keywords or len(call.positional) > 2 else found
-        if name in known.SCALAR_TYPES and len(call.arguments) == 1 and holds_only_numbers(facts, call.values):
-            return (
-                None
-                if any(one.rank != 0 for one in arrays_among(call.values))
-                and not facts.is_compiled(call.node)
-                else elementwise(facts, call.node, [call.values])
+        if name in known.SCALAR_TYPES and len(call.arguments) == 1 and holds_only_numbers(facts, first):
+            gives_its_array = any(one.rank != 0 for one in arrays_among(first)) and not facts.is_compiled(
+                call.node
             )
-        if call.positional and UNKNOWN in (first := call.positional[0].values) and arrays_among(first):
+            return None if gives_its_array else elementwise(facts, call.node, [call.values])
+        if UNKNOWN in first and arrays_among(first):
             # That the argument may be something unknown says nothing about the arrays that it may also be.
-            arrays, unknown = (
-                replace(call, positional=[Argument(None, one), *call.positional[1:]])
-                for one in (first - {UNKNOWN}, {UNKNOWN})
-            )
-            found = NumpyCall(facts, arrays, name, library).result()
-            return found and found | self.escape(call.node, unknown.values)
+            rest = replace(call, positional=call.positional[1:])
+            of_arrays = NumpyCall(facts, rest.on(Argument(None, first - {UNKNOWN})), name, library).result()
+            return of_arrays and of_arrays | self.escape(call.node, rest.values)
         return NumpyCall(facts, call, name, library).result()
+
+    def _compile(self, call: Call, decorator: Library) -> Values | None:
+        """numba's decorator gets a function, or its options, or both."""
+        given = call.given(0, "signature_or_function") or set()
+        functions = {one for one in given if isinstance(one, Code)}
+        signatures = [one for one in self.facts.within(given - functions) if not is_collection(one)]
+        takes_any_order = all(
+            isinstance(one, Constant) and not _ORDERED.search(str(one.value)) for one in signatures
+        )
+        options = Options(
+            decorator.options.has_signature or not takes_any_order or "locals" in call.keywords,
+            decorator.options.has_fastmath or call.spreads or "fastmath" in call.keywords,
+        )
+        if signatures and (functions or decorator.options != Options()):
+            return None
+        self.facts.grow(self.facts.compiled, (one.node for one in functions))
+        return {Code(one.node, options) for one in functions} or {replace(decorator, options=options)}
 
     def _call_numba(self, call: Call, name: str) -> Values | None:
         facts, first, short = self.facts, call.given(0) or set(), name.removeprefix("numba.cuda.")
-        if name in known.COMPILING or name == _WITH_SIGNATURE:
-            if first and all(isinstance(one, Code) for one in first) and "locals" not in call.keywords:
-                facts.grow(facts.compiled, (one.node for one in first))
-                return {Code(one.node, name == _WITH_SIGNATURE) for one in first}
-            if any(isinstance(one, Code) or (one is UNKNOWN and name == _WITH_SIGNATURE) for one in first):
-                return None
-            declared = (
-                call.values
-                if call.spreads or "locals" in call.keywords
-                else first | (call.given(None, "signature_or_function") or set())
-            )
-            texts = [one for one in facts.within(declared) if not _is_collection(one)]
-            takes_any = all(
-                isinstance(one, Constant)
-                and "::" not in str(one.value)
-                and "'C'" not in str(one.value)
-                and "'F'" not in str(one.value)
-                for one in texts
-            )
-            return {Library(name if takes_any else _WITH_SIGNATURE)}
         if short in ("grid", "gridsize"):
             return {NUMBER} if constant_of(first) == 1 else {facts.container(call.node, Kind.TUPLE, {NUMBER})}
-        if short.startswith("atomic.") and first and len(arrays_among(first)) == len(first):
+        if short.startswith("atomic.") and first and are_arrays(first):
             facts.write(call.node, first)
             return {NUMBER}
-        if short == "to_device" and len(call.arguments) == 1 and len(arrays_among(first)) == len(first):
+        if short == "to_device" and len(call.arguments) == 1 and first and are_arrays(first):
             read_in_order(facts, call.positional, call.node, "numba copies only C and F order to a GPU")
-            copies = [
-                new_array(
-                    call.node, one.shape, [one], elements=one.elements, library="numba", is_reordered=False
-                )
-                for one in first
-            ]
-            return set().union(*copies)
+            copies = NumpyCall(facts, call, "array", "numba").result() or set()
+            return {replace(one, is_reordered=False) for one in arrays_among(copies)} or None
         if short in ("device_array", "device_array_like", "shared.array", "local.array"):
-            return NumpyCall(
-                facts, call, "empty_like" if short.endswith("like") else "empty", "numba"
-            ).result()
+            like = "empty_like" if short.endswith("like") else "empty"
+            return NumpyCall(facts, call, like, "numba").result()
         if short.removeprefix("numba.") in known.SCALAR_TYPES and all(map(is_scalar, call.values)):
             return {NUMBER}
         return None
@@ -244,29 +227,19 @@ class Libraries(Operations):
         facts, node, first = self.facts, call.node, call.given(0) or set()
         if name in known.COUNTING:
             return {facts.container(node, Kind.TUPLE, {NUMBER})}
-        if call.spreads or any(
-            isinstance(one, Code | Method | Class) or one is UNKNOWN
-            for key in call.keywords.values()
-            for one in key.values
-            if name != "builtins.dict"
-        ):
+        options = self.facts.within(set().union(*(one.values for one in call.keywords.values())))
+        if call.spreads or not all(is_scalar(one) or isinstance(one, Array | Container) for one in options):
             return None
-        lazy = any(
-            isinstance(one, Array) or getattr(one, "kind", None) is not Kind.TUPLE
-            for one in call.values
-            if not is_scalar(one)
-        )
-        kind, short = Kind.GENERATOR if lazy else Kind.LIST, name.removeprefix("builtins.")
+        # What is taken lazily from an array or a list shows later changes of that.
+        is_fixed = all(is_scalar(one) or is_of(one, Kind.TUPLE) for one in call.values)
+        kind, short = Kind.LIST if is_fixed else Kind.GENERATOR, name.removeprefix("builtins.")
         if name in known.COLLECTING and len(call.positional) <= 1:
             is_lazy = short in ("reversed", "iter") or name.startswith(("tqdm", "itertools"))
             return {facts.container(node, kind if is_lazy else Kind.LIST, self.items(node, first))}
         if short in ("enumerate", "zip"):
-            parts = (
-                [self.items(node, one.values) for one in call.positional]
-                if short == "zip"
-                else [{NUMBER}, self.items(node, first)]
-            )
-            return {facts.container(node, kind, {facts.tuple_of(node, parts, "item")})}
+            parts = [self.items(node, one.values) for one in call.positional]
+            item = facts.tuple_of(node, parts if short == "zip" else [{NUMBER}, *parts[:1]], "item")
+            return {facts.container(node, kind, {item})}
         if short == "map":
             arguments = [Argument(None, self.items(node, one.values)) for one in call.positional[1:]]
             return {facts.container(node, Kind.GENERATOR, self.call(Call(node, arguments, {}), first))}
@@ -275,16 +248,13 @@ class Libraries(Operations):
         if short in ("any", "all"):
             self.items(node, first)
             return {NUMBER}
+        if short in ("min", "max") and len(call.positional) > 1:
+            return held(call.values)
         if short in ("min", "max"):
-            return (
-                held(call.values)
-                if len(call.positional) > 1
-                else self.items(node, first) | held(call.given(None, "default") or set())
-            )
+            return self.items(node, first) | held(call.given(None, "default") or set())
         if short == "sum":
-            return self.operate(
-                node, ast.Add(), [self.items(node, first), call.given(1, "start") or {NUMBER}]
-            ) | {NUMBER}
+            terms = [self.items(node, first), call.given(1, "start") or {NUMBER}]
+            return self.operate(node, ast.Add(), terms) | {NUMBER}
         if short in ("abs", "round", "pow"):
             return self.operate(node, ast.Pow(), [one.values for one in call.arguments])
         return None
@@ -335,7 +305,7 @@ class Libraries(Operations):
             last = call.positional[-1].values
             facts.store(node, container, ANY_KEY, self.items(node, last) if name == "extend" else last)
             return {NONE}
-        if name == "update" and all(getattr(one, "kind", None) is Kind.DICT for one in first):
+        if name == "update" and all(is_of(one, Kind.DICT) for one in first):
             for other in first:
                 for slot, values in [*facts.slots[other].items()]:
                     facts.store(node, container, slot, values)
@@ -355,7 +325,3 @@ class Libraries(Operations):
         keys, values = facts.load(node, container, KEYS), facts.load(node, container, ANY_KEY)
         views = {"keys": keys, "values": values, "items": {facts.tuple_of(node, [keys, values], "item")}}
         return {facts.container(node, Kind.LIST, views[name])} if name in views else None
-
-
-def _is_collection(value: Any) -> bool:
-    return isinstance(value, Container) and value.kind is not Kind.OBJECT

@@ -20,6 +20,7 @@ from layoutevo.script.flow.values import (
     NONE,
     NUMBER,
     TEXT,
+    UNKNOWN,
     Argument,
     Array,
     Call,
@@ -30,6 +31,7 @@ from layoutevo.script.flow.values import (
     Library,
     Order,
     Values,
+    are_arrays,
     arrays_among,
     constant_of,
     is_number,
@@ -37,7 +39,7 @@ from layoutevo.script.flow.values import (
 
 _PAIRWISE_FROM = 8
 """NumPy adds fewer floats than this one after the other, whichever axis they lie along."""
-_OBJECTS = {Library("builtins.object"), Library("numpy.object_"), Constant("O"), Constant("object")}
+OBJECT_TYPES = {Library("builtins.object"), Library("numpy.object_"), Constant("O"), Constant("object")}
 _VIEWING = (
     known.RESHAPING | known.PERMUTING | {"asarray", "array", "astype"}
 )  # may hide that it is a file's map
@@ -64,7 +66,7 @@ class NumpyCall:
             or len(call.positional) > _COUNTS.get(name, len(call.positional))
             or not (call.positional or "shape" in call.keywords)
             or call.keywords.keys() - known.HARMLESS_KEYWORDS - extra
-            or call.values & _OBJECTS
+            or call.values & OBJECT_TYPES
             or (
                 name in _VIEWING
                 and any(one.memory in self._facts.shared for one in arrays_among(self._first))
@@ -113,7 +115,9 @@ class NumpyCall:
 
     def _allocated(self) -> Values | None:
         fill = self._call.given(1, "fill_value") if self._name == "full" else set()
-        if not all(is_number(one) or isinstance(one, Array) for one in fill or ()):
+        dtypes = self._call.given(known.ALLOCATING[self._name] - 1, "dtype") or set()
+        is_numeric = all(is_number(one) or isinstance(one, Array) for one in fill or ())
+        if not is_numeric or (OBJECT_TYPES | {UNKNOWN}) & self._facts.within(dtypes):  # it could hold arrays
             return None
         elements = self._elements(
             known.ALLOCATING[self._name] - 1, Elements.NUMBERS if fill else Elements.FLOATS
@@ -147,7 +151,7 @@ class NumpyCall:
         if self._name == "where" and len(self._call.positional) == 1:
             return {self._facts.container(self._node, Kind.TUPLE, self._new((None,)))}
         if out := (self._call.given(None, "out") or set()) - {NONE}:
-            if len(arrays_among(out)) < len(out):
+            if not are_arrays(out):
                 return None
             self._facts.write(self._node, out)
             return out
@@ -197,9 +201,9 @@ class NumpyCall:
         arrays, models = arrays_among(self._first), arrays_among(facts.within(self._call.values))
         if "order" in self._call.keywords:
             return None
-        if name in known.PERMUTING and len(arrays) == len(self._first):
+        if name in known.PERMUTING and are_arrays(self._first):
             return {view(one, shape_of_rank(one.rank)) for one in arrays}
-        if name in known.RESHAPING and len(arrays) == len(self._first):
+        if name in known.RESHAPING and are_arrays(self._first):
             return self._reshaped(arrays)
         if name == "fill" and self._is_method:
             facts.write(node, self._first)
@@ -256,14 +260,13 @@ def _is_type(value: Library) -> bool:
 
 def shapes_given(facts: Facts, values: Values) -> set[Any]:
     """The shapes that a `shape` or `size` argument may stand for."""
-    return {
-        tuple(_extent(facts.load(None, one, axis)) for axis in range(one.length)) or None
-        if isinstance(one, Container) and one.length is not None
-        else (None,)
-        if is_number(one)
-        else None
-        for one in values
-    }
+    return {_shape(facts, one) for one in values}
+
+
+def _shape(facts: Facts, value: Any) -> Any:
+    if isinstance(value, Container) and value.length:
+        return tuple(_extent(facts.load(None, value, axis)) for axis in range(value.length))
+    return (None,) if is_number(value) else None
 
 
 def _extent(values: Values) -> int | None:
@@ -317,14 +320,15 @@ def _parts_to_restore(facts: Facts, node: Any, values: Values) -> list[ast.expr]
     if node and all(is_c) and common({one.library for one in values}) in ("numpy", "cupy"):
         return [node]
     match node:
-        case ast.Subscript(value=whole) | ast.Attribute(value=whole, attr="T" | "real" | "imag") if all(
-            isinstance(one, Array) for one in facts.values[whole]
-        ) and not any(
-            facts.is_reordered(facts.values[one]) for one in ast.walk(getattr(node, "slice", ast.Pass()))
-        ):
+        case ast.Subscript(value=whole) | ast.Attribute(value=whole, attr="T" | "real" | "imag"):
+            indices = ast.walk(node.slice) if isinstance(node, ast.Subscript) else ()
+            if not are_arrays(facts.values[whole]) or any(
+                facts.is_reordered(facts.values[one]) for one in indices
+            ):
+                return None
             inner = [whole]
-        case ast.Tuple(elts=inner) | ast.List(elts=inner) | ast.Dict(values=inner):
-            pass
+        case ast.Tuple(elts=items) | ast.List(elts=items) | ast.Dict(values=items):
+            inner = items
         case _:
             return None
     found = [_parts_to_restore(facts, one, facts.values[one]) for one in inner]

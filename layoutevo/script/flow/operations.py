@@ -79,8 +79,7 @@ class Operations:
         """What the holder of a value can get out of it."""
         facts = self.facts
         match value:
-            case Code() | Method(function=Code()):
-                code = (value if isinstance(value, Code) else value.function).node
+            case Code(node=code) | Method(function=Code(node=code)):
                 facts.callbacks.add(code)
                 return self.call(Call(node, [], {}, {UNKNOWN}), {value}) | {getattr(value, "receiver", NONE)}
             case Method(receiver=inner) | Descriptor(function=inner):
@@ -140,7 +139,8 @@ class Operations:
 
     def bound(self, node: Any, members: Values, receiver: Any) -> Values:
         """What the members of a class are, when taken from the class or from an instance."""
-        found, is_instance = set(), isinstance(receiver, Container)
+        found: Values = set()
+        is_instance = isinstance(receiver, Container)
         for member in members:
             match member:
                 case Code() if is_instance:
@@ -304,10 +304,12 @@ class Operations:
         facts, function = self.facts, code.node
         facts.grow(self.reached, [function])
         facts.calls[call.node].add(function)
-        if code.has_signature:
+        if code.options.has_signature:
             facts.depends_on_order(
-                call.node, call.values, f"`{_brief(call.node)}` has a signature that fixes the order"
+                call.node, call.values, f"the signature of `{_brief(call.node)}` fixes the order"
             )
+        if code.options.has_fastmath and function not in facts.files.proved:
+            facts.depends_on_order(call.node, call.values, f"`{_brief(call.node)}` may round by the order")
         bound = facts.bindings[call.node, function] = dict(self._arguments(call, function))
         for name, argument in bound.items():
             facts.store(None, function, name, argument.values)
@@ -363,28 +365,26 @@ class Operations:
 
     def is_plain(self, of_class: Class) -> bool:
         """Whether Python runs its methods and sets its attributes only where the source says so."""
-        for one in self.lineage(of_class):
-            slots = {key: values for key, values in self.facts.slots[one.node].items() if values}
-            bases = slots.get(BASES, set())
-            members = {value for values in slots.values() for value in values}
-            annotations = [
-                ast.unparse(line.annotation)
-                for line in getattr(one.node, "body", ())
-                if isinstance(line, ast.AnnAssign)
-            ]
-            if (
-                any(not isinstance(base, Class) or base.fields for base in bases - _PLAIN_BASES)
-                or (len(bases) > 1 and self._dataclass_fields(of_class))
-                or any(
-                    str(key).startswith("__") and str(key).endswith("__")
-                    for key in slots.keys() - _PLAIN_METHODS
-                )
-                or any(value is UNKNOWN or getattr(value, "of_class", None) for value in members)
-                or any(word in text for word in _SPECIAL_FIELDS for text in annotations)
-                or (isinstance(one.node, ast.ClassDef) and one.node.keywords)
-            ):
-                return False
-        return True
+        return all(
+            self._is_plain_itself(one.node, bool(self._dataclass_fields(of_class)))
+            for one in self.lineage(of_class)
+        )
+
+    def _is_plain_itself(self, node: Any, is_dataclass: bool) -> bool:
+        slots = {str(key): values for key, values in self.facts.slots[node].items() if values}
+        bases, members = slots.get(BASES, set()), set().union(*slots.values())
+        has_other_bases = any(not isinstance(base, Class) or base.fields for base in bases - _PLAIN_BASES)
+        has_special_methods = any(key[:2] == key[-2:] == "__" for key in slots.keys() - _PLAIN_METHODS)
+        has_descriptors = any(one is UNKNOWN or getattr(one, "of_class", None) for one in members)
+        fields = [one for one in getattr(node, "body", ()) if isinstance(one, ast.AnnAssign)]
+        has_special_fields = any(
+            word in ast.unparse(one.annotation) for word in _SPECIAL_FIELDS for one in fields
+        )
+        has_open_order = is_dataclass and (has_special_fields or len(bases) > 1)
+        has_metaclass = isinstance(node, ast.ClassDef) and node.keywords
+        return not (
+            has_other_bases or has_special_methods or has_descriptors or has_open_order or has_metaclass
+        )
 
 
 def annotated_names(statement: ast.ClassDef) -> tuple[str, ...]:

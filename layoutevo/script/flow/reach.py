@@ -19,6 +19,7 @@ from layoutevo.script.flow.values import (
     Module,
     Values,
     arrays_among,
+    is_of,
 )
 
 Memory = set[Any]
@@ -32,7 +33,7 @@ class Reach:
         self._nodes_of = cache(lambda function: [n for one in body_of(function) for n in evaluated_in(one)])
 
     def functions_run_by(self, nodes: Iterable[Any]) -> set[Function]:
-        facts, found, waiting = self.facts, set(), [*nodes]
+        facts, found, waiting = self.facts, set[Function](), [*nodes]
         while waiting:
             node = waiting.pop()
             called = facts.calls.get(node, set()) | (facts.callbacks if node in facts.unknown_code else set())
@@ -50,7 +51,7 @@ class Reach:
 
     def memory_of(self, values: Values) -> Memory:
         """All that can be got at through the values. A generator may run any code."""
-        found, waiting = set(), [values]
+        found, waiting = set[Any](), [values]
         while waiting:
             for value in self.facts.within(waiting.pop()) - found:
                 found.add(value)
@@ -157,7 +158,7 @@ class Reach:
         """Whether any code of the program may run after an exception there."""
         function = self._files.function_of(node)
         guards = (ast.Try, ast.TryStar, ast.With, ast.AsyncWith, ast.GeneratorExp)
-        is_lazy = any(getattr(one, "kind", None) is Kind.GENERATOR for one in self.facts.values.get(node, ()))
+        is_lazy = any(is_of(one, Kind.GENERATOR) for one in self.facts.values.get(node, ()))
         if (
             is_lazy
             or self.facts.callbacks
@@ -257,10 +258,13 @@ def _assigns(block: list[Any], variable: str) -> bool:
                 found = any(variable in names_bound_by(one) for one in aliases)
             case ast.If():
                 found = _assigns(statement.body, variable) and _assigns(statement.orelse, variable)
-            case ast.With():
-                found = _assigns(statement.body, variable)
+            case ast.With(items=items):  # any other than a file might swallow an exception
+                called = [ast.unparse(getattr(one.context_expr, "func", one)) for one in items]
+                found = all(one.endswith(("open", ".load")) for one in called) and _assigns(
+                    statement.body, variable
+                )
             case ast.Try():
-                found = all(_assigns(one.body, variable) for one in (statement, *statement.handlers))
+                found = all(_assigns(body_of(one), variable) for one in (statement, *statement.handlers))
             case _:
                 found = isinstance(statement, ast.Raise) or variable in names_bound_by(statement)
         if found:

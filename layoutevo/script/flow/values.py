@@ -102,11 +102,19 @@ class Container:
 
 
 @dataclass(frozen=True)
+class Options:
+    """numba refuses other strides if a function `has_signature`, and rounds by them if it `has_fastmath`."""
+
+    has_signature: bool = False
+    has_fastmath: bool = False
+
+
+@dataclass(frozen=True)
 class Code:
-    """A function of the user's. numba refuses other strides if it `has_signature`."""
+    """A function of the user's."""
 
     node: Function
-    has_signature: bool = False
+    options: Options = Options()
 
 
 @dataclass(frozen=True)
@@ -134,9 +142,10 @@ class Module:
 
 @dataclass(frozen=True)
 class Library:
-    """Something of a library, by its dotted name, such as `numpy.zeros`."""
+    """Something of a library, by its dotted name, such as `numpy.zeros`. A decorator may have `options`."""
 
     name: str
+    options: Options = Options()
 
     @property
     def package(self) -> str:
@@ -195,6 +204,18 @@ class Call:
 
 def arrays_among(values: Values) -> list[Array]:
     return [one for one in values if isinstance(one, Array)]
+
+
+def are_arrays(values: Values) -> bool:
+    return all(isinstance(one, Array) for one in values)
+
+
+def is_of(value: Any, *kinds: Kind) -> bool:
+    return isinstance(value, Container) and value.kind in kinds
+
+
+def is_collection(value: Any) -> bool:
+    return isinstance(value, Container) and value.kind is not Kind.OBJECT
 
 
 def is_number(value: Any) -> bool:
