@@ -152,6 +152,20 @@ def test_what_may_be_no_plain_array_is_tested_when_the_script_runs(code):
     ]
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "u, time = state['u'], state[key]\nfor _ in range(3):\n    trickle(u)\n    time += 0.5",
+        "for _ in range(3):\n    trickle(state['u'])\n    state['dt'] += 0.5",
+    ],
+)
+def test_a_counter_in_a_checkpoint_costs_no_copy_in_each_step(loop):
+    """In the file, `v` is the same array as `u`."""
+    opening = "key = 'v' if 'other' in sys.argv else 'dt'\nstate = pickle.load(open('state.pkl', 'rb'))\n"
+    lines = added(f"{opening}{loop}\nprint(state['v'].tolist(), state['dt'])\n")
+    assert "np.isscalar(" in lines[1] and sum("[...]" in line for line in lines) == 1
+
+
 def test_a_loop_keeps_its_swaps_its_exits_and_its_other_statements():
     body = '''\
 def run(u, v):

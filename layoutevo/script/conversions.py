@@ -47,13 +47,15 @@ def convert_strides(editor: Editor, reach: Reach, region: Region, plan: Plan) ->
             conditions.append(f"{text}.ndim == {len(layout.shape)}")
     indent = _indent(editor, region.statement)
 
+    read = {text: reach.safely_read(one.node) for text, one in region.variables.items()}
+
     def copying(text: str, line: str) -> list[str]:
-        return [f"if {copies[text]} is not {text}:", indent + line] if conditions else [line]
+        return [f"if {copies[text]} is not {read[text]}:", indent + line] if conditions else [line]
 
     pack = [f"{copies[text]} = {rearranged(text, layout, np)}" for text, layout in layouts.items()]
     if conditions:
         test = " and ".join(dict.fromkeys(conditions)).replace(NUMPY, np)
-        unconverted = f"{', '.join(copies.values())} = {', '.join(copies)}"
+        unconverted = f"{', '.join(copies.values())} = {', '.join(read.values())}"
         pack = [unconverted, f"if {test}:", *(indent + one for one in pack)]
     written = [text for text in copies if text in region.written]
     write_back = [line for text in written for line in copying(text, f"{text}[...] = {copies[text]}")]

@@ -21,10 +21,21 @@ from layoutevo.script.flow.facts import RESULT, Facts
 from layoutevo.script.flow.files import evaluated_in, is_generator, parameters_of
 from layoutevo.script.flow.indexing import common, shape_of_rank
 from layoutevo.script.flow.reach import Memory, Reach
-from layoutevo.script.flow.values import UNKNOWN, Array, Elements, Function, Library, Values, arrays_among
+from layoutevo.script.flow.values import (
+    NUMBER,
+    UNKNOWN,
+    Array,
+    Elements,
+    Function,
+    Library,
+    Values,
+    arrays_among,
+    is_scalar,
+)
 from layoutevo.script.locations import Use
 
 _LOOPS = (ast.For, ast.While)
+_ARITHMETIC = (ast.AugAssign, ast.BinOp, ast.Compare, ast.FormattedValue)
 NUMPY = "\0"
 """Stands for the file's name for NumPy in a condition."""
 
@@ -170,6 +181,7 @@ class _Planner:
         self._passed, self._calls = passed, {one.call for one in passed}
         self._region = Region(statement, passed, {ast.unparse(one.node): one for one in passed})
         self._parts = [*_parts(statement)]
+        self._numbers: dict[ast.expr, Any] = {}
         self._add_swaps()
         self._variables = self._region.variables
         self._memory = set().union(*map(self._memory_of, self._variables.values()))
@@ -204,6 +216,7 @@ class _Planner:
         if self._reach.is_used_meanwhile(self._memory):
             names = " or ".join(self._variables)
             raise self._refusal(statement, f"another thread or process may use {names} meanwhile")
+        self._assume_numbers()
         for variable in self._variables.values():
             self._check_is_fixed(variable.node)
         bystanders = self._add_conditions()
@@ -219,6 +232,46 @@ class _Planner:
                 statement, f"it is not certain that `{region.conditions[0].replace(NUMPY, 'np')}`"
             )
         return region
+
+    def _assume_numbers(self) -> None:
+        """A counter from a file could be one of the arrays, unless the patch tests that it is a number."""
+        statement, nodes = self._region.statement, [*evaluated_in(self._region.statement)]
+        variables = {ast.unparse(one): one for one in nodes if self._may_be_a_number(one)}.values()
+        numbers = {one: NUMBER for variable in variables for one in self._occurrences(nodes, variable)}
+        if not numbers:
+            return
+        after = analyse(self._files, replaced=numbers)
+        changes = [one for variable in variables for one in self._reach.rebinding(statement, variable)]
+        # Each of `numbers` that is assigned is the target of a statement such as `time += dt`.
+        if all(
+            one in numbers and all(map(is_scalar, after.values[self._files.parents[one].value]))
+            for one in changes
+        ):
+            self._reach, self._facts, self._numbers = Reach(after), after, numbers
+            self._region.conditions += [
+                f"{NUMPY}.isscalar({self._reach.safely_read(one)})" for one in variables
+            ]
+
+    def _may_be_a_number(self, node: Any) -> bool:
+        """An unknown variable in arithmetic, which might be an alias and which no kernel got as an array."""
+        if not (
+            self._are_views
+            and isinstance(self._files.parents[node], _ARITHMETIC)
+            and _is_variable(self._facts, node)
+        ):
+            return False
+        uses = [one.use for one in self._passed]
+        arrays = [
+            given.node for use in uses for name, given in use.arguments.items() if name in use.step.arrays
+        ]
+        if ast.unparse(node) in {*self._variables, *map(ast.unparse, filter(None, arrays))}:
+            return False
+        may_alias = (
+            self._reach.memory_of(self._facts.values[node])
+            == {UNKNOWN}
+            <= self._reach.aliases_of(self._memory)
+        )
+        return may_alias and self._reach.is_bound_before(node, self._region.statement)
 
     def _check_is_fixed(self, node: ast.expr) -> None:
         statement, swapping = self._region.statement, {n for one in self._region.swaps for n in ast.walk(one)}
@@ -236,19 +289,21 @@ class _Planner:
     def _add_conditions(self) -> set[ast.expr]:
         """What the source leaves open is tested in the patch. Gives the other arguments that are tested."""
         conditions, arrays, bystanders = self._region.conditions, dict(self._variables), set()
-        for text, variable in self._variables.items():
+        for variable in self._variables.values():
             if not all(map(self._is_plain_array, self._facts.values[variable.node])):
-                conditions.append(f"type({text}) is {NUMPY}.ndarray")
+                conditions.append(f"type({self._reach.safely_read(variable.node)}) is {NUMPY}.ndarray")
         for use in (one.use for one in self._passed if one.call is one.use.call):
             for parameter, (node, values) in use.arguments.items():
                 if node not in bystanders and self._is_bystander(node, values):
                     self._check_is_fixed(node)
                     bystanders.add(node)
                     if parameter in use.step.arrays:
-                        arrays[text := ast.unparse(node)] = Variable(node, use, use.call)
-                        conditions += [f"type({text}) is {NUMPY}.ndarray"] * (UNKNOWN in values)
+                        arrays[ast.unparse(node)] = Variable(node, use, use.call)
+                        conditions += [f"type({self._reach.safely_read(node)}) is {NUMPY}.ndarray"] * (
+                            UNKNOWN in values
+                        )
                     else:
-                        conditions.append(f"{NUMPY}.isscalar({ast.unparse(node)})")
+                        conditions.append(f"{NUMPY}.isscalar({self._reach.safely_read(node)})")
         for (first, one), (second, other) in combinations(arrays.items(), 2):
             if first in self._variables and not self._are_apart(one, other):
                 conditions.append(f"not {NUMPY}.may_share_memory({first}, {second})")
@@ -318,20 +373,19 @@ class _Planner:
             region.needs_plain[part] = self._reach.may_write(part, self._memory)
 
     def _mentions(self, nodes: list[Any]) -> list[ast.expr]:
+        return [
+            one for variable in self._variables.values() for one in self._occurrences(nodes, variable.node)
+        ]
+
+    def _occurrences(self, nodes: list[Any], variable: ast.expr) -> list[ast.expr]:
         """A generator expression may run after the loop, and a comprehension has names of its own."""
-        found = []
-        for node in nodes:
-            variable = (
-                self._variables.get(ast.unparse(node))
-                if isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
-                else None
-            )
-            is_lazy = variable and any(
-                isinstance(one, ast.GeneratorExp) for one in self._files.ancestors(node)
-            )
-            if variable and not is_lazy and self._facts.loads[node] == self._facts.loads[variable.node]:
-                found.append(node)
-        return found
+        slots, text = self._facts.loads[variable], ast.unparse(variable)
+        found = [one for one in nodes if self._facts.loads.get(one) == slots and ast.unparse(one) == text]
+        return [
+            one
+            for one in found
+            if not any(isinstance(up, ast.GeneratorExp) for up in self._files.ancestors(one))
+        ]
 
     def _with_copies(self, mentions: list[ast.expr]) -> tuple[Facts, dict[str, int]]:
         """The facts with copies in these places, and the numbers of axes that the patch must test."""
@@ -363,7 +417,7 @@ class _Planner:
             copies[node] = Array(
                 text, shape_of_rank(ranks.get(text, self._rank_of(text))), elements, is_reordered=True
             )
-        after = analyse(self._files, replaced=copies)
+        after = analyse(self._files, replaced=copies | self._numbers)
         refuse_hazards(after)
         own = self._files.function_of(self._region.statement)
         for owner, slots in after.slots.items():

@@ -69,7 +69,15 @@ def _comment(homes: Homes, plan: Plan) -> str:
     by_words: dict[str, dict[str, None]] = {}
     for name, layout in plan.items():
         nodes = [use.argument.node for use in homes.uses if use.buffer == name]
-        called = next((ast.unparse(one) for one in nodes if isinstance(one, ast.Name | ast.Attribute)), name)
+        called = next(
+            (
+                ast.unparse(one)
+                for one in nodes
+                if isinstance(one, ast.Name | ast.Attribute)
+                or isinstance(getattr(one, "slice", None), ast.Constant)
+            ),
+            name,
+        )
         by_words.setdefault(_in_words(Storage.of(layout)), {})[called] = None
     arrays = _listed([f"{_listed([*names])} {words}" for words, names in by_words.items()])
     return f"{_listed(kernels or ['The kernel'])} {'are' if len(kernels) > 1 else 'is'} faster with {arrays}."

@@ -30,14 +30,14 @@ from layoutevo.script.flow.values import (
 
 
 def analyse(
-    files: Files, reordered: Collection[Any] = (), replaced: Mapping[Any, Array] | None = None
+    files: Files, reordered: Collection[Any] = (), replaced: Mapping[Any, Any] | None = None
 ) -> Facts:
-    """The facts if the `reordered` expressions gave other strides, and the `replaced` ones other arrays."""
+    """The facts if the `reordered` expressions gave other strides, and the `replaced` ones other values."""
     return _Analysis(files, reordered, replaced or {}).run()
 
 
 class _Analysis(Expressions):
-    def __init__(self, files: Files, reordered: Collection[Any], replaced: Mapping[Any, Array]) -> None:
+    def __init__(self, files: Files, reordered: Collection[Any], replaced: Mapping[Any, Any]) -> None:
         super().__init__(files, reordered, replaced)
         self._classes: set[Class] = set()
         self._passes = 0

@@ -37,7 +37,7 @@ _MAKERS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Att
 class Expressions(Names):
     """Once the passes are `_settled`, an expression that still has no value is taken to be unknown."""
 
-    def __init__(self, files: Files, reordered: Collection[Any], replaced: Mapping[Any, Array]) -> None:
+    def __init__(self, files: Files, reordered: Collection[Any], replaced: Mapping[Any, Any]) -> None:
         super().__init__(files)
         self._reordered, self._replaced, self._settled = reordered, replaced, False
 

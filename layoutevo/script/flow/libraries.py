@@ -15,6 +15,7 @@ from layoutevo.script.flow.values import (
     NUMBER,
     TEXT,
     UNKNOWN,
+    UNPICKLED,
     Argument,
     Array,
     Call,
@@ -124,8 +125,7 @@ class Libraries(Operations):
         if name in known.SAVING:
             return self._save(call)
         if name in known.UNPICKLING:
-            self.unpickling.add(call.node)
-            return None
+            return self._unpickle(call)
         if package == "matplotlib":
             return self._plot(call, name.rpartition(".")[2])
         if package in ("numpy", "cupy"):
@@ -135,6 +135,23 @@ class Libraries(Operations):
         if package == "numba" and name not in known.COUNTING:
             return self._call_numba(call, name)
         return self._iterating(call, name) or self._defining(call, name)
+
+    def _unpickle(self, call: Call) -> Values | None:
+        """What the script indexes by a text is a dict, unless a class of its own can be indexed."""
+        files = self.facts.files
+        self.unpickling.add(call.node)
+        match files.parents[call.node]:
+            case ast.Assign(targets=[ast.Name(id=variable)]) if all(map(is_scalar, call.values)):
+                nodes = [
+                    one for one in ast.walk(files.function_of(call.node)) if isinstance(one, ast.Subscript)
+                ]
+                keys = [one.slice for one in nodes if getattr(one.value, "id", "") == variable]
+                is_indexed = keys and all(isinstance(getattr(one, "value", None), str) for one in keys)
+                if is_indexed and not any("__getitem__" in one.words for one in files.sources.values()):
+                    made = self.facts.container(call.node, Kind.DICT, {UNKNOWN}, UNPICKLED)
+                    self.facts.store(None, made, KEYS, {UNKNOWN})
+                    return {made}
+        return None
 
     def _save(self, call: Call) -> Values | None:
         contents = self.facts.within(call.values) - {UNKNOWN}

@@ -14,6 +14,7 @@ from layoutevo.script.flow.values import (
     NUMBER,
     TEXT,
     UNKNOWN,
+    UNPICKLED,
     Argument,
     Array,
     Call,
@@ -239,6 +240,9 @@ class Operations:
                 if not indexing.holds_only_numbers(facts, values):
                     self.escape(node, {one for one in values if not isinstance(one, Array)})
             elif isinstance(owner, Container) and owner.kind is not Kind.OBJECT:
+                is_update = isinstance(facts.files.parents[node], ast.AugAssign)
+                if owner.kind is Kind.DICT and owner.site[1] == UNPICKLED and not is_update:
+                    facts.unknown_code.add(node)  # it might be an array of records after all
                 is_slice = isinstance(node.slice, ast.Slice)
                 self.put(node, owner, index, self.items(node, values) if is_slice else values)
             else:

@@ -6,11 +6,12 @@ from functools import cache
 from typing import Any
 
 from layoutevo.script.flow import known
-from layoutevo.script.flow.facts import Facts
+from layoutevo.script.flow.facts import ANY_KEY, Facts
 from layoutevo.script.flow.files import body_of, evaluated_in, names_bound_by, parameters_of
 from layoutevo.script.flow.operations import DATACLASS, DEFAULTS, annotated_names
 from layoutevo.script.flow.values import (
     UNKNOWN,
+    UNPICKLED,
     Class,
     Container,
     Function,
@@ -143,15 +144,14 @@ class Reach:
         slots = {slot for node in ast.walk(variable) for slot in facts.loads.get(node, ())}
         owners = set().union(*(facts.values[one] for one in [*ast.walk(variable)][1:]))
         is_open = UNKNOWN in owners or not facts.escaped.isdisjoint(owners | {owner for owner, _ in slots})
-        containers = {
-            owner for owner, _ in slots if isinstance(owner, Container) and owner.kind is not Kind.OBJECT
-        }
+        # A key that is not known may be the variable's, as may any position in a list.
+        slots |= {(owner, ANY_KEY) for owner, _ in slots}
         return [
             node
             for node in self.nodes_run_by(code)
             if (is_open and self._is_unknown_python(node))
             or (node in [*ast.walk(variable)] and facts.calls.get(node))
-            or any(slot in slots or slot[0] in containers for slot in facts.stores.get(node, ()))
+            or not slots.isdisjoint(facts.stores.get(node, ()))
         ]
 
     def may_be_caught(self, node: Any, seen: tuple[Any, ...] = ()) -> bool:
@@ -185,6 +185,14 @@ class Reach:
         assert isinstance(variable, ast.Name)
         owner, name = self._files.variable(self._files.scope_of(variable), variable.id)
         return not self._is_deleted(name) and self._is_assigned(owner, name, statement, ())
+
+    def safely_read(self, variable: ast.expr) -> str:
+        """The code for a variable that `is_bound_before`. It gives None for a key that a file lacks."""
+        if isinstance(variable, ast.Subscript):
+            owners = [one for one in self.facts.values[variable.value] if isinstance(one, Container)]
+            if any(one.kind is Kind.DICT and one.site[1] == UNPICKLED for one in owners):
+                return f"{ast.unparse(variable.value)}.get({ast.unparse(variable.slice)})"
+        return ast.unparse(variable)
 
     def _is_deleted(self, name: Any) -> bool:
         nodes = (node for node in self._files.parents if isinstance(getattr(node, "ctx", None), ast.Del))
@@ -221,7 +229,7 @@ class Reach:
             node = parent
 
     def _has(self, owner: Any, key: Any) -> bool:
-        """Whether an object has an attribute or an item from its start."""
+        """Whether an object has an attribute or an item from its start, or `safely_read` needs none."""
         if self._is_deleted(key):
             return False
         if isinstance(owner, Module):
@@ -230,10 +238,12 @@ class Reach:
         if not isinstance(owner, Container):
             return False
         if not owner.of_class:
-            site = owner.site[0]
+            site, role = owner.site
             keys = [getattr(one, "value", None) for one in getattr(site, "keys", ())]
             keys += [one.arg for one in getattr(site, "keywords", ())]
-            return key in keys or (isinstance(key, int) and 0 <= key < (owner.length or 0))
+            return (
+                role == UNPICKLED or key in keys or (isinstance(key, int) and 0 <= key < (owner.length or 0))
+            )
         made_by = owner.of_class.node
         is_dataclass = self.facts.slots[made_by][DATACLASS]
         if key in (annotated_names(made_by) if is_dataclass else owner.of_class.fields):

@@ -91,6 +91,10 @@ class Class:
     fields: tuple[str, ...] = ()
 
 
+UNPICKLED = "unpickled"
+"""The role of a dict that comes from a file, and may lack any key."""
+
+
 @dataclass(frozen=True)
 class Container:
     """All the containers or objects that one expression makes. Only a tuple may have a `length`."""
