@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from layoutevo.api.tuned import tuned
     from layoutevo.api.validate import validate
     from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
+    from layoutevo.backends.numba_cpu.preparing import prepare
     from layoutevo.capturing.watching import capture
     from layoutevo.export.languages import source_code
     from layoutevo.layout import Layout
-    from layoutevo.packed.clones import prepare
     from layoutevo.program import Call
     from layoutevo.report import plots
     from layoutevo.report.page import html_report
@@ -37,7 +37,7 @@ _HOMES = {
     "explain": "api.explain",
     "html_report": "report.page",
     "load": "api.result",
-    "prepare": "packed.clones",
+    "prepare": "backends.numba_cpu.preparing",
     "score": "api.score",
     "source_code": "export.languages",
     "tuned": "api.tuned",

@@ -68,7 +68,7 @@ class Expressions(ABC):
         """An array that outlives the expression. A copy will do only if nothing ever writes to its source."""
         plain = self.as_plain(node, value)
         if plain and any(
-            name in array.written and array.is_read_by_copy(name) for array, name in plain.views
+            name in array.written and not array.storage.is_strided for array, name in plain.views
         ):
             raise self.refusal(node, "is kept as a view, which this layout cannot give")
         return plain
@@ -113,6 +113,9 @@ class Expressions(ABC):
 
     def _outcome(self, node: ast.AST, effect: Effect, operands: Sequence[Plain | None]) -> Plain | None:
         rank = max((one.rank for one in operands if one), default=0)
+        has_fields = any(name for one in operands if one for _, name in one.views)
+        if has_fields and effect is not Effect.BLIND and self.function.is_parallel:
+            raise self.refusal(node, "would round otherwise, once numba can make a parallel loop of it")
         if effect is Effect.ALONG_ONE_AXIS and rank > 1:
             raise self.refusal(node)
         return Plain(rank) if effect is Effect.INHERITS and rank > 1 else None
@@ -265,6 +268,8 @@ class Expressions(ABC):
         """Once it is down to one element, its code is written."""
         if value.is_records:
             return value
+        if self._subarray_rank(value) and not value.array.storage.is_c_order:
+            raise self.refusal(node, "is a subarray, in records whose order changes")
         value.array.used.add(value.field)
         if isinstance(node.ctx, ast.Store):
             value.array.written.add(value.field)

@@ -107,6 +107,10 @@ class Function:
         return self.assigned - {one.id for one in stores if one not in counters} - {*self.parameters}
 
     @property
+    def is_parallel(self) -> bool:
+        return bool(self.dispatcher.targetoptions.get("parallel"))
+
+    @property
     def declared(self) -> list[Any]:
         """Its explicit signatures."""
         is_open = getattr(self.dispatcher, "_can_compile", True)

@@ -45,7 +45,7 @@ def route(editor: KernelEditor, entry: Entry, values: Mapping[str, Any]) -> None
             len(head) + source.lines_of(function.node)[0], source.lines_of(function.node)[1], rest
         )
         rewrite.copies[entry.name] = copy_text(function, draft, entry.name, {}, editor.support(source))
-        if not function.dispatcher.targetoptions.get("parallel"):  # numba warns if no loop is left for that
+        if not function.is_parallel:  # numba warns if no loop is left for that
             rest = f"{margin}return {entry.name}({', '.join(function.parameters)})"
     rewrite.text, rewrite.copies_come_first = head + block + rest, bool(function.declared)
 

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple, Self
 
 from asttokens import ASTText, LineNumbers
 
-from layoutevo.handover.diff import unified_diff  # noqa: F401
-
 
 @dataclass(frozen=True, order=True)
 class Span:

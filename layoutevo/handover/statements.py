@@ -165,7 +165,7 @@ class Statements(Expressions):
             raise self.refusal(target, "needs its records or its container whole")
         views = place.views if isinstance(place, Plain) else frozenset([(place.array, place.field)])
         Plain(0, views).note_written()
-        is_fused = self.function.dispatcher.targetoptions.get("parallel")
+        is_fused = self.function.is_parallel
         if views & (reads if is_fused else value.views if value else set()) and not _are_in_step(
             target, source
         ):

@@ -1,46 +1,11 @@
 """A strided plan as NumPy code: an expression for each argument, and an edit for each allocation."""
 
 import ast
-from dataclasses import dataclass
-from itertools import pairwise
 
 from layoutevo.handover.storage import Storage, as_tuple, grouped, transposition
 from layoutevo.layout import Layout
 
 _ALLOCATORS = ("empty", "zeros", "ones", "full")
-
-
-@dataclass(frozen=True)
-class Strides:
-    """A strided layout: its axes, slowest first, and the unused elements after a sweep of each of those."""
-
-    order: tuple[int, ...]
-    pad: tuple[int, ...]
-
-    @classmethod
-    def of(cls, layout: Layout) -> "Strides":
-        layout = layout.simplified()
-        if not layout.tile:
-            return cls(layout.order, (0, *(layout.pad[axis] for axis in layout.order[1:])))
-        # The tile only rounds extents up, which padding does too.
-        shape, strides = layout.shape, layout.strides
-        assert strides is not None
-        order = sorted(range(len(shape)), key=lambda axis: (shape[axis] > 1, -strides[axis]))
-        pad = [strides[a] - strides[b] * shape[b] if shape[a] > 1 else 0 for a, b in pairwise(order)]
-        return cls(tuple(order), (0, *pad))
-
-    @property
-    def is_c_or_f(self) -> bool:
-        axes = tuple(range(len(self.order)))
-        return not any(self.pad) and self.order in (axes, axes[::-1])
-
-    @property
-    def to_storage(self) -> str:
-        return transposition(self.order)
-
-    @property
-    def from_storage(self) -> str:
-        return transposition([self.order.index(axis) for axis in range(len(self.order))])
 
 
 def rearranged(array: str, layout: Layout, module: str = "np") -> str:

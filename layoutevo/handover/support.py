@@ -228,15 +228,14 @@ class Support:
 
     def _packing(self, array: Array, in_kernel: bool = False) -> list[str]:
         storage, extents = array.storage, EXTENT_NAMES[: array.storage.rank]
-        inner = [f"array.shape[{storage.rank}:]"] * any(one.shape for one in array.buffer.fields)
         if storage.is_f_order and not (array.is_edited or self._style.jitted_packing or in_kernel):
             return ['return array.copy(order="F")']
         if storage.is_dense:
             back = "" if array.is_edited else storage.view("")
             return [f"return array{transposition(storage.order)}.copy(){back}"]
-        stored = " + ".join([as_tuple(storage.extents(extents)), *inner])
+        stored = as_tuple(storage.extents(extents))
         return [
-            _unpacked_shape(extents, bool(inner)),
+            _unpacked_shape(extents),
             f"packed = {self.xp}.zeros({stored}, array.dtype)",
             *self._copying(array, packs=True),
             f"return {'packed' if array.is_edited else storage.view('packed')}",
@@ -249,9 +248,8 @@ class Support:
                 f"array[...] = {array.storage.view('packed') if array.is_edited else 'packed'}",
                 "return array",
             ]
-        has_inner = any(one.shape for one in array.buffer.fields)
         return [
-            _unpacked_shape(extents, has_inner),
+            _unpacked_shape(extents),
             *self._copying(array, packs=False),
             "return array",
         ]
@@ -396,8 +394,8 @@ def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _unpacked_shape(extents: tuple[str, ...], has_inner: bool) -> str:
-    return f"{', '.join(extents)}{',' * (len(extents) == 1)} = array.shape" + f"[:{len(extents)}]" * has_inner
+def _unpacked_shape(extents: tuple[str, ...]) -> str:
+    return f"{', '.join(extents)}{',' * (len(extents) == 1)} = array.shape"
 
 
 def _assignment(packed: str, plain: str, packs: bool) -> str:

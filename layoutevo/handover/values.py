@@ -44,11 +44,6 @@ class Array:
             self.storage.word if self.shares_functions and not self.buffer.fields else identifier(self.name)
         )
 
-    def is_read_by_copy(self, name: str) -> bool:
-        """Whether a part of a field is no view. Only the subarray of one record always is."""
-        is_subarray = any(one.name == name and one.shape for one in self.buffer.fields)
-        return not self.storage.is_strided and not is_subarray
-
     def tie(self, other: "Array") -> None:
         """They take turns in one variable, so all that holds for one holds for the other."""
         for ours, theirs in zip(self.findings, other.findings):

@@ -5,7 +5,6 @@ import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from importlib import import_module
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -217,7 +216,3 @@ def as_passed(kernel: Any, given: Mapping[str, Any]) -> tuple[tuple[Any, ...], d
     """Arguments by parameter, as the `args` and `kwargs` of a call."""
     bound = inspect.BoundArguments(inspect.signature(kernel.py_func), OrderedDict(given))
     return bound.args, bound.kwargs
-
-
-def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
-    import_module("layoutevo.backends.numba_cpu.preparing").prepare(kernel, *args, **kwargs)

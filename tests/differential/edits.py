@@ -22,7 +22,6 @@ from tests.differential.comparing import (
     EQUAL,
     RAISED,
     REFUSED,
-    ROUNDED,
     SKIPPED,
     WRONG,
     Outcome,
@@ -173,7 +172,6 @@ def run_edited_case(seed):
             except Exception as error:
                 return Outcome(RAISED, f"{shape}: {described(error)}"), source
             outcome = difference(expected, after_call(arrays, scope["returned"]))
-            # numba rounds a parallel array expression otherwise if it fuses it, and a run allows for that.
-            if outcome.status not in (EQUAL, *[ROUNDED] * (case.form == PARALLEL)):
+            if outcome.status != EQUAL:
                 return Outcome(WRONG, f"{shape}: {outcome.detail}"), source
     return Outcome(EQUAL), source
