@@ -8,6 +8,7 @@ import importlib.util
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,15 +19,16 @@ import layoutevo as le
 from experiments.harness import OUT, application, in_turns, table
 from layoutevo.applications import NAMES
 from layoutevo.backends.gpu import runtime
-from layoutevo.backends.interface import Handover
+from layoutevo.backends.interface import Handover, Trial
 from layoutevo.backends.registry import open_runner
 from layoutevo.handover.diff import unified_diff
 from layoutevo.handover.edit import NoEdit
 from layoutevo.measure.check import identical
 from layoutevo.packed.gpu.plain import downloaded
-from layoutevo.program import Launch
+from layoutevo.program import Launch, Step
 
 _LIMIT = 60  # seconds for one call
+_AS_GOOD = 1.05  # timings cannot tell an edit from its plan within this factor
 
 
 def patch_of(handover: Handover) -> bytes:
@@ -65,18 +67,32 @@ def by_its_usage(
 
 
 def measure(name: str, machine: str, out: Path) -> list[Any]:
+    """As `evolve` does, it goes on to the next way of writing a plan until one has reached the gain."""
     result = le.load(Path("chromosomes", f"{name}.{machine}.json"))
     if result.verdict != "switch" or not result.speedup:
         return [name, result.verdict]
-    runner: Any = open_runner(application(name, device="gpu"), True, _LIMIT)
+    runner = open_runner(application(name, device="gpu"), True, _LIMIT)
     (step,), plan, block = runner.analysis.program.steps, result.recommended.plan, result.recommended.block
+    tuned, tried = runner.prepare(step, plan), []
+    tuned.use_block(block)
     try:
-        handover = next(iter(runner.handovers(plan, block)))
+        for way, handover in enumerate(runner.handovers(plan, block), 1):
+            given = runner.prepare(step, {})
+            answer, edited = _checked(runner, step, handover, given)
+            times = in_turns({"given": given.call, "tuned": tuned.call, "edited": edited}, rounds=3)
+            tried.append((times["given"] / times["edited"], way, answer, patch_of(handover)))
+            if times["edited"] < _AS_GOOD * times["tuned"]:
+                break
     except NoEdit as error:
         return [name, str(error)]
-    (out / f"{name}.patch").write_bytes(patch := patch_of(handover))
-    given, tuned = runner.prepare(step, {}), runner.prepare(step, plan)
-    tuned.use_block(block)
+    gain, way, answer, patch = max(tried)
+    (out / f"{name}.patch").write_bytes(patch)
+    again = times["given"] / times["tuned"]
+    return [name, answer, way, patch.count(b"\n"), result.speedup, again, gain, gain / result.speedup]
+
+
+def _checked(runner: Any, step: Step, handover: Handover, given: Trial) -> tuple[str, Callable[[], float]]:
+    """How the patched application's answer compares with that of a fresh trial, and what times it."""
     given.call()
     if "packed" not in " ".join(handover.usage):  # only the block changes, in the user's own launch
         trial = handover.trial(step)
@@ -88,22 +104,12 @@ def measure(name: str, machine: str, out: Path) -> list[Any]:
         launch, unpack = by_its_usage(handover.usage, arrays, step.kernel.launches)
         launch()
         unpack()
-
-        def edited() -> float:
-            return runtime.elapsed(launch)
-
+        edited = partial(runtime.elapsed, launch)
     pairs = [(downloaded(given.arguments[one]), downloaded(arrays[one])) for one in step.arrays]
+    if all(identical(a, b) for a, b in pairs):
+        return "same bits", edited
     is_close = runner.reordering(step) and all(np.allclose(a, b, rtol=1e-4) for a, b in pairs)
-    answer = (
-        "same bits"
-        if all(identical(a, b) for a, b in pairs)
-        else runner.reordering(step)
-        if is_close
-        else "WRONG"
-    )
-    times = in_turns({"given": given.call, "tuned": tuned.call, "edited": edited}, rounds=3)
-    gains = [times["given"] / times[one] for one in ("tuned", "edited")]
-    return [name, answer, patch.count(b"\n"), result.speedup, *gains, gains[1] / result.speedup]
+    return f"rounding, by {runner.reordering(step)}" if is_close else "WRONG", edited
 
 
 def main(
@@ -112,7 +118,7 @@ def main(
     out: Path = OUT / "gpu_patches",
 ) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    header = ["application", "answer", "lines", "claimed", "packed type", "patch", "patch / claimed"]
+    header = ["application", "answer", "way", "lines", "claimed", "packed type", "patch", "patch / claimed"]
     print(table(header, [measure(name, machine, out) for name in names or NAMES]))
 
 

@@ -123,8 +123,8 @@ def test_a_builtin_has_a_short_patch_for_its_plan(name, tmp_path):
     shape = "x".join(map(str, shape[:1] if app.square else shape))
     runner = open_runner(application(name, shape, "gpu"), True, 60)
     (step,), best = runner.program.steps, result.recommended
-    (handover,) = runner.handovers(best.plan, best.block)
-    assert patch_of(handover).count(b"\n") <= 120 and b"\n-" not in patch_of(handover)
+    for handover in runner.handovers(best.plan, best.block):
+        assert patch_of(handover).count(b"\n") <= 120 and b"\n-" not in patch_of(handover)
     scope = patched(handover, tmp_path) | copies(step.values())
     if best.plan:
         for work in by_its_usage(handover.usage, scope, step.kernel.launches):
@@ -164,15 +164,15 @@ def test_a_builtin_has_a_short_patch_for_its_plan(name, tmp_path):
 def test_pointers_are_followed(helpers, body, tmp_path):
     layouts = {"A": TILES, "B": "F+3", "P": f"{TILES}@x|mass"}
     kernel, found = handovers(tmp_path, FILE.format(helpers=helpers, body=body), layouts)
-    assert len(found) == 1 + body.startswith("for")
-    for handover in found:
+    assert len(found) == 2 + body.startswith("for")
+    for handover in found[:-1]:
         assert "# The author's comment." in handover.edit.files[tmp_path / "user.py"].decode()
         assert_same_answers(kernel, handover, arguments(37, 13), tmp_path / "patched")
 
 
 def test_a_row_length_that_is_not_the_arrays_is_right_or_refused(tmp_path):
     body = "for (int k = 0; k < m; k++) B[i * n + j] += A[k * n + j];"
-    kernel, (flat, by_rows) = handovers(tmp_path, FILE.format(helpers="", body=body), {"A": TILES})
+    kernel, (flat, by_rows, _) = handovers(tmp_path, FILE.format(helpers="", body=body), {"A": TILES})
     values = arguments(20, 24) | {"n": np.int32(17)}
     assert_same_answers(kernel, flat, values, tmp_path / "patched")
     with pytest.raises(AssertionError, match=r"^$"):
@@ -200,7 +200,7 @@ def test_two_kernels_of_one_module_share_their_packed_arrays(tmp_path):
     runner = open_runner(from_calls([*calls, le.Call(user.twice, ((1,), BLOCK, (A,)))]), True, 60)
     with pytest.raises(NoEdit, match="two layouts"):
         [*runner.handovers({"A": le.Layout.parse(TILES, A.shape)}, ())]
-    (handover,) = runner.handovers(dict.fromkeys("AB", le.Layout.parse(TILES, A.shape)), ())
+    handover, _ = runner.handovers(dict.fromkeys("AB", le.Layout.parse(TILES, A.shape)), ())
     (tmp_path / "patched").mkdir()
     new, (A, B, *rest) = patched(handover, tmp_path / "patched"), copies(values).values()
     packed = [*map(new["pack_tiled"], (A, B))]
@@ -218,7 +218,7 @@ def test_two_kernels_of_one_module_share_their_packed_arrays(tmp_path):
 
 def test_empty_arrays_are_packed(tmp_path):
     text = FILE.format(helpers="", body="B[i * n + j] = A[i * n + j] + P[j].x;")
-    kernel, (handover,) = handovers(tmp_path, text, {"A": "skew=1+0/C", "B": TILES, "P": "C@x"})
+    kernel, (handover, *_) = handovers(tmp_path, text, {"A": "skew=1+0/C", "B": TILES, "P": "C@x"})
     assert_same_answers(kernel, handover, arguments(0, 5), tmp_path / "patched")
 
 
@@ -288,7 +288,7 @@ def test_the_source_is_edited_where_it_is_written(form, tmp_path):
         "file": '(Path(__file__).parent / "kernel.cu").read_text()',
     }.get(form, f'"""{source}"""')
     text = "from pathlib import Path\nfactor = 2\n" + text.replace(f'r"""{source}"""', written)
-    kernel, (handover,) = handovers(
+    kernel, (handover, *_) = handovers(
         tmp_path, text.replace("\n", "\r\n" if form == "crlf" else "\n"), {"A": TILES}
     )
     assert_same_answers(kernel, handover, arguments(9, 31), tmp_path / "patched")
@@ -322,7 +322,7 @@ def test_a_shared_array_is_edited_in_place(declared, index, layout, changed, tmp
     x = 15 - x, y = 7 - y;
     B[i * n + j] = tile{index};"""
     text = FILE.format(helpers="#define SIDE 16", body=body)
-    kernel, (handover,) = handovers(tmp_path, text, {"tile": layout}, arguments(40, 48))
+    kernel, (handover, *_) = handovers(tmp_path, text, {"tile": layout}, arguments(40, 48))
     assert changed in patch_of(handover).decode() and b"packed" not in patch_of(handover)
     assert_same_answers(kernel, handover, arguments(40, 48), tmp_path / "patched")
     with pytest.raises(NoEdit, match="address of an element"):

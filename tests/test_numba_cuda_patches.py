@@ -120,6 +120,14 @@ def test_the_second_entry_keeps_the_options_and_gets_its_own_signature(any_cupy,
     assert_same_answers(any_cupy, handover, matrices(), tmp_path)
 
 
+def test_a_kernel_without_a_decorator_is_loaded_with_its_options(tmp_path):
+    text = FILE.format(options="", body="B[i, j] = A[i, j]").replace("@cuda.jit\ndef kernel", "def plain")
+    runner = runner_for(tmp_path, f"{text}\n\nkernel = cuda.jit(fastmath=True)(plain)\n", matrices())
+    (handover,) = runner.handovers({"A": le.Layout.parse("1,1,0,0/C", (24, 32))}, ())
+    (scope,) = handover._scopes.values()
+    assert scope["kernel_packed"].targetoptions["fastmath"] and scope["kernel"].targetoptions["fastmath"]
+
+
 @pytest.mark.parametrize(
     ("declared", "index", "layout", "changed"),
     [

@@ -49,7 +49,7 @@ def forms_for(plan: Plan, on_gpu: bool = False) -> Iterator[Form]:
         yield Form(as_views=False, padded=False, style=style)
 
 
-def distinct(written: Callable[[Form], Any], forms: Iterable[Form]) -> Iterator[Any]:
+def distinct(written: Callable[[Any], Any], forms: Iterable[Any]) -> Iterator[Any]:
     """The hand-over for each form that gives a new edit. Raises the last obstacle if there is none."""
     obstacle, edits = None, []
     for form in forms:

@@ -43,8 +43,10 @@ def _defined(rewrite: Rewrite, scope: dict[str, Any]) -> Iterator[tuple[str, Any
         _run(rewrite.copies.get(name, rewrite.text), function.source, scope)
         new, old = scope[name or function.name], None if name else function.dispatcher
         if old and not function.node.decorator_list:
-            is_on_gpu = "device" in old.targetoptions
-            new = type(old)(new, *[old.locals] * (not is_on_gpu), old.targetoptions)
+            on_gpu = "device" in old.targetoptions
+            new = (
+                type(old)(new, old.targetoptions) if on_gpu else type(old)(new, old.locals, old.targetoptions)
+            )
             for signature in function.declared:
                 new.compile(signature)
             new.disable_compile(bool(function.declared))

@@ -1,7 +1,7 @@
 """The arrays that the kernels of one CUDA source take, each with its form after an edit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Array:
     parameters: dict[str, str] = field(default_factory=dict)
 
 
-def arrays_of(steps: Sequence[Step], plan: Plan) -> list[Array]:
+def arrays_of(steps: Sequence[Step], plan: Plan, as_tuned: bool) -> list[Array]:
     """A parameter that gets several buffers in turn is one array, so they must have one form."""
     by_buffer: dict[str, Array] = {}
     by_parameter: dict[tuple[str, str], Array] = {}
@@ -32,7 +32,9 @@ def arrays_of(steps: Sequence[Step], plan: Plan) -> list[Array]:
         layouts, _ = by_memory(step.layouts(plan))
         for kernel in step.kernel.kernel_names:
             for place in [name for name in step.kernel.parameters(kernel) if name in step.arrays]:
-                new = Array(place, step.outline()[place].dtype, _form(step, place, plan), place in layouts)
+                new = Array(
+                    place, step.outline()[place].dtype, _form(step, place, plan, as_tuned), place in layouts
+                )
                 array = by_parameter.get((kernel, place)) or by_buffer.setdefault(step.arrays[place], new)
                 if (array.form, array.is_packed) != (new.form, new.is_packed):
                     raise NoEdit(f"{kernel} would have to take {place} in two layouts")
@@ -53,13 +55,14 @@ def merged_places(step: Step, place: str, plan: Plan) -> list[str]:
     ]
 
 
-def _form(step: Step, place: str, plan: Plan) -> Form:
-    buffer, layout = step.buffers[step.arrays[place]], step.layouts(plan).get(place)
+def _form(step: Step, place: str, plan: Plan, as_tuned: bool) -> Form:
+    buffer, layout = step.buffers[step.arrays[place]], plan.get(step.arrays[place])
     if not layout:
         return Form(Storage(buffer.order, (0,) * len(buffer.order)), buffer.order)
+    form = Form(Storage.of(layout), buffer.order)
+    if as_tuned and form.storage.tile and not layout.twist:
+        form = replace(form, scheme=replace(layout.simplified(), groups=()).geometry.scheme)
     if buffer.fields:
-        return Form(
-            Storage.of(layout), buffer.order, records=step.outline()[place].dtype, groups=layout.groups
-        )
+        return replace(form, records=step.outline()[place].dtype, groups=layout.groups)
     members = len(merged_places(step, place, plan))
-    return Form(Storage.of(layout), buffer.order, members, 1 << layout.groups[0].block if members > 1 else 1)
+    return replace(form, members=members, block=1 << layout.groups[0].block if members > 1 else 1)

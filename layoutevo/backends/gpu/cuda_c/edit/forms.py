@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutevo.handover.storage import Storage, grouped, transposition
+from layoutevo.layout.expression import EXTENT, INDEX, leaves
 from layoutevo.layout.groups import Group, fields_of, seats_of
-from layoutevo.layout.source import EXTENT_NAMES, INDEX_NAMES
+from layoutevo.layout.scheme import Scheme
+from layoutevo.layout.source import EXTENT_NAMES, INDEX_NAMES, PYTHON
 from layoutevo.layout.twists import Skew
 
 _LONGEST_FORMULA = 90  # characters on a line
@@ -45,7 +47,8 @@ class FieldPlace(NamedTuple):
 class Form:
     """`members` arrays take turns in the storage, each with `block` elements. `records` lie in `groups`.
 
-    `given` has the axes of the plain array, slowest first.
+    `given` has the axes of the plain array, slowest first. With a `scheme`, places come from the very
+    arithmetic that was tuned, which reads worse than that of the `storage`.
     """
 
     storage: Storage
@@ -54,6 +57,7 @@ class Form:
     block: int = 1
     records: np.dtype | None = None
     groups: tuple[Group, ...] = ()
+    scheme: Scheme | None = None
 
     @property
     def indices(self) -> tuple[str, ...]:
@@ -80,7 +84,9 @@ class Form:
     def words(self) -> str:
         """As in "A in 8x4 tiles", after the names of its arrays."""
         storage, order = self.storage, ", ".join(map(str, self.storage.order))
-        sides = "x".join(str(1 << storage.tile.count(axis)) for axis in range(len(storage.order)))
+        sides = "x".join(
+            str(1 << (self.scheme or storage).tile.count(axis)) for axis in range(len(storage.order))
+        )
         parts = {
             "side by side": self.members > 1,
             "split by fields": self.groups,
@@ -100,22 +106,9 @@ class Form:
         return transposition(self.storage.order)
 
     def formula(self, declare: str = "") -> list[str]:
-        """The lines that return an element's place. `declare` comes before a new variable.
-
-        The place is a plain sum, since the compiler then moves terms out of loops, and unrolls them.
-        """
-        lines, storage = [], self.storage
-        if twisted := storage.twisted(self.indices, self.extents):
-            lines.append(" = ".join(twisted))
-        if isinstance(twist := storage.twist, Skew) and twist.sign < 0:  # C's remainder can be negative
-            own, other, extent = self.indices[twist.axis], self.indices[twist.by], self.extents[twist.axis]
-            lines = [f"{own} = ({own} + {extent} - {other} % {extent}) % {extent}"]
-        indices, extents = storage.subscripts(self.indices), storage.extents(self.extents)
-        for axis, index in enumerate(indices):
-            if " | " in index:
-                lines.append(f"{declare}in_tile = {index}")
-                indices[axis] = "in_tile"
-        place = " + ".join(_product([index, *extents[axis + 1 :]]) for axis, index in enumerate(indices))
+        """The lines that return an element's place. `declare` comes before a new variable."""
+        lines, place = self._as_tuned(self.scheme) if self.scheme else self._as_stored()
+        lines = [declare * (line.partition(" ")[0] not in self.indices) + line for line in lines]
         if self.block > 1:
             lines.append(f"{declare}place = {place}")
             place = f"place // {self.block} * {self.block * self.members} + place % {self.block}"
@@ -123,11 +116,39 @@ class Form:
             place = f"{grouped(place)} * {self.members}"
         return [_wrapped(line) for line in (*lines, f"return {place}")]
 
+    def _as_stored(self) -> tuple[list[str], str]:
+        """Unless a tile mixes many bits, a sum of terms by index, which a compiler moves out of loops."""
+        lines, storage = list[str](), self.storage
+        if twisted := storage.twisted(self.indices, self.extents):
+            lines.append(" = ".join(twisted))
+        if isinstance(twist := storage.twist, Skew) and twist.sign < 0:  # C's remainder can be negative
+            own, other, extent = self.indices[twist.axis], self.indices[twist.by], self.extents[twist.axis]
+            lines = [f"{own} = ({own} + {extent} - {other} % {extent}) % {extent}"]
+        indices, extents = storage.subscripts(self.indices), storage.extents(self.extents)
+        if mixed := [axis for axis, index in enumerate(indices) if " | " in index]:
+            tile = _nested(indices[: mixed[0]], extents)
+            lines += [f"tile = {tile}", f"in_tile = {indices[mixed[0]]}"]
+            place = _nested(["tile", "in_tile", *indices[mixed[0] + 1 :]], extents[mixed[0] - 1 :])
+        else:
+            terms = [_product([index, *extents[axis + 1 :]]) for axis, index in enumerate(indices)]
+            place = " + ".join(sorted(terms[::-1], key=lambda term: term.lstrip("(")[0]))
+        return lines, place
+
+    def _as_tuned(self, scheme: Scheme) -> tuple[list[str], str]:
+        rank = self.storage.rank
+        offset = scheme.bind(leaves(EXTENT, rank)).offset(leaves(INDEX, rank))
+        lines, (place,) = PYTHON.code([offset], {INDEX: self.indices, EXTENT: self.extents})
+        return lines, place
+
     @property
     def count(self) -> str:
         """The places in the storage. Merged arrays have this many each."""
         extents = self.storage.extents(self.extents)
         count = _product(extents)
+        if self.scheme:
+            size = self.scheme.bind(leaves(EXTENT, self.storage.rank)).size
+            (count,) = PYTHON.code([size], {EXTENT: self.extents}).values
+            count = grouped(count) if self.members > 1 else count
         unit = max([self.block, *(max(one.block, _GROUP_ROUNDING) for one in self.fields.values())])
         return count if unit == 1 else f"({count} + {unit - 1}) // {unit} * {unit}"
 
@@ -166,6 +187,13 @@ class Form:
 
 def _times(name: str, factor: int) -> str:
     return str(factor) if not name else name if factor == 1 else f"{name} * {factor}"
+
+
+def _nested(indices: Sequence[str], extents: Sequence[str]) -> str:
+    place = indices[0]
+    for index, extent in zip(indices[1:], extents[1:]):
+        place = f"{grouped(place)} * {grouped(extent)} + {grouped(index)}"
+    return place
 
 
 def _product(factors: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from layoutevo.backends.interface import Handover, Trial
 from layoutevo.cuda.grids import Extents
 from layoutevo.cuda.library import CompileError, compile_module, ptx_of
 from layoutevo.handover.edit import Edit, NoEdit
+from layoutevo.handover.forms import distinct
 from layoutevo.handover.functions import Sources
 from layoutevo.handover.storage import as_tuple
 from layoutevo.layout import Layout, Plan
@@ -39,16 +40,21 @@ _ANY_HEADER = re.compile(r"#\s*include\b")
 _FOLDER_OPTIONS = ("-I", "--include-path")
 
 
+class Way(NamedTuple):
+    """One that `names_rows` spares a loop's flat subscripts their division. For `as_tuned`, see `Form`."""
+
+    names_rows: bool = False
+    as_tuned: bool = False
+
+
 def handovers(host: Host, plan: Plan, block: Extents) -> Iterator[Handover]:
-    """The second way names the row in subscripts that loops repeat, which spares them a division."""
-    first = CudaHandover(host, plan, block, names_rows=False)
-    yield first
-    if (second := CudaHandover(host, plan, block, names_rows=True)).edit != first.edit:
-        yield second
+    """A kernel that waits for memory can gain or lose a third by how the compiler orders its loads."""
+    ways = Way(), Way(names_rows=True), Way(names_rows=True, as_tuned=True)
+    return distinct(partial(CudaHandover, host, plan, block), ways)
 
 
 class CudaHandover(Handover):
-    def __init__(self, host: Host, plan: Plan, block: Extents, names_rows: bool) -> None:
+    def __init__(self, host: Host, plan: Plan, block: Extents, way: Way) -> None:
         self._host, self._plan, self._block = host, plan, block
         sources, files, steps = Sources(), dict[Path, PythonFile](), host.program.steps
         self._parts: dict[str, _EditedSource] = {}
@@ -57,7 +63,7 @@ class CudaHandover(Handover):
             if any(step.layouts(plan) for step in own) or any(_changes_launches(step, block) for step in own):
                 home = Home(_as_one_program(own), sources)
                 file = files.setdefault(home.file.path, PythonFile(home))
-                self._parts[text] = _EditedSource(host, own, plan, block, home, file, sources, names_rows)
+                self._parts[text] = _EditedSource(host, own, plan, block, home, file, sources, way)
         for file in files.values():
             file.add_imports()
         self.edit = Edit(sources.edited())
@@ -121,12 +127,12 @@ class _EditedSource:
         home: Home,
         file: PythonFile,
         sources: Sources,
-        names_rows: bool,
+        way: Way,
     ) -> None:
         self.home, self.file, self._steps, self._plan, self._host = home, file, steps, plan, host
         self.source = CudaSource(home, sources)
         self._syntax = Syntax(home.program, self.source.line_of)
-        self._arrays = arrays_of(steps, plan)
+        self._arrays = arrays_of(steps, plan, way.as_tuned)
         self.entries: Entries | None = None
         if any(step.layouts(plan) for step in steps):
             self._refuse_hidden_macros()
@@ -134,7 +140,7 @@ class _EditedSource:
         texts = []
         if any(one.is_packed for one in self._arrays):
             self._refuse_variables()
-            lengths = {one: self._row_lengths(one) for one in self._arrays if names_rows}
+            lengths = {one: self._row_lengths(one) for one in self._arrays if way.names_rows}
             indexing = Indexing(self._syntax, self.source, self._arrays, lengths)
             self.entries = Entries(
                 home, file, indexing, self._arrays, self._symbols(indexing), self._in_words()

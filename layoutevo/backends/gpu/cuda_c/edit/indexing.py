@@ -123,7 +123,7 @@ class Indexing:
         if subscripts.assumed:
             own.by_row = own.by_row or names.new(f"{own.stem}_from_row")
             self._plain_macros.append(f"#define {by_row}(i, j, n) ((i) * (n) + (j))")
-            self._macros.append(f"#define {by_row}(i, j, n) {own.by_row}((i) * (n) + (j), i, n, {shape})")
+            self._macros.append(f"#define {by_row}(i, j, n) {own.by_row}((i) * (n) + (j), i, j, n, {shape})")
         for kernel, length in sorted(subscripts.assumed):
             self.row_lengths.setdefault(kernel, []).append((length, array))
         for kernel, name in array.parameters.items():
