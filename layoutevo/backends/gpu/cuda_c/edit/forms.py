@@ -131,7 +131,8 @@ class Form:
             place = _nested(["tile", "in_tile", *indices[mixed[0] + 1 :]], extents[mixed[0] - 1 :])
         else:
             terms = [_product([index, *extents[axis + 1 :]]) for axis, index in enumerate(indices)]
-            place = " + ".join(sorted(terms[::-1], key=lambda term: term.lstrip("(")[0]))
+            terms.reverse()
+            place = " + ".join(sorted(terms, key=lambda term: term.lstrip("(")[0]))
         return lines, place
 
     def _as_tuned(self, scheme: Scheme) -> tuple[list[str], str]:

@@ -110,7 +110,7 @@ class Indexing:
         own.used_fields |= uses.elements.fields
         own.copies_records |= uses.elements.copies_records
         self._define_accessors(array, [*dict.fromkeys(one.name for one in uses.accessors.values())])
-        if uses.accesses:
+        if len(uses.accesses) > subscripts.count_by_row:
             own.flat = own.flat or names.new(f"{own.stem}_from_flat")
         if uses.accesses and own.record:
             self._plain_macros.append(f"#define {flat}(records, at) records[at]")

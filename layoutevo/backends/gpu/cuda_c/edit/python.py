@@ -13,7 +13,7 @@ from typing import NamedTuple
 from layoutevo.backends.gpu.cuda_c.edit.arrays import Array
 from layoutevo.backends.gpu.cuda_c.edit.forms import Form
 from layoutevo.backends.gpu.cuda_c.edit.home import Home
-from layoutevo.backends.gpu.cuda_c.edit.indexing import TEMPLATES, Indexing, Names, stem_of
+from layoutevo.backends.gpu.cuda_c.edit.indexing import TEMPLATES, Indexing, Names
 from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
 from layoutevo.backends.gpu.cuda_c.state import ATTRIBUTES, runs_alone
 from layoutevo.cuda.library import Build
@@ -114,7 +114,8 @@ class Entries:
         file.holder = file.holder or new("Packed")
         for array in arrays:
             if array.is_packed and array.form not in file.packers:
-                stem, is_flat = stem_of(array, arrays), bool(indexing.functions[array.form].flat)
+                own = indexing.functions[array.form]
+                stem, is_flat = own.stem, bool(own.flat or own.by_row)
                 names = map(new, (f"pack_{stem}", f"unpack_{stem}", f"{stem}_places", f"{stem}_columns"))
                 packers.append(file.packers.setdefault(array.form, Packer(array.form, *names, is_flat)))  # type: ignore[call-arg,arg-type]
         verb = "runs" if len(self.names) == 1 else "run"
