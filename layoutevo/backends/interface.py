@@ -20,7 +20,7 @@ import numpy as np
 from layoutevo.backends.outputs import Outputs, is_within, leaves
 from layoutevo.candidate import plan_key
 from layoutevo.errors import InputError
-from layoutevo.handover.edit import Edit, NoEdit
+from layoutevo.handover.edit import Edit
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Builtin, Call, Device, Program, Signature, Step
@@ -70,14 +70,6 @@ class Binding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ChangedLine:
-    file: str
-    number: int
-    old: str
-    new: str
-
-
-@dataclass(frozen=True)
 class Analysis:
     """What the kernels do with their arrays. `program` also has the buffers that they allocate.
 
@@ -96,7 +88,6 @@ class Analysis:
     unreached: dict[str, tuple[Obstacle, int]] = field(default_factory=dict)
     shared_room: int = 0
     fixed_block: Obstacle | None = None
-    notes: tuple[str, ...] = ()
 
 
 class Trial(ABC):
@@ -176,20 +167,6 @@ class Handover(ABC):
         return None
 
 
-class PlainStrides(Handover):
-    """A strided plan needs no edit where the caller can pass plain arrays with those strides."""
-
-    only_strides = True
-
-    def __init__(self, runner: "Runner", plan: Plan, block: tuple[int, ...]) -> None:
-        self.edit, self.usage, self._runner, self._plan, self._block = Edit({}), (), runner, plan, block
-
-    def trial(self, step: Step) -> Trial:
-        trial = self._runner.prepare_plain(step, self._plan)
-        trial.use_block(self._block)
-        return trial
-
-
 class Runner(ABC):
     """`limit` is how long one call may take, and `compiling` counts the seconds spent on compiling."""
 
@@ -201,7 +178,6 @@ class Runner(ABC):
         self.limit, self.deadline, self.only_counts = terms.limit, terms.deadline, terms.only_counts
         self.compiling = 0.0
         self._compiled: set[Hashable] = set()
-        self.tuned_shapes: Mapping[str, Shape] = {}
 
     def allow_calls_of(self, seconds: float) -> None:
         """Wait at least so long for each call from now on."""
@@ -255,15 +231,13 @@ class Runner(ABC):
     def prepare(self, step: Step, plan: Plan) -> Trial:
         """Compile for `step.layouts(plan)`, allocation sites included. May raise `Unusable`."""
 
+    @abstractmethod
     def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
         """A call from Python, as the user will make it: of `wrap(kernel)`, on what `pack` gave.
 
         If it `packs`, the wrapper gets plain arrays. With no plan and no block, it is the user's own kernel.
         The plan's layouts are for the tuned shapes, which may not be this call's. May raise `Unusable`.
         """
-        trial = self.prepare(step, plan)
-        trial.use_block(block)
-        return trial
 
     def code_key(self, step: Step, plan: Plan) -> Hashable:
         """Equal for plans that share a call's compiled code."""
@@ -280,25 +254,12 @@ class Runner(ABC):
         """Within it, the back end may compile for these plans on another thread. Nothing may be timed."""
         yield
 
-    def prepare_plain(self, step: Step, plan: Plan) -> Trial:
-        """A strided plan as the printed NumPy code gives it. Raises `Unusable` where that is not safe.
-
-        The default suits a back end whose strided arrays are plain ones.
-        """
-        return self.prepare(step, plan)
-
+    @abstractmethod
     def handovers(self, plan: Plan, block: tuple[int, ...]) -> Iterable[Handover]:
         """The ways to write a plan into the source, simplest first. Raises `NoEdit` if there is none."""
-        if not all(one.strides is not None for one in plan.values()):
-            raise NoEdit(f"{self.backend.kind} has no edit")
-        return [PlainStrides(self, plan, block)]
 
     def quickest_blocks(self, plan: Plan) -> Iterable[tuple[int, ...]]:
         """Those of `blocks` that make the same stores as the given one and seem to beat it, best first."""
-        return []
-
-    def shared_edit(self, plan: Plan) -> list[ChangedLine]:
-        """The changed lines that give a plan's layouts in shared memory. May raise `Unusable`."""
         return []
 
     def vector_loops(self, plan: Plan) -> int | None:

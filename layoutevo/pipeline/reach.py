@@ -52,7 +52,6 @@ def reach(analysis: Analysis, space: Space, settings: Settings, shares: Mapping[
         notes.append(Remark(Topic.NOTHING_TO_TUNE, (str(SMALLEST_TUNED_BYTES),)))
     if analysis.fixed_block:
         notes.append(Remark(Topic.FIXED_BLOCK, (), analysis.fixed_block))
-    notes += [Remark(Topic.TEXT, (note,)) for note in analysis.notes]
     return Reach(tuple(untried), tuple(notes))
 
 

@@ -9,7 +9,7 @@ from layoutevo.report import remarks
 from layoutevo.report.numpy_code import numpy_lines
 from layoutevo.report.reasons import reasons
 from layoutevo.result.conflicts import conflict_evidence
-from layoutevo.result.patch import PATCH_FILE
+from layoutevo.result.patch import PATCH_FILE, Patch
 from layoutevo.result.record import Record
 
 
@@ -20,7 +20,7 @@ def summary_of(record: Record, folder: Path) -> dict[str, Any]:
     return {
         "layouts": {name: str(layout) for name, layout in record.layouts.items()},
         "block": record.block,
-        "shared_edit": _shared_edit(record),
+        "shared_edit": record.shared_edit and _shared_edit(record.shared_edit),
         "fitness": record.fitness,
         "fitness_error": record.recommended.fitness_error,
         "evaluations": record.evaluations,
@@ -57,13 +57,9 @@ def _numpy(record: Record) -> dict[str, Any] | None:
     )
 
 
-def _shared_edit(record: Record) -> dict[str, Any] | None:
-    """The patch, or the lack of one, for a plan that lays out a GPU's shared memory."""
-    for patch in sorted(record.patches, key=lambda one: not one.is_offered):
-        if any(record.arrays[name].shared for name in record.candidates[patch.row].plan):
-            lines = [line for line in patch.text.splitlines() if re.match(r"[-+](?![-+]{2} )", line)]
-            return {"lines": lines, "speedup": encode(patch.speedup), "remark": str(patch.obstacle or "")}
-    return None
+def _shared_edit(patch: Patch) -> dict[str, Any]:
+    lines = [line for line in patch.text.splitlines() if re.match(r"[-+](?![-+]{2} )", line)]
+    return {"lines": lines, "speedup": encode(patch.speedup), "remark": str(patch.obstacle or "")}
 
 
 def _script(record: Record) -> dict[str, Any] | None:

@@ -210,10 +210,9 @@ class Record:
             return [best] if best else []
         return [best, *[row for row in self.gaining_strided if row.is_contiguous][:1]]
 
-    def plain_trial(self, row: Candidate) -> Patch | None:
-        """What a strided plan gave in plain arrays, with the kernel as it is."""
-        return next((p for p in self.patches if p.only_strides and self.candidates[p.row] == row), None)
-
     @property
-    def shared_edit(self) -> None:
-        return None
+    def shared_edit(self) -> Patch | None:
+        """The patch for a plan that lays out a GPU's shared memory: the one offered, or the first tried."""
+        shared = {name for name, buffer in self.arrays.items() if buffer.shared}
+        patches = [patch for patch in self.patches if shared & self.candidates[patch.row].plan.keys()]
+        return max(patches, key=lambda patch: patch.is_offered, default=None)

@@ -4,7 +4,6 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -33,12 +32,12 @@ from layoutevo.cuda.grids import Extents
 from layoutevo.cuda.library import cupy
 from layoutevo.digests import digest
 from layoutevo.errors import InputError, KernelError
-from layoutevo.handover.edit import NoEdit
+from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.layout import Plan, format_shape
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.plain import as_cupy, copy_alike, is_whole_allocation, marked_as_packed
 from layoutevo.program import Buffer, Launch, Place, Program, Step
-from layoutevo.program.obstacle import Obstacle
+from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.records import decode, encode
 from layoutevo.trace.model import GpuRecording, GpuTrace
 
@@ -124,7 +123,8 @@ class GpuRunner(Runner):
         arguments = self.arguments(step, plan)
         return self._trial(step, arguments, lambda code: code.laid_out(arguments, shared, tuned), bool(plan))
 
-    def prepare_plain(self, step: Step, plan: Plan) -> Trial:
+    def in_plain_arrays(self, step: Step, plan: Plan) -> Trial:
+        """The kernel as it is, on CuPy arrays with a plan's strides. May raise `Unusable`."""
         arguments = {name: _as_strided(value) for name, value in self.arguments(step, plan).items()}
         trial = self._trial(step, arguments, lambda code: code.as_written(arguments), bool(plan))
         trial.least_seconds = self._seconds_to_launch(step)
@@ -132,7 +132,11 @@ class GpuRunner(Runner):
 
     def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
         if self.code(step).kernel is None:  # nobody calls a built-in application
-            return super().as_called(step, plan, block, packs)
+            if packs:
+                raise Unusable("a built-in application has no wrapper", ObstacleKind.OTHER)
+            trial = self.prepare(step, plan)
+            trial.use_block(block)
+            return trial
         least = self._seconds_to_launch(step)
         trial = self._called(step, plan, block, packs)
         trial.least_seconds = least
@@ -180,9 +184,8 @@ class GpuRunner(Runner):
         try:
             yield from self.backend.handovers(self, plan, block)
         except NoEdit:
-            if not any(self.program.buffers[name].shared for name in plan):
-                with suppress(NoEdit):
-                    yield from super().handovers(plan, block)
+            if all(one.strides and not self.program.buffers[name].shared for name, one in plan.items()):
+                yield _PlainStrides(self, plan, block)
             raise
 
     @cached_property
@@ -342,6 +345,20 @@ def _packed(layouts: Plan, values: Mapping[str, Any]) -> dict[str, Any]:
     for place, layout in layouts.items():
         copies[place].layout = layout
     return {place: copies[place] for place in layouts}
+
+
+class _PlainStrides(Handover):
+    """A strided plan needs no edit where the caller can pass plain arrays with those strides."""
+
+    only_strides = True
+
+    def __init__(self, runner: GpuRunner, plan: Plan, block: Extents) -> None:
+        self.edit, self.usage, self._runner, self._plan, self._block = Edit({}), (), runner, plan, block
+
+    def trial(self, step: Step) -> Trial:
+        trial = self._runner.in_plain_arrays(step, self._plan)
+        trial.use_block(self._block)
+        return trial
 
 
 def _buffer_for(array: SharedArray) -> Buffer | None:
