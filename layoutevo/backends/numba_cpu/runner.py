@@ -141,7 +141,7 @@ class NumbaRunner(Runner):
         return traces
 
     def stream(self, step: Step, take: Callable[[np.ndarray], None]) -> int:
-        return self._tracers[step.name].stream(Consumer(lambda at: at, lambda at, words: take(words)))
+        return self._tracers[step.name].stream(Consumer(lambda at: None, lambda at, words: take(words)))
 
     def inputs(self, step: Step) -> dict[str, Any]:
         return step.values()
