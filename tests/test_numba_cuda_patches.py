@@ -1,6 +1,7 @@
 """Patches for numba.cuda, applied with `patch` and compared with the kernel as it was."""
 
 import os
+from textwrap import indent
 from unittest.mock import patch
 
 import numba
@@ -132,7 +133,7 @@ def test_a_kernel_without_a_decorator_is_loaded_with_its_options(tmp_path):
     ("declared", "index", "layout", "changed"),
     [
         ("(8, 16)", "y, x", "C+1", "array((8, 17), float32)"),
-        ("(8, SIDE)", "y, x", "C+1", "TILE_SHAPE = (8, SIDE + 1)"),
+        ("(8, SIDE)", "y, x", "C+1", "kernel_tile_shape = (8, SIDE + 1)"),
         ("(8, 16)", "y, x - 16", "C+1", "float32)[:, :16]"),
         ("(8, SIDE)", "y, x", "xor=1,0,0,3/C", "tile[y, x ^ (y & 7)]"),
         ("(12, 16)", "y - 3, x", "xor=1,0,0,3/C", "x ^ (((y - 3) % 12) & 7)]"),
@@ -151,6 +152,23 @@ def test_a_shared_array_is_edited_in_place(any_cupy, declared, index, layout, ch
     handover, *_ = handovers(tmp_path, body, {"tile": layout})
     assert changed in patch_of(handover).decode() and b"packed" not in patch_of(handover)
     assert_same_answers(any_cupy, handover, matrices(), tmp_path)
+
+
+@pytest.mark.parametrize("layouts", [{"tile": "C+1"}, {"tile": "C+1", "A": "1,1,0,0/C"}])
+def test_a_shared_array_may_take_its_shape_from_a_closure(any_cupy, layouts, tmp_path):  # noqa: F811
+    body = "tile = cuda.shared.array(shape, float32)\n    tile[y, x] = A[i, j]\n    B[i, j] = tile[y, x]"
+    opening, _, kernel = FILE.format(options="", body=body).partition("@")
+    kernel = indent(f"@{kernel}\nreturn kernel\n", "    ")
+    text = f"{opening}def made(shape):\n{kernel}\n\nkernel = made((8, 16))\n"
+    runner = runner_for(tmp_path, text, matrices())
+    buffers = runner.analysis.program.buffers
+    (handover,) = runner.handovers(
+        {n: le.Layout.parse(one, buffers[n].shape) for n, one in layouts.items()}, ()
+    )
+    assert b"+    kernel_tile_shape = (shape[0], shape[1] + 1)" in patch_of(handover)
+    assert [scope["kernel_tile_shape"] for scope in handover._scopes.values()] == [(8, 17)]
+    if "A" not in layouts:
+        assert_same_answers(any_cupy, handover, matrices(), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ class Expressions(ABC):
         self.function, self.support, self.variables = function, support, variables
         self.arrays = {*arrays}
         self.draft, self.code = function.source.draft(), Subscripts(function, support)
+        self.preamble: list[str] = []  # statements that the edited function needs just above it
         self.operands: set[tuple[Array, str]] = set()  # what the current statement reads as arrays
 
     @abstractmethod

@@ -185,13 +185,14 @@ class KernelEditor:
         """The name of its copy, if its parameters change. Otherwise it is edited where it stands."""
         function, source = walk.function, walk.function.source
         lines = source.lines_of(function.node)
+        above = "".join(f"{source.indentation_of(function.node)}{line}\n\n" for line in walk.preamble)
         rewrite = self.rewrites.setdefault(function.dispatcher, Rewrite(function, source.text[slice(*lines)]))
         if any(isinstance(one, Stored) for one in changed.values()) or (
             is_entry and not function.node.decorator_list
         ):
-            text = copy_text(function, walk.draft, _UNNAMED, changed, walk.support)
+            text = above + copy_text(function, walk.draft, _UNNAMED, changed, walk.support)
         else:
-            rewrite.text = walk.draft.edited_text(*lines)
+            rewrite.text = above + walk.draft.edited_text(*lines)
             if not is_entry:
                 return ""
             text = f"{source.indentation_of(function.node)}{_UNNAMED} = {function.name}"

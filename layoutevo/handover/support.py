@@ -81,12 +81,6 @@ class Support:
     def on_gpu(self) -> bool:
         return self._style.on_gpu
 
-    def constant(self, wanted: str, value: str) -> str:
-        return self._add((wanted, value), wanted, lambda name: f"{name} = {value}")
-
-    def statement(self, text: str) -> None:
-        self._add(text, "statement", lambda _: text)
-
     def from_start(self) -> str:
         return self._fixed(
             "from_start",

@@ -8,7 +8,7 @@ from typing import Any
 
 from layoutevo.backends.gpu.code import is_array
 from layoutevo.backends.gpu.handover import EditedTrial, Host, Packed, as_given, block_constant
-from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
+from layoutevo.backends.gpu.numba_cuda.argument_types import as_numba
 from layoutevo.backends.gpu.numba_cuda.assembly import parameters_of
 from layoutevo.backends.gpu.numba_cuda.statements import GpuStatements
 from layoutevo.backends.interface import Handover, Trial
@@ -21,7 +21,6 @@ from layoutevo.handover.functions import free_name
 from layoutevo.handover.kernels import KernelCall
 from layoutevo.handover.loading import loaded
 from layoutevo.layout import Plan
-from layoutevo.packed.gpu.packing import is_on_device
 from layoutevo.packed.gpu.plain import as_cupy
 from layoutevo.program import Buffer, Launch, Step
 
@@ -71,7 +70,7 @@ class _NumbaCudaHandover(Handover):
         try:
             scope = self._scopes[function.source]
             variables = scope | _by_parameter(
-                step, {place: _as_numba(one) for place, one in arguments.items()}
+                step, {place: as_numba(one) for place, one in arguments.items()}
             )
             exec("\n".join(usage.packing), variables)
             args = eval(f"({usage.arguments},)", variables)
@@ -89,15 +88,6 @@ class _NumbaCudaHandover(Handover):
         except Exception as error:
             reason = f"the edited {function.name} does not compile for these arguments"
             raise function.obstacle(function.node, reason) from error
-
-
-def _as_numba(value: Any) -> Any:
-    """numba launches faster on its own arrays, and gets no fields with those of CuPy."""
-    if not is_on_device(value):
-        return value
-    array = numba_cuda().as_cuda_array(value)
-    array.dtype = value.dtype
-    return array
 
 
 def _refuse_unaligned(plan: Plan, buffers: Mapping[str, Buffer]) -> None:

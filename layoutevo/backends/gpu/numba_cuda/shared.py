@@ -6,6 +6,7 @@ from typing import Any
 
 from layoutevo.handover.effects import is_repeatable
 from layoutevo.handover.expressions import Expressions
+from layoutevo.handover.functions import free_name
 from layoutevo.handover.storage import as_tuple, grouped
 from layoutevo.handover.values import Array
 from layoutevo.layout.twists import Swizzle
@@ -40,7 +41,7 @@ class SharedArrayEdit:
         if isinstance(twist, Swizzle):
             self._edit_subscripts(1 << twist.width, 0)
             if not width.isdigit():
-                self._scope.support.statement(
+                self._scope.preamble.append(
                     f"assert {width} % {1 << twist.width} == 0  # as {self._name} needs"
                 )
             return False
@@ -48,7 +49,11 @@ class SharedArrayEdit:
         padded = str(eval(f"{width} + {more}")) if width.isdigit() else f"{width} + {more}"
         shape = as_tuple([*outer, padded]) if outer else padded
         if not padded.isdigit():  # numba takes no sum for a constant
-            shape = self._scope.support.constant(f"{self._name.upper()}_SHAPE", shape)
+            constant = free_name(
+                f"{self._scope.function.name}_{self._name}_shape", self._scope.function.source.words
+            )
+            self._scope.preamble.append(f"{constant} = {shape}")
+            shape = constant
         self._scope.draft.replace(self._shape, shape)
         if self._is_flat:
             self._edit_subscripts(0, pad)
@@ -60,26 +65,26 @@ class SharedArrayEdit:
         return False
 
     def _declared_extents(self) -> list[str]:
-        """As numbers or globals, which the file can also name outside the kernel."""
+        """As numbers, or as variables that have their values just above the kernel too."""
         function, parts = self._scope.function, index_parts(self._shape)
         for part in parts:
-            is_global = isinstance(part, ast.Name) and function.value_of(part) is not None
-            if not isinstance(part, ast.Constant) and not (is_global and self._is_set_above(part)):
-                raise self._scope.refusal(part, "is not a number or a global from above the kernel")
+            if not isinstance(part, ast.Constant) and not self._is_set_above(part):
+                raise self._scope.refusal(part, "is not a number, or a variable that is set above the kernel")
         if isinstance(value := function.value_of(self._shape), tuple):
             return [f"{ast.unparse(self._shape)}[{axis}]" for axis in range(len(value))]
         return [*map(ast.unparse, parts)]
 
-    def _is_set_above(self, name: Any) -> bool:
+    def _is_set_above(self, name: ast.expr) -> bool:
         function = self._scope.function
-        first = function.source.outermost(function.node).lineno
-        stores = [
-            node.lineno
-            for node in ast.walk(function.source.tree)
-            if isinstance(node, ast.Name) and node.id == name.id and isinstance(node.ctx, ast.Store)
-        ]
-        return (
-            name.id not in function.dispatcher.py_func.__code__.co_freevars and max(stores, default=0) < first
+        if not isinstance(name, ast.Name) or function.value_of(name) is None:
+            return False
+        later = [one for one in function.source.tree.body if one.lineno > function.node.lineno]
+        later = [one for one in later if not isinstance(one, ast.FunctionDef)]
+        return not any(
+            isinstance(node, ast.Name) and node.id == name.id and isinstance(node.ctx, ast.Store)
+            for statement in (function.source.outermost(function.node), *later)
+            for node in ast.walk(statement)
+            if getattr(node, "lineno", 0) > function.node.lineno
         )
 
     def _mentions(self) -> Iterator[ast.Name]:
