@@ -282,9 +282,10 @@ class _Planner:
 
     def _is_count(self, part: Any) -> bool:
         """The loop's own `range`, which is evaluated before anything has changed."""
+        if part is not getattr(self._region.statement, "iter", None) or not isinstance(part, ast.Call):
+            return False
         calls = [one for one in ast.walk(part) if isinstance(one, ast.Call) or self._facts.calls.get(one)]
-        is_range = calls == [part] and self._facts.values[part.func] == {Library("builtins.range")}
-        return is_range and part is getattr(self._region.statement, "iter", None)
+        return calls == [part] and self._facts.values[part.func] == {Library("builtins.range")}
 
     def _add_conditions(self) -> set[ast.expr]:
         """What the source leaves open is tested in the patch. Gives the other arguments that are tested."""
