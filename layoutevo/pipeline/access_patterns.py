@@ -85,12 +85,12 @@ def habits_of(program: Program, traces: Sequence[CpuTrace | GpuTrace]) -> Habits
         parts = [buffer_and_field(name, step.buffers) for name in trace.arrays]
         habits.used.update(parts)
         for words in _all_words(trace):
-            stores = words[(words >= 0) & (words & STORE != 0)]
-            habits.written.update(parts[n][0] for n in np.unique(stores >> ARRAY_SHIFT & ARRAYS - 1))
+            stores = words[(words >= 0) & (words & STORE != 0)] >> ARRAY_SHIFT & ARRAYS - 1
+            habits.written.update(parts[n][0] for n in np.flatnonzero(np.bincount(stores)))
         stretches = _in_program_order(trace)
         scattered = _off_any_walk(stretches, _all_words(trace) if isinstance(trace, GpuTrace) else stretches)
         for counter, counted in ((habits.meetings, stretches), (habits.gathers, scattered)):
-            found = sum(map(_meetings, counted), np.zeros((ARRAYS, ARRAYS)))
+            found = sum((_meetings(words, len(parts)) for words in counted), np.zeros((len(parts),) * 2))
             counter.update({(parts[a], parts[b]): int(found[a, b]) for a, b in np.argwhere(found)})
         shapes = {name: step.buffers[part[0]].shape for name, part in zip(trace.arrays, parts)}
         for words in _side_by_side(trace):
@@ -102,11 +102,8 @@ def habits_of(program: Program, traces: Sequence[CpuTrace | GpuTrace]) -> Habits
 def _all_words(trace: CpuTrace | GpuTrace) -> list[np.ndarray]:
     if isinstance(trace, GpuTrace):
         return [sample.words for sample in trace.samples]
-    return [
-        trace.probes,
-        *(one.measured for one in trace.windows),
-        *(one.rows[:, 0] for one in trace.histories),
-    ]
+    windows = [window.measured for window in (*trace.windows, *trace.spares)]
+    return [trace.probes, *windows, *(history.rows[:, 0] for history in trace.histories)]
 
 
 def _in_program_order(trace: CpuTrace | GpuTrace) -> list[np.ndarray]:
@@ -136,12 +133,12 @@ def _off_any_walk(stretches: list[np.ndarray], nearby: list[np.ndarray]) -> list
     return [words[~(is_seen(words % STORE - 1) | is_seen(words % STORE + 1))] for words in stretches]
 
 
-def _meetings(words: np.ndarray) -> np.ndarray:
+def _meetings(words: np.ndarray, arrays: int) -> np.ndarray:
     """For each two arrays, the occasions on which both are accessed: an index, within a moment."""
     occasions, occasion = np.unique(
         np.arange(len(words)) // _MOMENT * STORE + words % STORE, return_inverse=True
     )
-    present = np.zeros((len(occasions), ARRAYS), np.float32)
+    present = np.zeros((len(occasions), arrays), np.int32)  # floats would wake the threads of BLAS
     present[occasion, words >> ARRAY_SHIFT & ARRAYS - 1] = 1
     return present.T @ present
 

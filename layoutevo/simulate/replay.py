@@ -379,11 +379,22 @@ def replay_sampled_sets(
 
 
 @cached_jit(nogil=True)
-def levels_missed(addresses: np.ndarray, stretches: np.ndarray, caches: np.ndarray) -> np.ndarray:
-    """Load each address in turn into new caches. Each has its own `stretches`, as in a placement."""
+def levels_missed(
+    addresses: np.ndarray, stretches: np.ndarray, caches: np.ndarray, line_bits: int, sets: int
+) -> np.ndarray:
+    """Load each address in turn into new caches. Each has its own `stretches`, as in a placement.
+
+    The newest line of each of the first cache's `sets` is known to hit.
+    """
     levels, seen = np.zeros(len(addresses), np.int8), np.zeros(len(caches), np.int64)
+    newest = np.full(sets, -1)
     for n, address in enumerate(addresses):
-        cache_load(caches[0], _physical(address, stretches[n]), 1)
+        physical = _physical(address, stretches[n])
+        line = physical >> line_bits
+        if newest[uint64(line) % uint64(sets)] == line:
+            continue
+        newest[uint64(line) % uint64(sets)] = line
+        cache_load(caches[0], physical, 1)
         for level in range(len(caches)):
             if misses(caches[level]) == seen[level]:
                 break

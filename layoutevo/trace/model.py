@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +88,11 @@ class Blocks:
     @property
     def counted(self) -> np.ndarray:
         return self.words[:, :, self.warm :]
+
+    @cached_property
+    def requests(self) -> float:
+        """Those that it stands for."""
+        return self.scale * int((self.counted >= 0).any(axis=3).sum())
 
 
 @dataclass(frozen=True)

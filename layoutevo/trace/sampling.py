@@ -43,12 +43,16 @@ def spread(total: int, count: int, length: int) -> list[int]:
 
 @dataclass
 class _Stretch:
-    """Keeps the words from `start` to `end`; those before `middle` are warm-up."""
+    """Keeps the words from `start` to `end`; those before `middle` are warm-up.
+
+    A window has them in `words`. A history has the `rows` and the `lengths` of each chunk.
+    """
 
     start: int
     middle: int
     end: int
-    parts: list[np.ndarray] = field(default_factory=list)
+    words: np.ndarray = field(init=False)
+    rows: list[int] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     first_row: int = 0
 
@@ -62,10 +66,11 @@ class Sampler:
         room = _LONGEST_WHOLE_RUN // (self._warm + _MEASURED)  # windows take no more memory than a whole run
         count = min(WINDOWS, -(-total // (_MEASURED // 8)), room)
         length = min(_MEASURED, total // max(count, 1))
-        self._windows = [
-            _Stretch(max(at - self._warm, 0), at, at + length) for at in spread(total, count, length)
-        ]
         self._whole = np.empty(total, np.int64) if total <= _LONGEST_WHOLE_RUN else None
+        self._windows = [
+            self._window(max(at - self._warm, 0), at, at + length) for at in spread(total, count, length)
+        ]
+        self._taken = 0
         far = min(far, _MOST_FAR_ELEMENTS)
         count = min(HISTORIES, -(-total // far)) if far else 0
         self._histories = (
@@ -83,6 +88,17 @@ class Sampler:
         self._rows = 0
         # Histories that overlap share their rows here. Only the pages that are written take up memory.
         self._encoded = np.empty((_ROWS_IN_ALL + _ROWS_IN_ONE + 2 * CHUNK if count else 0, 4), np.int64)
+
+    def _window(self, start: int, middle: int, end: int) -> _Stretch:
+        window = _Stretch(start, middle, end)
+        window.words = np.empty(end - start, np.int64) if self._whole is None else self._whole[start:end]
+        return window
+
+    def _spare(self, at: int) -> _Stretch:
+        """Unless the whole run is kept, the words before are gone, and the warm-up can only begin here."""
+        if self._whole is None:
+            return self._window(at, at + _SPARE, at + 2 * _SPARE)
+        return self._window(max(at - self._warm, 0), at, at + min(_SPARE, -(-self._total // _SPARES)))
 
     def wants(self, position: int) -> tuple[int, int] | None:
         """The next position of interest, and how many words to take from there."""
@@ -105,8 +121,7 @@ class Sampler:
             self._probes.append(probe := words[max(start - position, 0) : start + _PROBE - position].copy())
             is_free = len(self._spares) < _SPARES and not (self._spares and self._spares[-1].end > start)
             if is_free and 2 * np.count_nonzero(self._seen[places_of(probe)]) < len(probe):
-                start = max(start, position)
-                self._spares.append(_Stretch(start, start + _SPARE, start + 2 * _SPARE))
+                self._spares.append(self._spare(max(start, position)))
                 self._note_places(self._spares[-1], position, words)
                 insort(self._open, self._spares[-1], key=attrgetter("start"))
 
@@ -117,7 +132,7 @@ class Sampler:
             self._seen[places[visits >= _WELL_SEEN * visits.max(initial=0)]] = True
 
     def take(self, position: int, words: np.ndarray) -> None:
-        end = position + len(words)
+        self._taken = end = position + len(words)
         self._take_probes(position, words)
         if self._whole is not None:
             self._whole[position:end] = words[: max(self._total - position, 0)]
@@ -128,24 +143,25 @@ class Sampler:
             if window.start < end and window.end > position:
                 self._note_places(window, position, words)
                 if self._whole is None:
-                    window.parts.append(words[max(window.start - position, 0) : window.end - position].copy())
+                    part = words[max(window.start - position, 0) : window.end - position]
+                    window.words[max(position - window.start, 0) :][: len(part)] = part
         rows = None
         for n, history in enumerate(self._histories):
             if not (history.start < end and history.end > position):
                 continue
             # Irregular accesses do not compress. Such a run gets fewer and shorter histories.
-            if not history.parts and self._rows > _ROWS_IN_ALL * n / len(self._histories):
+            if not history.rows and self._rows > _ROWS_IN_ALL * n / len(self._histories):
                 history.end = 0
                 continue
             if rows is None:
                 free = self._encoded[self._rows :]
                 rows = free[: _encode(words, free)]
                 self._rows += len(rows)
-            if not history.parts:
+            if not history.rows:
                 history.first_row = self._rows - len(rows)
-            history.parts.append(rows)
+            history.rows.append(len(rows))
             history.lengths.append(len(words))
-            if sum(map(len, history.parts)) > _ROWS_IN_ONE:
+            if sum(history.rows) > _ROWS_IN_ONE:
                 history.end = end
                 history.middle = min(history.middle, end - (end - history.start) // 3)
 
@@ -153,24 +169,22 @@ class Sampler:
         whole = None if self._whole is None else self._whole[: self._total]
         histories = []
         for history in self._histories:
-            if history.parts:
-                warm = min((history.middle - history.start) // CHUNK, len(history.parts) - 1)
-                rows = sum(map(len, history.parts[:warm]))
-                kept_rows = self._encoded[history.first_row :][: sum(map(len, history.parts))]
+            if history.rows:
+                warm = min((history.middle - history.start) // CHUNK, len(history.rows) - 1)
+                rows = sum(history.rows[:warm])
+                kept_rows = self._encoded[history.first_row :][: sum(history.rows)]
                 histories.append(History(kept_rows, rows, sum(history.lengths[warm:])))
-        windows, spares = (_windows(stretches, whole) for stretches in (self._windows, self._spares))
+        windows, spares = map(self._filled, (self._windows, self._spares))
         probes = np.concatenate([np.zeros(0, np.int64), *self._probes])
         return CpuTrace(arrays, self._total, windows, spares, probes, tuple(histories), whole, lines=lines)
 
-
-def _windows(stretches: list[_Stretch], whole: np.ndarray | None) -> tuple[Window, ...]:
-    windows = []
-    for one in stretches:
-        if whole is not None or one.parts:
-            words = np.concatenate(one.parts) if whole is None else whole[one.start : one.end]
-            one.parts = []
-            windows.append(Window(*np.split(words, [one.middle - one.start])))
-    return tuple(window for window in windows if len(window.measured))
+    def _filled(self, stretches: list[_Stretch]) -> tuple[Window, ...]:
+        """A run may end sooner than the one that was counted."""
+        windows = [
+            Window(*np.split(one.words[: max(self._taken - one.start, 0)], [one.middle - one.start]))
+            for one in stretches
+        ]
+        return tuple(window for window in windows if len(window.measured))
 
 
 @cached_jit(nogil=True)

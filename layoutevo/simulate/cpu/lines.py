@@ -89,7 +89,9 @@ class CpuLines:
 
         def missed(where: np.ndarray, stretches: np.ndarray, levels: Sequence[Cache]) -> np.ndarray:
             hierarchy = Hierarchy(levels)
-            return levels_missed(where, stretches, hierarchy.addresses)
+            return levels_missed(
+                where, stretches, hierarchy.addresses, levels[0].line.bit_length() - 1, levels[0].sets
+            )
 
         def count(flags: np.ndarray) -> np.ndarray:
             return np.bincount(places[warm:][flags[warm:]], minlength=PLACES)

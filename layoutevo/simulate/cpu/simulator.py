@@ -43,6 +43,7 @@ _WINDOWS_FOR_PHASES = 8
 # The default model screens on so many accesses in all, half of them warm-up: about a millisecond's worth.
 _SCREENED, _SCREENED_WINDOWS, _LEAST_SCREENED = 1 << 16, 2, 1 << 12
 _SCREENING_ERROR = 0.25  # mostly from the short warm-up and from the last cache, which no spread would show
+_EXPLAINED_WINDOWS = 4
 _LAST_CALL = 1 << 18  # the accesses at the end of one call that warm the near caches for the next
 # Covers what the spread among windows cannot show: the ends of the call, and finite warm-up.
 _LEAST_ERROR = 0.02
@@ -228,9 +229,10 @@ class DefaultSimulator(CpuSimulator):
     def _windows(self) -> list[Window]:
         """Those near the start of a short run are warmed up by its end."""
         whole, windows = self.trace.whole, [*self.trace.windows, *self.trace.spares]
-        for n, window in enumerate(self.trace.windows):
+        for n, window in enumerate(windows):
             if whole is not None and (lacking := _LAST_CALL - len(window.warm)) > 0:
-                windows[n] = Window(np.concatenate([whole[-lacking:], window.warm]), window.measured)
+                before = np.tile(whole[-lacking:], _PART[1])[-lacking:]  # a part of it must hold a whole call
+                windows[n] = Window(np.concatenate([before, window.warm]), window.measured)
         return windows
 
     def _screening_sample(self) -> Sample:
@@ -290,7 +292,10 @@ class DefaultSimulator(CpuSimulator):
 
     @cached_property
     def _lines(self) -> CpuLines:
-        return CpuLines(self.trace, self._samples[1].windows, self._buffers, self._machine)
+        windows = [_shortened(window, _PART[1]) for window in self._windows]
+        return CpuLines(
+            self.trace, self._sample_of(windows, _EXPLAINED_WINDOWS).windows, self._buffers, self._machine
+        )
 
     def _estimates(self, plans: Sequence[Plan], fidelity: int) -> list[Estimate]:
         if fidelity:

@@ -1,12 +1,13 @@
 """The fitness of a plan on a GPU: coalescing, L1 and L2 with resident warps interleaved, and arithmetic."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from layoutevo.layout import Plan
+from layoutevo.layout import Layout, Plan
 from layoutevo.machine import Cache, Machine
 from layoutevo.program import Buffer
 from layoutevo.program.model import carried
@@ -21,9 +22,11 @@ from layoutevo.simulate.gpu.lines import SECTOR_BYTES, GpuLines
 from layoutevo.simulate.placement import Placement, Placer
 from layoutevo.simulate.pycachesim import Hierarchy
 from layoutevo.trace.model import Blocks, GpuTrace
-from layoutevo.trace.words import ARRAYS, PLACES, SITES
+from layoutevo.trace.words import ARRAYS, PLACES, SITES, places_of
 
-_PART_OF_BLOCKS = (4, 1, 1)
+_SCREENED_REQUESTS = 2048  # in all samples: a millisecond or two
+_FEWEST_BLOCKS = 2  # in screening, so that a block has a neighbour
+_SCREENING_ERROR = 0.25  # so few blocks show little of what they share in L2
 _USUAL_WORK = 8  # instructions for each request, where a trace does not say
 _OPEN_PAGES = 8192
 _MOST_RESIDENT_BLOCKS = 32
@@ -40,10 +43,17 @@ class GpuSimulator:
         for number, site in enumerate(trace.sites[:SITES]):
             self._sites[number] = site.work, site.waits, site.is_atomic
         self._by_array = np.minimum(np.arange(PLACES) % ARRAYS, len(trace.arrays) - 1)
-        self._requests = [one.scale * int((one.counted >= 0).any(axis=3).sum()) for one in trace.samples]
+        self._requests = [one.requests for one in trace.samples]
         self.accesses = float(sum(self._requests))
         self._arithmetic = [GpuArithmetic(trace.arrays, buffers, sample) for sample in trace.samples]
         self.banks = Banks(trace, buffers) if trace.shared else None
+        self._passes: dict[tuple[str, Layout | None], float] = {}
+        self._screened = [
+            _first_blocks(
+                one, _SCREENED_REQUESTS * requests / max(self.accesses, 1) / one.words[0, ..., 0].size
+            )
+            for one, requests in zip(trace.samples, self._requests)
+        ]
 
     def estimates(self, plans: Sequence[Plan], fidelity: int) -> list[Estimate]:
         return [self.estimate(plan, fidelity) for plan in plans]
@@ -53,26 +63,32 @@ class GpuSimulator:
         if not self.accesses:
             return Estimate(1.0, 0.0)
 
-        def cost(part: int) -> float:
+        def cost(samples: Sequence[Blocks]) -> float:
             return (
-                float(sum(nanoseconds(load, self._machine) for load in self.loads(plan, part)))
+                float(sum(nanoseconds(load, self._machine) for load in self.loads(plan, samples)))
                 / self.accesses
             )
 
+        if not fidelity:
+            return Estimate(cost(self._screened), _SCREENING_ERROR)
         # The blocks are consecutive, so the error is judged by how far half of them would be off.
-        whole = cost(_PART_OF_BLOCKS[fidelity])
-        half = cost(2 * _PART_OF_BLOCKS[fidelity]) if fidelity == FIDELITIES - 1 else whole
+        samples = self.trace.samples
+        whole = cost(samples)
+        half = (
+            cost([_first_blocks(one, len(one.words) / 2) for one in samples])
+            if fidelity == FIDELITIES - 1
+            else whole
+        )
         return Estimate(whole, max(abs(half / whole - 1), _LEAST_ERROR))
 
-    def loads(self, plan: Plan, part: int = 1) -> Iterator[Load]:
-        """For each sample, what it stands for, from one `part` of its blocks."""
-        plan = carried(plan, self._buffers)
+    def loads(self, plan: Plan, parts: Sequence[Blocks] = ()) -> Iterator[Load]:
+        """For each sample, what it stands for, from all of it or from one of `parts`."""
+        plan, samples = carried(plan, self._buffers), self.trace.samples
         placement, shared = self.place(plan), self._shared_passes(plan) / self.accesses
-        for sample, requests, arithmetic in zip(self.trace.samples, self._requests, self._arithmetic):
-            counts = self.count(
-                replace(sample, words=sample.words[: -(-len(sample.words) // part)]), placement
-            ).sum(axis=0)
-            counts = counts if counts[replay.REQUESTS] else self.count(sample, placement).sum(axis=0)
+        for sample, part, requests, arithmetic in zip(
+            samples, parts or samples, self._requests, self._arithmetic
+        ):
+            counts = self.count(part, placement).sum(axis=0)
             blocks = min(sample.grid, self._resident_blocks(sample) * self._gpu.multiprocessors)
             yield Load(
                 counts * (requests / counts[replay.REQUESTS]),
@@ -94,8 +110,8 @@ class GpuSimulator:
         levels = [*_tags_and_sectors(l1, 1) * processors, *_tags_and_sectors(l2, share), pages]
         simulated = [Hierarchy([cache]) for cache in levels]
         caches = np.concatenate([cache.addresses for cache in simulated])
-        rows = self._by_array if rows is None else rows
-        counts = np.zeros((rows.max() + 1, replay.GPU_COLUMNS), np.int64)
+        rows, count = (self._by_array, len(self.trace.arrays)) if rows is None else (rows, rows.max() + 1)
+        counts = np.zeros((count, replay.GPU_COLUMNS), np.int64)
         words, memory = placement.rewritten(sample.words), (caches[:-3].reshape(-1, 2), caches[-3:])
         replay.replay_warps(
             words, sample.warm, placement.tables, self._sites, *memory, processors * each, rows, counts
@@ -140,7 +156,11 @@ class GpuSimulator:
     def shares(self) -> dict[str, float]:
         requests = np.zeros(len(self.trace.arrays))
         for sample in self.trace.samples:
-            requests += self.count(sample, self.place({}))[:, replay.REQUESTS] * sample.scale
+            words = sample.counted.max(axis=3)
+            requests += (
+                np.bincount(self._by_array[places_of(words[words >= 0])], minlength=len(requests))
+                * sample.scale
+            )
         totals = self._owners.totals(requests / max(requests.sum(), 1))
         return {name: float(share) for name, share in totals.items()}
 
@@ -151,16 +171,25 @@ class GpuSimulator:
     def _fetched_bytes(self, sample: Blocks, counts: np.ndarray) -> float:
         """By one launch, to judge from the `counts` of some of its blocks."""
         per_request = counts[:, replay.MEMORY_SECTORS].sum() / max(counts[:, replay.REQUESTS].sum(), 1)
-        requests = sample.scale * (sample.counted >= 0).any(axis=3).sum() / sample.launches
-        return float(SECTOR_BYTES * per_request * requests)
+        return float(SECTOR_BYTES * per_request * sample.requests / sample.launches)
 
     def _shared_passes(self, plan: Plan) -> float:
-        return sum(self.banks.passes(name, plan).total for name in self.banks.names) if self.banks else 0.0
+        keys = [(name, plan.get(name)) for name in self.banks.names] if self.banks else []
+        for key in keys:
+            if self.banks and key not in self._passes:
+                self._passes[key] = self.banks.passes(key[0], plan).total
+        return sum(self._passes[key] for key in keys)
 
     def _resident_blocks(self, sample: Blocks) -> int:
         """On each multiprocessor."""
         fit = max(min(self._gpu.resident_warps // sample.words.shape[1], _MOST_RESIDENT_BLOCKS), 1)
         return min(fit, -(-sample.grid // self._gpu.multiprocessors))
+
+
+def _first_blocks(sample: Blocks, count: float) -> Blocks:
+    """They stand for as many requests as all did."""
+    part = replace(sample, words=sample.words[: max(math.ceil(count), _FEWEST_BLOCKS)])
+    return replace(part, scale=sample.scale * sample.requests / part.requests) if part.requests else sample
 
 
 def _tags_and_sectors(cache: Cache, share: float) -> list[Cache]:
