@@ -4,7 +4,7 @@ import subprocess
 import sys
 from collections import namedtuple
 from itertools import count
-from textwrap import dedent
+from textwrap import dedent, indent
 from threading import Thread
 
 import numpy as np
@@ -333,3 +333,123 @@ def test_a_kernel_with_random_numbers_is_not_made_to_run_twice(tmp_path):
     source = "@njit\ndef kernel(A):\n    A[0, 0] = 1 / np.random.randint(2)\n"
     with pytest.raises(NoEdit, match="run again"):
         Patched(tmp_path, source, {"A": grid()}, {"A": "F"}, packs_itself=True)
+
+
+@pytest.mark.slow
+def test_a_kernel_that_packs_for_itself_takes_arguments_that_were_not_tuned(tmp_path):
+    source = """
+    @njit(cache=True)
+    def kernel(A, out=None):
+        A[0, 1] += 1
+        if out is not None:
+            out[0, 1] *= 3
+    """
+    patched = Patched(tmp_path, source, {"A": grid()}, {"A": "F"}, form=1, packs_itself=True)
+    module = patched.new
+    for make in (lambda: [grid()], lambda: [grid(0, (3, 4, 5))], lambda: [grid()] * 2):
+        old, new = make(), make()
+        patched.old.kernel(*old), module.kernel(*new)
+        np.testing.assert_equal(new, old)
+    assert module.kernel_packed.signatures
+    with pytest.raises(Exception, match="transpose"):
+        module.pack_A(grid(0, (3, 4, 5)))
+
+
+@pytest.mark.slow
+def test_an_update_of_a_row_wraps_and_rounds_as_it_did(tmp_path):
+    source = "@njit\ndef kernel(A, v):\n    A[1] += v * v\n    A[2, :3] = 1, 2, 3\n"
+
+    def make():
+        return {"A": np.ones(SHAPE, np.int32), "v": np.full(13, 200, np.uint8)}
+
+    Patched(tmp_path, source, make(), {"A": TILES}).assert_same(make)
+
+
+@pytest.mark.slow
+def test_odd_formatting_and_everyday_uses_are_edited(tmp_path):
+    source = """
+    from numba import *
+    \f
+    @njit
+    def \\
+      µ(B, j): B[-1, j] += 1; return B.shape[-1]
+
+    @njit
+    def kernel(A):
+        out = np.zeros_like(A)
+        B: np.ndarray = A
+        m, n = B.shape
+        for i in range(m - 1):
+            row = A[i +
+                    1]
+            out[i, 0] = row[uint64(2)] + µ((B), i)
+        line = out[1]
+        line[:] = A[2]
+        return out
+    """
+    patched = Patched(tmp_path, source.replace("\f", "\f#"), {"A": grid()}, {"A": TILES})
+    expected, found = patched.assert_same(lambda: {"A": grid(1, (5, 6))})
+    assert found.strides == expected.strides and "import njit as" not in patched.text
+
+
+def test_shapes_are_written_as_an_author_would(tmp_path):
+    source = "@njit\ndef kernel(A):\n    m, n = A.shape\n    return A[0, 1] / float(A.size) + A.shape[-1]\n"
+    text = Patched(tmp_path, source, {"A": grid()}, {"A": "F"}, form=1).text
+    assert "m, n = A.shape[1], A.shape[0]\n" in text
+    assert "A[1, 0] / float(A.shape[1] * A.shape[0]) + A.shape[0]\n" in text
+
+
+STEPS = "@njit\ndef add(A):\n    A[0, 0] += 2\n@njit\ndef times(A):\n    A[0, 0] *= 2\n"
+CALLER = "@njit\ndef kernel(A):\n    step(A)\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"step = add if np.pi > 3 else times\n{CALLER}",
+        f"if np.pi > 3:\n    step = njit(add.py_func)\n{CALLER}",
+        f"def step(A): pass\nif np.pi > 3:\n    @njit\n    def step(A):\n        A[0, 0] = 1\n{CALLER}",
+        f"def make(step):\n{indent(CALLER, '    ')}    return kernel\nkernel = make(add)\n",
+    ],
+)
+def test_a_helper_that_is_chosen_when_the_program_runs_is_not_fixed_by_an_edit(tmp_path, source):
+    with pytest.raises(NoEdit, match="step may stand for another function"):
+        Patched(tmp_path, STEPS + source, {"A": grid()}, {"A": TILES})
+
+
+@pytest.mark.slow
+def test_each_closure_carries_its_own_second_entry(tmp_path):
+    source = """
+    def bump(A, by):
+        A[1, 2] += by
+    fast_bump = njit(bump)
+
+    def make(by):
+        @njit
+        def kernel(A):
+            fast_bump(A, by)
+        return kernel
+
+    kernel = make(1)
+    """
+    patched = Patched(tmp_path, source, {"A": grid()}, {"A": TILES})
+    module, A = patched.new, np.zeros(SHAPE)
+    exec("\n".join(patched.patch.usages[0].lines), vars(module) | {"A": A, "kernel": module.make(5)})
+    assert A[1, 2] == A.sum() == 5
+
+
+def test_a_kernel_that_checks_its_bounds_gets_no_padding(tmp_path):
+    source = "@njit(boundscheck=True)\ndef kernel(A, j):\n    A[0, j] = 1\n"
+    with pytest.raises(NoEdit, match="checks bounds"):
+        Patched(tmp_path, source, {"A": grid(), "j": 0}, {"A": TILES})
+
+
+def test_two_kernels_share_a_helper_that_allocates(tmp_path):
+    helper = "@njit\ndef corner(n):\n    table = np.ones((n, n))\n    return table[0, 1]\n"
+    callers = "".join(f"@njit\ndef {name}(n):\n    return corner(n)\n" for name in ("first", "second"))
+    (path := tmp_path / "shared_helper.py").write_text(HEAD + helper + callers)
+    module, buffers = import_file(path), {"table": Buffer((9, 9), "float64", (0, 1), site="here:1")}
+    calls = [KernelCall(one, {"corner:table": "table"}) for one in (module.first, module.second)]
+    plan = {"table": le.Layout.parse(TILES, (9, 9))}
+    patch = KernelPatch(next(forms_for(plan)), calls, [{"n": 9}] * 2, plan, buffers)
+    assert b"return table[table_at(0, 1)]" in patch.edit.files[path]

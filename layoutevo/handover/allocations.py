@@ -20,6 +20,8 @@ def is_allocation(function: Function, node: ast.expr) -> bool:
 
 def edited_allocation(scope: Expressions, call: ast.Call, array: Array) -> str:
     """The new array or, if that is edited, its storage, followed by its shape where that is needed."""
+    if array.buffer.fields:
+        raise scope.refusal(call, "allocates records, which an edit can take apart only in an argument")
     if not is_repeatable(scope.function, [call]):
         raise scope.refusal(call, "has an argument with effects of its own")
     code, shape = _fresh(scope, call, array) if call.args else _copied(scope, call, array)

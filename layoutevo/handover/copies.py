@@ -20,7 +20,7 @@ def copy_text(
     if len(node.decorator_list) > 1 or isinstance(source.parents[node], ast.ClassDef):
         raise function.obstacle(node, f"{function.name} is a method, or has several decorators")
     start, end = source.line_range(node.lineno, node.end_lineno or 0)
-    text = re.sub(rf"def\s+{function.name}\b", f"def {name}", draft.edited_text(start, end), count=1)
+    text = re.sub(r"def[\s\\]+[^\s\\(\[]+", f"def {name}", draft.edited_text(start, end), count=1)
     text = _with_a_short_first_line(text, source.indentation_of(node), source.indentation_of(node.body[0]))
     if node.decorator_list and not function.declared:
         return source.text[source.lines_of(node)[0] : start] + text

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterable
 
 import numpy as np
+from numba import types
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Function, Sources, is_jitted
@@ -45,6 +46,7 @@ def _is_known(function: Function, call: ast.Call) -> bool:
         return _is_a_scalar_type(function, call.func)
     return (
         (isinstance(callee, type) and issubclass(callee, np.generic | Exception))
+        or isinstance(callee, types.Number)
         or function.standard_name(call.func) in _QUIET_NAMES
         or effect_of(callee, len(call.args), [one.arg for one in call.keywords]) is not None
         or any(callee is one for one in (*ALLOCATORS, np.arange))

@@ -9,7 +9,7 @@ from typing import Any
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.effects import is_repeatable
 from layoutevo.handover.functions import Function, is_jitted
-from layoutevo.handover.operations import BLIND_ATTRIBUTES, METHODS, Effect, effect_of
+from layoutevo.handover.operations import ALLOCATORS_LIKE, BLIND_ATTRIBUTES, METHODS, Effect, effect_of
 from layoutevo.handover.subscripts import Subscripts
 from layoutevo.handover.support import Support
 from layoutevo.handover.values import Array, Holder, Plain, Stored, Subscript, Value, merged
@@ -42,6 +42,10 @@ class Expressions(ABC):
 
     def text(self, node: ast.AST) -> str:
         return self.draft.edited_text_of(node)
+
+    def value_named(self, node: ast.expr) -> Value:
+        """What a variable holds. None for any other expression."""
+        return self.variables.get(node.id) if isinstance(node, ast.Name) else None
 
     def untracked(self, node: ast.AST, user: ast.AST) -> None:
         if self.value(node) is not None:
@@ -131,6 +135,8 @@ class Expressions(ABC):
         if callee is len and len(arguments) == 1:
             self._length(node, self.value(arguments[0]))
             return None
+        if self._allocates_like(node, callee):
+            return None
         if effect := effect_of(callee, len(node.args), [one.arg for one in node.keywords]):
             return self._result(node, effect, arguments)
         if isinstance(node.func, ast.Attribute) and node.func.attr in METHODS:
@@ -139,8 +145,25 @@ class Expressions(ABC):
             self.untracked(child, node)
         return None
 
+    def _allocates_like(self, node: ast.Call, callee: Any) -> bool:
+        """Edits `np.zeros_like(A)` into an array in the C order that it had, which is free to go anywhere."""
+        name = next((name for one, name in ALLOCATORS_LIKE.items() if one is callee), "")
+        model = self.value_named(node.args[0]) if name and node.args else None
+        if not isinstance(model, Stored) or not model.is_whole or model.is_records:
+            return False
+        rest = [*node.args[1:], *node.keywords]
+        order = [*model.array.buffer.order]
+        if order != sorted(order) or not self.support.style.orders_as_tuned:
+            return False
+        for one in rest:
+            self.untracked(one, node)
+        arguments = [self.code.shape(model), *map(self.text, rest)]
+        arguments += [f"dtype={model.base}.dtype"] * (len(rest) == (name == "full"))
+        self.draft.replace(node, f"{self.support.np}.{name}({', '.join(arguments)})")
+        return True
+
     def _length(self, node: ast.Call, value: Value) -> None:
-        if isinstance(value, Stored) and not value.is_cut:
+        if isinstance(value, Stored) and value.free_axes and not value.is_cut:
             extent = self.code.extent(value, value.free_axes[0])
             self.draft.replace(node, f"len({extent[:-9]})" if extent.endswith(".shape[0]") else extent)
         elif not isinstance(value, Holder):
@@ -170,7 +193,9 @@ class Expressions(ABC):
             if is_field and not (owner.free_axes and name in BLIND_ATTRIBUTES):
                 return self._picked(node, replace(owner, field=name))
             if not owner.is_cut and (code := self._blind_attribute(owner, name)):
-                self.draft.replace(node, code)
+                parent = self.function.source.parents[node]
+                is_alone = isinstance(parent, ast.Assign) or (name == "size" and isinstance(parent, ast.Call))
+                self.draft.replace(node, code[1:-1] if is_alone and code.startswith("(") else code)
                 return None
         plain = self.as_plain(node.value, owner)
         if plain and name == "T":
@@ -217,10 +242,13 @@ class Expressions(ABC):
     def _extent(self, node: ast.Subscript) -> bool:
         """Edits `A.shape[1]` as a whole, which reads better than an index into the new shape."""
         match node:
-            case ast.Subscript(ast.Attribute(ast.Name(id=name), attr="shape"), ast.Constant(value=int(axis))):
-                value = self.variables.get(name)
-                if isinstance(value, Stored) and axis < len(value.free_axes):
-                    self.draft.replace(node, self.code.extent(value, value.free_axes[axis]))
+            case ast.Subscript(ast.Attribute(owner, attr="shape"), index) if isinstance(
+                value := self.value_named(owner), Stored
+            ):
+                axes = value.free_axes
+                written = {str(n): axes[n] for n in range(-len(axes), len(axes))}
+                if (axis := written.get(ast.unparse(index))) is not None:
+                    self.draft.replace(node, self.code.extent(value, axis))
                     return True
         return False
 

@@ -15,6 +15,7 @@ from layoutevo.handover.storage import Storage, as_tuple
 from layoutevo.handover.support import Style
 from layoutevo.handover.values import identifier
 from layoutevo.layout import Plan
+from layoutevo.layout.twists import Skew
 from layoutevo.program import Buffer, Place, PlaceKind
 
 _COMMENT_WIDTH = 90
@@ -40,11 +41,13 @@ def forms_for(plan: Plan, on_gpu: bool = False) -> Iterator[Form]:
     """Those that differ for a plan, the simplest first. Which is fastest depends on what LLVM makes of it."""
     storages, style = [*map(Storage.of, plan.values())], Style(on_gpu)
     strided = [one for one in storages if one.is_strided and not one.is_c_order]
-    yield Form(as_views=True, style=style)
-    if strided:
-        yield Form(as_views=False, style=style)
+    forms = [Form(as_views=True, style=style), *[Form(as_views=False, style=style)] * bool(strided)]
     if not on_gpu and not all(one.is_strided for one in storages):
-        yield Form(as_views=not strided, style=replace(style, unsigned=True))
+        # LLVM cannot tell that a skewed index is never negative, so the unsigned form mostly wins there.
+        is_skewed = any(isinstance(one.twist, Skew) for one in storages)
+        unsigned = Form(as_views=not strided, style=replace(style, unsigned=True))
+        forms.insert(0 if is_skewed else len(forms), unsigned)
+    yield from forms
     if any(any(one.spare) and not one.unpadded.is_c_order for one in strided):
         yield Form(as_views=False, padded=False, style=style)
 
@@ -80,10 +83,16 @@ class Usage:
     packed: Mapping[Place, str] = field(default_factory=dict)
     returns: str = ""
     launch: str = ""
+    attribute: str = ""
+
+    @property
+    def callee(self) -> str:
+        """What a user writes to reach the function with that `name`."""
+        return self.attribute or self.name
 
     @property
     def lines(self) -> tuple[str, ...]:
-        return (*self.packing, f"{self.name}{self.launch}({self.arguments})", *self.unpacking)
+        return (*self.packing, f"{self.callee}{self.launch}({self.arguments})", *self.unpacking)
 
 
 class KernelPatch:
@@ -101,7 +110,7 @@ class KernelPatch:
         buffers: Mapping[str, Buffer],
         packs_itself: bool = False,
     ) -> None:
-        form = replace(form, style=replace(form.style, jitted_packing=packs_itself))
+        form = replace(form, style=replace(form.style, jitted_packing=packs_itself, orders_as_tuned=True))
         self.editor = editor = form.editor(Sources(), calls, plan, buffers)
         self.usages = [_usage(editor, *pair) for pair in zip(editor.entries, values)]
         first = {entry.function: n for n, entry in reversed([*enumerate(editor.entries)])}
@@ -121,6 +130,11 @@ class KernelPatch:
         comment += [f"    {line}" for line in layouts_in_words(plan, form.padded)]
         comment += ["To pack once for many calls:"] * bool(example)
         editor.write([*comment, *(f"    {line}" for line in dict.fromkeys(example))])
+        for entry in {(one.function, one.name): one for one in editor.entries if _attribute(one)}.values():
+            source, node = entry.function.source, entry.function.node
+            source.add_definition_after(
+                node, f"{source.indentation_of(node)}{_attribute(entry)} = {entry.name}"
+            )
         self.edit = Edit(editor.sources.edited())
 
 
@@ -133,6 +147,13 @@ def layouts_in_words(plan: Plan, padded: bool = True) -> list[str]:
         names.setdefault(words.replace("×", "x"), []).append(name)
     lines = [f"{', '.join(together)}: {words}" for words, together in names.items()]
     return [part for line in lines for part in wrap(ascii(line)[1:-1], _COMMENT_WIDTH)]
+
+
+def _attribute(entry: Entry) -> str:
+    """A kernel that a function makes has to carry its second entry along, as `kernel.packed`."""
+    if not (entry.arrays and entry.function.is_nested):
+        return ""
+    return f"{entry.function.name}.{entry.name.removeprefix(f'{entry.function.public_name}_')}"
 
 
 def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any]) -> Usage:
@@ -163,7 +184,16 @@ def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any]) -> Usa
         passed[place.variable] = packed[place]
     arguments = _arguments(entry, passed, values)
     launch = "[grid, block]" * editor.style.on_gpu
-    return Usage(tuple(packing), entry.name, arguments, tuple(unpacking), packed, entry.returns, launch)
+    return Usage(
+        tuple(packing),
+        entry.name,
+        arguments,
+        tuple(unpacking),
+        packed,
+        entry.returns,
+        launch,
+        _attribute(entry),
+    )
 
 
 def _arguments(entry: Entry, passed: Mapping[str, str], values: Mapping[str, Any]) -> str:

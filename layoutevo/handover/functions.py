@@ -4,7 +4,7 @@ import ast
 import builtins
 import linecache
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import count
@@ -28,7 +28,15 @@ class Sources(dict[Path, PythonSource]):
         return self.setdefault(path, PythonSource(path, content))
 
     def edited(self) -> dict[Path, bytes]:
-        return {path: source.edited() for path, source in self.items() if source.is_edited}
+        """Raises `NoEdit` if some odd formatting or encoding leaves a file that Python could not read."""
+        files = {}
+        for path, source in self.items():
+            try:
+                if source.is_edited:
+                    ast.parse(files.setdefault(path, source.edited()))
+            except (SyntaxError, UnicodeError) as error:
+                raise NoEdit("the edit does not fit the way this file is written", str(path)) from error
+        return files
 
 
 def is_jitted(value: Any) -> bool:
@@ -38,6 +46,18 @@ def is_jitted(value: Any) -> bool:
 def free_name(wanted: str, taken: Iterable[str]) -> str:
     names = {*taken}
     return next(name for n in count(1) if (name := wanted + f"_{n}" * (n > 1)) not in names)
+
+
+def _bindings(scope: ast.AST, name: str) -> Iterator[ast.AST]:
+    """The nodes that give a name a value within a scope, and not within the functions in it."""
+    for node in ast.iter_child_nodes(scope):
+        match node:
+            case ast.Name(id=bound, ctx=ast.Store()) | ast.arg(arg=bound) | ast.FunctionDef(name=bound):
+                yield from [node] * (bound == name)
+            case ast.alias():
+                yield from [node] * ((node.asname or node.name) == name)
+            case _:
+                yield from _bindings(node, name)
 
 
 class Function:
@@ -128,6 +148,32 @@ class Function:
         }:
             return self.scope.get(node.id, getattr(builtins, node.id, None))
         return None
+
+    def is_fixed(self, name: str) -> bool:
+        """Whether a name from outside it is one function in every run: it has one `def`, or one import."""
+        scope, bindings = self.node, list[ast.AST]()
+        while not bindings and scope is not self.source.tree:
+            scope = self.source.parents[scope]
+            if isinstance(scope, ast.FunctionDef | ast.Module):
+                bindings = [*_bindings(scope, name)]
+        made = [one for one in bindings if not self._compiles_a_def(one, name)]
+        return len(made) <= 1 and all(isinstance(one, ast.FunctionDef | ast.alias) for one in made)
+
+    def _compiles_a_def(self, binding: ast.AST, name: str) -> bool:
+        """As `fast = njit(slow)` does, outside any condition."""
+        match statement := self.source.parents[binding]:
+            case ast.Assign(value=ast.Call(args=[ast.Name(id=compiled), *_])):
+                is_certain = isinstance(self.source.parents[statement], ast.FunctionDef | ast.Module)
+                is_own = compiled == self.scope[name].py_func.__name__
+                return isinstance(binding, ast.Name) and is_certain and is_own
+        return False
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether another function makes it, so that the module has no name for a copy."""
+        outer = ast.walk(self.source.outermost(self.node))
+        functions = (one for one in outer if isinstance(one, ast.FunctionDef) and one is not self.node)
+        return any(self.node in ast.walk(one) for one in functions)
 
     def standard_name(self, node: ast.expr) -> str:
         """`range`, `prange` or `grid` for a builtin or a function of numba's, whatever the file calls it."""

@@ -97,6 +97,8 @@ class KernelEditor:
     ) -> None:
         self.sources, self.arrays, self.style, self._walker = sources, arrays, style, walker
         self._functions: dict[Any, Function] = {}
+        # Kernels may share a helper, which is edited once for all of them.
+        self._sites = {p: one for call in calls for p, one in self._changed_in(call).items() if p.is_site}
         findings = None
         # What one pass finds, such as the fields in use, changes the code that the next one writes.
         while findings != (findings := [[{*one} for one in array.findings] for array in arrays.values()]):
@@ -104,7 +106,11 @@ class KernelEditor:
             self.rewrites: dict[Any, Rewrite] = {}  # helpers before their callers
             self.links: list[tuple[PythonSource, ast.stmt, str]] = []  # imports of copies from other files
             self._callees: dict[Hashable, Callee] = {}
+            self._allocated: set[Array] = set()
             self.entries = [self._entry(call) for call in calls]
+        for place, array in self._sites.items():
+            if array not in self._allocated:
+                raise NoEdit(f"{place.variable} is not allocated by a plain assignment", array.buffer.site)
 
     def support(self, source: PythonSource) -> Support:
         return self.supports.setdefault(source, Support(source, self.style))
@@ -114,19 +120,15 @@ class KernelEditor:
             self._functions[dispatcher] = Function(dispatcher, self.sources)
         return self._functions[dispatcher]
 
+    def _changed_in(self, call: KernelCall) -> dict[Place, Array]:
+        return {Place.of(at): self.arrays[name] for at, name in call.places.items() if name in self.arrays}
+
     def _entry(self, call: KernelCall) -> Entry:
         function = self._function(call.kernel)
-        found = {
-            Place.of(place): self.arrays[name] for place, name in call.places.items() if name in self.arrays
-        }
-        self._sites = {place: array for place, array in found.items() if place.is_site}
-        self._allocated, self._folder = set[Array](), function.source.path.parent
-        arguments = {place: array for place, array in found.items() if not place.is_site}
+        self._folder = function.source.path.parent
+        arguments = {place: array for place, array in self._changed_in(call).items() if not place.is_site}
         changed = _parameters(function, arguments)
         walk = self._walked(function, changed, frozenset(call.arrays))
-        for place, array in self._sites.items():
-            if array not in self._allocated:
-                raise NoEdit(f"{place.variable} is not allocated by a plain assignment", array.buffer.site)
         returns = _returned_parameter(walk)
         name = self._rewritten(walk, changed, is_entry=bool(arguments))
         return Entry(function, name or function.public_name, arguments, returns)
@@ -145,6 +147,10 @@ class KernelEditor:
             for statement in function.node.body:
                 walk.statement(statement)
         self._allocated |= walk.allocated
+        if function.dispatcher.targetoptions.get("boundscheck") and any(
+            isinstance(one, Stored) and one.array.needs_shape for one in variables.values()
+        ):
+            raise function.obstacle(function.node, f"{function.name} checks bounds, which padding would hide")
         return walk
 
     def _follow(
@@ -207,6 +213,8 @@ class KernelEditor:
     def _as_seen(self, caller: Function, call: ast.Call, helper: Function, name: str) -> str:
         """The code by which the caller reaches a helper's copy."""
         module, home = helper.dispatcher.py_func.__module__, helper.source.parents[helper.node]
+        if isinstance(call.func, ast.Name) and not caller.is_fixed(call.func.id):
+            raise caller.obstacle(call, f"{call.func.id} may stand for another function than {helper.name}")
         if helper.source is caller.source and any(node is caller.node for node in ast.walk(home)):
             return name
         if isinstance(home, ast.Module) and isinstance(call.func, ast.Attribute):

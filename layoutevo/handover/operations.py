@@ -18,7 +18,8 @@ class Effect(Enum):
 _BLIND = "all any amax amin array_equal count_nonzero max min ndim shape size"
 _INHERITS = "clip copy empty_like full_like ones_like where zeros_like"
 _ALONG_ONE_AXIS = """argmax argmin argsort convolve cross cumprod cumsum diff dot interp linalg.norm mean
-    median nanmax nanmean nanmin nansum outer prod searchsorted sort std sum var"""
+    median nanmax nanmean nanmedian nanmin nanprod nanstd nansum nanvar nonzero outer percentile prod ptp
+    quantile repeat roll searchsorted sort std sum unique var vdot"""
 _WITH_OUTPUT = {np.clip: 3, np.dot: 2, np.outer: 2}  # the position of the argument that they would write to
 
 _FUNCTIONS: dict[Any, Effect] = {
@@ -33,7 +34,8 @@ _FUNCTIONS |= dict.fromkeys(filter(callable, vars(math).values()), Effect.ALONG_
 METHODS = (
     dict.fromkeys(("all", "any", "copy", "flatten", "max", "min"), Effect.BLIND)  # numba copies into C order
     | dict.fromkeys(
-        ("argmax", "argmin", "cumsum", "mean", "prod", "std", "sum", "var"), Effect.ALONG_ONE_AXIS
+        ("argmax", "argmin", "argsort", "cumprod", "cumsum", "mean", "nonzero", "prod", "std", "sum", "var"),
+        Effect.ALONG_ONE_AXIS,
     )
     | {"astype": Effect.INHERITS, "fill": Effect.FILLS}
 )

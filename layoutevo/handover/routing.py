@@ -1,6 +1,7 @@
 """Making a kernel pack for itself: under its own name it packs, calls its second entry and writes back."""
 
 import ast
+import inspect
 from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
@@ -32,8 +33,8 @@ def route(editor: KernelEditor, entry: Entry, values: Mapping[str, Any]) -> None
     lines = _Route(editor, entry, values).lines()
     source, body = function.source, function.node.body
     first = body[bool(ast.get_docstring(function.node)) and len(body) > 1]
-    if first.lineno == function.node.lineno:
-        raise function.obstacle(first, f"{function.name} is written on one line")
+    if source.text[source.lines_of(first)[0] : source.range_of(first)[0]].strip(" \t@"):
+        raise function.obstacle(first, f"the first statement of {function.name} does not start a line")
     margin = source.indentation_of(first)
     unit = margin.removeprefix(source.indentation_of(function.node))
     block = "".join(margin + line.replace("\t", unit) + "\n" for line in lines)
@@ -85,6 +86,9 @@ class _Route:
         self._support = editor.support(entry.function.source)
         self._code = Subscripts(entry.function, self._support)
         self._values = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        defaults = inspect.signature(entry.function.dispatcher.py_func).parameters
+        # Another call may give an array for these, which nothing would keep apart from the rest.
+        self._absent = [name for name, one in defaults.items() if values.get(name, one.default) is None]
         self._packed = {place.variable: array for place, array in entry.arrays.items()}
         self._is_undone = any(array.written for array in self._packed.values())
         uses = {
@@ -108,15 +112,10 @@ class _Route:
             for a, b in combinations({**dict.fromkeys(stand_ins), **self._values}, 2)
             if a in stand_ins and {a, b} & {*self._written}
         ]
-        tests = [*(f"{name}.flags.{self._contiguity(name)}" for name in stand_ins), *pairs]
+        tests = [*(f"{name} is None" for name in self._absent), *map(self._is_as_tuned, stand_ins), *pairs]
         opening = [f"if {' and '.join(tests)}:"]
-        if len(tests) > 3:
-            opening = [
-                "if (",
-                f"\t{' and '.join(tests[: len(stand_ins)])}",
-                *(f"\tand {one}" for one in pairs),
-                "):",
-            ]
+        if len(tests) > 2:
+            opening = ["if (", f"\t{tests[0]}", *(f"\tand {one}" for one in tests[1:]), "):"]
         returns = any(isinstance(one, ast.Return) and one.value for one in ast.walk(self._function.node))
         given = self._returned_parameter()
         result = given or self._code.variable("result") * returns
@@ -147,11 +146,12 @@ class _Route:
         }
         return next(iter(returned & {*self._packed, *self._copied}), "")
 
-    def _contiguity(self, name: str) -> str:
-        flags = self._values[name].flags
+    def _is_as_tuned(self, name: str) -> str:
+        """numba tests `ndim` while it compiles, so the block need not compile for another."""
+        rank, flags = self._values[name].ndim, self._values[name].flags
         if not (flags.c_contiguous or (flags.f_contiguous and name in self._packed)):
             raise self._function.obstacle(self._function.parameters[name], f"{name} is a view with gaps")
-        return "c_contiguous" if flags.c_contiguous else "f_contiguous"
+        return f"{name}.ndim == {rank} and {name}.flags.{'c' if flags.c_contiguous else 'f'}_contiguous"
 
     def _stand_ins(self, name: str) -> list[str]:
         array = self._packed.get(name)

@@ -36,6 +36,7 @@ class _Change(NamedTuple):
 
 _CLOSING, _INSERTING, _OPENING, _REPLACING = range(4)
 _HEADER_LINES = 2  # a comment there may name the interpreter or the encoding
+_STARRED = ("njit", "objmode")  # what an edit uses of `from numba import *`
 
 
 class Source:
@@ -155,6 +156,14 @@ class PythonSource(Source):
     def replace(self, node: Any, text: str) -> None:
         self.replace_range(*self.range_of(node), text)
 
+    def replace_argument(self, node: ast.expr, text: str) -> None:
+        """By several. Parentheses around it go too, since they would make a tuple of those."""
+        call, (start, end) = self.parents[node], self.range_of(node)
+        opening = self.text.index("(", self.range_of(getattr(call, "func", call))[1])
+        while (before := self.text[:start].rstrip()).endswith("(") and len(before) > opening + 1:
+            start, end = len(before) - 1, self.text.index(")", end) + 1
+        self.replace_range(start, end, text)
+
     def replace_line(self, number: int, text: str) -> None:
         self.replace_range(*self.line_range(number, number), text)
 
@@ -216,6 +225,8 @@ class PythonSource(Source):
                 name, package = alias.asname or alias.name, getattr(statement, "module", None)
                 if (package, alias.name) == (module, member):
                     return name, ""
+                if (package, alias.name) == ("numba", "*") and module == "numba" and member in _STARRED:
+                    return member, ""
                 if isinstance(statement, ast.Import) and alias.name == module:
                     return f"{name}.{member}".rstrip("."), ""
         usual = member or short or module

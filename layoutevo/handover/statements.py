@@ -57,6 +57,9 @@ class Statements(Expressions):
                 | ast.AnnAssign(target=target, value=ast.expr() as value)
             ):
                 self._assign(target, value)
+                if isinstance(node, ast.AnnAssign) and isinstance(self.value_named(target), Stored):
+                    # Its annotation no longer fits, and several variables cannot share one.
+                    self.draft.replace(node, f"{self.text(target)} = {self._enclosed(value)}")
             case ast.AugAssign():
                 self._update(node)
             case ast.For(target=target, iter=iterated):
@@ -75,6 +78,9 @@ class Statements(Expressions):
             if isinstance(child, ast.stmt | ast.ExceptHandler):
                 self.statement(child)
         return None
+
+    def _enclosed(self, node: ast.expr) -> str:
+        return f"({self.text(node)})" if "\n" in self.text(node) else self.text(node)
 
     def _assign(self, target: ast.expr, source: ast.expr) -> None:
         match target, source:
@@ -158,7 +164,8 @@ class Statements(Expressions):
         place = self.value(target)
         self.operands = reads
         if place is None:
-            if value and not self._is_in_an_array(target):
+            takes_numbers = value and value.rank == 1 and isinstance(getattr(target, "slice", 0), ast.Slice)
+            if value and not takes_numbers and not self._is_in_an_array(target):
                 raise self.refusal(target, "keeps a changed array where it cannot be followed")
             return
         if isinstance(place, Holder) or (isinstance(place, Stored) and place.is_records):
@@ -180,10 +187,9 @@ class Statements(Expressions):
             view = self.text(target)
             self.draft.replace(target, view if view.endswith("]") else f"{view}[:]")
         elif isinstance(statement, ast.stmt):
-            stored = (
-                f"{self.code.part(place)} {operator} ({self.text(source)})" if operator else self.text(source)
-            )
-            self.draft.replace(statement, self.code.part(place, stored))
+            is_bare = isinstance(source, ast.Tuple) and not self.text(source).endswith(")")
+            stored = f"({self.text(source)})" if is_bare else self.text(source)
+            self.draft.replace(statement, self.code.part(place, stored, operator))
         else:
             raise self.refusal(target, "assigns several slices at once")
 
@@ -193,8 +199,8 @@ class Statements(Expressions):
         has_slices = isinstance(target.slice, ast.Tuple) and any(
             isinstance(s, ast.Slice) for s in target.slice.elts
         )
-        name = getattr(target.value, "id", "")
-        return has_slices or name in self.arrays or isinstance(self.variables.get(name), Plain | Stored)
+        is_known = getattr(target.value, "id", "") in self.arrays
+        return has_slices or is_known or isinstance(self.value_named(target.value), Plain | Stored)
 
     def _update(self, node: ast.AugAssign) -> None:
         value = self.operand(node.value)
@@ -275,7 +281,7 @@ class Statements(Expressions):
         if not is_positional or not (is_whole or _needs_a_position(value)):
             return self.kept(node, value)
         variables = self.code.variables(value.array, value.base)
-        self.draft.replace(node, ", ".join(variables if is_whole else [*variables, _position(value)]))
+        self.draft.replace_argument(node, ", ".join(variables + [_position(value)] * (not is_whole)))
         return replace(value, base=parameter) if is_whole else replace(value.held_in(parameter), base="")
 
     def with_parameters(self, changed: Mapping[str, Value]) -> None:

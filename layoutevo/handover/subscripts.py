@@ -63,8 +63,11 @@ class Subscripts:
         back = transposition([left.index(axis) for axis in value.free_axes])
         return self.storage(value) + _brackets([*map(subscript, storage.order)]) + back + _brackets(cuts)
 
-    def part(self, value: Stored, stored: str = "") -> str:
-        """A copy of a part of storage that is not strided, or else the call that puts `stored` there."""
+    def part(self, value: Stored, stored: str = "", operator: str = "") -> str:
+        """A copy of a part of storage that is not strided, or else the call that puts `stored` there.
+
+        With an `operator`, the call updates the part as `+=` or its like would.
+        """
         self._note_signs(value)
         pattern = "".join(
             INTEGER if one.is_integer else WHOLE if one.is_whole else SLICE for one in value.index
@@ -76,7 +79,8 @@ class Subscripts:
             if not one.is_whole
         ]
         arguments = [self.storage(value), self.shape_variable(value), *index, *[stored] * bool(stored)]
-        return f"{self._support.part(value.array, pattern, bool(stored))}({', '.join(arguments)})"
+        name = self._support.part(value.array, pattern, f"{operator}=" * bool(stored))
+        return f"{name}({', '.join(arguments)})"
 
     def _integer(self, value: Stored, axis: int) -> str:
         """numba's own rule for a negative index is right on an axis that has no padding."""
@@ -94,7 +98,8 @@ class Subscripts:
 def as_scalar(subscript: Subscript) -> str:
     """An array or a tuple in this place would pick other elements after the edit. `int` refuses them."""
     is_literal = subscript.code.removeprefix("-").isdecimal()
-    return subscript.code if subscript.is_nonnegative or is_literal else f"int({subscript.code})"
+    is_plain = (subscript.is_nonnegative or is_literal) and "\n" not in subscript.code
+    return subscript.code if is_plain else f"int({subscript.code})"
 
 
 def _slice(subscript: Subscript) -> str:

@@ -4,7 +4,6 @@ import json
 import keyword
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import partial
 from textwrap import dedent
 
 from layoutevo.handover.functions import free_name
@@ -22,12 +21,14 @@ INTEGER, WHOLE, SLICE = "i", ":", "s"
 class Style:
     """`on_gpu` writes for numba.cuda and CuPy. `unsigned` subscripts spare numba its test for negative ones.
 
-    A kernel that packs for itself needs `jitted_packing`.
+    A kernel that packs for itself needs `jitted_packing`. With `orders_as_tuned`, a packed array stands for
+    one in the order that was tuned. That does not hold in a script, whose other branches may pass another.
     """
 
     on_gpu: bool = False
     unsigned: bool = False
     jitted_packing: bool = False
+    orders_as_tuned: bool = False
 
 
 class Support:
@@ -37,7 +38,7 @@ class Support:
     """
 
     def __init__(self, source: PythonSource, style: Style) -> None:
-        self._source, self._style = source, style
+        self._source, self.style = source, style
         self._names: dict[Hashable, str] = {}
         self.texts: list[str] = []
         self.imports: list[str] = []
@@ -55,7 +56,7 @@ class Support:
     @property
     def xp(self) -> str:
         """The module of the arrays that are packed."""
-        return self.imported("cupy", short="cp") if self._style.on_gpu else self.np
+        return self.imported("cupy", short="cp") if self.style.on_gpu else self.np
 
     @property
     def njit(self) -> str:
@@ -63,9 +64,7 @@ class Support:
 
     @property
     def _for_kernels(self) -> str:
-        return (
-            f"@{self.imported('numba', 'cuda')}.jit(device=True)" if self._style.on_gpu else f"@{self.njit}"
-        )
+        return f"@{self.imported('numba', 'cuda')}.jit(device=True)" if self.style.on_gpu else f"@{self.njit}"
 
     def _add(self, key: Hashable, wanted: str, write: Callable[[str], str]) -> str:
         if key not in self._names:
@@ -79,7 +78,7 @@ class Support:
 
     @property
     def on_gpu(self) -> bool:
-        return self._style.on_gpu
+        return self.style.on_gpu
 
     def from_start(self) -> str:
         return self._fixed(
@@ -102,7 +101,7 @@ class Support:
         lines += [" = ".join(twisted)] if (twisted := storage.twisted(names, extents)) else []
         takes_shape = any("shape[" in line for line in lines)
         subscripts = storage.subscripts(names)
-        if self._style.unsigned:
+        if self.style.unsigned:
             subscripts = [f"{self.np}.uintp({one})" for one in subscripts]
         parameters = [*names, *["shape"] * takes_shape]
         name = self._add(
@@ -112,11 +111,16 @@ class Support:
         )
         return f"{name}({', '.join([*index, *[shape] * takes_shape])})"
 
-    def part(self, array: Array, pattern: str, stores: bool) -> str:
-        """It copies a row or a slice out of storage that is not strided, or `stores` values into one."""
-        names = INDEX_NAMES[: len(pattern)]
+    def part(self, array: Array, pattern: str, assignment: str = "") -> str:
+        """It copies a row or a slice out of storage that is not strided, or assigns to one by `=` or `+=`.
+
+        An update is not written as `part + values`, which numba would fuse with the expression for
+        `values`, and so round otherwise.
+        """
+        names, stores = INDEX_NAMES[: len(pattern)], bool(assignment)
         free = [(axis, names[axis]) for axis, kind in enumerate(pattern) if kind != INTEGER]
-        parameters = [
+        parameters = ["packed", "shape"]
+        parameters += [
             name + "_slice" * (kind == SLICE) for name, kind in zip(names, pattern) if kind != WHOLE
         ]
         lines = [
@@ -126,7 +130,12 @@ class Support:
             for axis, name in free
         ]
         lengths = as_tuple([f"len({name}_range)" for _, name in free])
-        lines += [f"part = {self.np}.empty({lengths}, packed.dtype)", *["part[:] = values"] * stores]
+        if assignment in ("", "="):
+            verb = "set" if stores else "get"
+            lines += [f"part = {self.np}.empty({lengths}, packed.dtype)", *["part[:] = values"] * stores]
+        else:
+            verb, old = "update", f"{self.part(array, pattern)}({', '.join(parameters)})"
+            lines += [f"part = {old}", f"part {assignment} values"]
         lines += [
             "    " * n + f"for at_{name}, {name} in enumerate({name}_range):"
             for n, (_, name) in enumerate(free)
@@ -139,47 +148,38 @@ class Support:
             "    " * len(free) + " = ".join(sides[:: -1 if stores else 1]),
             *["return part"] * (not stores),
         ]
-        parameters = ["packed", "shape", *parameters, *["values"] * stores]
+        parameters += ["values"] * stores
         return self._add(
-            ("part", array.storage, frozenset(array.wrapping), pattern, stores),
-            f"{'set' if stores else 'get'}_{array.label}_part",
+            ("part", array.storage, frozenset(array.wrapping), pattern, assignment),
+            f"{verb}_{array.label}_part",
             lambda name: _function(self._for_kernels, name, parameters, lines),
         )
 
     def pack(self, array: Array, in_kernel: bool = False) -> str:
         """It gives the storage, or for an array that is not edited a view of that."""
-        packing = partial(self._packing, in_kernel=in_kernel)
-        return self._copier("pack", array, in_kernel, [], packing, self._packing_of_records)
+        return self._copier("pack", array, in_kernel)
 
     def unpack(self, array: Array, in_kernel: bool = False) -> str:
         """It writes into an array of the original shape, and returns that."""
-        return self._copier(
-            "unpack", array, in_kernel, ["packed"], self._unpacking, self._unpacking_of_records
-        )
+        return self._copier("unpack", array, in_kernel)
 
-    def _copier(
-        self,
-        verb: str,
-        array: Array,
-        in_kernel: bool,
-        first: list[str],
-        for_numbers: Callable[[Array], list[str]],
-        for_records: Callable[[Array], list[str]],
-    ) -> str:
-        is_jitted = in_kernel or self._style.jitted_packing
-        has_loops = not array.storage.is_strided and not self._style.on_gpu
-        wanted = f"{verb}_{array.label}"
+    def _copier(self, verb: str, array: Array, in_kernel: bool) -> str:
+        """`verb` is "pack" or "unpack"."""
+        is_jitted, wanted = in_kernel or self.style.jitted_packing, f"{verb}_{array.label}"
+        if not array.buffer.fields:
+            return self._copier_of_numbers(verb, array, wanted, is_jitted)
+        lines = self._packing_of_records(array) if verb == "pack" else self._unpacking_of_records(array)
+        return self._add((verb, array), wanted, self._copier_text(verb, "records", lines, is_jitted))
 
-        def written(parameter: str, lines: list[str], is_jitted: bool) -> Callable[[str], str]:
-            lines = lines if array.buffer.fields else self._through_cupy(verb, lines)
-            return lambda name: _function(
-                f"@{self.njit}" if is_jitted else "", name, [*first, parameter], lines
-            )
+    def _copier_of_numbers(self, verb: str, array: Array, wanted: str, is_jitted: bool) -> str:
+        is_jitted = is_jitted or not (array.storage.is_strided or self.on_gpu)
+        lines = self._packing(array, is_jitted) if verb == "pack" else self._unpacking(array, is_jitted)
+        text = self._copier_text(verb, "array", self._through_cupy(verb, lines), is_jitted)
+        return self._add((verb, array.storage, array.is_edited, is_jitted), wanted, text)
 
-        if array.buffer.fields:
-            return self._add((verb, array), wanted, written("records", for_records(array), is_jitted))
-        key = verb, array.storage, array.is_edited, is_jitted or has_loops
-        return self._add(key, wanted, written("array", for_numbers(array), is_jitted or has_loops))
+    def _copier_text(self, verb: str, plain: str, lines: list[str], is_jitted: bool) -> Callable[[str], str]:
+        parameters = [plain] if verb == "pack" else ["packed", plain]
+        return lambda name: _function(f"@{self.njit}" if is_jitted else "", name, parameters, lines)
 
     def _through_cupy(self, verb: str, lines: list[str]) -> list[str]:
         """On a GPU, CuPy does the copying. The result is numba's kind of array, which launches faster."""
@@ -220,41 +220,36 @@ class Support:
         )
         return f"{function}(records, {quoted(name)})"
 
-    def _packing(self, array: Array, in_kernel: bool = False) -> list[str]:
+    def _packing(self, array: Array, is_jitted: bool) -> list[str]:
         storage, extents = array.storage, EXTENT_NAMES[: array.storage.rank]
-        if storage.is_f_order and not (array.is_edited or self._style.jitted_packing or in_kernel):
+        if storage.is_f_order and not (array.is_edited or is_jitted):
             return ['return array.copy(order="F")']
+        if storage.is_dense and array.is_edited and not storage.is_c_order:
+            # `.T` would let an array with more axes through.
+            return [f"return array.transpose({storage.order}).copy()"]
         if storage.is_dense:
-            back = "" if array.is_edited else storage.view("")
-            return [f"return array{transposition(storage.order)}.copy(){back}"]
-        stored = as_tuple(storage.extents(extents))
+            return [f"return array{transposition(storage.order)}.copy(){storage.view('')}"]
         return [
             _unpacked_shape(extents),
-            f"packed = {self.xp}.zeros({stored}, array.dtype)",
-            *self._copying(array, packs=True),
+            f"packed = {self.xp}.zeros({as_tuple(storage.extents(extents))}, array.dtype)",
+            *self._copying(array, is_jitted, packs=True),
             f"return {'packed' if array.is_edited else storage.view('packed')}",
         ]
 
-    def _unpacking(self, array: Array) -> list[str]:
-        extents = EXTENT_NAMES[: array.storage.rank]
-        if array.storage.is_strided:
-            return [
-                f"array[...] = {array.storage.view('packed') if array.is_edited else 'packed'}",
-                "return array",
-            ]
-        return [
-            _unpacked_shape(extents),
-            *self._copying(array, packs=False),
-            "return array",
-        ]
+    def _unpacking(self, array: Array, is_jitted: bool) -> list[str]:
+        storage = array.storage
+        if storage.is_strided and not is_jitted:
+            return [f"array[...] = {storage.view('packed') if array.is_edited else 'packed'}", "return array"]
+        shape = _unpacked_shape(EXTENT_NAMES[: storage.rank])
+        return [shape, *self._copying(array, is_jitted, packs=False), "return array"]
 
-    def _copying(self, array: Array, packs: bool) -> list[str]:
+    def _copying(self, array: Array, is_jitted: bool, packs: bool) -> list[str]:
+        """Jitted code gets loops, since numba takes seconds to compile an assignment to a slice."""
         storage = array.storage
         names, extents = INDEX_NAMES[: storage.rank], EXTENT_NAMES[: storage.rank]
-        if storage.is_strided:
-            view = storage.view("packed")
-            return [_assignment(view, "array", packs)]
-        if self._style.on_gpu:
+        if storage.is_strided and not is_jitted:
+            return [_assignment(storage.view("packed"), "array", packs)]
+        if not is_jitted:
             grids = f"{self.xp}.ix_(*map({self.xp}.arange, {as_tuple(extents)}))"
             twisted = storage.twisted(names, extents)
             return [
@@ -262,25 +257,20 @@ class Support:
                 *([" = ".join(twisted)] if twisted else []),
                 _assignment(f"packed[{', '.join(storage.subscripts(names))}]", "array", packs),
             ]
-        packed = f"packed[{self.at(array, [*names], as_tuple(extents))}]"
+        if storage.is_strided:
+            at = ", ".join(storage.subscripts(names) if packs or array.is_edited else names)
+        else:
+            at = self.at(array, [*names], as_tuple(extents))
         return [
             *(
                 "    " * n + f"for {name} in range({extent}):"
                 for n, (name, extent) in enumerate(zip(names, extents))
             ),
-            "    " * len(names) + _assignment(packed, f"array[{', '.join(names)}]", packs),
+            "    " * len(names) + _assignment(f"packed[{at}]", f"array[{', '.join(names)}]", packs),
         ]
 
     def _of_a_field(self, verb: str, array: Array) -> str:
-        has_loops = not array.storage.is_strided and not self._style.on_gpu
-        lines = self._through_cupy(verb, self._packing(array) if verb == "pack" else self._unpacking(array))
-        decorator = f"@{self.njit}" if has_loops or self._style.jitted_packing else ""
-        parameters = ["array"] if verb == "pack" else ["packed", "array"]
-        return self._add(
-            (verb, array, "field"),
-            f"{verb}_field",
-            lambda name: _function(decorator, name, parameters, lines),
-        )
+        return self._copier_of_numbers(verb, array, f"{verb}_field", self.style.jitted_packing)
 
     def _packing_of_records(self, array: Array) -> list[str]:
         def packed(name: str) -> str:

@@ -52,7 +52,7 @@ class _NumbaCudaHandover(Handover):
             if constant := block_constant(name, function.public_name, [step.kernel.launch], block):
                 named[function] = constant
             launch = f"[grid_for({name}), {name}]" if constant else "[grid, block]"
-            lines += [*usage.packing, f"{usage.name}{launch}({usage.arguments})", *usage.unpacking]
+            lines += [*usage.packing, f"{usage.callee}{launch}({usage.arguments})", *usage.unpacking]
         for function, constant in named.items():
             function.source.add_definition_after(function.source.outermost(function.node), constant)
         self.edit, self.usage = Edit(self._patch.editor.sources.edited()), tuple(dict.fromkeys(lines))
