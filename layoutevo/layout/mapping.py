@@ -70,10 +70,6 @@ class Layout:
             return
         raise InputError(f"The layout does not fit the shape {format_shape(self.shape)}: {problem}.")
 
-    def __hash__(self) -> int:
-        """A search looks layouts up all the time. Twists and groups are slow to hash, and seldom differ."""
-        return hash((self.shape, self.tile, self.order, self.pad))
-
     @classmethod
     def parse(cls, text: str, shape: ShapeLike | None = None) -> Layout:
         """Read the text form. A bare chromosome needs no shape: its bits give one."""

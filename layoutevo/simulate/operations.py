@@ -15,7 +15,7 @@ from layoutevo.layout.expression import (
     in_order,
     leaves,
 )
-from layoutevo.layout.groups import Lane
+from layoutevo.layout.groups import Group, Lane
 from layoutevo.layout.scheme import Padding, Scheme
 from layoutevo.layout.twists import SLACK_UNIT
 
@@ -60,9 +60,9 @@ def twist_operations(layout: Layout) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=_CACHED)
-def block_operations(layout: Layout) -> tuple[str, ...]:
+def block_operations(groups: tuple[Group, ...]) -> tuple[str, ...]:
     """Those that lead from an element's number to its place, for each group that has blocks."""
-    lanes = [Lane(len(names), block) for names, block in layout.groups if block and len(names) > 1]
+    lanes = [Lane(len(names), block) for names, block in groups if block and len(names) > 1]
     return tuple(operation for lane in lanes for operation in _indexed(lane.place(leaves(INDEX, 1)[0])))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutevo.layout import Layout, Plan, index_bits
-from layoutevo.layout.groups import Lane, group_starts, seats_of
+from layoutevo.layout.groups import Group, Lane, Seat, group_starts, seats_of
 from layoutevo.layout.twists import Skew, Swizzle
 from layoutevo.program import Buffer
 from layoutevo.program.buffer import members_of
@@ -86,6 +86,7 @@ class Placer:
         self._owners = [buffer_and_field(name, arrays) for name in names]
         self._arrays, self._page = arrays, page
         self._known: dict[tuple[str, str, Layout | None], tuple[_Spot, np.ndarray, float]] = {}
+        self._seats: dict[tuple[str, tuple[Group, ...]], tuple[str, dict[str, Seat]]] = {}
 
     def __call__(self, plan: Plan) -> Placement:
         rows, footprints = self.outline(plan)
@@ -118,7 +119,7 @@ class Placer:
     def _describe(self, name: str, field: str, packed: Layout | None) -> tuple[_Spot, np.ndarray, float]:
         """An array's spot, its row of an outline, and how many elements come from memory with it."""
         array, row = self._arrays[name], np.full(replay.OUTLINE, -1)
-        spot, layout = _spot(name, field, self._arrays, packed), packed or array.layout
+        spot, layout = self._spot(name, field, packed), packed or array.layout
         weights = [weight for axis in reversed(layout.weights) for weight in axis]
         row[: replay.REWRITE] = _twisting(layout)
         if not _is_additive(weights, spot.lane.block):
@@ -137,6 +138,22 @@ class Placer:
         row[replay.START : replay.STORAGE] = start, spot.size, stretch, page
         return spot, row, array.nbytes // array.itemsize * (spread_of(array) if has_gaps else 1)
 
+    def _spot(self, name: str, field: str, packed: Layout | None) -> _Spot:
+        array = self._arrays[name]
+        if not (packed and (array.fields or packed.groups)):
+            parts = [(one.offset, one.member.nbytes) for one in array.fields if one.name == field]
+            start, size = parts[0] if parts else (0, array.itemsize)
+            extent = (packed or array.layout).size * array.itemsize
+            return _Spot(name, 0, start, Lane(array.itemsize, 0, (size,)), extent)
+        if (name, packed.groups) not in self._seats:
+            members = members_of(name, packed, self._arrays)
+            self._seats[name, packed.groups] = members[0].name, seats_of(packed.groups, members)
+        first, seats = self._seats[name, packed.groups]
+        member, group, start, lane = seats[field or (first if array.fields else name)]
+        starts = group_starts([*seats.values()], packed.size)
+        in_bytes = Lane(lane.spacing * member.dtype.itemsize, lane.block, (member.nbytes,))
+        return _Spot(name if array.fields else first, group, starts[group] + start, in_bytes, starts[-1])
+
 
 def place(names: Sequence[str], arrays: Mapping[str, Buffer], plan: Plan, page: int | None) -> Placement:
     return Placer(names, arrays, page)(plan)
@@ -151,23 +168,6 @@ def _weights_of_view(array: Buffer) -> list[int]:
     """In bytes, for each bit of the coordinates."""
     axes = reversed([*zip(array.strides, array.shape)])
     return [stride << bit for stride, extent in axes for bit in range(index_bits(extent))]
-
-
-def _spot(name: str, field: str, arrays: Mapping[str, Buffer], packed: Layout | None) -> _Spot:
-    array = arrays[name]
-    layout, whole = packed or array.layout, array.itemsize
-    if packed and (array.fields or layout.groups):
-        members = members_of(name, layout, arrays)
-        seats = seats_of(layout.groups, members)
-        member, group, start, lane = seats[field or (members[0].name if array.fields else name)]
-        starts = group_starts([*seats.values()], layout.size)
-        in_bytes = Lane(lane.spacing * member.dtype.itemsize, lane.block, (member.nbytes,))
-        return _Spot(
-            name if array.fields else members[0].name, group, starts[group] + start, in_bytes, starts[-1]
-        )
-    parts = {one.name: (one.offset, one.member.nbytes) for one in array.fields}
-    start, size = parts.get(field, (0, whole))
-    return _Spot(name, 0, start, Lane(whole, 0, (size,)), layout.size * whole)
 
 
 def _bytes_fetched(spot: _Spot, used: Sequence[int]) -> float:

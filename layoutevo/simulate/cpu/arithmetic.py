@@ -1,5 +1,6 @@
 """What index arithmetic costs on a CPU: the instructions that a compiler leaves in the loop."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -59,25 +60,23 @@ class Arithmetic:
 
     def operations_of(self, name: str, packed: Layout | None) -> Operations:
         """One buffer's part of them."""
-        if (name, packed) not in self._operations:
-            self._operations[name, packed] = self._count(name, packed)
-        return self._operations[name, packed]
+        if (known := self._operations.get((name, packed))) is None:
+            known = self._operations[name, packed] = self._count(name, packed)
+        return known
 
     def _count(self, name: str, packed: Layout | None) -> Operations:
-        plain, divisions, terms, layout = 0.0, 0.0, self.terms[name], packed or self._arrays[name].layout
+        plain, divisions, terms = 0.0, 0.0, self.terms[name].tolist()
+        layout = packed or self._arrays[name].layout
         stride_is_unknown = not packed and not self._arrays[name].is_typed_contiguous
         if twist := layout.twist:
-            terms = terms.copy()
-            terms[twist.axis] = 0, self._twisted_terms(name, layout)
-            steps = twist_operations(layout)
-            plain, divisions = terms[twist.axis, 1] * len(steps), terms[twist.axis, 1] * steps.count("%")
+            twisted, steps = self._twisted_terms(name, layout), twist_operations(layout)
+            terms[twist.axis] = 0, twisted
+            plain, divisions = twisted * len(steps), twisted * steps.count("%")
         for (counted, other), term in zip(terms, run_time_terms(layout)):
             count = max(len(term.operations), stride_is_unknown)
             # A multiple of a loop counter becomes a running sum, which the loop has anyway.
             plain += other * count + (0 if term.is_linear else counted * count)
-        return Operations(
-            *map(float, (plain, terms.sum(axis=1).max() * len(block_operations(layout)), divisions))
-        )
+        return Operations(plain, max(map(sum, terms)) * len(block_operations(layout.groups)), divisions)
 
     def _twisted_terms(self, name: str, layout: Layout) -> float:
         """How often the twisted index is worked out. A skewed one can stand still while both others move."""
@@ -86,7 +85,7 @@ class Arithmetic:
         if not isinstance(twist, Skew):
             return float(self.terms[name][[twist.axis, twist.by]].sum(axis=1).max())
         if (name, twist) not in self._skewed:
-            self._skewed[name, twist] = sum(
+            self._skewed[name, twist] = math.fsum(
                 _terms(sites, [twist.changed(indices, layout.shape)]).sum() * scale
                 for stream, scale in self._streams
                 for other, sites, indices in indices_by_array(stream, self._shapes)

@@ -35,7 +35,7 @@ class GpuArithmetic:
 
 
 def _operations(layout: Layout, shares: np.ndarray) -> float:
-    parts = [(shares.max(), block_operations(layout))]
+    parts = [(shares.max(), block_operations(layout.groups))]
     if twist := layout.twist:
         shares = shares.copy()
         shares[twist.axis] = max(shares[twist.axis], shares[twist.by])
