@@ -27,7 +27,7 @@ class Stop(Exception):
 
 
 class Consumer(NamedTuple):
-    """`wants(position)` gives the next position of interest and a length, or None. `take` gets those words."""
+    """`wants(position)` gives the next position of interest and a length, or None. `take` gets the words."""
 
     wants: Callable[[int], tuple[int, int] | None]
     take: Callable[[int, np.ndarray], None]

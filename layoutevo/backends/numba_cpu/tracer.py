@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from numba import typeof
 from numba.np.numpy_support import as_dtype
 
@@ -128,9 +129,9 @@ class Tracer:
             tuple(arrays[:ARRAYS]), tuple(self._build(self.selection, self._mode).recorder.lines)
         )
 
-    def stream(self, consumer: Consumer) -> int:
-        """Hand a consumer every access, and return their number."""
-        return self._run(consumer._replace(wants=lambda position: (position, CHUNK)), math.inf)
+    def stream(self, take: Callable[[np.ndarray], None]) -> int:
+        """Hand over every access, a chunk at a time, and return their number."""
+        return self._run(Consumer(lambda at: (at, CHUNK), lambda at, words: take(words)), math.inf)
 
     @property
     def _mode(self) -> Mode:

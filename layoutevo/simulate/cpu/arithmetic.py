@@ -70,7 +70,7 @@ class Arithmetic:
         stride_is_unknown = not packed and not self._arrays[name].is_typed_contiguous
         if twist := layout.twist:
             twisted, steps = self._twisted_terms(name, layout), twist_operations(layout)
-            terms[twist.axis] = 0, twisted
+            terms[twist.axis] = [0, twisted]
             plain, divisions = twisted * len(steps), twisted * steps.count("%")
         for (counted, other), term in zip(terms, run_time_terms(layout)):
             count = max(len(term.operations), stride_is_unknown)

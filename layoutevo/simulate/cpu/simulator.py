@@ -87,10 +87,6 @@ class CpuSimulator(ABC):
         self._buffers, self._machine = buffers, machine
         self._owners, self._place = Owners(trace.arrays, buffers), Placer(trace.arrays, buffers, page)
         self._phases = Phases(trace.probes)
-        self._samples = [
-            self._sample_of([_shortened(window, part) for window in self._windows], count)
-            for count, part in zip(_WINDOWS, _PART)
-        ]
         self._histories = [history for history in trace.histories if history.warm < len(history.rows)]
         self._samplers: dict[int, SetSampler] = {}
         # Screening replays no history. It assumes the last level's misses of a decent layout.
@@ -115,6 +111,14 @@ class CpuSimulator(ABC):
     def _windows(self) -> list[Window]:
         """Those that are spread evenly, then the spares."""
         return [*self.trace.windows, *self.trace.spares]
+
+    @cached_property
+    def _samples(self) -> list[Sample]:
+        """By fidelity. They are made on first use, since a pickle for workers would copy their words."""
+        return [
+            self._sample_of([_shortened(window, part) for window in self._windows], count)
+            for count, part in zip(_WINDOWS, _PART)
+        ]
 
     def _sample_of(self, windows: Sequence[Window], count: int) -> Sample:
         first = evenly(windows[: len(self.trace.windows)], count)
