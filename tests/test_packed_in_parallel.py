@@ -59,3 +59,16 @@ def test_writes_that_read_no_other_element_of_their_target_run():
     njit(parallel=True)(kernel_of(body))(A, A)
     kernel_of(body)(expected, expected)
     assert np.array_equal(A, expected)
+
+
+def test_a_parallel_kernel_may_exchange_a_packed_array_with_a_plain_one():
+    @njit(parallel=True)
+    def sweep(old, new):
+        for _ in range(3):
+            for i in prange(8):
+                new[i, 0] = old[i, 0] + 1
+            old, new = new, old
+
+    tiled, plain = packed(), grid()
+    sweep(tiled, plain)
+    assert (tiled[:, 0] == grid()[:, 0] + 2).all() and (plain[:, 0] == grid()[:, 0] + 3).all()

@@ -5,7 +5,7 @@ from collections import Counter, namedtuple
 
 import numpy as np
 import pytest
-from numba import njit, typed, types
+from numba import njit, objmode, typed, types
 from numba.extending import intrinsic, overload, register_jitable
 
 import layoutevo as le
@@ -165,3 +165,24 @@ def test_a_variable_may_hold_an_argument_and_later_an_expression():
         return A
 
     assert sum(accesses(kernel, grid()).values()) == 37 * 45 + 1
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::numba.NumbaWarning")
+def test_tuning_takes_objmode_and_a_tuple_of_functions_with_signatures():
+    first, second = (njit("float64(float64)")(step) for step in (lambda x: x + 1, lambda x: 2 * x))
+
+    @njit
+    def both_steps(B):
+        for step in (first, second):
+            B[0, 0] = step(B[0, 0])
+
+    @njit
+    def mixture(A, B):
+        both_steps(B)
+        with objmode(total="float64"):
+            total = float(np.sum(A))
+        return total
+
+    result = le.evolve(mixture, (np.ones((32, 32)), np.ones((32, 32))), machine="zen3", generations=1)
+    assert result.tuned == ("B",) and "objmode" in " ".join(result.untried)

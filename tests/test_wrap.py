@@ -1,6 +1,8 @@
 """`wrap` and `pack`: whatever the layouts, the caller sees what the plain call would have left."""
 
+import gc
 import threading
+import weakref
 from collections import namedtuple
 from dataclasses import replace
 
@@ -288,3 +290,58 @@ def test_pack_for_a_signature_with_any_strides(text):
     le.prepare(pick, view, 2)
     assert pick(view, 2) == A[2, 2] and pick(*result.pack(A, 2)) == A[1, 2]
     assert pick(A, 3) == A[1, 3] and pick(A.T, 3) == A[3, 1]
+
+
+def in_tiles(kernel, *places):
+    return result_for(kernel, places, "1,0,1,0/C").wrap(kernel)
+
+
+@pytest.mark.slow
+def test_new_typed_containers_come_back_plain():
+    @njit
+    def collect(A):
+        table = np.ones((2, 3))
+        none = typed.List([table])
+        none.clear()
+        return {1: table}, typed.List([A[1]]), none
+
+    A = grid()
+    tables, rows, none = in_tiles(collect, "A", "collect:table")(A)
+    none.append(np.zeros((1, 1)))
+    rows[0][0] = -1
+    assert A[1, 0] == -1 and tables[1].tolist() == [[1] * 3] * 2
+
+
+@pytest.mark.slow
+def test_an_empty_list_beside_lists_of_arrays():
+    @njit
+    def mark(lists):
+        lists[1][0][0, 0] = -1
+
+    A = grid()
+    in_tiles(mark, "lists[*][*]")(typed.List([typed.List.empty_list(float64[:, ::1]), typed.List([A])]))
+    assert A[0, 0] == -1
+
+
+def test_a_function_with_a_signature_as_an_argument():
+    last = njit("float64(float64[:])")(lambda row: row[-1])
+    assert in_tiles(njit(lambda A, f: f(A[1])), "A")(grid(), last) == grid()[1, -1]
+
+
+def test_a_wrapped_generator_writes_to_the_callers_array():
+    @njit
+    def marks(A):
+        A[1, 1] = -1
+        yield 0
+
+    A = grid()
+    assert [*in_tiles(marks, "A")(A)] == [0] and A[1, 1] == -1
+
+
+def test_a_call_that_runs_plain_keeps_no_array_alive():
+    fast, A = in_tiles(njit(lambda A: A.ravel()[3]), "A"), grid()
+    watched = weakref.ref(A)
+    assert fast(A) == A[0, 3]
+    del A
+    gc.collect()
+    assert watched() is None
