@@ -16,7 +16,7 @@ from layoutevo.layout.groups import Group
 from layoutevo.layout.scheme import Padding, Scheme
 from layoutevo.layout.twists import Skew, Swizzle
 from layoutevo.packed.base import PackedArray
-from layoutevo.packed.packing import adopt, packed_copy, packed_together
+from layoutevo.packed.packing import packed_copy, packed_together
 
 TILED = Scheme((1, 1, 0, 0), (0, 1), (Padding(), Padding()))
 PADDED = Scheme((), (0, 1), (Padding(), Padding(3)))
@@ -425,18 +425,6 @@ def test_an_array_can_be_viewed_as_another_dtype(scheme):
         packed.view(dtype)[1, 3] = plain.view(dtype)[1, 3] = 77
         assert_same(packed.view(dtype), plain.view(dtype))
     assert_same(packed, plain)
-
-
-@each_kind
-@pytest.mark.parametrize("order", "CFA")
-def test_adopt_shares_the_storage(scheme, order):
-    geometry = scheme.bind((5, 6))
-    storage = np.zeros(geometry.size, np.int16)
-    packed = adopt(geometry, storage, order)
-    storage[geometry.offset((3, 4))] = 9
-    assert (packed[3, 4], packed.sum(), packed.plain_order, packed.layout) == (9, 9, order, None)
-    with pytest.raises(ValueError, match="storage must be"):
-        adopt(geometry, storage[1:], order)
 
 
 @each_kind

@@ -14,7 +14,7 @@ from layoutevo.layout.groups import Group, fields_of, group_starts, seats_of
 from layoutevo.layout.scheme import Padding, Scheme
 from layoutevo.packed.array import PackedRecord
 from layoutevo.packed.base import PackedArray
-from layoutevo.packed.packing import adopt, packed_copy, packed_together
+from layoutevo.packed.packing import packed_copy, packed_together
 from tests.test_packed_in_python import (
     DTYPES,
     lines_of,
@@ -200,7 +200,7 @@ def test_each_field_is_packed_in_its_seat(shape):
             values = plain.getfield((np.uint8, member.nbytes), plain.dtype.fields[name][1])
             expected[firsts[..., None] + np.arange(member.nbytes)] = values
         assert np.array_equal(packed.storage, expected) and packed.storage.ctypes.data % 4096 == 0, scheme
-        assert field_bytes(adopt(geometry, expected, "C", plain.dtype)) == field_bytes(plain), scheme
+        assert field_bytes(packed) == field_bytes(plain), scheme
 
 
 def particles(count=9):

@@ -1,1 +1,1 @@
-"""Exports: a result as one source file that needs nothing of this package."""
+"""Exports: a result as one source file. Only that for Python imports this package."""

@@ -20,12 +20,14 @@ from numba.np.numpy_support import as_dtype
 
 from layoutevo.layout.expression import EXTENT
 from layoutevo.layout.scheme import Scheme
+from layoutevo.layout.strides import dense_strides
 from layoutevo.packed.argument import addressing_of
+from layoutevo.packed.array import Packed
 from layoutevo.packed.jit.editing import Replacement, replace_statements
 from layoutevo.packed.jit.machine_code import I64, deposit_is_fast, emit
 from layoutevo.packed.jit.packed_type import Addressing, PackedType, is_array_type, plain_type
 from layoutevo.packed.jit.packed_value import ZERO, PackedValue
-from layoutevo.packed.packing import adopt
+from layoutevo.packed.store import Store
 from layoutevo.program import Place
 
 SITES_ATTRIBUTE = "allocation_sites"
@@ -67,9 +69,9 @@ class Site:
         """The Python object for a view of an array that the kernel returns."""
         start, *shape = np.frombuffer(memory, np.int64, 1 + plain.ndim).tolist()
         geometry = self.scheme.bind(shape)
-        whole: Any = adopt(
-            geometry, np.frombuffer(memory, as_dtype(plain.dtype), geometry.size, start), plain.layout
-        )
+        storage, axes = np.frombuffer(memory, as_dtype(plain.dtype), geometry.size, start), range(plain.ndim)
+        strides = dense_strides(geometry.shape, storage.itemsize, axes[::-1] if plain.layout == "F" else axes)
+        whole: Any = Packed.whole(Store(geometry, storage, storage.dtype, strides))
         whole._kernel_memory = memory.data
         return whole._from_kernel(memory, *view)
 

@@ -152,10 +152,6 @@ class Clones:
         """The globals and attributes that their code mentions."""
         return {name for function in self._clones for name in global_names(function.py_func.__code__)}
 
-    @property
-    def have_signatures(self) -> bool:
-        return any(clone.declared for clone in self._clones.values())
-
     def compiled(self) -> Iterator[Any]:
         for clone in self._clones.values():
             yield from clone.overloads.values()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cache, lru_cache
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -44,18 +43,15 @@ def contents(container: Any) -> list[Any]:
     return [*(container.values() if isinstance(container, typed.Dict) else container)]
 
 
-def items_of(container: Any) -> list[tuple[str, Any]]:
-    """What a container holds, each after the end of its name, such as `.position` or `[3]`."""
-    fields = container._numba_type_.struct if is_instance(container) else getattr(container, "_fields", ())
-    keys = container if isinstance(container, typed.Dict) else count()
-    endings = (f".{field}" for field in fields) if fields else (f"[{key}]" for key in keys)
-    return [*zip(endings, contents(container))]
-
-
 def parts(value: Any) -> list[tuple[str, Any]]:
-    """`items_of` by places: those of a list or a dict have one between them, and none if they are numbers."""
+    """What a container holds, each after the end of its place, such as `.position` or `[3]`.
+
+    The items of a list or a dict have one place between them, and none if they are numbers.
+    """
     if isinstance(value, tuple) or is_instance(value):
-        return items_of(value)
+        fields = value._numba_type_.struct if is_instance(value) else getattr(value, "_fields", ())
+        endings = [f".{field}" for field in fields] or [f"[{n}]" for n in range(len(contents(value)))]
+        return [*zip(endings, contents(value))]
     if not is_container(value) or not len(value):
         return []
     first = next(iter(value.values() if isinstance(value, typed.Dict) else value))
@@ -70,20 +66,18 @@ def identity(container: Any) -> Hashable:
     return container._opaque.data if getattr(container, "_typed", False) else id(container)
 
 
-def leaves_in(
-    value: Any, place: str, inside: Callable[[Any], Any] = parts, within: tuple[Hashable, ...] = ()
-) -> Iterator[tuple[str, Any]]:
-    """All in a value that is no container, with its place. With `items_of`, each has a name of its own."""
+def leaves_in(value: Any, place: str, within: tuple[Hashable, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """All in a value that is no container, with its place."""
     if not is_container(value):
         yield place, value
     elif identity(value) not in within:
-        for ending, part in inside(value):
-            yield from leaves_in(part, place + ending, inside, (*within, identity(value)))
+        for ending, part in parts(value):
+            yield from leaves_in(part, place + ending, (*within, identity(value)))
 
 
-def leaves_of(values: Mapping[str, Any], inside: Callable[[Any], Any] = parts) -> Iterator[tuple[str, Any]]:
+def leaves_of(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """`leaves_in` the arguments of a call, which are given by parameter."""
-    return (pair for name, value in values.items() for pair in leaves_in(value, name, inside))
+    return (pair for name, value in values.items() for pair in leaves_in(value, name))
 
 
 def arrays_in(value: Any, place: str = "") -> Iterator[tuple[str, Any]]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from layoutevo.layout.groups import Group, Member, group_starts, seats_of
-from layoutevo.layout.scheme import Geometry, Scheme
-from layoutevo.layout.strides import Ints, dense_strides
+from layoutevo.layout.scheme import Scheme
+from layoutevo.layout.strides import Ints
 from layoutevo.packed.array import Packed
-from layoutevo.packed.storage import aligned_zeros, is_packable, record_bytes, seated
+from layoutevo.packed.storage import aligned_zeros, is_packable, seated
 from layoutevo.packed.store import Store
 
 
@@ -38,29 +38,6 @@ def packed_together(scheme: Scheme, arrays: Sequence[Any]) -> list[Packed]:
         in_lane, storage = seated(memories[plain.shape], 0, geometry, seat)
         packed.append(Packed.whole(Store.holding(in_lane, plain, storage)))
     return packed
-
-
-def adopt(geometry: Geometry, storage: np.ndarray, plain_order: str, dtype: Any = None) -> Packed:
-    """The whole packed array around flat storage, standing in for a plain array in "C", "F" or "A" order.
-
-    For records, the storage is bytes and `dtype` is theirs.
-    """
-    dtype = storage.dtype if dtype is None else np.dtype(dtype)
-    size, unit = (record_bytes(geometry, dtype), np.dtype("u1")) if dtype.names else (geometry.size, dtype)
-    if (
-        storage.shape != (size,)
-        or storage.dtype != unit
-        or storage.dtype.names
-        or not storage.flags.c_contiguous
-    ):
-        raise ValueError(
-            f"The storage must be {size} adjacent {unit}. It is {storage.shape} of {storage.dtype}."
-        )
-    axes = range(len(geometry.shape))
-    spacing = dtype.itemsize * (2 if plain_order == "A" else 1)
-    strides = dense_strides(geometry.shape, spacing, axes[::-1] if plain_order == "F" else axes)
-    kind = np.recarray if dtype.type is np.record else np.ndarray
-    return Packed.whole(Store(geometry, storage, dtype, strides), kind)
 
 
 def _values_to_pack(scheme: Scheme, array: Any) -> np.ndarray:

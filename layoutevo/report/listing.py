@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from layoutevo.layout import format_shape
 from layoutevo.report.causes import findings, swap_advice
 from layoutevo.report.devices import words_for
 from layoutevo.report.numpy_code import printable
 from layoutevo.report.remarks import sentence_on
+from layoutevo.report.wording import with_its_size
 from layoutevo.result.profile import Profile
 from layoutevo.simulate.explanation import LineCounts, Walk
 
@@ -29,11 +29,9 @@ class ListedLine(NamedTuple):
 
 
 def title(profile: Profile) -> str:
-    largest = max(profile.arrays.values(), key=lambda array: array.nbytes, default=None)
-    elements = largest and ("records" if largest.fields else largest.dtype)
-    size = f", {format_shape(largest.shape)} {elements}" if largest else ""
     layouts = "; ".join(f"{name}: {text}" for name, text in profile.layouts.items())
-    return f"{profile.name}{size}, simulated for {profile.machine.name}" + f", with {layouts}" * bool(layouts)
+    subject = with_its_size(profile.name, profile.arrays)
+    return f"{subject}, simulated for {profile.machine.name}" + f", with {layouts}" * bool(layouts)
 
 
 def sentences(profile: Profile) -> list[str]:

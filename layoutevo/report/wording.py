@@ -10,6 +10,7 @@ from layoutevo.candidate import EVOLVED, Candidate
 from layoutevo.layout import format_shape
 from layoutevo.measure.comparison import Comparison
 from layoutevo.measure.statistics import LEAST_GAIN
+from layoutevo.program import Buffer
 from layoutevo.report.causes import UNEXPLAINED
 from layoutevo.report.devices import words_for
 from layoutevo.report.reasons import reasons
@@ -37,10 +38,14 @@ def duration(seconds: float) -> str:
 
 
 def title(record: Record) -> str:
-    largest = max(record.arrays.values(), key=lambda array: array.nbytes, default=None)
-    elements = largest and ("records" if largest.fields else largest.dtype)
-    size = f", {format_shape(largest.shape)} {elements}" if largest else ""
-    return f"{record.name}{size}, on {record.machine.name}"
+    return f"{with_its_size(record.name, record.arrays)}, on {record.machine.name}"
+
+
+def with_its_size(name: str, arrays: dict[str, Buffer]) -> str:
+    """A program's name, with the shape and the elements of its largest array."""
+    if not (largest := max(arrays.values(), key=lambda array: array.nbytes, default=None)):
+        return name
+    return f"{name}, {format_shape(largest.shape)} {'records' if largest.fields else largest.dtype}"
 
 
 def rows(record: Record) -> list[Row]:
