@@ -14,13 +14,7 @@ from layoutevo.layout.groups import is_scalar
 from layoutevo.layout.scheme import Geometry
 from layoutevo.layout.strides import Ints, has_gaps
 from layoutevo.packed.argument import KernelArgument
-from layoutevo.packed.base import (
-    BINARY_OPERATORS,
-    LIKE_FUNCTIONS,
-    OTHER_OPERATORS,
-    NoPlainMemory,
-    PackedArray,
-)
+from layoutevo.packed.base import LIKE_FUNCTIONS, NoPlainMemory, PackedArray
 from layoutevo.packed.stand_ins import Part, call_on_stand_ins
 from layoutevo.packed.store import Addressable, Store
 from layoutevo.packed.view import View, is_integer
@@ -30,7 +24,6 @@ _METHODS = """
     cumsum dot dump dumps fill flatten item max mean min nonzero partition prod put repeat round searchsorted
     sort std sum take tobytes tofile tolist trace var __format__
 """
-_VIEWING_METHODS = "diagonal ravel reshape squeeze swapaxes transpose"
 _CONVERSIONS = bool, bytes, complex, float, int, repr, str
 _READ_NO_ELEMENT = {np.shape, np.ndim, np.size, np.result_type, np.shares_memory, np.may_share_memory}
 _NO_PLAIN_MEMORY = (
@@ -174,9 +167,6 @@ class Packed(KernelArgument, PackedArray):
     def __copy__(self) -> Any:
         return self._in_our_layout(copy.copy(self._part.values()))
 
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.__copy__()
-
     def __reduce_ex__(self, protocol: Any) -> Any:
         values = self._part.values()
         if not self._is_whole():
@@ -269,16 +259,13 @@ class Packed(KernelArgument, PackedArray):
     def flat(self) -> "Flat":
         return Flat(self)
 
-    # NumPy's methods and functions. `_add_methods` has the rest.
+    # NumPy's methods and functions. The end of this file adds the rest.
+
+    _call = staticmethod(call_on_stand_ins)  # type: ignore[assignment]
 
     def _view_or_copy(self, function: Callable[[Any], Any]) -> Any:
-        """Call a function that reads no element where it gives a view, such as `reshape`."""
         result = call_on_stand_ins(function, (self,), {}, reads=False)
         return result if isinstance(result, Packed) else call_on_stand_ins(function, (self,), {})
-
-    mT = property(lambda self: self._view_or_copy(operator.attrgetter("mT")))
-    real = property(lambda self: self._view_or_copy(operator.attrgetter("real")))
-    imag = property(lambda self: self._view_or_copy(operator.attrgetter("imag")))
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
         view = self._view_or_copy(operator.methodcaller("view", *args, **kwargs))
@@ -414,26 +401,11 @@ def _method(name: str) -> Callable[..., Any]:
     return lambda *args, **kwargs: call_on_stand_ins(on_stand_in, args, kwargs)
 
 
-def _viewing_method(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: self._view_or_copy(operator.methodcaller(name, *args, **kwargs))
+def _conversion(kind: Callable[[Any], Any]) -> Callable[[Packed], Any]:
+    return lambda self: call_on_stand_ins(kind, (self,), {})
 
 
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    return lambda *operands: call_on_stand_ins(function, operands[::-1] if reflected else operands, {})
-
-
-def _add_methods() -> None:
-    methods = {name: _method(name) for name in _METHODS.split()}
-    methods |= {name: _viewing_method(name) for name in _VIEWING_METHODS.split()}
-    methods |= {f"__{function.__name__}__": _operator(function) for function in (*_CONVERSIONS, divmod)}
-    methods["__rdivmod__"] = _operator(divmod, reflected=True)
-    for name in f"{BINARY_OPERATORS} {OTHER_OPERATORS}".split():
-        methods[f"__{name}__"] = _operator(getattr(operator, f"__{name}__"))
-    for name in BINARY_OPERATORS.split():
-        methods[f"__r{name}__"] = _operator(getattr(operator, f"__{name}__"), reflected=True)
-        methods[f"__i{name}__"] = _operator(getattr(operator, f"__i{name}__"))
-    for name, method in methods.items():
-        setattr(Packed, name, method)
-
-
-_add_methods()
+for _name in _METHODS.split():
+    setattr(Packed, _name, _method(_name))
+for _kind in _CONVERSIONS:
+    setattr(Packed, f"__{_kind.__name__}__", _conversion(_kind))

@@ -1,7 +1,8 @@
 """What packed arrays on the host and on a GPU have in common."""
 
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from layoutevo.layout.strides import axes_of_copy, order_of
 
-BINARY_OPERATORS = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
-OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert contains"
+_BINARY_OPERATORS = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor"
+_OTHER_OPERATORS = "lt le eq ne gt ge neg pos abs invert contains"
+_VIEWING_METHODS = "diagonal ravel reshape squeeze swapaxes transpose"
 LIKE_FUNCTIONS = {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
 
 
@@ -51,6 +53,14 @@ class PackedArray:
 
     def _blank(self, shape: Sequence[int]) -> Any:
         """A new plain array for elements like ours."""
+        raise NotImplementedError
+
+    def _call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Call a function with stand-ins for packed arrays. An operand that it works on in place changes."""
+        raise NotImplementedError
+
+    def _view_or_copy(self, function: Callable[[Any], Any]) -> Any:
+        """Call a function that reads no element where it gives a view, such as `reshape`."""
         raise NotImplementedError
 
     def _is_writable(self) -> bool:
@@ -98,6 +108,10 @@ class PackedArray:
     def T(self) -> Any:
         return self.transpose()  # type: ignore[attr-defined]
 
+    mT = property(lambda self: self._view_or_copy(operator.attrgetter("mT")))
+    real = property(lambda self: self._view_or_copy(operator.attrgetter("real")))
+    imag = property(lambda self: self._view_or_copy(operator.attrgetter("imag")))
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
@@ -106,5 +120,31 @@ class PackedArray:
     def __iter__(self) -> Iterator[Any]:
         return (self[i,] for i in range(len(self)))
 
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()  # type: ignore[attr-defined]
+
     def resize(self, *args: Any, **kwargs: Any) -> None:
         raise ValueError("A packed array cannot be resized in place. Pack np.resize(array, shape).")
+
+
+def _viewing_method(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: self._view_or_copy(operator.methodcaller(name, *args, **kwargs))
+
+
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    return lambda self, *others: self._call(function, (*others, self) if reflected else (self, *others), {})
+
+
+def _add_methods() -> None:
+    methods = {name: _viewing_method(name) for name in _VIEWING_METHODS.split()}
+    methods |= {"__divmod__": _operator(divmod), "__rdivmod__": _operator(divmod, reflected=True)}
+    for name in f"{_BINARY_OPERATORS} {_OTHER_OPERATORS}".split():
+        methods[f"__{name}__"] = _operator(getattr(operator, f"__{name}__"))
+    for name in _BINARY_OPERATORS.split():
+        methods[f"__r{name}__"] = _operator(getattr(operator, f"__{name}__"), reflected=True)
+        methods[f"__i{name}__"] = _operator(getattr(operator, f"__i{name}__"))
+    for name, method in methods.items():
+        setattr(PackedArray, name, method)
+
+
+_add_methods()

@@ -9,7 +9,7 @@ import numpy as np
 
 from layoutevo.cuda.library import cupy
 from layoutevo.layout.strides import Ints, axes_of_copy, compact_strides, dense_strides
-from layoutevo.packed.base import BINARY_OPERATORS, LIKE_FUNCTIONS, OTHER_OPERATORS, PackedArray
+from layoutevo.packed.base import LIKE_FUNCTIONS, PackedArray
 from layoutevo.packed.gpu.changes import store_changes
 from layoutevo.packed.gpu.plain import as_cupy
 from layoutevo.packed.gpu.stand_ins import run_on_stand_ins, strided_empty, view_by_stand_in
@@ -20,7 +20,6 @@ _READING_IN_CUPY = """
     tofile tolist trace var __bool__ __complex__ __float__ __format__ __int__ __repr__ __str__
 """
 _WRITING_IN_CUPY = "byteswap partition put set sort"
-_VIEWING_IN_CUPY = "diagonal ravel reshape squeeze swapaxes transpose view"
 _WRITING_FUNCTIONS: dict[Any, str] = {
     np.copyto: "dst",
     np.fill_diagonal: "a",
@@ -52,6 +51,9 @@ class _OnTheClassOnly:
 
 class OnDevice(PackedArray):
     """A packed array in the place of a CuPy array. Subclasses do the indexing and the copying."""
+
+    # An in-place operator returns its stand-in, which is therefore written back.
+    _call, _view_or_copy = staticmethod(run_on_stand_ins), view_by_stand_in  # type: ignore[assignment]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise NotImplementedError
@@ -85,25 +87,14 @@ class OnDevice(PackedArray):
         """Store into a plain array only the scalars that have changed since a `snapshot`."""
         store_changes(as_cupy(plain), before, self._stand_in())
 
-    @property
-    def mT(self) -> Any:
-        return view_by_stand_in(self, operator.attrgetter("mT"))
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("real", "imag"):
+            run_on_stand_ins(setattr, (self, name, value), {}, [self])
+        else:
+            super().__setattr__(name, value)
 
-    @property
-    def real(self) -> Any:
-        return view_by_stand_in(self, operator.attrgetter("real"))
-
-    @real.setter
-    def real(self, value: Any) -> None:
-        run_on_stand_ins(setattr, (self, "real", value), {}, [self])
-
-    @property
-    def imag(self) -> Any:
-        return view_by_stand_in(self, operator.attrgetter("imag"))
-
-    @imag.setter
-    def imag(self, value: Any) -> None:
-        run_on_stand_ins(setattr, (self, "imag", value), {}, [self])
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        return self._view_or_copy(operator.methodcaller("view", *args, **kwargs))
 
     @property
     def flat(self) -> Any:
@@ -185,9 +176,6 @@ class OnDevice(PackedArray):
     def __copy__(self) -> Any:
         return self.copy("K")
 
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.copy("K")
-
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._plain_copy("A").__reduce_ex__(protocol)
 
@@ -265,7 +253,7 @@ def _overlap_on_device(first: Any, second: Any) -> bool:
     return False  # real and imaginary parts, or two members of a group
 
 
-def _on_stand_in(name: str, writes: bool = False) -> Callable[..., Any]:
+def _on_stand_in(name: str, writes: bool) -> Callable[..., Any]:
     def method(self: OnDevice, *args: Any, **kwargs: Any) -> Any:
         written = [kwargs.get("out"), self if writes else None]
         return run_on_stand_ins(getattr(cupy().ndarray, name), (self, *args), kwargs, written)
@@ -273,31 +261,5 @@ def _on_stand_in(name: str, writes: bool = False) -> Callable[..., Any]:
     return method
 
 
-def _for_view(name: str) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: view_by_stand_in(self, operator.methodcaller(name, *args, **kwargs))
-
-
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    """An in-place operator returns its stand-in, which is therefore written back."""
-    return lambda self, *other: run_on_stand_ins(
-        function, (*other, self) if reflected else (self, *other), {}
-    )
-
-
-def _add_methods() -> None:
-    methods = {name: _on_stand_in(name) for name in _READING_IN_CUPY.split()}
-    methods |= {name: _on_stand_in(name, writes=True) for name in _WRITING_IN_CUPY.split()}
-    methods |= {name: _for_view(name) for name in _VIEWING_IN_CUPY.split()}
-    for name in BINARY_OPERATORS.split():
-        methods[f"__{name}__"] = _operator(getattr(operator, f"__{name}__"))
-        methods[f"__r{name}__"] = _operator(getattr(operator, f"__{name}__"), reflected=True)
-        methods[f"__i{name}__"] = _operator(getattr(operator, f"__i{name}__"))
-    methods |= {
-        f"__{name}__": _operator(getattr(operator, f"__{name}__")) for name in OTHER_OPERATORS.split()
-    }
-    methods |= {"__divmod__": _operator(divmod), "__rdivmod__": _operator(divmod, reflected=True)}
-    for name, method in methods.items():
-        setattr(OnDevice, name, method)
-
-
-_add_methods()
+for _name in f"{_READING_IN_CUPY} {_WRITING_IN_CUPY}".split():
+    setattr(OnDevice, _name, _on_stand_in(_name, writes=_name in _WRITING_IN_CUPY.split()))
