@@ -57,7 +57,7 @@ def test_random_kernels_have_every_array_in_reach_and_assemble(kind, seed, tmp_p
     case = gpu_case(kind, seed)
     code, values = code_for(kind, case, tmp_path)
     places = [*case.arrays, *code.shared]
-    assert not {place: str(why) for place in places if (why := code.hindrance(place, values.get(place)))}
+    assert not {place: str(why) for place in places if (why := code.obstacle(place, values.get(place)))}
     assert len(code.shared) == case.source.count("shared")
     assert {name for name in case.arrays if code.is_written(name)} == {"B"} | {*"P" * ("P[j]" in case.source)}
     packed = {name: values[name].packed(layout) for name, layout in case.plan.items()}
@@ -68,7 +68,7 @@ def test_random_kernels_have_every_array_in_reach_and_assemble(kind, seed, tmp_p
     assert Recorder(step, code, lambda: values, 1)._sites
 
 
-def hindrances_in(statement, before=""):
+def obstacles_in(statement, before=""):
     """The statement is on line 3."""
     source = f"""{before}
     struct S {{ float x, v[2]; int n; }}; __global__ void k(float* A, float* B, S* P, float** table, int n) {{
@@ -81,7 +81,7 @@ def hindrances_in(statement, before=""):
         "table": Outline([2], "u8"),
     }
     code = c_code(source, values | {"n": np.int32(8)})
-    return {name: str(why) for name in ("A", "B", "P") if (why := code.hindrance(name, values[name]))}
+    return {name: str(why) for name in ("A", "B", "P") if (why := code.obstacle(name, values[name]))}
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def hindrances_in(statement, before=""):
     ],
 )
 def test_what_cannot_be_mapped_is_found_with_its_line(statement, before, names, reason):
-    found = hindrances_in(statement, before)
+    found = obstacles_in(statement, before)
     assert found.keys() == {*names} and all(reason in why for why in found.values()), found
 
 
@@ -121,8 +121,8 @@ def test_what_cannot_be_mapped_is_found_with_its_line(statement, before, names, 
         'printf("%f", A[1]); B[0] = sin((double)A[2]);',
     ],
 )
-def test_what_can_be_mapped_is_not_hindered(statement):
-    assert hindrances_in(statement) == {}
+def test_what_can_be_mapped_has_no_obstacle(statement):
+    assert obstacles_in(statement) == {}
 
 
 @pytest.mark.parametrize(

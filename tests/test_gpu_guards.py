@@ -36,7 +36,7 @@ def guarded(statement, before="", element="[n]"):
         B{element} = A{element} + x + room[n]; }}"""
     values = {name: Outline([64]) for name in "ABC"} | {"t": Outline([2], "u8"), "image": np.uint64(0)}
     code = code_of(source, values | {"n": np.int32(8)})
-    reasons = {name: why.reason for name in "AB" if (why := code.hindrance(name, values[name]))}
+    reasons = {name: why.reason for name in "AB" if (why := code.obstacle(name, values[name]))}
     return reasons, any(stray.writes for stray in code.assemblies[0].reach.strays)
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from layoutevo.program.cuda import SOURCE_NAME
+
 
 class ObstacleKind(StrEnum):
     USE = "use"  # the kernel uses an array in a way that needs it as it is
@@ -32,6 +34,9 @@ class Obstacle:
     kind: ObstacleKind = ObstacleKind.USE
 
     def __str__(self) -> str:
+        file, _, number = self.line.rpartition(":")
+        if file == SOURCE_NAME:  # CUDA C lies in no file
+            return f"{self.reason} on line {number}"
         return f"{self.reason} ({self.line})" if self.line else self.reason
 
 

@@ -8,10 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
-from layoutevo.backends.gpu.ptx.assembly import Assembly, Hindrance, SharedArray
+from layoutevo.backends.gpu.ptx.assembly import Assembly, SharedArray
 from layoutevo.cuda.grids import Extents
 from layoutevo.layout.scheme import Scheme
 from layoutevo.program import Launch
+from layoutevo.program.obstacle import Obstacle
 
 POISONED, POISON_AXIS_SHIFT = 1 << 40, 36
 """An accessor that sees an index out of range gives this offset, plus the shifted axis, plus the index."""
@@ -60,7 +61,7 @@ class Code(ABC):
         """The arrays whose extents `laid_out` can make constants of, or else take at run time."""
 
     @abstractmethod
-    def hindrance(self, place: str, array: Any) -> Hindrance | None:
+    def obstacle(self, place: str, array: Any) -> Obstacle | None:
         """Why an array must stay as it is. `array` is None for one in shared memory."""
 
     @abstractmethod
@@ -106,4 +107,4 @@ class Code(ABC):
 
     def usable(self, shared: Mapping[str, Scheme]) -> dict[str, Scheme]:
         """Those of some layouts for shared memory that these kernels can take."""
-        return {p: one for p, one in shared.items() if p in self.shared and not self.hindrance(p, None)}
+        return {p: one for p, one in shared.items() if p in self.shared and not self.obstacle(p, None)}

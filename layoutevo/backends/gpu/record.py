@@ -93,9 +93,9 @@ class Recorder:
 
     def _watch(self, place: str, array: Any) -> None:
         """Only the fields that the kernels touch are in the trace."""
-        code, hindrance = self._code, self._code.hindrance(place, array)
+        code, obstacle = self._code, self._code.obstacle(place, array)
         if array is None:
-            seen = None if hindrance and hindrance.escapes else code.shared[place].seen
+            seen = None if obstacle and not obstacle.traced else code.shared[place].seen
         else:
             seen = code.watchable(place, array)
         fields = array.dtype.names if array is not None and array.dtype.names else ("",)

@@ -81,8 +81,8 @@ class GpuRunner(Runner):
             if views := [at for at in step.arrays if at in values and not is_whole_allocation(values[at])]:
                 self._recorder(step).refuse_overruns(views)
             for place, name in step.arrays.items():
-                if found := code.hindrance(place, values.get(place)):
-                    fixed[name] = Obstacle(str(found), traced=not found.escapes)
+                if found := code.obstacle(place, values.get(place)):
+                    fixed[name] = found
             if self._is_cooperative(step) and other_blocks(code.launches):
                 fixed_block = Obstacle(f"the threads of {step.name} work together")
         room = min(map(self._shared_room, program.steps))
@@ -101,7 +101,7 @@ class GpuRunner(Runner):
             overrun = Obstacle("the kernel reads or writes past its end", traced=True)
             fixed |= {step.arrays[place]: overrun for place in self._recorder(step).overrun}
         if folder:
-            plain = {name: obstacle.reason for name, obstacle in fixed.items()}
+            plain = {name: str(obstacle) for name, obstacle in fixed.items()}
             shared = [
                 {p: encode(s.buffers[n]) for p, n in s.arrays.items() if Place.of(p).is_site} for s in steps
             ]

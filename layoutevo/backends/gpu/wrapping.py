@@ -97,7 +97,7 @@ class GpuWrapper(ABC):
             place: scheme
             for place, scheme in self._schemes.items()
             if PACKER.is_plain(values.get(place))
-            if not code.hindrance(place, values[place]) and not code.is_contended(place)
+            if not code.obstacle(place, values[place]) and not code.is_contended(place)
         }
         self._strides |= code.compiled_in(values)
         if len(self._recipes) >= _RECIPES_KEPT:

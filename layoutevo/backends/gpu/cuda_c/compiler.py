@@ -30,15 +30,16 @@ from layoutevo.backends.gpu.cuda_c.state import State
 from layoutevo.backends.gpu.cuda_c.subscripts import extent_scalars, stride_factors, subscript_edits
 from layoutevo.backends.gpu.cuda_c.uses import find_uses
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
-from layoutevo.backends.gpu.ptx.assembly import Assembly, Hindrance, Parameter, SharedArray, packed_in_vain
+from layoutevo.backends.gpu.ptx.assembly import Assembly, Parameter, SharedArray, packed_in_vain
 from layoutevo.backends.gpu.ptx.mapping import Move, moved
 from layoutevo.backends.interface import Unusable
 from layoutevo.cuda.library import CompileError, compile_module, cupy, loaded_module, ptx_of
 from layoutevo.layout.scheme import Scheme
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.program import CudaProgram, Launch
+from layoutevo.program.obstacle import Obstacle
 
-_GAPS = Hindrance("it is a view with gaps, which a pointer does not show", "", True)
+_GAPS = Obstacle("it is a view with gaps, which a pointer does not show")
 
 
 class Compiler(Code):
@@ -67,9 +68,9 @@ class Compiler(Code):
         return [self._assembly(text, *names) for names in zip(self.program.kernel_names, symbols)]
 
     @cached_property
-    def hindrances(self) -> dict[str, Hindrance]:
+    def obstacles(self) -> dict[str, Obstacle]:
         """What keeps the pointers of an array from being mapped."""
-        return {name: one for assembly in self.assemblies for name, one in assembly.hindrances.items()}
+        return {name: one for assembly in self.assemblies for name, one in assembly.obstacles.items()}
 
     @property
     def may_round(self) -> bool:
@@ -86,16 +87,16 @@ class Compiler(Code):
     def compiled_in(self, values: Mapping[str, Any]) -> set[int]:
         return stride_factors(*(one.shape for one in values.values() if isinstance(one, OnDevice)))
 
-    def hindrance(self, place: str, array: Any) -> Hindrance | None:
+    def obstacle(self, place: str, array: Any) -> Obstacle | None:
         if place in self.uses.objects:
             return next((one.exposed[place] for one in self.assemblies if place in one.exposed), None)
-        return self.hindrances.get(place) or (_GAPS if array is not None and not as_dense(array) else None)
+        return self.obstacles.get(place) or (_GAPS if array is not None and not as_dense(array) else None)
 
     def is_written(self, name: str) -> bool:
         return name in self.uses.written if name in self.uses.objects else super().is_written(name)
 
     def watchable(self, place: str, array: Any) -> SeenArray | None:
-        return None if place in self.hindrances and self.hindrances[place].escapes else as_dense(array)
+        return None if place in self.obstacles and not self.obstacles[place].traced else as_dense(array)
 
     def laid_out(
         self, values: Mapping[str, Any], shared: Mapping[str, Scheme], constant: bool
@@ -105,8 +106,8 @@ class Compiler(Code):
             n for n, one in values.items() if isinstance(one, OnDevice) and n not in self.uses.objects
         ]
         for name, value in values.items():
-            if isinstance(value, OnDevice) and (hindrance := self.hindrance(name, value)):
-                raise packed_in_vain(name, hindrance)
+            if isinstance(value, OnDevice) and (obstacle := self.obstacle(name, value)):
+                raise packed_in_vain(name, obstacle)
         found = {
             name: addressing(values[name], constant=constant)
             if name in self.uses.objects
@@ -165,7 +166,7 @@ class Compiler(Code):
             name
             for name, one in self._outline.items()
             if is_array(one) and one.ndim > 1 and not one.dtype.names
-            if name not in self._accessed and name not in self.hindrances
+            if name not in self._accessed and name not in self.obstacles
         ]
         return find_uses(self.program, self._outline, names).objects
 

@@ -30,7 +30,7 @@ from layoutevo.backends.gpu.numba_cuda.argument_types import (
 )
 from layoutevo.backends.gpu.numba_cuda.assembly import assembly_of, compile_failure, parameters_of
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray, at_indices
-from layoutevo.backends.gpu.ptx.assembly import Assembly, Hindrance, SharedArray, packed_in_vain
+from layoutevo.backends.gpu.ptx.assembly import Assembly, SharedArray, packed_in_vain
 from layoutevo.backends.gpu.ptx.mapping import Move, is_linear, moved
 from layoutevo.backends.gpu.ptx.reach import FOR_COOPERATION
 from layoutevo.backends.interface import Unusable
@@ -42,9 +42,10 @@ from layoutevo.packed.clones import DEPENDS_ON_ORDER
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.program import Launch
 from layoutevo.program.fingerprint import Reach, global_names
+from layoutevo.program.obstacle import Obstacle
 
 _SPARE_BITS = 2  # above each index of a traced array, so that one past its axis cannot pass for another
-_GAPS = Hindrance("it is a view with gaps, in a kernel that depends on the order of its arrays", "", True)
+_GAPS = Obstacle("it is a view with gaps, in a kernel that depends on the order of its arrays")
 Placement = tuple[int, Sequence[int]]
 """The byte of its storage at which an array starts, and the strides that the kernel is told."""
 
@@ -131,12 +132,12 @@ class NumbaCudaCode(Code):
     def with_extents(self) -> Iterable[str]:
         return [place for place, one in self.assembly.parameters.items() if one.strides]
 
-    def hindrance(self, place: str, array: Any) -> Hindrance | None:
-        return self.assembly.hindrances.get(place) or (None if array is None or self._seen(array) else _GAPS)
+    def obstacle(self, place: str, array: Any) -> Obstacle | None:
+        return self.assembly.obstacles.get(place) or (None if array is None or self._seen(array) else _GAPS)
 
     def watchable(self, place: str, array: Any) -> SeenArray | None:
-        hindrance = self.hindrance(place, array)
-        return None if hindrance and hindrance.escapes else self._seen(array, _SPARE_BITS)
+        obstacle = self.obstacle(place, array)
+        return None if obstacle and not obstacle.traced else self._seen(array, _SPARE_BITS)
 
     def laid_out(self, values: Mapping[str, Any], shared: Mapping[str, Scheme], constant: bool) -> _Loaded:
         """With `constant`, the code is for these strides alone. So it is for an array that is mapped."""
@@ -221,8 +222,8 @@ class NumbaCudaCode(Code):
 
     def _packed(self, place: str, array: Any) -> tuple[Placement, Move | None]:
         """With the move, unless the strides say it all."""
-        if hindrance := self.hindrance(place, array):
-            raise packed_in_vain(place, hindrance)
+        if obstacle := self.obstacle(place, array):
+            raise packed_in_vain(place, obstacle)
         seen = self._seen(array)
         assert seen
         move = move_of(array, seen)

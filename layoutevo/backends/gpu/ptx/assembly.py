@@ -16,6 +16,7 @@ from layoutevo.backends.gpu.ptx.text import ATOMIC, READING, WRITING, Instructio
 from layoutevo.errors import InputError
 from layoutevo.layout.strides import dense_strides
 from layoutevo.machine.spec import BANK_BYTES, BANKS
+from layoutevo.program.obstacle import Obstacle
 
 _WIDEST_TYPE = 16
 _ORDERING = {"fence", "membar", "volatile", "acquire", "release", "acq_rel", "mmio", "cv"}
@@ -30,20 +31,9 @@ class Access(NamedTuple):
     is_sure: bool
 
 
-class Hindrance(NamedTuple):
-    """Why an array cannot be laid out, as a clause. The accesses of one that `escapes` cannot be followed."""
-
-    reason: str
-    line: str
-    escapes: bool = False
-
-    def __str__(self) -> str:
-        return self.reason + f" on line {self.line.rpartition(':')[2]}" * bool(self.line)
-
-
-def packed_in_vain(name: str, hindrance: Hindrance) -> InputError:
+def packed_in_vain(name: str, obstacle: Obstacle) -> InputError:
     return InputError(
-        f"The argument {name} is packed, but {hindrance}. Pass {name}.unpack(), or {name}.storage "
+        f"The argument {name} is packed, but {obstacle}. Pass {name}.unpack(), or {name}.storage "
         "to a kernel that works out the layout's offsets itself."
     )
 
@@ -132,26 +122,29 @@ class Assembly:
         )
 
     @cached_property
-    def exposed(self) -> dict[str, Hindrance]:
+    def exposed(self) -> dict[str, Obstacle]:
         """The arrays that must stay as they are however the kernel indexes them, for what else it does."""
         for name in self.reach.externals:
             reason = "reshapes an array" if "reshape" in name else f"calls the external function {name}"
-            return dict.fromkeys(self.sources, Hindrance(f"the kernel {reason}", "", True))
+            return dict.fromkeys(self.sources, Obstacle(f"the kernel {reason}"))
         for one in self.reach.unknown:
             reason = f"the effect of the instruction {'.'.join(one.words)} is not known"
-            return dict.fromkeys(self.sources, Hindrance(reason, one.line))
+            return dict.fromkeys(self.sources, Obstacle(reason, one.line, traced=True))
         return {
-            name: Hindrance("a pointer that is no argument could lead into it", stray.instruction.line)
+            name: Obstacle(
+                "a pointer that is no argument could lead into it", stray.instruction.line, traced=True
+            )
             for stray in reversed(self.reach.strays)
             for name in self.parameters
             if stray.writes or name in self.written
         }
 
     @cached_property
-    def hindrances(self) -> dict[str, Hindrance]:
-        found = {name: one for name, one in self.exposed.items() if one.escapes}
-        for name, hindrance in (*self._all_hindrances(), *self.exposed.items()):
-            found.setdefault(name, hindrance)
+    def obstacles(self) -> dict[str, Obstacle]:
+        """Why arrays cannot be laid out. The accesses of one that is not `traced` cannot be followed."""
+        found = {name: one for name, one in self.exposed.items() if not one.traced}
+        for name, obstacle in (*self._all_obstacles(), *self.exposed.items()):
+            found.setdefault(name, obstacle)
         return found
 
     @property
@@ -223,20 +216,20 @@ class Assembly:
         pattern = re.compile(rf"(?<![\w$]){re.escape(symbol)}(?![\w$])")
         return any(pattern.search(" ".join(one.operands)) for f in functions for one in f.instructions)
 
-    def _all_hindrances(self) -> Iterator[tuple[str, Hindrance]]:
+    def _all_obstacles(self) -> Iterator[tuple[str, Obstacle]]:
         for name, one in self.pointers.escapes.items():
-            yield name, Hindrance(_escape_in_words(one), one.line, escapes=True)
+            yield name, Obstacle(_escape_in_words(one), one.line)
         for name, array in self.shared.items():
             if self._mentions(array.symbol, False):
-                yield name, Hindrance("a function that is not inlined uses it", array.line, escapes=True)
+                yield name, Obstacle("a function that is not inlined uses it", array.line)
         for access in self.accesses:
             if len(access.arrays) > 1 or not access.is_sure:
-                mixed = Hindrance("one pointer leads to it or to other memory", access.instruction.line, True)
+                mixed = Obstacle("one pointer leads to it or to other memory", access.instruction.line)
                 yield from ((name, mixed) for name in access.arrays if self.shared.keys() & access.arrays)
         for access in self.accesses:
             for name in access.arrays:
                 if reason := self._misfit(name, access.instruction):
-                    yield name, Hindrance(reason, access.instruction.line)
+                    yield name, Obstacle(reason, access.instruction.line, traced=True)
 
     def _misfit(self, name: str, one: Instruction) -> str:
         """Why an access does not stay within one element or field, if it does not."""

@@ -44,8 +44,8 @@ class Move(NamedTuple):
 
 def moved(assembly: Assembly, moves: Mapping[str, Move], constants: Mapping[int, int]) -> str:
     """The module's text, for arrays that lie as `moves` say, and with `constants` for some parameters."""
-    for name in moves.keys() & assembly.hindrances.keys():
-        raise packed_in_vain(name, assembly.hindrances[name])
+    for name in moves.keys() & assembly.obstacles.keys():
+        raise packed_in_vain(name, assembly.obstacles[name])
 
     def relocation(lines: Lines, access: Access, address: Address) -> Address:
         if len(access.arrays) == 1 and access.is_sure:
