@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.layout.groups import Group, Member, group_starts, seats_of
 from layoutevo.layout.scheme import Scheme
-from layoutevo.layout.strides import Ints
 from layoutevo.packed.array import Packed
-from layoutevo.packed.storage import aligned_zeros, is_packable, seated
+from layoutevo.packed.storage import aligned_zeros, is_packable, seated_together
 from layoutevo.packed.store import Store
 
 
@@ -20,24 +18,14 @@ def packed_copy(scheme: Scheme, array: Any) -> Packed:
 
 
 def packed_together(scheme: Scheme, arrays: Sequence[Any]) -> list[Packed]:
-    """Copy arrays of scalars into storage that they share as the scheme's one group says, in this order.
-
-    Those of another shape keep their lanes, and so their compiled code, in a storage for that shape.
-    """
+    """Copy arrays of scalars into storage that they share as the scheme's one group says, in this order."""
     sources = [_values_to_pack(scheme, array) for array in arrays]
     if any(plain.dtype.names for plain in sources):
         raise TypeError("Arrays of records cannot be merged with other arrays. Pack each by itself.")
-    members = [Member(str(n), plain.dtype) for n, plain in enumerate(sources)]
-    group = Group(tuple(member.name for member in members), scheme.groups[0].block if scheme.groups else 0)
-    seats, packed = [*seats_of([group], members).values()], []
-    memories: dict[Ints, np.ndarray] = {}
-    for plain, seat in zip(sources, seats):
-        geometry = scheme.bind(plain.shape)
-        if plain.shape not in memories:
-            memories[plain.shape] = aligned_zeros(group_starts(seats, geometry.count)[-1], np.uint8)
-        in_lane, storage = seated(memories[plain.shape], 0, geometry, seat)
-        packed.append(Packed.whole(Store.holding(in_lane, plain, storage)))
-    return packed
+    return [
+        Packed.whole(Store.holding(geometry, plain, storage))
+        for plain, (geometry, storage) in zip(sources, seated_together(scheme, sources, aligned_zeros))
+    ]
 
 
 def _values_to_pack(scheme: Scheme, array: Any) -> np.ndarray:

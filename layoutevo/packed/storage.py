@@ -1,12 +1,13 @@
 """The memory that a packed array lies in."""
 
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from layoutevo.layout.groups import Seat, fields_of, group_starts, is_scalar, seats_of
-from layoutevo.layout.scheme import Geometry
+from layoutevo.layout.groups import Group, Member, Seat, fields_of, group_starts, is_scalar, seats_of
+from layoutevo.layout.scheme import Geometry, Scheme
 
 PAGE_BYTES = 4096
 _MARGIN_PARTS = 16
@@ -32,6 +33,23 @@ def seated(memory: np.ndarray, start: int, geometry: Geometry, seat: Seat) -> tu
     member = geometry.scheme.in_lane(seat.lane).bind((*geometry.shape, *seat.member.shape))
     first, dtype = start + seat.start, seat.member.dtype
     return member, memory[first : first + member.size * dtype.itemsize].view(dtype)
+
+
+def seated_together(
+    scheme: Scheme, arrays: Sequence[Any], zeros: Callable[[int, Any], Any]
+) -> Iterator[tuple[Geometry, Any]]:
+    """The geometry and the storage of each array of scalars, as members of the scheme's group in this order.
+
+    Those of another shape keep their lanes, and so their compiled code, in a storage for that shape.
+    """
+    members = [Member(str(n), array.dtype) for n, array in enumerate(arrays)]
+    group = Group(tuple(member.name for member in members), scheme.groups[0].block if scheme.groups else 0)
+    seats, memories = [*seats_of([group], members).values()], {}
+    for array, seat in zip(arrays, seats):
+        geometry = scheme.bind(array.shape)
+        if array.shape not in memories:
+            memories[array.shape] = zeros(group_starts(seats, geometry.count)[-1], np.uint8)
+        yield seated(memories[array.shape], 0, geometry, seat)
 
 
 def aligned_zeros(size: int, dtype: Any) -> np.ndarray:

@@ -7,14 +7,13 @@ import numpy as np
 
 from layoutevo.cuda.library import cupy
 from layoutevo.errors import InputError
-from layoutevo.layout.groups import Group, Member, group_starts, seats_of
 from layoutevo.layout.scheme import Scheme
 from layoutevo.packed.gpu.copying import ITEMS
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.packed import DevicePacked, packed_in_geometry
 from layoutevo.packed.gpu.plain import as_cupy
 from layoutevo.packed.gpu.records import DeviceRecords
-from layoutevo.packed.storage import is_packable, record_bytes, seated
+from layoutevo.packed.storage import is_packable, record_bytes, seated_together
 
 
 def is_on_device(array: Any) -> bool:
@@ -36,19 +35,10 @@ def packed_on_device(scheme: Scheme, array: Any) -> DevicePacked | DeviceRecords
 
 
 def merged_on_device(scheme: Scheme, arrays: Sequence[Any]) -> list[DevicePacked]:
-    """Copy arrays of scalars into storage that they share as the scheme's one group says, in this order.
-
-    Those of another shape keep their lanes, and so their compiled code, in a storage for that shape.
-    """
-    sources = [_source(scheme, array) for array in arrays]
-    members = [Member(str(n), plain.dtype) for n, plain in enumerate(sources)]
-    group = Group(tuple(member.name for member in members), scheme.groups[0].block)
-    seats, memories, packed = [*seats_of([group], members).values()], {}, []
-    for plain, seat in zip(sources, seats):
-        geometry = scheme.bind(plain.shape)
-        if plain.shape not in memories:
-            memories[plain.shape] = cupy().zeros(group_starts(seats, geometry.count)[-1], np.uint8)
-        packed.append(DevicePacked.whole(*seated(memories[plain.shape], 0, geometry, seat), plain.strides))
+    """Copy arrays of scalars into storage that they share as the scheme's one group says, in this order."""
+    sources, packed = [_source(scheme, array) for array in arrays], []
+    for plain, (geometry, storage) in zip(sources, seated_together(scheme, sources, cupy().zeros)):
+        packed.append(DevicePacked.whole(geometry, storage, plain.strides))
         packed[-1]._store(plain)
     return packed
 
