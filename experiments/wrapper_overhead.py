@@ -1,6 +1,8 @@
 """What `wrap` adds to a call on packed arrays. Run: python -m experiments.wrapper_overhead"""
 
 import timeit
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -13,21 +15,21 @@ LAYOUT = Layout.parse("1,0/C", (8, 8))
 
 
 @njit
-def corner(A, n):
+def corner(A: np.ndarray, n: int) -> float:
     return A[1, n]
 
 
 @njit
-def corner_of_first(pair, n):
+def corner_of_first(pair: tuple[np.ndarray, ...], n: int) -> float:
     return pair[0][1, n]
 
 
-def microseconds(function, args):
+def microseconds(function: Callable[..., Any], args: tuple[Any, ...]) -> float:
     function(*args)
     return min(timeit.repeat(lambda: function(*args), number=CALLS, repeat=REPEATS)) / CALLS * 1e6
 
 
-def main():
+def main() -> None:
     plain = np.ones(LAYOUT.shape)
     packed = LAYOUT.pack(plain)
     cases = {

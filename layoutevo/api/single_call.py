@@ -28,7 +28,7 @@ _MOST_PAIRS = 9
 _MARGIN = 1.5  # on the length of a call that repays its packing, which one timing will be compared with
 
 
-def paying_layouts(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Answer:
+def best_for_one_call(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Answer:
     start = time.monotonic()
     request = Request(Settings(budget=_SEARCH_SHARE * blank.budget), "host", start, edits=False)
     with showing(None) as report:

@@ -35,6 +35,7 @@ def tuned(kernel: Any = None, *, budget: float = BUDGET) -> Any:
 
 
 def _tune(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Answer:
-    from layoutevo.api.single_call import paying_layouts  # a process with an answer never loads the search
+    """A process with an answer never loads the search."""
+    from layoutevo.api.single_call import best_for_one_call
 
-    return paying_layouts(kernel, values, blank)
+    return best_for_one_call(kernel, values, blank)

@@ -19,10 +19,6 @@ from layoutevo.packed.allocation import SITES_ATTRIBUTE, SiteFinder
 from layoutevo.packed.jit.packed_type import PackedType, packed_in, plain_type
 from layoutevo.program.fingerprint import declared_signatures, global_names
 
-DEPENDS_ON_ORDER = {"ravel", "reshape", "view", "strides", "flags", "ctypes", "nditer", "as_strided"}
-"""Code that mentions one of these may mean something else for a plain array in another order."""
-DEPENDS_ON_ORDER |= {"ascontiguousarray", "asfortranarray", "frombuffer"}
-
 
 class Clone(CPUDispatcher):
     """A copy of a dispatcher. Explicit signatures, `declared`, still fix all but the layouts of arrays."""
@@ -146,11 +142,6 @@ class Clones:
     def functions(self) -> list[Any]:
         """The user's own dispatchers."""
         return [*self._clones]
-
-    @property
-    def names(self) -> set[str]:
-        """The globals and attributes that their code mentions."""
-        return {name for function in self._clones for name in global_names(function.py_func.__code__)}
 
     def compiled(self) -> Iterator[Any]:
         for clone in self._clones.values():

@@ -38,12 +38,14 @@ from layoutevo.cuda.library import architecture, loaded_module, module_of
 from layoutevo.errors import InputError, KernelError
 from layoutevo.layout.scheme import Scheme
 from layoutevo.layout.strides import dense_strides, order_of
-from layoutevo.packed.clones import DEPENDS_ON_ORDER
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.program import Launch
 from layoutevo.program.fingerprint import Reach, global_names
 from layoutevo.program.obstacle import Obstacle
 
+_DEPENDS_ON_ORDER = {"ravel", "reshape", "view", "strides", "flags", "ctypes", "nditer", "as_strided"}
+"""Code that mentions one of these may mean something else for a plain array in another order."""
+_DEPENDS_ON_ORDER |= {"ascontiguousarray", "asfortranarray", "frombuffer"}
 _SPARE_BITS = 2  # above each index of a traced array, so that one past its axis cannot pass for another
 _GAPS = Obstacle("it is a view with gaps, in a kernel that depends on the order of its arrays")
 Placement = tuple[int, Sequence[int]]
@@ -206,7 +208,7 @@ class NumbaCudaCode(Code):
         """A device function with explicit signatures may refuse the other types."""
         names = {name for one in Reach(self.kernel).functions for name in global_names(one.__code__)}
         free = [with_any_strides(with_aligned_records(kind)) for kind in self.kinds]
-        if names.isdisjoint(DEPENDS_ON_ORDER):
+        if names.isdisjoint(_DEPENDS_ON_ORDER):
             try:
                 return assembly_of(self.kernel, free, architecture()), True
             except KernelError:

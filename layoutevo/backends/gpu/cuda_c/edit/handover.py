@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layoutevo.backends.gpu.cuda_c.edit.arrays import Array, arrays_of, merged_places
-from layoutevo.backends.gpu.cuda_c.edit.home import CudaSource, Home
 from layoutevo.backends.gpu.cuda_c.edit.indexing import Indexing
+from layoutevo.backends.gpu.cuda_c.edit.owner import CudaSource, SourceOwner
 from layoutevo.backends.gpu.cuda_c.edit.python import Entries, PythonFile, attributes_of, kernel_name
 from layoutevo.backends.gpu.cuda_c.edit.shared import SharedArrayEdit
 from layoutevo.backends.gpu.cuda_c.edit.syntax import Syntax
@@ -61,14 +61,14 @@ class CudaHandover(Handover):
         for text in dict.fromkeys(step.kernel.source for step in steps):
             own = [step for step in steps if step.kernel.source == text]
             if any(step.layouts(plan) for step in own) or any(_changes_launches(step, block) for step in own):
-                home = Home(_as_one_program(own), sources)
-                file = files.setdefault(home.file.path, PythonFile(home))
-                self._parts[text] = _EditedSource(host, own, plan, block, home, file, sources, way)
+                owner = SourceOwner(_as_one_program(own), sources)
+                file = files.setdefault(owner.file.path, PythonFile(owner))
+                self._parts[text] = _EditedSource(host, own, plan, block, owner, file, sources, way)
         for file in files.values():
             file.add_imports()
         self.edit = Edit(sources.edited())
         self._globals = {
-            part: part.source.edited_global(self.edit.files.get(part.home.file.path, b""))
+            part: part.source.edited_global(self.edit.files.get(part.owner.file.path, b""))
             for part in self._parts.values()
         }
         self.usage = tuple(dict.fromkeys(line for part in self._parts.values() for line in part.usage()))
@@ -81,7 +81,7 @@ class CudaHandover(Handover):
         if not part.entries:
             kernel = _kernel_like(step.kernel, part.source.edited_text())
             return EditedTrial(partial(code.called, kernel), code, arguments, self._block, self._host.limit)
-        scope = self._scopes[part.home.file.path]
+        scope = self._scopes[part.owner.file.path]
         for place in by_memory(step.layouts(self._plan))[0]:
             if not isinstance(arguments[place], Packed):
                 packer, places = part.packer_of(step, place), merged_places(step, place, self._plan)
@@ -104,14 +104,14 @@ class CudaHandover(Handover):
         """The globals of each edited file. Only what the edit adds or changes is run."""
         scopes: dict[Path, dict[str, Any]] = {}
         for part in self._parts.values():
-            home, path = part.home, part.home.file.path
+            owner, path = part.owner, part.owner.file.path
             if path not in scopes:
-                scopes[path] = {**vars(home.module)}
+                scopes[path] = {**vars(owner.module)}
                 exec(
                     compile("\n".join([*part.file.imports, *part.file.texts]), str(path), "exec"),
                     scopes[path],
                 )
-            scopes[path][home.name] = self._globals[part]
+            scopes[path][owner.name] = self._globals[part]
         return scopes
 
 
@@ -124,14 +124,14 @@ class _EditedSource:
         steps: Sequence[Step],
         plan: Plan,
         block: Extents,
-        home: Home,
+        owner: SourceOwner,
         file: PythonFile,
         sources: Sources,
         way: Way,
     ) -> None:
-        self.home, self.file, self._steps, self._plan, self._host = home, file, steps, plan, host
-        self.source = CudaSource(home, sources)
-        self._syntax = Syntax(home.program, self.source.line_of)
+        self.owner, self.file, self._steps, self._plan, self._host = owner, file, steps, plan, host
+        self.source = CudaSource(owner, sources)
+        self._syntax = Syntax(owner.program, self.source.line_of)
         self._arrays = arrays_of(steps, plan, way.as_tuned)
         self.entries: Entries | None = None
         if any(step.layouts(plan) for step in steps):
@@ -143,21 +143,21 @@ class _EditedSource:
             lengths = {one: self._row_lengths(one) for one in self._arrays if way.names_rows}
             indexing = Indexing(self._syntax, self.source, self._arrays, lengths)
             self.entries = Entries(
-                home, file, indexing, self._arrays, self._symbols(indexing), self._in_words()
+                owner, file, indexing, self._arrays, self._symbols(indexing), self._in_words()
             )
             texts.append(self.entries.text.rstrip())
         if self.source.is_edited:
-            self._compiled(with_stubs(replace(home.program, source=self.source.edited_text())))
+            self._compiled(with_stubs(replace(owner.program, source=self.source.edited_text())))
         self._blocks = {}
-        for kernel in home.program.kernel_names:
-            name = file.names.new(f"{kernel_name(home, kernel).upper()}_BLOCK")
-            launches = [one for one in home.program.launches if one.name == kernel]
-            if constant := block_constant(name, kernel_name(home, kernel), launches, block):
+        for kernel in owner.program.kernel_names:
+            name = file.names.new(f"{kernel_name(owner, kernel).upper()}_BLOCK")
+            launches = [one for one in owner.program.launches if one.name == kernel]
+            if constant := block_constant(name, kernel_name(owner, kernel), launches, block):
                 self._blocks[kernel] = name, constant
         texts += ["\n".join(constant for _, constant in self._blocks.values())] * bool(self._blocks)
         if texts:
             file.texts += texts
-            home.add_after_the_source("\n\n\n".join(texts))
+            owner.add_after_the_source("\n\n\n".join(texts))
 
     def packer_of(self, step: Step, place: str) -> Any:
         kernels = step.kernel.kernel_names
@@ -172,7 +172,7 @@ class _EditedSource:
                 packed = ", ".join(f"{one}_packed" for one in together)
                 yield f"{packed} = {self.packer_of(step, place).pack}({', '.join(together)})"
             for kernel in step.kernel.kernel_names:
-                name = self.entries.names[kernel] if self.entries else kernel_name(self.home, kernel)
+                name = self.entries.names[kernel] if self.entries else kernel_name(self.owner, kernel)
                 block = self._blocks[kernel][0] if kernel in self._blocks else "block"
                 args = [one + "_packed" * (one in places) for one in step.kernel.parameters(kernel)]
                 grid = f"grid_for({block})" if kernel in self._blocks else "grid"
@@ -204,7 +204,7 @@ class _EditedSource:
 
     def _refuse_hidden_macros(self) -> None:
         """They could use an array where no edit can follow."""
-        program = self.home.program
+        program = self.owner.program
         has_folders = any(option.startswith(_FOLDER_OPTIONS) for option in program.build.options)
         if header := (_ANY_HEADER if has_folders else _OWN_HEADER).search(program.code):
             raise self._syntax.refusal("a header of your own could use the arrays too", header.start())
@@ -220,8 +220,8 @@ class _EditedSource:
 
     def _refuse_variables(self) -> None:
         """The second entry is a module of its own. `__constant__` data can differ only if Python sets it."""
-        can_set = any(hasattr(type(one), "get_global") for one in vars(self.home.module).values())
-        can_set |= "get_global" in self.home.file.words
+        can_set = any(hasattr(type(one), "get_global") for one in vars(self.owner.module).values())
+        can_set |= "get_global" in self.owner.file.words
         for declaration in self._syntax.variables():
             if can_set or "__constant__" not in self._syntax.text(declaration):
                 raise self._syntax.refusal(
@@ -230,7 +230,7 @@ class _EditedSource:
 
     def _symbols(self, indexing: Indexing) -> dict[str, str]:
         """What the compiler calls each kernel, once it has checked the source for packed arrays."""
-        program = replace(self.home.program, source=self.source.edited_text())
+        program = replace(self.owner.program, source=self.source.edited_text())
         lines = [f"#define {indexing.integer} int"]
         lines += [
             f"#define {macro} {', '.join('8' * len(one.form.given))}"
@@ -251,13 +251,13 @@ class _EditedSource:
         except CompileError:
             reason = "a pointer's type does not have the size or the members of its array's dtype"
             raise self._syntax.refusal(
-                reason, self.home.program.definition(program.kernel_names[0]).start()
+                reason, self.owner.program.definition(program.kernel_names[0]).start()
             ) from None
         return dict(zip(program.kernel_names, symbols))
 
     def _compiled(self, text: str) -> tuple[str, ...]:
         try:
-            return ptx_of(text, self.home.program.build, self.home.program.kernel_names)[1]
+            return ptx_of(text, self.owner.program.build, self.owner.program.kernel_names)[1]
         except CompileError as error:
             message = [*str(error).splitlines(), ""][1].partition("error")[2].lstrip(": ")
             raise NoEdit(f"the edit does not compile: {message}") from None

@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from layoutevo.backends.gpu.cuda_c.edit.arrays import Array
 from layoutevo.backends.gpu.cuda_c.edit.forms import Form
-from layoutevo.backends.gpu.cuda_c.edit.home import CudaSource
+from layoutevo.backends.gpu.cuda_c.edit.owner import CudaSource
 from layoutevo.backends.gpu.cuda_c.edit.pointers import Uses
 from layoutevo.backends.gpu.cuda_c.edit.subscripts import Subscripts
 from layoutevo.backends.gpu.cuda_c.edit.syntax import Syntax

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from layoutevo.backends.gpu.cuda_c.edit.arrays import Array
 from layoutevo.backends.gpu.cuda_c.edit.forms import Form
-from layoutevo.backends.gpu.cuda_c.edit.home import Home
 from layoutevo.backends.gpu.cuda_c.edit.indexing import TEMPLATES, Indexing, Names
+from layoutevo.backends.gpu.cuda_c.edit.owner import SourceOwner
 from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
 from layoutevo.backends.gpu.cuda_c.state import ATTRIBUTES, runs_alone
 from layoutevo.cuda.library import Build
@@ -47,8 +47,8 @@ class Entry(NamedTuple):
 class PythonFile:
     """What all the edits in one file share. `imports` are the statements that they need."""
 
-    def __init__(self, home: Home) -> None:
-        self.source, self.names = home.file, Names(home.file.words)
+    def __init__(self, owner: SourceOwner) -> None:
+        self.source, self.names = owner.file, Names(owner.file.words)
         self.packers: dict[Form, Packer] = {}
         self.holder = ""
         self.imports: list[str] = []
@@ -76,9 +76,9 @@ class PythonFile:
             self.source.add_before(present[0], "\n".join([*standard, ""]))
 
 
-def kernel_name(home: Home, kernel: str) -> str:
+def kernel_name(owner: SourceOwner, kernel: str) -> str:
     """What the Python file calls it, or else the CUDA source."""
-    return (len(home.program.kernel_names) == 1 and home.name_of(home.program.kernel)) or function_name(
+    return (len(owner.program.kernel_names) == 1 and owner.name_of(owner.program.kernel)) or function_name(
         kernel
     )
 
@@ -95,21 +95,21 @@ class Entries:
 
     def __init__(
         self,
-        home: Home,
+        owner: SourceOwner,
         file: PythonFile,
         indexing: Indexing,
         arrays: Sequence[Array],
         symbols: Mapping[str, str],
         layouts: str,
     ) -> None:
-        self._home, self._indexing, self._arrays, new = home, indexing, arrays, file.names.new
+        self._owner, self._indexing, new = owner, indexing, file.names.new
         self._cp = file.imported("cupy", short="cp")
-        self._is_named_by_expression = home.program.build.backend == "nvrtc" and any(
+        self._is_named_by_expression = owner.program.build.backend == "nvrtc" and any(
             symbol != name for name, symbol in symbols.items()
         )
         self._symbols = {name: name if self._is_named_by_expression else symbols[name] for name in symbols}
         self.compiler = new("compiled_for_packed")
-        self.names = {one: new(f"{kernel_name(home, one)}_packed") for one in home.program.kernel_names}
+        self.names = {one: new(f"{kernel_name(owner, one)}_packed") for one in owner.program.kernel_names}
         packers, holder_is_new = [], not file.holder
         file.holder = file.holder or new("Packed")
         for array in arrays:
@@ -133,7 +133,7 @@ class Entries:
             packers=packers,
             compiler=self.compiler,
             source=", ".join(
-                [*[_quoted(home.prefix.removesuffix("\n"))] * bool(home.prefix), home.expression]
+                [*[_quoted(owner.prefix.removesuffix("\n"))] * bool(owner.prefix), owner.expression]
             ),
             making=self._making(),
             entries=[*map(self._entry, self.names)],
@@ -143,8 +143,8 @@ class Entries:
 
     def _making(self) -> list[str]:
         """The lines that make a kernel of `source`, with the settings of the user's own."""
-        home, program, usual = self._home, self._home.program, asdict(Build())
-        own = home.name_of(program.kernel)
+        owner, program, usual = self._owner, self._owner.program, asdict(Build())
+        own = owner.name_of(program.kernel)
         settings = {key: repr(value) for key, value in asdict(program.build).items() if value != usual[key]}
         settings |= {"options": f"{own}.options"} if own and "options" in settings else {}
         more = "".join(f", {key}={value}" for key, value in settings.items())
@@ -157,7 +157,7 @@ class Entries:
     def _entry(self, kernel: str) -> Entry:
         taken = Names({*keyword.kwlist, "grid", "block", "args", "options", "kernel", "max", "is_large"})
         taken |= {self.compiler}
-        names = {one: taken.new(one) for one in self._home.program.parameters(kernel)}
+        names = {one: taken.new(one) for one in self._owner.program.parameters(kernel)}
         arrays = {
             names[one.parameters[kernel]]: one for one in self._indexing.shapes if kernel in one.parameters
         }
@@ -197,7 +197,7 @@ class Entries:
         lines += launch
         packed = ", ".join(name for name, one in arrays.items() if one.is_packed) or "nothing"
         return Entry(
-            self.names[kernel], kernel_name(self._home, kernel), packed, [*names.values()], checks, lines
+            self.names[kernel], kernel_name(self._owner, kernel), packed, [*names.values()], checks, lines
         )
 
 

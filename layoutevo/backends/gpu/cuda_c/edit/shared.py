@@ -6,7 +6,7 @@ import numpy as np
 from tree_sitter import Node
 
 from layoutevo.backends.gpu.cuda_c.edit.elements import Elements
-from layoutevo.backends.gpu.cuda_c.edit.home import CudaSource
+from layoutevo.backends.gpu.cuda_c.edit.owner import CudaSource
 from layoutevo.backends.gpu.cuda_c.edit.syntax import (
     Syntax,
     ancestors,

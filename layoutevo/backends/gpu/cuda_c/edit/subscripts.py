@@ -7,7 +7,7 @@ from functools import cached_property
 from tree_sitter import Node
 
 from layoutevo.backends.gpu.cuda_c.edit.elements import callee_name
-from layoutevo.backends.gpu.cuda_c.edit.home import CudaSource
+from layoutevo.backends.gpu.cuda_c.edit.owner import CudaSource
 from layoutevo.backends.gpu.cuda_c.edit.pointers import Access, Pointer, Uses
 from layoutevo.backends.gpu.cuda_c.edit.syntax import (
     Function,

@@ -18,7 +18,7 @@ _HAVE_CODE = ("RawKernel", "RawModule", "CudaKernel")
 _SUFFIXES = (".cu", ".cuh")
 
 
-class Home:
+class SourceOwner:
     """The `module` whose global `name` holds the source, as a string or in a kernel.
 
     A string may lack a `prefix` that is put before it later. `statements` assign each such global.
@@ -74,15 +74,15 @@ class Home:
 class CudaSource(Source):
     """The text of a program. Each edit is also made in the `file` where that part of it is written."""
 
-    def __init__(self, home: Home, sources: Sources) -> None:
-        super().__init__(home.file.path, home.program.source)
-        self._home, lines = home, {line.strip() for line in self.text.splitlines()}
+    def __init__(self, owner: SourceOwner, sources: Sources) -> None:
+        super().__init__(owner.file.path, owner.program.source)
+        self._owner, lines = owner, {line.strip() for line in self.text.splitlines()}
 
         def likeness(text: tuple[Source, int, int]) -> tuple[int, int]:
             own = [line.strip() for line in text[0].text[text[1] : text[2]].splitlines()]
             return sum(len(line) for line in own if line in lines), text[2] - text[1]
 
-        file, self._start, self._end = max(home.texts(), key=likeness, default=(home.file, 0, 0))
+        file, self._start, self._end = max(owner.texts(), key=likeness, default=(owner.file, 0, 0))
         self.file = sources.setdefault(file.path, file)  # type: ignore[arg-type]
 
     def line_of(self, position: int) -> str:
@@ -116,27 +116,27 @@ class CudaSource(Source):
         raise self._put_together(0)
 
     def edited_global(self, python: bytes) -> Any:
-        """What the home's global is in the edited Python file. Only the statements that make it are run."""
-        home = self._home
-        given = vars(home.module)[home.name]
+        """What the owner's global is in the edited Python file. Only the statements that make it are run."""
+        owner = self._owner
+        given = vars(owner.module)[owner.name]
         if not self.is_edited:
             return given
-        expected = self.edited_text().removeprefix(home.prefix)
-        if self.file is not home.file:
+        expected = self.edited_text().removeprefix(owner.prefix)
+        if self.file is not owner.file:
             if _code_in(given) != self.file.text.replace("\r\n", "\n"):
                 raise self._put_together(0)
             return expected if isinstance(given, str) else SimpleNamespace(code=expected)
-        old = [one for one in home.file.tree.body if home.file.range_of(one)[0] <= self._start][-1]
-        names = {home.name, *names_set_by(old)}
-        scope = {**vars(home.module)}
+        old = [one for one in owner.file.tree.body if owner.file.range_of(one)[0] <= self._start][-1]
+        names = {owner.name, *names_set_by(old)}
+        scope = {**vars(owner.module)}
         try:
             body = [one for one in ast.parse(python).body if names & names_set_by(one)]
             exec(compile(ast.Module(body, []), str(self.file.path), "exec"), scope)
         except Exception:
             raise self._put_together(0) from None
-        if _code_in(scope[home.name]) != expected:
+        if _code_in(scope[owner.name]) != expected:
             raise self._put_together(0)
-        return scope[home.name]
+        return scope[owner.name]
 
     def _in_file(self, start: int, end: int) -> tuple[int, int]:
         for here, there, size in self._same:
