@@ -5,6 +5,7 @@ import contextlib
 import difflib
 import re
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,11 +13,15 @@ import pytest
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.source import PythonSource
 from layoutevo.layout import Layout
+from layoutevo.program import Buffer
 from layoutevo.script import births
 from layoutevo.script.editing import Editor
 from layoutevo.script.flow import numpy_calls
 from layoutevo.script.flow.analysis import analyse
 from layoutevo.script.flow.files import Files
+from layoutevo.script.locations import homes_of
+from layoutevo.script.patching import with_strides
+from layoutevo.script.runs import Outcome, Script
 from tests.generated_scripts import FAULTS, outcome
 from tests.scripted import KERNELS, patched, run
 from tests.support import ROOT
@@ -271,6 +276,19 @@ def test_an_array_on_a_gpu_gets_its_order_where_it_is_made(tmp_path, making, edi
     births.edit_births(editor, births.checked(facts, layouts), layouts)
     (text,) = map(bytes.decode, editor.finished().files.values())
     assert f"u = {edit}\n" in text and "np.ascontiguousarray(u.copy_to_host()).sum()" in text
+
+
+@pytest.mark.parametrize("use", ["print(t.max())", "t.ravel()[::3] = 0"])
+def test_an_array_that_a_kernel_allocates_is_edited_there_unless_its_order_shows(tmp_path, use):
+    main = tmp_path / "main.py"
+    main.write_text(
+        f"{KERNELS}@njit\ndef table(n):\n    t = np.ones((n, n + 1))\n    return t\nt = table(9)\n{use}\n"
+    )
+    buffers = {"t": Buffer((9, 10), "float64", (0, 1), site=f"{main}:{len(KERNELS.splitlines()) + 3}")}
+    homes = homes_of(SimpleNamespace(steps=[]), Outcome(), Script(main), SimpleNamespace(arrays=buffers))
+    with pytest.raises(NoEdit, match="ravel") if "ravel" in use else contextlib.nullcontext():
+        edit = with_strides(homes, {"t": Layout.parse("F", (9, 10))}, buffers)
+        assert b"    t = np.ones((n + 1, n)).T\n" in edit.files[main]
 
 
 def test_a_module_that_only_another_branch_imports_is_followed():

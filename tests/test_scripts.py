@@ -136,6 +136,14 @@ def test_several_modules_with_a_timing_in_their_output(evolve, monkeypatch):
     ]
 
 
+@pytest.mark.slow
+def test_records_get_a_second_entry_and_a_conversion_around_the_loop(evolve):
+    shutil.copy(PROGRAMS / "dust.py", "main.py")
+    result = evolve("--", 500, 3, gain=lambda layouts: all(len(one.groups) > 2 for one in layouts))
+    edits = applied(result, 500, 3)
+    assert "drift_packed(*grains_packed, np.float32(0.01))" in edits and len(edits) < 48
+
+
 def test_unseeded_random_numbers_and_a_stop(evolve):
     write(SWAPPING.replace("default_rng(0)", "default_rng()"))
     result = evolve("--family", "strided", "--stop-after-calls", 7, "--", 10**9)
