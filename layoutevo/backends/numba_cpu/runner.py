@@ -30,7 +30,6 @@ from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
 from layoutevo.backends.numba_cpu.preparing import changed_globals
 from layoutevo.backends.numba_cpu.running import KernelThread, reseed
 from layoutevo.backends.numba_cpu.survey import plain_text
-from layoutevo.backends.numba_cpu.tape import Consumer
 from layoutevo.backends.numba_cpu.tracer import Tracer
 from layoutevo.backends.numba_cpu.wrapping import clones_with_sites
 from layoutevo.candidate import plan_key
@@ -141,7 +140,7 @@ class NumbaRunner(Runner):
         return traces
 
     def stream(self, step: Step, take: Callable[[np.ndarray], None]) -> int:
-        return self._tracers[step.name].stream(Consumer(lambda at: None, lambda at, words: take(words)))
+        return self._tracers[step.name].stream(take)
 
     def inputs(self, step: Step) -> dict[str, Any]:
         return step.values()
