@@ -9,7 +9,7 @@ from threading import Thread
 
 import numpy as np
 import pytest
-from numba import njit, typed
+from numba import TypingError, njit, typed
 
 import layoutevo as le
 from layoutevo.handover.diff import unified_diff
@@ -136,7 +136,7 @@ def test_a_test_for_negative_indices_stands_only_where_it_is_needed(tmp_path):
         "kept = [A]",
         "out[0] = np.dot(A, A.T)[0, 0]",
         "A[1:, 3] = A[:-1, 3]",
-        "B = A if out[0] else A[::-1]",
+        "B = A if out[0] else A[::-1]; out[0] = B.sum()",
         "return A[1:]",
         "return A * 2",
         "np.add(A, 1, A)",
@@ -453,3 +453,69 @@ def test_two_kernels_share_a_helper_that_allocates(tmp_path):
     plan = {"table": le.Layout.parse(TILES, (9, 9))}
     patch = KernelPatch(next(forms_for(plan)), calls, [{"n": 9}] * 2, plan, buffers)
     assert b"return table[table_at(0, 1)]" in patch.edit.files[path]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tuned", [1.0, np.ones(13)], ids=["number", "array"])
+def test_a_kernel_that_packs_for_itself_takes_a_number_or_an_array(tmp_path, tuned):
+    source = "@njit\ndef kernel(A, w):\n    A[0, 1] = 5\n    A[1, 1] = np.sum(w)\n"
+    patched = Patched(tmp_path, source, {"A": grid(), "w": tuned}, {"A": "F"}, packs_itself=True)
+    kernel = patched.new.kernel
+    for make in (lambda A: (A, 2.0), lambda A: (A, A[0])):
+        old, new = make(grid()), make(grid())
+        patched.old.kernel(*old), kernel(*new)
+        np.testing.assert_equal(new, old)
+
+
+@pytest.mark.slow
+def test_a_copy_with_a_signature_stands_after_the_helpers_that_it_calls(tmp_path):
+    source = """
+    def slow(A):
+        return twice(A[0, 1])
+
+    @njit
+    def twice(x):
+        return 2 * x
+
+    kernel = njit("f8(f8[:, ::1])")(slow)
+    """
+    Patched(tmp_path, source, {"A": grid()}, {"A": TILES}).assert_same(lambda: {"A": grid()})
+
+
+def test_a_copy_of_a_row_is_not_taken_before_a_helper_writes_to_it(tmp_path):
+    source = "@njit\ndef mark(A):\n    A[1, 1] = 7\n    return 1\n"
+    source += "@njit\ndef kernel(A):\n    return A[1] + mark(A)\n"
+    with pytest.raises(NoEdit, match="may write to it"):
+        Patched(tmp_path, source, {"A": grid()}, {"A": TILES})
+
+
+@pytest.mark.slow
+def test_an_allocation_never_loses_an_axis(tmp_path):
+    source = "@njit\ndef kernel(A):\n    T = np.zeros_like(A)\n    T[0, 1] = 4\n    return T\n"
+    site = {"kernel:T": Buffer(SHAPE, "float64", (0, 1), site="here:1")}
+    reordered, padded = (
+        Patched(tmp_path, source, {"A": grid()}, {"kernel:T": layout}, buffers=site)
+        for layout in ("F", "F+2")
+    )
+    reordered.assert_same(lambda: {"A": grid(0, (3, 4, 5))})
+    padded.assert_same(lambda: {"A": grid()})
+    with pytest.raises(TypingError):
+        padded.new.kernel(grid(0, (3, 4, 5)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["F", TILES])
+def test_two_arrays_may_take_turns_by_a_condition(tmp_path, layout):
+    source = """
+    @njit
+    def kernel(A, B):
+        for step in range(3):
+            old, new = (A, B) if step % 2 else (B, A)
+            other = B if step else A
+            new[1, -2] = old[1, -2] + other[0, 0]
+    """
+
+    def make():
+        return {"A": grid(), "B": grid(1)}
+
+    Patched(tmp_path, source, make(), dict.fromkeys("AB", layout)).assert_same(make)

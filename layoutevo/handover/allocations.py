@@ -8,6 +8,7 @@ from layoutevo.handover.functions import Function
 from layoutevo.handover.operations import ALLOCATORS, ALLOCATORS_LIKE
 from layoutevo.handover.storage import as_tuple, grouped
 from layoutevo.handover.values import Array, Stored
+from layoutevo.layout.source import EXTENT_NAMES
 
 
 def is_allocation(function: Function, node: ast.expr) -> bool:
@@ -18,13 +19,13 @@ def is_allocation(function: Function, node: ast.expr) -> bool:
     return is_copy or (bool(node.args) and any(callee is one for one in (*ALLOCATORS, *ALLOCATORS_LIKE)))
 
 
-def edited_allocation(scope: Expressions, call: ast.Call, array: Array) -> str:
+def edited_allocation(scope: Expressions, variable: str, call: ast.Call, array: Array) -> str:
     """The new array or, if that is edited, its storage, followed by its shape where that is needed."""
     if array.buffer.fields:
         raise scope.refusal(call, "allocates records, which an edit can take apart only in an argument")
     if not is_repeatable(scope.function, [call]):
         raise scope.refusal(call, "has an argument with effects of its own")
-    code, shape = _fresh(scope, call, array) if call.args else _copied(scope, call, array)
+    code, shape = _fresh(scope, variable, call, array) if call.args else _copied(scope, call, array)
     if call.args and not array.is_edited:
         return array.storage.view(code)
     return f"{code}, {shape}" if array.needs_shape else code
@@ -43,7 +44,7 @@ def _copied(scope: Expressions, call: ast.Call, array: Array) -> tuple[str, str]
     return f"{scope.support.pack(array, in_kernel=True)}({text})", f"{grouped(text)}.shape"
 
 
-def _fresh(scope: Expressions, call: ast.Call, array: Array) -> tuple[str, str]:
+def _fresh(scope: Expressions, variable: str, call: ast.Call, array: Array) -> tuple[str, str]:
     callee, first, rank = scope.function.value_of(call.func), call.args[0], array.storage.rank
     for one in (*call.args[1:], *call.keywords):
         scope.untracked(one, call)
@@ -57,11 +58,13 @@ def _fresh(scope: Expressions, call: ast.Call, array: Array) -> tuple[str, str]:
         shape = scope.text(first)
     if isinstance(first, ast.Tuple) and len(first.elts) == rank:
         written = [*map(scope.text, first.elts)]
-    else:
-        written = [
-            f"{shape if shape.endswith(')') and callee in ALLOCATORS_LIKE else grouped(shape)}[{axis}]"
-            for axis in range(rank)
-        ]
+    elif array.storage.is_f_order and not array.is_edited:
+        return f"{name}({', '.join([f'{grouped(shape)}[::-1]', *rest])})", shape
+    else:  # unlike subscripts of the shape, this does not compile for another number of axes
+        written = [scope.code.variable(variable, extent) for extent in EXTENT_NAMES[:rank]]
+        statement = scope.function.source.statement_of(call)
+        unpacked = as_tuple(written)[1:-1]
+        scope.draft.add_before(statement, f"{unpacked} = {' '.join(shape.split())}")
     stored = array.storage.extents(written)
     return f"{name}({', '.join([as_tuple(stored), *rest])})", shape
 

@@ -10,7 +10,7 @@ from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Function, Sources, is_jitted
 from layoutevo.handover.operations import ALLOCATORS, METHODS, effect_of
 
-_QUIET_NAMES = ("complex", "divmod", "enumerate", "pow", "prange", "range", "round", "zip")
+_QUIET_NAMES = ("complex", "divmod", "enumerate", "get_num_threads", "pow", "prange", "range", "round", "zip")
 
 
 def is_repeatable(function: Function, nodes: Iterable[ast.AST], may_store: bool = False) -> bool:
@@ -49,7 +49,7 @@ def _is_known(function: Function, call: ast.Call) -> bool:
         or isinstance(callee, types.Number)
         or function.standard_name(call.func) in _QUIET_NAMES
         or effect_of(callee, len(call.args), [one.arg for one in call.keywords]) is not None
-        or any(callee is one for one in (*ALLOCATORS, np.arange))
+        or any(callee is one for one in (*ALLOCATORS, np.arange, np.around, np.linspace, np.round))
     )
 
 

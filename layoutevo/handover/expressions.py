@@ -55,7 +55,21 @@ class Expressions(ABC):
         """A value that is only read, at once."""
         plain = self.as_plain(node, self.value(node))
         self.operands |= plain.views if plain else set()
+        if plain and plain.may_go_stale and self._is_beside_a_writer(node):
+            raise self.refusal(node, "is read beside a call that may write to it")
         return plain
+
+    def _is_beside_a_writer(self, node: ast.AST) -> bool:
+        """Whether its whole expression passes a changed array to a helper that has effects."""
+        while not isinstance(parent := self.function.source.parents[node], ast.stmt):
+            node = parent
+        return any(
+            is_jitted(self.function.value_of(one.func))
+            and any(map(self.value_named, one.args))
+            and not is_repeatable(self.function, [one])
+            for one in ast.walk(node)
+            if isinstance(one, ast.Call)
+        )
 
     def as_plain(self, node: ast.expr, value: Value) -> Plain | None:
         if isinstance(value, Holder):
@@ -72,9 +86,7 @@ class Expressions(ABC):
     def kept(self, node: ast.expr, value: Value) -> Plain | None:
         """An array that outlives the expression. A copy will do only if nothing ever writes to its source."""
         plain = self.as_plain(node, value)
-        if plain and any(
-            name in array.written and not array.storage.is_strided for array, name in plain.views
-        ):
+        if plain and plain.may_go_stale:
             raise self.refusal(node, "is kept as a view, which this layout cannot give")
         return plain
 

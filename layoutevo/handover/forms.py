@@ -131,10 +131,8 @@ class KernelPatch:
         comment += ["To pack once for many calls:"] * bool(example)
         editor.write([*comment, *(f"    {line}" for line in dict.fromkeys(example))])
         for entry in {(one.function, one.name): one for one in editor.entries if _attribute(one)}.values():
-            source, node = entry.function.source, entry.function.node
-            source.add_definition_after(
-                node, f"{source.indentation_of(node)}{_attribute(entry)} = {entry.name}"
-            )
+            margin = entry.function.source.indentation_of(entry.function.node)
+            entry.function.add_beside(f"{margin}{_attribute(entry)} = {entry.name}")
         self.edit = Edit(editor.sources.edited())
 
 

@@ -175,6 +175,22 @@ class Function:
         functions = (one for one in outer if isinstance(one, ast.FunctionDef) and one is not self.node)
         return any(self.node in ast.walk(one) for one in functions)
 
+    def add_beside(self, text: str, comes_first: bool = False) -> None:
+        """A copy with signatures compiles at once, so it must not come before the function's helpers do."""
+        siblings = getattr(self.source.parents[self.node], "body", [])
+        compiling = [
+            one
+            for one in siblings
+            if one.lineno > self.node.lineno and not isinstance(one, ast.FunctionDef)
+            if any(getattr(part, "id", "") == self.name for part in ast.walk(one))
+        ]
+        if compiling and self.declared and not self.node.decorator_list:
+            self.source.add_definition_before(compiling[0], text)
+        elif comes_first:
+            self.source.add_definition_before(self.node, text)
+        else:
+            self.source.add_definition_after(self.node, text)
+
     def standard_name(self, node: ast.expr) -> str:
         """`range`, `prange` or `grid` for a builtin or a function of numba's, whatever the file calls it."""
         value = self.value_of(node)

@@ -264,9 +264,7 @@ def _write(rewrite: Rewrite) -> None:
     if rewrite.text != rewrite.function.text:
         source.replace_range(*source.lines_of(node), rewrite.text)
     for text in rewrite.copies.values():
-        (source.add_definition_before if rewrite.copies_come_first else source.add_definition_after)(
-            node, text
-        )
+        rewrite.function.add_beside(text, rewrite.copies_come_first)
 
 
 def _parameters(function: Function, arguments: Mapping[Place, Array]) -> dict[str, Value]:

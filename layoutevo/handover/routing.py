@@ -4,6 +4,7 @@ import ast
 import inspect
 from collections.abc import Mapping
 from itertools import combinations
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -86,9 +87,8 @@ class _Route:
         self._support = editor.support(entry.function.source)
         self._code = Subscripts(entry.function, self._support)
         self._values = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-        defaults = inspect.signature(entry.function.dispatcher.py_func).parameters
-        # Another call may give an array for these, which nothing would keep apart from the rest.
-        self._absent = [name for name, one in defaults.items() if values.get(name, one.default) is None]
+        parameters = inspect.signature(entry.function.dispatcher.py_func).parameters
+        self._given = {name: values.get(name, one.default) for name, one in parameters.items()}
         self._packed = {place.variable: array for place, array in entry.arrays.items()}
         self._is_undone = any(array.written for array in self._packed.values())
         uses = {
@@ -112,7 +112,7 @@ class _Route:
             for a, b in combinations({**dict.fromkeys(stand_ins), **self._values}, 2)
             if a in stand_ins and {a, b} & {*self._written}
         ]
-        tests = [*(f"{name} is None" for name in self._absent), *map(self._is_as_tuned, stand_ins), *pairs]
+        tests = [*self._are_no_arrays(), *map(self._is_as_tuned, stand_ins), *pairs]
         opening = [f"if {' and '.join(tests)}:"]
         if len(tests) > 2:
             opening = ["if (", f"\t{tests[0]}", *(f"\tand {one}" for one in tests[1:]), "):"]
@@ -145,6 +145,16 @@ class _Route:
             if isinstance(one, ast.Return) and one.value
         }
         return next(iter(returned & {*self._packed, *self._copied}), "")
+
+    def _are_no_arrays(self) -> list[str]:
+        """Another call may pass a view of a packed array where tuning saw None or a number."""
+        function = self._function
+        tests = [f"{name} is None" for name, value in self._given.items() if value is None]
+        if function.declared or not self._is_undone:
+            return tests
+        numbers = [name for name, value in self._given.items() if isinstance(value, Number)]
+        unsure = [name for name in numbers if name not in _used_as_scalars(function)]
+        return tests + [f"{self._support.np}.isscalar({name})" for name in unsure]
 
     def _is_as_tuned(self, name: str) -> str:
         """numba tests `ndim` while it compiles, so the block need not compile for another."""
@@ -196,6 +206,16 @@ class _Route:
             picked = f"[{quoted(field)}]" * bool(field)
             lines += [f"{write_back}({new}, {old}{picked}, {name}{picked})"] * (field in array.written)
         return lines
+
+
+def _used_as_scalars(function: Function) -> set[str]:
+    """The variables that are the bound of a loop, for which no array would compile."""
+    calls = [one for one in ast.walk(function.node) if isinstance(one, ast.Call)]
+    bounds = [b for one in calls if function.standard_name(one.func) in ("range", "prange") for b in one.args]
+    terms = [
+        term for one in bounds for term in ([one.left, one.right] if isinstance(one, ast.BinOp) else [one])
+    ]
+    return {one.id for one in terms if isinstance(one, ast.Name)}
 
 
 def _is_written(function: Function, name: str, values: Mapping[str, np.ndarray]) -> bool | None:

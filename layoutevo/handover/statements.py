@@ -10,6 +10,7 @@ from typing import Any
 from layoutevo.handover.allocations import edited_allocation, is_allocation
 from layoutevo.handover.expressions import Expressions, item_of
 from layoutevo.handover.functions import Function
+from layoutevo.handover.storage import as_tuple
 from layoutevo.handover.subscripts import as_scalar
 from layoutevo.handover.support import Support
 from layoutevo.handover.values import Array, Holder, Plain, Stored, Subscript, Value, identifier, merged
@@ -89,6 +90,10 @@ class Statements(Expressions):
                     self._assign(*pair)
                 if self.operands and not all(isinstance(one, ast.Name) for one in targets):
                     raise self.refusal(target, "assigns several slices at once")
+            case _, ast.IfExp(test=test, body=body, orelse=orelse) if self._are_plain_variables(target):
+                self.untracked(test, source)
+                self._assign(target, body)
+                self._assign(target, orelse)
             case ast.Name(id=name), ast.Call() if name in self._sites and is_allocation(
                 self.function, source
             ):
@@ -105,10 +110,14 @@ class Statements(Expressions):
             case _:
                 self._store(target, source, self.operand(source))
 
+    def _are_plain_variables(self, target: ast.expr) -> bool:
+        targets = target.elts if isinstance(target, ast.Tuple) else [target]
+        return all(isinstance(one, ast.Name) and one.id not in self._sites for one in targets)
+
     def _allocate(self, target: ast.Name, call: ast.Call, array: Array) -> None:
         self.allocated.add(array)
         array.written.add("")
-        self.draft.replace(call, edited_allocation(self, call, array))
+        self.draft.replace(call, edited_allocation(self, target.id, call, array))
         if array.is_edited:
             self.draft.replace(target, ", ".join(self.code.variables(array, target.id)))
         plain = Plain(array.storage.rank, frozenset([(array, "")]))
@@ -118,7 +127,9 @@ class Statements(Expressions):
         if not isinstance(value, Stored):
             return self._bind(target, self.kept(source, value) if isinstance(value, Plain) else value)
         if value.is_whole:
-            self.draft.replace(source, ", ".join(self.code.variables(value.array, value.base)))
+            variables = self.code.variables(value.array, value.base)
+            is_a_branch = isinstance(self.function.source.parents[source], ast.IfExp) and len(variables) > 1
+            self.draft.replace(source, as_tuple(variables) if is_a_branch else ", ".join(variables))
             self.draft.replace(target, ", ".join(self.code.variables(value.array, target.id)))
             return self._bind(target, replace(value, base=target.id))
         if not _needs_a_position(value):

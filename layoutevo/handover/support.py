@@ -334,6 +334,7 @@ class Support:
             @{self.njit}
             def are_apart(a, b):
                 """For a contiguous `a`. Two maps of one file can overlap although their addresses differ."""
+                b = {self.np}.asarray(b)
                 if not (b.flags.c_contiguous or b.flags.f_contiguous) or ({is_mapped}(a) and {is_mapped}(b)):
                     return False
                 return a.ctypes.data + a.nbytes <= b.ctypes.data or b.ctypes.data + b.nbytes <= a.ctypes.data

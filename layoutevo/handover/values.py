@@ -66,6 +66,11 @@ class Plain:
     rank: int
     views: frozenset[tuple[Array, str]] = frozenset()
 
+    @property
+    def may_go_stale(self) -> bool:
+        """Whether it is only a copy of a part of an array, which something writes to."""
+        return any(name in array.written and not array.storage.is_strided for array, name in self.views)
+
     def note_written(self) -> None:
         for array, name in self.views:
             array.written.add(name)
