@@ -42,6 +42,11 @@ def _bred(space: Space, scorer: Scorer) -> list[Candidate]:
     return found
 
 
+def _excess(screened: list[float], whole: np.ndarray) -> float:
+    """The full cost of the best of screening's favourites, over the least of all."""
+    return float(whole[np.argsort(screened)[:FAVOURITES]].min() / whole.min())
+
+
 def _row(name: str, machine: str, compared: int) -> list[Any]:
     runner, spec = open_runner(application(name), False, 600), machine_for(machine, "cpu")
     program, simulators = runner.analysis.program, simulators_for(runner, spec, "default", 600)
@@ -58,19 +63,19 @@ def _row(name: str, machine: str, compared: int) -> list[Any]:
         ]
         bred = [*{one.key: one for one in found[CHILDREN:]}.values()]
         for some in (found[: min(compared, CHILDREN)], bred[:: max(len(bred) // compared, 1)]):
-            screened = [one.cost for one in some]
             whole = np.array([one.cost for one in scorer([one.plan for one in some], 2)])
-            row += [
-                spearman(screened, whole),
-                float(whole[np.argsort(screened)[:FAVOURITES]].min() / whole.min()),
-            ]
+            (simulator,) = simulators
+            longer = [simulator._sampled(program.changes(one.plan), 0).cost for one in some]
+            screened = [one.cost for one in some]
+            row.append(f"{spearman(screened, whole):.2f} ({spearman(longer, whole):.2f})")
+            row.append(f"{_excess(screened, whole):.2f} ({_excess(longer, whole):.2f})")
     return row
 
 
 def main(
     names: Annotated[list[str] | None, typer.Argument()] = None, machine: str = "host", compared: int = 24
 ) -> None:
-    """The excess is the full cost of the best of screening's three favourites, over the least of all."""
+    """Rankings are against the highest fidelity. In brackets are those of a sample five times as long."""
     header = ["application", "plans", "processor ms each", "wall ms each"]
     header += [
         f"{kind}: {figure}" for kind in ("random", "bred") for figure in ("rank correlation", "excess")
