@@ -424,8 +424,8 @@ def test_each_closure_carries_its_own_second_entry(tmp_path):
         A[1, 2] += by
     fast_bump = njit(bump)
 
-    def make(by):
-        @njit
+    def make(by, releases=True):
+        @njit(nogil=releases)
         def kernel(A):
             fast_bump(A, by)
         return kernel
@@ -436,6 +436,9 @@ def test_each_closure_carries_its_own_second_entry(tmp_path):
     module, A = patched.new, np.zeros(SHAPE)
     exec("\n".join(patched.patch.usages[0].lines), vars(module) | {"A": A, "kernel": module.make(5)})
     assert A[1, 2] == A.sum() == 5
+    (unsaved,) = loaded(patched.patch.editor).values()
+    patched.run(unsaved, {"A": A})
+    assert A[1, 2] == 6 and unsaved["kernel_packed"].targetoptions["nogil"]
 
 
 def test_a_kernel_that_checks_its_bounds_gets_no_padding(tmp_path):

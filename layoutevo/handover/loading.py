@@ -2,15 +2,20 @@
 
 import __future__
 
+import ast
 import linecache
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
+from layoutevo.handover.functions import Function
 from layoutevo.handover.kernels import KernelEditor, Rewrite
 from layoutevo.handover.source import PythonSource
+
+_AS_BEFORE = "__compiled_as_before__"
 
 
 def loaded(editor: KernelEditor) -> dict[PythonSource, dict[str, Any]]:
@@ -40,17 +45,32 @@ def _defined(rewrite: Rewrite, scope: dict[str, Any]) -> Iterator[tuple[str, Any
     """Each new function's name, the dispatcher that it replaces if any, and its own."""
     function = rewrite.function
     for name in [*rewrite.copies, ""] if rewrite.copies_come_first else ["", *rewrite.copies]:
-        _run(rewrite.copies.get(name, rewrite.text), function.source, scope)
+        text = rewrite.copies.get(name, rewrite.text)
+        if not (name and function.declared) and (decorator := _decorator_out_of_reach(function)):
+            text = text.replace(f"@{decorator}", f"@{_AS_BEFORE}", 1)
+            scope[_AS_BEFORE] = partial(_compiled_like, function)
+        _run(text, function.source, scope)
         new, old = scope[name or function.name], None if name else function.dispatcher
-        if old and not function.node.decorator_list:
-            on_gpu = "device" in old.targetoptions
-            new = (
-                type(old)(new, old.targetoptions) if on_gpu else type(old)(new, old.locals, old.targetoptions)
-            )
-            for signature in function.declared:
-                new.compile(signature)
-            new.disable_compile(bool(function.declared))
-        yield name, old, new
+        yield name, old, _compiled_like(function, new) if old and not function.node.decorator_list else new
+
+
+def _decorator_out_of_reach(function: Function) -> str:
+    """Its text, if it uses variables of the function that made the kernel. Those are gone by now."""
+    for decorator in function.node.decorator_list[:1]:
+        names = [one for one in ast.walk(decorator) if isinstance(one, ast.Name)]
+        if function.is_nested and any(function.value_of(one) is None for one in names):
+            return function.source.text_of(decorator)
+    return ""
+
+
+def _compiled_like(function: Function, python_function: Any) -> Any:
+    old = function.dispatcher
+    on_gpu = "device" in old.targetoptions
+    new = type(old)(python_function, *([] if on_gpu else [old.locals]), old.targetoptions)
+    for signature in function.declared:
+        new.compile(signature)
+    new.disable_compile(bool(function.declared))
+    return new
 
 
 def _run(text: str, source: PythonSource, scope: dict[str, Any]) -> None:
