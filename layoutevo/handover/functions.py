@@ -29,7 +29,7 @@ class Sources(dict[Path, PythonSource]):
 
     def edited(self) -> dict[Path, bytes]:
         """Raises `NoEdit` if some odd formatting or encoding leaves a file that Python could not read."""
-        files = {}
+        files: dict[Path, bytes] = {}
         for path, source in self.items():
             try:
                 if source.is_edited:
@@ -151,7 +151,8 @@ class Function:
 
     def is_fixed(self, name: str) -> bool:
         """Whether a name from outside it is one function in every run: it has one `def`, or one import."""
-        scope, bindings = self.node, list[ast.AST]()
+        scope: ast.AST = self.node
+        bindings: list[ast.AST] = []
         while not bindings and scope is not self.source.tree:
             scope = self.source.parents[scope]
             if isinstance(scope, ast.FunctionDef | ast.Module):
