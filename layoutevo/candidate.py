@@ -1,5 +1,6 @@
 """A candidate: a plan, with a fitness and timings once it has them. One value from search to report."""
 
+import math
 import statistics
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -12,7 +13,13 @@ from layoutevo.program.obstacle import Obstacle, ObstacleKind
 
 AS_GIVEN, AXIS_ORDER, PADDED, MORTON, EVOLVED = "as given", "axis order", "padded", "Morton", "evolved"
 FIELDS_APART, FIELDS_TOGETHER, SKEWED = "fields apart", "fields together", "skewed"
+GUESS = "guess"  # a plan that the search started from. Only one that it bred is `EVOLVED`.
 BLOCK_SHAPE, SHARED_MEMORY = "block shape", "shared memory"
+
+LEAST_GAIN = 1.03  # a smaller gain is not worth a change to a program
+LEAST_TILED_GAIN = 1.05  # over the best strided plan, which needs nothing but NumPy
+_WASTE = 0.08  # the price of storage of twice the size
+_COMPLICATION, _MOST_COMPLICATIONS = 0.005, (3, 4)  # the price of each; of layouts, and of changed arrays
 
 
 def plan_key(plan: Plan) -> Hashable:
@@ -52,6 +59,7 @@ class Candidate:
     The race adds the `seconds` of each timing, and the `speedup` over the arrays as given, or an `obstacle`.
     `overhead` is the storage of the tuned arrays, as a multiple of their own size.
     On a GPU, `block` is the block shape to launch with, unless that is the given one.
+    An evolved plan was bred in a `generation`.
     """
 
     label: str
@@ -66,6 +74,7 @@ class Candidate:
     speedup: Speedup | None = None
     obstacle: Obstacle | None = None
     block: tuple[int, ...] = ()
+    generation: int | None = None
     parts: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
 
     @property
@@ -105,6 +114,14 @@ class Candidate:
     def complexity(self) -> tuple[int, int]:
         """Lower is simpler: the complexity of its layouts, then the number of things that it changes."""
         return sum(layout.complexity for layout in self.plan.values()), len(self.plan) + bool(self.block)
+
+    @cached_property
+    def handicap(self) -> float:
+        """What it must gain over the arrays as given, as a logarithm. Simpler plans win ties."""
+        complications = _COMPLICATION * sum(map(min, self.complexity, _MOST_COMPLICATIONS))
+        least = math.log(LEAST_GAIN if self.is_strided else LEAST_GAIN * LEAST_TILED_GAIN)
+        memory = _WASTE * max((layout.overhead - 1 for layout in self.plan.values()), default=0)
+        return (least + complications + memory - _COMPLICATION) * self.is_change
 
     @property
     def is_strided(self) -> bool:

@@ -16,14 +16,14 @@ from layoutevo.backends.registry import open_runner
 from layoutevo.cli.app import app
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.measure.bench import Bench
-from layoutevo.pipeline import exploring, stages
+from layoutevo.pipeline import stages
 from layoutevo.pipeline.sources import program_of
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.report.steps import next_steps
 from layoutevo.result.folder import save_result
 from layoutevo.result.remark import Remark, Topic
 from tests.support import import_file, made_up_result
-from tests.test_verdicts import QUICK, arrays, kinds, mix
+from tests.test_verdicts import QUICK, arrays, kinds, likes_tiles, mix, simulate
 
 KERNELS = """# -*- coding: latin-1 -*-
 import numpy as np
@@ -71,18 +71,21 @@ def clock(overhead=0.0, on_plain_arrays=1.0):
     return sample
 
 
-def run_until_the_hand_over(sample):
-    reached = []
+def run_until_the_proof(sample):
+    """The result, and what its proof started from."""
+    reached, measure = [], stages._measure
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(Bench, "_sample", sample)
         patched.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 0.0))
-        patched.setattr(stages, "_hand_over", lambda *state: reached.extend(state) or state[1])
+        simulate(patched)
+        patched.setattr(NumbaRunner, "handovers", lambda *_: ())
+        patched.setattr(stages, "_measure", lambda *state: reached.extend(state) or measure(*state))
         return le.evolve(mix, arrays(64, 64), arrays="P", **QUICK), reached
 
 
 @pytest.fixture(scope="module")
 def proved():
-    return run_until_the_hand_over(clock())[1]
+    return run_until_the_proof(clock())[1]
 
 
 @pytest.fixture
@@ -90,7 +93,7 @@ def hand_over(proved, monkeypatch, tmp_path):
     """`forms` has the edits for each kind of plan."""
     (file := tmp_path / "kernels.py").write_text("old\n")
 
-    def finish(forms, break_even=2, on_plain_arrays=1.0):
+    def finish(forms, packing=1.0, on_plain_arrays=1.0):
         def handovers(runner, plan, block):
             kind = kinds(runner.program.steps[0], plan)["P"]
             if kind not in forms:
@@ -100,9 +103,9 @@ def hand_over(proved, monkeypatch, tmp_path):
 
         monkeypatch.setattr(NumbaRunner, "handovers", handovers)
         monkeypatch.setattr(Bench, "_sample", clock(on_plain_arrays=on_plain_arrays))
-        run, record, arena = proved
-        record = replace(record, proof=replace(record.proof, break_even=break_even), finished=True)
-        return le.Result.of(stages._hand_over(run, record, arena))
+        monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (packing, 0.0))
+        monkeypatch.setattr(stages, "_select", lambda run, race, *_: ([], run.budget.for_race(race)))
+        return le.Result.of(replace(stages._measure(*proved), finished=True))
 
     return finish
 
@@ -134,6 +137,7 @@ def test_the_simplest_of_the_fastest_is_offered(hand_over):
         [("loses", 1.2)],
         [("wrong", Unusable("P came out different", ObstacleKind.WRONG_OUTPUT))],
         [("broken", NoEdit("it does not compile"))],
+        [("faulty", RecursionError())],
     ],
 )
 def test_the_best_strided_plan_stands_in_for_a_winner_with_no_sound_edit(hand_over, tiled):
@@ -156,7 +160,7 @@ def test_with_no_edit_the_line_is_named_and_packing_once_comes_first(hand_over):
 @pytest.mark.parametrize(("seconds", "is_shown"), [(0.5, True), (1.1, False)])
 def test_a_call_on_plain_arrays_is_advised_only_where_it_was_seen_to_gain(hand_over, seconds, is_shown):
     result = hand_over(
-        {"tiled": [("packed", 0.25, ("by_name", seconds))]}, break_even=1, on_plain_arrays=seconds
+        {"tiled": [("packed", 0.25, ("by_name", seconds))]}, packing=0.1, on_plain_arrays=seconds
     )
     assert result.with_packing.speedup.value == pytest.approx(1 / seconds)
     apply, _, wrap, *_ = next_steps(result)
@@ -166,7 +170,7 @@ def test_a_call_on_plain_arrays_is_advised_only_where_it_was_seen_to_gain(hand_o
 
 @pytest.mark.slow
 def test_a_gain_that_the_call_from_python_eats_up_is_no_gain():
-    result, _ = run_until_the_hand_over(clock(overhead=1.0))
+    result, _ = run_until_the_proof(clock(overhead=1.0))
     assert result.verdict == "keep" and result.proof.speedup.value < 1
 
 
@@ -181,7 +185,7 @@ def test_a_kernels_patch_applies_with_the_printed_command_and_changes_no_answer(
 
     monkeypatch.setattr(Bench, "_sample", sample)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
-    monkeypatch.setattr(exploring, "_MOST_WITHOUT_GAIN", 0)
+    simulate(monkeypatch, likes_tiles, 3)
     monkeypatch.chdir(tmp_path)
     (file := tmp_path / "my code/old_kernels.py").parent.mkdir()
     file.write_bytes(KERNELS.replace("\n", "\r\n").encode("latin-1"))

@@ -14,13 +14,16 @@ import layoutevo as le
 from layoutevo.backends.interface import Unusable
 from layoutevo.backends.numba_cpu.running import KernelThread
 from layoutevo.backends.registry import open_runner
+from layoutevo.candidate import Candidate
 from layoutevo.measure import statistics
 from layoutevo.measure.bench import Bench
 from layoutevo.measure.check import Check, WrongOutput
-from layoutevo.measure.confirmation import decide
 from layoutevo.measure.drift import paces
 from layoutevo.measure.race import Race
 from layoutevo.measure.reference import Reference
+from layoutevo.measure.repeating import settle
+from layoutevo.pipeline.budget import Budget
+from layoutevo.pipeline.proving import decide
 from layoutevo.pipeline.sources import program_of
 from layoutevo.program.obstacle import ObstacleKind
 
@@ -74,10 +77,11 @@ def race_of(seconds, noise, seed=0, load=lambda: 1):
     bench.as_called = bench
     race = Race(bench, lambda *_: None)
     for text in [*seconds][1:]:
-        race.try_out(race.enter(text, {"A": le.Layout.parse(text, (64, 64))}))
-    race.rounds(math.inf)
-    race.winner, proof = decide(race, race.leader(), math.inf, False)
-    return race, proof
+        race.try_out(race.enter(Candidate(text, {"A": le.Layout.parse(text, (64, 64))})))
+    settle(race, lambda option: option.promise > 0.005)
+    found = decide(race, Budget(0, math.inf).for_race(race), None)
+    race.winner = found.winner
+    return race, found.proof
 
 
 def test_the_best_of_many_equals_is_not_called_a_gain():

@@ -13,7 +13,8 @@ from layoutevo.search.neighbours import in_strips
 from layoutevo.search.paper import PaperSpace
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot, Space, padded
-from layoutevo.search.strategy import first_guesses, search
+from layoutevo.search.strategy import search
+from layoutevo.search.strategy import seed as seeded
 
 
 def slot(name, shape, **options):
@@ -56,7 +57,7 @@ def run(space, cost, seed, generations=25):
     evolution = Evolution(space, score, seed)
     return (
         evolution,
-        search(evolution, first_guesses(evolution, bool), generations, lambda: 0, lambda: None),
+        search(evolution, seeded(evolution), generations, lambda: 0, lambda: None),
         calls,
     )
 
@@ -77,8 +78,8 @@ def test_finds_what_exhaustive_search_finds_and_scores_nothing_twice(seed):
     goal = le.Layout.parse(
         ",".join(random.Random(seed).choice(sorted(set(permutations("00001111"))))) + ",0,1,1,0"
     )
-    evolution, shortlist, calls = run(paper_space(goal.shape), distance_to(goal), seed)
-    assert shortlist.finalists[0] == (goal,) and len(calls) == len(set(calls))
+    evolution, finalists, calls = run(paper_space(goal.shape), distance_to(goal), seed)
+    assert finalists[0].plan == {"A": goal} and len(calls) == len(set(calls))
     best = evolution.logbook.select("best")
     assert best == sorted(best) and len(best) == 26
 

@@ -13,7 +13,6 @@ from numba.experimental import jitclass
 import layoutevo as le
 from layoutevo.backends.interface import Unusable
 from layoutevo.measure.bench import Bench
-from layoutevo.pipeline import exploring
 from layoutevo.pipeline.budget import Budget, RaceBudget
 from layoutevo.pipeline.journal import Journal
 from layoutevo.program.obstacle import ObstacleKind
@@ -21,6 +20,8 @@ from layoutevo.report import wording
 from layoutevo.report.steps import next_steps
 from layoutevo.report.summary import summary_of
 from layoutevo.result.conflicts import conflict_evidence
+from layoutevo.simulate.estimate import Estimate
+from layoutevo.simulate.workers import Workers
 
 QUICK = {"generations": 1, "budget": 3000, "machine": "zen3", "measure": True}
 
@@ -50,12 +51,31 @@ def kinds(step, plan):
     return {place: kind(layouts[place]) if place in layouts else "C" for place in step.arrays}
 
 
+def simulate(monkeypatch, cost=lambda plan: 1.0, plans_in_a_span=40):
+    """By default the simulation sees no difference. Patience goes by timings, not by the clock."""
+
+    def estimates(workers, plans, fidelity):
+        return ((n, [Estimate(cost(plan), 0.0)] * len(workers._payload)) for n, plan in enumerate(plans))
+
+    monkeypatch.setattr(Workers, "estimates", estimates)
+    spans = property(lambda budget: sum(len(one.seconds) for one in budget.race.candidates) / plans_in_a_span)
+    monkeypatch.setattr(RaceBudget, "spans", spans)
+
+
+def likes_tiles(plan):
+    return 0.5 if any(layout.tile for layout in plan.values()) else 1.0
+
+
+def likes_padded_rows(plan):
+    return 0.8 if any(str(layout) == "C+8" for layout in plan.values()) else 1.0
+
+
 @pytest.fixture
 def hardware(monkeypatch):
     """Say how long a call takes. With `real`, the kernel is also compiled, run and checked."""
     run_really, timed = Bench._sample, []
 
-    def script(seconds, real=False):
+    def script(seconds, real=False, cost=lambda plan: 1.0):
         def sample(bench, step, plan, block):
             if real:
                 run_really(bench, step, plan, block)
@@ -63,9 +83,8 @@ def hardware(monkeypatch):
             return seconds(kinds(step, plan), step.buffers[next(iter(step.buffers))].shape)
 
         monkeypatch.setattr(Bench, "_sample", sample)
-        if real:
-            monkeypatch.setattr(exploring, "_MOST_WITHOUT_GAIN", 0)  # each new plan costs a compilation
-        else:
+        simulate(monkeypatch, cost, 3 if real else 40)  # each new plan costs a compilation
+        if not real:
             monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
         return timed
 
@@ -73,10 +92,10 @@ def hardware(monkeypatch):
 
 
 def test_a_real_run_reaches_switch_and_its_wrapped_kernel_is_right(hardware, monkeypatch):
-    hardware(lambda kind, shape: 0.25 if kind["out"] == "tiled" else 1, real=True)
+    hardware(lambda kind, shape: 0.25 if kind["out"] == "tiled" else 1, real=True, cost=likes_tiles)
     benches, start = [], Bench.__init__
     monkeypatch.setattr(
-        Bench, "__init__", lambda b, runner: benches.append(weakref.ref(b)) or start(b, runner)
+        Bench, "__init__", lambda b, *args, **how: benches.append(weakref.ref(b)) or start(b, *args, **how)
     )
     given = arrays()
     gc.disable()
@@ -173,7 +192,7 @@ def test_a_gain_at_one_size_does_not_hide_a_loss_at_another(hardware):
 
 @pytest.mark.parametrize(("padded", "is_cure"), [(0.3, True), (1, False)])
 def test_a_gain_that_padding_gives_is_called_a_cure_for_conflicts(hardware, padded, is_cure):
-    hardware(lambda kind, shape: {"padded": padded, "F": 0.25}.get(kind["P"], 1))
+    hardware(lambda kind, shape: {"padded": padded, "F": 0.25}.get(kind["P"], 1), cost=likes_padded_rows)
     result = le.evolve(mix, arrays(), arrays="P", **QUICK)
     assert conflict_evidence(result).by_timing == is_cure
     assert any("may not carry" in line for line in wording.details(result)) == is_cure
@@ -220,11 +239,9 @@ def test_a_baseline_that_was_never_timed_leaves_the_verdict_undecided(hardware, 
 
     hardware(seconds)
     result = le.evolve(mix, arrays(), **QUICK)
-    assert result.verdict == "undecided" and "'Morton' was not timed: it needs more memory" in result.sentence
+    assert result.verdict == "undecided" and "not timed: it needs more memory" in result.sentence
     hardware(lambda kind, shape: 1)
     monkeypatch.setattr(RaceBudget, "has_room", lambda *_: False)
-    assert le.evolve(mix, arrays(), **QUICK).verdict == "keep"  # what `keep` needs comes before all else
-    monkeypatch.setattr(RaceBudget, "leaves_room_to_prove", lambda *_: False)
     result = le.evolve(mix, arrays(), **QUICK)
     assert result.verdict == "undecided" and "the budget ran out" in result.sentence
 
@@ -234,7 +251,7 @@ def test_a_baseline_of_many_times_the_memory_is_replaced_by_the_nearest_allowed(
     result = le.evolve("transpose", shape=1025, dtype="float64", **QUICK | {"generations": 0})
     assert max(layout.overhead for plan in timed for layout in plan.values()) <= 1.25
     (morton,) = [row for row in result.candidates if row.label == "Morton"]
-    assert result.verdict == "keep" and morton.seconds and not morton.is_strided
+    assert result.verdict == "keep" and not morton.is_strided
 
 
 def test_a_plan_that_met_a_slow_spell_is_recalled(hardware):
@@ -244,7 +261,7 @@ def test_a_plan_that_met_a_slow_spell_is_recalled(hardware):
     assert result.recommended.layouts == {"P": "F"} and result.speedup == pytest.approx(1.25)
 
 
-def test_morton_order_that_is_not_eligible_leads_to_a_small_tile(monkeypatch):
+def test_the_hardware_picks_a_small_tile_that_the_simulation_cannot_tell_from_others(monkeypatch):
     @njit
     def sweep(A):
         for k, j, i in np.ndindex(A.shape):
@@ -256,6 +273,7 @@ def test_morton_order_that_is_not_eligible_leads_to_a_small_tile(monkeypatch):
 
     monkeypatch.setattr(Bench, "_sample", sample)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    simulate(monkeypatch, lambda plan: 0.8 if plan and len(set(plan["A"].tile)) == 3 else 1)
     result = le.evolve(sweep, (np.zeros((48, 48, 48), np.float32),), **QUICK)
     assert not next(row for row in result.candidates if row.label == "Morton").eligible
     assert result.verdict == "switch" and result.speedup == pytest.approx(1 / 0.7)
@@ -266,8 +284,31 @@ def test_padding_that_slows_one_array_is_pruned_from_the_winner(hardware):
     assert le.evolve(mix, arrays(64, 64), family="strided", **QUICK).recommended.plan.keys() == {"P"}
 
 
-def test_the_baselines_are_timed_before_the_search_and_the_best_so_far_is_shown_and_saved(hardware, tmp_path):
-    timed, stages = hardware(lambda kind, shape: 0.5 if kind["P"] == "padded" else 1), []
+def test_a_plan_that_the_simulation_rules_out_counts_as_tried(hardware):
+    timed = hardware(lambda kind, shape: 1, cost=lambda plan: 5 if likes_tiles(plan) < 1 else 1)
+    result = le.evolve(mix, arrays(64, 64), arrays="P", **QUICK)
+    (morton,) = [row for row in result.candidates if row.label == "Morton"]
+    assert result.verdict == "keep" and not morton.seconds and morton.fitness
+    assert len(timed) > 5 and not any(plan["P"].tile for plan in timed if plan)
+
+
+def test_only_a_bred_plan_is_called_evolved(hardware):
+    def is_bred(layout):
+        return len(layout.tile) == 3 and layout.tile[0] == 0
+
+    hardware(lambda kind, shape: 0.5 if kind["P"] == "F" else 1)
+    assert le.evolve(mix, arrays(64, 64), arrays="P", **QUICK).recommended.label == "axis order"
+    hardware(
+        lambda kind, shape: 0.5 if kind["P"] == "tiled" else 1,
+        cost=lambda p: 1 / (1 + any(map(is_bred, p.values()))),
+    )
+    winner = le.evolve(mix, arrays(64, 64), arrays="P", **QUICK | {"generations": 30}).recommended
+    assert (winner.label == "evolved") == (winner.generation is not None) and winner.plan["P"].tile
+
+
+def test_breeding_goes_on_between_timings_and_the_best_so_far_is_shown_and_saved(hardware, tmp_path):
+    hardware(lambda kind, shape: 0.5 if kind["P"] == "padded" else 1, cost=likes_padded_rows)
+    stages = []
 
     def interrupt_the_search(stage, done):
         stages.append(stage)
@@ -275,10 +316,9 @@ def test_the_baselines_are_timed_before_the_search_and_the_best_so_far_is_shown_
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        le.evolve(mix, arrays(64, 64), arrays="P", out=tmp_path, progress=interrupt_the_search, **QUICK)
-    assert stages[-1] == "Searching: best so far 2.00×, P C+8" and any(
-        plan["P"].tile for plan in timed if plan
-    )
+        options = QUICK | {"generations": None}
+        le.evolve(mix, arrays(64, 64), arrays="P", out=tmp_path, progress=interrupt_the_search, **options)
+    assert stages[-1] == "Searching: best so far 2.00×, P C+8"
     saved = le.load(tmp_path)
     assert not saved.finished and saved.recommended.layouts == {"P": "C+8"}
 
@@ -300,7 +340,7 @@ def test_a_compilation_past_the_budget_is_given_up(hardware, monkeypatch):
 
     monkeypatch.setattr(Journal, "timing", run_out)
     result = le.evolve(kernel, arrays(), **QUICK)
-    assert result.verdict == "undecided" and "'padded' was not timed: the budget ran out" in result.sentence
+    assert result.verdict == "undecided" and "not timed: the budget ran out" in result.sentence
 
 
 def test_an_axis_order_that_could_not_be_timed_leaves_the_verdict_undecided(hardware):
@@ -311,7 +351,7 @@ def test_an_axis_order_that_could_not_be_timed_leaves_the_verdict_undecided(hard
 
     hardware(seconds)
     result = le.evolve(mix, arrays(), family="strided", **QUICK)
-    assert result.verdict == "undecided" and "orders of Q were not timed: it needs more" in result.sentence
+    assert result.verdict == "undecided" and "'axis order' was not timed: it needs more" in result.sentence
 
 
 def test_the_papers_family_keeps_a_layout_that_nothing_beats(hardware):
@@ -322,7 +362,7 @@ def test_the_papers_family_keeps_a_layout_that_nothing_beats(hardware):
 def test_planned_generations_do_not_depend_on_the_timings(hardware):
     logs = []
     for gain in (0.5, 2):
-        hardware(lambda kind, shape, gain=gain: gain if "F" in kind.values() else 1)
+        hardware(lambda kind, shape, gain=gain: gain if "F" in kind.values() else 1, cost=likes_tiles)
         logs.append(
             [(one.best, one.mean, one.evaluations) for one in le.evolve("crout", shape=96, **QUICK).log]
         )

@@ -8,11 +8,11 @@ import linecache
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from threading import Thread
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -249,10 +249,9 @@ class Runner(ABC):
     def is_compiled(self, plan: Plan) -> bool:
         return not plan or all(self.code_key(step, plan) in self._compiled for step in self.program.steps)
 
-    @contextmanager
-    def compiling_ahead(self, plans: Sequence[Plan]) -> Iterator[None]:
-        """Within it, the back end may compile for these plans on another thread. Nothing may be timed."""
-        yield
+    def compile_ahead(self, plan: Plan) -> Thread | None:
+        """The thread that compiles for a plan, if the back end has one. Nothing may be timed meanwhile."""
+        return None
 
     @abstractmethod
     def handovers(self, plan: Plan, block: tuple[int, ...]) -> Iterable[Handover]:

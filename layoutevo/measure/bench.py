@@ -25,7 +25,9 @@ class Bench:
     That restores what the kernel overwrote, and lets the luck of physical placement show as noise.
     """
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, checks_losers: bool = True) -> None:
+        """A search need not check a slow plan that has lost. Its proof would, should it ever get so far."""
+        self._checks_losers, self._fastest = checks_losers, dict[str, float]()
         self.runner, self.program = runner, runner.analysis.program
         self.handover: Handover | None = None
         self._prepare: Prepare = partial(_compiled, runner)
@@ -51,7 +53,7 @@ class Bench:
     def _through(self, prepare: Prepare) -> "Bench":
         """It checks against the same reference outputs."""
         other = copy.copy(self)
-        other._prepare, other._is_brief = prepare, {}
+        other._prepare, other._is_brief, other._checks_losers = prepare, {}, True
         return other
 
     @property
@@ -103,6 +105,9 @@ class Bench:
 
     def _checked_call(self, prepare: Callable[[], Trial], step: Step, plan: Plan) -> float:
         seconds, outputs = _call_once(prepare())
+        self._fastest[step.name] = min(self._fastest.get(step.name, seconds), seconds)
+        if not self._checks_losers and seconds > max(self._fastest[step.name], BRIEF_SECONDS):
+            return seconds
         if step.name not in self._references:
             assert not plan, "the arrays as given are timed first"
             self._expect(step, outputs)

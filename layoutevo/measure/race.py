@@ -3,29 +3,24 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from layoutevo.backends.interface import Unusable
-from layoutevo.candidate import AS_GIVEN, Candidate, Speedup, plan_key
+from layoutevo.candidate import AS_GIVEN, LEAST_GAIN, Candidate, Speedup, plan_key
 from layoutevo.errors import KernelError
 from layoutevo.layout import Plan
 from layoutevo.measure import statistics
 from layoutevo.measure.bench import Bench
 from layoutevo.measure.drift import paces
-from layoutevo.measure.statistics import LEAST_GAIN, LEAST_TILED_GAIN
-from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle
+from layoutevo.program.obstacle import Obstacle
 
-TIE = 1.015  # of plans this close to the fastest, the simplest wins
 QUIET = 0.05  # the noise of a machine on which plans need fewer timings
 _NEW_PLANS_IN_A_ROW = {True: 4, False: 2}  # by whether the machine is quiet
-_LEAST_TIMINGS, _MOST_TIMINGS = 3, 9  # of a plan that stays in the rounds
-_MOST_IN_A_ROUND = 6
-_BAD_LUCK, _LEAST_NOISE = 2.5, 0.02  # a plan is given the benefit of so many times the noise
-_ONE_DISTURBED = 1.5  # how much too slow a lone timing may be, even where no other shows any noise
+_FIRST_COMPILATION = 0.5  # seconds that one is taken to need, until one has been seen
 
 Calls = tuple[float, ...]
 """One timing of a plan: the seconds of each of the program's calls."""
@@ -43,22 +38,23 @@ class Race:
         self._candidates: dict[Hashable, Candidate] = {}
         self._calls: dict[Hashable, list[Calls]] = defaultdict(list)
         self._walls: dict[Hashable, float] = {}
-        self._first_walls: list[float] = []
+        self._overheads: list[float] = []  # of first timings: copying, packing and checking
         self._compilations: list[float] = []
         self._numbers: dict[Hashable, int] = {}
         self._history: list[tuple[int, float]] = []
         self._paces: np.ndarray | None = None
         self._new_in_a_row = 0
-        if obstacle := self.time(self.enter(AS_GIVEN, {})).obstacle:
+        if obstacle := self.time(self.enter(Candidate(AS_GIVEN, {}))).obstacle:
             raise KernelError(f"The kernel {self._program.name} was not timed: {obstacle}.")
 
     def __getitem__(self, candidate: Candidate) -> Candidate:
         return self._candidates[candidate.key]
 
-    def enter(self, label: str, plan: Plan, eligible: bool = True, block: tuple[int, ...] = ()) -> Candidate:
+    def enter(self, candidate: Candidate) -> Candidate:
         """Add a plan, unless the same one is in already."""
-        candidate = Candidate(label, self._program.changes(plan), eligible=eligible, block=block)
-        return self._candidates.setdefault(candidate.key, candidate)
+        plan = self._program.changes(candidate.plan)
+        entered = replace(candidate, plan=plan, seconds=(), speedup=None, obstacle=None)
+        return self._candidates.setdefault(entered.key, entered)
 
     @property
     def given(self) -> Candidate:
@@ -81,6 +77,15 @@ class Race:
         return min([self.given, *self.contenders[:1]], key=self.pace)
 
     @property
+    def best(self) -> Candidate:
+        """The plan to recommend as things stand, which may be the arrays as given."""
+        return min([self.given, *self.contenders], key=self.merit)
+
+    @property
+    def is_quiet(self) -> bool:
+        return self.noise < QUIET
+
+    @property
     def best_strided(self) -> Candidate | None:
         return next((one for one in self.contenders if one.is_strided), None)
 
@@ -94,13 +99,9 @@ class Race:
             self._paces = paces(*zip(*self._history))
         return float(self._paces[self._numbers[candidate.key]])
 
-    def best_case(self, candidate: Candidate, noise: float) -> float:
-        """What its pace may really be, if its timings were unlucky."""
-        seconds = self[candidate].seconds
-        luck = math.exp(_BAD_LUCK * max(noise, _LEAST_NOISE) / math.sqrt(len(seconds)))
-        # Of two timings that disagree, the slower is the disturbed one.
-        disturbed = {1: _ONE_DISTURBED, 2: max(seconds) / min(seconds)}.get(len(seconds), 1)
-        return self.pace(candidate) / max(luck, disturbed)
+    def merit(self, candidate: Candidate) -> float:
+        """Lower is better: the logarithm of its pace, with its handicap."""
+        return math.log(self.pace(candidate)) + candidate.handicap
 
     def gain(self, candidate: Candidate) -> float:
         return self.pace(self.given) / self.pace(candidate)
@@ -130,7 +131,7 @@ class Race:
         compiling = runner.compiling - compiled
         self._walls[key] = time.monotonic() - start - compiling
         if not self._calls[key]:
-            self._first_walls.append(self._walls[key])
+            self._overheads.append(max(self._walls[key] - sum(calls), self._walls[key] / 100))
             self._compilations += [compiling] * (not is_compiled)
         self._calls[key].append(calls)
         seconds = float(self.weights @ calls)
@@ -142,7 +143,7 @@ class Race:
 
     def try_out(self, candidate: Candidate) -> Candidate:
         """Time a new plan. The fastest runs again between new ones, to show how the machine has drifted."""
-        if self._new_in_a_row >= _NEW_PLANS_IN_A_ROW[self.noise < QUIET]:
+        if self._new_in_a_row >= _NEW_PLANS_IN_A_ROW[self.is_quiet]:
             self._new_in_a_row = 0
             self.time(self.fastest)
         self._new_in_a_row += 1
@@ -157,19 +158,26 @@ class Race:
     def drop(self, candidate: Candidate, obstacle: Obstacle) -> Candidate:
         return self._update(candidate, obstacle=obstacle, eligible=False)
 
-    def pass_over(self, candidate: Candidate) -> None:
-        """For lack of time. It may still be timed later."""
-        self._update(candidate, obstacle=OUT_OF_TIME)
+    def compile(self, plan: Plan, meanwhile: Callable[[], None] | None) -> None:
+        """Where the back end compiles on another thread, `meanwhile` is called again and again."""
+        runner, start = self.bench.runner, time.monotonic()
+        if meanwhile and not runner.is_compiled(plan) and (thread := runner.compile_ahead(plan)):
+            while thread.is_alive():
+                meanwhile()
+                thread.join(0)
+            self._compilations.append(time.monotonic() - start)
 
     @property
     def compile_seconds(self) -> float:
         """What compiling for one more plan is expected to take."""
-        return float(np.median(self._compilations or [0]))
+        return float(np.median(self._compilations or [_FIRST_COMPILATION]))
 
-    def new_plan_seconds(self, plan: Plan | None = None) -> float:
-        """What the first timing of a plan is expected to take, with any compiling and the check."""
+    def new_plan_seconds(self, plan: Plan | None = None, pace: float = 0) -> float:
+        """What the first timing of a plan of this pace is expected to take, with any compiling."""
         is_compiled = plan is not None and self.bench.runner.is_compiled(plan)
-        return float(np.median(self._first_walls)) + (0 if is_compiled else self.compile_seconds)
+        share = (pace or self.pace(self.fastest)) / self.pace(self.given)
+        call = min(float(sum(self._calls[self.given.key][-1])), self._walls[self.given.key])
+        return float(np.median(self._overheads)) + share * call + (0 if is_compiled else self.compile_seconds)
 
     def wall_seconds(self, *candidates: Candidate) -> float:
         """What one timing of each takes, with the copying."""
@@ -179,48 +187,9 @@ class Race:
         """What one pair of the confirmation is expected to take."""
         return self.wall_seconds(self.given, [*self.contenders, self.given][0])
 
-    def rounds(self, deadline: float, least_noise: float = 0) -> None:
-        """Time the leader in turns with those that could still beat it, until none could or time is up.
-
-        No plan is out for good: each round starts from all the timings, so a leader that fades brings back
-        those that it had put out of reach.
-        """
-        backwards = False
-        while turn := self._in_the_running(max(self.noise, least_noise)):
-            least = min(len(turn), 2)
-            # Short of time, another timing of the few fastest is worth more than none of them all.
-            while turn and time.monotonic() + self.wall_seconds(*turn) > deadline:
-                turn.pop()
-            if len(turn) < least:
-                return
-            for one in turn[:: -1 if backwards else 1]:
-                self.time(one)
-            backwards = not backwards
-
-    def leader(self, among: Sequence[Candidate] | None = None) -> Candidate | None:
-        """The fastest contender; among those that tie with it, the simplest."""
-        contenders = self.contenders if among is None else among
-        tied = [one for one in contenders if self.pace(one) <= self.pace(contenders[0]) * TIE]
-        return min(tied, key=lambda one: one.complexity, default=None)
-
-    def _in_the_running(self, noise: float) -> list[Candidate]:
-        """The fastest plan and its rivals, likeliest first. Empty once the order is settled."""
-        contenders = self.contenders
-        if not contenders:
-            return []
-        first = self.fastest
-
-        def could_win(one: Candidate) -> bool:
-            """By a gain that matters. A strided plan wins unless tiles lead by their margin."""
-            margin = LEAST_TILED_GAIN if one.is_strided and not first.is_strided else 1 / LEAST_GAIN
-            is_settled = len(one.seconds) >= (_LEAST_TIMINGS if noise < QUIET else _MOST_TIMINGS)
-            return not is_settled and self.best_case(one, noise) <= margin * self.pace(first)
-
-        rivals = [one for one in contenders if one is not first and could_win(one)]
-        rivals.sort(key=lambda one: self.best_case(one, noise))
-        if not rivals and len(first.seconds) > 1:
-            return []
-        return [first, *rivals][:_MOST_IN_A_ROUND]
+    def leader(self, without: Collection[Hashable] = ()) -> Candidate | None:
+        """The best plan that changes something."""
+        return min((one for one in self.contenders if one.key not in without), key=self.merit, default=None)
 
     def _update(self, candidate: Candidate, **changes: Any) -> Candidate:
         updated = self._candidates[candidate.key] = replace(self[candidate], **changes)

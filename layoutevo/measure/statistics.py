@@ -5,15 +5,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from layoutevo.candidate import Speedup
+from layoutevo.candidate import LEAST_GAIN, LEAST_TILED_GAIN, Speedup
 
-LEAST_GAIN = 1.03  # a smaller gain is not worth a change to a program
-LEAST_TILED_GAIN = 1.05  # over the best strided plan, which needs nothing but NumPy
 LEAST_PAIRS, MOST_PAIRS = 3, 80
-_QUICK_PAIRS, _QUICK_SECONDS = 7, 1.0  # so many pairs are taken even of a clear case, if they are this quick
+_QUICK_PAIRS, _QUICK_SECONDS = 7, 0.6  # so many pairs are taken even of a clear case, if they are this quick
 _THOROUGH_PAIRS = 25
 _PRECISE, _PATIENT_SECONDS = 1.04, 4.0  # an interval is narrowed to this factor for up to so long
-_SHARE_OF_A_GAIN = 0.04  # or to this power of a large gain
+_SHARE_OF_A_GAIN = 0.15  # or to this power of a large gain
 _SMALL_GAIN = 1.1  # pairs that show none are not continued for the chance of a smaller one
 _CLEAR = 2  # times the interval's half-width, between a gain and 3%, for a confirmation to end early
 _ASSUMED_NOISE = 0.04  # counts as one observation
@@ -74,6 +72,13 @@ def is_enough(given: Sequence[float], other: Sequence[float], seconds: float, th
         return pairs >= _QUICK_PAIRS or speedup.high < _SMALL_GAIN
     error = np.std(np.log(given) - np.log(other), ddof=1) / math.sqrt(pairs)
     return bool(math.log(speedup.value / LEAST_GAIN) > _CLEAR * student(pairs - 1) * error)
+
+
+def expected_gains(means: np.ndarray, spreads: np.ndarray, bars: np.ndarray) -> np.ndarray:
+    """By how much each normal value is expected to get under its bar, counting a miss as nothing."""
+    leads = (bars - means) / spreads
+    chances = np.array([*map(math.erfc, -leads / math.sqrt(2))]) / 2
+    return spreads * (leads * chances + np.exp(-(leads**2) / 2) / math.sqrt(2 * math.pi))
 
 
 def _interval(centre: float, half: float) -> Speedup:

@@ -1,125 +1,128 @@
-"""Checking and timing the ways in which a user can have a gain: edits of the source, and `wrap`."""
+"""Trying the edits of the user's source for a plan. Each is checked and timed as that very text."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from layoutevo.backends.interface import Handover, Unusable
+from layoutevo.candidate import LEAST_GAIN, Candidate
 from layoutevo.errors import KernelError
 from layoutevo.handover.diff import unified_diff
 from layoutevo.handover.edit import NoEdit
+from layoutevo.measure import statistics
+from layoutevo.measure.bench import Bench
 from layoutevo.measure.comparison import Comparison
-from layoutevo.measure.confirmation import against_given
+from layoutevo.measure.confirmation import Way
 from layoutevo.measure.race import Race
-from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle, ObstacleKind
 from layoutevo.result.patch import Patch, patch_text
 from layoutevo.result.record import Record
 
-_AS_GOOD = 1.05  # an edit within this factor of its plan's gain has reached it, as far as timings can tell
-_MOST_OTHER_PLANS = 3  # each costs a compilation
+_AS_GOOD = 1.06  # an edit within this factor of its plan's time has reached it, as far as timings can tell
+_MOST_OTHER_PLANS = 2  # each costs a compilation
 
 
-def tried_patches(record: Record, race: Race, budget: RaceBudget) -> tuple[Patch, ...]:
-    """Of those that gain, the simplest of the fastest is offered. One is timed whatever the budget."""
-    patches: list[Patch] = []
-    handovers: list[Handover | None] = []
-    for row in (record.chosen, *_other_rows(record)):
-        speedup = record.candidates[row].speedup
-        assert speedup is not None
-        forms = _forms(record, row, race, budget, patches) if _may_beat(speedup.value, patches) else ()
-        for patch, handover in forms:
-            patches.append(patch)
-            handovers.append(handover)
-            if not _may_beat(speedup.value, patches):
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """One edit for a plan, or the lack of any. Its `proof` is a rough one, until it `is_offered`."""
+
+    candidate: Candidate
+    handover: Handover | None = None
+    bench: Bench | None = None
+    proof: Comparison | None = None
+    obstacle: Obstacle | None = None
+    with_packing: Comparison | None = None
+    is_offered: bool = False
+
+    @property
+    def gain(self) -> float:
+        return self.proof.speedup.value if self.proof else 0
+
+    @property
+    def way(self) -> Way:
+        assert self.bench is not None
+        return self.bench, self.candidate
+
+
+def attempts_for(race: Race, budget: RaceBudget, winner: Candidate) -> list[Attempt]:
+    """The winner's forms until one reaches its gain, and then those of other plans that could beat them."""
+    attempts: list[Attempt] = []
+    strided = [one for one in race.contenders if one.is_strided and one.key != winner.key]
+    others = [*strided[:1], *(one for one in strided[1:] if one.is_contiguous)][:_MOST_OTHER_PLANS]
+    for candidate in (winner, *(one for one in others if race.gain(one) > LEAST_GAIN)):
+        forms = _forms(race, budget, candidate, attempts)
+        while race.gain(candidate) > _AS_GOOD * max((one.gain for one in attempts), default=0):
+            if not (attempt := next(forms, None)):
                 break
-    best = max(map(_gain, patches), default=0)
-    for n, patch in enumerate(patches):
-        if best and _gain(patch) * LEAST_GAIN >= best:
-            patches[n] = replace(
-                _packing_by_itself(patch, handovers[n], record, race, budget), is_offered=True
-            )
-            break
-    return tuple(patches)
+            attempts.append(attempt)
+    return attempts
 
 
-def packing_each_call(record: Record, race: Race, budget: RaceBudget) -> Comparison | None:
-    """`wrap` on plain arrays. It is timed only if one call could repay its copies."""
-    if _may_pay_in_one_call(record) and budget.has_room_for_an_edit():
-        with suppress(Unusable):
-            bench = race.bench.packing_each_call()
-            return against_given(race, bench, record.recommended, budget.comparison_deadline)
+def best_attempt(attempts: Sequence[Attempt], race: Race) -> Attempt | None:
+    """The simplest of the fastest, if it may gain."""
+    best = max((one.gain for one in attempts), default=0)
+    return next((one for one in attempts if one.gain * LEAST_GAIN >= best > math.exp(-race.noise)), None)
+
+
+def packing_by_itself(attempt: Attempt, race: Race, budget: RaceBudget) -> Attempt | None:
+    """The form that needs no change of its callers, if that seems to gain too."""
+    with suppress(NoEdit):
+        if (
+            attempt.handover
+            and budget.has_room_for_an_edit()
+            and (form := attempt.handover.packing_each_call())
+        ):
+            by_name = _timed(race, attempt.candidate, form, LEAST_GAIN)
+            return by_name if by_name.gain > LEAST_GAIN else None
     return None
 
 
-def _may_pay_in_one_call(record: Record) -> bool:
-    return bool(record.proof and record.proof.break_even == 1)
-
-
-def _packing_by_itself(
-    patch: Patch, handover: Handover | None, record: Record, race: Race, budget: RaceBudget
-) -> Patch:
-    """The form that needs no change of its callers, if that gains too. Otherwise the patch as it is."""
-    if not (handover and _may_pay_in_one_call(record) and budget.has_room_for_an_edit()):
-        return patch
-    with suppress(NoEdit):
-        if by_name := handover.packing_each_call():
-            other = _timed(_written(by_name, patch.row, record), by_name, record, race, budget)
-            return replace(other, proof=patch.proof, with_packing=other.proof) if _gain(other) else patch
-    return patch
-
-
-def _other_rows(record: Record) -> list[int]:
-    """The plans to fall back on, fastest first. The best strided ones are among them, as the likeliest."""
-    gains = {
-        n: row.speedup.value
-        for n, row in enumerate(record.candidates)
-        if n != record.chosen and row.eligible and row.speedup and row.speedup.value > LEAST_GAIN
-    }
-    ranked = sorted(gains, key=lambda n: -gains[n])
-    kept = [n for n in ranked if record.candidates[n] in record.for_numpy]
-    kept += [n for n in ranked if n not in kept][: _MOST_OTHER_PLANS - len(kept)]
-    return [n for n in ranked if n in kept]
-
-
-def _gain(patch: Patch) -> float:
-    """Zero unless it is proved."""
-    return patch.proof.speedup.value if patch.proof and patch.proof.shows_gain else 0
-
-
-def _may_beat(gain: float, patches: Sequence[Patch]) -> bool:
-    return gain > _AS_GOOD * max(map(_gain, patches), default=0)
-
-
 def _forms(
-    record: Record, row: int, race: Race, budget: RaceBudget, earlier: Sequence[Patch]
-) -> Iterator[tuple[Patch, Handover | None]]:
-    """Each form of one plan in turn, simplest first."""
-    candidate = record.candidates[row]
+    race: Race, budget: RaceBudget, candidate: Candidate, earlier: Sequence[Attempt]
+) -> Iterator[Attempt]:
+    """Simplest first. One is timed whatever the budget."""
     try:
         for handover in race.bench.runner.handovers(candidate.plan, candidate.block):
-            patch = _written(handover, row, record)
             if any(one.proof for one in earlier) and not budget.has_room_for_an_edit():
-                yield replace(patch, obstacle=OUT_OF_TIME), handover
+                yield Attempt(candidate, handover, obstacle=OUT_OF_TIME)
                 return
-            yield _timed(patch, handover, record, race, budget), handover
-    except NoEdit as error:
-        yield Patch(row, obstacle=_obstacle(error)), None
+            yield _timed(race, candidate, handover, race.gain(candidate) / _AS_GOOD)
+    except Exception as error:  # source can be anything, and a fault of the editor must not lose the run
+        yield Attempt(candidate, obstacle=_obstacle(error))
 
 
-def _timed(patch: Patch, handover: Handover, record: Record, race: Race, budget: RaceBudget) -> Patch:
-    bench, candidate = race.bench.edited(handover), record.candidates[patch.row]
+def _timed(race: Race, candidate: Candidate, handover: Handover, hoped: float) -> Attempt:
+    """A timing that falls short of the `hoped` gain may have been disturbed, and is taken again."""
+    bench, given = race.bench.edited(handover), race.pace(race.given)
     try:
-        return replace(patch, proof=against_given(race, bench, candidate, budget.comparison_deadline))
+        seconds = [float(race.weights @ race.time_apart(bench, candidate))]
+        if given / seconds[0] < hoped:
+            seconds.append(float(race.weights @ race.time_apart(bench, candidate)))
     except (NoEdit, Unusable, KernelError) as error:
-        return replace(patch, obstacle=_obstacle(error))
+        return Attempt(candidate, handover, obstacle=_obstacle(error))
+    speedup = statistics.unpaired(given / min(seconds), (len(race.given.seconds), len(seconds)), race.noise)
+    return Attempt(
+        candidate, handover, bench, Comparison(speedup, race.given.seconds, tuple(seconds), bench.check)
+    )
 
 
-def _written(handover: Handover, row: int, record: Record) -> Patch:
-    patch = Patch(row, usage=handover.usage, only_strides=handover.only_strides)
+def patch_of(attempt: Attempt, record: Record) -> Patch:
+    """The attempt's plan must be among the record's candidates."""
+    row = [one.key for one in record.candidates].index(attempt.candidate.key)
+    patch = Patch(
+        row,
+        proof=attempt.proof,
+        obstacle=attempt.obstacle,
+        with_packing=attempt.with_packing,
+        is_offered=attempt.is_offered,
+    )
+    if not (handover := attempt.handover):
+        return patch
+    patch = replace(patch, usage=handover.usage, only_strides=handover.only_strides)
     if not (files := handover.edit.files):
         return patch
     named = [Path(app.rpartition(":")[0]) for app in (record.origin.apps if record.origin else ())]
@@ -128,9 +131,9 @@ def _written(handover: Handover, row: int, record: Record) -> Patch:
     return replace(patch, text=patch_text(unified_diff(files, folder)), folder=str(folder))
 
 
-def _obstacle(error: NoEdit | Unusable | KernelError) -> Obstacle:
+def _obstacle(error: Exception) -> Obstacle:
     if isinstance(error, NoEdit):
         return Obstacle(error.reason, error.line, kind=ObstacleKind.SOURCE)
     if isinstance(error, Unusable):
         return error.obstacle
-    return Obstacle(str(error).splitlines()[0].rstrip("."), kind=ObstacleKind.OTHER)
+    return Obstacle((str(error) or repr(error)).splitlines()[0].rstrip("."), kind=ObstacleKind.OTHER)

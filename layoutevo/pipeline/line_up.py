@@ -1,23 +1,21 @@
-"""The plans that come before the hardware, or before the reader of a simulated result."""
+"""The well-known plans that every result is compared with, and what a plan takes in memory."""
 
 from collections.abc import Mapping
 
 from layoutevo.backends.interface import Backend
-from layoutevo.candidate import AXIS_ORDER, EVOLVED, MORTON, Candidate
+from layoutevo.candidate import AXIS_ORDER, Candidate
 from layoutevo.layout import DEFAULT_OVERHEAD, Plan
 from layoutevo.layout.grouping import grouped_overhead
 from layoutevo.layout.shapes import is_flat
 from layoutevo.program import Buffer, Program
 from layoutevo.program.buffer import members_of
-from layoutevo.search.space import Space
-from layoutevo.search.strategy import Shortlist
+from layoutevo.search.space import Chromosome, Space
 
 _SPARE_BYTES = 16 << 20  # what a baseline may take beyond the cap, within the memory that a run promises
 
 
-def line_up(program: Program, backend: Backend, space: Space, shortlist: Shortlist) -> list[Candidate]:
-    """The baselines, then the finalists. A plan that is both counts as the baseline."""
-    orders = [space.plan(chromosome) for chromosome in shortlist.orders]
+def baselines_for(program: Program, backend: Backend, space: Space, order: Chromosome) -> list[Candidate]:
+    """`order` is the best axis order in simulation."""
     tiled = [
         slot for slot in space.slots if not (slot.strided_only or slot.forms.fields or is_flat(slot.shape))
     ]
@@ -27,12 +25,9 @@ def line_up(program: Program, backend: Backend, space: Space, shortlist: Shortli
     def nearest(plan: Plan) -> Plan:
         return space.plan(space.chromosome(space.chromosome_of(plan)))
 
-    plans = [(AXIS_ORDER, orders[0])]
+    plans = [(AXIS_ORDER, space.plan(order))]
     for label, plan in baselines.items():
         plans.append((label, plan if _fits_in_memory(plan, program.buffers, space) else nearest(plan)))
-    plans += [(EVOLVED, space.plan(chromosome)) for chromosome in shortlist.finalists]
-    plans.append((EVOLVED, nearest(baselines[MORTON])))  # in case Morton order itself is not eligible
-    plans += [(AXIS_ORDER, plan) for plan in orders[1:]]
     return [Candidate(label, plan, eligible=space.allows(plan)) for label, plan in plans]
 
 

@@ -4,28 +4,24 @@ import math
 from dataclasses import replace
 
 from layoutevo.candidate import BLOCK_SHAPE, Candidate
+from layoutevo.measure.race import Race
 from layoutevo.pipeline.scorer import Scorer
-from layoutevo.pipeline.timekeeper import Timekeeper
 from layoutevo.result.record import GainShares
 from layoutevo.search.space import Space
 
-_QUICK_TIMING = 0.3  # seconds; a plan that would take longer to try is simulated
-_MOST_TIMED = 6
+_QUICK_TIMINGS = 0.5  # seconds; plans that would take longer to try are simulated
 
 
-def gain_shares(
-    winner: Candidate, space: Space, scorer: Scorer, keeper: Timekeeper | None
-) -> GainShares | None:
-    """Pruning has usually timed the winner without each of its changes. None if no change seems to matter."""
+def gain_shares(winner: Candidate, space: Space, scorer: Scorer, race: Race | None) -> GainShares | None:
+    """None if no change seems to matter."""
     others = _without_each(winner, space)
     if len(others) < 2:
-        return GainShares(dict.fromkeys(others, 1.0), timed=keeper is not None) if others else None
-    if keeper and len(others) <= _MOST_TIMED:
-        race = keeper.race
-        entered = [race.enter(one.label, one.plan, block=one.block) for one in others.values()]
-        if all(one.seconds or race.new_plan_seconds(one.plan) < _QUICK_TIMING for one in entered):
-            for one in entered:
-                keeper.time_essential(one)
+        return GainShares(dict.fromkeys(others, 1.0), timed=race is not None) if others else None
+    if race:
+        entered = [*map(race.enter, others.values())]
+        new = [one for one in entered if not (one.seconds or one.obstacle)]
+        for one in new if race.wall_seconds(*new) < _QUICK_TIMINGS else ():
+            race.try_out(one)
         if all(race[one].seconds for one in entered):
             return _shares([*others], [race.pace(one) / race.pace(winner) for one in entered], timed=True)
     others.pop(BLOCK_SHAPE, None)

@@ -3,46 +3,48 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from layoutevo.backends.interface import Runner
-from layoutevo.candidate import AS_GIVEN, EVOLVED, Candidate
+from layoutevo.candidate import AS_GIVEN, Candidate
 from layoutevo.errors import OutOfTime
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
 from layoutevo.measure.bench import Bench
-from layoutevo.measure.confirmation import decide
 from layoutevo.measure.race import Race
-from layoutevo.pipeline import contest, verdict
+from layoutevo.pipeline import verdict
 from layoutevo.pipeline.access_patterns import Habits, habits_of
 from layoutevo.pipeline.allocations import allocating_statements
-from layoutevo.pipeline.budget import Budget, affordable_fidelity
+from layoutevo.pipeline.budget import TABLE_SECONDS, Budget, RaceBudget, affordable_fidelity
 from layoutevo.pipeline.explaining import explanations
-from layoutevo.pipeline.handing_over import packing_each_call, tried_patches
+from layoutevo.pipeline.handing_over import attempts_for, patch_of
 from layoutevo.pipeline.journal import Journal
-from layoutevo.pipeline.launching import with_launch_settings
-from layoutevo.pipeline.line_up import line_up, overhead
+from layoutevo.pipeline.launching import try_launch_settings
+from layoutevo.pipeline.line_up import baselines_for, overhead
 from layoutevo.pipeline.provenance import trace_digest, versions
-from layoutevo.pipeline.race_stage import Arena
+from layoutevo.pipeline.proving import decide
 from layoutevo.pipeline.reach import reach
 from layoutevo.pipeline.scorer import Scorer, buffer_shares, call_shares
+from layoutevo.pipeline.selection import Selection
 from layoutevo.pipeline.settings import check_names
 from layoutevo.pipeline.shares import gain_shares
 from layoutevo.pipeline.space import build_space, tie_of, wanted_buffers
 from layoutevo.program import Program
 from layoutevo.program.obstacle import OUT_OF_TIME
-from layoutevo.result.record import Record
+from layoutevo.result.record import Record, Verdict
 from layoutevo.result.remark import Remark, Topic
 from layoutevo.result.settings import Settings
 from layoutevo.search.genetic import Evolution
-from layoutevo.search.space import Space
-from layoutevo.search.strategy import Guesses, Shortlist, first_guesses, search
+from layoutevo.search.space import Chromosome, Space
+from layoutevo.search.strategy import search, seed
 from layoutevo.simulate.estimate import FIDELITIES, Simulator
 from layoutevo.simulate.gpu.banks import bank_cures
 from layoutevo.simulate.simulators import simulators_for
 from layoutevo.simulate.workers import Workers
 
 _RANKED_IN_RESULT = 20
+_TABLE_SHARE = 0.15  # of the time so far, for scoring the rows of a simulated result more closely
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def _stages(run: Run) -> Iterator[Known]:
     shares = buffer_shares(program, simulators)
     record = _describe(run, space, shares)
     if not (space.slots or has_settings):
-        outcome = verdict.verdict_of(None, None, record.omissions) if run.timed else "simulated"
+        outcome = _without_a_gain(record) if run.timed else "simulated"
         (counted,), source = explanations(run.runner, simulators, [{}])
         yield Known(replace(record, verdict=outcome, before=counted, after=counted, source=source))
         return
@@ -114,8 +116,10 @@ def _stages(run: Run) -> Iterator[Known]:
         yield Known(record, scorer, race)
         evolution = Evolution(space, scorer, run.settings.seed)
         if race:
-            arena = Arena(race, run.budget.for_race(race), evolution, shares)
-            record = _measure(run, record, arena, scorer, cures)
+            heat = [
+                1 if one.untraced else sum(shares.get(name, 0) for name in one.names) for one in space.slots
+            ]
+            record = _measure(run, record, race, evolution, scorer, heat, cures)
         else:
             record = _rank(run, record, evolution, scorer)
         yield Known(_explain(run, record, evolution, simulators), scorer)
@@ -135,7 +139,7 @@ def _space(run: Run, habits: Habits) -> Space:
 
 def _trace(run: Run) -> list[Any]:
     run.journal.stage("Tracing")
-    folder, patience = run.journal.folder, run.budget.trace_patience(run.timed)
+    folder, patience = run.journal.folder, run.budget.trace_patience()
     return simulators_for(
         run.runner, run.machine, run.settings.model, patience, folder.path if folder else None
     )
@@ -158,7 +162,7 @@ def _describe(run: Run, space: Space, shares: dict[str, float]) -> Record:
 def _start_race(run: Run) -> Race:
     """Time the arrays as given, which tells how the rest of the budget can be spent."""
     run.journal.stage("Timing")
-    race, program = Race(Bench(run.runner), run.journal.timing), run.runner.program
+    race, program = Race(Bench(run.runner, checks_losers=False), run.journal.timing), run.runner.program
     timing, call = race.wall_seconds(race.given), race.given.time / min(step.weight for step in program.steps)
     run.budget.require_room(program.name, min(call, timing))
     run.runner.allow_calls_of(run.budget.call_patience(timing))
@@ -179,37 +183,33 @@ def _start_scorer(run: Run, simulators: Sequence[Any], workers: Workers) -> Scor
     return scorer
 
 
-def _search_budget(run: Run, race: Race | None) -> Budget:
-    timing = race.wall_seconds(race.given) if race else None
-    return run.budget.for_search(timing, is_planned=run.settings.generations is not None)
-
-
-def _guess(run: Run, evolution: Evolution, budget: Budget) -> Guesses:
-    is_planned = run.settings.generations is not None
-    return first_guesses(evolution, (lambda: budget.spent >= 1) if is_planned else budget.is_past_guessing)
-
-
-def _search(run: Run, evolution: Evolution, guesses: Guesses, scorer: Scorer, budget: Budget) -> Shortlist:
+def _search(run: Run, evolution: Evolution, guesses: list[Chromosome], scorer: Scorer) -> list[Candidate]:
+    """By simulation alone."""
+    budget = run.budget.for_search(run.timed, is_planned=run.settings.generations is not None)
+    logged = partial(_log, run, evolution, scorer)
     return search(
-        evolution,
-        guesses,
-        run.settings.generations,
-        lambda: budget.elapsed / budget.seconds,
-        lambda: run.journal.generation(evolution.logbook[-1], scorer.evaluations),
-        is_brief=run.timed and not run.budget.thorough,
+        evolution, guesses, run.settings.generations, lambda: budget.elapsed / budget.seconds, logged
     )
 
 
-def _line_up(run: Run, space: Space, shortlist: Shortlist) -> list[Candidate]:
-    return line_up(run.runner.program, run.runner.backend, space, shortlist)
+def _seed(run: Run, evolution: Evolution, scorer: Scorer) -> tuple[list[Chromosome], list[Candidate]]:
+    """The guesses and the baselines."""
+    guesses = seed(evolution)
+    _log(run, evolution, scorer)
+    return guesses, baselines_for(run.runner.program, run.runner.backend, evolution.space, guesses[0])
+
+
+def _log(run: Run, evolution: Evolution, scorer: Scorer) -> None:
+    run.journal.generation(evolution.logbook[-1], scorer.evaluations)
 
 
 def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Record:
     """With nothing timed, the best fitness is recommended."""
-    space, budget = evolution.space, _search_budget(run, None)
-    plans = _line_up(run, space, _search(run, evolution, _guess(run, evolution, budget), scorer, budget))
-    fidelity = _fidelity(run, scorer, len(plans), min(run.budget.left, budget.for_line_up()))
-    rows = verdict.simulated_rows(run.runner.program, space, plans)
+    space, (guesses, baselines) = evolution.space, _seed(run, evolution, scorer)
+    rows = verdict.simulated_rows(
+        run.runner.program, space, baselines + _search(run, evolution, guesses, scorer)
+    )
+    fidelity = _fidelity(run, scorer, len(rows), min(run.budget.left, _TABLE_SHARE * run.budget.elapsed))
     rows = _scored(rows, scorer, max(fidelity, evolution.fidelity))
     chosen = min((n for n, row in enumerate(rows) if row.eligible), key=lambda n: rows[n].cost)
     shares = gain_shares(
@@ -218,53 +218,65 @@ def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Rec
     return replace(record, candidates=tuple(rows), chosen=chosen, shares=shares)
 
 
-def _contest(run: Run, arena: Arena, scorer: Scorer) -> tuple[Arena, Candidate | None, list[Remark]]:
-    """Time the first guesses, search, and time what the search found. Gives what `second_heat` does."""
-    race, evolution, space, program = arena.race, arena.evolution, arena.space, run.runner.program
-    baselines = _line_up(run, space, Shortlist([space.given], []))
-    with run.runner.compiling_ahead([program.changes(one.plan) for one in baselines if one.label != EVOLVED]):
-        guesses = _guess(run, evolution, _search_budget(run, race))
-    contest.first_heat(arena, _line_up(run, space, guesses))
-    with run.runner.compiling_ahead(contest.likely_next(arena, guesses.orders[0])):
-        shortlist = _search(run, evolution, guesses, scorer, budget := _search_budget(run, race))
-    arena = replace(arena, budget=arena.budget.after(budget))
-    return arena, *contest.second_heat(arena, _line_up(run, space, shortlist))
-
-
-def _measure(run: Run, record: Record, arena: Arena, scorer: Scorer, cures: Sequence[Plan]) -> Record:
-    """Find the fastest plan on the hardware, and prove it on fresh timings."""
-    race = arena.race
-    arena, leader, unexplored = _contest(run, arena, scorer) if arena.space.slots else (arena, None, [])
-    leader = with_launch_settings(arena, leader, cures)
-    ends, thorough = arena.budget.proof_ends, run.budget.thorough
-    winner, proof = decide(race, leader, ends, thorough) or (None, None)
-    shares = (
-        gain_shares(winner, arena.space, scorer, arena) if winner and proof and proof.shows_gain else None
+def _select(
+    run: Run, race: Race, evolution: Evolution, scorer: Scorer, heat: Sequence[float]
+) -> tuple[list[Candidate], RaceBudget]:
+    """Breed and time plans. Planned generations all come first, so that no timing can sway them."""
+    budget, (guesses, baselines) = run.budget.for_race(race), _seed(run, evolution, scorer)
+    is_planned = run.settings.generations is not None
+    if is_planned:
+        _search(run, evolution, guesses, scorer)
+        budget = run.budget.for_race(race)
+    selection = Selection(
+        race, evolution, heat, None if is_planned else partial(_log, run, evolution, scorer)
     )
-    rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, winner)]
-    seconds = min(run.budget.left, _search_budget(run, race).for_line_up())
+    selection.run(baselines, budget)
+    return baselines, budget
+
+
+def _measure(
+    run: Run,
+    record: Record,
+    race: Race,
+    evolution: Evolution,
+    scorer: Scorer,
+    heat: Sequence[float],
+    cures: Sequence[Plan],
+) -> Record:
+    """Find the fastest plan on the hardware, and prove it and its edits on fresh timings."""
+    space = evolution.space
+    baselines, budget = (
+        _select(run, race, evolution, scorer, heat) if space.slots else ([], run.budget.for_race(race))
+    )
+    if cures or run.runner.blocks:
+        try_launch_settings(race, budget, cures)
+    found = decide(race, budget, partial(attempts_for, race, budget) if run.edits else lambda winner: [])
+    shares = gain_shares(found.winner, space, scorer, race) if found and found.is_gain else None
+    wanted = [found.winner, *(one.candidate for one in found.attempts)] if found else []
+    rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, baselines, wanted)]
+    seconds = min(run.budget.left, run.budget.enough(TABLE_SECONDS))
     rows = _scored(rows, scorer, _fidelity(run, scorer, len(rows), seconds))
-    proved = [row.key for row in rows].index(winner.key) if winner else 0
-    if proof:
-        rows[proved] = replace(rows[proved], speedup=proof.speedup)
-    omissions = (*record.omissions, *verdict.untried_baselines(race), *unexplored)
-    outcome = verdict.verdict_of(winner, proof, omissions)
-    record = replace(
-        record, verdict=outcome, candidates=tuple(rows), proved=proved, proof=proof, omissions=omissions
-    )
-    return (
-        _hand_over(run, replace(record, chosen=proved, shares=shares), arena)
-        if outcome == "switch"
-        else record
+    record = replace(record, candidates=tuple(rows), omissions=(*record.omissions, *verdict.untried(race)))
+    if not found:
+        return replace(record, verdict=_without_a_gain(record))
+    proved = [row.key for row in rows].index(found.winner.key)
+    rows[proved] = replace(rows[proved], speedup=found.proof.speedup)
+    record = replace(record, candidates=tuple(rows), proved=proved, proof=found.proof)
+    if not found.is_gain:
+        return replace(record, verdict=_without_a_gain(record))
+    patches = tuple(patch_of(one, record) for one in found.attempts)
+    return replace(
+        record,
+        verdict="switch",
+        chosen=proved,
+        shares=shares,
+        patches=patches,
+        with_packing=found.with_packing,
     )
 
 
-def _hand_over(run: Run, record: Record, arena: Arena) -> Record:
-    """Try the ways in which the user can have the gain."""
-    if run.edits:
-        run.journal.stage("Editing")
-        record = replace(record, patches=tried_patches(record, arena.race, arena.budget))
-    return replace(record, with_packing=packing_each_call(record, arena.race, arena.budget))
+def _without_a_gain(record: Record) -> Verdict:
+    return "undecided" if record.omissions else "keep"
 
 
 def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequence[Simulator]) -> Record:

@@ -53,7 +53,7 @@ def tune(program: Program, request: Request, progress: Progress) -> Record:
     earlier = read_header(out) if request.resume and out is not None else None
     timed, budget = (
         request.measure or is_host(request.machine),
-        Budget.for_evolve(settings, request.start, program.device),
+        Budget.for_evolve(settings, request.start),
     )
     machine = machine_for(request.machine, program.device)
     deadline = budget.compiling_ends if timed else math.inf

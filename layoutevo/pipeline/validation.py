@@ -6,12 +6,12 @@ from statistics import median
 
 from layoutevo.backends.interface import Analysis, Unusable
 from layoutevo.backends.registry import open_runner
-from layoutevo.candidate import Speedup
+from layoutevo.candidate import Candidate, Speedup
 from layoutevo.errors import InputError, LayoutevoError
 from layoutevo.layout import Plan
 from layoutevo.measure.bench import Bench
 from layoutevo.measure.comparison import Comparison, SizeGain
-from layoutevo.measure.confirmation import confirm
+from layoutevo.measure.confirmation import confirm, with_packing_costs
 from layoutevo.measure.race import Race
 from layoutevo.pipeline.budget import VALIDATE_PATIENCE, Budget
 from layoutevo.pipeline.journal import Progress
@@ -83,17 +83,24 @@ def time_plans(
     plans = plans_of(runner.analysis)
     race, validations = Race(Bench(runner), lambda *_: progress("Timing", budget.spent)), []
     for n, plan in enumerate(plans):
-        candidate = race.enter("", plan, block=block if block and block in runner.blocks else ())
+        candidate = race.enter(Candidate("", plan, block=block if block and block in runner.blocks else ()))
         layouts = {name: str(layout) for name, layout in carried(plan, runner.program.buffers).items()}
         if not candidate.is_change:
             once = race.given.seconds
             validations.append(Validation(layouts, Comparison(Speedup(1.0, 1.0, 1.0), once, once), False))
             continue
         try:
-            proof = confirm(race, candidate, budget.deadline_for_one_of(len(plans) - n), thorough=True)
+            (proof,) = confirm(
+                race,
+                [(race.bench.as_called, candidate)],
+                budget.deadline_for_one_of(len(plans) - n),
+                thorough=True,
+            )
         except Unusable as error:
             raise LayoutevoError(
                 f"The layouts {layouts} failed: {error}. Do not use them with this kernel."
             ) from None
-        validations.append(Validation(layouts, proof))
+        validations.append(
+            Validation(layouts, with_packing_costs(proof, *race.bench.packing_seconds(candidate.plan)))
+        )
     return validations

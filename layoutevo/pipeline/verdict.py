@@ -3,16 +3,13 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from layoutevo.candidate import AS_GIVEN, AXIS_ORDER, EVOLVED, Candidate, Status, plan_key
-from layoutevo.measure.comparison import Comparison
+from layoutevo.candidate import AS_GIVEN, Candidate, Status, plan_key
 from layoutevo.measure.race import Race
-from layoutevo.measure.statistics import LEAST_TILED_GAIN
 from layoutevo.program import Program
-from layoutevo.result.record import Verdict
 from layoutevo.result.remark import Remark, Topic
 from layoutevo.search.space import Space
 
-_MOST_ROWS = {AXIS_ORDER: 6, EVOLVED: 8}
+_MOST_ROWS = 6  # of each label
 
 
 def simulated_rows(program: Program, space: Space, line_up: Sequence[Candidate]) -> list[Candidate]:
@@ -24,19 +21,13 @@ def simulated_rows(program: Program, space: Space, line_up: Sequence[Candidate])
     return [*distinct.values()]
 
 
-def timed_rows(race: Race, leader: Candidate | None) -> list[Candidate]:
-    """The baselines, the fastest of the other plans, any that could win, and any that changed the answer."""
-    kept = {one.key for one in (leader, race.best_strided) if one}
-    kept |= {plan_key(leader.plan)} if leader else set()  # at the given block, to show each one's share
-    for label, count in _MOST_ROWS.items():
-        kept |= {one.key for one in [one for one in race.contenders if one.label == label][:count]}
-    return [
-        one
-        for one in race.candidates
-        if one.key in kept
-        or one.status == Status.REJECTED
-        or (one.label not in _MOST_ROWS and one.status != Status.NEW)
-    ]
+def timed_rows(race: Race, baselines: Sequence[Candidate], wanted: Sequence[Candidate]) -> list[Candidate]:
+    """The baselines, the fastest of the other plans, those `wanted`, and any that met an obstacle."""
+    kept = {one.key for one in (race.given, race.best_strided, *map(race.enter, baselines), *wanted) if one}
+    kept |= {plan_key(one.plan) for one in wanted}  # at the given block, to show each one's share
+    for label in {one.label for one in race.contenders}:
+        kept |= {one.key for one in [one for one in race.contenders if one.label == label][:_MOST_ROWS]}
+    return [one for one in race.candidates if one.key in kept or one.obstacle]
 
 
 def with_score(candidate: Candidate, score: Candidate) -> Candidate:
@@ -49,23 +40,10 @@ def with_score(candidate: Candidate, score: Candidate) -> Candidate:
     )
 
 
-def untried_baselines(race: Race) -> list[Remark]:
-    """One for each kind of plan of which none was run."""
-    remarks = []
-    for label in dict.fromkeys(one.label for one in race.candidates):
-        rows = [one for one in race.candidates if one.label == label]
-        if not any(one.was_run for one in rows):
-            remarks.append(Remark(Topic.BASELINE, (label,), rows[0].obstacle))
-    return remarks
+def untried(race: Race) -> list[Remark]:
+    """One for each kind of plan that promised a gain, and of which one could not be timed.
 
-
-def verdict_of(winner: Candidate | None, proof: Comparison | None, omissions: Sequence[Remark]) -> Verdict:
-    """The arrays as given are a strided plan too, so tiles must beat them by their margin."""
-    if (
-        winner
-        and proof
-        and proof.shows_gain
-        and (winner.is_strided or proof.speedup.value >= LEAST_TILED_GAIN)
-    ):
-        return "switch"
-    return "undecided" if omissions else "keep"
+    A plan that the forecast rules out counts as tried.
+    """
+    blocked = {one.label: one.obstacle for one in race.candidates if one.status == Status.NOT_TIMED}
+    return [Remark(Topic.BASELINE, (label,), obstacle) for label, obstacle in blocked.items()]

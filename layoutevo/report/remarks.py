@@ -1,6 +1,6 @@
 """The sentences on what a run could not try or do."""
 
-from layoutevo.candidate import EVOLVED, Candidate, Status
+from layoutevo.candidate import EVOLVED, GUESS, Candidate, Status
 from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.result.patch import Patch
 from layoutevo.result.record import Record
@@ -41,7 +41,7 @@ _MOST_SUBJECTS = 4
 
 def sentence_on(remark: Remark) -> str:
     subjects, template = remark.subjects, _SENTENCES[remark.topic]
-    if remark.topic == Topic.BASELINE and subjects == (EVOLVED,):
+    if remark.topic == Topic.BASELINE and subjects in ((EVOLVED,), (GUESS,)):
         template = "The evolved layouts were not timed{because}."
     return template.format(
         *subjects,

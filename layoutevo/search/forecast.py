@@ -7,7 +7,6 @@ also knows what it has not seen yet, which is what makes a plan worth timing.
 
 import math
 from collections.abc import Hashable, Sequence
-from statistics import NormalDist
 
 import numpy as np
 
@@ -90,9 +89,3 @@ def _traits_of(slot: Slot, layout: Layout) -> dict[str, Hashable]:
         "groups": (len(layout.groups), any(block for _, block in layout.groups)),
         "layout": layout.key,
     }
-
-
-def expected_gains(means: np.ndarray, spreads: np.ndarray, bars: np.ndarray) -> np.ndarray:
-    """By how much each plan is expected to get under its bar, counting a miss as nothing."""
-    normal, leads = NormalDist(), (bars - means) / spreads
-    return spreads * [lead * normal.cdf(lead) + normal.pdf(lead) for lead in leads]

@@ -1,4 +1,4 @@
-"""The plans around a fast one that the hardware may like better than the simulation can tell."""
+"""Mutations that are all made at once: the plans one step from a fast one, which the hardware may prefer."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,8 +15,31 @@ _MOST_TILED_AXES = 3
 _MOST_TILED_ALONE = 2  # of the hottest arrays
 
 
-def neighbours(space: Space, start: Chromosome, hot: Sequence[int], with_tiles: bool) -> Iterator[Chromosome]:
-    """Each hot array in another strided layout or a small tile, and all that are alike in the same one."""
+def flipped(slot: Slot) -> Layout:
+    """F order for an array in C order, and the other way round."""
+    return Layout.ordered(slot.shape, slot.given.order[::-1])
+
+
+def simplifications(space: Space, start: Chromosome) -> Iterator[Chromosome]:
+    """Each array as it was given, or with a smaller tile, no padding, no twist or simpler groups."""
+    for n, (slot, layout) in enumerate(zip(space.slots, start)):
+        tile, unblocked = layout.tile, tuple(group._replace(block=0) for group in layout.groups)
+        options = [slot.given, replace(layout, pad=(0,) * len(layout.pad)), replace(layout, twist=None)]
+        options += [replace(layout, tile=tile[:depth]) for depth in range(len(tile))]
+        groupings = (layout.groups, unblocked, slot.forms.apart) if layout.groups else ()
+        options += [replace(order, groups=groups) for order in (slot.given, layout) for groups in groupings]
+        yield from (space.changed(start, n, option) for option in options if option != layout)
+        yield space.chromosome([layout if m == n else one.given for m, one in enumerate(space.slots)], n)
+    yield space.chromosome([replace(layout, pad=(0,) * len(layout.pad)) for layout in start])
+
+
+def neighbours(space: Space, start: Chromosome, hot: Sequence[int]) -> Iterator[Chromosome]:
+    """Simpler plans, strips, and each hot array in another strided layout or a small tile.
+
+    Arrays that are alike also change together, since a loop may use vectors only once all of them have.
+    """
+    yield from simplifications(space, start)
+    yield in_strips(space, start)
     for rank, n in enumerate(hot):
         slot, layout = space.slots[n], start[n]
         if is_flat(slot.shape):
@@ -24,7 +47,7 @@ def neighbours(space: Space, start: Chromosome, hot: Sequence[int], with_tiles: 
         alike = [m for m in hot if len(space.slots[m].shape) == len(slot.shape)]
         unpadded = replace(layout, pad=(0,) * len(layout.pad))
         strides = [*space.strides(slot), unpadded, padded(unpadded, slot.line)]
-        tiles = small_tiles(slot) if with_tiles and rank < _MOST_TILED_ALONE else []
+        tiles = small_tiles(slot) if rank < _MOST_TILED_ALONE else []
         for option in (*strides, *tiles):
             yield space.changed(start, n, replace(option, groups=layout.groups))
             if n == alike[0] and len(alike) > 1 and not option.twist:
@@ -45,7 +68,11 @@ def in_strips(space: Space, orders: Chromosome) -> Chromosome:
     for slot, layout in zip(space.slots, orders):
         axis = layout.order[-1]
         bits = min(index_bits(slot.line), index_bits(slot.shape[axis]))
-        strips.append(layout if axis == slot.given.order[-1] else replace(slot.given, tile=(axis,) * bits))
+        strips.append(
+            layout
+            if layout.cell or axis == slot.given.order[-1]
+            else replace(slot.given, tile=(axis,) * bits)
+        )
     return space.chromosome(strips)
 
 

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -70,6 +70,7 @@ class NumbaRunner(Runner):
         self._wrappers: dict[Hashable, Callable[..., Any]] = {}
         self._clones: dict[Hashable, Clones] = {}
         self._libraries: dict[Hashable, Any] = {}  # by `code_key`
+        self._ready: dict[Hashable, Trial] = {}
         self._thread = KernelThread()
 
     def _clones_for(self, step: Step, layouts: Plan) -> Clones:
@@ -146,6 +147,8 @@ class NumbaRunner(Runner):
         return step.values()
 
     def prepare(self, step: Step, plan: Plan) -> Trial:
+        if ready := self._ready.pop((step.name, plan_key(plan)), None):
+            return ready
         layouts = step.layouts(plan)
         schemes = {place: layout.scheme for place, layout in layouts.items()}
         arguments = copy_arguments(PACKER.copies(schemes, step.values()).arguments)
@@ -195,25 +198,22 @@ class NumbaRunner(Runner):
         }
         return step.name, frozenset(forms.items())
 
-    @contextmanager
-    def compiling_ahead(self, plans: Sequence[Plan]) -> Iterator[None]:
-        done = threading.Event()
+    def compile_ahead(self, plan: Plan) -> threading.Thread:
+        """The first call's trial is kept for its timing, since packing takes time too."""
 
         def compile_each() -> None:
-            for plan, step in ((plan, step) for plan in plans for step in self.program.steps):
-                is_wanted = not done.is_set() and self.code_key(step, plan) not in self._compiled
-                if is_wanted and self.free_bytes() > COPIES_TO_TIME * self.program.nbytes:
-                    with suppress(Exception):  # timing the plan will meet the same error, and report it
-                        self.prepare(step, plan)
-                        self.note_compiled(step, plan)
+            with suppress(Exception):  # timing the plan will meet the same error, and report it
+                for step in reversed(self.program.steps):
+                    self._ready.clear()
+                    self._ready[step.name, plan_key(plan)] = self.prepare(step, plan)
+                    self.note_compiled(step, plan)
 
-        thread = threading.Thread(target=compile_each, name="layoutevo-compiler", daemon=True)
+        has_room = self.free_bytes() > COPIES_TO_TIME * self.program.nbytes
+        thread = threading.Thread(
+            target=compile_each if has_room else None, name="layoutevo-compiler", daemon=True
+        )
         thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-        thread.join()  # Ctrl-C does not wait for it
+        return thread
 
     def handovers(self, plan: Plan, block: tuple[int, ...]) -> Iterator[Handover]:
         def supervised(step: Step, work: Callable[[], Any]) -> Any:

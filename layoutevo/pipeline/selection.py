@@ -1,0 +1,157 @@
+"""The one loop of a timed run: DEAP breeds, the simulation scores, and the hardware selects."""
+
+import math
+import time
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from layoutevo.candidate import AXIS_ORDER, LEAST_GAIN, Candidate, plan_key
+from layoutevo.measure.race import Race
+from layoutevo.measure.repeating import Option, repeat, repeats
+from layoutevo.measure.statistics import expected_gains
+from layoutevo.pipeline.budget import RaceBudget
+from layoutevo.pipeline.reach import HOT_SHARE
+from layoutevo.program.obstacle import OUT_OF_TIME
+from layoutevo.search.forecast import Forecast
+from layoutevo.search.genetic import Evolution
+from layoutevo.search.neighbours import neighbours
+from layoutevo.search.space import Chromosome
+
+_PLANS_TO_SCORE = 1200  # breeding goes on to this many, and whenever a plan is being compiled
+_BREEDING_SHARE = 0.4  # of the loop's time, beyond which it breeds only beside the compiler
+_PARENTS, _CHILDREN = 4, 8  # the fastest plans, and their children after each timing
+_PRICED = 16  # the most promising plans, whose time to compile and run is looked up
+_MOST_IN_A_FORECAST = 100  # the fastest timed plans; more would make it slow
+_FEWER_CHANGES = 0.04  # what a shorter patch is worth trying for, as a gain
+_AS_A_HINT = 0.3  # what a baseline outside the limits is worth, since plans like it may lie within them
+
+
+class Selection:
+    """`heat` is each slot's share of the accesses. `bred` hears of each generation.
+
+    Without it, the population is left as it is, and only the timed plans have children.
+    """
+
+    def __init__(
+        self, race: Race, evolution: Evolution, heat: Sequence[float], bred: Callable[[], None] | None
+    ) -> None:
+        self.race, self.evolution, self._bred = race, evolution, bred
+        self._hot = [n for n in np.argsort(np.negative(heat), stable=True) if heat[n] >= HOT_SHARE]
+        self._forecast = Forecast(evolution.space, heat)
+        self._pool: dict[Hashable, Candidate] = {}  # scored, and in the words of the race
+        self._pooled = 0
+        self._centres: set[Hashable] = set()
+        self._breeding_seconds = 0.0
+
+    def run(self, baselines: Iterable[Candidate], budget: RaceBudget) -> None:
+        """Time plans until none promises a gain. A baseline that is not eligible can still give a hint."""
+        race = self.race
+        for entered in map(race.enter, baselines):
+            self._pool.setdefault(entered.key, self._scored(entered))
+        while True:
+            while self._wants_more_plans() and self._breeding_seconds < _BREEDING_SHARE * (
+                time.monotonic() - budget.start
+            ):
+                self._breed()
+            options = self._options()
+            worthy = [one for one in options if one.promise > budget.least_promise]
+            affordable = [one for one in worthy if budget.has_room(one.seconds)]
+            if not race.contenders:  # a verdict needs one other plan, whatever the budget
+                affordable = affordable or [one for one in options if one.candidate.eligible][:1]
+            if affordable:
+                self.time(max(affordable, key=lambda one: one.promise / one.seconds).candidate)
+            elif not worthy and self._wants_more_plans() and budget.spans < 1 and budget.has_room(0):
+                self._breed()
+            else:
+                new = [one.candidate for one in worthy if not one.candidate.seconds]
+                for one in () if budget.whole.thorough else new[:1]:
+                    race.drop(race.enter(self._labelled(one)), OUT_OF_TIME)
+                return
+
+    def time(self, candidate: Candidate) -> None:
+        """A new plan is compiled on the other core while breeding goes on."""
+        race = self.race
+        entered = race.enter(self._labelled(candidate))
+        if entered.seconds:
+            return repeat(race, entered)
+        race.compile(entered.plan, self._breed if self._bred and self.evolution.is_fertile else None)
+        if race.try_out(entered).seconds and self.evolution.space.slots:
+            self._breed_from_the_fastest()
+        return None
+
+    def _labelled(self, candidate: Candidate) -> Candidate:
+        is_order = all(one.strides and not any(one.pad) for one in candidate.plan.values())
+        return (
+            replace(candidate, label=AXIS_ORDER, generation=None)
+            if is_order and not candidate.block
+            else candidate
+        )
+
+    def _wants_more_plans(self) -> bool:
+        evolution = self.evolution
+        return bool(self._bred) and evolution.is_fertile and len(evolution.screened) < _PLANS_TO_SCORE
+
+    def _breed(self) -> None:
+        start = time.monotonic()
+        self.evolution.step()
+        self._breeding_seconds += time.monotonic() - start
+        if self._bred:
+            self._bred()
+
+    def _breed_from_the_fastest(self) -> None:
+        """Children of the fastest plans, and each single change of a new leader."""
+        evolution, timed = self.evolution, self._timed()
+        children = evolution.breed(timed[:_PARENTS], _CHILDREN, evolution.screened)
+        for centre in (timed[0], self.race.best):
+            if centre.key not in self._centres:
+                self._centres.add(centre.key)
+                children += neighbours(evolution.space, self._chromosome(centre), self._hot)
+        evolution.evaluate(map(evolution.space.chromosome, children), 0, are_bred=True)
+
+    def _chromosome(self, candidate: Candidate) -> Chromosome:
+        """The nearest that the space allows."""
+        return self.evolution.space.chromosome(self.evolution.chromosome(candidate))
+
+    def _scored(self, candidate: Candidate) -> Candidate:
+        (score,) = self.evolution.evaluate([self.evolution.chromosome(candidate)], 0)
+        return replace(candidate, fitness=score.fitness, costs=score.costs)
+
+    def _timed(self) -> list[Candidate]:
+        """The fastest plans so far, eligible or not, with their scores, and their pace as each timing."""
+        race = self.race
+        rows = sorted((one for one in race.candidates if one.seconds), key=race.pace)[:_MOST_IN_A_FORECAST]
+        return [replace(self._scored(one), seconds=(race.pace(one),) * len(one.seconds)) for one in rows]
+
+    def _options(self) -> list[Option]:
+        """New plans, the most promising first, and then another timing of each that could still lead."""
+        return [*self._new_options(), *repeats(self.race)]
+
+    def _are_prunings(self, plans: Sequence[Candidate]) -> np.ndarray:
+        """Which are the best plan less one array's change, at no loss in simulation."""
+        best = self._scored(self.race.best)
+        keys = {plan_key(self.evolution.space.without(best.plan, [name])) for name in best.plan}
+        return np.array([one.key in keys and one.cost <= best.cost * LEAST_GAIN for one in plans])
+
+    def _new_options(self) -> list[Option]:
+        race, space = self.race, self.evolution.space
+        for one in [*self.evolution.screened.values()][self._pooled :]:
+            if space.allows(one.plan):
+                changed = replace(one, plan=race.bench.program.changes(one.plan))
+                self._pool.setdefault(changed.key, changed)
+        self._pooled = len(self.evolution.screened)
+        for one in race.candidates:
+            if one.seconds or one.obstacle:
+                self._pool.pop(one.key, None)
+        if not (plans := [*self._pool.values()]):
+            return []
+        timed = self._timed()
+        means, spreads = self._forecast.times(timed, [one.time for one in timed], race.noise, plans)
+        bars = race.merit(race.best) - np.array([one.handicap for one in plans])
+        promises = expected_gains(means, spreads, bars) * [1 if one.eligible else _AS_A_HINT for one in plans]
+        promises += _FEWER_CHANGES * self._are_prunings(plans)
+        return [
+            Option(plans[n], promises[n], race.new_plan_seconds(plans[n].plan, math.exp(means[n])))
+            for n in np.argsort(-promises, stable=True)[:_PRICED]
+        ]
