@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from layoutevo.cli import entry
 from layoutevo.measure.bench import Bench
-from layoutevo.pipeline import exploring
+from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.script.runs import Launcher
+from layoutevo.simulate.estimate import Estimate
+from layoutevo.simulate.workers import Workers
 
 QUICK = ["--generations", "0", "--budget", "3000"]
 _really_run = Launcher.run
@@ -31,7 +33,7 @@ def install(set_attribute, gain=in_f_order, whole=1.5):
             launcher.runs += 1
         return replace(known[id(edit), observed, slowed], seconds=1 if edit else whole)
 
-    set_attribute(exploring, "_MOST_WITHOUT_GAIN", 0)
+    simulate(set_attribute, plans_in_a_span=10)
     set_attribute(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
     set_attribute(Bench, "_sample", sample)
     set_attribute(Launcher, "run", run)
@@ -40,3 +42,22 @@ def install(set_attribute, gain=in_f_order, whole=1.5):
 if __name__ == "__main__":
     install(setattr)
     entry.main()
+
+
+def simulate(set_attribute, cost=lambda plan: 1.0, plans_in_a_span=40):
+    """By default the simulation sees no difference. Patience goes by timings, not by the clock."""
+
+    def estimates(workers, plans, fidelity):
+        return ((n, [Estimate(cost(plan), 0.0)] * len(workers._payload)) for n, plan in enumerate(plans))
+
+    set_attribute(Workers, "estimates", estimates)
+    spans = property(lambda budget: sum(len(one.seconds) for one in budget.race.candidates) / plans_in_a_span)
+    set_attribute(RaceBudget, "spans", spans)
+
+
+def likes_tiles(plan):
+    return 0.5 if any(layout.tile for layout in plan.values()) else 1.0
+
+
+def likes_padded_rows(plan):
+    return 0.8 if any(str(layout) == "C+8" for layout in plan.values()) else 1.0

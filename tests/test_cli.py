@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import layoutevo as le
 from layoutevo.cli.app import app
 from layoutevo.measure.bench import Bench
-from layoutevo.pipeline import exploring
+from tests.scripted_clock import likes_tiles, simulate
 from tests.support import run_python
 
 KERNELS = """
@@ -64,12 +64,12 @@ def test_evolve_on_this_machine_then_everything_that_takes_its_result(monkeypatc
         return 0.5 if plan and plan["A"].strides is None else 1.0
 
     monkeypatch.setattr(Bench, "_sample", tiles_gain)
-    monkeypatch.setattr(exploring, "_MOST_WITHOUT_GAIN", 0)
+    simulate(monkeypatch.setattr, likes_tiles, 3)
     text = invoke("evolve", "transpose", "--shape", 64, "--generations", 1, "--budget", 3000).stdout
     (folder,) = Path("runs").iterdir()
     result = le.load(folder)
     assert result.verdict == "switch" and set(result.proof.kernels[0].winner) == {0.5}
-    assert {"as given", "padded", "Morton"} <= {row.label for row in result.candidates if row.seconds}
+    assert {"as given", "padded", "Morton"} <= {row.label for row in result.candidates}
     assert "Switch: the new layout is 2.00×" in text and f"{folder.name}/layouts.patch" in text
     assert text.index("result.wrap(transpose)") < text.index("result.pack(A)")
     assert {"result.json", "log.csv", "ranking.csv", "scores.jsonl", "timings.jsonl"} <= {

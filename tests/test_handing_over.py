@@ -22,8 +22,9 @@ from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.report.steps import next_steps
 from layoutevo.result.folder import save_result
 from layoutevo.result.remark import Remark, Topic
+from tests.scripted_clock import likes_tiles, simulate
 from tests.support import import_file, made_up_result
-from tests.test_verdicts import QUICK, arrays, kinds, likes_tiles, mix, simulate
+from tests.test_verdicts import QUICK, arrays, kinds, mix
 
 KERNELS = """# -*- coding: latin-1 -*-
 import numpy as np
@@ -77,7 +78,7 @@ def run_until_the_proof(sample):
     with pytest.MonkeyPatch.context() as patched:
         patched.setattr(Bench, "_sample", sample)
         patched.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 0.0))
-        simulate(patched)
+        simulate(patched.setattr)
         patched.setattr(NumbaRunner, "handovers", lambda *_: ())
         patched.setattr(stages, "_measure", lambda *state: reached.extend(state) or measure(*state))
         return le.evolve(mix, arrays(64, 64), arrays="P", **QUICK), reached
@@ -185,7 +186,7 @@ def test_a_kernels_patch_applies_with_the_printed_command_and_changes_no_answer(
 
     monkeypatch.setattr(Bench, "_sample", sample)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
-    simulate(monkeypatch, likes_tiles, 3)
+    simulate(monkeypatch.setattr, likes_tiles, 3)
     monkeypatch.chdir(tmp_path)
     (file := tmp_path / "my code/old_kernels.py").parent.mkdir()
     file.write_bytes(KERNELS.replace("\n", "\r\n").encode("latin-1"))

@@ -18,8 +18,8 @@ from layoutevo.autotune.calls import Tuned, counts_of
 from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.cli.app import app
 from layoutevo.measure.bench import Bench
-from layoutevo.pipeline import exploring
 from layoutevo.program.fingerprint import fingerprint
+from tests.scripted_clock import simulate
 from tests.support import run_python
 
 SCRIPT = """
@@ -85,7 +85,7 @@ def test_the_first_call_tunes_and_packing_counts(monkeypatch, packed, wrapped, p
         Bench, "_sample", lambda bench, step, plan, block: 0.5 if str(plan.get("A")) == "F" else 1
     )
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
-    monkeypatch.setattr(exploring, "_MOST_WITHOUT_GAIN", 0)
+    simulate(monkeypatch.setattr, plans_in_a_span=10)
     monkeypatch.setattr(paying, "_timings", lambda sides, *_: [[1.0] * 3, *[[wrapped] * 3] * len(sides[1:])])
     check(le.tuned(budget=600)(sweep))
     (answer,) = json.loads(CliRunner().invoke(app, ["tuned", "--json"]).stdout)

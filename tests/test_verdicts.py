@@ -20,8 +20,7 @@ from layoutevo.report import wording
 from layoutevo.report.steps import next_steps
 from layoutevo.report.summary import summary_of
 from layoutevo.result.conflicts import conflict_evidence
-from layoutevo.simulate.estimate import Estimate
-from layoutevo.simulate.workers import Workers
+from tests.scripted_clock import likes_padded_rows, likes_tiles, simulate
 
 QUICK = {"generations": 1, "budget": 3000, "machine": "zen3", "measure": True}
 
@@ -51,25 +50,6 @@ def kinds(step, plan):
     return {place: kind(layouts[place]) if place in layouts else "C" for place in step.arrays}
 
 
-def simulate(monkeypatch, cost=lambda plan: 1.0, plans_in_a_span=40):
-    """By default the simulation sees no difference. Patience goes by timings, not by the clock."""
-
-    def estimates(workers, plans, fidelity):
-        return ((n, [Estimate(cost(plan), 0.0)] * len(workers._payload)) for n, plan in enumerate(plans))
-
-    monkeypatch.setattr(Workers, "estimates", estimates)
-    spans = property(lambda budget: sum(len(one.seconds) for one in budget.race.candidates) / plans_in_a_span)
-    monkeypatch.setattr(RaceBudget, "spans", spans)
-
-
-def likes_tiles(plan):
-    return 0.5 if any(layout.tile for layout in plan.values()) else 1.0
-
-
-def likes_padded_rows(plan):
-    return 0.8 if any(str(layout) == "C+8" for layout in plan.values()) else 1.0
-
-
 @pytest.fixture
 def hardware(monkeypatch):
     """Say how long a call takes. With `real`, the kernel is also compiled, run and checked."""
@@ -83,7 +63,7 @@ def hardware(monkeypatch):
             return seconds(kinds(step, plan), step.buffers[next(iter(step.buffers))].shape)
 
         monkeypatch.setattr(Bench, "_sample", sample)
-        simulate(monkeypatch, cost, 3 if real else 40)  # each new plan costs a compilation
+        simulate(monkeypatch.setattr, cost, 3 if real else 40)  # each new plan costs a compilation
         if not real:
             monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
         return timed
@@ -273,7 +253,7 @@ def test_the_hardware_picks_a_small_tile_that_the_simulation_cannot_tell_from_ot
 
     monkeypatch.setattr(Bench, "_sample", sample)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
-    simulate(monkeypatch, lambda plan: 0.8 if plan and len(set(plan["A"].tile)) == 3 else 1)
+    simulate(monkeypatch.setattr, lambda plan: 0.8 if plan and len(set(plan["A"].tile)) == 3 else 1)
     result = le.evolve(sweep, (np.zeros((48, 48, 48), np.float32),), **QUICK)
     assert not next(row for row in result.candidates if row.label == "Morton").eligible
     assert result.verdict == "switch" and result.speedup == pytest.approx(1 / 0.7)

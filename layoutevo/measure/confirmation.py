@@ -14,7 +14,7 @@ from layoutevo.candidate import Candidate
 from layoutevo.errors import LayoutevoError
 from layoutevo.measure import statistics
 from layoutevo.measure.bench import Bench
-from layoutevo.measure.comparison import Comparison, in_turns
+from layoutevo.measure.comparison import Comparison, Side, in_turns
 from layoutevo.measure.race import Race
 
 Way = tuple[Bench, Candidate]
@@ -33,7 +33,7 @@ def confirm(race: Race, ways: Sequence[Way], deadline: float, thorough: bool) ->
         except Unusable as error:
             raise LayoutevoError(f"The kernel could not be timed again: {error}.") from None
 
-    sides = [as_given, *(partial(race.time_apart, *way) for way in ways)]
+    sides: list[Side] = [as_given, *(partial(race.time_apart, *way) for way in ways)]
     given, *tables = in_turns(sides, race.weights, deadline=deadline, thorough=thorough)
     return [Comparison.of_calls(race.bench.program, given, one, race.bench.check) for one in tables]
 

@@ -89,8 +89,9 @@ def _promote(evolution: Evolution, guesses: Sequence[Chromosome]) -> None:
 
 def _simplify(evolution: Evolution) -> None:
     """Undo what drift added to the leader. Screening shortlists the simplifications."""
-    leader = None
-    while not evolution.space.is_pure and leader is not (leader := evolution.ranking(evolution.fidelity)[0]):
+    done = None
+    while not evolution.space.is_pure and (leader := evolution.ranking(evolution.fidelity)[0]) is not done:
+        done = leader
         simpler = evolution.evaluate(simplifications(evolution.space, evolution.chromosome(leader)), 0, True)
         evolution.evaluate(map(evolution.chromosome, simpler[:_FINALISTS]), evolution.fidelity)
 
