@@ -19,6 +19,7 @@ from layoutevo.search.forms import Forms
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot, Space
 from layoutevo.simulate.simulators import simulators_for
+from tests.scripted_clock import simulate
 from tests.support import all_addresses
 
 RECORD = np.dtype([("k", "u1"), ("x", "f8"), ("y", "f4"), ("v", "f4", (3,)), ("n", "i2"), ("cold", "f8")])
@@ -87,6 +88,7 @@ def test_a_lucky_grouping_gives_way_to_fields_apart(monkeypatch):
 
     monkeypatch.setattr(Bench, "_sample", sample)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    simulate(monkeypatch.setattr, lambda plan: 0.5 if "|" in str(plan.get("P", "")) else 1.0)
     P = np.zeros(100_000, [(name, "f8") for name in "abcdefghijklmnop"])
     result = le.evolve(pairs, (P, np.random.default_rng(0).permutation(len(P))), **TIMED)
     assert result.verdict == "switch" and str(result.layouts["P"]) == "C@a|b|e|f|g"

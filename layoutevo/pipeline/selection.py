@@ -148,7 +148,7 @@ class Selection:
             return []
         timed = self._timed()
         means, spreads = self._forecast.times(timed, [one.time for one in timed], race.noise, plans)
-        bars = race.merit(race.best) - np.array([one.handicap for one in plans])
+        bars = race.merit(race.best) - np.array([one.handicap * one.eligible for one in plans])
         promises = expected_gains(means, spreads, bars) * [1 if one.eligible else _AS_A_HINT for one in plans]
         promises += _FEWER_CHANGES * self._are_prunings(plans)
         return [
