@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from layoutevo.cli import entry
 from layoutevo.measure.bench import Bench
+from layoutevo.measure.race import Race
 from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.script.runs import Launcher
 from layoutevo.simulate.estimate import Estimate
@@ -39,11 +40,6 @@ def install(set_attribute, gain=in_f_order, whole=1.5):
     set_attribute(Launcher, "run", run)
 
 
-if __name__ == "__main__":
-    install(setattr)
-    entry.main()
-
-
 def simulate(set_attribute, cost=lambda plan: 1.0, plans_in_a_span=40):
     """By default the simulation sees no difference. Patience goes by timings, not by the clock."""
 
@@ -53,6 +49,8 @@ def simulate(set_attribute, cost=lambda plan: 1.0, plans_in_a_span=40):
     set_attribute(Workers, "estimates", estimates)
     spans = property(lambda budget: sum(len(one.seconds) for one in budget.race.candidates) / plans_in_a_span)
     set_attribute(RaceBudget, "spans", spans)
+    set_attribute(Race, "new_plan_seconds", lambda race, plan=None, pace=0: 0.02)
+    set_attribute(Race, "wall_seconds", lambda race, *candidates: 0.01 * len(candidates))
 
 
 def likes_tiles(plan):
@@ -61,3 +59,8 @@ def likes_tiles(plan):
 
 def likes_padded_rows(plan):
     return 0.8 if any(str(layout) == "C+8" for layout in plan.values()) else 1.0
+
+
+if __name__ == "__main__":
+    install(setattr)
+    entry.main()

@@ -63,7 +63,11 @@ def test_a_kernel_with_nothing_to_tune_still_has_its_counts():
 
 def test_a_gain_from_vectors_says_so(hardware):  # noqa: F811
     """The array fits in L1, so no miss is saved."""
-    hardware(lambda kind, shape: 0.4 if kind["points"] == "F" else 1, real=True)
+    hardware(
+        lambda kind, shape: 0.4 if kind["points"] == "F" else 1,
+        real=True,
+        cost=lambda plan: 0.5 if str(plan.get("points")) == "F" else 1,
+    )
     result = le.evolve(
         scale_first, (np.ones((2000, 3), np.float32), np.float32(1)), family="strided", **QUICK
     )

@@ -24,7 +24,7 @@ _BREEDING_SHARE = 0.4  # of the loop's time, beyond which it breeds only beside 
 _PARENTS, _CHILDREN = 4, 8  # the fastest plans, and their children after each timing
 _PRICED = 16  # the most promising plans, whose time to compile and run is looked up
 _MOST_IN_A_FORECAST = 100  # the fastest timed plans; more would make it slow
-_FEWER_CHANGES = 0.04  # what a shorter patch is worth trying for, as a gain
+_SHORTER_PATCH = 0.04  # what a shorter patch is worth trying for, as a gain
 _AS_A_HINT = 0.3  # what a baseline outside the limits is worth, since plans like it may lie within them
 
 
@@ -82,11 +82,8 @@ class Selection:
         return None
 
     def _labelled(self, candidate: Candidate) -> Candidate:
-        is_order = all(one.strides and not any(one.pad) for one in candidate.plan.values())
         return (
-            replace(candidate, label=AXIS_ORDER, generation=None)
-            if is_order and not candidate.block
-            else candidate
+            replace(candidate, label=AXIS_ORDER, generation=None) if _is_axis_order(candidate) else candidate
         )
 
     def _wants_more_plans(self) -> bool:
@@ -126,13 +123,32 @@ class Selection:
 
     def _options(self) -> list[Option]:
         """New plans, the most promising first, and then another timing of each that could still lead."""
-        return [*self._new_options(), *repeats(self.race)]
+        again = repeats(self.race)
+        bonuses = _SHORTER_PATCH * self._are_simpler([self._scored(one.candidate) for one in again])
+        return self._new_options() + [
+            replace(one, promise=one.promise + bonus * (len(one.candidate.seconds) == 1))
+            for one, bonus in zip(again, bonuses)
+        ]
 
-    def _are_prunings(self, plans: Sequence[Candidate]) -> np.ndarray:
-        """Which are the best plan less one array's change, at no loss in simulation."""
-        best = self._scored(self.race.best)
-        keys = {plan_key(self.evolution.space.without(best.plan, [name])) for name in best.plan}
-        return np.array([one.key in keys and one.cost <= best.cost * LEAST_GAIN for one in plans])
+    def _are_simpler(self, plans: Sequence[Candidate]) -> np.ndarray:
+        """Which plans the best one has to face before it may win.
+
+        They lack one array's change, or have its fields apart, at no loss in simulation. And a plan that
+        NumPy cannot express has to face an axis order.
+        """
+        space, best = self.evolution.space, self._scored(self.race.best)
+        keys = {plan_key(space.without(best.plan, [name])) for name in best.plan}
+        for slot in space.slots:
+            grouped = {name: one for name, one in best.plan.items() if name in slot.names and one.groups}
+            apart = {name: replace(one, groups=slot.forms.apart) for name, one in grouped.items()}
+            keys.add(plan_key({**best.plan, **apart}))
+        are_simpler = np.array(
+            [one.key in keys and one.cost <= best.cost * LEAST_GAIN for one in plans], bool
+        )
+        if best.is_strided or any(map(_is_axis_order, self.race.contenders)):
+            return are_simpler
+        as_given = self._scored(self.race.given).cost * LEAST_GAIN
+        return are_simpler | np.array([_is_axis_order(one) and one.cost <= as_given for one in plans], bool)
 
     def _new_options(self) -> list[Option]:
         race, space = self.race, self.evolution.space
@@ -150,8 +166,13 @@ class Selection:
         means, spreads = self._forecast.times(timed, [one.time for one in timed], race.noise, plans)
         bars = race.merit(race.best) - np.array([one.handicap * one.eligible for one in plans])
         promises = expected_gains(means, spreads, bars) * [1 if one.eligible else _AS_A_HINT for one in plans]
-        promises += _FEWER_CHANGES * self._are_prunings(plans)
+        promises += _SHORTER_PATCH * self._are_simpler(plans)
         return [
             Option(plans[n], promises[n], race.new_plan_seconds(plans[n].plan, math.exp(means[n])))
             for n in np.argsort(-promises, stable=True)[:_PRICED]
         ]
+
+
+def _is_axis_order(candidate: Candidate) -> bool:
+    plain = [one.strides and not any(one.pad) for one in candidate.plan.values()]
+    return bool(plain) and all(plain) and not candidate.block
