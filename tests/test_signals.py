@@ -37,7 +37,8 @@ SAVES_SLOWLY = """
 IN_THE_SIMULATOR = """
     from types import SimpleNamespace
     from layoutevo.simulate.workers import Workers
-    [*Workers([SimpleNamespace(estimates=lambda plans, size: ctypes.string_at(*plans, size))]).estimates([8], 8)]
+    simulator = SimpleNamespace(estimates=lambda plans, size: ctypes.string_at(*plans, size))
+    [*Workers([simulator]).estimates([8], 8)]
 """
 IN_THE_COMPILER = """
     from llvmlite.binding import ffi

@@ -312,8 +312,6 @@ class Backend(ABC):
     """The language that suits its kernels, and a name for the file."""
     array_library, array_module = "NumPy", "np"
     """What its kernels' arrays are made with, and how code calls that."""
-    suits_strips = False
-    """Whether an axis order that gains is also worth timing in strips of a cache line."""
     fresh_start: int
     """Where in a page a newly allocated array begins."""
 

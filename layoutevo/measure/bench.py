@@ -88,7 +88,7 @@ class Bench:
         return float(packing), float(unpacking)
 
     def _sample(self, step: Step, plan: Plan, block: tuple[int, ...]) -> float:
-        layouts, buffers = step.layouts(plan), self.program.buffers_of(step)
+        layouts, buffers = step.layouts(plan), step.buffers
         needed = sum((one.overhead + 1) * buffers[step.arrays[at]].nbytes for at, one in layouts.items())
         if needed > self.runner.free_bytes():
             raise Unusable("it needs more memory than is free", ObstacleKind.MEMORY)

@@ -7,7 +7,6 @@ import numpy as np
 
 from layoutevo.measure.tolerance import agrees, chunks, relative_rounding, shows_rounding
 
-Outputs = Mapping[str, Any]
 BIT_FOR_BIT = "bit for bit"
 _WITHIN_SPREAD = "to each element's own spread or rounding, because two runs of the original differ"
 

@@ -104,7 +104,7 @@ def compare(
 ) -> Comparison:
     """Two versions of a whole, each of which runs once and gives its seconds. See `in_turns`.
 
-    >>> compare(lambda: 3.0, lambda: 2.0).speedup.value
+    >>> round(compare(lambda: 3.0, lambda: 2.0).speedup.value, 2)
     1.5
     """
     tables = in_turns([given, changed], deadline=deadline, most_pairs=most_pairs)

@@ -160,10 +160,6 @@ class Program:
         buffers = [buffer for n in positions for buffer in self.steps[n].buffers.values()]
         return max(buffers, key=lambda buffer: buffer.nbytes).shape
 
-    def buffers_of(self, step: Step) -> dict[str, Buffer]:
-        """The buffers that a call uses, by name and at its extents."""
-        return step.buffers
-
     def changes(self, plan: Plan) -> Plan:
         """A plan in its simplest words, without the buffers that it leaves as they are at every size."""
         changed = {

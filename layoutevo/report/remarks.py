@@ -17,7 +17,6 @@ _SENTENCES = {
         "No array can be tuned. That takes two or more axes, or records, and, unless it is named, {0} bytes."
     ),
     Topic.BASELINE: "The baseline '{0}' was not timed{because}.",
-    Topic.AXIS_ORDERS: "Other axis orders of {listed} were not timed{because}.",
     Topic.NO_TRACE: "The budget ran out while {0} was being compiled for its trace. Raise --budget.",
     Topic.SHORT_SEARCH: "The budget ended the search after {0} of {1} generations.",
     Topic.NOT_COUNTED: "The counts leave out accesses to {listed}: {obstacle}.",

@@ -17,7 +17,6 @@ class Topic(StrEnum):
     TIED = "tied"  # the arrays that must have one layout
     NOTHING_TO_TUNE = "nothing to tune"  # the bytes of the smallest array that would be
     BASELINE = "baseline"  # the label of the plans that were never timed
-    AXIS_ORDERS = "axis orders"  # the arrays whose other orders were never timed
     NO_TRACE = "no trace"  # the kernel that there was no time to trace
     SHORT_SEARCH = "short search"  # the generations that were searched, and those that were asked for
     NOT_COUNTED = "not counted"  # the arrays whose accesses a profile leaves out

@@ -37,10 +37,7 @@ def simulators_for(
     """Trace every call, within about `seconds` in all."""
     program = runner.analysis.program
     traces = runner.traces(partial(cache_elements, machine), seconds, folder)
-    return [
-        _simulator(trace, program.buffers_of(step), machine, model)
-        for step, trace in zip(program.steps, traces)
-    ]
+    return [_simulator(trace, step.buffers, machine, model) for step, trace in zip(program.steps, traces)]
 
 
 def _simulator(

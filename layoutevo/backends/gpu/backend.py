@@ -48,7 +48,7 @@ def launch_and_arguments(name: str, call: Call) -> tuple[Launch, Any]:
 
 class GpuBackend(Backend):
     device, fresh_start = "gpu", 0
-    array_library, array_module, suits_strips = "CuPy", "cp", True
+    array_library, array_module = "CuPy", "cp"
     digest_since = 1
     """The first format of traces that has the present digest of a kernel's code."""
 

@@ -87,10 +87,7 @@ class NumbaRunner(Runner):
         for step in () if self.only_counts else self.program.steps:
             self._compile_as_given(step)
         self.deadline += time.monotonic() - start  # no answer is possible without this much
-        return {
-            step.name: Tracer(step, self.program.buffers_of(step), self.deadline)
-            for step in self.program.steps
-        }
+        return {step.name: Tracer(step, step.buffers, self.deadline) for step in self.program.steps}
 
     def _compile_as_given(self, step: Step) -> None:
         given = step.outline() if step.value_independent else step.values()
@@ -135,7 +132,7 @@ class NumbaRunner(Runner):
     def traces(self, cache_sizes: CacheSizes, seconds: float, folder: Path | None = None) -> list[CpuTrace]:
         program, traces = self.analysis.program, []
         for step in program.steps:
-            sizes = cache_sizes([*program.buffers_of(step).values()])
+            sizes = cache_sizes([*step.buffers.values()])
             trace = self._tracers[step.name].record(step.arrays, *sizes, seconds / len(program.steps))
             traces.append(trace if self.only_counts else replace(trace, compiled=facts_of(self._code(step))))
         return traces
