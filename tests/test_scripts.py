@@ -110,7 +110,7 @@ def added_code(patch):
 def test_buffers_that_swap_share_a_layout_and_the_whole_program_is_proved(evolve, tmp_path):
     write(SWAPPING)
     result = evolve("--", 6, gain=padded)
-    assert result["layouts"] == {"u": "F", "v": "F"}  # padding is no faster, and less simple
+    assert result["layouts"] == {"u": "F", "v": "F"}  # the padded version is no faster, and less simple
     assert result["stderr"].startswith("main.py will run up to 24 times") and result["script"]["runs"] <= 24
     assert {row[:2] for row in map(tuple, result["script"]["profile"])} >= {("rows", "3"), ("columns", "3")}
     assert applied(result, 6) == [
@@ -119,6 +119,7 @@ def test_buffers_that_swap_share_a_layout_and_the_whole_program_is_proved(evolve
     saved = le.load(tmp_path / "out")
     assert saved.patch == Path(result["patch"]).read_text()
     assert "the whole program is 1.50×" in saved.sentence and "asfortranarray" in le.html_report(saved)
+    assert sum("np.pad(" in one.text for one in saved.patches) == 1
 
 
 def test_the_readmes_script_gets_the_readmes_patch(evolve):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from layoutevo.candidate import AXIS_ORDER, LEAST_GAIN, Candidate, plan_key
+from layoutevo.candidate import AXIS_ORDER, LEAST_GAIN, PADDED, Candidate, plan_key
 from layoutevo.measure.race import Race
 from layoutevo.measure.repeating import Option, repeat, repeats
 from layoutevo.measure.statistics import expected_gains
@@ -133,8 +133,8 @@ class Selection:
     def _are_simpler(self, plans: Sequence[Candidate]) -> np.ndarray:
         """Which plans the best one has to face before it may win.
 
-        They lack one array's change, or have its fields apart, at no loss in simulation. And a plan that
-        NumPy cannot express has to face an axis order.
+        They lack one array's change, or have its fields apart, at no loss in simulation. The arrays as given,
+        and a plan that NumPy cannot express, also face an axis order and padded rows that simulate no slower.
         """
         space, best = self.evolution.space, self._scored(self.race.best)
         keys = {plan_key(space.without(best.plan, [name])) for name in best.plan}
@@ -145,10 +145,12 @@ class Selection:
         are_simpler = np.array(
             [one.key in keys and one.cost <= best.cost * LEAST_GAIN for one in plans], bool
         )
-        if best.is_strided or any(map(_is_axis_order, self.race.contenders)):
+        if best.is_change and best.is_strided:
             return are_simpler
+        owed = {AXIS_ORDER, PADDED} - {self._labelled(one).label for one in self.race.contenders}
         as_given = self._scored(self.race.given).cost * LEAST_GAIN
-        return are_simpler | np.array([_is_axis_order(one) and one.cost <= as_given for one in plans], bool)
+        are_owed = [self._labelled(one).label in owed and one.cost <= as_given for one in plans]
+        return are_simpler | np.array(are_owed, bool)
 
     def _new_options(self) -> list[Option]:
         race, space = self.race, self.evolution.space
