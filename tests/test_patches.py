@@ -152,7 +152,7 @@ def test_any_other_use_or_an_alias_gets_a_conversion_around_the_loop(code):
 def test_what_may_be_no_plain_array_is_tested_when_the_script_runs(code):
     assert added(f"{code}\n{LOOP}{SHOWN}")[:3] == [
         "u_packed = u",
-        "if type(u) is np.ndarray:",
+        f"if type(u) is np.ndarray{' and u.flags.forc and u.flags.writeable' * ('pickle' in code)}:",
         "u_packed = np.asfortranarray(u)",
     ]
 
@@ -201,6 +201,51 @@ finally:
     assert "if not np.may_share_memory(u, v):" in lines and lines.count("finally:") == 2
 
 
+RELAX = "def relax(a):\n    trickle(a)\n    return np.ones(11)\n"
+BASE = "w = np.arange(99.0).reshape(9, 11)\n"
+SKIPPED = "for step in range(3 * (not sys.argv[1:])):\n    trickle({})\n"
+TRAPS = {
+    "conjugate of real numbers": f"{BASE}u = w.conj()\n{LOOP}{OTHERWISE}print(w.tolist())",
+    "no differences": f"{BASE}u = np.diff(w, 1 - len(sys.argv[1:]))\n{LOOP}print(w.tolist())",
+    "written while saved": f"{FIELD}{RELAX}{LOOP}{OTHERWISE}np.savez('out.npz', u=u, error=relax(u))",
+    "written while multiplied": f"{FIELD}{RELAX}{LOOP}{OTHERWISE}print((u @ relax(u)).tolist())",
+    "product of arrays": f"import math\n{FIELD}{LOOP}{OTHERWISE}print(math.prod([u, u]).strides)",
+    "array of exponents": "u = np.random.default_rng(0).random((9000, 4))\ntrickle(u)\n"
+    f"{OTHERWISE}np.save('out.npy', u ** np.array([0.5, 2, -1, 3]).reshape(1, 4))",
+    "repeated elements": f"{BASE}u, _ = np.broadcast_arrays(w[: 1 if sys.argv[1:] else 9], w)\n{LOOP}{SHOWN}",
+    "read-only": f"{FIELD}{OTHERWISE}u.flags.writeable = False\n{SKIPPED.format('u')}",
+    "alias in a class": "class G:\n    u = np.eye(9)\n    v = np.eye(9)\nG.u.ravel(), G.v.ravel()\n"
+    f"{OTHERWISE}G.v = G.u\nblend(G.u, G.v)\nprint(G.v.tolist())",
+    "alias under any key": "d = {}\nd['u'] = np.eye(9)\nd['v'] = np.eye(9)\nd['u'].ravel(), d['v'].ravel()\n"
+    "for key in sys.argv[1:]:\n    d[key.replace('other', 'v')] = d['u']\n"
+    "blend(d['u'], d['v'])\nprint(d['v'].tolist())",
+    "popped key": f"{FIELD}u.ravel()\nd = dict(u=u)\n{OTHERWISE}d.pop('u')\n" + SKIPPED.format("d['u']"),
+    "early return": "class A:\n    def __init__(self):\n        if sys.argv[1:]:\n            return\n"
+    f"        self.u = np.eye(9)\n        self.u.ravel()\na = A()\n{SKIPPED.format('a.u')}",
+    "np as a count": f"def mean(a, np):\n    return a.sum() / np\n{FIELD}{LOOP}{OTHERWISE}print(mean(u, 3))",
+    "array of dicts": f"{FIELD}box = np.array([dict(), dict()])\nbox[0]['u'] = u\n{LOOP}"
+    f"{OTHERWISE}print(box[0]['u'].strides)",
+    "attribute in a template": FIELD + LOOP + OTHERWISE + "print('{0.strides}'.format(u))",
+    "property under hasattr": "class A:\n    @property\n    def p(self):\n        print(u.strides)\n"
+    f"{FIELD}{LOOP}{OTHERWISE}hasattr(A(), 'p')",
+    "encoder": "import json\nclass E(json.JSONEncoder):\n    def default(_, a):\n        return a.strides\n"
+    f"{FIELD}{LOOP}{OTHERWISE}print(json.dumps(u, cls=E))",
+}
+
+
+@pytest.mark.parametrize("layout", ["F", "C+16"])
+@pytest.mark.parametrize("trap", TRAPS)
+def test_a_branch_that_the_proof_skips_keeps_its_meaning(trap, layout):
+    assert added(TRAPS[trap] + "\n", layout)
+
+
+@pytest.mark.parametrize("use", ["row[0]", "np.isclose(a, a)[0, 0]"])
+def test_what_numba_compiles_by_the_order_gets_the_order_that_it_had(use):
+    """numba copies a contiguous global when it compiles, and refers to any other."""
+    kernel = f"row = u[0]\n@njit\ndef peek(a):\n    return {use}\n"
+    assert "trickle(u_packed)" in added(f"{FIELD}{kernel}{LOOP}{OTHERWISE}peek(u)\n")
+
+
 def test_a_variable_that_may_have_no_value_is_converted_only_where_it_is_used():
     body = (
         f"if 'other' not in sys.argv:\n    {FIELD}    u.ravel()\n"
@@ -215,6 +260,11 @@ def test_a_variable_that_may_have_no_value_is_converted_only_where_it_is_used():
     ("body", "cause"),
     [
         (FIELD + LOOP + OTHERWISE + "print(eval('u').strides)", "eval"),
+        (FIELD + LOOP + OTHERWISE + "print(dir())", "dir"),
+        (
+            "from numpy.lib.stride_tricks import as_strided\nu = as_strided(np.eye(9))\n" + LOOP,
+            "trickle(u)",
+        ),
         (FIELD + LOOP + OTHERWISE + "print(globals()['u'].strides)", "globals"),
         (
             FIELD

@@ -13,6 +13,7 @@ from layoutevo.script.flow import known
 from layoutevo.script.flow.analysis import analyse
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.indexing import common
+from layoutevo.script.flow.reach import Reach
 from layoutevo.script.flow.values import Array, Library, Method, arrays_among
 
 _TAKING_ORDER = known.ALLOCATING | known.ALLOCATING_ALIKE | {"array": 2, "copy": 1, "device_array": 2}
@@ -30,6 +31,7 @@ def checked(facts: Facts, layouts: Mapping[ast.expr, Layout]) -> Facts:
     """The program's facts with these birthplaces edited. Raises `NoEdit` if that could change it."""
     files, after = facts.files, analyse(facts.files, layouts.keys())
     refuse_hazards(after)
+    _refuse_stale_copies(after)
     for node, layout in layouts.items():
         values = facts.values[node]
         if not all(isinstance(one, Array) and one.is_temporary and one.is_certain for one in values):
@@ -44,6 +46,18 @@ def checked(facts: Facts, layouts: Mapping[ast.expr, Layout]) -> Facts:
 def refuse_hazards(facts: Facts) -> None:
     if first := facts.first_hazard:
         raise NoEdit(first.reason, facts.files.line_of(first.node))
+
+
+def _refuse_stale_copies(facts: Facts) -> None:
+    """In `np.savez(file, u=u, error=relax(u))`, a copy of `u` would miss what `relax` writes."""
+    reach = Reach(facts)
+    for node, user in facts.to_restore.items():
+        memory, end = reach.memory_of(facts.values[node]), (node.end_lineno, node.end_col_offset)
+        later = [
+            one for one in ast.walk(user) if isinstance(one, ast.expr) and (one.lineno, one.col_offset) >= end
+        ]
+        if any(reach.may_write(one, memory) for one in later):
+            raise NoEdit(f"`{ast.unparse(node)}` may change before it is read", facts.files.line_of(node))
 
 
 def edit_births(editor: Editor, facts: Facts, layouts: Mapping[ast.expr, Layout]) -> None:

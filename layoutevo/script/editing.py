@@ -8,7 +8,7 @@ from typing import Any
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.functions import Sources
 from layoutevo.handover.source import PythonSource
-from layoutevo.script.flow.files import Files
+from layoutevo.script.flow.files import Files, names_bound_by
 from layoutevo.script.launch import is_own
 
 _COMMENT_WIDTH = 100
@@ -31,8 +31,19 @@ class Editor:
         """What a node's file calls NumPy or CuPy. It is imported if need be."""
         source = self.source_of(node)
         called, statement = source.name_for(name, short=_SHORT_NAMES[name])
+        if self._is_rebound(node, called):
+            raise NoEdit(f"`{called}` may not be {name} there", self.files.line_of(node))
         self._imports |= {(source.path, statement)} if statement else set()
         return called
+
+    def _is_rebound(self, node: ast.AST, name: str) -> bool:
+        """Whether a name that the file imports may mean something else at a node."""
+        files, tree = self.files, self.files.home_of(node).tree
+        binders = [
+            one for one in ast.walk(tree) if name in names_bound_by(one) and not isinstance(one, ast.alias)
+        ]
+        owner, *others = (files.variable(files.scope_of(one), name)[0] for one in (node, *binders))
+        return owner is not tree or tree in others
 
     def note(self, node: ast.AST) -> None:
         """The comment goes above the first node that is noted."""

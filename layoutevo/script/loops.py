@@ -17,7 +17,7 @@ from typing import Any
 from layoutevo.handover.edit import NoEdit
 from layoutevo.script.births import refuse_hazards
 from layoutevo.script.flow.analysis import analyse
-from layoutevo.script.flow.facts import RESULT, Facts
+from layoutevo.script.flow.facts import ANY_KEY, RESULT, Facts
 from layoutevo.script.flow.files import evaluated_in, is_generator, parameters_of
 from layoutevo.script.flow.indexing import common, shape_of_rank
 from layoutevo.script.flow.reach import Memory, Reach
@@ -224,6 +224,7 @@ class _Planner:
             if part not in region.swaps and not self._is_count(part):
                 self._place(part, bystanders)
         region.written = region.with_their_partners(region.written)
+        self._require_own_elements()
         hides_type = "type" in self._files.bound_in(
             self._files.variable(self._files.scope_of(statement), "type")[0]
         )
@@ -232,6 +233,15 @@ class _Planner:
                 statement, f"it is not certain that `{region.conditions[0].replace(NUMPY, 'np')}`"
             )
         return region
+
+    def _require_own_elements(self) -> None:
+        """What is written back must take it. A library's array may be read-only, or repeat its elements."""
+        may_be_locked = any({"writeable", "setflags"} & {*one.words} for one in self._files.sources.values())
+        for text, variable in self._variables.items():
+            is_unknown = UNKNOWN in self._facts.values[variable.node]
+            if text in self._region.written or not self._are_views:
+                self._region.conditions += [f"{text}.flags.forc"] * is_unknown
+                self._region.conditions += [f"{text}.flags.writeable"] * (is_unknown or may_be_locked)
 
     def _assume_numbers(self) -> None:
         """A counter from a file could be one of the arrays, unless the patch tests that it is a number."""
@@ -332,7 +342,8 @@ class _Planner:
         if not self._reach.aliases_of(self._memory_of(one)) & self._memory_of(other):
             return True
         first, second = (facts.loads[variable.node] for variable in (one, other))
-        targets = [node for node, slots in facts.stores.items() if slots & (first | second)]
+        both = first | second | {(owner, ANY_KEY) for owner, _ in first | second}
+        targets = [node for node, slots in facts.stores.items() if slots & both]
         is_unknown = UNKNOWN in self._memory_of(one) | self._memory_of(other)
         return not first & second and not is_unknown and all(map(self._is_new_or_swapped, targets))
 

@@ -10,7 +10,7 @@ from typing import Any
 from layoutevo.script.flow.expressions import Expressions
 from layoutevo.script.flow.facts import ANY_KEY, Facts
 from layoutevo.script.flow.files import Files
-from layoutevo.script.flow.indexing import holds_only_numbers
+from layoutevo.script.flow.indexing import check_power, holds_only_numbers
 from layoutevo.script.flow.operations import BASES, annotated_names
 from layoutevo.script.flow.values import (
     NONE,
@@ -51,7 +51,7 @@ class _Analysis(Expressions):
 
     def _pass(self) -> None:
         facts = self.facts
-        facts.has_grown, facts.hazards, facts.to_restore = False, set(), set()
+        facts.has_grown, facts.hazards, facts.to_restore = False, set(), {}
         self.start_pass()
         for tree in [*self._modules]:
             self._block(tree.body)
@@ -145,6 +145,8 @@ class _Analysis(Expressions):
         facts.write(node, arrays)
         if isinstance(node.op, ast.MatMult) or not holds_only_numbers(facts, change):
             self.escape(node, arrays | change)
+        if isinstance(node.op, ast.Pow):
+            check_power(facts, node, [old, change])
         is_sliced = any(isinstance(one, ast.Slice) for one in ast.walk(node))
         overlapping = {one for one in arrays for other in arrays_among(change) if one.memory == other.memory}
         if facts.is_compiled(node) and (is_sliced or any((one.rank or 0) > 1 for one in overlapping)):

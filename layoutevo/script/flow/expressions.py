@@ -22,9 +22,11 @@ from layoutevo.script.flow.values import (
     Call,
     Code,
     Constant,
+    Container,
     Function,
     Kind,
     Library,
+    Module,
     Order,
     Values,
     arrays_among,
@@ -51,10 +53,20 @@ class Expressions(Names):
             found = {replace(one, is_reordered=True) if isinstance(one, Array) else one for one in found}
         if node in self._replaced:
             found = {self._replaced[node]}
+        if self._is_frozen(node, found):
+            self.facts.depends_on_order(node, found, "whether numba copies a global depends on its order")
         if self._settled and not found and not self.facts.values[node] and self._has_its_inputs(node):
             found = {UNKNOWN}
         self.facts.grow(self.facts.values[node], found)
         return {*self.facts.values[node]}
+
+    def _is_frozen(self, node: Any, values: Values) -> bool:
+        """Whether a kernel takes arrays from outside itself, as they are when it is compiled."""
+        facts = self.facts
+        if not (any(isinstance(one, Array | Container) for one in values) and facts.is_compiled(node)):
+            return False
+        owners = [owner for owner, _ in facts.loads.get(node, ()) if isinstance(owner, Module | Function)]
+        return any(not (one in facts.compiled or facts.is_compiled(one)) for one in owners)
 
     def _has_its_inputs(self, node: Any) -> bool:
         """Not so a variable that is assigned only where nothing runs, as in a loop over an empty list."""

@@ -40,7 +40,7 @@ class Facts:
     `bindings` has each such call's arguments by parameter.
 
     A value has `escaped` if code that is not followed can reach it. The nodes in `unknown_code` run some.
-    The expressions `to_restore` are read in the order of memory, and so need a copy in C order.
+    The expressions `to_restore` need a copy in C order, for a node that reads them in the order of memory.
     `shared` is the memory that other processes may use, and `packages` the libraries that are imported.
     """
 
@@ -59,7 +59,7 @@ class Facts:
         self.unknown_code: set[Any] = set()
         self.hazards: set[Hazard] = set()
         self.found_in_pass: dict[Hazard, int] = {}
-        self.to_restore: set[ast.expr] = set()
+        self.to_restore: dict[ast.expr, Any] = {}
         self.shared: set[Any] = set()
         self.packages: set[str] = set()
 

@@ -64,7 +64,7 @@ def holds_only_numbers(facts: Facts, values: Values) -> bool:
     return all(
         isinstance(one, Array)
         or is_scalar(one)
-        or (isinstance(one, Container) and one.kind is not Kind.OBJECT)
+        or (isinstance(one, Container) and one.kind not in (Kind.OBJECT, Kind.DICT))
         for one in facts.within(values)
     )
 
@@ -73,6 +73,12 @@ def elementwise(facts: Facts, node: Any, operands: Sequence[Values], **propertie
     ranks = [common({_rank(one) for one in values}) for values in operands]
     shape = None if None in ranks else shape_of_rank(max(ranks))
     return new_array(node, shape, arrays_among(facts.within(set().union(*operands))), **properties)
+
+
+def check_power(facts: Facts, node: Any, operands: Sequence[Values]) -> None:
+    """NumPy has other routines for an exponent that stays the same along the innermost axis in memory."""
+    if not all(is_scalar(one) for values in operands[1:] for one in values):
+        facts.depends_on_order(node, set().union(*operands), "an array of exponents rounds by the order")
 
 
 def _rank(value: Any) -> int | None:

@@ -16,11 +16,13 @@ ALLOCATING_ALIKE = {f"{name}_like": count for name, count in ALLOCATING.items()}
 COPYING = {"array": 2, "copy": 1, "astype": 2, "roll": 3, "asnumpy": 1, "get": 1, "copy_to_host": 1}
 """A copy takes the order of its model, unless it is told another."""
 OF_FIXED_RANK = {"arange": 1, "linspace": 1, "logspace": 1, "geomspace": 1, "eye": 2, "identity": 2}
-ELEMENTWISE = {"where": 3, "clip": 3, "round": 2, "around": 2, "nan_to_num": 1, "isclose": 4, "diff": 3} | {
+_UFUNCS = {
     name: one.nin
     for name, one in vars(np).items()
     if isinstance(one, np.ufunc) and one.nout == 1 and not one.signature
 }
+ELEMENTWISE = {"where": 3, "clip": 3, "round": 2, "around": 2, "nan_to_num": 1, "isclose": 4, "diff": 3}
+ELEMENTWISE |= _UFUNCS
 """These are blind to order, but their results inherit it."""
 SELECTING = _names("min max amin amax nanmin nanmax ptp any all argmin argmax count_nonzero")
 """Reductions that do not round."""
@@ -41,6 +43,9 @@ RESHAPING = _names("reshape ravel view ascontiguousarray asfortranarray")
 DESCRIBING = {"array_equal": 2, "allclose": 4, "ndim": 1, "size": 2, "item": 9, "isscalar": 1}
 DESCRIBING |= {"savetxt": 4, "tofile": 4, "tobytes": 1, "array2string": 1, "unravel_index": 2}
 """These go by an array's indices, and give no array."""
+BLIND_IN_KERNELS = _names("where clip copy astype fill shape") | SELECTING | PERMUTING
+BLIND_IN_KERNELS |= {*_UFUNCS, *ALLOCATING, *ALLOCATING_ALIKE}
+"""numba has its own code for NumPy's functions. Some of the others reshape their array, and so may fail."""
 NUMBER_ATTRIBUTES = _names("size ndim itemsize nbytes")
 SCALAR_TYPES = _names("bool bool_ int8 int16 int32 int64 intp uint8 uint16 uint32 uint64 uintp")
 SCALAR_TYPES |= _names("float16 float32 float64 double complex64 complex128")
@@ -63,7 +68,7 @@ SAVING = _names("save savez savez_compressed", "numpy.") | _names("dump dumps", 
 SAVING |= _names("md5 sha1 sha256", "hashlib.") | _names("crc32 adler32", "zlib.")
 """These only read, but what they write shows the order."""
 UNPICKLING = _names("load loads", "pickle.")
-GIVING_NUMBERS = _names("len int float complex bool ord isinstance callable hasattr", "builtins.")
+GIVING_NUMBERS = _names("len int float complex bool ord isinstance callable", "builtins.")
 GIVING_NUMBERS |= _names("time perf_counter monotonic process_time sleep", "time.")
 GIVING_NUMBERS |= _names("random uniform randint randrange gauss seed", "random.") | {"numpy.random.seed"}
 GIVING_NUMBERS |= _names("exists isfile isdir getsize", "os.path.") | {"os.getpid"}
@@ -85,7 +90,7 @@ DRAWING |= _names("set_xdata set_ydata plot_surface scatter")
 HANDING_OUT = ("get", "_", "properties")
 """How the names start by which a part of a figure gives what it holds."""
 
-REFLECTING = _names("eval exec globals locals vars breakpoint __import__", "builtins.")
+REFLECTING = _names("eval exec globals locals vars dir breakpoint __import__", "builtins.")
 REFLECTING |= _names("sys.modules sys._getframe sys.settrace sys.setprofile")
 REFLECTING |= _names("importlib inspect runpy code pdb ipdb IPython dill numexpr doctest pandas.eval")
 REFLECTING |= _names("gc.get_objects gc.get_referrers timeit.timeit timeit.repeat timeit.Timer cProfile.run")

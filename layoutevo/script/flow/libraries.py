@@ -43,6 +43,7 @@ _DRAWN = "<drawn>"
 _LONGEST_NAME = 6  # in dots, so that a loop which takes an attribute in each turn comes to an end
 _CONVERTERS = {Library(name) for name in ("builtins.int", "builtins.float", "builtins.str", "pathlib.Path")}
 _ORDERED = re.compile(r"::|\b[CF]\b")  # in a signature, such as `f8[:, ::1]`
+_FIELD_WITH_ATTRIBUTE = re.compile(r"\{[^{}:]*\.")  # in a template, such as `{0.strides}`
 _NUMBA_GRID = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 
 
@@ -57,7 +58,8 @@ class Libraries(Operations):
     def named(self, node: Any, name: str) -> Values:
         """What a library has under a dotted name."""
         facts = self.facts
-        is_of_one_object = name == "builtins.vars" and bool(getattr(facts.files.parents[node], "args", None))
+        has_argument = bool(getattr(facts.files.parents[node], "args", None))
+        is_of_one_object = name in ("builtins.vars", "builtins.dir") and has_argument
         if name in known.REFLECTING and not is_of_one_object:
             self.reflection.add(node)
         if name.startswith(known.SHARING) and isinstance(getattr(node, "ctx", None), ast.Load):
@@ -99,6 +101,12 @@ class Libraries(Operations):
                 return None
             self.facts.store(None, receiver, ANY_KEY, {*filter(is_collection, call.values)})
             return self.facts.load(call.node, receiver, ANY_KEY)
+        if name == "format" and not all(map(is_scalar, values)):
+            template = constant_of(
+                self.facts.values[getattr(getattr(call.node, "func", None), "value", None)]
+            )
+            if template is None or _FIELD_WITH_ATTRIBUTE.search(str(template)):
+                return None
         if name in ("format", "join"):
             return self.described(call, TEXT)
         is_plain = all(is_scalar(one) or is_collection(one) for one in values)
@@ -111,12 +119,19 @@ class Libraries(Operations):
 
     def _call_library(self, call: Call, function: Library) -> Values | None:
         facts, name, package = self.facts, function.name, function.package
+        if name.startswith(known.SHARING):  # it may have been imported by its own name
+            facts.shared.add(UNKNOWN)
+        if name in ("math.prod", "math.sumprod") and arrays_among(facts.within(call.values)):
+            return None
         if name in facts.files.kernels and not call.spreads:
             return self._call_kernel(call, function, facts.files.kernels[name])
         if name in known.GIVING_NUMBERS or package in ("math", "cmath"):
             return self.described(call, NUMBER)
         if name in known.GIVING_TEXT:
             runs_code = any(isinstance(one, Code | Method) for one in call.values)
+            runs_code |= package == "json" and (
+                call.spreads or bool({"cls", "default"} & call.keywords.keys())
+            )
             holds_objects = name == "numpy.dtype" and OBJECT_TYPES & facts.within(call.values)
             return None if runs_code or holds_objects else self.described(call, TEXT)
         if name in known.GIVING_DATA:
@@ -285,6 +300,11 @@ class Libraries(Operations):
             return self._container_method(call, made, "update") and {made}
         if name == "builtins.getattr" and isinstance(key := constant_of(call.given(1)), str):
             return self.attribute(node, first, key) | held(call.given(2) or set())
+        if name == "builtins.hasattr" and isinstance(key := constant_of(call.given(1)), str):
+            self.attribute(
+                node, {one for one in first if not isinstance(one, Array)}, key
+            )  # may be a property
+            return {NUMBER}
         if name in ("builtins.property", "builtins.staticmethod", "builtins.classmethod"):
             is_plain = len(call.arguments) == 1 and all(isinstance(one, Code) for one in first)
             return {Descriptor(name.removeprefix("builtins."), one) for one in first} if is_plain else None

@@ -9,6 +9,7 @@ from typing import Any
 from layoutevo.script.flow import known
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.indexing import (
+    check_power,
     common,
     elementwise,
     holds_only_numbers,
@@ -35,6 +36,7 @@ from layoutevo.script.flow.values import (
     arrays_among,
     constant_of,
     is_number,
+    is_of,
 )
 
 _PAIRWISE_FROM = 8
@@ -73,10 +75,15 @@ class NumpyCall:
             )
         ):
             return None
+        if name not in known.BLIND_IN_KERNELS and self._facts.is_compiled(self._node):
+            self._facts.depends_on_order(self._node, call.values, f"numba's `{name}` may depend on the order")
         if name in known.ALLOCATING:
             return self._allocated()
         if name in known.OF_FIXED_RANK:
-            rank = None if arrays_among(call.values) else known.OF_FIXED_RANK[name]
+            has_ends = name.endswith("space") and any(
+                is_of(one, Kind.LIST, Kind.TUPLE) for one in call.values
+            )
+            rank = None if has_ends or arrays_among(call.values) else known.OF_FIXED_RANK[name]
             return self._ordered(self._new(shape_of_rank(rank), arrays_among(call.values)))
         if name in known.PARSING_ARRAYS:
             return self._new(None, elements=self._elements(1), order=Order.ANY)
@@ -143,6 +150,8 @@ class NumpyCall:
                     self._node, self._first, "whether it is copied depends on its order"
                 )
             return self._ordered(made) | {*arrays_among(self._first)}
+        if name == "asnumpy":  # it makes no copy of what is on the host already
+            made |= {one for one in arrays_among(self._first) if one.library == "numpy"}
         if name == "roll" and len(self._call.positional) < 3 and "axis" not in keywords:
             return {replace(one, order=Order.ANY) for one in made}
         return self._ordered(made)
@@ -150,6 +159,8 @@ class NumpyCall:
     def _elementwise(self) -> Values | None:
         if self._name == "where" and len(self._call.positional) == 1:
             return {self._facts.container(self._node, Kind.TUPLE, self._new((None,)))}
+        if self._name in ("power", "pow"):
+            check_power(self._facts, self._node, [one.values for one in self._call.positional])
         if out := (self._call.given(None, "out") or set()) - {NONE}:
             if not are_arrays(out):
                 return None
@@ -159,7 +170,16 @@ class NumpyCall:
         operands += [one.values for key, one in self._call.keywords.items() if key not in ("dtype", "axis")]
         is_test = self._name.startswith(("is", "logical_"))
         properties = {"elements": Elements.BOOLEANS} if is_test else {}
-        return self._ordered(elementwise(self._facts, self._node, operands, **properties))
+        made = self._ordered(elementwise(self._facts, self._node, operands, **properties))
+        return made | {*filter(self._may_give_itself, arrays_among(self._first))}
+
+    def _may_give_itself(self, array: Array) -> bool:
+        """NumPy makes no copy of real numbers to conjugate, of integers to round, or for no differences."""
+        if self._name in ("round", "around"):
+            return array.elements is not Elements.FLOATS
+        if self._name == "diff":
+            return bool(count := self._call.given(1, "n")) and not constant_of(count)
+        return self._is_method and self._name in ("conj", "conjugate")
 
     def _reduced(self) -> Values:
         axes, made = self._call.given(1, "axis") or {NONE}, set()
@@ -310,7 +330,7 @@ def read_in_order(facts: Facts, arguments: Sequence[Argument], user: Any, reason
     if None in found or facts.is_compiled(user) or any(first & second for first, second in pairs):
         facts.depends_on_order(user, set().union(*(one.values for one in arguments)), reason)
     else:
-        facts.to_restore.update(parts)
+        facts.to_restore |= dict.fromkeys(parts, user)
 
 
 def _parts_to_restore(facts: Facts, node: Any, values: Values) -> list[ast.expr] | None:

@@ -119,11 +119,11 @@ class Operations:
             case Code() | Class() if name in ("__name__", "__doc__"):
                 return {TEXT}
             case Class() if not is_special:
-                return self.bound(node, self.in_class(value, name), value)
+                return self.bound(node, self.in_class(value, name, node), value)
             case Container(of_class=Class() as of_class) if not is_special or name in _PLAIN_METHODS:
                 if name in of_class.fields:
                     return facts.load(node, value, of_class.fields.index(name))
-                found = self.bound(node, self.in_class(of_class, name), value)
+                found = self.bound(node, self.in_class(of_class, name, node), value)
                 if not of_class.fields:
                     return found | facts.load(node, value, name)
                 if found:
@@ -166,9 +166,9 @@ class Operations:
             ]
         return found
 
-    def in_class(self, of_class: Class, name: str) -> Values:
+    def in_class(self, of_class: Class, name: str, node: Any = None) -> Values:
         """With what any of its bases has under the name, since any may come first."""
-        return set().union(*(self.facts.slots[one.node][name] for one in self.lineage(of_class)))
+        return set().union(*(self.facts.load(node, one.node, name) for one in self.lineage(of_class)))
 
     def set_attribute(self, node: Any, owners: Values, name: str, values: Values) -> None:
         for owner in owners:
@@ -268,6 +268,8 @@ class Operations:
         if arrays_among(every):
             if not indexing.holds_only_numbers(facts, every):
                 return self.escape(node, every)
+            if isinstance(operator, ast.Pow):
+                indexing.check_power(facts, node, operands)
             is_mask = isinstance(operator, ast.cmpop) or (
                 isinstance(operator, ast.BitAnd | ast.BitOr | ast.BitXor | ast.Invert)
                 and all(getattr(one, "elements", None) is Elements.BOOLEANS for one in every)

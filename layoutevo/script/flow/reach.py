@@ -17,6 +17,7 @@ from layoutevo.script.flow.values import (
     Function,
     Kind,
     Library,
+    Method,
     Module,
     Values,
     arrays_among,
@@ -242,7 +243,9 @@ class Reach:
             keys = [getattr(one, "value", None) for one in getattr(site, "keys", ())]
             keys += [one.arg for one in getattr(site, "keywords", ())]
             return (
-                role == UNPICKLED or key in keys or (isinstance(key, int) and 0 <= key < (owner.length or 0))
+                role == UNPICKLED
+                or (key in keys and not self._may_lose_keys(owner))
+                or (isinstance(key, int) and 0 <= key < (owner.length or 0))
             )
         made_by = owner.of_class.node
         is_dataclass = self.facts.slots[made_by][DATACLASS]
@@ -253,7 +256,15 @@ class Reach:
             for one in getattr(made_by, "body", ())
             if getattr(one, "name", "") in ("__init__", "__post_init__")
         ]
-        return any(_assigns(one.body, f"{one.args.args[0].arg}.{key}") for one in starts)
+        return any(
+            _assigns(one.body, f"{one.args.args[0].arg}.{key}")
+            and not any(isinstance(node, ast.Return) for node in self._nodes_of(one))
+            for one in starts
+        )
+
+    def _may_lose_keys(self, owner: Container) -> bool:
+        removals = {Method(owner, "pop"), Method(owner, "clear")}
+        return owner in self.facts.escaped or any(removals & one for one in self.facts.values.values())
 
 
 def _assigns(block: list[Any], variable: str) -> bool:
