@@ -218,6 +218,14 @@ def test_a_script_that_cannot_be_tuned_gets_a_message_and_leaves_no_folder(
     assert message in evolve(*words, status=2) and not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("name", ["tried", "patchable"])
+def test_a_folder_of_the_users_in_the_run_folder_is_never_written(evolve, tmp_path, name):
+    (theirs := tmp_path / "out" / name / "1.patch").parent.mkdir(parents=True)
+    theirs.write_text("mine")
+    write("print('ran')")
+    assert f"already holds {name}" in " ".join(evolve(status=2).split()) and theirs.read_text() == "mine"
+
+
 def test_a_stop_gets_past_a_handler(evolve):
     ending = """
 import atexit, os

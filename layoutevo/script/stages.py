@@ -18,7 +18,7 @@ from layoutevo.pipeline.machines import is_host
 from layoutevo.pipeline.settings import check_settings
 from layoutevo.pipeline.tuning import Request, tune
 from layoutevo.program import Origin
-from layoutevo.result.folder import save_result
+from layoutevo.result.folder import TRIED_FOLDER, save_result
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
 from layoutevo.result.patch import PATCH_FILE
 from layoutevo.result.record import Record
@@ -90,7 +90,8 @@ def _check(limits: Limits, request: Request, folder: Path) -> None:
     if limits.runs < LEAST_RUNS:
         raise InputError(f"A proof takes {LEAST_RUNS} runs of the script. Raise --runs to that at least.")
     check_settings(request.settings, "cpu", request.workers)
-    if taken := [name for name in (RESULT_FILE, RUN_FILE, PATCH_FILE, _KERNELS) if (folder / name).exists()]:
+    ours = (RESULT_FILE, RUN_FILE, PATCH_FILE, TRIED_FOLDER, _KERNELS, _PATCHABLE)
+    if taken := [name for name in ours if (folder / name).exists()]:
         raise InputError(
             f"{folder} already holds {taken[0]}, which is never overwritten. Choose another --out."
         )
