@@ -222,6 +222,15 @@ TRAPS = {
     "popped key": f"{FIELD}u.ravel()\nd = dict(u=u)\n{OTHERWISE}d.pop('u')\n" + SKIPPED.format("d['u']"),
     "early return": "class A:\n    def __init__(self):\n        if sys.argv[1:]:\n            return\n"
     f"        self.u = np.eye(9)\n        self.u.ravel()\na = A()\n{SKIPPED.format('a.u')}",
+    "used while it is made": "class A:\n    def __init__(self):\n        if sys.argv[1:]:\n"
+    "            self.go(0)\n        self.u = np.eye(9)\n        self.u.ravel()\n"
+    "    def go(self, n):\n        for _ in range(n):\n            trickle(self.u)\nA().go(3)",
+    "printed in a tuple": f"{FIELD}u.ravel()\nclass A:\n    def __repr__(self):\n        return str(u)\n"
+    f"a = A()\n{LOOP}    {OTHERWISE}    print('%s %s' % (a, 1))",
+    "read by a factory": f"from dataclasses import dataclass, field\n{FIELD}u.ravel()\n@dataclass\nclass A:\n"
+    f"    w: int = field(default_factory=lambda: u.copy())\n{LOOP}    {OTHERWISE}    print(A().w)",
+    "given another shape": f"{FIELD}{LOOP}    {OTHERWISE}    u.shape = u.shape[::-1]\n{SHOWN}",
+    "object with no attributes": f"class A:\n    pass\na = A()\n{FIELD}u.ravel()\n{LOOP}{SHOWN}",
     "np as a count": f"def mean(a, np):\n    return a.sum() / np\n{FIELD}{LOOP}{OTHERWISE}print(mean(u, 3))",
     "array of dicts": f"{FIELD}box = np.array([dict(), dict()])\nbox[0]['u'] = u\n{LOOP}"
     f"{OTHERWISE}print(box[0]['u'].strides)",

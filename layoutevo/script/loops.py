@@ -432,7 +432,7 @@ class _Planner:
         after = analyse(self._files, replaced=copies | self._numbers)
         refuse_hazards(after)
         own = self._files.function_of(self._region.statement)
-        for owner, slots in after.slots.items():
+        for owner, slots in [*after.slots.items()]:
             is_passing = isinstance(owner, Function) and owner is not own and not is_generator(owner)
             is_passing = is_passing and not any(
                 isinstance(one, Function | ast.GeneratorExp) for one in [*ast.walk(owner)][1:]

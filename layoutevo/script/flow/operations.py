@@ -265,6 +265,8 @@ class Operations:
                 node, every if UNKNOWN in others or arrays_among(every) else others | containers
             )
         found: Values = set()
+        if any(one is UNKNOWN or getattr(one, "of_class", None) for one in facts.within(containers)):
+            facts.unknown_code.update([node] * (not is_repeating))  # it prints or compares what they hold
         if arrays_among(every):
             if not indexing.holds_only_numbers(facts, every):
                 return self.escape(node, every)
@@ -355,6 +357,9 @@ class Operations:
         for position, name in enumerate(names):
             values = call.given(position, name) or self.in_class(of_class, name) | (call.spread or set())
             facts.store(call.node, made, position if fields else name, values)
+        for one in self.lineage(of_class) if names else ():  # a field's factory runs now
+            for field in _annotated(one.node):
+                facts.calls[call.node] |= facts.calls.get(field.value, set())
         self.call(call, self.bound(call.node, self.in_class(of_class, "__init__"), made))
         for name in ("__post_init__", *_PRINTING_METHODS):
             methods = self.bound(call.node, self.in_class(of_class, name), made)
@@ -382,7 +387,7 @@ class Operations:
         has_other_bases = any(not isinstance(base, Class) or base.fields for base in bases - _PLAIN_BASES)
         has_special_methods = any(key[:2] == key[-2:] == "__" for key in slots.keys() - _PLAIN_METHODS)
         has_descriptors = any(one is UNKNOWN or getattr(one, "of_class", None) for one in members)
-        fields = [one for one in getattr(node, "body", ()) if isinstance(one, ast.AnnAssign)]
+        fields = _annotated(node)
         has_special_fields = any(
             word in ast.unparse(one.annotation) for word in _SPECIAL_FIELDS for one in fields
         )
@@ -393,8 +398,12 @@ class Operations:
         )
 
 
+def _annotated(of_class: Any) -> list[ast.AnnAssign]:
+    return [one for one in getattr(of_class, "body", ()) if isinstance(one, ast.AnnAssign)]
+
+
 def annotated_names(statement: ast.ClassDef) -> tuple[str, ...]:
-    return tuple(ast.unparse(one.target) for one in statement.body if isinstance(one, ast.AnnAssign))
+    return tuple(ast.unparse(one.target) for one in _annotated(statement))
 
 
 def _is_called(facts: Facts, node: Any) -> bool:

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from layoutevo.script.flow import known
@@ -140,19 +141,21 @@ class Reach:
         return is_given_away and not facts.packages <= known.SEQUENTIAL_PACKAGES
 
     def rebinding(self, code: Any, variable: ast.expr) -> list[Any]:
-        """The nodes by which the code can make a variable, such as `self.u`, mean another object."""
+        """The nodes by which the code can make a variable, such as `self.u`, mean another object or shape."""
         facts = self.facts
         slots = {slot for node in ast.walk(variable) for slot in facts.loads.get(node, ())}
         owners = set().union(*(facts.values[one] for one in [*ast.walk(variable)][1:]))
         is_open = UNKNOWN in owners or not facts.escaped.isdisjoint(owners | {owner for owner, _ in slots})
         # A key that is not known may be the variable's, as may any position in a list.
         slots |= {(owner, ANY_KEY) for owner, _ in slots}
+        aliases = self.aliases_of(self.memory_of(facts.values[variable]))
         return [
             node
             for node in self.nodes_run_by(code)
             if (is_open and self._is_unknown_python(node))
             or (node in [*ast.walk(variable)] and facts.calls.get(node))
             or not slots.isdisjoint(facts.stores.get(node, ()))
+            or (_reshapes_in_place(node) and aliases & self.memory_of(facts.values[node.value]))
         ]
 
     def may_be_caught(self, node: Any, seen: tuple[Any, ...] = ()) -> bool:
@@ -176,12 +179,12 @@ class Reach:
         if isinstance(variable, ast.Attribute):
             owners = self.facts.values[variable.value]
             return self.is_bound_before(variable.value, statement) and all(
-                self._has(one, variable.attr) for one in owners
+                self._has(one, variable.attr, statement) for one in owners
             )
         if isinstance(variable, ast.Subscript):
             owners, key = self.facts.values[variable.value], ast.literal_eval(variable.slice)
             return self.is_bound_before(variable.value, statement) and all(
-                self._has(one, key) for one in owners
+                self._has(one, key, statement) for one in owners
             )
         assert isinstance(variable, ast.Name)
         owner, name = self._files.variable(self._files.scope_of(variable), variable.id)
@@ -229,7 +232,7 @@ class Reach:
                     )
             node = parent
 
-    def _has(self, owner: Any, key: Any) -> bool:
+    def _has(self, owner: Any, key: Any, statement: ast.stmt) -> bool:
         """Whether an object has an attribute or an item from its start, or `safely_read` needs none."""
         if self._is_deleted(key):
             return False
@@ -256,9 +259,13 @@ class Reach:
             for one in getattr(made_by, "body", ())
             if getattr(one, "name", "") in ("__init__", "__post_init__")
         ]
+
+        def always_precedes(step: ast.stmt) -> bool:
+            returns = any(isinstance(one, ast.Return) for one in evaluated_in(step))
+            return not returns and statement not in self.nodes_run_by(step)
+
         return any(
-            _assigns(one.body, f"{one.args.args[0].arg}.{key}")
-            and not any(isinstance(node, ast.Return) for node in self._nodes_of(one))
+            _assigns([*takewhile(always_precedes, one.body)], f"{one.args.args[0].arg}.{key}")
             for one in starts
         )
 
@@ -289,6 +296,15 @@ def _assigns(block: list[Any], variable: str) -> bool:
             case _:
                 found = isinstance(statement, ast.Raise) or variable in names_bound_by(statement)
         if found:
+            return True
+    return False
+
+
+def _reshapes_in_place(node: Any) -> bool:
+    match node:
+        case (
+            ast.Attribute(attr="resize") | ast.Attribute(attr="shape" | "dtype" | "strides", ctx=ast.Store())
+        ):
             return True
     return False
 
