@@ -41,7 +41,7 @@ out = BLANK
 for step in range(STEPS):
     smooth[grid, block](u, out)
     u, out = out, u
-print(np.asarray(u.copy_to_host() if hasattr(u, "copy_to_host") else u.get())[2000, 2000])
+print(u[2000, 2000])
 """
 TRANSPOSE = """from numba import cuda, float32
 
@@ -271,12 +271,12 @@ def test_the_command_line_takes_numba_kernels_and_shared_memory(cp, tmp_path):
     ("make", "blank"),
     [
         ("cuda.to_device(start)", "cuda.to_device(np.zeros_like(start))"),
-        ("__import__('cupy').asarray(start)", "__import__('cupy').zeros(start.shape, 'f4')"),
+        ("cupy.asarray(start)", "cupy.zeros(start.shape, 'f4')"),
     ],
 )
 def test_a_script_gets_a_patch_that_keeps_its_output(cp, tmp_path, make, blank):
     (tmp_path / "main.py").write_text(
-        SMOOTH + LOOP.replace("MAKE", make).replace("BLANK", blank).replace("STEPS", "4000")
+        "import cupy\n" + SMOOTH + LOOP.replace("MAKE", make).replace("BLANK", blank).replace("STEPS", "4000")
     )
     before, found = (
         run_python("main.py", cwd=tmp_path).stdout,

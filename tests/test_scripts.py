@@ -120,6 +120,8 @@ def test_buffers_that_swap_share_a_layout_and_the_whole_program_is_proved(evolve
     assert saved.patch == Path(result["patch"]).read_text()
     assert "the whole program is 1.50×" in saved.sentence and "asfortranarray" in le.html_report(saved)
     assert sum("np.pad(" in one.text for one in saved.patches) == 1
+    resumed = CliRunner().invoke(app, ["evolve", "--resume", str(tmp_path / "out/kernels")])
+    assert resumed.exit_code == 2 and "cannot be resumed" in resumed.stderr
 
 
 def test_the_readmes_script_gets_the_readmes_patch(evolve):

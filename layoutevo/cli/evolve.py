@@ -187,6 +187,8 @@ def _resumed_origin(
     from layoutevo.pipeline.origins import names_files, naming_words, refuse_unnamed_code
     from layoutevo.program import Origin
 
+    if saved and any(map(is_script, saved.apps)):
+        raise InputError("A script's run cannot be resumed. Run `layoutevo evolve` on the script again.")
     if saved and names_files(saved) and (not apps or (saved.inputs and not inputs)):
         raise refuse_unnamed_code(
             f"The run in {folder}", ["evolve", *naming_words(saved), "--resume", str(folder)]

@@ -33,7 +33,9 @@ class Sources(dict[Path, PythonSource]):
         for path, source in self.items():
             try:
                 if source.is_edited:
-                    ast.parse(files.setdefault(path, source.edited()))
+                    files[path] = source.edited()
+                if source.is_edited and isinstance(source, PythonSource):
+                    ast.parse(files[path])
             except (SyntaxError, UnicodeError) as error:
                 raise NoEdit("the edit does not fit the way this file is written", str(path)) from error
         return files

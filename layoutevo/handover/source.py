@@ -164,9 +164,6 @@ class PythonSource(Source):
             start, end = len(before) - 1, self.text.index(")", end) + 1
         self.replace_range(start, end, text)
 
-    def replace_line(self, number: int, text: str) -> None:
-        self.replace_range(*self.line_range(number, number), text)
-
     def add_argument(self, call: ast.Call, text: str) -> None:
         """For a call on one line."""
         last = self.text_of(call)[:-1].rstrip()[-1]
