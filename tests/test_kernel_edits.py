@@ -115,6 +115,18 @@ def test_rows_go_through_helpers_and_comments_stay(tmp_path, layout, form):
     ]
 
 
+def test_beside_a_skew_only_subscripts_that_cannot_be_negative_become_unsigned(tmp_path):
+    source = """
+    @njit
+    def kernel(A, v):
+        for i in range(1, A.shape[0]):
+            A[i, 0] = v[i - 1] + 2 * v[i - 2]
+    """
+    patched = Patched(tmp_path, source, {"A": grid(), "v": grid()[0]}, {"A": "skew=1+0/F"})
+    assert "v[np.uintp(i - 1)] + 2 * v[i - 2]" in patched.text
+    patched.assert_same(lambda: {"A": grid(), "v": grid(1)[0]})
+
+
 def test_a_test_for_negative_indices_stands_only_where_it_is_needed(tmp_path):
     source = """
     @njit

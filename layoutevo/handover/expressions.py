@@ -15,6 +15,7 @@ from layoutevo.handover.support import Support
 from layoutevo.handover.values import Array, Holder, Plain, Stored, Subscript, Value, merged
 from layoutevo.program.places import EACH
 
+_IN_A_SUM = ast.BinOp | ast.Add | ast.Sub | ast.Name | ast.Load | ast.Constant
 _LONGEST_QUOTE = 60  # characters of the user's code in an obstacle
 
 
@@ -238,6 +239,8 @@ class Expressions(ABC):
             return self._item(node, owner)
         if isinstance(owner, Stored) and (picked := self._indexed(node, owner, parts)):
             return self._picked(node, picked)
+        if owner is None and getattr(node.value, "id", "") in self.arrays:
+            self._make_unsigned(parts)
         is_store = isinstance(node.ctx, ast.Store)
         if not (plain := self.kept(node.value, owner) if is_store else self.as_plain(node.value, owner)):
             return None
@@ -250,6 +253,16 @@ class Expressions(ABC):
             + sum(self._is_new_axis(one) * (1 + (not _is_constant(one, None))) for one in parts)
         )
         return Plain(rank, plain.views) if rank > 0 else None
+
+    def _make_unsigned(self, parts: list[ast.expr]) -> None:
+        """A sweep along a diagonal gets vectors only if its other arrays lose the test for negative indices."""
+        stored = [one for one in self.variables.values() if isinstance(one, Stored)]
+        if not (self.support.style.unsigned and any(one.array.storage.is_skewed for one in stored)):
+            return
+        for part in parts:
+            is_sum = isinstance(part, ast.BinOp) and all(isinstance(one, _IN_A_SUM) for one in ast.walk(part))
+            if is_sum and part in self.function.nonnegative:
+                self.draft.replace(part, f"{self.support.np}.uintp({self.function.source.text_of(part)})")
 
     def _extent(self, node: ast.Subscript) -> bool:
         """Edits `A.shape[1]` as a whole, which reads better than an index into the new shape."""

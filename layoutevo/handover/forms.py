@@ -15,7 +15,6 @@ from layoutevo.handover.storage import Storage, as_tuple
 from layoutevo.handover.support import Style
 from layoutevo.handover.values import identifier
 from layoutevo.layout import Plan
-from layoutevo.layout.twists import Skew
 from layoutevo.program import Buffer, Place, PlaceKind
 
 _COMMENT_WIDTH = 90
@@ -44,7 +43,7 @@ def forms_for(plan: Plan, on_gpu: bool = False) -> Iterator[Form]:
     forms = [Form(as_views=True, style=style), *[Form(as_views=False, style=style)] * bool(strided)]
     if not on_gpu and not all(one.is_strided for one in storages):
         # LLVM cannot tell that a skewed index is never negative, so the unsigned form mostly wins there.
-        is_skewed = any(isinstance(one.twist, Skew) for one in storages)
+        is_skewed = any(one.is_skewed for one in storages)
         unsigned = Form(as_views=not strided, style=replace(style, unsigned=True))
         forms.insert(0 if is_skewed else len(forms), unsigned)
     yield from forms
@@ -141,10 +140,15 @@ def layouts_in_words(plan: Plan, padded: bool = True) -> list[str]:
     names: dict[str, list[str]] = {}
     for name, layout in plan.items():
         groups = tuple(group._replace(block=0) for group in layout.groups)  # an edit has no blocks
-        words = replace(layout, groups=groups, pad=tuple(pad * padded for pad in layout.pad)).words
+        storage = Storage.of(layout)
+        counts = tuple(pad * (padded and not storage.tile) for pad in layout.pad)  # tiles are padded by tiles
+        words = replace(layout, tile=storage.tile, groups=groups, pad=counts).words
+        words += ", padded" * bool(padded and storage.tile and any(storage.spare))
         names.setdefault(words.replace("×", "x"), []).append(name)
     lines = [f"{', '.join(together)}: {words}" for words, together in names.items()]
-    return [part for line in lines for part in wrap(ascii(line)[1:-1], _COMMENT_WIDTH)]
+    return [
+        part for line in lines for part in wrap(ascii(line)[1:-1], _COMMENT_WIDTH, subsequent_indent="    ")
+    ]
 
 
 def _attribute(entry: Entry) -> str:

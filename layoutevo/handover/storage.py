@@ -61,9 +61,13 @@ class Storage:
         return self.is_dense and not self.is_c_order and [*self.order] == sorted(self.order, reverse=True)
 
     @property
+    def is_skewed(self) -> bool:
+        return isinstance(self.twist, Skew)
+
+    @property
     def word(self) -> str:
         if self.twist:
-            return "skewed" if isinstance(self.twist, Skew) else "swizzled"
+            return "skewed" if self.is_skewed else "swizzled"
         return "tiled" if self.tile else "transposed" if self.is_dense else "padded"
 
     @property

@@ -104,10 +104,12 @@ class Support:
         if self.style.unsigned:
             subscripts = [f"{self.np}.uintp({one})" for one in subscripts]
         parameters = [*names, *["shape"] * takes_shape]
+        # Only in its caller can LLVM see that a skew's remainder is constant along a diagonal.
+        decorator = self._for_kernels + '(inline="always")' * (storage.is_skewed and not self.on_gpu)
         name = self._add(
             ("at", storage, frozenset(array.wrapping)),
             f"{array.label}_at",
-            lambda name: _function(self._for_kernels, name, parameters, [*lines, _returned(subscripts)]),
+            lambda name: _function(decorator, name, parameters, [*lines, _returned(subscripts)]),
         )
         return f"{name}({', '.join([*index, *[shape] * takes_shape])})"
 
