@@ -255,7 +255,7 @@ class Expressions(ABC):
         return Plain(rank, plain.views) if rank > 0 else None
 
     def _make_unsigned(self, parts: list[ast.expr]) -> None:
-        """A sweep along a diagonal gets vectors only if its other arrays lose the test for negative indices."""
+        """A diagonal sweep gets vectors only once its other arrays lose their test for negative indices."""
         stored = [one for one in self.variables.values() if isinstance(one, Stored)]
         if not (self.support.style.unsigned and any(one.array.storage.is_skewed for one in stored)):
             return
