@@ -16,6 +16,7 @@ from layoutevo.applications._grids import interpolate
 from tests.support import SMALL_SHAPES, assert_matches_reference
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_kernel_matches_its_reference_plain_and_interleaved(name):
     app = builtin(name)
@@ -120,6 +121,7 @@ def test_the_fixes_by_hand_give_the_same_answers(name):
     check_fix(name, "cpu")
 
 
+@pytest.mark.slow
 def test_the_fluid_gives_one_answer_on_records_and_on_fields():
     P, N = forms_program.inputs(50)
     on_records, by_field = (forms_program.calls("cpu", P, N, split) for split in (False, True))

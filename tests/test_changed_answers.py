@@ -34,6 +34,7 @@ def turn_then_clear(A, B, n):
         row[:] = 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", LAYOUTS[:2])
 def test_parallel_loops_that_depend_on_each_other_are_not_fused(text):
     A, B = packed(text, grid()), packed(text, grid(1))
@@ -60,6 +61,7 @@ def test_identity(text):
     assert same(A, A.copy()) == same(A, grid()) == (False, True, False, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", LAYOUTS[:2])
 def test_containers_and_generators_keep_an_array_alive(text):
     @njit
@@ -123,6 +125,7 @@ def test_tuning_leaves_an_array_with_such_a_write_alone():
     assert result.verdict == "undecided" and not A.any()
 
 
+@pytest.mark.slow
 @each_layout
 def test_sums_and_overlapping_updates_keep_the_plain_order(text):
     @njit
@@ -150,6 +153,7 @@ def test_a_helper_may_return_a_matrix():
     assert le.evolve(kernel, (grid(),), machine="zen3", generations=1).layouts.keys() == {"A"}
 
 
+@pytest.mark.slow
 def test_packing_and_indexing_with_bounds_checks_on(tmp_path):
     script = """
 import numpy as np, numba, pytest, layoutevo as le
@@ -163,6 +167,7 @@ pytest.raises(IndexError, pick, packed, 60)
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "complex128"])
 def test_slices_of_tiles_a_vector_wide_at_every_alignment(dtype):
     @njit
@@ -182,6 +187,7 @@ def test_slices_of_tiles_a_vector_wide_at_every_alignment(dtype):
         ).all()
 
 
+@pytest.mark.slow
 def test_helpers_take_a_variable_that_is_packed_or_plain():
     @njit
     def rows(A):

@@ -56,6 +56,7 @@ def document(*arguments):
     return json.loads(invoke(*arguments, "--json").stdout)
 
 
+@pytest.mark.slow
 def test_evolve_on_this_machine_then_everything_that_takes_its_result(monkeypatch):
     run_really = Bench._sample
 
@@ -91,6 +92,7 @@ def test_evolve_on_this_machine_then_everything_that_takes_its_result(monkeypatc
     assert "transpose_A_index" in Path("l.h").read_text()
 
 
+@pytest.mark.slow
 def test_one_seed_gives_one_result_for_any_number_of_workers():
     one, three, other = (
         document("evolve", "MM_ijk", *QUICK, *more)
@@ -103,6 +105,7 @@ def test_one_seed_gives_one_result_for_any_number_of_workers():
     )
 
 
+@pytest.mark.slow
 def test_the_papers_family_gives_one_chromosome_that_scores_the_same():
     found = document("evolve", "himeno", "--shape", "16", *QUICK[2:], "--family", "paper", "--model", "paper")
     chromosome = found["layouts"]["P"]
@@ -130,6 +133,7 @@ def test_a_run_is_never_overwritten_and_changes_stop_a_resume():
         assert message in invoke(*resume, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_saved_run_executes_no_code_that_the_command_does_not_name():
     Path("k.py").write_text(KERNELS + "open('ran', 'w').close()")
     text = invoke("evolve", "k.py:columns", "--inputs", "wide", *QUICK[2:], "--out", "run").stdout
@@ -168,6 +172,7 @@ def test_a_mistyped_pattern_is_an_error_that_names_its_row():
         assert "Row 3 of l.csv has the unknown pattern 'MMijl'" in invoke(*command, status=2).stderr
 
 
+@pytest.mark.slow
 def test_several_kernels_and_several_inputs():
     file = "mes noyaux é.py"
     found = document("evolve", f"{file}:columns", f"{file}:rows", "--weight", 3, "--weight", 1, *QUICK[2:])
@@ -179,6 +184,7 @@ def test_several_kernels_and_several_inputs():
     assert len(le.load(both["folder"]).calls) == 2 and both["layouts"].keys() == {"A"}
 
 
+@pytest.mark.slow
 def test_score_and_validate_read_alex_files():
     Path("l.csv").write_text(
         'pattern,layout\nMMijk,"1,1,1,1,0,0,0,0"\nCrout,"0,1,0,1"\nMMijk,"0,1,0,1,0,1,0,1"\n'
@@ -194,6 +200,7 @@ def test_score_and_validate_read_alex_files():
     ]
 
 
+@pytest.mark.slow
 def test_listings_and_show():
     assert len(document("apps")) == 19 and "crout/h100" in invoke("catalogue").stdout
     assert "32,768 KiB" in invoke("machine", "zen3").stdout and invoke("--version").stdout.strip().endswith(
@@ -205,12 +212,14 @@ def test_listings_and_show():
     assert Path("m.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_calibration_is_stored_and_used(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert not document("machine")["calibrated"]
     assert document("machine", "--calibrate") == document("machine") and document("machine")["calibrated"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

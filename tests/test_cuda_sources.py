@@ -286,6 +286,7 @@ def test_variables_are_read_off_the_assembly():
     assert errors_of(with_stubs(program_of("__global__ void k(float* A) { A(1, 2) = A(0, 0); }"))) == ""
 
 
+@pytest.mark.slow
 def test_the_mdspan_policy_does_its_work_inside_a_kernel():
     header = le.source_code(made_up_result({"A": le.Layout.parse("1,0,1,0/F+16", (50, 70))}), "cpp")
     kernel = """

@@ -32,12 +32,14 @@ def checked_status(case, packing):
     return outcome.status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(0, KERNELS * SEEDS_PER_KERNEL, SEEDS_PER_KERNEL))
 def test_kernels(seed):
     case = draw_case(seed)
     assert SKIPPED not in [checked_status(case, packing) for packing in case.packings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", NUMPY_KINDS)
 def test_lines_of_numpy(kind):
     cases = [case for case in map(draw_case, range(NUMPY_SEEDS)) if case.form == NUMPY]
@@ -79,6 +81,7 @@ def test_the_comparison_tells_faults_apart(monkeypatch, imitation, refusable, st
     assert compare(lambda A, *others: A[1:], inputs, Packing("plain", {}), refusable).status == status
 
 
+@pytest.mark.slow
 def test_a_printed_case_runs_as_a_script():
     case = draw_case(1)
     text = script(

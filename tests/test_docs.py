@@ -14,6 +14,7 @@ from layoutevo.machine.yaml_file import parse_machine
 from tests.support import ROOT, doc_blocks, mdspan_flags, run_example, run_exports, run_python
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [
@@ -32,6 +33,7 @@ def test_python_examples(page, tmp_path):
     run_example("\n".join(doc_blocks(page, "python")), tmp_path)
 
 
+@pytest.mark.slow
 def test_readme_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     commands = re.findall(
@@ -44,6 +46,7 @@ def test_readme_commands(tmp_path, monkeypatch):
         assert done.exit_code == 0, done.output
 
 
+@pytest.mark.slow
 def test_the_export_page(tmp_path):
     run_exports(tmp_path)
     for code in doc_blocks("docs/export.md", "python"):
@@ -67,6 +70,7 @@ def test_links_lead_somewhere():
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_shows_figures_as_saved_and_when_run(path, monkeypatch):
     def figures(notebook):
@@ -79,6 +83,7 @@ def test_a_notebook_shows_figures_as_saved_and_when_run(path, monkeypatch):
     assert figures(NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()) >= 2
 
 
+@pytest.mark.slow
 def test_the_papers_reproduction_in_quick_mode_resumes(tmp_path):
     first, second = (
         run_python("-m", "experiments.paper", "--quick", "--out", tmp_path, cwd=ROOT) for _ in range(2)

@@ -158,6 +158,7 @@ CAUSES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CAUSES)
 def test_the_cause_and_its_line(kind):
     kernel, arguments, text, words = CAUSES[kind]
@@ -224,6 +225,7 @@ def through_a_helper(A, B):
             A[i, j] = element(B, j, i)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "arguments"),
     [
@@ -292,6 +294,7 @@ def assign_transposed(A, B):
     A[:, :] = B.T
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kernel", [assign_transposed, njit(lambda A, B: B.T.copy()), njit(lambda A, B: B.T.flatten())]
 )
@@ -321,6 +324,7 @@ def two_phases(A, B, turns):
     down_columns(B)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turns", [250, 500])
 def test_a_short_phase_has_its_misses(turns):
     """The longer run is too long to keep whole."""
@@ -380,6 +384,7 @@ def inputs():
 """
 
 
+@pytest.mark.slow
 def test_source_stays_text_in_a_notebook_a_report_and_a_terminal(tmp_path):
     (path := tmp_path / "marked.py").write_text(SOURCE)
     module = import_file(path)
@@ -394,6 +399,7 @@ def test_source_stays_text_in_a_notebook_a_report_and_a_terminal(tmp_path):
     assert done.exit_code == 0 and MARKUP in done.stdout
 
 
+@pytest.mark.slow
 def test_the_command_gives_json_and_refuses_bad_input():
     done = CliRunner().invoke(app, ["explain", "mm-ijk", "--shape", "100", "--machine", "zen3", "--json"])
     found = json.loads(done.stdout)

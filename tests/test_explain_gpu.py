@@ -43,6 +43,7 @@ def down(x, y):
     return x, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("index", "sectors", "passes", "stride"),
     [

@@ -129,6 +129,7 @@ def compile_and_run(folder, result, language, main, flags=(), text=""):
     return subprocess.run(folder / "a.out", input=text.encode(), capture_output=True, check=True).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("language", "flags"), TARGETS)
 def test_one_binary_serves_six_shapes_of_each_layout(tmp_path, language, flags):
     turns = [(name, shape) for name in PLAN for shape in (PLAN[name].shape, *shapes_for(name))]
@@ -155,6 +156,7 @@ def packed_bytes(layout, members, values):
     return addresses, storage.tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", ["c", "cpp", "cuda"])
 def test_records_and_merged_arrays_at_any_extents(tmp_path, language):
     """Plain arrays hold the bytes 0, 1, 2..., modulo 251."""

@@ -120,6 +120,7 @@ def gather(P, a, b, index):
     return total
 
 
+@pytest.mark.slow
 def test_score_takes_groups_and_refuses_names_that_it_does_not_know():
     count = 200_000
     P, index = np.zeros(count, [(name, "f4") for name in "xyz"]), np.random.default_rng(0).permutation(count)

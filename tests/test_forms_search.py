@@ -27,6 +27,7 @@ SIMULATED = {"generations": 2, "machine": "zen3", "progress": False}
 TIMED = SIMULATED | {"measure": True, "budget": 3000}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "shape", "cap"), [(0, (999,), 1.25), (1, (40, 70), 1.25), (2, (64, 32), 1), (3, (9, 12, 3), 1.1)]
 )
@@ -67,6 +68,7 @@ def pairs(P, index):
         P[i].b += P[i].f * P[i].g
 
 
+@pytest.mark.slow
 def test_fields_that_are_gathered_together_stay_together():
     P = np.zeros(100_000, [(name, "f8") for name in "abcdefghijklmnop"])
     result = le.evolve(pairs, (P, np.random.default_rng(0).permutation(len(P))), **SIMULATED)
@@ -78,6 +80,7 @@ def test_fields_that_are_gathered_together_stay_together():
     }
 
 
+@pytest.mark.slow
 def test_a_lucky_grouping_gives_way_to_fields_apart(monkeypatch):
     """Every split takes the same time, but the first timing of the fields apart is disturbed."""
     timings = Counter()
@@ -157,6 +160,7 @@ def wave(D):
             D[i, d - i] += min(D[i - 1, d - i], D[i, d - i - 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["full", "strided", "paper"])
 def test_a_walk_along_diagonals_has_its_skew_timed_in_the_full_family_only(family, monkeypatch):
     def sample(bench, step, plan, block):

@@ -48,6 +48,7 @@ def code_for(kind, case, folder):
     return numba_code(case.source, values, folder), values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [("c", n) for n in range(len(gpu_kernels.C_READS))]

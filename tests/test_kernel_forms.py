@@ -179,6 +179,7 @@ def target_of(kernel, args, kwargs=None):
     return open_runner(program_of(kernel, args, kwargs), True, 60)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_form_is_traced_and_gives_the_plain_kernels_values(form):
     kernel, make, kwargs = FORMS[form]
@@ -238,6 +239,7 @@ def test_random_numbers_repeat_between_runs():
     assert bench.check == "bit for bit"
 
 
+@pytest.mark.slow
 def test_arrays_inside_containers_are_not_modified():
     @njit
     def nested(A, pair, items):
@@ -264,6 +266,7 @@ def test_reserved_bits_and_the_overhead_cap_hold():
     assert [layout.offset(i, 0) for i in range(4)] == [0, 1, 2, 3] and layout.overhead <= 1.03
 
 
+@pytest.mark.slow
 def test_a_cached_kernel_never_meets_stale_code(tmp_path):
     (tmp_path / "cached.py").write_text(
         "from numba import njit\n@njit(cache=True)\ndef pick(A):\n    return A[5, 9]\n"
@@ -280,6 +283,7 @@ def test_a_cached_kernel_never_meets_stale_code(tmp_path):
     assert before and before == {path: path.read_bytes() for path in tmp_path.glob("__pycache__/*.nb*")}
 
 
+@pytest.mark.slow
 def test_offsets_without_bit_deposit():
     script = """
 import random, numpy as np, numba, layoutevo as le

@@ -30,6 +30,7 @@ def test_canonical_orders_are_numpys(order):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(ANY_LAYOUT)
 def test_offsets_follow_the_definition_and_are_one_to_one(layout):
@@ -273,6 +274,7 @@ ODD_NAMES = st.text(min_size=1, max_size=6) | st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @given(ANY_LAYOUT, st.lists(ODD_NAMES, min_size=1, max_size=9, unique=True), RANDOMS)
 def test_groups_round_trip_as_text_and_are_carried_whatever_their_names(layout, names, rng):
     grouped = replace(layout, groups=random_groups(rng, names))

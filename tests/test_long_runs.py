@@ -37,10 +37,12 @@ def inputs():
 SEARCH = {"shape": 96, "machine": "zen3", "generations": 4}
 
 
+@pytest.mark.slow
 def test_killed_runs_resume_to_the_unbroken_result(tmp_path):
     assert killed_and_resumed(tmp_path, 2) == [True, True]
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_the_best_so_far_and_the_run_resumes(tmp_path):
     calls = []
 
@@ -68,6 +70,7 @@ def test_ctrl_c_saves_the_best_so_far_and_the_run_resumes(tmp_path):
     assert len(lines) == len(set(lines))
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_a_kernel_that_never_returns(tmp_path):
     (tmp_path / "k.py").write_text(UNRULY)
     line = [sys.executable, "-m", "layoutevo", "evolve", "k.py:endless", "--out", "run", "--budget", "900"]
@@ -79,6 +82,7 @@ def test_ctrl_c_stops_a_kernel_that_never_returns(tmp_path):
     assert process.returncode == 1 and not le.load(tmp_path / "run").finished
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "message"), [("endless", "never ends"), ("crashing", "crashed (SIGSEGV) while tracing")]
 )
@@ -103,6 +107,7 @@ def test_runs_never_share_a_folder(tmp_path):
     held.close()
 
 
+@pytest.mark.slow
 def test_opposed_kernels_give_a_front_with_both_ends_and_a_compromise():
     A = np.ones((1024, 1024), np.float32)
     result = le.evolve([le.Call(row_sweep, (A,)), le.Call(column_sweep, (A,))], machine="zen3", generations=6)
@@ -115,6 +120,7 @@ def test_opposed_kernels_give_a_front_with_both_ends_and_a_compromise():
     assert le.plots.front(result).axes[0].get_xlabel().startswith("row_sweep")
 
 
+@pytest.mark.slow
 def test_each_kernels_own_gain_is_reported():
     A = np.ones((128, 128), np.float32)
     result = le.evolve([(row_sweep, (A,), 2), (column_sweep, (A,))], budget=5)
@@ -124,6 +130,7 @@ def test_each_kernels_own_gain_is_reported():
     ]
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_local_result_also_when_a_worker_dies():
     local, stages = le.evolve("mm-ijk", **SEARCH), []
     with loopback_cluster(2) as client:
@@ -140,6 +147,7 @@ def test_a_dask_cluster_gives_the_local_result_also_when_a_worker_dies():
         assert client.run(os.getpid) != pids
 
 
+@pytest.mark.slow
 def test_a_process_pool_gives_the_local_result():
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         assert (

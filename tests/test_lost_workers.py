@@ -10,6 +10,7 @@ from layoutevo.errors import LayoutevoError
 from layoutevo.simulate import workers
 
 
+@pytest.mark.slow
 def test_all_workers_may_die_when_idle_or_busy_and_an_empty_cluster_is_reported(monkeypatch):
     class Doubler:  # local, so that it travels by value
         def estimates(self, plans, fidelity):

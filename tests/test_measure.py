@@ -39,6 +39,7 @@ def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():
     assert not thread.is_alive()
 
 
+@pytest.mark.slow
 def test_timed_arrays_lie_far_enough_apart_for_a_stencil_to_stay_vectorised():
     program = program_of("jacobi2d", (), None, 512)
     runner, (step,) = open_runner(program, True, 60), program.steps
@@ -84,6 +85,7 @@ def race_of(seconds, noise, seed=0, load=lambda: 1):
     return race, found.proof
 
 
+@pytest.mark.slow
 def test_the_best_of_many_equals_is_not_called_a_gain():
     seconds = {"C": 1.0} | {f"C+{n}": 1.0 for n in range(1, 20)}
     proofs = [race_of(seconds, 0.1, seed)[1] for seed in range(60)]
@@ -102,6 +104,7 @@ def switching_load(seed, slowdown=1.8):
     return load
 
 
+@pytest.mark.slow
 def test_a_gain_is_found_under_a_load_that_comes_and_goes():
     seconds = {"C": 1.0} | {f"C+{n}": 1 / 1.3 if n == 7 else 1.0 for n in range(1, 15)}
     races = [race_of(seconds, 0.02, seed, switching_load(seed)) for seed in range(40)]
@@ -110,6 +113,7 @@ def test_a_gain_is_found_under_a_load_that_comes_and_goes():
     assert np.median([proof.speedup.value for proof in found]) == pytest.approx(1.3, abs=0.02)
 
 
+@pytest.mark.slow
 def test_no_gain_is_claimed_under_a_load_that_comes_and_goes():
     seconds = {"C": 1.0} | {f"C+{n}": 1.0 for n in range(1, 15)}
     assert not any(race_of(seconds, 0.02, seed, switching_load(seed))[1].shows_gain for seed in range(40))

@@ -129,6 +129,7 @@ def test_every_element_is_compared_whatever_the_strides(monkeypatch):
             )
 
 
+@pytest.mark.slow
 def test_comparing_needs_little_memory():
     expected = np.random.default_rng(0).standard_normal((2, 2500, 2500), np.float32).T
     found = np.add(expected, np.float32(2e-7), order="C")

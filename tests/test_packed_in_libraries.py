@@ -118,6 +118,7 @@ def outcome(line, values):
     return comparable([names["r"], values])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "text", "line"),
     [(numbers, text, line) for text in ("1,0/C", "F+3") for line in NUMBERS]

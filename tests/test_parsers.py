@@ -39,6 +39,7 @@ def test_layouts_and_shapes(text, shape):
         assert le.Layout.parse(str(layout), layout.shape) == layout
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.integers(0, len(MACHINE)), st.integers(0, 12), TEXT)
 def test_machines(start, length, text):
@@ -47,6 +48,7 @@ def test_machines(start, length, text):
         assert all(cache.sets > 0 and cache.ways > 0 for cache in machine.caches)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.randoms(use_true_random=False), JSON)
 def test_results(rng, value):

@@ -65,6 +65,7 @@ def test_the_terminal_shows_each_form():
     assert rows[rows.index("Group 1") + 1].startswith("0 [red] b [red] b")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "titles"),
     [

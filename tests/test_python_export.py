@@ -14,6 +14,7 @@ PLAN = {f"A{n}": random_layout(random.Random(n), shape) for n, shape in enumerat
 PLAN["cells"] = le.Layout.parse("cell/2,1,0,2,1,0/C", (9, 10, 11, 3))
 
 
+@pytest.mark.slow
 def test_offsets_and_packing_at_the_tuned_shape_and_at_another(tmp_path):
     (tmp_path / "exported.py").write_text(le.source_code(made_up_result(PLAN), "python"))
     module = vars(import_file(tmp_path / "exported.py"))

@@ -32,6 +32,7 @@ def accesses(kernel, *args):
     )
 
 
+@pytest.mark.slow
 def test_the_trace_has_every_access_with_its_line():
     @njit
     def kernel(A, B):
@@ -70,6 +71,7 @@ def flattened(X):
 CONTIGUITY = ["X.reshape(-1)", "X.strides", "X.flags", "X.ctypes", "X.view(np.int64)", "np.nditer(X)"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", [*CONTIGUITY, "np.ascontiguousarray(X[:, 0])", "flattened(X[1:])"])
 def test_code_that_depends_on_contiguity_is_found_although_no_data_reaches_it(use, tmp_path):
     source = f"def kernel(A, X):\n    if A[0, 0] < 0:\n        {use}\n    A[1, 1] = X[1, 1]\n"
@@ -102,6 +104,7 @@ def doubled(X):
     X[0] *= 2
 
 
+@pytest.mark.slow
 def test_an_overload_sees_the_plain_type_and_an_intrinsic_gets_no_packed_array():
     @njit
     def kernel(A, B):
@@ -118,6 +121,7 @@ def corner_sum(X):
     return X[0, 0] + X[1, 1]
 
 
+@pytest.mark.slow
 def test_only_arrays_that_meet_in_one_variable_are_tied():
     @njit
     def kernel(A, B, C, D, E):
@@ -130,6 +134,7 @@ def test_only_arrays_that_meet_in_one_variable_are_tied():
     assert {*analysis.ties} == {frozenset(["A", "spare"]), frozenset("CD")} and not analysis.fixed
 
 
+@pytest.mark.slow
 def test_allocations_are_buffers_under_their_variables_names():
     helper = njit(lambda n: np.ones((n, 3), np.float32))
 
@@ -150,6 +155,7 @@ def test_allocations_are_buffers_under_their_variables_names():
     assert buffers["table"].site == line_of(kernel, "table =")
 
 
+@pytest.mark.slow
 def test_arrays_in_containers_have_paths_for_names():
     Bodies = namedtuple("Bodies", "position mass")
     kernel = njit(lambda bodies, pair, frames: bodies.position[0, 0] + pair[1][0, 0] + frames[1][0, 0])

@@ -40,6 +40,7 @@ def kinds_of(result):
     return [cause.kind for cause in result.causes]
 
 
+@pytest.mark.slow
 def test_a_gain_has_its_cause_its_shares_and_pictures_of_what_changes(hardware):  # noqa: F811
     """P saves a factor of 4 and Q one of 2, so their shares are 2 to 1."""
     hardware(lambda kind, shape: (0.25 if kind["P"] == "F" else 1) * (0.5 if kind["Q"] == "F" else 1))
@@ -61,6 +62,7 @@ def test_a_kernel_with_nothing_to_tune_still_has_its_counts():
     assert "timed" not in result.causes[0].sentence
 
 
+@pytest.mark.slow
 def test_a_gain_from_vectors_says_so(hardware):  # noqa: F811
     """The array fits in L1, so no miss is saved."""
     hardware(
@@ -82,6 +84,7 @@ def test_a_gain_that_the_simulation_does_not_see_is_said_to_be_unexplained(hardw
     assert "accounts for none of the measured 8.00×" in result.causes[0].sentence
 
 
+@pytest.mark.slow
 def test_keep_has_a_cause_too(hardware):  # noqa: F811
     hardware(lambda kind, shape: 1)
     streaming = le.evolve(mix, arrays(200, 200), family="strided", **QUICK)

@@ -67,6 +67,7 @@ RECORD_BODIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECORD_BODIES)
 def test_a_kernel_on_records(name):
     # Each layout takes a compilation, so they take turns.
@@ -123,6 +124,7 @@ def gather(ex, ey, count, out):
     return ey[::2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["C@ex,ey,count", "C@ex,ey,count*4"])
 def test_a_kernel_on_merged_arrays(text):
     def arguments(length=30):
@@ -154,6 +156,7 @@ def test_wrap_writes_back_what_the_kernel_changed_and_keeps_the_rest():
     assert any("Packed" in type(types[0]).__name__ for types in kernel.signatures)
 
 
+@pytest.mark.slow
 def test_the_python_export_runs_at_other_extents(tmp_path):
     merged = Layout.parse("skew=1+0/F@U,V*2", (8, 8))
     plan = {"P": Layout.parse("C@x|pos,k*4", (21,)), "U": merged, "V": merged}

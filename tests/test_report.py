@@ -28,6 +28,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["transpose/epyc", "jacobi2d/h100", "crout/zen3"])
 def test_a_report_is_self_contained(name):
     result = le.load(name)

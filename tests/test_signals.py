@@ -63,6 +63,7 @@ def start(*line, **options):
     return subprocess.Popen([sys.executable, *line], **pipes, text=True, start_new_session=True, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "target"),
     [("SIGTERM", "parent"), ("SIGTERM", "child"), ("SIGTERM", "group"), ("SIGHUP", "group")],
@@ -84,6 +85,7 @@ def test_nohup_is_respected():
         assert process.communicate(timeout=60) == ("", "") and process.returncode == 0
 
 
+@pytest.mark.slow
 def test_sigterm_saves_the_best_so_far(tmp_path):
     line = "-m layoutevo evolve mm-ijk --shape 96 --machine zen3 --generations 10000 --out run"
     with start(*line.split(), cwd=tmp_path) as process:
@@ -97,6 +99,7 @@ def test_sigterm_saves_the_best_so_far(tmp_path):
     assert saved.fitness and not saved.finished
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "status", "message"),
     [

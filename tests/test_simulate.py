@@ -107,6 +107,7 @@ def test_default_model_attributes_the_misses_that_the_python_api_counts():
     ]
 
 
+@pytest.mark.slow
 def test_a_published_fitness():
     """From the data of Swatman et al., doi:10.5281/zenodo.10567243."""
     chromosome = "0,0,0,1,1,1,1,0,1,1,1,0,0,0,1,0,1,0"
@@ -114,6 +115,7 @@ def test_a_published_fitness():
     assert exact.fitness == pytest.approx(0.15656145700552415, rel=1e-12) and exact.error == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["paper", "default"])
 @pytest.mark.parametrize(("name", "shape"), [("mm-ijk", 220), ("jacobi2d", 2048)])
 def test_sampling_is_close_to_exact_replay(name, shape, model):
@@ -131,6 +133,7 @@ def test_sampling_is_close_to_exact_replay(name, shape, model):
         assert simulator.estimate(plan, 2).cost == pytest.approx(exact.cost, rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_repeated_sweep_that_thrashes_the_last_cache_is_counted_each_time():
     @njit
     def columns(A):

@@ -5,6 +5,7 @@ import random
 import subprocess
 
 import numpy as np
+import pytest
 
 from layoutevo.handover.diff import unified_diff
 from layoutevo.handover.signs import nonnegative_subscripts
@@ -50,6 +51,7 @@ def random_block(rng, names, depth):
     return lines
 
 
+@pytest.mark.slow
 def test_a_subscript_that_is_proved_not_negative_never_is():
     rng, checked = random.Random(0), []
     for _ in range(1500):

@@ -71,6 +71,7 @@ def hardware(monkeypatch):
     return script
 
 
+@pytest.mark.slow
 def test_a_real_run_reaches_switch_and_its_wrapped_kernel_is_right(hardware, monkeypatch):
     hardware(lambda kind, shape: 0.25 if kind["out"] == "tiled" else 1, real=True, cost=likes_tiles)
     benches, start = [], Bench.__init__
@@ -108,6 +109,7 @@ def test_orders_that_gain_only_together_are_found_and_an_idle_change_is_left_out
     assert numpy["code"] == ["P = np.asfortranarray(P)", "Q = np.asfortranarray(Q)"]
 
 
+@pytest.mark.slow
 def test_an_allocated_array_is_tuned_and_gets_a_patch(hardware):
     @njit
     def tabulate(n):
@@ -141,6 +143,7 @@ def test_tiles_must_beat_the_arrays_as_given_by_5_percent_too(hardware):
     assert result.verdict == "keep" and "5% that tiles, groups and twists must gain" in result.sentence
 
 
+@pytest.mark.slow
 def test_several_sizes_share_a_scheme_and_each_has_its_proof(hardware, tmp_path):
     def seconds(kind, shape):
         large = shape == (96, 64)
@@ -157,6 +160,7 @@ def test_several_sizes_share_a_scheme_and_each_has_its_proof(hardware, tmp_path)
     assert le.load(tmp_path / "r.json") == result
 
 
+@pytest.mark.slow
 def test_a_gain_at_one_size_does_not_hide_a_loss_at_another(hardware):
     hardware(
         lambda kind, shape: (100 if kind["A"] == "C" else 10) if shape == (96, 96) else 1 + (kind["A"] != "C")
@@ -170,6 +174,7 @@ def test_a_gain_at_one_size_does_not_hide_a_loss_at_another(hardware):
     assert [size.is_loss for size in again.sizes] == [False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("padded", "is_cure"), [(0.3, True), (1, False)])
 def test_a_gain_that_padding_gives_is_called_a_cure_for_conflicts(hardware, padded, is_cure):
     hardware(lambda kind, shape: {"padded": padded, "F": 0.25}.get(kind["P"], 1), cost=likes_padded_rows)
@@ -211,6 +216,7 @@ def test_records_are_out_of_reach_of_the_strided_family():
     assert result.verdict == "undecided" and "P stays as it is" in result.sentence
 
 
+@pytest.mark.slow
 def test_a_baseline_that_was_never_timed_leaves_the_verdict_undecided(hardware, monkeypatch):
     def seconds(kind, shape):
         if "tiled" in kind.values():
@@ -272,6 +278,7 @@ def test_a_plan_that_the_simulation_rules_out_counts_as_tried(hardware):
     assert len(timed) > 5 and not any(plan["P"].tile for plan in timed if plan)
 
 
+@pytest.mark.slow
 def test_only_a_bred_plan_is_called_evolved(hardware):
     def is_bred(layout):
         return len(layout.tile) == 3 and layout.tile[0] == 0
@@ -334,11 +341,13 @@ def test_an_axis_order_that_could_not_be_timed_leaves_the_verdict_undecided(hard
     assert result.verdict == "undecided" and "'axis order' was not timed: it needs more" in result.sentence
 
 
+@pytest.mark.slow
 def test_the_papers_family_keeps_a_layout_that_nothing_beats(hardware):
     hardware(lambda kind, shape: 1 if {*kind.values()} == {"C"} else 2)
     assert le.evolve(mix, arrays(64, 64), family="paper", **QUICK).verdict == "keep"
 
 
+@pytest.mark.slow
 def test_planned_generations_do_not_depend_on_the_timings(hardware):
     logs = []
     for gain in (0.5, 2):
@@ -349,6 +358,7 @@ def test_planned_generations_do_not_depend_on_the_timings(hardware):
     assert logs[0] == logs[1]
 
 
+@pytest.mark.slow
 def test_numpy_code_is_withheld_where_a_jitclass_declares_the_order(hardware):
     @jitclass([("P", float64[:, ::1])])
     class Holder:

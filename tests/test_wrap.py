@@ -267,6 +267,7 @@ def shuffle_parts(A, rows):
     A[rows, 5] = A[:, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["F", *LAYOUTS, "C+3"])
 def test_an_assignment_reads_an_overlapping_source_first(text):
     expected, rows = grid((6, 6)), np.array([5, 0, 1, 2, 3, 4])
@@ -276,6 +277,7 @@ def test_an_assignment_reads_an_overlapping_source_first(text):
     np.testing.assert_array_equal(np.array(packed), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ["F", "C+3", LAYOUTS[0]])
 def test_pack_for_a_signature_with_any_strides(text):
     @njit(["float64(float64[:, :], int64)", "float32(float32[:, :], int64)"])
@@ -338,6 +340,7 @@ def test_a_wrapped_generator_writes_to_the_callers_array():
     assert [*in_tiles(marks, "A")(A)] == [0] and A[1, 1] == -1
 
 
+@pytest.mark.slow
 def test_a_call_that_runs_plain_keeps_no_array_alive():
     fast, A = in_tiles(njit(lambda A: A.ravel()[3]), "A"), grid()
     watched = weakref.ref(A)
