@@ -127,6 +127,25 @@ def test_beside_a_skew_only_subscripts_that_cannot_be_negative_become_unsigned(t
     patched.assert_same(lambda: {"A": grid(), "v": grid(1)[0]})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("layout", "form"), [("F", 1), ("C+3", 1), (TILES, 0)])
+@pytest.mark.parametrize(
+    "line", ["out[:] = A[s, t]", "out[:] = A[s][t]", "out[:] = len(A[s])", "out[:] = A[s].shape[0]"]
+)
+def test_a_slice_in_place_of_an_integer_is_refused(tmp_path, layout, form, line):
+    def make(s=1, t=-2):
+        return {"A": grid(0, (9, 9)), "s": s, "t": t, "out": np.zeros((9, 9))}
+
+    patched = Patched(
+        tmp_path, f"@njit\ndef kernel(A, s, t, out):\n    {line}\n", make(), {"A": layout}, form
+    )
+    patched.assert_same(make)
+    slices = make(slice(None, None, -1), slice(None))
+    patched.old.kernel(**slices)
+    with pytest.raises(TypingError):
+        patched.run(vars(patched.new), slices)
+
+
 def test_a_test_for_negative_indices_stands_only_where_it_is_needed(tmp_path):
     source = """
     @njit

@@ -10,7 +10,7 @@ from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.effects import is_repeatable
 from layoutevo.handover.functions import Function, is_jitted
 from layoutevo.handover.operations import ALLOCATORS_LIKE, BLIND_ATTRIBUTES, METHODS, Effect, effect_of
-from layoutevo.handover.subscripts import Subscripts
+from layoutevo.handover.subscripts import Subscripts, as_scalar
 from layoutevo.handover.support import Support
 from layoutevo.handover.values import Array, Holder, Plain, Stored, Subscript, Value, merged
 from layoutevo.program.places import EACH
@@ -176,7 +176,7 @@ class Expressions(ABC):
         return True
 
     def _length(self, node: ast.Call, value: Value) -> None:
-        if isinstance(value, Stored) and value.free_axes and not value.is_cut:
+        if isinstance(value, Stored) and value.free_axes and _has_known_extents(node.args[0], value):
             extent = self.code.extent(value, value.free_axes[0])
             self.draft.replace(node, f"len({extent[:-9]})" if extent.endswith(".shape[0]") else extent)
         elif not isinstance(value, Holder):
@@ -205,7 +205,7 @@ class Expressions(ABC):
             is_field = owner.is_records and name in [one.name for one in owner.array.buffer.fields]
             if is_field and not (owner.free_axes and name in BLIND_ATTRIBUTES):
                 return self._picked(node, replace(owner, field=name))
-            if not owner.is_cut and (code := self._blind_attribute(owner, name)):
+            if _has_known_extents(node.value, owner) and (code := self._blind_attribute(owner, name)):
                 parent = self.function.source.parents[node]
                 is_alone = isinstance(parent, ast.Assign) or (name == "size" and isinstance(parent, ast.Call))
                 self.draft.replace(node, code[1:-1] if is_alone and code.startswith("(") else code)
@@ -316,6 +316,8 @@ class Expressions(ABC):
                 subscripts += [Subscript()] * (len(owner.free_axes) - len(given))
             else:
                 subscripts.append(Subscript(self.text(part), part in self.function.nonnegative))
+        if len(subscripts) == len(owner.free_axes) and all(one.is_integer for one in subscripts):
+            return _element(node, owner, given, subscripts)
         return owner.picking(subscripts)
 
     def _picked(self, node: ast.Subscript | ast.Attribute, value: Stored) -> Value:
@@ -343,6 +345,32 @@ class Expressions(ABC):
         if isinstance(node.ctx, ast.Store) or isinstance(node.slice, ast.Slice):
             raise self.refusal(node, "rearranges a container of changed arrays")
         return item_of(holder, node.slice.value if isinstance(node.slice, ast.Constant) else None)
+
+
+def _element(
+    node: ast.Subscript, owner: Stored, parts: Sequence[ast.expr], subscripts: Sequence[Subscript]
+) -> Stored:
+    """The edit joins `A[s][t]`, and may swap `A[s, t]`. Both need integers, so `int` refuses slices."""
+    if not isinstance(node.value, ast.Name):
+        owner = replace(owner, index=tuple(map(_checked, owner.index)))
+    storage = owner.array.storage
+    are_swapped = storage.is_strided and [*storage.order] != sorted(storage.order)
+    if are_swapped and sum(not one.is_surely_integer for one in subscripts) > 1:
+        subscripts = [
+            one if isinstance(part, ast.BinOp | ast.UnaryOp) else _checked(one)  # arithmetic gives no slice
+            for part, one in zip(parts, subscripts)
+        ]
+    return owner.picking(subscripts)
+
+
+def _checked(subscript: Subscript) -> Subscript:
+    return replace(subscript, code=as_scalar(subscript)) if subscript.is_integer else subscript
+
+
+def _has_known_extents(node: ast.expr, value: Stored) -> bool:
+    """Whether they follow from the array's shape. A variable was checked when it was assigned."""
+    are_integers = isinstance(node, ast.Name) or all(one.is_surely_integer for one in value.fixed)
+    return are_integers and not value.is_cut
 
 
 def item_of(holder: Holder, position: Any = None) -> Plain | Holder | None:

@@ -96,9 +96,8 @@ class Subscripts:
 
 
 def as_scalar(subscript: Subscript) -> str:
-    """An array or a tuple in this place would pick other elements after the edit. `int` refuses them."""
-    is_literal = subscript.code.removeprefix("-").isdecimal()
-    is_plain = (subscript.is_nonnegative or is_literal) and "\n" not in subscript.code
+    """A slice or an array in this place would pick other elements after the edit. `int` refuses them."""
+    is_plain = subscript.is_surely_integer and "\n" not in subscript.code
     return subscript.code if is_plain else f"int({subscript.code})"
 
 

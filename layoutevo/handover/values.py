@@ -89,6 +89,11 @@ class Subscript:
         return bool(self.code)
 
     @property
+    def is_surely_integer(self) -> bool:
+        """Other code is only taken for an integer, and may turn out to be a slice or an array."""
+        return self.is_nonnegative or self.code.removeprefix("-").isdecimal()
+
+    @property
     def is_whole(self) -> bool:
         return not self.code and not any(self.bounds)
 
