@@ -237,7 +237,7 @@ class Expressions(ABC):
                 raise self.refusal(node)
         if isinstance(owner, Holder):
             return self._item(node, owner)
-        if isinstance(owner, Stored) and (picked := self._indexed(node, owner, parts)):
+        if isinstance(owner, Stored) and (picked := self._indexed(node, node.value, owner, parts)):
             return self._picked(node, picked)
         if owner is None and getattr(node.value, "id", "") in self.arrays:
             self._make_unsigned(parts)
@@ -294,8 +294,10 @@ class Expressions(ABC):
             self.function.makes_slices and not isinstance(part, ast.Constant)
         )
 
-    def _indexed(self, node: ast.Subscript, owner: Stored, parts: list[ast.expr]) -> Stored | None:
-        """None where the subscript has to be applied to a view or a copy."""
+    def _indexed(
+        self, node: ast.expr, array: ast.expr, owner: Stored, parts: list[ast.expr]
+    ) -> Stored | None:
+        """`array` is the code for `owner`. None where the subscript has to be applied to a view or a copy."""
         match parts:
             case [ast.Constant(value=str(name))] if owner.is_records:
                 return replace(owner, field=name)
@@ -317,7 +319,7 @@ class Expressions(ABC):
             else:
                 subscripts.append(Subscript(self.text(part), part in self.function.nonnegative))
         if len(subscripts) == len(owner.free_axes) and all(one.is_integer for one in subscripts):
-            return _element(node, owner, given, subscripts)
+            return _element(array, owner, given, subscripts)
         return owner.picking(subscripts)
 
     def _picked(self, node: ast.Subscript | ast.Attribute, value: Stored) -> Value:
@@ -348,10 +350,10 @@ class Expressions(ABC):
 
 
 def _element(
-    node: ast.Subscript, owner: Stored, parts: Sequence[ast.expr], subscripts: Sequence[Subscript]
+    array: ast.expr, owner: Stored, parts: Sequence[ast.expr], subscripts: Sequence[Subscript]
 ) -> Stored:
     """The edit joins `A[s][t]`, and may swap `A[s, t]`. Both need integers, so `int` refuses slices."""
-    if not isinstance(node.value, ast.Name):
+    if not isinstance(array, ast.Name):
         owner = replace(owner, index=tuple(map(_checked, owner.index)))
     storage = owner.array.storage
     are_swapped = storage.is_strided and [*storage.order] != sorted(storage.order)

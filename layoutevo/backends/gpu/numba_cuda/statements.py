@@ -37,7 +37,7 @@ class GpuStatements(Statements):
             if plain := self.as_plain(target, value):
                 plain.note_written()
             return None
-        element = self._indexed(node, value, index_parts(index))  # type: ignore[arg-type]
+        element = self._indexed(node, target, value, index_parts(index))
         if not element or element.free_axes or element.is_records or self._subarray_rank(element):
             raise self.refusal(node, "does not name each index of its element")
         element.array.used.add(element.field)
