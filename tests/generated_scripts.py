@@ -203,11 +203,11 @@ class Generated:
     layout: str
 
 
-def _filled(template, word, text):
+def _filled(template: str, word: str, text: str) -> str:
     return re.sub(rf"^( *){word}$", lambda found: indent(text, found[1]), template, flags=re.MULTILINE)
 
 
-def generated(seed):
+def generated(seed: int) -> Generated:
     pick = random.Random(seed)
     stages = {"before": "pass", "inside": "pass", "after": "pass"}
     for _ in range(pick.randint(1, 3)):
@@ -227,7 +227,7 @@ def generated(seed):
     )
 
 
-def outcome(seed):
+def outcome(seed: int) -> str:
     """What kind of patch a script gets. One that changes anything fails an assertion."""
     script = generated(seed)
     try:

@@ -6,8 +6,10 @@ import pickle
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
+from typing import Any, ClassVar
 from unittest import mock
 
 import numba
@@ -47,28 +49,30 @@ SHAPE = (9, 11)  # the least at which NumPy's sums along either axis round by th
 class Kernel:
     """Stands in for a dispatcher, and tells `hear` of each call."""
 
-    hear, targetoptions, signatures, _can_compile = None, {}, (), True
+    hear: ClassVar[Callable[..., None] | None] = None
+    targetoptions: ClassVar[dict[str, Any]] = {}
+    signatures, _can_compile = (), True
 
-    def __init__(self, function):
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.py_func, self.__module__ = function, function.__module__
         self.__name__, self.__qualname__ = function.__name__, function.__qualname__
 
-    def __call__(self, *args):
+    def __call__(self, *args: Any) -> Any:
         returned = self.py_func(*args)
         if Kernel.hear:
             Kernel.hear(self, args, sys._getframe(1))
         return returned
 
 
-def _njit(function=None, **_):
+def _njit(function: Any = None, **_: Any) -> Kernel | type[Kernel]:
     return Kernel(function) if callable(function) else Kernel
 
 
-def _is_records(value):
+def _is_records(value: Any) -> bool:
     return isinstance(value, np.ndarray) and bool(value.dtype.names)
 
 
-def _inputs(folder):
+def _inputs(folder: Path) -> None:
     field = np.random.default_rng(7).random(SHAPE) ** 9
     np.save(folder / "in.npy", field)
     np.save(folder / "columns.npy", np.asfortranarray(field))
@@ -77,7 +81,7 @@ def _inputs(folder):
         (folder / name).write_bytes(pickle.dumps(value))
 
 
-def _content(path):
+def _content(path: Path) -> Any:
     """An `.npz` file has the time at which it was written."""
     if path.suffix != ".npz":
         return path.read_bytes()
@@ -85,7 +89,7 @@ def _content(path):
         return {name: (one.tobytes("A"), one.strides) for name, one in arrays.items()}
 
 
-def run(files, *words, then=None):
+def run(files: dict[str, str], *words: str, then: Callable[[Path, str | None], Any] | None = None) -> Any:
     """What `main.py` prints, raises and leaves. `then` is called with the folder before that is removed."""
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder, printed, raised = Path(name).resolve(), io.StringIO(), None
@@ -115,11 +119,11 @@ def run(files, *words, then=None):
         return then(folder, raised) if then else (printed.getvalue(), raised, left)
 
 
-def patched(files, layout="F"):
+def patched(files: dict[str, str], layout: str = "F") -> dict[str, str]:
     """The files with a patch for the arrays that the kernels get without arguments. May raise `NoEdit`."""
     observer, steps = Observer(0), {}
 
-    def hear(kernel, args, caller):
+    def hear(kernel: Kernel, args: tuple[Any, ...], caller: FrameType) -> None:
         observer.called(1, kernel, args, {}, None, caller)
         names = kernel.py_func.__code__.co_varnames
         buffers = {
@@ -129,7 +133,7 @@ def patched(files, layout="F"):
             kernel.__name__, kernel, (), dict, dict, arrays={n: n for n in buffers}, buffers=buffers
         )
 
-    def edit(folder, raised):
+    def edit(folder: Path, raised: str | None) -> dict[str, str]:
         assert not raised, raised
         program = Program(tuple(steps.values()), "numba_cpu", "cpu")
         homes = homes_of(program, decode(Outcome, observer.report()), Script(folder / "main.py"))

@@ -151,7 +151,7 @@ def _values_named_by(function: FunctionType) -> dict[str, Any]:
     """Its globals and its closure. A name that has no value, as in an empty cell, has None."""
     instructions = (one for code in codes_in(function.__code__) for one in dis.get_instructions(code))
     names = [one.argval for one in instructions if one.opname == "LOAD_GLOBAL"]
-    scope, builtins = function.__globals__, function.__builtins__
+    scope, builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
     values = {name: scope[name] if name in scope else builtins.get(name) for name in names}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         values[name] = None

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import numpy as np
 from numba import NumbaWarning, TypingError
@@ -13,11 +14,20 @@ from numba import NumbaWarning, TypingError
 import layoutevo as le
 from layoutevo.handover.diff import unified_diff
 from layoutevo.handover.edit import NoEdit
-from layoutevo.handover.forms import KernelPatch, forms_for
+from layoutevo.handover.forms import Form, KernelPatch, forms_for
 from layoutevo.handover.kernels import KernelCall
+from layoutevo.layout import Plan, Shape
 from layoutevo.program import Buffer
 from tests.differential.blanks import blanks, field_blanks
-from tests.differential.cases import PARAMETERS, Case, Statement, draw_inputs, layout_text, merged_text
+from tests.differential.cases import (
+    PARAMETERS,
+    Case,
+    Inputs,
+    Statement,
+    draw_inputs,
+    layout_text,
+    merged_text,
+)
 from tests.differential.comparing import (
     EQUAL,
     RAISED,
@@ -49,7 +59,7 @@ AT_ANY_EXTENTS = each(
 )
 
 
-def more_blanks(rank):
+def more_blanks(rank: int) -> dict[str, str]:
     names = "ijkl"[:rank]
     return {
         "corner": ", ".join("s" * rank),
@@ -60,7 +70,7 @@ def more_blanks(rank):
     }
 
 
-def draw_plan(rng, inputs):
+def draw_plan(rng: Random, inputs: Inputs) -> Plan:
     fields, shape = FIELD_NAMES if inputs.dtype in RECORDS else (), inputs.shape
     kind = rng.choice(["strided", "strided", "tiled", "twisted", *["merged"] * (not fields)])
     if kind == "merged":
@@ -72,14 +82,14 @@ def draw_plan(rng, inputs):
     return {name: le.Layout.parse(text, shape) for name, text in texts.items()}
 
 
-def patch_for(case, plan, form, packs_itself=False):
+def patch_for(case: Case, plan: Plan, form: Form, packs_itself: bool = False) -> tuple[Any, KernelPatch]:
     kernel, values = imported(case.source).kernel, case.inputs.make()
     buffers = {name: Buffer.of(values[name]) for name in plan}
     call = KernelCall(kernel, {name: name for name in plan}, PARAMETERS)
     return kernel, KernelPatch(form, [call], [values], plan, buffers, packs_itself)
 
 
-def draw_edited_case(seed):
+def draw_edited_case(seed: int) -> tuple[Case, Plan, Form, list[Shape]]:
     """Statements are drawn until five have an edit. One seed in three keeps to those for any extents."""
     rng = Random(seed)
     at_any_extents, of_records = seed % 3 == 0, seed % 6 == 1
@@ -105,7 +115,7 @@ def draw_edited_case(seed):
         filled = blanks(rng, inputs.shape, number) | field_blanks(rng, True) | more_blanks(len(inputs.shape))
         text = operation.text.format(**filled)
         # An edit hands out no view, so a result is copied.
-        statement = Statement(text, filled["r"] if "{r}" in operation.text else None, False)
+        statement = Statement(text, str(filled["r"]) if "{r}" in operation.text else None, False)
         for drawn in (statement, replace(statement, text=f"{text}.copy()"))[: 1 + text.startswith("r")]:
             longer = replace(case, statements=(*case.statements, drawn))
             try:
@@ -121,7 +131,7 @@ def draw_edited_case(seed):
     return case, plan, edit_form, shapes
 
 
-def arrays_of(inputs, shape):
+def arrays_of(inputs: Inputs, shape: Shape) -> dict[str, Any]:
     """The inputs at other extents, which may be zero."""
     arrays = replace(inputs, shape=tuple(max(extent, 1) for extent in shape)).make()
     if 0 not in shape:
@@ -129,7 +139,7 @@ def arrays_of(inputs, shape):
     return arrays | {name: arrays[name][tuple(map(slice, shape))] for name in "ABCM"}
 
 
-def applied(patch):
+def applied(patch: KernelPatch) -> str:
     ((path, _),) = patch.edit.files.items()
     command = ["patch", "--silent", "-p1", "-o", "-"]
     text = unified_diff(patch.edit.files, path.parent)
@@ -138,7 +148,7 @@ def applied(patch):
     ).stdout.decode()
 
 
-def run_edited_case(seed):
+def run_edited_case(seed: int) -> tuple[Outcome, str]:
     """The outcome, and the patched source."""
     case, plan, form, shapes = draw_edited_case(seed)
     if not case.statements:
