@@ -66,25 +66,20 @@ class Selection:
                 self._breed()
             else:
                 new = [one.candidate for one in worthy if not one.candidate.seconds]
-                for one in () if budget.whole.thorough else new[:1]:
-                    race.drop(race.enter(self._labelled(one)), OUT_OF_TIME)
+                if new and not budget.whole.thorough:
+                    race.drop(race.enter(_labelled(new[0])), OUT_OF_TIME)
                 return
 
     def time(self, candidate: Candidate) -> None:
         """A new plan is compiled on the other core while breeding goes on."""
         race = self.race
-        entered = race.enter(self._labelled(candidate))
+        entered = race.enter(_labelled(candidate))
         if entered.seconds:
             return repeat(race, entered)
         race.compile(entered.plan, self._breed if self._bred and self.evolution.is_fertile else None)
         if race.try_out(entered).seconds and self.evolution.space.slots:
             self._breed_from_the_fastest()
         return None
-
-    def _labelled(self, candidate: Candidate) -> Candidate:
-        return (
-            replace(candidate, label=AXIS_ORDER, generation=None) if _is_axis_order(candidate) else candidate
-        )
 
     def _wants_more_plans(self) -> bool:
         evolution = self.evolution
@@ -147,9 +142,11 @@ class Selection:
         )
         if best.is_change and best.is_strided:
             return are_simpler
-        owed = {AXIS_ORDER, PADDED} - {self._labelled(one).label for one in self.race.contenders}
+        owed = {AXIS_ORDER, PADDED} - {_labelled(one).label for one in self.race.contenders}
+        if not owed:
+            return are_simpler
         as_given = self._scored(self.race.given).cost * LEAST_GAIN
-        are_owed = [self._labelled(one).label in owed and one.cost <= as_given for one in plans]
+        are_owed = [one.cost <= as_given and _labelled(one).label in owed for one in plans]
         return are_simpler | np.array(are_owed, bool)
 
     def _new_options(self) -> list[Option]:
@@ -175,6 +172,9 @@ class Selection:
         ]
 
 
-def _is_axis_order(candidate: Candidate) -> bool:
+def _labelled(candidate: Candidate) -> Candidate:
+    """A plain reordering is called an axis order, even if it was bred."""
     plain = [one.strides and not any(one.pad) for one in candidate.plan.values()]
-    return bool(plain) and all(plain) and not candidate.block
+    if plain and all(plain) and not candidate.block:
+        return replace(candidate, label=AXIS_ORDER, generation=None)
+    return candidate
