@@ -1,0 +1,1 @@
+"""Changes of a numba kernel's code that are searched together with its layouts."""

@@ -1,0 +1,54 @@
+"""What each kind of rewrite provides. A rewritten kernel is a numba kernel again, and takes any layouts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from layoutevo.handover.functions import Sources
+from layoutevo.layout import Plan
+from layoutevo.program.obstacle import Obstacle
+from layoutevo.program.rewrite import Rewrite, Rewrites
+
+
+@dataclass(frozen=True)
+class Allele:
+    """A rewrite with the layouts that suit it, which it `follows` in the search. It may have none.
+
+    A rewriter gives them by place, and the search has them by buffer. `hope` is the speed-up of the whole
+    call that is expected of both together. One rewrite may come several times, with other layouts.
+    """
+
+    rewrite: Rewrite
+    hope: float
+    follows: Plan = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`obstacles` say what kept a hot site as it is written, each with its line."""
+
+    alleles: tuple[Allele, ...] = ()
+    obstacles: tuple[Obstacle, ...] = ()
+
+
+class Rewriter(ABC):
+    @abstractmethod
+    def survey(self, kernel: Any, values: Mapping[str, Any], typed: Any) -> Survey:
+        """What is worth trying for a call, whose arguments by parameter are `values`. It runs nothing.
+
+        `typed` is the `Clones` of the kernel, already compiled for those arguments.
+        """
+
+    @abstractmethod
+    def edit(self, kernels: Sequence[Any], rewrites: Rewrites, sources: Sources) -> None:
+        """Write those rewrites whose sites these kernels reach. Raises `NoEdit`.
+
+        The kernels keep their names and parameters, and their answers for every argument. A rewrite may
+        come from a saved result, so its safety is proved again for the source as it now stands.
+        An edit may change and add `def` statements, and add imports and assignments to the module.
+        """
+
+    def build(self, kernel: Any, rewrites: Rewrites) -> Any:
+        """The rewritten kernel where `edit` raises, as for a lambda, or None. Only `wrap` can offer that."""
+        return None
