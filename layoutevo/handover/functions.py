@@ -4,7 +4,7 @@ import ast
 import builtins
 import linecache
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import count
@@ -20,16 +20,19 @@ from layoutevo.handover.source import PythonSource
 
 
 class Sources(dict[Path, PythonSource]):
-    """The files of one patch, each read when it is first asked for."""
+    """The files of one patch, each read when it is first asked for. `drafts` are those edited before."""
+
+    def __init__(self, drafts: Mapping[Path, bytes] | None = None) -> None:
+        self.drafts = dict(drafts or {})
 
     def __missing__(self, path: Path) -> PythonSource:
         """A notebook's cell is in no file, but Python keeps its lines."""
         content = None if path.is_file() else "".join(linecache.getlines(str(path))).encode()
-        return self.setdefault(path, PythonSource(path, content))
+        return self.setdefault(path, PythonSource(path, self.drafts.get(path, content)))
 
     def edited(self) -> dict[Path, bytes]:
         """Raises `NoEdit` if some odd formatting or encoding leaves a file that Python could not read."""
-        files: dict[Path, bytes] = {}
+        files = {**self.drafts}
         for path, source in self.items():
             try:
                 if source.is_edited:
@@ -43,6 +46,11 @@ class Sources(dict[Path, PythonSource]):
 
 def is_jitted(value: Any) -> bool:
     return hasattr(value, "py_func") and hasattr(value, "targetoptions")
+
+
+def original_of(dispatcher: Any) -> Any:
+    """The user's own dispatcher, of which this may be a clone."""
+    return original_of(dispatcher.original) if hasattr(dispatcher, "original") else dispatcher
 
 
 def free_name(wanted: str, taken: Iterable[str]) -> str:
@@ -108,7 +116,8 @@ class Function:
     @cached_property
     def public_name(self) -> str:
         """What its module calls the dispatcher, as in `fast = njit(slow)`."""
-        names = [name for name, value in self.scope.items() if value is self.dispatcher]
+        own = self.dispatcher, original_of(self.dispatcher)
+        names = [name for name, value in self.scope.items() if any(value is one for one in own)]
         return self.name if self.node.decorator_list or not names else names[0]
 
     @cached_property
@@ -135,6 +144,8 @@ class Function:
     @property
     def declared(self) -> list[Any]:
         """Its explicit signatures."""
+        if hasattr(self.dispatcher, "original"):
+            return [*self.dispatcher.declared]
         is_open = getattr(self.dispatcher, "_can_compile", True)
         return [] if is_open else [*getattr(self.dispatcher, "nopython_signatures", ())]
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-from layoutevo.handover.functions import Function
+from layoutevo.handover.functions import Function, original_of
 from layoutevo.handover.kernels import KernelEditor, Rewrite
 from layoutevo.handover.source import PythonSource
 
@@ -29,16 +29,19 @@ def loaded(editor: KernelEditor) -> dict[PythonSource, dict[str, Any]]:
         for name, value in [*scope.items()]:
             if isinstance(value, ModuleType):
                 scope[name] = by_path.get(Path(vars(value).get("__file__") or "").resolve(), value)
-    with patch.object(type(editor.entries[0].function.dispatcher), "enable_caching"):
+    with patch.object(type(original_of(editor.entries[0].function.dispatcher)), "enable_caching"):
         for source, support in editor.supports.items():
             _run("\n".join([*support.imports, *support.texts]), source, scopes[source])
         for rewrite in editor.rewrites.values():
             for name, old, new in _defined(rewrite, scopes[rewrite.function.source]):
                 for scope in scopes.values():
-                    scope |= (
-                        {key: new for key, value in scope.items() if value is old} if old else {name: new}
-                    )
+                    scope |= dict.fromkeys(_names_of(old, scope) if old else [name], new)
     return scopes
+
+
+def _names_of(dispatcher: Any, scope: dict[str, Any]) -> list[str]:
+    own = dispatcher, original_of(dispatcher)
+    return [name for name, value in scope.items() if any(value is one for one in own)]
 
 
 def _defined(rewrite: Rewrite, scope: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
@@ -66,7 +69,7 @@ def _decorator_out_of_reach(function: Function) -> str:
 def _compiled_like(function: Function, python_function: Any) -> Any:
     old = function.dispatcher
     on_gpu = "device" in old.targetoptions
-    new = type(old)(python_function, *([] if on_gpu else [old.locals]), old.targetoptions)
+    new = type(original_of(old))(python_function, *([] if on_gpu else [old.locals]), old.targetoptions)
     for signature in function.declared:
         new.compile(signature)
     new.disable_compile(bool(function.declared))

@@ -153,23 +153,28 @@ class Clones:
     def _argument(self, value: Any) -> Any:
         return self._clone(value) if isinstance(value, CPUDispatcher) else value
 
+    def _model_for(self, dispatcher: Any) -> Any:
+        """The dispatcher whose function, options and signatures the clone takes."""
+        return dispatcher
+
     def _clone(self, dispatcher: Any) -> Clone:
         if dispatcher in self._clones:
             return self._clones[dispatcher]
-        old = dispatcher.py_func
+        model = self._model_for(dispatcher)
+        old = model.py_func
         scope = {"__builtins__": builtins, **old.__globals__}
         cells = tuple(CellType() for _ in old.__closure__ or ())
         new = FunctionType(old.__code__, scope, old.__name__, old.__defaults__, cells)
         new.__kwdefaults__, new.__qualname__ = old.__kwdefaults__, old.__qualname__
         setattr(new, SITES_ATTRIBUTE, self._sites)
-        options = dispatcher.targetoptions | self._options
+        options = model.targetoptions | self._options
         clone = Clone(
             new,
-            dispatcher.locals,
+            model.locals,
             options,
             pipeline_class=self._pipeline or dispatcher._compiler.pipeline_class,
         )
-        clone.original, clone.declared = dispatcher, declared_signatures(dispatcher)
+        clone.original, clone.declared = dispatcher, declared_signatures(model)
         clone._widened, self._clones[dispatcher] = {}, clone
         names = set(global_names(old.__code__))
         scope.update({name: self._reached(scope[name], names) for name in sorted(names & scope.keys())})
