@@ -10,7 +10,7 @@ from textwrap import indent
 from unittest import mock
 
 from layoutevo.handover.edit import NoEdit
-from layoutevo.script.flow import known
+from layoutevo.program import known
 from layoutevo.script.flow.reach import Reach
 from tests.scripted import KERNELS, SHAPE, patched, run
 

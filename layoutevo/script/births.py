@@ -8,8 +8,8 @@ from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.storage import Storage
 from layoutevo.handover.strides import edited_allocation, rearranged
 from layoutevo.layout import Layout
+from layoutevo.program import known
 from layoutevo.script.editing import Editor
-from layoutevo.script.flow import known
 from layoutevo.script.flow.analysis import analyse
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.indexing import common

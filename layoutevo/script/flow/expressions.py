@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from layoutevo.script.flow import known
+from layoutevo.program import known
 from layoutevo.script.flow.facts import ANY_KEY, RESULT, held
 from layoutevo.script.flow.files import Files, parameters_of
 from layoutevo.script.flow.indexing import holds_only_numbers, new_array

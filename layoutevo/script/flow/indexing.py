@@ -6,7 +6,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
-from layoutevo.script.flow import known
+from layoutevo.program import known
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.values import (
     NONE,

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from layoutevo.script.flow import known
+from layoutevo.program import known
 from layoutevo.script.flow.facts import ANY_KEY, KEYS, Facts, held
 from layoutevo.script.flow.indexing import elementwise, holds_only_numbers
 from layoutevo.script.flow.numpy_calls import OBJECT_TYPES, NumpyCall, drawn_at_random, loaded, read_in_order

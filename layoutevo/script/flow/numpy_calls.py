@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from layoutevo.script.flow import known
+from layoutevo.program import known
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.indexing import (
     check_power,

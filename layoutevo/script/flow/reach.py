@@ -6,7 +6,7 @@ from functools import cache
 from itertools import takewhile
 from typing import Any
 
-from layoutevo.script.flow import known
+from layoutevo.program import known
 from layoutevo.script.flow.facts import ANY_KEY, Facts
 from layoutevo.script.flow.files import body_of, evaluated_in, names_bound_by, parameters_of
 from layoutevo.script.flow.operations import DATACLASS, DEFAULTS, annotated_names
