@@ -20,7 +20,8 @@ class Editor:
 
     def __init__(self, files: Files) -> None:
         self.files = files
-        self.sources = Sources({path: one.draft() for path, one in files.sources.items()})
+        self.sources = Sources()
+        self.sources.update({path: one.draft() for path, one in files.sources.items()})
         self._imports: set[tuple[Path, str]] = set()
         self._edited: list[Any] = []
 
