@@ -10,6 +10,7 @@ from functools import cached_property
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Plan
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
+from layoutevo.program.rewrite import RewriteKind, Rewrites
 
 AS_GIVEN, AXIS_ORDER, PADDED, MORTON, EVOLVED = "as given", "axis order", "padded", "Morton", "evolved"
 FIELDS_APART, FIELDS_TOGETHER, SKEWED = "fields apart", "fields together", "skewed"
@@ -19,6 +20,7 @@ BLOCK_SHAPE, SHARED_MEMORY = "block shape", "shared memory"
 LEAST_GAIN = 1.03  # a smaller gain is not worth a change to a program
 LEAST_TILED_GAIN = 1.05  # over the best strided plan, which needs nothing but NumPy
 _WASTE = 0.08  # the price of storage of twice the size
+_PACKING_FOR_LOOPS = 0.05  # new loops alone serve every caller, with no packing
 _COMPLICATION, _MOST_COMPLICATIONS = 0.005, (3, 4)  # the price of each; of layouts, and of changed arrays
 
 
@@ -59,6 +61,7 @@ class Candidate:
     The race adds the `seconds` of each timing, and the `speedup` over the arrays as given, or an `obstacle`.
     `overhead` is the storage of the tuned arrays, as a multiple of their own size.
     On a GPU, `block` is the block shape to launch with, unless that is the given one.
+    `rewrites` change the kernel's code, and the layouts are for the code that they give.
     An evolved plan was bred in a `generation`.
     """
 
@@ -75,6 +78,7 @@ class Candidate:
     obstacle: Obstacle | None = None
     block: tuple[int, ...] = ()
     generation: int | None = None
+    rewrites: Rewrites = ()
     parts: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
 
     @property
@@ -84,7 +88,8 @@ class Candidate:
 
     @cached_property
     def key(self) -> Hashable:
-        return (plan_key(self.plan), self.block) if self.block else plan_key(self.plan)
+        others = self.block, self.rewrites
+        return (plan_key(self.plan), *others) if any(others) else plan_key(self.plan)
 
     @property
     def status(self) -> Status:
@@ -98,7 +103,11 @@ class Candidate:
 
     @property
     def is_change(self) -> bool:
-        return bool(self.plan or self.block)
+        return bool(self.plan or self.block or self.rewrites)
+
+    @property
+    def has_new_loops(self) -> bool:
+        return any(one.kind == RewriteKind.LOOPS for one in self.rewrites)
 
     @property
     def cost(self) -> float:
@@ -113,15 +122,22 @@ class Candidate:
     @property
     def complexity(self) -> tuple[int, int]:
         """Lower is simpler: the complexity of its layouts, then the number of things that it changes."""
-        return sum(layout.complexity for layout in self.plan.values()), len(self.plan) + bool(self.block)
+        changes = len(self.plan) + bool(self.block) + len(self.rewrites)
+        return sum(layout.complexity for layout in self.plan.values()), changes
 
     @cached_property
     def handicap(self) -> float:
         """What it must gain over the arrays as given, as a logarithm. Simpler plans win ties."""
         complications = _COMPLICATION * sum(map(min, self.complexity, _MOST_COMPLICATIONS))
-        least = math.log(LEAST_GAIN if self.is_strided else LEAST_GAIN * LEAST_TILED_GAIN)
+        least = math.log(LEAST_GAIN if self.is_small_edit else LEAST_GAIN * LEAST_TILED_GAIN)
+        least += _PACKING_FOR_LOOPS * bool(self.plan and self.has_new_loops)
         memory = _WASTE * max((layout.overhead - 1 for layout in self.plan.values()), default=0)
         return (least + complications + memory - _COMPLICATION) * self.is_change
+
+    @property
+    def is_small_edit(self) -> bool:
+        """Whether the kernel's subscripts and loops can stay as they are."""
+        return self.is_strided and not self.has_new_loops
 
     @property
     def is_strided(self) -> bool:

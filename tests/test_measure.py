@@ -70,13 +70,16 @@ def race_of(seconds, noise, seed=0, load=lambda: 1):
     rng = np.random.default_rng(seed)
     bench = SimpleNamespace(
         program=program_of("transpose", (), None, 64),
-        sample=lambda plan, block: (seconds[str(plan.get("A", "C"))] * rng.lognormal(0, noise) * load(),),
+        sample=lambda plan, block, rewrites: (
+            seconds[str(plan.get("A", "C"))] * rng.lognormal(0, noise) * load(),
+        ),
         packing_seconds=lambda plan: (3.0, 2.0),
         check="",
         runner=SimpleNamespace(compiling=0, is_compiled=bool),
     )
     bench.as_called = bench
     race = Race(bench, lambda *_: None)
+    race.wall_seconds = lambda *candidates: 0.01 * len(candidates)  # the real clock would sway the order
     for text in [*seconds][1:]:
         race.try_out(race.enter(Candidate(text, {"A": le.Layout.parse(text, (64, 64))})))
     settle(race, lambda option: option.promise > 0.005)

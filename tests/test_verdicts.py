@@ -140,7 +140,7 @@ def test_tiles_must_beat_the_best_strided_plan_by_5_percent(hardware, tiled, win
 def test_tiles_must_beat_the_arrays_as_given_by_5_percent_too(hardware):
     hardware(lambda kind, shape: {"C": 1, "tiled": 0.96}.get(kind["P"], 2), cost=likes_tiles)
     result = le.evolve(mix, arrays(64, 64), arrays="P", **QUICK)
-    assert result.verdict == "keep" and "5% that tiles, groups and twists must gain" in result.sentence
+    assert result.verdict == "keep" and "5% that new subscripts or loops must gain" in result.sentence
 
 
 @pytest.mark.slow

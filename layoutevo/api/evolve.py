@@ -31,6 +31,7 @@ def evolve(
     measure: bool = False,
     model: str = "default",
     family: str = "full",
+    keep_loops: bool = False,
     arrays: Sequence[str] = (),
     reserve: Mapping[str, Sequence[int]] | None = None,
     max_overhead: float | None = None,
@@ -55,6 +56,7 @@ def evolve(
 
     `budget` bounds the wall time, 60 s unless `generations` is given. A run ends once more search is unlikely
     to change its verdict, unless it is `thorough`. `family="strided"` searches only what NumPy can express.
+    Loop orders are searched with the layouts, unless you `keep_loops`.
     `arrays` names those to tune, and `reserve={"A": (axis, bits)}` keeps an axis's lowest bits lowest.
     Layouts are timed if `machine` is `host`, or with `measure`. With `out`, the run is written to that folder
     as it goes, and `resume=True` carries it on.
@@ -64,7 +66,8 @@ def evolve(
     reserved = {name: tuple(np.ravel(value).tolist()) for name, value in (reserve or {}).items()}
     numbers = {"seed": seed, "budget": budget, "generations": generations, "max_overhead": max_overhead}
     plain: dict[str, Any] = {key: n.item() if isinstance(n, np.generic) else n for key, n in numbers.items()}
-    settings = Settings(model, family, arrays=names, reserve=reserved, thorough=bool(thorough), **plain)
+    plain |= {"thorough": bool(thorough), "keep_loops": bool(keep_loops)}
+    settings = Settings(model, family, arrays=names, reserve=reserved, **plain)
     request = Request(settings, machine, start, measure, out, resume, executor=executor, workers=workers)
     program = program_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))
     with showing(progress) as report:

@@ -45,14 +45,14 @@ class Result(Record):
         """A function that is called like `kernel`, at any size, and returns what it returns.
 
         It packs plain arrays, runs, and writes the results back into them. Arrays from `pack` pass
-        through with no copy. Arrays that the kernel allocates get their layouts too.
+        through with no copy. Arrays that the kernel allocates get their layouts too, and the kernel
+        runs with its `rewrites`.
         """
         if not backend_named(self.backend).accepts(kernel):
             raise InputError(f"wrap takes the kernel itself, not {brief(kernel)}. Write result.wrap(kernel).")
         n = self._position(kernel)
-        return backend_named(self.backend).wrap(
-            kernel, self.calls[n], self._layouts_by_place(n), self.block or ()
-        )
+        backend = backend_named(self.backend).rewritten(self.rewrites)
+        return backend.wrap(kernel, self.calls[n], self._layouts_by_place(n), self.block or ())
 
     def pack(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The kernel's arguments, with a packed copy of each tuned array, whatever the verdict."""

@@ -36,18 +36,27 @@ def best_for_one_call(kernel: Any, values: Mapping[str, Any], blank: Answer) -> 
     if result.verdict != "switch":
         return replace(blank, is_settled=not result.ran_out_of_time)
     # A strided plan packs faster, which can make up for a smaller gain.
-    rows = [*{row.key: row for row in (result.recommended, *result.for_numpy)}.values()]
+    # Rewrites alone need no packing at all.
+    unpacked = [
+        row for row in result.candidates if row.rewrites and not row.plan and row.eligible and row.seconds
+    ]
+    rows = [result.recommended, *result.for_numpy, *sorted(unpacked, key=lambda row: row.time)[:1]]
+    rows = [*{row.key: row for row in rows if row.speedup and row.speedup.value > 1}.values()]
     plans = [
         {at: row.plan[name] for at, name in result.calls[0].arrays.items() if name in row.plan}
         for row in rows
     ]
-    wrapped = [Wrapped(kernel, {place: one.scheme for place, one in plan.items()}) for plan in plans]
+    wrapped = [
+        Wrapped(kernel, {place: one.scheme for place, one in plan.items()}, row.rewrites)
+        for plan, row in zip(plans, rows)
+    ]
     given, *others = _timings([kernel, *wrapped], values, start + blank.budget)
     n = min(range(len(rows)), key=lambda n: median(others[n]))
     speedup = statistics.paired(given, others[n])
     return replace(
         blank,
         layouts={place: (str(layout), layout.shape) for place, layout in plans[n].items()},
+        rewrites=rows[n].rewrites,
         speedup=speedup.value,
         least_seconds=_least_seconds(rows[n], median(given), median(others[n])),
         counts=counts_of(values.values()),

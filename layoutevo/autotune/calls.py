@@ -109,7 +109,9 @@ class Tuned:
         return self._by_key[key]
 
     def _adopt(self, key: str, answer: Answer) -> None:
-        self._by_key[key] = _Choice(self._kernel, answer) if answer.layouts else self._original
+        self._by_key[key] = (
+            _Choice(self._kernel, answer) if answer.layouts or answer.rewrites else self._original
+        )
 
     def _recalled(self, key: str) -> Answer | None:
         """A search that its budget cut short is made again for a larger one."""
@@ -136,7 +138,8 @@ class _Choice:
 
     def __init__(self, kernel: Any, answer: Answer) -> None:
         self._kernel, self._least_seconds = kernel, answer.least_seconds
-        self._wrapped = Wrapped(kernel, {place: layout.scheme for place, layout in answer.plan.items()})
+        schemes = {place: layout.scheme for place, layout in answer.plan.items()}
+        self._wrapped = Wrapped(kernel, schemes, answer.rewrites)
         self._pays = {answer.counts: answer.pays}
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

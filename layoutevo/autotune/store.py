@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 from layoutevo.errors import LayoutevoError
 from layoutevo.files import read_text, write_atomically, writing
 from layoutevo.layout import Layout, Plan, Shape
+from layoutevo.program.rewrite import Rewrites
 from layoutevo.records import decode, encode
 
 _LOCK_FILE = ".lock"
@@ -37,6 +38,7 @@ class Answer:
     least_seconds: float = 0.0
     counts: tuple[int, ...] = ()
     pays: bool = False
+    rewrites: Rewrites = ()
 
     @property
     def plan(self) -> Plan:

@@ -35,8 +35,19 @@ _FINDINGS: "WeakKeyDictionary[Any, tuple[str, bool]]" = WeakKeyDictionary()
 class ChangedGlobals(Exception):
     """Code that is compiled now could give another answer than the code that the kernel has."""
 
+    remedy = REMEDY
+
     def __init__(self, function: Any, how: str = "may have changed since numba compiled it") -> None:
         super().__init__(f"a value that {function.__name__} uses {how}")
+
+
+class ChangedSource(ChangedGlobals):
+    """The kernel's source no longer allows a rewrite that was tuned."""
+
+    remedy = "Tune it again."
+
+    def __init__(self, reason: str) -> None:
+        Exception.__init__(self, reason)
 
 
 def refuse_object_mode(kernel: Any, reach: Reach) -> None:

@@ -25,6 +25,8 @@ from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Builtin, Call, Device, Program, Signature, Step
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
+from layoutevo.program.rewrite import RewriteKind, Rewrites
+from layoutevo.rewriting.interface import Survey
 from layoutevo.trace.model import CpuTrace, GpuTrace
 
 T = TypeVar("T")
@@ -239,6 +241,15 @@ class Runner(ABC):
         The plan's layouts are for the tuned shapes, which may not be this call's. May raise `Unusable`.
         """
 
+    def survey(self, step: Step, kinds: Collection[RewriteKind]) -> Survey:
+        """The rewrites of these kinds that are worth trying for a call."""
+        return Survey()
+
+    def rewritten(self, rewrites: Rewrites) -> "Runner":
+        """The runner of the same calls with their kernels rewritten, for timing. May raise `Unusable`."""
+        assert not rewrites
+        return self
+
     def code_key(self, step: Step, plan: Plan) -> Hashable:
         """Equal for plans that share a call's compiled code."""
         return step.name, plan_key(step.layouts(plan))
@@ -247,7 +258,7 @@ class Runner(ABC):
         self._compiled.add(self.code_key(step, plan))
 
     def is_compiled(self, plan: Plan) -> bool:
-        return not plan or all(self.code_key(step, plan) in self._compiled for step in self.program.steps)
+        return all(self.code_key(step, plan) in self._compiled for step in self.program.steps)
 
     def compile_ahead(self, plan: Plan) -> Thread | None:
         """The thread that compiles for a plan, if the back end has one. Nothing may be timed meanwhile."""
@@ -372,6 +383,10 @@ class Backend(ABC):
 
         `block` is the tuned block shape of a GPU kernel, if it is another than the given one.
         """
+
+    def rewritten(self, rewrites: Rewrites) -> "Backend":
+        """The back end whose `wrap` also makes these changes to a kernel's code."""
+        return self
 
     def call_text(self, function: str, arguments: Sequence[str]) -> str:
         """How a call is written, for the advice in a report."""

@@ -43,6 +43,9 @@ def evolve(
     budget: Annotated[
         float | None, Option(help="The most seconds to take; 60 unless --generations is given.")
     ] = None,
+    keep_loops: Annotated[
+        bool, Option("--keep-loops", help="Leave the order of the kernel's loops as it is written.")
+    ] = False,
     thorough: Annotated[
         bool, Option("--thorough", help="Use the whole budget, even once the verdict looks settled.")
     ] = False,
@@ -126,6 +129,7 @@ def evolve(
         seed=seed,
         budget=budget,
         thorough=thorough or None,
+        keep_loops=keep_loops or None,
         generations=generations,
         max_overhead=max_overhead,
     )
@@ -223,7 +227,11 @@ def _print(result: "Record", folder: Path, origin: "Origin") -> None:
     from layoutevo.report.terminal import result_view, steps_text
 
     following = console.typed("report", folder, "--out", "report.html")
-    if result.verdict == "switch" and result.recommended.plan and not result.offered_edit:
+    if (
+        result.verdict == "switch"
+        and (result.recommended.plan or result.rewrites)
+        and not result.offered_edit
+    ):
         language, file = backend_named(result.backend).export
         following = console.typed("export", folder, "--to", language, "--out", file)
     elif result.verdict == "simulated":

@@ -27,7 +27,9 @@ def tuned(
         return console.show_json(encode(answers))
     table = plain_table("kernel", "arguments", "machine", "layouts", "with packing")
     for one in answers:
-        layouts = "\n".join(f"{place}: {text}" for place, (text, _) in one.layouts.items())
+        layouts = "\n".join(
+            [*(f"{at}: {text}" for at, (text, _) in one.layouts.items()), *(r.words for r in one.rewrites)]
+        )
         gain = f"{one.speedup:.2f}×" + ", so the original runs" * (not one.pays) if layouts else ""
         table.add_row(*map(Text, (one.kernel, one.arguments, one.machine, layouts or "as given", gain)))
     console.show(*[table] * bool(answers), f"Answers in {store.folder()}: {len(answers)}.")

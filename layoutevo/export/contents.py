@@ -68,4 +68,5 @@ def header_lines(result: Record) -> list[str]:
         f"Gain:    {gain}",
         *(f"Array:   {array.summary}" for array in exported_arrays(result)),
         *[f"Block:   {result.block}, which the gain needs"] * bool(result.block),
+        *(f"Code:    {quoted(one.words)}, which the gain needs" for one in result.rewrites),
     ]

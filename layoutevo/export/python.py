@@ -30,4 +30,8 @@ def python_module(result: Record) -> str:
         backend=result.backend if on_gpu else "numba_cpu",
         on_gpu=on_gpu,
         block=result.block or (),
+        rewrites=[
+            {"kind": str(one.kind), "site": one.site, "value": one.value, "facts": one.facts}
+            for one in result.rewrites
+        ],
     )

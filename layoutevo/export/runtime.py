@@ -10,6 +10,7 @@ from layoutevo.backends.registry import backend_named
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Layout
 from layoutevo.program import Place, Signature
+from layoutevo.program.rewrite import Rewrite
 
 _PREPARED_KERNELS = 256  # a kernel with its grid and block is a new object for each launch
 
@@ -29,8 +30,15 @@ class TunedCall(NamedTuple):
 class TunedCalls:
     """The calls of a result. `block` is the tuned block of a GPU kernel, if it is another than was given."""
 
-    def __init__(self, backend: str, calls: Sequence[TunedCall], block: tuple[int, ...] = ()) -> None:
-        self._backend, self._calls, self._block = backend_named(backend), calls, block
+    def __init__(
+        self,
+        backend: str,
+        calls: Sequence[TunedCall],
+        block: tuple[int, ...] = (),
+        rewrites: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        self._backend = backend_named(backend).rewritten(tuple(Rewrite(**one) for one in rewrites))
+        self._calls, self._block = calls, block
 
     def wrap(self, kernel: Any) -> Callable[..., Any]:
         """A function that is called like the kernel. It packs plain arrays, runs, and writes back."""

@@ -28,27 +28,33 @@ class Form:
     padded: bool = True
     style: Style = Style()  # noqa: RUF009
     walker: type[Statements] = Statements
+    for_new_loops: bool = False
 
     def editor(
         self, sources: Sources, calls: Sequence[KernelCall], plan: Plan, buffers: Mapping[str, Buffer]
     ) -> KernelEditor:
         arrays = arrays_for(plan, buffers, self.as_views, self.padded)
-        return KernelEditor(sources, calls, arrays, self.style, self.walker)
+        editor = KernelEditor(sources, calls, arrays, self.style, self.walker)
+        if self.for_new_loops:
+            editor.keep_originals()
+        return editor
 
 
-def forms_for(plan: Plan, on_gpu: bool = False) -> Iterator[Form]:
+def forms_for(plan: Plan, on_gpu: bool = False, for_new_loops: bool = False) -> Iterator[Form]:
     """Those that differ for a plan, the simplest first. Which is fastest depends on what LLVM makes of it."""
     storages, style = [*map(Storage.of, plan.values())], Style(on_gpu)
     strided = [one for one in storages if one.is_strided and not one.is_c_order]
     forms = [Form(as_views=True, style=style), *[Form(as_views=False, style=style)] * bool(strided)]
+    if for_new_loops and strided:  # they need the vectors that a view loses, and may be slow on other arrays
+        del forms[0]
     if not on_gpu and not all(one.is_strided for one in storages):
         # LLVM cannot tell that a skewed index is never negative, so the unsigned form mostly wins there.
         is_skewed = any(one.is_skewed for one in storages)
         unsigned = Form(as_views=not strided, style=replace(style, unsigned=True))
         forms.insert(0 if is_skewed else len(forms), unsigned)
-    yield from forms
+    yield from (replace(form, for_new_loops=for_new_loops) for form in forms)
     if any(any(one.spare) and not one.unpadded.is_c_order for one in strided):
-        yield Form(as_views=False, padded=False, style=style)
+        yield Form(as_views=False, padded=False, style=style, for_new_loops=for_new_loops)
 
 
 def distinct(written: Callable[[Any], Any], forms: Iterable[Any]) -> Iterator[Any]:
@@ -97,7 +103,8 @@ class Usage:
 class KernelPatch:
     """The whole edit of some kernels. `values` has each call's arguments by parameter.
 
-    With `packs_itself`, a kernel that is called by its own name packs and writes back. Raises `NoEdit`.
+    With `packs_itself`, a kernel that is called by its own name packs and writes back. The `sources` have
+    the text of kernels that were rewritten. Raises `NoEdit`.
     """
 
     def __init__(
@@ -108,9 +115,10 @@ class KernelPatch:
         plan: Plan,
         buffers: Mapping[str, Buffer],
         packs_itself: bool = False,
+        sources: Sources | None = None,
     ) -> None:
         form = replace(form, style=replace(form.style, jitted_packing=packs_itself, orders_as_tuned=True))
-        self.editor = editor = form.editor(Sources(), calls, plan, buffers)
+        self.editor = editor = form.editor(Sources() if sources is None else sources, calls, plan, buffers)
         self.usages = [_usage(editor, *pair) for pair in zip(editor.entries, values)]
         first = {entry.function: n for n, entry in reversed([*enumerate(editor.entries)])}
         example = [

@@ -9,7 +9,7 @@ from typing import Any
 
 from layoutevo.handover.copies import copy_text, refuse_declared_orders
 from layoutevo.handover.edit import NoEdit
-from layoutevo.handover.functions import Function, Sources, free_name
+from layoutevo.handover.functions import Function, Sources, free_name, original_of
 from layoutevo.handover.source import PythonSource
 from layoutevo.handover.statements import Callee, Statements
 from layoutevo.handover.storage import Storage
@@ -46,7 +46,10 @@ class Entry:
 
 @dataclass
 class Rewrite:
-    """A function's `text` after the patch, which may be as it was, and the `copies` that go beside it."""
+    """A function's `text` after the patch, which may be as it was, and the `copies` that go beside it.
+
+    With no text, its copies take its place.
+    """
 
     function: Function
     text: str
@@ -230,6 +233,25 @@ class KernelEditor:
                         return name
         raise caller.obstacle(call, f"a copy of {helper.name} could not be reached from here")
 
+    def keep_originals(self) -> None:
+        """New loops may be slow on plain arrays, so they stay only in the copies that take packed ones."""
+        on_disk, added = Sources(), []
+        for rewrite in (one for one in self.rewrites.values() if one.copies):
+            try:
+                original = Function(original_of(rewrite.function.dispatcher), on_disk)
+            except NoEdit:
+                added.append(rewrite)
+                continue
+            rewrite.text = original.text if rewrite.text == rewrite.function.text else rewrite.text
+        for rewrite in reversed(added):
+            others = [one for one in self.rewrites.values() if one is not rewrite]
+            texts = [
+                *rewrite.copies.values(),
+                *(text for one in others for text in (one.text, *one.copies.values())),
+            ]
+            if not any(re.search(rf"\b{rewrite.function.name}\b", text) for text in texts):
+                rewrite.text = ""
+
     def write(self, comment: Sequence[str]) -> None:
         """Put the edits into the sources, with the lines of a comment above the first."""
         heading = "".join(f"# {line}\n" for line in comment)
@@ -261,6 +283,8 @@ def _indented_like(node: ast.FunctionDef, source: PythonSource, text: str) -> st
 
 def _write(rewrite: Rewrite) -> None:
     source, node = rewrite.function.source, rewrite.function.node
+    if not rewrite.text:
+        return source.replace_range(*source.lines_of(node), "\n\n\n".join(rewrite.copies.values()))
     if rewrite.text != rewrite.function.text:
         source.replace_range(*source.lines_of(node), rewrite.text)
     for text in rewrite.copies.values():

@@ -48,7 +48,8 @@ def _defined(rewrite: Rewrite, scope: dict[str, Any]) -> Iterator[tuple[str, Any
     """Each new function's name, the dispatcher that it replaces if any, and its own."""
     function = rewrite.function
     for name in [*rewrite.copies, ""] if rewrite.copies_come_first else ["", *rewrite.copies]:
-        text = rewrite.copies.get(name, rewrite.text)
+        if not (text := rewrite.copies.get(name, rewrite.text)):
+            continue
         if not (name and function.declared) and (decorator := _decorator_out_of_reach(function)):
             text = text.replace(f"@{decorator}", f"@{_AS_BEFORE}", 1)
             scope[_AS_BEFORE] = partial(_compiled_like, function)

@@ -40,6 +40,8 @@ def route(editor: KernelEditor, entry: Entry, values: Mapping[str, Any]) -> None
     unit = margin.removeprefix(source.indentation_of(function.node))
     block = "".join(margin + line.replace("\t", unit) + "\n" for line in lines)
     head = source.text[source.lines_of(function.node)[0] : source.start_with_comments(first)]
+    if not rewrite.text.startswith(head):
+        raise function.obstacle(function.node, f"the head of {function.name} is edited too")
     rest = rewrite.text.removeprefix(head)
     if rewrite.copies[entry.name].split() == [entry.name, "=", function.name]:
         draft = source.draft()

@@ -9,14 +9,16 @@ import numpy as np
 from layoutevo.backends.interface import BRIEF_SECONDS, RETURNED, Handover, Runner, Trial, Unusable
 from layoutevo.backends.outputs import Outputs, is_within, leaves
 from layoutevo.candidate import plan_key
+from layoutevo.errors import KernelError
 from layoutevo.layout import Plan
 from layoutevo.measure.check import BIT_FOR_BIT, WrongOutput
 from layoutevo.measure.reference import Reference
 from layoutevo.program import Step
 from layoutevo.program.obstacle import ObstacleKind
+from layoutevo.program.rewrite import Rewrites
 
 _SHORTEST_SECONDS = 1e-9  # times are divided, and a clock can give 0
-Prepare = Callable[[Step, Plan, tuple[int, ...]], Trial]
+Prepare = Callable[[Runner, Step, Plan, tuple[int, ...]], Trial]
 
 
 class Bench:
@@ -30,7 +32,8 @@ class Bench:
         self._checks_losers, self._fastest = checks_losers, dict[str, float]()
         self.runner, self.program = runner, runner.analysis.program
         self.handover: Handover | None = None
-        self._prepare: Prepare = partial(_compiled, runner)
+        self.rewrites: Rewrites = ()
+        self._prepare: Prepare = _compiled
         self._references: dict[str, Reference] = {}
         self._written: dict[str, set[str]] = {}
         self._is_brief: dict[Hashable, bool] = {}  # for each call and layouts that passed the check
@@ -38,15 +41,15 @@ class Bench:
     @cached_property
     def as_called(self) -> "Bench":
         """A bench that calls from Python, as the user will: through `wrap`, on arrays that were packed."""
-        return self._through(partial(self.runner.as_called, packs=False))
+        return self._through(partial(_as_called, packs=False))
 
     def packing_each_call(self) -> "Bench":
         """A bench that passes plain arrays to `wrap`."""
-        return self._through(partial(self.runner.as_called, packs=True))
+        return self._through(partial(_as_called, packs=True))
 
     def edited(self, handover: Handover) -> "Bench":
         """A bench that runs the edited text, for the plan that it was written for."""
-        bench = self._through(lambda step, plan, block: handover.trial(step))
+        bench = self._through(lambda runner, step, plan, block: handover.trial(step))
         bench.handover = handover
         return bench
 
@@ -66,9 +69,17 @@ class Bench:
             if any(is_within(output, place) for output in self._written.get(step.name, ()))
         }
 
-    def sample(self, plan: Plan, block: tuple[int, ...] = ()) -> tuple[float, ...]:
+    def sample(self, plan: Plan, block: tuple[int, ...] = (), rewrites: Rewrites = ()) -> tuple[float, ...]:
         """The seconds that each call takes. A plan's first sample also checks its output."""
-        return tuple(self._sample(step, plan, block) for step in self.program.steps)
+        if not rewrites:
+            return tuple(self._sample(step, plan, block) for step in self.program.steps)
+        bench = copy.copy(self)
+        bench.runner, bench.rewrites = self.runner.rewritten(rewrites), rewrites
+        bench.program = bench.runner.program
+        try:
+            return bench.sample(plan, block)
+        except KernelError as error:  # the kernel as written ran on these inputs
+            raise Unusable("it failed where the kernel as written runs", ObstacleKind.WRONG_OUTPUT) from error
 
     @property
     def check(self) -> str:
@@ -92,7 +103,8 @@ class Bench:
         needed = sum((one.overhead + 1) * buffers[step.arrays[at]].nbytes for at, one in layouts.items())
         if needed > self.runner.free_bytes():
             raise Unusable("it needs more memory than is free", ObstacleKind.MEMORY)
-        key, prepare = (step.name, plan_key(layouts), block), partial(self._prepare, step, plan, block)
+        key = step.name, plan_key(layouts), block, self.rewrites
+        prepare = partial(self._prepare, self.runner, step, plan, block)
         if key not in self._is_brief:
             seconds = self._checked_call(prepare, step, plan)
             self.runner.note_compiled(step, plan)
@@ -132,6 +144,10 @@ def _compiled(runner: Runner, step: Step, plan: Plan, block: tuple[int, ...]) ->
     trial = runner.prepare(step, plan)
     trial.use_block(block)
     return trial
+
+
+def _as_called(runner: Runner, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
+    return runner.as_called(step, plan, block, packs)
 
 
 def _call_once(trial: Trial) -> tuple[float, Outputs]:

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.backends.interface import Unusable
+from layoutevo.backends.interface import Runner, Unusable
 from layoutevo.candidate import AS_GIVEN, LEAST_GAIN, Candidate, Speedup, plan_key
 from layoutevo.errors import KernelError
-from layoutevo.layout import Plan
 from layoutevo.measure import statistics
 from layoutevo.measure.bench import Bench
 from layoutevo.measure.drift import paces
 from layoutevo.program.obstacle import Obstacle
+from layoutevo.program.rewrite import Rewrites
 
 QUIET = 0.05  # the noise of a machine on which plans need fewer timings
 _NEW_PLANS_IN_A_ROW = {True: 4, False: 2}  # by whether the machine is quiet
@@ -44,6 +44,7 @@ class Race:
         self._history: list[tuple[int, float]] = []
         self._paces: np.ndarray | None = None
         self._new_in_a_row = 0
+        self._runners: dict[Rewrites, Runner] = {}
         if obstacle := self.time(self.enter(Candidate(AS_GIVEN, {}))).obstacle:
             raise KernelError(f"The kernel {self._program.name} was not timed: {obstacle}.")
 
@@ -87,7 +88,7 @@ class Race:
 
     @property
     def best_strided(self) -> Candidate | None:
-        return next((one for one in self.contenders if one.is_strided), None)
+        return next((one for one in self.contenders if one.is_strided and not one.rewrites), None)
 
     @property
     def noise(self) -> float:
@@ -122,10 +123,11 @@ class Race:
 
     def time(self, candidate: Candidate) -> Candidate:
         """Take one more timing. A plan that cannot be used gets an obstacle instead, and is out."""
-        runner, key = self.bench.runner, candidate.key
-        start, compiled, is_compiled = time.monotonic(), runner.compiling, runner.is_compiled(candidate.plan)
+        key, is_compiled = candidate.key, self._is_compiled(candidate)
         try:
-            calls = self.bench.sample(candidate.plan, candidate.block)
+            runner = self._runner(candidate)
+            start, compiled = time.monotonic(), runner.compiling
+            calls = self.bench.sample(candidate.plan, candidate.block, candidate.rewrites)
         except Unusable as error:
             return self.drop(candidate, error.obstacle)
         compiling = runner.compiling - compiled
@@ -151,17 +153,35 @@ class Race:
 
     def time_apart(self, bench: Bench, candidate: Candidate) -> Calls:
         """One timing on another bench, which does not count in the race. May raise `Unusable`."""
-        calls = bench.sample(candidate.plan, candidate.block)
+        calls = bench.sample(candidate.plan, candidate.block, candidate.rewrites)
         self._timed(self, candidate, calls)
         return calls
 
     def drop(self, candidate: Candidate, obstacle: Obstacle) -> Candidate:
         return self._update(candidate, obstacle=obstacle, eligible=False)
 
-    def compile(self, plan: Plan, meanwhile: Callable[[], None] | None) -> None:
+    def _runner(self, candidate: Candidate) -> Runner:
+        """May raise `Unusable`."""
+        if not candidate.rewrites:
+            return self.bench.runner
+        if candidate.rewrites not in self._runners:
+            self._runners[candidate.rewrites] = self.bench.runner.rewritten(candidate.rewrites)
+        return self._runners[candidate.rewrites]
+
+    def _is_compiled(self, candidate: Candidate) -> bool:
+        if candidate.rewrites:
+            return candidate.rewrites in self._runners and self._runner(candidate).is_compiled(candidate.plan)
+        return not candidate.plan or self.bench.runner.is_compiled(candidate.plan)
+
+    def compile(self, candidate: Candidate, meanwhile: Callable[[], None] | None) -> None:
         """Where the back end compiles on another thread, `meanwhile` is called again and again."""
-        runner, start = self.bench.runner, time.monotonic()
-        if meanwhile and not runner.is_compiled(plan) and (thread := runner.compile_ahead(plan)):
+        if not meanwhile or self._is_compiled(candidate):
+            return
+        try:
+            start, thread = time.monotonic(), self._runner(candidate).compile_ahead(candidate.plan)
+        except Unusable:  # its timing will meet the same error
+            return
+        if thread:
             while thread.is_alive():
                 meanwhile()
                 thread.join(0)
@@ -172,16 +192,16 @@ class Race:
         """What compiling for one more plan is expected to take."""
         return float(np.median(self._compilations or [_FIRST_COMPILATION]))
 
-    def new_plan_seconds(self, plan: Plan | None = None, pace: float = 0) -> float:
+    def new_plan_seconds(self, candidate: Candidate | None = None, pace: float = 0) -> float:
         """What the first timing of a plan of this pace is expected to take, with any compiling."""
-        is_compiled = plan is not None and self.bench.runner.is_compiled(plan)
+        is_compiled = candidate is not None and self._is_compiled(candidate)
         share = (pace or self.pace(self.fastest)) / self.pace(self.given)
         call = min(float(sum(self._calls[self.given.key][-1])), self._walls[self.given.key])
         return float(np.median(self._overheads)) + share * call + (0 if is_compiled else self.compile_seconds)
 
     def wall_seconds(self, *candidates: Candidate) -> float:
         """What one timing of each takes, with the copying."""
-        return sum(self._walls.get(one.key) or self.new_plan_seconds(one.plan) for one in candidates)
+        return sum(self._walls.get(one.key) or self.new_plan_seconds(one) for one in candidates)
 
     def pair_seconds(self) -> float:
         """What one pair of the confirmation is expected to take."""

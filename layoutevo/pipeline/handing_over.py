@@ -52,7 +52,8 @@ def attempts_for(race: Race, budget: RaceBudget, winner: Candidate) -> list[Atte
     """The winner's forms until one reaches its gain, and then those of other plans that could beat them."""
     attempts: list[Attempt] = []
     strided = [one for one in race.contenders if one.is_strided and one.key != winner.key]
-    others = [*strided[:1], *(one for one in strided[1:] if one.is_contiguous)][:_MOST_OTHER_PLANS]
+    simple = [one for one in strided[1:] if one.is_contiguous and not one.rewrites]
+    others = [*strided[:1], *simple][:_MOST_OTHER_PLANS]
     for candidate in (winner, *(one for one in others if race.gain(one) > LEAST_GAIN)):
         forms = _forms(race, budget, candidate, attempts)
         while race.gain(candidate) > _AS_GOOD * max((one.gain for one in attempts), default=0):
@@ -86,7 +87,9 @@ def _forms(
 ) -> Iterator[Attempt]:
     """Simplest first. One is timed whatever the budget."""
     try:
-        for handover in race.bench.runner.handovers(candidate.plan, candidate.block):
+        for handover in race.bench.runner.rewritten(candidate.rewrites).handovers(
+            candidate.plan, candidate.block
+        ):
             if any(one.proof for one in earlier) and not budget.has_room_for_an_edit():
                 yield Attempt(candidate, handover, obstacle=OUT_OF_TIME)
                 return

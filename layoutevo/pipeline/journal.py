@@ -9,6 +9,7 @@ from layoutevo.candidate import Candidate
 from layoutevo.measure.race import Race
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.pipeline.budget import Budget
+from layoutevo.program.rewrite import kinds_of
 from layoutevo.result.folder import RunFolder
 from layoutevo.result.record import Generation
 
@@ -62,6 +63,7 @@ class Journal:
         fastest, shown = race.fastest, self._shown or race.given
         if not race[shown].eligible or race.pace(fastest) * LEAST_GAIN < race.pace(shown):
             layouts = ", ".join(f"{name} {layout}" for name, layout in fastest.layouts.items())
+            layouts = ", ".join(filter(None, [*kinds_of(fastest.rewrites), layouts]))
             layouts = layouts or f"block {fastest.block}" * bool(fastest.block)
             words = f": best so far {race.gain(fastest):.2f}×, {shorten(layouts, _WIDTH, placeholder=' …')}"
             self._shown, self._best = fastest, words if layouts else ""

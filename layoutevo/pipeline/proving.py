@@ -35,7 +35,7 @@ class Finding:
     def is_gain(self) -> bool:
         """The arrays as given are a strided plan too, so tiles must beat them by their margin."""
         return self.proof.shows_gain and (
-            self.winner.is_strided or self.proof.speedup.value >= LEAST_TILED_GAIN
+            self.winner.is_small_edit or self.proof.speedup.value >= LEAST_TILED_GAIN
         )
 
 

@@ -4,10 +4,11 @@ import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
-from layoutevo.candidate import AXIS_ORDER, LEAST_GAIN, PADDED, Candidate, plan_key
+from layoutevo.candidate import AXIS_ORDER, EVOLVED, LEAST_GAIN, PADDED, Candidate
 from layoutevo.measure.race import Race
 from layoutevo.measure.repeating import Option, repeat, repeats
 from layoutevo.measure.statistics import expected_gains
@@ -15,6 +16,7 @@ from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.pipeline.reach import HOT_SHARE
 from layoutevo.program.obstacle import OUT_OF_TIME
 from layoutevo.search.forecast import Forecast
+from layoutevo.search.genes import Genes
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.neighbours import neighbours
 from layoutevo.search.space import Chromosome
@@ -35,11 +37,16 @@ class Selection:
     """
 
     def __init__(
-        self, race: Race, evolution: Evolution, heat: Sequence[float], bred: Callable[[], None] | None
+        self,
+        race: Race,
+        evolution: Evolution,
+        genes: Genes,
+        heat: Sequence[float],
+        bred: Callable[[], None] | None,
     ) -> None:
-        self.race, self.evolution, self._bred = race, evolution, bred
+        self.race, self.evolution, self._genes, self._bred = race, evolution, genes, bred
         self._hot = [n for n in np.argsort(np.negative(heat), stable=True) if heat[n] >= HOT_SHARE]
-        self._forecast = Forecast(evolution.space, heat)
+        self._forecast = Forecast(evolution.space, heat, {one.rewrite.gene for one in genes.alleles})
         self._pool: dict[Hashable, Candidate] = {}  # scored, and in the words of the race
         self._pooled = 0
         self._centres: set[Hashable] = set()
@@ -50,6 +57,7 @@ class Selection:
         race = self.race
         for entered in map(race.enter, baselines):
             self._pool.setdefault(entered.key, self._scored(entered))
+        self._add(self._genes.guesses())
         while True:
             while self._wants_more_plans() and self._breeding_seconds < _BREEDING_SHARE * (
                 time.monotonic() - budget.start
@@ -76,8 +84,8 @@ class Selection:
         entered = race.enter(_labelled(candidate))
         if entered.seconds:
             return repeat(race, entered)
-        race.compile(entered.plan, self._breed if self._bred and self.evolution.is_fertile else None)
-        if race.try_out(entered).seconds and self.evolution.space.slots:
+        race.compile(entered, self._breed if self._bred and self.evolution.is_fertile else None)
+        if race.try_out(entered).seconds:
             self._breed_from_the_fastest()
         return None
 
@@ -95,20 +103,44 @@ class Selection:
     def _breed_from_the_fastest(self) -> None:
         """Children of the fastest plans, and each single change of a new leader."""
         evolution, timed = self.evolution, self._timed()
-        children = evolution.breed(timed[:_PARENTS], _CHILDREN, evolution.screened)
-        for centre in (timed[0], self.race.best):
-            if centre.key not in self._centres:
-                self._centres.add(centre.key)
+        centres = [one for one in (timed[0], self.race.best) if one.key not in self._centres]
+        self._centres |= {one.key for one in centres}
+        # The trace is of the loops as written, so only those plans have children in the simulation.
+        if (parents := [one for one in timed if not one.has_new_loops]) and evolution.space.slots:
+            children = evolution.breed(parents[:_PARENTS], _CHILDREN, evolution.screened)
+            for centre in (one for one in centres if not one.has_new_loops):
                 children += neighbours(evolution.space, self._chromosome(centre), self._hot)
-        evolution.evaluate(map(evolution.space.chromosome, children), 0, are_bred=True)
+            evolution.evaluate(map(evolution.space.chromosome, children), 0, are_bred=True)
+        if self._genes.alleles:
+            children_with_rewrites = self._rewritten_children(timed[:_PARENTS], centres)
+            self._add(replace(one, generation=evolution.generation) for one in children_with_rewrites)
+
+    def _rewritten_children(
+        self, parents: Sequence[Candidate], centres: Sequence[Candidate]
+    ) -> list[Candidate]:
+        """A rewrite that leaves the loops alone also joins the layouts that simulate best."""
+        genes, best = self._genes, self.race.best
+        children = [genes.crossed(self.evolution.rng, *pair) for pair in permutations(parents, 2)]
+        children += [mutant for one in centres for mutant in genes.mutants(one)]
+        if best.rewrites and not best.has_new_loops:
+            fittest = [one.plan for one in self.evolution.population[:_PARENTS]]
+            children += [Candidate(EVOLVED, plan, rewrites=best.rewrites) for plan in fittest]
+        return children
+
+    def _add(self, candidates: Iterable[Candidate]) -> None:
+        for one in candidates:
+            changed = replace(one, plan=self.race.bench.program.changes(one.plan))
+            if changed.key not in self._pool and self.evolution.space.allows(one.plan):
+                self._pool[changed.key] = self._scored(changed)
 
     def _chromosome(self, candidate: Candidate) -> Chromosome:
         """The nearest that the space allows."""
         return self.evolution.space.chromosome(self.evolution.chromosome(candidate))
 
     def _scored(self, candidate: Candidate) -> Candidate:
-        (score,) = self.evolution.evaluate([self.evolution.chromosome(candidate)], 0)
-        return replace(candidate, fitness=score.fitness, costs=score.costs)
+        plan = self._genes.simulated_plan(candidate) if candidate.rewrites else candidate.plan
+        (score,) = self.evolution.evaluate([self.evolution.space.chromosome_of(plan)], 0)
+        return replace(candidate, fitness=self._genes.hope(candidate) / score.cost, costs=score.costs)
 
     def _timed(self) -> list[Candidate]:
         """The fastest plans so far, eligible or not, with their scores, and their pace as each timing."""
@@ -132,15 +164,16 @@ class Selection:
         and a plan that NumPy cannot express, also face an axis order and padded rows that simulate no slower.
         """
         space, best = self.evolution.space, self._scored(self.race.best)
-        keys = {plan_key(space.without(best.plan, [name])) for name in best.plan}
+        keys = {replace(best, plan=space.without(best.plan, [name])).key for name in best.plan}
+        keys |= {one.key for one in self._genes.simpler(best)}
         for slot in space.slots:
             grouped = {name: one for name, one in best.plan.items() if name in slot.names and one.groups}
             apart = {name: replace(one, groups=slot.forms.apart) for name, one in grouped.items()}
-            keys.add(plan_key({**best.plan, **apart}))
+            keys.add(replace(best, plan={**best.plan, **apart}).key)
         are_simpler = np.array(
             [one.key in keys and one.cost <= best.cost * LEAST_GAIN for one in plans], bool
         )
-        if best.is_change and best.is_strided:
+        if best.is_change and (best.is_strided or best.has_new_loops):
             return are_simpler
         owed = {AXIS_ORDER, PADDED} - {_labelled(one).label for one in self.race.contenders}
         if not owed:
@@ -167,7 +200,7 @@ class Selection:
         promises = expected_gains(means, spreads, bars) * [1 if one.eligible else _AS_A_HINT for one in plans]
         promises += _SHORTER_PATCH * self._are_simpler(plans)
         return [
-            Option(plans[n], promises[n], race.new_plan_seconds(plans[n].plan, math.exp(means[n])))
+            Option(plans[n], promises[n], race.new_plan_seconds(plans[n], math.exp(means[n])))
             for n in np.argsort(-promises, stable=True)[:_PRICED]
         ]
 
@@ -175,6 +208,6 @@ class Selection:
 def _labelled(candidate: Candidate) -> Candidate:
     """A plain reordering is called an axis order, even if it was bred."""
     plain = [one.strides and not any(one.pad) for one in candidate.plan.values()]
-    if plain and all(plain) and not candidate.block:
+    if plain and all(plain) and not (candidate.block or candidate.rewrites):
         return replace(candidate, label=AXIS_ORDER, generation=None)
     return candidate

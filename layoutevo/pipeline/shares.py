@@ -1,19 +1,27 @@
 """Each change's share of a gain: what is lost without it."""
 
 import math
+import time
 from dataclasses import replace
 
-from layoutevo.candidate import BLOCK_SHAPE, Candidate
-from layoutevo.measure.race import Race
+from layoutevo.candidate import BLOCK_SHAPE, GUESS, Candidate
+from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.pipeline.scorer import Scorer
+from layoutevo.program.rewrite import Rewrites, kinds_of
 from layoutevo.result.record import GainShares
 from layoutevo.search.space import Space
 
+_LAYOUT = "layout"
 _QUICK_TIMINGS = 0.5  # seconds; plans that would take longer to try are simulated
 
 
-def gain_shares(winner: Candidate, space: Space, scorer: Scorer, race: Race | None) -> GainShares | None:
+def gain_shares(
+    winner: Candidate, space: Space, scorer: Scorer, budget: RaceBudget | None
+) -> GainShares | None:
     """None if no change seems to matter."""
+    race = budget.race if budget else None
+    if budget and winner.rewrites:
+        return _shares_of_parts(winner, budget)
     others = _without_each(winner, space)
     if len(others) < 2:
         return GainShares(dict.fromkeys(others, 1.0), timed=race is not None) if others else None
@@ -27,6 +35,33 @@ def gain_shares(winner: Candidate, space: Space, scorer: Scorer, race: Race | No
     others.pop(BLOCK_SHAPE, None)
     whole, *scores = scorer([winner.plan, *(one.plan for one in others.values())], 1)
     return _shares([*others], [one.cost / whole.cost for one in scores], timed=False)
+
+
+def parts_of(winner: Candidate) -> dict[str, Candidate]:
+    """Of a plan with rewrites: its layouts alone, and each kind of rewrite alone."""
+    parts = {_LAYOUT: Candidate(GUESS, winner.plan)} if winner.plan and winner.rewrites else {}
+    for kind in kinds_of(winner.rewrites):
+        parts[kind] = Candidate(GUESS, {}, rewrites=tuple(one for one in winner.rewrites if one.kind == kind))
+    return parts
+
+
+def _shares_of_parts(winner: Candidate, budget: RaceBudget) -> GainShares | None:
+    """Only timing can tell. The parts alone are timed for the report, and all but one of them for a share."""
+    race, parts = budget.race, parts_of(winner)
+    others = [
+        replace(winner, plan={}) if name == _LAYOUT else replace(winner, rewrites=_all_but(winner, name))
+        for name in parts
+    ]
+    for one in map(race.enter, [*parts.values(), *others]):
+        if not (one.seconds or one.obstacle) and time.monotonic() + race.wall_seconds(one) < budget.end:
+            race.try_out(one)
+    if not all(race[one].seconds for one in others):
+        return None
+    return _shares([*map(str, parts)], [race.pace(one) / race.pace(winner) for one in others], timed=True)
+
+
+def _all_but(winner: Candidate, kind: str) -> Rewrites:
+    return tuple(one for one in winner.rewrites if one.kind != kind)
 
 
 def _without_each(winner: Candidate, space: Space) -> dict[str, Candidate]:

@@ -28,13 +28,16 @@ from layoutevo.pipeline.reach import reach
 from layoutevo.pipeline.scorer import Scorer, buffer_shares, call_shares
 from layoutevo.pipeline.selection import Selection
 from layoutevo.pipeline.settings import check_names
-from layoutevo.pipeline.shares import gain_shares
+from layoutevo.pipeline.shares import gain_shares, parts_of
 from layoutevo.pipeline.space import build_space, tie_of, wanted_buffers
+from layoutevo.pipeline.surveying import alleles_of, surveys_of
 from layoutevo.program import Program
 from layoutevo.program.obstacle import OUT_OF_TIME
 from layoutevo.result.record import Record, Verdict
 from layoutevo.result.remark import Remark, Topic
 from layoutevo.result.settings import Settings
+from layoutevo.rewriting.interface import Survey
+from layoutevo.search.genes import Genes
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.space import Chromosome, Space
 from layoutevo.search.strategy import search, seed
@@ -100,12 +103,13 @@ def _stages(run: Run) -> Iterator[Known]:
     habits = habits_of(program, [simulator.trace for simulator in simulators])
     space = _space(run, habits)
     cures = bank_cures(simulators, run.runner.analysis, run.settings.arrays)
-    has_settings = run.timed and bool(cures or run.runner.blocks)
+    surveys = surveys_of(run.runner, run.settings) if run.timed else []
+    has_settings = run.timed and bool(cures or run.runner.blocks or any(one.alleles for one in surveys))
     race = _start_race(run) if run.timed and (space.slots or has_settings) else None
     if race:  # a sample of the accesses can miss a write
         space = _space(run, replace(habits, written=habits.written | race.bench.written))
     shares = buffer_shares(program, simulators)
-    record = _describe(run, space, shares)
+    record = _describe(run, space, shares, surveys)
     if not (space.slots or has_settings):
         outcome = _without_a_gain(record) if run.timed else "simulated"
         (counted,), source = explanations(run.runner, simulators, [{}])
@@ -119,7 +123,8 @@ def _stages(run: Run) -> Iterator[Known]:
             heat = [
                 1 if one.untraced else sum(shares.get(name, 0) for name in one.names) for one in space.slots
             ]
-            record = _measure(run, record, race, evolution, scorer, heat, cures)
+            genes = Genes(space, alleles_of(run.runner, surveys, race.weights * race.calls(race.given)[0]))
+            record = _measure(run, record, race, evolution, genes, scorer, heat, cures)
         else:
             record = _rank(run, record, evolution, scorer)
         yield Known(_explain(run, record, evolution, simulators), scorer)
@@ -145,17 +150,18 @@ def _trace(run: Run) -> list[Any]:
     )
 
 
-def _describe(run: Run, space: Space, shares: dict[str, float]) -> Record:
+def _describe(run: Run, space: Space, shares: dict[str, float], surveys: Sequence[Survey]) -> Record:
     """An array with one axis that could be merged is not `tuned` until it is, so that `pack` passes it on."""
     program = run.runner.program
     wanted = {name for one in wanted_buffers(program, run.settings) for name in tie_of(program, one)}
     limits = reach(run.runner.analysis, space, run.settings, shares)
+    obstacles = dict.fromkeys(obstacle for one in surveys for obstacle in one.obstacles)
     return replace(
         _blank_record(run, program),
         tuned=tuple(name for name in program.buffers if name in space.names and name in wanted),
         allocations=allocating_statements(program.buffers),
         omissions=limits.omissions,
-        remarks=limits.remarks,
+        remarks=(*limits.remarks, *(Remark(Topic.AS_WRITTEN, (), one) for one in obstacles)),
     )
 
 
@@ -210,7 +216,7 @@ def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Rec
         run.runner.program, space, baselines + _search(run, evolution, guesses, scorer)
     )
     fidelity = _fidelity(run, scorer, len(rows), min(run.budget.left, _TABLE_SHARE * run.budget.elapsed))
-    rows = _scored(rows, scorer, max(fidelity, evolution.fidelity))
+    rows = _scored(rows, scorer, max(fidelity, evolution.fidelity), Genes(space, ()))
     chosen = min((n for n, row in enumerate(rows) if row.eligible), key=lambda n: rows[n].cost)
     shares = gain_shares(
         replace(rows[chosen], plan=run.runner.program.changes(rows[chosen].plan)), space, scorer, None
@@ -219,16 +225,16 @@ def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Rec
 
 
 def _select(
-    run: Run, race: Race, evolution: Evolution, scorer: Scorer, heat: Sequence[float]
+    run: Run, race: Race, evolution: Evolution, genes: Genes, scorer: Scorer, heat: Sequence[float]
 ) -> tuple[list[Candidate], RaceBudget]:
     """Breed and time plans. Planned generations all come first, so that no timing can sway them."""
-    budget, (guesses, baselines) = run.budget.for_race(race), _seed(run, evolution, scorer)
-    is_planned = run.settings.generations is not None
-    if is_planned:
+    budget, is_planned = run.budget.for_race(race), run.settings.generations is not None
+    guesses, baselines = _seed(run, evolution, scorer) if evolution.space.slots else ([], [])
+    if is_planned and guesses:
         _search(run, evolution, guesses, scorer)
         budget = run.budget.for_race(race)
     selection = Selection(
-        race, evolution, heat, None if is_planned else partial(_log, run, evolution, scorer)
+        race, evolution, genes, heat, None if is_planned else partial(_log, run, evolution, scorer)
     )
     selection.run(baselines, budget)
     return baselines, budget
@@ -239,6 +245,7 @@ def _measure(
     record: Record,
     race: Race,
     evolution: Evolution,
+    genes: Genes,
     scorer: Scorer,
     heat: Sequence[float],
     cures: Sequence[Plan],
@@ -246,16 +253,22 @@ def _measure(
     """Find the fastest plan on the hardware, and prove it and its edits on fresh timings."""
     space = evolution.space
     baselines, budget = (
-        _select(run, race, evolution, scorer, heat) if space.slots else ([], run.budget.for_race(race))
+        _select(run, race, evolution, genes, scorer, heat)
+        if space.slots or genes.alleles
+        else ([], run.budget.for_race(race))
     )
     if cures or run.runner.blocks:
         try_launch_settings(race, budget, cures)
     found = decide(race, budget, partial(attempts_for, race, budget) if run.edits else lambda winner: [])
-    shares = gain_shares(found.winner, space, scorer, race) if found and found.is_gain else None
-    wanted = [found.winner, *(one.candidate for one in found.attempts)] if found else []
+    shares = gain_shares(found.winner, space, scorer, budget) if found and found.is_gain else None
+    wanted = (
+        [found.winner, *parts_of(found.winner).values(), *(one.candidate for one in found.attempts)]
+        if found
+        else []
+    )
     rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, baselines, wanted)]
     seconds = min(run.budget.left, run.budget.enough(TABLE_SECONDS))
-    rows = _scored(rows, scorer, _fidelity(run, scorer, len(rows), seconds))
+    rows = _scored(rows, scorer, _fidelity(run, scorer, len(rows), seconds), genes)
     record = replace(record, candidates=tuple(rows), omissions=(*record.omissions, *verdict.untried(race)))
     if not found:
         return replace(record, verdict=_without_a_gain(record))
@@ -283,6 +296,7 @@ def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequenc
     """Add the counts before and after, the Pareto front, and a remark if the search was cut short."""
     run.journal.stage("Explaining")
     planned, best = run.settings.generations, run.runner.program.changes(record.challenger.plan)
+    best = {} if record.challenger.has_new_loops else best  # the trace is of the loops as written
     (before, *changed), source = explanations(run.runner, simulators, [{}, best] if best else [{}])
     remarks = record.remarks
     if planned is not None and not run.journal.searched_as_planned:
@@ -301,8 +315,9 @@ def _fidelity(run: Run, scorer: Scorer, count: int, seconds: float) -> int:
     return affordable_fidelity(scorer.seconds_each, count, seconds)
 
 
-def _scored(rows: Sequence[Candidate], scorer: Scorer, fidelity: int) -> list[Candidate]:
-    return [*map(verdict.with_score, rows, scorer([row.plan for row in rows], fidelity))]
+def _scored(rows: Sequence[Candidate], scorer: Scorer, fidelity: int, genes: Genes) -> list[Candidate]:
+    scores = scorer([*map(genes.simulated_plan, rows)], fidelity)
+    return [verdict.with_score(row, score, genes.hope(row)) for row, score in zip(rows, scores)]
 
 
 def _blank_record(run: Run, program: Program) -> Record:
@@ -342,7 +357,7 @@ def _closed(run: Run, known: Known) -> tuple[Record, list[Candidate]]:
         space = _space(run, Habits())
         best = [row for row in ranking if space.allows(row.plan)][:1]
         if race and race.contenders:
-            best = [replace(race.fastest, speedup=race.speedup(race.fastest))] * bool(race.fastest.plan)
+            best = [replace(race.fastest, speedup=race.speedup(race.fastest))] * race.fastest.is_change
         rows = (record.candidates[0], *best)
         record = replace(record, candidates=rows, chosen=len(rows) - 1)
     closed = replace(

@@ -17,6 +17,7 @@ from layoutevo.pipeline.budget import VALIDATE_PATIENCE, Budget
 from layoutevo.pipeline.journal import Progress
 from layoutevo.program import Program
 from layoutevo.program.model import carried
+from layoutevo.program.rewrite import Rewrites
 from layoutevo.result.record import Record, Verdict
 
 
@@ -66,8 +67,8 @@ def recommended_plan(record: Record, analysis: Analysis) -> Plan:
 
 def time_recommended(record: Record, program: Program, budget: Budget, progress: Progress) -> Validation:
     """A result's layouts on a program of any size."""
-    block = record.block or ()
-    return time_plans(program, lambda seen: [recommended_plan(record, seen)], budget, progress, block)[0]
+    others = record.block or (), record.rewrites
+    return time_plans(program, lambda seen: [recommended_plan(record, seen)], budget, progress, *others)[0]
 
 
 def time_plans(
@@ -76,6 +77,7 @@ def time_plans(
     budget: Budget,
     progress: Progress,
     block: tuple[int, ...] = (),
+    rewrites: Rewrites = (),
 ) -> list[Validation]:
     """Each plan gets at least three pairs of timings, and more while the budget lasts."""
     runner = open_runner(program, True, VALIDATE_PATIENCE)
@@ -83,7 +85,8 @@ def time_plans(
     plans = plans_of(runner.analysis)
     race, validations = Race(Bench(runner), lambda *_: progress("Timing", budget.spent)), []
     for n, plan in enumerate(plans):
-        candidate = race.enter(Candidate("", plan, block=block if block and block in runner.blocks else ()))
+        launch = block if block and block in runner.blocks else ()
+        candidate = race.enter(Candidate("", plan, block=launch, rewrites=rewrites))
         layouts = {name: str(layout) for name, layout in carried(plan, runner.program.buffers).items()}
         if not candidate.is_change:
             once = race.given.seconds

@@ -30,10 +30,10 @@ def timed_rows(race: Race, baselines: Sequence[Candidate], wanted: Sequence[Cand
     return [one for one in race.candidates if one.key in kept or one.obstacle]
 
 
-def with_score(candidate: Candidate, score: Candidate) -> Candidate:
+def with_score(candidate: Candidate, score: Candidate, hope: float) -> Candidate:
     return replace(
         candidate,
-        fitness=score.fitness,
+        fitness=score.fitness and score.fitness * hope,
         fitness_error=score.fitness_error,
         fidelity=score.fidelity,
         costs=score.costs,

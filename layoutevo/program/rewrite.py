@@ -41,3 +41,7 @@ Rewrites = tuple[Rewrite, ...]
 def combined(rewrites: Iterable[Rewrite]) -> Rewrites:
     """Of two for one gene, the later one counts."""
     return tuple(sorted({one.gene: one for one in rewrites}.values()))
+
+
+def kinds_of(rewrites: Rewrites) -> list[RewriteKind]:
+    return [kind for kind in RewriteKind if any(one.kind == kind for one in rewrites)]

@@ -14,11 +14,13 @@ def _layouts(result: Record, row: Candidate) -> dict[str, str]:
 
 
 def timings_frame(result: Record) -> pd.DataFrame:
+    has_rewrites = any(one.rewrites for one in result.candidates)
     return pd.DataFrame(
         {
             "label": row.label,
             **_layouts(result, row),
             **({"block": row.block} if any(one.block for one in result.candidates) else {}),
+            **({"rewrites": "; ".join(one.words for one in row.rewrites)} if has_rewrites else {}),
             "overhead": row.overhead,
             "fitness": row.fitness,
             "seconds": np.median(row.seconds) if row.seconds else np.nan,

@@ -8,6 +8,7 @@ from layoutevo.layout import format_shape
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.report import causes
 from layoutevo.report.causes import Cause, fault_of, findings, line_in_words, page_cause
+from layoutevo.report.rewrites import rewrite_causes
 from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
 from layoutevo.result.remark import Topic
@@ -24,14 +25,14 @@ def reasons(record: Record) -> list[Cause]:
     """The main one first. A result of the first release has no counts by line, and so none."""
     before, after = record.profile(record.before), record.profile(record.after)
     if not (before and after and before.lines):
-        return []
+        return [*rewrite_causes(record, record.recommended)]
     if record.verdict in ("keep", "undecided") and not (
         record.script and record.proof and record.proof.shows_gain
     ):
         return _without_a_gain(record, before)
     row = record.challenger
-    found = [*_block_cause(record, row)]
-    if row.plan and _are_comparable(before, after):
+    found = [*_block_cause(record, row), *rewrite_causes(record, row)]
+    if row.plan and not row.has_new_loops and _are_comparable(before, after):
         explained, simulated = (_gpu_gain if record.machine.gpu else _cpu_gain)(record, before, after)
         alone = _at_the_given_block(record, row)
         measured = alone.speedup.value if alone and alone.speedup else None

@@ -2,6 +2,7 @@
 
 from layoutevo.candidate import EVOLVED, GUESS, Candidate, Status
 from layoutevo.program.obstacle import ObstacleKind
+from layoutevo.program.rewrite import kinds_of
 from layoutevo.result.patch import Patch
 from layoutevo.result.record import Record
 from layoutevo.result.remark import Remark, Topic
@@ -12,6 +13,7 @@ _SENTENCES = {
     Topic.UNTRACED: "Only timing can judge the layouts of {0}: {obstacle}.",
     Topic.FIXED_SHARED: "The shared array {0} stays as it is: {obstacle}.",
     Topic.FIXED_BLOCK: "The block was not varied, since {obstacle}.",
+    Topic.AS_WRITTEN: "Some code stays as it is written: {obstacle}.",
     Topic.TIED: "{together} share a layout, because they are exchanged.",
     Topic.NOTHING_TO_TUNE: (
         "No array can be tuned. That takes two or more axes, or records, and, unless it is named, {0} bytes."
@@ -77,7 +79,8 @@ def status_of(row: Candidate) -> str:
 def failure_of(record: Record, patch: Patch) -> str:
     """Of a patch that has an obstacle, or does not gain."""
     layouts = ", ".join(f"{name} in {text}" for name, text in record.candidates[patch.row].layouts.items())
-    layouts, obstacle = layouts or "the block shape", patch.obstacle
+    others = [f"the new {kind}" for kind in kinds_of(record.candidates[patch.row].rewrites)]
+    layouts, obstacle = " with ".join(filter(None, [layouts, *others])) or "the block shape", patch.obstacle
     subject = "The patch" if patch.text or patch.of_script else "Plain arrays" if patch.only_strides else ""
     if obstacle and (obstacle.kind == ObstacleKind.SOURCE or not subject):
         return f"No patch can be written for {layouts}: {obstacle}."

@@ -53,7 +53,7 @@ def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
         ]
         steps += [] if record.script else _other_ways(record, source, is_first=not steps)
     profile, causes = record.profile(record.before), [cause for cause in reasons(record) if cause.line]
-    advice = swap_advice(profile, causes[0]) if profile and causes else ""
+    advice = swap_advice(profile, causes[0]) if profile and causes and not record.rewrites else ""
     return steps + [Action(advice, [])] * bool(advice)
 
 
@@ -93,7 +93,7 @@ def _commands(patch: Patch, source: str) -> list[str]:
 def _other_ways(record: Record, source: str, is_first: bool) -> list[Action]:
     """Through the result, and with another block alone."""
     row, steps = record.recommended, []
-    if row.plan:
+    if row.plan or row.rewrites:
         steps.append(Action(_through_the_result(record, is_first), usage_lines(record, source)))
     for one in record.candidates:
         if one.label == BLOCK_SHAPE and one.speedup and one.speedup.value > LEAST_GAIN:
@@ -107,9 +107,7 @@ def _through_the_result(record: Record, is_first: bool) -> str:
     has_failed = own and not any(patch.proof and patch.proof.shows_gain for patch in own)
     why = f"{failure_of(record, own[-1])} " if has_failed else ""
     if is_first:
-        return (
-            f"{why}Run the kernel in the new layout through the result, which is {record.interval} as fast:"
-        )
+        return f"{why}Run the tuned kernel through the result, which is {record.interval} as fast:"
     more = (record.speedup or 1) / max(patch.speedup.value for patch in record.offered if patch.speedup)
     if more > LEAST_GAIN:
         return f"{why}Through the result, the whole layout gains {more:.2f}× more, for {record.interval}:"

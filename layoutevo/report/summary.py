@@ -20,6 +20,7 @@ def summary_of(record: Record, folder: Path) -> dict[str, Any]:
     return {
         "layouts": {name: str(layout) for name, layout in record.layouts.items()},
         "block": record.block,
+        "rewrites": encode(record.rewrites),
         "shared_edit": record.shared_edit and _shared_edit(record.shared_edit),
         "fitness": record.fitness,
         "fitness_error": record.recommended.fitness_error,

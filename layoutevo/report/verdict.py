@@ -1,9 +1,12 @@
 """The verdict in words."""
 
+from layoutevo.candidate import Candidate
 from layoutevo.layout import format_shape
 from layoutevo.measure.comparison import Comparison
 from layoutevo.measure.statistics import LEAST_GAIN, LEAST_TILED_GAIN
+from layoutevo.program.rewrite import kinds_of
 from layoutevo.report.remarks import untried
+from layoutevo.report.rewrites import REWRITE_NAMES
 from layoutevo.result.record import Record
 from layoutevo.result.script import ScriptRuns
 
@@ -24,9 +27,17 @@ def verdict_sentence(record: Record) -> str:
     speedup, sizes = record.proof.speedup, " and ".join(format_shape(s.shape) for s in record.proof.sizes)
     if record.verdict == "switch":
         row = record.recommended
-        subject = "layout" if not row.block else "layout with its block" if row.plan else "block shape"
-        return f"Switch: the new {subject} is {speedup} as fast, confirmed on fresh timings at {sizes}."
+        return f"Switch: the new {_subject(row)} is {speedup} as fast, confirmed on fresh timings at {sizes}."
     return f"Keep your layout: the best other one ran at {speedup} its speed, {_too_little(record.proof)}."
+
+
+def _subject(row: Candidate) -> str:
+    if row.block:
+        return "layout with its block" if row.plan else "block shape"
+    first, *others = ["layout"] * bool(row.plan or not row.rewrites) + [
+        REWRITE_NAMES[kind] for kind in kinds_of(row.rewrites)
+    ]
+    return f"{first} with its {' and '.join(others)}" if others else first
 
 
 def validation_sentence(proof: Comparison) -> str:
@@ -47,7 +58,7 @@ def _of_a_script(record: Record, script: ScriptRuns) -> str:
     if timed := [patch.speedup for patch in record.patches if patch.of_script and patch.speedup]:
         best, but = max(timed, key=lambda one: one.value), f"the kernels are {kernels} as fast, but "
         return f"Keep your layout: {but * bool(kernels)}{extent} ran at {best} its speed, which {_NO_GAIN}."
-    if kernels and (record.challenger.is_strided or kernels.value >= LEAST_TILED_GAIN):
+    if kernels and (record.challenger.is_small_edit or kernels.value >= LEAST_TILED_GAIN):
         return "Keep your layout: the arrays that would gain are beyond the reach of a patch."
     return ""
 
@@ -56,5 +67,5 @@ def _too_little(proof: Comparison) -> str:
     if losses := [f"{s.speedup} at {format_shape(s.shape)}" for s in proof.losses]:
         return f"and at {' and '.join(losses)}" if len(proof.sizes) > 1 else "which is a loss"
     if proof.shows_gain:
-        return f"which is less than the {LEAST_TILED_GAIN - 1:.0%} that tiles, groups and twists must gain"
+        return f"which is less than the {LEAST_TILED_GAIN - 1:.0%} that new subscripts or loops must gain"
     return f"which {_NO_GAIN}"

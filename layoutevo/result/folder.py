@@ -154,8 +154,9 @@ class RunFolder:
         self._append(_SCORES, [trace, encode_candidate(score)])
 
     def add_timing(self, candidate: Candidate, seconds: Sequence[float]) -> None:
-        block = {"block": candidate.block} if candidate.block else {}
-        self._append(_TIMINGS, {"layouts": candidate.layouts, **block, "seconds": [*seconds]})
+        others = {"block": candidate.block, "rewrites": encode(candidate.rewrites)}
+        others = {key: value for key, value in others.items() if value}
+        self._append(_TIMINGS, {"layouts": candidate.layouts, **others, "seconds": [*seconds]})
 
     def save(self, record: Record, ranking: Sequence[Candidate]) -> None:
         save_result(record, self.path)

@@ -13,6 +13,7 @@ from layoutevo.measure.comparison import Comparison
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.program import Buffer, Origin, Signature
 from layoutevo.program.obstacle import ObstacleKind
+from layoutevo.program.rewrite import Rewrites
 from layoutevo.result.patch import Patch
 from layoutevo.result.profile import Profile, completed
 from layoutevo.result.remark import Remark
@@ -138,6 +139,11 @@ class Record:
         """The recommended block shape of a GPU kernel, unless that is the given one."""
         return self.recommended.block or None
 
+    @property
+    def rewrites(self) -> Rewrites:
+        """The recommended changes of the kernel's code, without which its layouts may lose."""
+        return self.recommended.rewrites
+
     @cached_property
     def layouts(self) -> Plan:
         """The recommended layout of each tuned array."""
@@ -200,7 +206,8 @@ class Record:
         return next(iter(self.gaining_strided), None) if self.recommended.plan else None
 
     def _is_for_numpy(self, row: Candidate) -> bool:
-        return bool(row.plan) and row.is_strided and not any(self.arrays[name].shared for name in row.plan)
+        is_only_strides = bool(row.plan) and row.is_strided and not row.rewrites
+        return is_only_strides and not any(self.arrays[name].shared for name in row.plan)
 
     @property
     def for_numpy(self) -> list[Candidate]:

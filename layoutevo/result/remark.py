@@ -14,6 +14,7 @@ class Topic(StrEnum):
     UNTRACED = "untraced"  # an array whose layouts only timing can judge
     FIXED_SHARED = "fixed shared array"  # an array in a GPU's shared memory
     FIXED_BLOCK = "fixed block"
+    AS_WRITTEN = "as written"  # none: code that a rewrite could not change
     TIED = "tied"  # the arrays that must have one layout
     NOTHING_TO_TUNE = "nothing to tune"  # the bytes of the smallest array that would be
     BASELINE = "baseline"  # the label of the plans that were never timed

@@ -14,3 +14,4 @@ class Settings:
     arrays: tuple[str, ...] = ()
     reserve: dict[str, tuple[int, ...]] = field(default_factory=dict)
     thorough: bool = False
+    keep_loops: bool = False

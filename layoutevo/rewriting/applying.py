@@ -1,14 +1,14 @@
 """Every kind of rewrite: what they offer for a call, and kernels with some of them applied."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Sources
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
-from layoutevo.program.rewrite import RewriteKind, Rewrites
+from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 from layoutevo.rewriting.interface import Rewriter, Survey
 from layoutevo.rewriting.loading import edited_kernels
 
@@ -22,6 +22,7 @@ class Rewritten:
     kernels: Sequence[Any]
     files: Mapping[Path, bytes] = field(default_factory=dict)
     obstacle: NoEdit | None = None
+    has_new_loops: bool = False
 
     def sources(self) -> Sources:
         """For further edits of the rewritten kernels."""
@@ -46,7 +47,7 @@ def rewritten(kernels: Sequence[Any], rewrites: Rewrites) -> Rewritten:
     for kind in RewriteKind:
         if some := tuple(one for one in rewrites if one.kind == kind):
             done = _with(done, REWRITERS[kind], some)
-    return done
+    return replace(done, has_new_loops=RewriteKind.LOOPS in kinds_of(rewrites))
 
 
 def _with(done: Rewritten, rewriter: Rewriter, rewrites: Rewrites) -> Rewritten:

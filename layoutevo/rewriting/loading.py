@@ -3,6 +3,7 @@
 import __future__
 
 import ast
+import copy
 import dis
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -110,8 +111,9 @@ def _added_statements(old: Any, new: Any) -> Iterator[ast.stmt]:
     bound = {name for node in _statements_of(old) for name in _bound_by(node)}
     for node in _statements_of(new):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            names = [one for one in node.names if (one.asname or one.name) not in bound]
-            yield from [ast.copy_location(type(node)(**vars(node) | {"names": names}), node)] * bool(names)
+            added = copy.copy(node)
+            added.names = [one for one in node.names if (one.asname or one.name) not in bound]
+            yield from [added] * bool(added.names)
         elif _bound_by(node) - bound:
             yield node
 
@@ -129,7 +131,7 @@ def _bound_by(node: ast.stmt) -> set[str]:
 
 def _code_of(node: ast.FunctionDef, source: PythonSource, file_name: str) -> CodeType:
     """The whole file is compiled, so that the function's closure and line numbers are the real ones."""
-    first = min(one.lineno for one in (node, *node.decorator_list))
+    first = min([node.lineno, *(one.lineno for one in node.decorator_list)])
     codes = [compile(ast.Module([*source.tree.body], []), file_name, "exec", dont_inherit=True)]
     for code in codes:
         if (code.co_name, code.co_firstlineno) == (node.name, first):

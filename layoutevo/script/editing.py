@@ -1,12 +1,14 @@
 """One patch's edits to the user's files, addressed by the nodes that the analysis knows."""
 
 import ast
+from collections.abc import Mapping
 from pathlib import Path
 from textwrap import wrap
 from typing import Any
 
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.functions import Sources
+from layoutevo.handover.merging import merged
 from layoutevo.handover.source import PythonSource
 from layoutevo.script.flow.files import Files, names_bound_by
 from layoutevo.script.launch import is_own
@@ -94,10 +96,13 @@ class Editor:
             self.sources[path].add_import(statement)
         if comment and self._edited:
             self._explain(min(self._edited, key=self.files.position_of), comment)
-        files = self.sources.edited()
+        return self.with_own_files(self.sources.edited(), Edit({}))
+
+    def with_own_files(self, files: Mapping[Path, bytes], other: Edit) -> Edit:
+        """Both edits together, if the new `files` are the script's own."""
         if foreign := [path for path in files if not is_own(str(path), self.files.script.parent)]:
             raise NoEdit("a file outside the script's folder would have to be edited", f"{foreign[0]}:1")
-        return Edit(files)
+        return merged(Edit(files), other)
 
     def _explain(self, node: Any, comment: str) -> None:
         source = self.source_of(node)

@@ -1,16 +1,19 @@
 """A script's patch for a plan that needs edited kernels: their second entries, called on packed copies."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from layoutevo.handover.conversion import Conversion
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.forms import Form, layouts_in_words
+from layoutevo.handover.functions import Function
 from layoutevo.handover.kernels import Entry, KernelCall, KernelEditor
 from layoutevo.handover.values import Array
 from layoutevo.layout import Plan
 from layoutevo.program import Buffer, Place
+from layoutevo.program.rewrite import Rewrites
+from layoutevo.rewriting.applying import rewritten
 from layoutevo.script.conversions import Lines, names_of_copies, write_region
 from layoutevo.script.editing import Editor
 from layoutevo.script.flow.reach import Reach
@@ -19,16 +22,21 @@ from layoutevo.script.locations import Homes, Use
 from layoutevo.script.loops import Region, regions_for, swapped
 
 
-def with_edited_kernels(homes: Homes, plan: Plan, buffers: Mapping[str, Buffer], form: Form) -> Edit:
-    """The kernels stay as they are for all other callers. Raises `NoEdit`."""
+def with_edited_kernels(
+    homes: Homes, plan: Plan, buffers: Mapping[str, Buffer], form: Form, rewrites: Rewrites = ()
+) -> Edit:
+    """The kernels stay as they are for all other callers, but for their `rewrites`. Raises `NoEdit`."""
     reach, editor = Reach(homes.facts), Editor(homes.facts.files)
+    written = rewritten([step.kernel for step in homes.steps], rewrites)
+    sources = written.sources() if rewrites else editor.sources
+    kernel_of = {step.name: kernel for step, kernel in zip(homes.steps, written.kernels)}
     uses = [use for use in homes.uses if use.buffer in plan]
     steps = [step for step in homes.steps if plan.keys() & step.arrays.values()]
     calls = [
-        KernelCall(step.kernel, step.arrays, [Place.of(one).variable for one in step.arrays])
+        KernelCall(kernel_of[step.name], step.arrays, [Place.of(one).variable for one in step.arrays])
         for step in steps
     ]
-    kernels = form.editor(editor.sources, calls, plan, buffers)
+    kernels = form.editor(sources, calls, plan, buffers)
     writer = _Writer(
         editor, reach, kernels, {step.name: entry for step, entry in zip(steps, kernels.entries)}
     )
@@ -39,7 +47,13 @@ def with_edited_kernels(homes: Homes, plan: Plan, buffers: Mapping[str, Buffer],
         f"{' and '.join(names)} {'runs' if len(names) == 1 else 'run'} faster with another layout in memory."
     )
     kernels.write([heading, *(f"    {line}" for line in layouts_in_words(plan, form.padded))])
-    return editor.finished()
+    return editor.with_own_files(sources.edited(), editor.finished()) if rewrites else editor.finished()
+
+
+def with_rewrites(homes: Homes, rewrites: Rewrites, other: Callable[[], Edit] = lambda: Edit({})) -> Edit:
+    """The rewritten kernels, together with an `other` edit that leaves them alone. Raises `NoEdit`."""
+    files = rewritten([step.kernel for step in homes.steps], rewrites).sources().edited()
+    return Editor(homes.facts.files).with_own_files(files, other())
 
 
 class _Writer:
@@ -121,7 +135,7 @@ class _Writer:
 
     def _reached(self, use: Use, name: str) -> str:
         """How the call of a kernel can name something that the patch puts beside that kernel."""
-        kernel, function = _kernel_in(use.call), self._entries[use.step.name].function
+        kernel, function = _kernel_in(use.call), Function(use.step.kernel, self._editor.sources)
         home, here = function.source.path, self._files.home_of(kernel)
         if isinstance(kernel, ast.Name) and kernel.id == function.name and here.path == home:
             if self._files.variable(self._files.scope_of(kernel), kernel.id)[0] is self._files.scope_of(

@@ -8,11 +8,12 @@ from layoutevo.backends.gpu.numba_cuda.statements import GpuStatements
 from layoutevo.candidate import Candidate
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.forms import forms_for
+from layoutevo.measure.statistics import clears
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.result.patch import Patch
 from layoutevo.result.record import Record
 from layoutevo.script.locations import Homes
-from layoutevo.script.packing import with_edited_kernels
+from layoutevo.script.packing import with_edited_kernels, with_rewrites
 from layoutevo.script.patching import with_strides
 from layoutevo.script.proving import Trial
 
@@ -40,12 +41,21 @@ def trials_of(record: Record, homes: Homes) -> tuple[list[Trial], list[Patch]]:
 
 def _rows(record: Record, homes: Homes) -> list[Candidate]:
     """The best axis order is among them whatever the kernels said, since NumPy's own lines may gain by it."""
-    rows = [row for row in record.candidates if row.plan and not row.plan.keys() & homes.obstacles.keys()]
+    rows = [
+        row
+        for row in record.candidates
+        if (row.plan or row.rewrites) and not row.plan.keys() & homes.obstacles.keys()
+    ]
     orders = [row for row in rows if row.eligible and _is_axis_order(record, row)]
     best = max(
         orders, key=lambda row: (row.speedup.value if row.speedup else 0, row.fitness or 0), default=None
     )
-    gaining = [record.best_strided, record.recommended] if record.verdict == "switch" else []
+    # Rewrites alone need no conversion, which may cost a program more than the layouts bring.
+    alone = [row for row in rows if row.eligible and not row.plan and row.speedup and clears(row.speedup)]
+    fastest_alone = min(alone, key=lambda row: row.time, default=None)
+    gaining = [fastest_alone, record.best_strided, record.recommended] if record.verdict == "switch" else []
+    if record.rewrites:  # plain strides seldom match those, and must not use up the trials
+        return [*{row.key: row for row in (*gaining[::2], best) if row and row in rows}.values()]
     return [*{row.key: row for row in (best, *gaining) if row and row in rows}.values()]
 
 
@@ -55,16 +65,20 @@ def _is_strided(record: Record, row: Candidate) -> bool:
 
 def _is_axis_order(record: Record, row: Candidate) -> bool:
     is_dense = not any(any(layout.pad) or layout.tile for layout in row.plan.values())
-    return is_dense and _is_strided(record, row) and not row.block
+    return is_dense and _is_strided(record, row) and not (row.block or row.rewrites)
 
 
 def _ways(record: Record, homes: Homes, row: Candidate) -> Iterator[Callable[[], Edit]]:
     """Strides need edited kernels too if only those gained, as when a view loses the loop's vectors."""
-    if _is_strided(record, row):
-        yield partial(with_strides, homes, row.plan, record.arrays)
+    if not row.plan:
+        yield partial(with_rewrites, homes, row.rewrites)
+        return
+    if _is_strided(record, row) and not row.has_new_loops:
+        strides = partial(with_strides, homes, row.plan, record.arrays)
+        yield partial(with_rewrites, homes, row.rewrites, strides) if row.rewrites else strides
     gaining = [one for one in record.patches if record.candidates[one.row] == row and one.is_offered]
-    if not _is_strided(record, row) or any(not one.only_strides for one in gaining):
-        for form in forms_for(row.plan, bool(record.machine.gpu)):
-            if not (form.as_views and _is_strided(record, row)):
+    if not _is_strided(record, row) or row.has_new_loops or any(not one.only_strides for one in gaining):
+        for form in forms_for(row.plan, bool(record.machine.gpu), row.has_new_loops):
+            if row.has_new_loops or not (form.as_views and _is_strided(record, row)):
                 form = replace(form, walker=GpuStatements) if record.machine.gpu else form
-                yield partial(with_edited_kernels, homes, row.plan, record.arrays, form)
+                yield partial(with_edited_kernels, homes, row.plan, record.arrays, form, row.rewrites)

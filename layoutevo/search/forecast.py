@@ -6,7 +6,7 @@ also knows what it has not seen yet, which is what makes a plan worth timing.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _OF_AN_ARRAY = {
     "layout": 0.03,
 }
 _OF_A_PLAN = {"innermost axes": 0.08, "any tiled": 0.06, "plan": 0.015}
+_OF_A_GENE = {"rewritten": 0.4, "rewrite": 0.12, "with its layouts": 0.15}  # a hope is a rough guess
 _POWER, _POWER_SPREAD = 1.0, 0.4
 _LEVEL_SPREAD = 10  # the simulation says nothing about seconds as such
 _SURPRISE = (0.4, 1.2)  # the least and the most by which the timings so far scale all spreads
@@ -37,11 +38,12 @@ _PRIOR_PLANS = 4  # the timed plans that the spreads above count for
 class Forecast:
     """`heat` is each slot's share of the accesses. Candidates must be scored, all at one fidelity."""
 
-    def __init__(self, space: Space, heat: Sequence[float]) -> None:
+    def __init__(self, space: Space, heat: Sequence[float], genes: Collection[Hashable] = ()) -> None:
+        self._genes = [*genes]
         self._space, self._numbers = space, dict[Hashable, int]()
         self._known: dict[Hashable, list[int]] = {}
         spreads = [spread * math.sqrt(share) for share in heat for spread in _OF_AN_ARRAY.values()]
-        self._variances = np.square([*spreads, *_OF_A_PLAN.values()])
+        self._variances = np.square([*[*_OF_A_GENE.values()] * len(genes), *spreads, *_OF_A_PLAN.values()])
 
     def times(
         self, timed: Sequence[Candidate], paces: Sequence[float], noise: float, plans: Sequence[Candidate]
@@ -73,7 +75,13 @@ class Forecast:
                 "any tiled": any(one["tiled"] for one in arrays),
                 "plan": candidate.key,
             }
-            values = [one[name] for one in arrays for name in _OF_AN_ARRAY] + [*map(of_plan.get, _OF_A_PLAN)]
+            if candidate.has_new_loops:  # what was learnt about its layouts held for other loops
+                arrays = [{name: ("new loops", trait) for name, trait in one.items()} for one in arrays]
+            rewrites: dict[Hashable, Hashable] = {one.gene: one for one in candidate.rewrites}
+            values: list[Hashable] = []
+            for one in map(rewrites.get, self._genes):
+                values += [bool(one), one, one and (one, of_plan["innermost axes"])]
+            values += [one[name] for one in arrays for name in _OF_AN_ARRAY] + [*map(of_plan.get, _OF_A_PLAN)]
             self._known[candidate.key] = [self._numbers.setdefault(v, len(self._numbers)) for v in values]
         return self._known[candidate.key]
 

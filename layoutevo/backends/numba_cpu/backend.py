@@ -25,11 +25,18 @@ from layoutevo.packed.containers import memory_in
 from layoutevo.packed.storage import is_packable
 from layoutevo.program import Buffer, Builtin, Call, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
+from layoutevo.program.rewrite import Rewrites
 
 
 class NumbaBackend(Backend):
     name, device, kind = "numba_cpu", "cpu", "a numba kernel"
     export, fresh_start = ("python", "layouts.py"), MALLOC_START
+
+    def __init__(self, rewrites: Rewrites = ()) -> None:
+        self._rewrites = rewrites
+
+    def rewritten(self, rewrites: Rewrites) -> Backend:
+        return type(self)(rewrites)
 
     def accepts(self, kernel: Any) -> bool:
         return hasattr(kernel, "py_func") and getattr(kernel, "targetoptions", {}).get("nopython", False)
@@ -107,7 +114,7 @@ class NumbaBackend(Backend):
     ) -> Callable[..., Any]:
         if not self.accepts(kernel):
             raise InputError(f"{signature.name} was tuned as a numba kernel. Pass the @njit function itself.")
-        return Wrapped(kernel, _schemes(layouts))
+        return Wrapped(kernel, _schemes(layouts), self._rewrites)
 
     def detect_machine(self) -> Machine:
         return detect_cpu()

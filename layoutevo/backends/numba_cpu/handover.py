@@ -20,21 +20,32 @@ from layoutevo.handover.loading import loaded
 from layoutevo.layout import Plan
 from layoutevo.packed.clones import full_arguments
 from layoutevo.program import Place, Program, Step
+from layoutevo.rewriting.applying import Rewritten
 
 T = TypeVar("T")
 Supervisor = Callable[[Step, Callable[[], Any]], Any]
 """Runs some work, which calls a step's kernel, from where kernels have to run."""
 
 
-def handovers_of(program: Program, plan: Plan, supervise: Supervisor) -> Iterator[Handover]:
-    return distinct(lambda form: _NumbaHandover(program, plan, form, supervise), forms_for(plan))
+def handovers_of(
+    program: Program, plan: Plan, supervise: Supervisor, written: Rewritten
+) -> Iterator[Handover]:
+    """The program's kernels are those that were `written`."""
+    forms = forms_for(plan, for_new_loops=written.has_new_loops)
+    return distinct(lambda form: _NumbaHandover(program, plan, form, supervise, written), forms)
 
 
 class _NumbaHandover(Handover):
     def __init__(
-        self, program: Program, plan: Plan, form: Form, supervise: Supervisor, packs_itself: bool = False
+        self,
+        program: Program,
+        plan: Plan,
+        form: Form,
+        supervise: Supervisor,
+        written: Rewritten,
+        packs_itself: bool = False,
     ) -> None:
-        self._again = partial(_NumbaHandover, program, plan, form, supervise)
+        self._again = partial(_NumbaHandover, program, plan, form, supervise, written)
         self._steps, self._supervise, self._packs_itself = (
             [one.name for one in program.steps],
             supervise,
@@ -47,10 +58,12 @@ class _NumbaHandover(Handover):
             )
             for step, given in zip(program.steps, values)
         ]
-        self._patch = KernelPatch(form, calls, values, plan, program.buffers, packs_itself)
+        self._patch = KernelPatch(form, calls, values, plan, program.buffers, packs_itself, written.sources())
         self.edit = self._patch.edit
         self.usage = tuple(dict.fromkeys(line for usage in self._patch.usages for line in usage.lines))
-        self.only_strides = not any(one.is_edited or one.groups for one in self._patch.editor.arrays.values())
+        self.usage = self.usage if plan else ()
+        is_edited = any(one.is_edited or one.groups for one in self._patch.editor.arrays.values())
+        self.only_strides = not (is_edited or written.files)
         if not all(path.is_file() for path in self.edit.files):
             if not self.only_strides or packs_itself:
                 function = self._patch.editor.entries[0].function

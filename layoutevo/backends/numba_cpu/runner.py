@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -34,12 +34,16 @@ from layoutevo.backends.numba_cpu.tracer import Tracer
 from layoutevo.backends.numba_cpu.wrapping import clones_with_sites
 from layoutevo.candidate import plan_key
 from layoutevo.errors import KernelError, OutOfTime
+from layoutevo.handover.edit import NoEdit
 from layoutevo.layout import Plan
 from layoutevo.machine import memory
-from layoutevo.packed.clones import Clones, as_passed, full_arguments
+from layoutevo.packed.clones import Clone, Clones, as_passed, full_arguments
 from layoutevo.program import Place, Program, Step
 from layoutevo.program.fingerprint import fingerprint
-from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle
+from layoutevo.program.obstacle import OUT_OF_TIME, Obstacle, ObstacleKind
+from layoutevo.program.rewrite import RewriteKind, Rewrites
+from layoutevo.rewriting.applying import Rewritten, rewritten, survey
+from layoutevo.rewriting.interface import Survey
 from layoutevo.trace.model import CpuTrace
 
 T = TypeVar("T")
@@ -72,6 +76,23 @@ class NumbaRunner(Runner):
         self._libraries: dict[Hashable, Any] = {}  # by `code_key`
         self._ready: dict[Hashable, Trial] = {}
         self._thread = KernelThread()
+        self._rewritten: dict[Rewrites, NumbaRunner] = {}
+        self._written = Rewritten([step.kernel for step in program.steps])
+
+    def survey(self, step: Step, kinds: Collection[RewriteKind]) -> Survey:
+        return survey(step.kernel, step.values(), self._clones_for(step, {}), kinds)
+
+    def rewritten(self, rewrites: Rewrites) -> "NumbaRunner":
+        if rewrites and rewrites not in self._rewritten:
+            try:
+                written = rewritten(self._written.kernels, rewrites)
+            except NoEdit as error:
+                raise Unusable(error.reason, ObstacleKind.SOURCE) from None
+            steps = [replace(step, kernel=new) for step, new in zip(self.program.steps, written.kernels)]
+            terms = Terms(self.limit, self.deadline)
+            runner = type(self)(self.backend, replace(self.program, steps=tuple(steps)), terms)
+            runner._thread, runner._written, self._rewritten[rewrites] = self._thread, written, runner
+        return self._rewritten.get(rewrites, self)
 
     def _clones_for(self, step: Step, layouts: Plan) -> Clones:
         """The layouts of allocation sites are part of the code. All other plans share one set of clones."""
@@ -164,7 +185,7 @@ class NumbaRunner(Runner):
             args, kwargs = as_passed(step.kernel, arguments)
             return self.supervised_trial(step, partial(self._wrappers[key], *args, **kwargs), arguments)
 
-        if is_new and layouts:  # the first call may compile
+        if is_new and (layouts or isinstance(step.kernel, Clone)):  # the first call may compile
             parallel, limit = self._clones_for(step, {}).uses("parallel"), self.limit + _COMPILING_PATIENCE
             self._thread.run(step.name, lambda: trial().call(), limit, parallel=parallel)
         return trial()
@@ -173,6 +194,8 @@ class NumbaRunner(Runner):
         """A clone stands in wherever the call would compile the user's own kernel and write to its cache."""
         kernel, clones = step.kernel, self._clones_for(step, {})
         if not layouts:
+            if isinstance(kernel, Clone):  # a rewritten one, which `wrap` would call
+                return self.backend.wrap(clones.root, step.signature, {}, ())
             kinds = tuple(map(clones.root.typeof_argument, full_arguments(kernel, step.values())))
             has_its_code = clones.root.declared or kinds in kernel.overloads
             return kernel if has_its_code and not changed_globals(kernel) else clones.root
@@ -216,7 +239,7 @@ class NumbaRunner(Runner):
         def supervised(step: Step, work: Callable[[], Any]) -> Any:
             return self.supervised_trial(step, work, {}).supervised(work)
 
-        return handovers_of(self.program, plan, supervised)
+        return handovers_of(self.program, plan, supervised, self._written)
 
     def _trial(self, step: Step, layouts: Plan, arguments: dict[str, Any], key: Hashable = None) -> Trial:
         clones = self._clones_for(step, layouts)

@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property, update_wrapper
 from typing import Any
 
@@ -12,11 +12,12 @@ from numba import types
 from numba.core.errors import NumbaError
 from numba.core.registry import CPUDispatcher
 
-from layoutevo.backends.frozen import REMEDY, ChangedGlobals, FrozenGlobals
+from layoutevo.backends.frozen import ChangedGlobals, ChangedSource, FrozenGlobals
 from layoutevo.backends.numba_cpu.concurrency import call_in_place, in_turn, may_wait, runs_beside_threads
 from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
 from layoutevo.backends.wrapping import Schemes, Values
 from layoutevo.errors import InputError
+from layoutevo.handover.edit import NoEdit
 from layoutevo.packed.allocation import Site
 from layoutevo.packed.array import Packed
 from layoutevo.packed.clones import Clone, Clones, as_passed, full_arguments, inner_types
@@ -32,6 +33,8 @@ from layoutevo.packed.containers import (
 from layoutevo.packed.stand_ins import call_on_stand_ins
 from layoutevo.program import Place
 from layoutevo.program.fingerprint import Reach, declared_signatures
+from layoutevo.program.rewrite import Rewrites
+from layoutevo.rewriting.applying import rewritten
 
 
 def clones_with_sites(kernel: Any, schemes: Schemes, **options: Any) -> Clones:
@@ -39,9 +42,13 @@ def clones_with_sites(kernel: Any, schemes: Schemes, **options: Any) -> Clones:
     return Clones(kernel, (lambda place, line: sites.get(place)) if sites else None, **options)
 
 
-def guarded_clones(kernel: Any, schemes: Schemes) -> Clones:
+def guarded_clones(kernel: Any, schemes: Schemes, rewrites: Rewrites = ()) -> Clones:
     """Compiling them raises `ChangedGlobals`, unless they see the values that the kernel froze."""
-    clones, frozen = clones_with_sites(kernel, schemes), FrozenGlobals(kernel)
+    try:
+        (written,) = rewritten([kernel], rewrites).kernels
+    except NoEdit as error:
+        raise ChangedSource(str(error)) from None
+    clones, frozen = clones_with_sites(written, schemes), FrozenGlobals(kernel)
 
     def guard(kinds: tuple[Any, ...]) -> AbstractContextManager[None]:
         plain = tuple(map(_as_the_original_takes, kinds))
@@ -57,8 +64,8 @@ def guarded_clones(kernel: Any, schemes: Schemes) -> Clones:
 class Wrapped:
     """It takes plain arrays or packed ones. The classes of a call's arguments decide which route it takes."""
 
-    def __init__(self, kernel: Any, schemes: Schemes) -> None:
-        self._kernel, self._signature = kernel, inspect.signature(kernel.py_func)
+    def __init__(self, kernel: Any, schemes: Schemes, rewrites: Rewrites = ()) -> None:
+        self._kernel, self._signature, self._rewrites = kernel, inspect.signature(kernel.py_func), rewrites
         self._schemes = {place: scheme for place, scheme in schemes.items() if scheme}
         self._has_sites = any(Place.of(place).is_site for place in self._schemes)
         self._routes: dict[Hashable, Callable[..., Any]] = {}
@@ -77,7 +84,7 @@ class Wrapped:
             return self._call(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Wrapped, (self._kernel, self._schemes)
+        return Wrapped, (self._kernel, self._schemes, self._rewrites)
 
     def _route(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         if any(isinstance(value, tuple) for value in (*args, *kwargs.values())):
@@ -97,7 +104,15 @@ class Wrapped:
         values = dict(zip(self._signature.parameters, args)) | kwargs
         if self._has_sites or any(map(self._may_convert, values, values.values())):
             return self._call
+        if self._rewrites:
+            return self._call_rewritten
         return self._laid_out if holds_packed((*values.values(),)) else self._kernel
+
+    def _call_rewritten(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._has_changed_globals:
+            with suppress(NumbaError):  # nothing has run
+                return self._laid_out(*args, **kwargs)
+        return self._call(*args, **kwargs)
 
     def _may_convert(self, place: str, value: Any) -> bool:
         if isinstance(value, tuple):
@@ -115,13 +130,13 @@ class Wrapped:
 
     @cached_property
     def _clones(self) -> Clones:
-        return guarded_clones(self._kernel, self._schemes)
+        return guarded_clones(self._kernel, self._schemes, self._rewrites)
 
     @cached_property
     def _laid_out(self) -> Any:
         """The kernel's own dispatcher will do if nothing about it can change, and with it its disk cache."""
         is_plain = self._reach.is_closed and not declared_signatures(self._kernel)
-        will_do = (is_plain or isinstance(self._kernel, Clone)) and not self._has_sites
+        will_do = (is_plain or isinstance(self._kernel, Clone)) and not (self._has_sites or self._rewrites)
         return self._kernel if will_do else self._clones.root
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
@@ -131,14 +146,16 @@ class Wrapped:
         try:
             if schemes:
                 return self._run_on_copies(schemes, self._signature.bind(*args, **kwargs).arguments)
-            if has_packed or (self._has_sites and not self._has_changed_globals):
+            if has_packed or ((self._has_sites or self._rewrites) and not self._has_changed_globals):
                 return Unpacker().plain(self._run(args, kwargs))
         except _NotCompiled:
             pass  # other types of argument can reach code that a packed array does not allow
         except ChangedGlobals as change:
             if not self._has_changed_globals:
                 self._has_changed_globals = True
-                warnings.warn(f"{self._kernel.__name__} runs untuned: {change}. {REMEDY}", stacklevel=3)
+                warnings.warn(
+                    f"{self._kernel.__name__} runs untuned: {change}. {change.remedy}", stacklevel=3
+                )
         if has_packed:
             return _run_on_stand_ins(self._kernel, self._signature.bind(*args, **kwargs).arguments)
         return call_in_place(self._kernel, args, kwargs)

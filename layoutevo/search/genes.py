@@ -1,0 +1,105 @@
+"""The genes that rewrite a kernel. Each moves together with the layouts that follow it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from layoutevo.candidate import EVOLVED, GUESS, Candidate
+from layoutevo.layout import Layout, Plan
+from layoutevo.program.rewrite import Rewrite, RewriteKind, combined
+from layoutevo.rewriting.interface import Allele
+from layoutevo.search.randomness import Randomness
+from layoutevo.search.space import Space, padded
+
+_OFF_THE_LANES = 0.5  # the part of a hope that is left when none of its arrays follow it
+
+
+class Genes:
+    """The `alleles` name their followers by buffer, and their hopes are for the whole program."""
+
+    def __init__(self, space: Space, alleles: Sequence[Allele]) -> None:
+        self._space, self.alleles = space, sorted(alleles, key=lambda one: -one.hope)
+
+    def guesses(self) -> list[Candidate]:
+        """Each allele alone, and the most hopeful of all genes together."""
+        given = Candidate(GUESS, {})
+        best = {one.rewrite.gene: one for one in reversed(self.alleles)}
+        together = given
+        for one in sorted(best.values(), key=lambda one: one.hope):  # the most hopeful has its layouts
+            together = self._with(together, one)
+        return [*(self._with(given, one) for one in self.alleles), *[together] * (len(best) > 1)]
+
+    def mutants(self, parent: Candidate) -> Iterator[Candidate]:
+        """With one other allele, without one rewrite, or with the followers padded or as they were given."""
+        parent = Candidate(EVOLVED, parent.plan, rewrites=parent.rewrites)
+        yield from (self._with(parent, one) for one in self.alleles)
+        yield from self.simpler(parent)
+        if followers := self._followers(parent):
+            lines = {name: slot.line for slot in self._space.slots for name in slot.names}
+            rows = {name: padded(parent.plan[name], lines[name]) for name in followers & parent.plan.keys()}
+            yield replace(parent, plan=self._allowed(parent.plan | rows))
+
+    def simpler(self, parent: Candidate) -> Iterator[Candidate]:
+        for one in parent.rewrites:
+            yield self._without(parent, one)
+        if parent.rewrites:
+            yield replace(parent, plan={})
+
+    def crossed(self, rng: Randomness, mother: Candidate, father: Candidate) -> Candidate:
+        """The mother, with about half of the father's rewrites and his layouts of their followers."""
+        child = Candidate(EVOLVED, mother.plan, rewrites=mother.rewrites)
+        for one in (one for one in father.rewrites if rng.random() < 0.5):
+            names = self._followers(replace(father, rewrites=(one,)))
+            child = self._with(child, Allele(one, 1, {n: father.plan[n] for n in names & {*father.plan}}))
+        return child
+
+    def hope(self, candidate: Candidate) -> float:
+        """What its rewrites are expected to gain, with their followers. The times that they save add up."""
+        hopes = [self._hope_of(one, candidate.plan) for one in candidate.rewrites]
+        left = 1 - sum(1 - 1 / one for one in hopes)
+        return min(1 / left if left > 0 else math.inf, math.prod(hopes))
+
+    def simulated_plan(self, candidate: Candidate) -> Plan:
+        """The layouts that the stream of the loops as written can judge."""
+        return self._space.without(candidate.plan, [*self._followers(candidate)])
+
+    def _hope_of(self, rewrite: Rewrite, plan: Plan) -> float:
+        def hope(allele: Allele) -> float:
+            names = self._followers(Candidate(GUESS, {}, rewrites=(rewrite,)))
+            wanted = self._allowed(allele.follows)
+            agree = [_run(self._layout(n, plan)) == _run(self._layout(n, wanted)) for n in names]
+            return allele.hope if all(agree) else allele.hope ** (_OFF_THE_LANES * sum(agree) / len(agree))
+
+        return max((hope(one) for one in self.alleles if one.rewrite == rewrite), default=1)
+
+    def _layout(self, name: str, plan: Plan) -> Layout:
+        slot = next(slot for slot in self._space.slots if name in slot.names)
+        return plan.get(slot.names[0], slot.given)
+
+    def _followers(self, candidate: Candidate) -> set[str]:
+        """The arrays that the candidate's loops walk in a new order."""
+        own = [one for one in self.alleles if one.rewrite in candidate.rewrites]
+        names = {name for one in own if one.rewrite.kind == RewriteKind.LOOPS for name in one.follows}
+        return {name for slot in self._space.slots if names & {*slot.names} for name in slot.names}
+
+    def _with(self, parent: Candidate, allele: Allele) -> Candidate:
+        for old in (one for one in parent.rewrites if one.gene == allele.rewrite.gene):
+            parent = self._without(parent, old)
+        rewrites = combined([*parent.rewrites, allele.rewrite])
+        # Layouts that suited the loops as written say nothing about the new ones.
+        is_reordered = allele.rewrite.kind == RewriteKind.LOOPS and not parent.has_new_loops
+        plan = ({} if is_reordered else parent.plan) | allele.follows
+        return replace(parent, plan=self._allowed(plan), rewrites=rewrites)
+
+    def _without(self, parent: Candidate, rewrite: Rewrite) -> Candidate:
+        rest = replace(parent, rewrites=tuple(one for one in parent.rewrites if one != rewrite))
+        freed = self._followers(parent) - self._followers(rest)
+        return replace(rest, plan=self._space.without(parent.plan, [*freed]))
+
+    def _allowed(self, plan: Plan) -> Plan:
+        return self._space.plan(self._space.chromosome(self._space.chromosome_of(plan)))
+
+
+def _run(layout: Layout) -> tuple[tuple[int, ...], int]:
+    """What decides which elements are neighbours in memory."""
+    return layout.tile, layout.order[-1]
