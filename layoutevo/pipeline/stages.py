@@ -1,6 +1,8 @@
 """One run from start to end. `_stages` is the whole story, and each stage is a function below it."""
 
+import gc
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -46,6 +48,7 @@ from layoutevo.simulate.gpu.banks import bank_cures
 from layoutevo.simulate.simulators import simulators_for
 from layoutevo.simulate.workers import Workers
 
+_OBJECTS_TO_COLLECT = 50_000
 _RANKED_IN_RESULT = 20
 _TABLE_SHARE = 0.15  # of the time so far, for scoring the rows of a simulated result more closely
 
@@ -77,8 +80,9 @@ def complete(run: Run) -> Record:
     """Go through the stages, and save the result. After Ctrl-C, save the best so far."""
     known, folder = Known(_blank_record(run, run.runner.program)), run.journal.folder
     try:
-        for known in _stages(run):  # noqa: B007
-            pass
+        with _few_collections():
+            for known in _stages(run):  # noqa: B007
+                pass
     except KeyboardInterrupt:
         # A resumed run must not replace a saved best until it has caught up with it.
         if folder and (not folder.has_result or (known.scorer and known.scorer.caught_up)):
@@ -94,6 +98,17 @@ def complete(run: Run) -> Record:
     if folder:
         folder.save(record, ranking)
     return record
+
+
+@contextmanager
+def _few_collections() -> Iterator[None]:
+    """Compiling and breeding make many objects, and each full collection of garbage takes up to 0.4 s."""
+    young, *older = thresholds = gc.get_threshold()
+    gc.set_threshold(young and max(young, _OBJECTS_TO_COLLECT), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _stages(run: Run) -> Iterator[Known]:
