@@ -45,7 +45,7 @@ def _decorator(function: Function, changed: Mapping[str, Value], support: Suppor
         isinstance(one, int | str | set) for one in options.values()
     ):
         raise function.obstacle(function.node, f"the options of {function.name} cannot be written out")
-    signatures = [f'"{_signature(function, one, changed)}"' for one in function.declared]
+    signatures = [*dict.fromkeys(f'"{_signature(function, one, changed)}"' for one in function.declared)]
     arguments = signatures if len(signatures) < 2 else [f"[{', '.join(signatures)}]"]
     arguments += [f"{key}={value!r}" for key, value in options.items()]
     decorator = f"{support.imported('numba', 'cuda')}.jit" if support.on_gpu else support.njit
@@ -56,8 +56,8 @@ def _signature(function: Function, old: Any, changed: Mapping[str, Value]) -> st
     kinds: list[str] = []
     for name, kind in zip(function.parameters, old.args):
         value = changed.get(name)
-        kinds += _stored_types(value, kind) if isinstance(value, Stored) else [_type(kind)]
-    returned = "" if hasattr(old.return_type, "layout") else _type(old.return_type)
+        kinds += _stored_types(value, kind) if isinstance(value, Stored) else [type_text(kind)]
+    returned = "" if hasattr(old.return_type, "layout") else type_text(old.return_type)
     return f"{returned}({', '.join(kinds)}{',' * (len(kinds) == 1 and not returned)})"
 
 
@@ -76,7 +76,7 @@ def _stored_types(value: Stored, declared: Any) -> list[str]:
     return [*kinds, *[f"UniTuple(intp, {array.storage.rank})"] * array.needs_shape, *position]
 
 
-def _type(kind: Any) -> str:
+def type_text(kind: Any) -> str:
     if getattr(kind, "mutable", False) and getattr(kind, "ndim", 0):
         return _array_type(kind.dtype, kind.ndim, kind.layout)
     return {"none": "void", "bool": "boolean"}.get(str(kind), repr(kind))
@@ -93,7 +93,10 @@ def refuse_declared_orders(function: Function, changed: Mapping[str, Value]) -> 
     """An array that is passed as it is must suit the function's explicit signatures in any order."""
     for signature in function.declared:
         for name, kind in zip(function.parameters, signature.args):
-            if isinstance(changed.get(name), Plain) and getattr(kind, "layout", "") != "A":
+            loose = kind.copy(layout="A") if hasattr(kind, "layout") else None
+            if isinstance(changed.get(name), Plain) and not any(
+                loose in one.args for one in function.declared
+            ):
                 raise function.obstacle(
                     function.node, f"the signature of {function.name} fixes the order of {name}"
                 )

@@ -24,6 +24,7 @@ class Sources(dict[Path, PythonSource]):
 
     def __init__(self, drafts: Mapping[Path, bytes] | None = None) -> None:
         self.drafts = dict(drafts or {})
+        self.signatures: dict[Any, list[Any]] = {}  # by dispatcher, where an edit changes them
 
     def __missing__(self, path: Path) -> PythonSource:
         """A notebook's cell is in no file, but Python keeps its lines."""

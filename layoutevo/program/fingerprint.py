@@ -106,7 +106,7 @@ class Reach:
         self.dispatchers += [jitted] if hasattr(jitted, "typingctx") else []
         options = sorted(getattr(jitted, "targetoptions", {}).items())
         declared = declared_signatures(jitted)
-        names, named = tuple(global_names(function.__code__)), _values_named_by(function)
+        names, named = tuple(global_names(function.__code__)), values_named_by(function)
         self.is_closed &= all(_is_an_import(name, one) for name, one in named.items())
         defaults = (function.__defaults__, *(function.__kwdefaults__ or {}).values())
         return (
@@ -147,7 +147,7 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from codes_in(constant)
 
 
-def _values_named_by(function: FunctionType) -> dict[str, Any]:
+def values_named_by(function: FunctionType) -> dict[str, Any]:
     """Its globals and its closure. A name that has no value, as in an empty cell, has None."""
     instructions = (one for code in codes_in(function.__code__) for one in dis.get_instructions(code))
     names = [one.argval for one in instructions if one.opname == "LOAD_GLOBAL"]

@@ -11,8 +11,9 @@ from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 from layoutevo.rewriting.interface import Rewriter, Survey
 from layoutevo.rewriting.loading import edited_kernels
+from layoutevo.rewriting.signatures.rewriter import SignatureRewriter
 
-REWRITERS: dict[RewriteKind, Rewriter] = {}
+REWRITERS: dict[RewriteKind, Rewriter] = {RewriteKind.SIGNATURE: SignatureRewriter()}
 
 
 @dataclass(frozen=True)

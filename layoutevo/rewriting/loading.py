@@ -67,10 +67,11 @@ class _EditedClones(Clones):
         new = FunctionType(code, scope, old.__name__, old.__defaults__, cells)
         new.__kwdefaults__, new.__qualname__ = old.__kwdefaults__, old.__qualname__
         decorators = are[address].decorator_list
-        if [*map(ast.dump, decorators)] != [*map(ast.dump, function.node.decorator_list)]:
+        declared = self._before.signatures.get(dispatcher)
+        if not declared and [*map(ast.dump, decorators)] != [*map(ast.dump, function.node.decorator_list)]:
             return eval(compile(ast.Expression(decorators[-1]), name, "eval"), scope)(new)
         model = Clone(new, dispatcher.locals, dispatcher.targetoptions)
-        model.declared = declared_signatures(dispatcher)
+        model.declared = declared or declared_signatures(dispatcher)
         return model
 
     def _with_additions(self, function: Function, homes: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
