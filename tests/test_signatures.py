@@ -115,7 +115,7 @@ def scale(A, by):
         ('@njit("f8(f8[:, :])")\ndef f(A):\n    return A.sum()\n', "F", 5),
         ('flat = np.ravel\n@njit("void(f8[:, :])")\ndef f(A):\n    flat(A)[0] = 1\n', "C", 8),
         (
-            '@njit\ndef g(A):\n    return A.sum()\n'
+            "@njit\ndef g(A):\n    return A.sum()\n"
             '@njit("f8(f8[:, :])", fastmath=True)\ndef f(A):\n    return g(A)\n',
             "C",
             5,

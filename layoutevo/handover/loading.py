@@ -36,6 +36,8 @@ def loaded(editor: KernelEditor) -> dict[PythonSource, dict[str, Any]]:
             for name, old, new in _defined(rewrite, scopes[rewrite.function.source]):
                 for scope in scopes.values():
                     scope |= dict.fromkeys(_names_of(old, scope) if old else [name], new)
+                # No global holds the result of `njit(f)` within a function.
+                scopes[rewrite.function.source][name or rewrite.function.public_name] = new
     return scopes
 
 

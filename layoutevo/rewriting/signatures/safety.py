@@ -97,7 +97,7 @@ def _refuse_unlisted_names(function: Any) -> None:
             if one.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
                 value = values.get(name)
                 is_numpys = str(getattr(value, "__module__", "")).startswith("numpy")
-                name = value.__name__ if is_numpys and hasattr(value, "__name__") else ""
+                name = getattr(value, "__name__", "") if is_numpys else ""
             elif one.opname not in ("LOAD_ATTR", "LOAD_METHOD") or name not in {*vars(np), *vars(np.ndarray)}:
                 continue
             if (name and name not in _SAFE_NAMES) or (isinstance(value, np.ndarray) and np.isfortran(value)):
