@@ -8,7 +8,7 @@ from itertools import permutations
 
 import numpy as np
 
-from layoutevo.candidate import AXIS_ORDER, EVOLVED, LEAST_GAIN, PADDED, Candidate
+from layoutevo.candidate import AXIS_ORDER, EVOLVED, LEAST_GAIN, PADDED, Candidate, Status
 from layoutevo.measure.race import Race
 from layoutevo.measure.repeating import Option, repeat, repeats
 from layoutevo.measure.statistics import expected_gains
@@ -192,7 +192,14 @@ class Selection:
         for one in race.candidates:
             if one.seconds or one.obstacle:
                 self._pool.pop(one.key, None)
-        if not (plans := [*self._pool.values()]):
+        # Rewritten code that does not take one layout of an array is unlikely to take another.
+        failed = [one for one in race.candidates if one.rewrites and one.status == Status.NOT_TIMED]
+        plans = [
+            one
+            for one in self._pool.values()
+            if not any(one.rewrites == bad.rewrites and one.plan.keys() >= bad.plan.keys() for bad in failed)
+        ]
+        if not plans:
             return []
         timed = self._timed()
         means, spreads = self._forecast.times(timed, [one.time for one in timed], race.noise, plans)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from layoutevo.backends.interface import Runner
 from layoutevo.candidate import LEAST_GAIN, plan_key
@@ -14,7 +15,7 @@ from layoutevo.rewriting.interface import Allele, Survey
 
 def surveys_of(runner: Runner, settings: Settings) -> list[Survey]:
     """One for each call. The narrower families ask for layouts alone."""
-    kinds = {*RewriteKind} - {RewriteKind.LOOPS} if settings.keep_loops else {*RewriteKind}
+    kinds = {*RewriteKind} - {RewriteKind.LOOPS, RewriteKind.CAST} if settings.keep_loops else {*RewriteKind}
     return [runner.survey(step, kinds if settings.family == "full" else ()) for step in runner.program.steps]
 
 
@@ -27,7 +28,9 @@ def alleles_of(runner: Runner, surveys: Sequence[Survey], seconds: Sequence[floa
             named = {step.arrays[place]: to for place, to in one.follows.items() if place in step.arrays}
             follows = with_ties(carried(named, program.buffers), program.ties, program.buffers)
             key = one.rewrite, plan_key(follows)
-            alleles.setdefault(key, replace(one, follows=follows))
+            # A result names files as its counts by line do, without their folders.
+            rewrite = replace(one.rewrite, line=Path(one.rewrite.line).name)
+            alleles.setdefault(key, Allele(rewrite, one.hope, follows))
             saved[key] += spent / sum(seconds) * (1 - 1 / one.hope)
     hoped = [replace(one, hope=1 / (1 - saved[key])) for key, one in alleles.items() if saved[key] < 1]
     return [one for one in hoped if one.hope > LEAST_GAIN]

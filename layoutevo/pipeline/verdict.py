@@ -6,6 +6,7 @@ from dataclasses import replace
 from layoutevo.candidate import AS_GIVEN, Candidate, Status, plan_key
 from layoutevo.measure.race import Race
 from layoutevo.program import Program
+from layoutevo.program.obstacle import OUT_OF_TIME
 from layoutevo.result.remark import Remark, Topic
 from layoutevo.search.space import Space
 
@@ -43,7 +44,11 @@ def with_score(candidate: Candidate, score: Candidate, hope: float) -> Candidate
 def untried(race: Race) -> list[Remark]:
     """One for each kind of plan that promised a gain, and of which one could not be timed.
 
-    A plan that the forecast rules out counts as tried.
+    A plan that the forecast rules out counts as tried, and so does a rewrite that does not compile.
     """
-    blocked = {one.label: one.obstacle for one in race.candidates if one.status == Status.NOT_TIMED}
+    blocked = {
+        one.label: one.obstacle
+        for one in race.candidates
+        if one.status == Status.NOT_TIMED and (not one.rewrites or one.obstacle == OUT_OF_TIME)
+    }
     return [Remark(Topic.BASELINE, (label,), obstacle) for label, obstacle in blocked.items()]

@@ -9,6 +9,7 @@ class RewriteKind(StrEnum):
     """In the order in which they are applied."""
 
     LOOPS = "loops"
+    CAST = "cast"
     PLACEMENT = "placement"
     SIGNATURE = "signature"
 

@@ -10,6 +10,7 @@ from layoutevo.result.record import Record
 
 REWRITE_NAMES = {
     RewriteKind.LOOPS: "loop order",
+    RewriteKind.CAST: "order of casting",
     RewriteKind.PLACEMENT: "placement",
     RewriteKind.SIGNATURE: "signature",
 }

@@ -110,7 +110,7 @@ def _through_the_result(record: Record, is_first: bool) -> str:
         return f"{why}Run the tuned kernel through the result, which is {record.interval} as fast:"
     more = (record.speedup or 1) / max(patch.speedup.value for patch in record.offered if patch.speedup)
     if more > LEAST_GAIN:
-        return f"{why}Through the result, the whole layout gains {more:.2f}× more, for {record.interval}:"
+        return f"{why}Through the result, the whole plan gains {more:.2f}× more, for {record.interval}:"
     return f"Or leave the source as it is, and go through the result, which is {record.interval} as fast:"
 
 

@@ -9,11 +9,15 @@ from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Sources
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
+from layoutevo.rewriting.casts import Casts
 from layoutevo.rewriting.interface import Rewriter, Survey
 from layoutevo.rewriting.loading import edited_kernels
 from layoutevo.rewriting.signatures.rewriter import SignatureRewriter
 
-REWRITERS: dict[RewriteKind, Rewriter] = {RewriteKind.SIGNATURE: SignatureRewriter()}
+REWRITERS: dict[RewriteKind, Rewriter] = {
+    RewriteKind.CAST: Casts(),
+    RewriteKind.SIGNATURE: SignatureRewriter(),
+}
 
 
 @dataclass(frozen=True)
