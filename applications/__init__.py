@@ -1,9 +1,12 @@
 """The built-in applications, one to a module. Each module's `APP` is a `Builtin`."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from layoutevo.errors import InputError, brief
-from layoutevo.program import Builtin
+
+if TYPE_CHECKING:  # the names are needed before NumPy may be imported
+    from layoutevo.program import Builtin
 
 PAPER = ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "jacobi2d", "crout", "cholesky", "himeno")
 NAMES = (
@@ -21,5 +24,5 @@ def canonical_name(given: str) -> str:
     raise InputError(f"Unknown application {brief(given)}. Use FILE.py:KERNEL or one of: {', '.join(NAMES)}.")
 
 
-def builtin(name: str) -> Builtin:
+def builtin(name: str) -> "Builtin":
     return import_module(f"layoutevo.applications.{canonical_name(name).replace('-', '_')}").APP

@@ -329,7 +329,7 @@ def test_an_array_on_a_gpu_gets_its_order_where_it_is_made(tmp_path, making, edi
         "    i, j = cuda.grid(2)\n    a[i, j] *= 2 + cuda.threadIdx.x\n"
         f"u = {making}\ndouble[1, (9, 11)](u)\nprint(u.copy_to_host().sum(), cp.asnumpy(u)[0, 0])\n"
     )
-    facts = analyse(Files(tmp_path / "main.py"))
+    facts = analyse(Files(Script(tmp_path / "main.py")))
     ((array,),) = (arguments["a"].values for arguments in facts.bindings.values())
     editor, layouts = Editor(facts.files), {array.birthplace: Layout.parse("F", (9, 11))}
     births.edit_births(editor, births.checked(facts, layouts), layouts)

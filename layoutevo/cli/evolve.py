@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from layoutevo.cli import console, options
-from layoutevo.cli.script import evolve_script, is_script, print_script, protect_files
+from layoutevo.cli.script import evolve_script, print_script, protect_files, words_of
 from layoutevo.errors import InputError, brief
+from layoutevo.script.starts import is_script
 
 if TYPE_CHECKING:
     from layoutevo.pipeline.tuning import Request
@@ -24,9 +25,11 @@ def evolve(
         list[str] | None,
         Argument(
             metavar="APP... [-- ARGS...]",
-            help="SCRIPT.py with its arguments; or built-ins or FILE.py:KERNEL, which share their arrays.",
+            help="SCRIPT.py, BOOK.ipynb or a console script, with its arguments; "
+            "or built-ins or FILE.py:KERNEL, which share their arrays.",
         ),
     ] = None,
+    module: options.Module = None,
     shape: options.Shapes = None,
     dtype: options.Dtype = None,
     inputs: options.Inputs = None,
@@ -84,6 +87,7 @@ def evolve(
     Example: layoutevo evolve kernels.py:blur --budget 120 --thorough
     """
     start = time.monotonic()
+    apps = words_of(module, apps)
     protect_files(apps or [], in_place, out or resume)  # before any import starts a thread
     from layoutevo.pipeline.machines import is_host
     from layoutevo.pipeline.sources import parse_shapes

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from layoutevo.cli import console, options
-from layoutevo.cli.script import is_script, protect_files, script_named
+from layoutevo.cli.script import protect_files, script_named, words_of
 from layoutevo.errors import InputError
+from layoutevo.script.starts import is_script
 
 if TYPE_CHECKING:
     from layoutevo.program import Program
@@ -14,12 +15,13 @@ if TYPE_CHECKING:
 
 def explain(
     apps: Annotated[
-        list[str],
+        list[str] | None,
         Argument(
             metavar="APP... [-- ARGS...]",
-            help="Built-ins or FILE.py:KERNEL; or SCRIPT.py with its arguments.",
+            help="Built-ins or FILE.py:KERNEL; or a script, notebook or console script, with its arguments.",
         ),
-    ],
+    ] = None,
+    module: options.Module = None,
     layout: Annotated[
         str | None, Option(help="Count for this layout, or for several as in 'A: F; B: C+16'.")
     ] = None,
@@ -40,6 +42,8 @@ def explain(
 
     Example: layoutevo explain kernels.py:blur --layout F
     """
+    if not (apps := words_of(module, apps)):
+        raise InputError("Name a script, a built-in or FILE.py:KERNEL. `layoutevo apps` lists the built-ins.")
     protect_files(apps, in_place)  # before any import starts a thread
     from layoutevo.pipeline.explaining import profile_of
     from layoutevo.pipeline.machines import device_for

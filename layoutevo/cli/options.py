@@ -29,6 +29,9 @@ Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")
 SharedMem = Annotated[
     int | None, Option(help="Bytes of dynamic shared memory for a GPU kernel, unless inputs() gives them.")
 ]
+Module = Annotated[
+    str | None, Option("-m", metavar="MODULE", help="Run this module or package, as `python -m` does.")
+]
 StopAfterCalls = Annotated[int | None, Option(help="End a script after so many numba calls.")]
 InPlace = Annotated[
     bool, Option("--in-place", help="Let your code write its real files, in each of its runs.")

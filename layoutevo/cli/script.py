@@ -1,4 +1,4 @@
-"""`layoutevo evolve SCRIPT.py`, and the sandbox of any command that runs the user's code."""
+"""`layoutevo evolve` on a whole program, and the sandbox of any command that runs the user's code."""
 
 import errno
 import os
@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from layoutevo.cli import console, stage
 from layoutevo.errors import InputError
+from layoutevo.script.starts import MODULE_OPTION, Script, is_script, script_from
 
 if TYPE_CHECKING:
     from layoutevo.pipeline.tuning import Request
     from layoutevo.result.record import Record
-    from layoutevo.script.runs import Script
     from layoutevo.script.sandbox import Sandbox
     from layoutevo.script.stages import Limits
 
@@ -21,8 +21,8 @@ _RUNS = Path("runs")
 _QUOTED_PATH = re.compile(r"""["']((?:~|\.\.)?/\w[^"'{\n\0]*)""")  # one that leads out of the script's folder
 
 
-def is_script(word: str) -> bool:
-    return word.endswith(".py")
+def words_of(module: str | None, apps: list[str] | None) -> list[str] | None:
+    return apps if module is None else [MODULE_OPTION, module, *(apps or ())]
 
 
 def protect_files(words: list[str], in_place: bool, out: Path | None = None) -> None:
@@ -36,7 +36,7 @@ def protect_files(words: list[str], in_place: bool, out: Path | None = None) -> 
         sandbox.current.close()
         sandbox.current = None
     has_script, is_own_process = bool(words and is_script(words[0])), stage.board is not None
-    files = words[:1] if has_script else [word.rpartition(":")[0] for word in words if ":" in word]
+    files = [word.rpartition(":")[0] for word in words if ":" in word]
     if not has_script and (in_place or not files or not is_own_process):
         return
     sandbox.current = sandbox.Sandbox()
@@ -44,6 +44,9 @@ def protect_files(words: list[str], in_place: bool, out: Path | None = None) -> 
         return
     if not is_own_process:
         raise InputError("A script's sandbox needs a process of its own. Run the layoutevo command.")
+    if has_script:
+        script = script_named(words)[0]
+        files = [str(script.path), str(script.folder / script.path.name)]
     named = [*(word.rpartition("=")[2] for word in words[1:]), *_paths_in(files[0])]
     places = [*(_real(file).parent for file in files), _real("."), *map(_real, named)]
     try:
@@ -54,7 +57,7 @@ def protect_files(words: list[str], in_place: bool, out: Path | None = None) -> 
         why = f"this system allows no overlay mount in a namespace ({error.strerror})"
         if has_script:
             raise InputError(
-                f"{Path(words[0]).name} was not run. Your files cannot be kept safe from it, because {why}. "
+                f"{script.name} was not run. Your files cannot be kept safe from it, because {why}. "
                 "Use Linux 5.13 or later with user namespaces allowed, which Docker's defaults forbid. "
                 "Or work on a copy, and pass --in-place to let every run write the real files."
             ) from None
@@ -74,16 +77,12 @@ def _paths_in(file: str) -> list[str]:
         return []
 
 
-def script_named(words: list[str]) -> tuple["Script", "Sandbox"]:
+def script_named(words: list[str]) -> tuple[Script, "Sandbox"]:
     """`words` are the script and its arguments."""
-    from layoutevo.script.runs import Script
     from layoutevo.script.sandbox import current
 
-    script = Script(Path(words[0]).expanduser().absolute(), tuple(words[1:]))
-    if not os.path.isfile(script.path):
-        raise InputError(f"There is no Python file {script.path}. Check the path.")
     assert current
-    return script, current
+    return script_from(words, current.scratch), current
 
 
 def evolve_script(words: list[str], limits: "Limits", request: "Request") -> tuple["Record", Path]:
@@ -95,7 +94,7 @@ def evolve_script(words: list[str], limits: "Limits", request: "Request") -> tup
     script, sandbox = script_named(words)
     top = Path(request.out or _RUNS)
     new = [one for one in (top, *top.parents) if not os.path.exists(one)]
-    folder = top if request.out else fresh_folder(top, script.path.stem)
+    folder = top if request.out else fresh_folder(top, script.module or script.path.stem)
     made = [sandbox.outside(one) for one in (new if request.out else [folder, *new])]
     try:
         with console.working() as progress:

@@ -73,7 +73,11 @@ GIVING_NUMBERS |= _names("time perf_counter monotonic process_time sleep", "time
 GIVING_NUMBERS |= _names("random uniform randint randrange gauss seed", "random.") | {"numpy.random.seed"}
 GIVING_NUMBERS |= _names("exists isfile isdir getsize", "os.path.") | {"os.getpid"}
 GIVING_NUMBERS |= _names("synchronize syncthreads syncwarp", "numba.cuda.")
-GIVING_TEXT = _names("print str repr format chr input open", "builtins.") | {"sys.exit", "numpy.dtype"}
+GIVING_TEXT = _names("print display str repr format chr input open", "builtins.") | {
+    "sys.exit",
+    "numpy.dtype",
+}
+GIVING_TEXT |= {"IPython.display.display"}
 GIVING_TEXT |= _names("debug info warning error", "logging.") | _names("dump dumps", "json.")
 GIVING_TEXT |= _names("getenv environ.get makedirs mkdir remove replace rename", "os.")
 GIVING_TEXT |= _names("join basename dirname", "os.path.") | _names("stdout.write stdout.flush", "sys.")
@@ -90,7 +94,7 @@ DRAWING |= _names("set_xdata set_ydata plot_surface scatter")
 HANDING_OUT = ("get", "_", "properties")
 """How the names start by which a part of a figure gives what it holds."""
 
-REFLECTING = _names("eval exec globals locals vars dir breakpoint __import__", "builtins.")
+REFLECTING = _names("eval exec globals locals vars dir breakpoint __import__ get_ipython", "builtins.")
 REFLECTING |= _names("sys.modules sys._getframe sys.settrace sys.setprofile")
 REFLECTING |= _names("importlib inspect runpy code pdb ipdb IPython dill numexpr doctest pandas.eval")
 REFLECTING |= _names("gc.get_objects gc.get_referrers timeit.timeit timeit.repeat timeit.Timer cProfile.run")
@@ -102,6 +106,6 @@ SEQUENTIAL_PACKAGES = _names(
     "dataclasses datetime enum functools gc glob gzip h5py hashlib imageio io itertools json logging math "
     "matplotlib mpl_toolkits numba numpy operator os pandas pathlib pickle PIL pprint random re scipy shutil "
     "skimage sklearn sqlite3 statistics string struct sys tempfile textwrap tifffile time timeit tomllib "
-    "tqdm traceback typer types typing warnings yaml zlib"
+    "tqdm traceback typer types typing warnings yaml zlib IPython pytest _pytest unittest"
 )
 """These use an array, or call a function, only while a call of theirs is under way."""

@@ -75,7 +75,11 @@ def _patch_steps(record: Record, patch: Patch, source: str) -> list[Action]:
         gain = f"Each call is then {patch.with_packing.speedup} as fast, or {patch.speedup} if you pack once"
     else:
         gain = f"It is {patch.speedup} as fast" + " when used as in the next step" * bool(patch.usage)
-    lines = [printable(line.removesuffix("\r").expandtabs()) for line in patch.text.split("\n")]
+    lines = [
+        printable(line.removesuffix("\r").expandtabs()) for line in (patch.shown or patch.text).split("\n")
+    ]
+    if patch.notebook and (copy := Path(source) / patch.notebook).is_file():
+        return [Action(f"Use the patched copy {printable(str(copy))}. {gain}:", lines[:-1])]
     apply = Action(f"Apply the patch. {gain}:", [*_commands(patch, source), "", *lines[:-1]])
     return [apply, Action("Use it like this:", [*map(printable, patch.usage)])][: 1 + bool(patch.usage)]
 

@@ -19,6 +19,8 @@ class Patch:
     If the edited kernel also packs plain arrays by itself, `with_packing` is the proof of such a call.
     The proof of a patch `of_script` is that of the whole program.
     One that `is_offered` gains by its own proof, and is among the result's advice.
+    Where the diff is of a notebook's JSON, `shown` has the changed cells. If it changes no other file,
+    `notebook` names the patched copy in the run folder.
     """
 
     row: int
@@ -31,6 +33,8 @@ class Patch:
     only_strides: bool = False
     of_script: bool = False
     is_offered: bool = False
+    shown: str = ""
+    notebook: str = ""
 
     @property
     def speedup(self) -> Speedup | None:

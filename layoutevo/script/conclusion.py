@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from layoutevo.capturing.calls import HOT_SHARE, Captured
-from layoutevo.handover.diff import unified_diff
 from layoutevo.layout import format_shape
 from layoutevo.measure.comparison import Comparison
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
-from layoutevo.result.patch import PATCH_FILE, Patch, patch_text
+from layoutevo.result.patch import PATCH_FILE, Patch
 from layoutevo.result.record import Record, Verdict
 from layoutevo.result.remark import Remark, Topic
 from layoutevo.result.script import ScriptRuns
+from layoutevo.script.delivery import patch_of
 from layoutevo.script.locations import Homes
 from layoutevo.script.proving import Trial
-from layoutevo.script.runs import Script
+from layoutevo.script.starts import Script
 
 
 def advice_for_maintainers(record: Record, homes: Homes, captured: Captured, folder: str) -> list[Remark]:
@@ -62,15 +62,14 @@ def concluded(
         record,
         verdict=verdict,
         chosen=offered.row if offered else 0,
-        script=ScriptRuns(str(script.path), script.args, runs, tuple(captured.rows()), calls),
+        script=ScriptRuns(str(script.given), script.args, runs, tuple(captured.rows()), calls),
         patches=tuple(patches),
         omissions=tuple(omissions),
     )
 
 
 def _patch(trial: Trial, finding: Comparison | Obstacle, script: Script) -> Patch:
-    text = patch_text(unified_diff(trial.version.files, script.folder))
-    patch = Patch(trial.record.chosen, text, str(script.folder), of_script=True)
+    patch = patch_of(script, trial)
     if isinstance(finding, Obstacle):
         return replace(patch, obstacle=finding)
     return replace(patch, proof=finding, is_offered=finding.shows_gain)

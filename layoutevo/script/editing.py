@@ -100,7 +100,7 @@ class Editor:
 
     def with_own_files(self, files: Mapping[Path, bytes], other: Edit) -> Edit:
         """Both edits together, if the new `files` are the script's own."""
-        if foreign := [path for path in files if not is_own(str(path), self.files.script.parent)]:
+        if foreign := [path for path in files if not is_own(str(path), self.files.folder)]:
             raise NoEdit("a file outside the script's folder would have to be edited", f"{foreign[0]}:1")
         return merged(Edit(files), other)
 

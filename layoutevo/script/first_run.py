@@ -20,8 +20,9 @@ from layoutevo.capturing.launches import cuda_dispatcher_class
 from layoutevo.capturing.watching import Stopped, watch
 from layoutevo.errors import InputError
 from layoutevo.script.launch import is_own, run_as_main
-from layoutevo.script.runs import Script
+from layoutevo.script.notebooks import SUFFIX, line_in
 from layoutevo.script.sandbox import Sandbox
+from layoutevo.script.starts import Script
 
 _MESSAGE_WIDTH = 300
 _REFUSALS_OF_A_SANDBOX = (errno.EROFS, errno.EOVERFLOW, errno.EXDEV, errno.EBUSY)
@@ -40,11 +41,13 @@ class _NoInput(io.StringIO):
 
 
 def captured_run(script: Script, sandbox: Sandbox, calls: int | None, seconds: float | None) -> Captured:
+    if script.is_pytest and (calls or seconds):
+        raise InputError("pytest would take a stop for a failed test. Choose fewer tests, as with -k.")
     sandbox.enter()
     threads = set(threading.enumerate())
     with _as_its_own_process(script), watch(calls, seconds, stops=True) as captured:
         try:
-            run_as_main(str(script.path), [*script.args])
+            run_as_main(*script.start)
             for thread in set(threading.enumerate()) - threads:
                 if not thread.daemon and thread is not threading.current_thread():
                     thread.join(0 if _is_idle_worker(thread) else None)
@@ -58,12 +61,12 @@ def captured_run(script: Script, sandbox: Sandbox, calls: int | None, seconds: f
                     else f"the message: {leaving.code}"
                 )
                 raise InputError(
-                    f"{script.path.name} ended with {how}. Make it run by itself first. "
+                    f"{script.name} ended with {how}. Make it run by itself first. "
                     "If it needs arguments, put them after --."
                 ) from None
         except _ReadsInput as error:
             raise InputError(
-                f"{script.path.name} reads its standard input{_where(error, script)}, which several runs "
+                f"{script.name} reads its standard input{_where(error, script)}, which several runs "
                 "cannot share. Give it arguments, or a file to read."
             ) from None
         except Exception as error:
@@ -78,7 +81,7 @@ def captured_run(script: Script, sandbox: Sandbox, calls: int | None, seconds: f
                         "local disk, or pass --in-place to let it write your real files."
                     )
             raise InputError(
-                f"{script.path.name} raised {type(error).__name__}{_where(error, script)}: "
+                f"{script.name} raised {type(error).__name__}{_where(error, script)}: "
                 f"{shorten(str(error), _MESSAGE_WIDTH).rstrip('.')}. {remedy}"
             ) from None
     return captured
@@ -140,4 +143,7 @@ def _flush_files() -> None:
 
 def _where(error: BaseException, script: Script) -> str:
     frames = [one for one in traceback.extract_tb(error.__traceback__) if is_own(one.filename, script.folder)]
-    return f" on line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+    if not frames:
+        return ""
+    file, line = Path(frames[-1].filename), frames[-1].lineno or 1
+    return f" in {line_in(file, line)}" if file.suffix == SUFFIX else f" on line {line} of {file.name}"

@@ -31,21 +31,29 @@ _MOST_IGNORED_STOPS = 3
 
 
 def is_own(file: str, folder: Path) -> bool:
-    """Whether a file belongs to the program in a folder, and not to a library that is installed there."""
+    """Whether a file belongs to the program in a folder, and not to a library that is installed there.
+
+    A notebook's text lies in the scratch folder.
+    """
     path = Path(file).resolve()
     is_inside = path.is_relative_to(folder) and not _INSTALLED & {*path.relative_to(folder).parts}
-    return is_inside and path.suffix == ".py" and path.is_file()
+    return (is_inside or path.suffix == ".ipynb") and os.path.isfile(path)
 
 
-def run_as_main(script: str, args: list[str]) -> None:
+def run_as_main(script: str, args: list[str], module: str, notebook_folder: str) -> None:
     main, loader = ModuleType("__main__"), SourceFileLoader("__main__", script)
-    vars(main).update(__file__=script, __loader__=loader)
     sys.modules["__main__"], sys.argv = main, [script, *args]
-    sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
-    sys.dont_write_bytecode, usual = True, sys.dont_write_bytecode
-    code = loader.get_code("__main__")
-    sys.dont_write_bytecode = usual
-    exec(code, vars(main))  # type: ignore[arg-type]
+    # pytest would load its own rewriting of a test's file, and hide what the test prints from the proof.
+    os.environ["PYTEST_ADDOPTS"] = f"{os.getenv('PYTEST_ADDOPTS', '')} --assert=plain --capture=no"
+    if notebook_folder:
+        import_module("layoutevo.script.notebooks").run_cells(script, notebook_folder, main)
+    elif module:
+        sys.path.insert(0, os.getcwd())
+        import_module("runpy")._run_module_as_main(module)
+    else:
+        vars(main).update(__file__=script, __loader__=loader)
+        sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+        exec(loader.source_to_code(loader.get_data(script), script), vars(main))
 
 
 def rename_across_mounts() -> None:
@@ -238,7 +246,7 @@ def _main(spec: dict[str, Any], report_file: Path) -> None:
         _note_written_files(written)
     if observer or spec["stops"]:
         _intercept_numba(spec, observer)
-    run_as_main(spec["script"], spec["args"])
+    run_as_main(*spec["start"])
 
 
 if __name__ == "__main__":

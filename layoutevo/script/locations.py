@@ -25,7 +25,8 @@ from layoutevo.script.flow.indexing import common
 from layoutevo.script.flow.reach import Reach
 from layoutevo.script.flow.values import Argument, Array, Container, Library, LibraryKernel, Values
 from layoutevo.script.observer import kernel_key
-from layoutevo.script.runs import Outcome, Script
+from layoutevo.script.runs import Outcome
+from layoutevo.script.starts import Script
 
 _IN_A_LIBRARY = "it is passed to its kernel inside a library"
 
@@ -71,7 +72,7 @@ class Homes:
 
 def homes_of(program: Program, located: Outcome, script: Script, record: Record | None = None) -> Homes:
     """Only the `record` of a run knows the buffers that the kernels allocate."""
-    facts = analyse(Files(script.path, map(Path, located.modules)))
+    facts = analyse(Files(script, map(Path, located.modules)))
     observed = [facts.files.call_at(span) for spans in located.callers.values() for span in spans]
     facts.files.proved = Reach(facts).functions_run_by(filter(None, observed))
     if kernels := dict(pair for step in program.steps for pair in _library_kernels(facts, step, located)):

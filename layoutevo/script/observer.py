@@ -77,15 +77,16 @@ class Observer:
             key: sorted(span for span, count in spans.items() if count >= _RARE_SHARE * spans.total())
             for key, spans in self._callers.items()
         }
-        files = [getattr(one, "__dict__", {}).get("__file__") for one in [*sys.modules.values()]]
+        modules = [one for name, one in [*sys.modules.items()] if name.partition(".")[0] != "layoutevo"]
+        files = [getattr(one, "__dict__", {}).get("__file__") for one in modules]
         installed = (sys.prefix, sys.base_prefix)
-        modules = [one for one in files if isinstance(one, str) and not one.startswith(installed)]
+        own = [one for one in files if isinstance(one, str) and not one.startswith(installed)]
         return encode(
             {
                 "summaries": self._summaries,
                 "counts": dict(self._counts),
                 "callers": callers,
-                "modules": modules,
+                "modules": own,
             }
         )
 

@@ -19,6 +19,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from layoutevo.script import linux
+from layoutevo.script.starts import SOURCE_FOLDER
 
 _ROOT, _PROCESSES, _DEVICES, _SHARED_MEMORY = map(Path, ("/", "/proc", "/dev", "/dev/shm"))
 _NOT_FILES = (_PROCESSES, _DEVICES, Path("/sys"))
@@ -176,7 +177,7 @@ class View:
                 except OSError:
                     _show_read_only(path, inside(path))
         linux.mount("tmpfs", inside(self._scratch))
-        for path in real:
+        for path in (*real, self._scratch / SOURCE_FOLDER):
             inside(path).mkdir(parents=True, exist_ok=True)
             linux.bind(path, inside(path))
         for path, content in covers.items():

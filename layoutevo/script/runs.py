@@ -19,26 +19,11 @@ from layoutevo.script.changes import Change, keep
 from layoutevo.script.keeper import SLOWDOWN, STORE, Job
 from layoutevo.script.observer import Summary
 from layoutevo.script.sandbox import Sandbox
+from layoutevo.script.starts import Script
 
 _PATIENCE, _LEAST_PATIENCE = 20, 300.0  # times the run that was captured, and seconds
 _CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
 _FUNCTION, _SECOND_ENTRY = re.compile(r"\bdef +(\w+)"), re.compile(r".+_packed(_\d+)?")
-
-
-@dataclass(frozen=True)
-class Script:
-    """`path` may be a link. It is the script's `__file__`, and its modules are beside the real `file`."""
-
-    path: Path
-    args: tuple[str, ...] = ()
-
-    @property
-    def file(self) -> Path:
-        return self.path.resolve()
-
-    @property
-    def folder(self) -> Path:
-        return self.file.parent
 
 
 @dataclass(frozen=True)
@@ -76,8 +61,7 @@ class Launcher:
         self._versions: list[Edit] = []
         self._unpatched: dict[Path | None, Path] = {}
         self._spec = {
-            "script": str(script.path),
-            "args": script.args,
+            "start": script.start,
             "seed": secrets.randbits(31),
             "calls": captured.count,
             "stops": captured.was_stopped,

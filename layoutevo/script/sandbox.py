@@ -25,6 +25,7 @@ from layoutevo.script import linux
 from layoutevo.script.keeper import remove_tree
 from layoutevo.script.launch import rename_across_mounts
 from layoutevo.script.overlay import View
+from layoutevo.script.starts import SOURCE_FOLDER
 
 _SCRATCH_PREFIX, _LOCK_FILE = "layoutevo-scratch-", "in-use"
 _HOLD_OVERLAYS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs")
@@ -49,6 +50,7 @@ class Sandbox:
         self._keeper, theirs = Pipe()
         os.register_at_fork(after_in_child=self.close)  # or a forked process would keep it waiting
         try:
+            (self.scratch / SOURCE_FOLDER).mkdir()
             with theirs, open(self.scratch / _LOCK_FILE, "wb", buffering=0) as lock:
                 with suppress(OSError):
                     fcntl.flock(lock, fcntl.LOCK_EX)

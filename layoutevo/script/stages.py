@@ -23,11 +23,13 @@ from layoutevo.result.loading import RESULT_FILE, RUN_FILE
 from layoutevo.result.patch import PATCH_FILE
 from layoutevo.result.record import Record
 from layoutevo.script import conclusion
+from layoutevo.script.delivery import copy_name, deliverable, save_copy
 from layoutevo.script.first_run import captured_run
 from layoutevo.script.locations import Homes, homes_of
 from layoutevo.script.proving import LEAST_RUNS, Prover
-from layoutevo.script.runs import Launcher, Script
+from layoutevo.script.runs import Launcher
 from layoutevo.script.sandbox import Sandbox
+from layoutevo.script.starts import Script
 from layoutevo.script.versions import trials_of
 
 MOST_RUNS = 24
@@ -53,7 +55,7 @@ def tune_script(
     say: Callable[[str], None],
 ) -> Record:
     """The request's budget is for tuning the kernels. The script's own runs come on top of it."""
-    _check(limits, request, folder)
+    _check(script, limits, request, folder)
     folder = sandbox.outside(folder)
     with closing(FolderLock(folder)) as lock:
         try:
@@ -78,19 +80,19 @@ def _announcement(script: Script, limits: Limits, sandbox: Sandbox) -> str:
     if not sandbox.view and (limits.calls or limits.seconds):
         files += " They will be cut short at the stop, so keep a copy of any that you need."
     return (
-        f"{script.path.name} will run up to {limits.runs} times. {files} "
+        f"{script.name} will run up to {limits.runs} times. {files} "
         "Effects beyond files, such as network calls, are repeated."
     )
 
 
-def _check(limits: Limits, request: Request, folder: Path) -> None:
+def _check(script: Script, limits: Limits, request: Request, folder: Path) -> None:
     """All that can be refused before the script has run."""
     if not (is_host(request.machine) or request.measure):
         raise InputError("A script is proved on this machine. Leave out --machine, or add --measure.")
     if limits.runs < LEAST_RUNS:
         raise InputError(f"A proof takes {LEAST_RUNS} runs of the script. Raise --runs to that at least.")
     check_settings(request.settings, "cpu", request.workers)
-    ours = (RESULT_FILE, RUN_FILE, PATCH_FILE, TRIED_FOLDER, _KERNELS, _PATCHABLE)
+    ours = (RESULT_FILE, RUN_FILE, PATCH_FILE, TRIED_FOLDER, _KERNELS, _PATCHABLE, copy_name(script))
     if taken := [name for name in ours if (folder / name).exists()]:
         raise InputError(
             f"{folder} already holds {taken[0]}, which is never overwritten. Choose another --out."
@@ -105,11 +107,11 @@ def _stages(
     request: Request,
     progress: Progress,
 ) -> Record:
-    program = replace(from_captured(captured), may_merge=False, origin=Origin((str(script.path),)))
+    program = replace(from_captured(captured), may_merge=False, origin=Origin((str(script.given),)))
     progress("Noting its kernels' results", 0)
     if (located := launcher.run(observed=True)).failure:
         raise InputError(
-            f"{script.path.name} {located.failure} in its second run. It must be able to run again and "
+            f"{script.name} {located.failure} in its second run. It must be able to run again and "
             "again. If it cannot, capture its calls with layoutevo.capture."
         )
     program = program.with_ties(homes_of(program, located, script).ties)
@@ -125,13 +127,15 @@ def _stages(
             program, replace(request, settings=settings, start=start, out=folder / _PATCHABLE), progress
         )
     kernels = [series.kernel for series in captured.series]
-    trials, unwritten = trials_of(record, homes)
+    trials, unwritten = deliverable(script, *trials_of(record, homes))
     on_cpu = [kernel for kernel in kernels if not is_cuda_kernel(kernel)]
     may_round = any(Clones(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
     may_round |= bool(program.device == "gpu" and record.proof and not record.proof.is_exact)
     found = Prover(launcher, located, may_round, most_runs, progress).prove(trials)
     record = replace(record, remarks=(*advice, *record.remarks))
-    return conclusion.concluded(record, script, captured, launcher.runs, found, unwritten)
+    record = conclusion.concluded(record, script, captured, launcher.runs, found, unwritten)
+    save_copy(script, trials, record, folder)
+    return record
 
 
 def _patchable(record: Record, homes: Homes) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from layoutevo.script.flow.values import (
     Array,
     Call,
     Class,
+    Code,
     Kind,
     Library,
     Values,
@@ -41,13 +42,26 @@ class _Analysis(Expressions):
         super().__init__(files, reordered, replaced)
         self._classes: set[Class] = set()
         self._passes = 0
+        self._called_from_outside: list[Any] = []
 
     def run(self) -> Facts:
-        for self._settled in (False, True):
-            self.facts.has_grown = True
-            while self.facts.has_grown:
-                self._pass()
+        files = self._files
+        if files.module:  # its packages are imported first
+            self._module(files.source(files.script).tree, files.module)
+        self._converge()
+        for path in files.loaded:  # what no import leads to was loaded by a library, as a test is by pytest
+            if path.suffix == ".py" and files.source(path).tree not in self._modules:
+                self._load(tree := files.source(path).tree, path.parent if path.stem == "__init__" else path)
+                self._called_from_outside.append(tree)
+                self._converge()
+        self._settled = True
+        self._converge()
         return self.facts
+
+    def _converge(self) -> None:
+        self.facts.has_grown = True
+        while self.facts.has_grown:
+            self._pass()
 
     def _pass(self) -> None:
         facts = self.facts
@@ -61,6 +75,8 @@ class _Analysis(Expressions):
             else:
                 self._block(function.body)
                 self._give(function, set() if _always_leaves(function.body) else {NONE})
+        for tree in self._called_from_outside:
+            self.escape(tree, self._defined_in(tree), "a library calls that file, and may use it in any way")
         for node in self.unpickling:
             self.escape(node, self._classes)
         for node in [*self.reflection]:
@@ -74,6 +90,12 @@ class _Analysis(Expressions):
         self._passes += 1
         for hazard in facts.hazards:
             facts.found_in_pass.setdefault(hazard, 0 if hazard.node in self.reflection else self._passes)
+
+    def _defined_in(self, tree: ast.Module) -> Values:
+        """What a library may find in a module and call. A kernel has its arrays from the program."""
+        named = set().union(*self.facts.slots[self._modules[tree]].values())
+        code = {one for one in named if isinstance(one, Code | Class) and one.node not in self.facts.compiled}
+        return {one for one in code if self._files.home_of(one.node).tree is tree}
 
     def _block(self, statements: list[ast.stmt]) -> None:
         for statement in statements:

@@ -10,21 +10,25 @@ from typing import Any
 
 from layoutevo.handover.source import PythonSource, Span
 from layoutevo.script.flow.values import Function, LibraryKernel
+from layoutevo.script.launch import is_own
+from layoutevo.script.notebooks import line_in
+from layoutevo.script.starts import Script
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 class Files:
-    """A script, and the modules in its folder. `loaded` has those that a run imported, by whatever path.
+    """A script, and the modules in its folder. `loaded` has those that a run imported, the last first.
 
     `kernels` has what is known of libraries' kernels, by their dotted names. The functions in `proved` ran
     in the proof, which has judged their rounding.
     """
 
-    def __init__(self, script: Path, loaded: Iterable[Path] = ()) -> None:
-        self.script = script.resolve()
-        folder = self.script.parent
-        above = {one for path in loaded for one in path.resolve().parents if one.is_relative_to(folder)}
+    def __init__(self, script: Script, loaded: Iterable[Path] = ()) -> None:
+        self.script, folder = script.file, script.folder
+        self.folder, self.module = folder, script.module
+        self.loaded = loaded = [one.resolve() for one in loaded if is_own(str(one), folder)][::-1]
+        above = {one for path in loaded for one in path.parents if one.is_relative_to(folder)}
         self._roots = [folder, *sorted(one for one in above - {folder} if not (one / "__init__.py").exists())]
         self.sources: dict[Path, PythonSource] = {}
         self.kernels: dict[str, LibraryKernel] = {}
@@ -36,7 +40,10 @@ class Files:
 
     def source(self, path: Path) -> PythonSource:
         if path not in self.sources:
-            source = self.sources[path] = PythonSource(path)
+            # A library that is run by `-m` is followed no further than any other.
+            is_library = path == self.script and self.module and not is_own(str(path), self.folder)
+            content = f"import {self.module}".encode() if is_library else None
+            source = self.sources[path] = PythonSource(path, content)
             self.parents |= source.parents
             self._homes[source.tree] = source
         return self.sources[path]
@@ -45,7 +52,7 @@ class Files:
         return self._homes[[node, *self.ancestors(node)][-1]]
 
     def line_of(self, node: Any) -> str:
-        return f"{self.home_of(node).path.name}:{getattr(node, 'lineno', 1)}"
+        return line_in(self.home_of(node).path, getattr(node, "lineno", 1))
 
     def position_of(self, node: Any) -> tuple[Path, int, int]:
         return self.home_of(node).path, getattr(node, "lineno", 0), getattr(node, "col_offset", 0)

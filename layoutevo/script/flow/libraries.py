@@ -58,7 +58,7 @@ class Libraries(Operations):
     def named(self, node: Any, name: str) -> Values:
         """What a library has under a dotted name."""
         facts = self.facts
-        has_argument = bool(getattr(facts.files.parents[node], "args", None))
+        has_argument = bool(getattr(facts.files.parents.get(node), "args", None))
         is_of_one_object = name in ("builtins.vars", "builtins.dir") and has_argument
         if name in known.REFLECTING and not is_of_one_object:
             self.reflection.add(node)

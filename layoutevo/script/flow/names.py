@@ -23,6 +23,7 @@ from layoutevo.script.flow.values import (
 
 _STARS = "<imported with *>"
 _MODULE_ATTRIBUTES = ("__name__", "__file__", "__doc__")
+_IN_NOTEBOOKS = ("get_ipython", "display")
 
 
 class Names(Libraries):
@@ -56,7 +57,7 @@ class Names(Libraries):
             found = self.facts.load(node, owner, name) | self.facts.load(node, outer, name)
             owner = self._modules[self._files.home_of(node).tree]
         found |= self.of_module(node, owner, name)
-        is_builtin = hasattr(builtins, name) and name not in _MODULE_ATTRIBUTES
+        is_builtin = (hasattr(builtins, name) or name in _IN_NOTEBOOKS) and name not in _MODULE_ATTRIBUTES
         if is_builtin and not any(isinstance(one, Code | Class) for one in found):
             found |= self.named(node, f"builtins.{name}")
         return found
@@ -100,7 +101,8 @@ class Names(Libraries):
                 return {UNKNOWN}
             if not path:
                 self.facts.packages.add(name)
-                self.named(node, name)  # the package may be one that reflects
+                if not (dotted == "IPython.display" and isinstance(node, ast.ImportFrom)):
+                    self.named(node, name)  # the package may be one that reflects
                 return self.named(node, dotted)
             if parent:
                 self.facts.store(None, Module(parent), name, {Module(path)})
