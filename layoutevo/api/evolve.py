@@ -32,6 +32,7 @@ def evolve(
     model: str = "default",
     family: str = "full",
     keep_loops: bool = False,
+    allow_rounding: bool = False,
     arrays: Sequence[str] = (),
     reserve: Mapping[str, Sequence[int]] | None = None,
     max_overhead: float | None = None,
@@ -50,13 +51,14 @@ def evolve(
     >>> result.verdict, sorted(result.layouts)
     ('simulated', ['A', 'B', 'C'])
 
-    `kernel` is a numba function, a `CudaKernel`, a list of `Call`s, what `capture` saw, or the name of a
+    `kernel` is a function, plain or numba's, a `CudaKernel`, a list of `Call`s, what `capture` saw, or a
     built-in application, which takes `shape`, `dtype` and `device`. The arguments are never modified. To tune
     for several sizes, list a `Call` for each, or give a built-in several shapes: `shape=["1024", "1500"]`.
 
     `budget` bounds the wall time, 60 s unless `generations` is given. A run ends once more search is unlikely
     to change its verdict, unless it is `thorough`. `family="strided"` searches only what NumPy can express.
-    Loop orders are searched with the layouts, unless you `keep_loops`.
+    Loop orders are searched with the layouts, unless you `keep_loops`. NumPy's sums keep their order,
+    unless you `allow_rounding`.
     `arrays` names those to tune, and `reserve={"A": (axis, bits)}` keeps an axis's lowest bits lowest.
     Layouts are timed if `machine` is `host`, or with `measure`. With `out`, the run is written to that folder
     as it goes, and `resume=True` carries it on.
@@ -66,7 +68,11 @@ def evolve(
     reserved = {name: tuple(np.ravel(value).tolist()) for name, value in (reserve or {}).items()}
     numbers = {"seed": seed, "budget": budget, "generations": generations, "max_overhead": max_overhead}
     plain: dict[str, Any] = {key: n.item() if isinstance(n, np.generic) else n for key, n in numbers.items()}
-    plain |= {"thorough": bool(thorough), "keep_loops": bool(keep_loops)}
+    plain |= {
+        "thorough": bool(thorough),
+        "keep_loops": bool(keep_loops),
+        "allow_rounding": bool(allow_rounding),
+    }
     settings = Settings(model, family, arrays=names, reserve=reserved, **plain)
     request = Request(settings, machine, start, measure, out, resume, executor=executor, workers=workers)
     program = program_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))

@@ -284,6 +284,15 @@ class Runner(ABC):
     def reordering(self, step: Step) -> str:
         """What permits the kernel's rounding to vary, or nothing."""
 
+    @property
+    def keeps_sums(self) -> bool:
+        """Whether keeping the order of the program's sums rules layouts out, or costs copies."""
+        return False
+
+    def largest_difference(self, plan: Plan) -> float:
+        """By how much a plan moves the results of those sums, as a share of their largest value."""
+        raise NotImplementedError
+
     @abstractmethod
     def free_bytes(self) -> int:
         """Of the memory that the kernels use."""
@@ -325,6 +334,8 @@ class Backend(ABC):
     """What its kernels' arrays are made with, and how code calls that."""
     fresh_start: int
     """Where in a page a newly allocated array begins."""
+    only_strides = False
+    """Whether its kernels take nothing but plain arrays."""
 
     @abstractmethod
     def accepts(self, kernel: Any) -> bool: ...

@@ -10,7 +10,12 @@ from layoutevo.backends.interface import Backend, Runner, Terms
 from layoutevo.errors import InputError, brief
 from layoutevo.program import Device, Program
 
-PACKAGES = {"numba_cpu": "numba_cpu", "cuda_c": "gpu.cuda_c", "numba_cuda": "gpu.numba_cuda"}
+PACKAGES = {
+    "numba_cpu": "numba_cpu",
+    "cuda_c": "gpu.cuda_c",
+    "numba_cuda": "gpu.numba_cuda",
+    "numpy": "numpy",
+}
 """By name, the package whose `backend.py` has a `BACKEND`. The first for a device runs the built-ins."""
 
 
@@ -31,7 +36,7 @@ def backend_for(kernel: Any) -> Backend:
         if backend.accepts(kernel):
             return backend
     raise InputError(
-        f"{brief(kernel)} is not a numba kernel. Decorate the function with @numba.njit or @cuda.jit."
+        f"{brief(kernel)} is not a kernel. Pass a Python function, plain or with @numba.njit or @cuda.jit."
     )
 
 

@@ -46,6 +46,9 @@ def evolve(
     budget: Annotated[
         float | None, Option(help="The most seconds to take; 60 unless --generations is given.")
     ] = None,
+    allow_rounding: Annotated[
+        bool, Option("--allow-rounding", help="Let a layout change the order in which NumPy adds up.")
+    ] = False,
     keep_loops: Annotated[
         bool, Option("--keep-loops", help="Leave the order of the kernel's loops as it is written.")
     ] = False,
@@ -134,6 +137,7 @@ def evolve(
         budget=budget,
         thorough=thorough or None,
         keep_loops=keep_loops or None,
+        allow_rounding=allow_rounding or None,
         generations=generations,
         max_overhead=max_overhead,
     )

@@ -1,5 +1,7 @@
 """The lists of what is known about libraries. A name that is on none of them may do anything."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -29,20 +31,32 @@ SELECTING = _names("min max amin amax nanmin nanmax ptp any all argmin argmax co
 ADDING = _names("sum mean std var prod nansum nanmean nanstd average median")
 """Reductions that round by the order of memory."""
 JOINING = {"stack": 2, "concatenate": 2, "hstack": 1, "vstack": 1, "dstack": 1, "column_stack": 1}
+JOINING |= {"cross": 2, "choose": 2, "select": 3, "take": 3, "take_along_axis": 3, "interp": 3}
 JOINING |= {"tile": 2, "repeat": 3, "sort": 2, "cumsum": 2, "flatten": 1, "outer": 2, "argwhere": 1}
 """These give a new array with values that do not depend on order."""
 READING = {"dot": 2, "matmul": 2, "vdot": 2, "trace": 2, "percentile": 3, "quantile": 3, "pad": 3}
 READING |= {"linalg.norm": 3, "linalg.solve": 2, "linalg.inv": 1, "linalg.det": 1, "linalg.eigvalsh": 1}
 READING |= dict.fromkeys(_names("fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 fftshift", "fft."), 2)
 """These only read their arguments, perhaps in the order of memory, and give a new array."""
+READING |= {"einsum": 9, "tensordot": 3, "inner": 2}
 READING_TO_SEVERAL = _names("meshgrid gradient histogram nonzero")
 PERMUTING = _names("transpose swapaxes moveaxis flip flipud fliplr real imag")
 """Views that have as many axes as their array."""
+VIEWING = PERMUTING | _names("asarray asanyarray squeeze expand_dims broadcast_to rollaxis rot90")
+VIEWING |= _names("atleast_1d atleast_2d atleast_3d broadcast_arrays")
+"""These give a view of any array, whatever its order."""
+GIVING_ITSELF = _names("round around conj conjugate diff")
+"""These make no copy of integers, of real numbers, or for no differences."""
 RESHAPING = _names("reshape ravel view ascontiguousarray asfortranarray")
 """Whether these give a view, a copy or an error depends on the order."""
 DESCRIBING = {"array_equal": 2, "allclose": 4, "ndim": 1, "size": 2, "item": 9, "isscalar": 1}
 DESCRIBING |= {"savetxt": 4, "tofile": 4, "tobytes": 1, "array2string": 1, "unravel_index": 2}
 """These go by an array's indices, and give no array."""
+POSITIONAL = ALLOCATING | ALLOCATING_ALIKE | COPYING | ELEMENTWISE | JOINING | READING | DESCRIBING
+POSITIONAL |= dict.fromkeys(SELECTING | ADDING, 2) | {"asarray": 2, "asanyarray": 2}
+"""All those counts."""
+ADDING_IN_TURN, PAIRWISE_FROM = _names("sum mean std var linalg.norm"), 8
+"""Along one axis, these add fewer floats than that one after the other, however the axis lies in memory."""
 BLIND_IN_KERNELS = _names("where clip copy astype fill shape") | SELECTING | PERMUTING
 BLIND_IN_KERNELS |= {*_UFUNCS, *ALLOCATING, *ALLOCATING_ALIKE}
 """numba has its own code for NumPy's functions. Some of the others reshape their array, and so may fail."""
@@ -62,8 +76,30 @@ PARSING_ARRAYS = _names("loadtxt genfromtxt fromfile")
 SHARING = ("numpy.memmap", "numpy.lib", "numpy.ctypeslib", "numpy.frombuffer", "numpy.ndarray")
 """Names that start so may give memory that other processes use, or whose elements overlap."""
 
+_NUMPY_NAMES = {
+    id(value): prefix + name
+    for prefix, module in (("fft.", np.fft), ("linalg.", np.linalg), ("", np))
+    for name, value in vars(module).items()
+    if callable(value) and not name.startswith("_")
+}
+
+
+def numpy_name(value: Any) -> str:
+    """What these lists call a function of NumPy's. Any other value has an empty name."""
+    return _NUMPY_NAMES.get(id(value), "")
+
+
+def adds_in_turn(dtype: np.dtype, length: int) -> bool:
+    """A complex number counts as two floats. Halves are widened only along the innermost axis."""
+    return length * (1 + (dtype.kind == "c")) < PAIRWISE_FROM and dtype != np.float16
+
+
 # Other libraries, by their whole names.
 
+LIKE_NUMPYS = {"skimage.util.dtype._convert": "astype"}
+"""These are as blind as the NumPy functions beside them. A `view` in the first keeps the item size."""
+NAMING_THE_LIBRARY = (".array_namespace", "._array_api.get_namespace")
+"""How the names end of the array API's functions that give the library of some arrays."""
 SAVING = _names("save savez savez_compressed", "numpy.") | _names("dump dumps", "pickle.")
 SAVING |= _names("md5 sha1 sha256", "hashlib.") | _names("crc32 adler32", "zlib.")
 """These only read, but what they write shows the order."""

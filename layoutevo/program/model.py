@@ -119,6 +119,7 @@ class Program:
 
     `aliases` lists what shares memory with each buffer that has some. The buffers of each of `ties` must
     have one scheme, and the largest comes first. Arrays that will be packed one by one may not merge.
+    If it `may_round`, a layout may change the order of its sums.
     """
 
     steps: tuple[Step, ...]
@@ -128,6 +129,7 @@ class Program:
     ties: tuple[tuple[str, ...], ...] = ()
     origin: Origin | None = None
     may_merge: bool = True
+    may_round: bool = False
 
     @property
     def name(self) -> str:

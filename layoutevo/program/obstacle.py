@@ -8,6 +8,7 @@ from layoutevo.program.cuda import SOURCE_NAME
 
 class ObstacleKind(StrEnum):
     USE = "use"  # the kernel uses an array in a way that needs it as it is
+    ROUNDING = "rounding"  # another order of an array in memory would change how a sum rounds
     ALIAS = "alias"  # an array shares memory with another
     TYPE = "type"  # an array's elements or number of axes have no layouts
     FAMILY = "family"  # the family that was asked for lacks the layouts

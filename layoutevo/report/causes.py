@@ -6,6 +6,7 @@ from typing import NamedTuple
 from layoutevo.program.cuda import SOURCE_NAME
 from layoutevo.report.devices import words_for
 from layoutevo.report.loops import has_loops_of_its_own, is_only_repeated, loops_around
+from layoutevo.report.numpy_lines import hot_lines, is_of_numpy
 from layoutevo.result.profile import Profile
 from layoutevo.simulate.explanation import MISSES, PAGES, LineCounts, Walk
 
@@ -47,6 +48,10 @@ def findings(profile: Profile) -> list[Cause]:
     """What costs the most as the arrays lie now, or that nothing does, if that is known."""
     if not profile.lines:
         return []
+    if is_of_numpy(profile):
+        return [
+            Cause(kind, line, f"{line_in_words(line)} {clause}.") for kind, line, clause in hot_lines(profile)
+        ]
     rows, costs = sorted(profile.lines, key=profile.weight, reverse=True), profile.explanation.costs
     heavy = [row for row in rows if profile.weight(row) >= _MATTERS * profile.weight(rows[0])]
     found = [*islice(filter(None, (fault_of(profile, row) for row in heavy)), 1)]

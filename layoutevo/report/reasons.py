@@ -8,6 +8,7 @@ from layoutevo.layout import format_shape
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.report import causes
 from layoutevo.report.causes import Cause, fault_of, findings, line_in_words, page_cause
+from layoutevo.report.numpy_lines import is_of_numpy
 from layoutevo.report.rewrites import rewrite_causes
 from layoutevo.result.profile import Profile
 from layoutevo.result.record import Record
@@ -26,6 +27,8 @@ def reasons(record: Record) -> list[Cause]:
     before, after = record.profile(record.before), record.profile(record.after)
     if not (before and after and before.lines):
         return [*rewrite_causes(record, record.recommended)]
+    if is_of_numpy(before):
+        return findings(before)[:2]
     if record.verdict in ("keep", "undecided") and not (
         record.script and record.proof and record.proof.shows_gain
     ):

@@ -20,6 +20,7 @@ from layoutevo.result.record import Record
 _MOST_OFFERED = 3  # a run offers one patch, and those of version 2 up to so many
 _REMEDIES = {
     ObstacleKind.USE: "Change the kernel so that it only indexes that array, as in A[i, j].",
+    ObstacleKind.ROUNDING: "Pass --allow-rounding, if the last digits of sums may change.",
     ObstacleKind.ALIAS: "Pass arrays that do not overlap, if the kernel allows that.",
     ObstacleKind.TYPE: "Pass that array with another type or fewer axes, or name the others with --arrays.",
     ObstacleKind.FAMILY: "Leave out --family.",

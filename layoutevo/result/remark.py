@@ -28,6 +28,8 @@ class Topic(StrEnum):
     MAINTAINERS_PATCH = "patch for maintainers"  # its file, the kernels' gain, and the program's
     MAINTAINERS_LAYOUTS = "layouts for maintainers"  # likewise, with the layouts where there is no patch
     NO_PATCH = "no patch"  # none: a script's kernels gain, but no patch could be proved
+    ROUNDING = "rounding"  # layouts that would reorder a sum, their gain, and the largest difference
+    ROUNDED = "rounded"  # the largest difference that the recommended layouts make
     TEXT = "text"  # a whole sentence, which is all that files before version 3 hold
 
 

@@ -15,3 +15,4 @@ class Settings:
     reserve: dict[str, tuple[int, ...]] = field(default_factory=dict)
     thorough: bool = False
     keep_loops: bool = False
+    allow_rounding: bool = False

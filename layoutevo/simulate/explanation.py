@@ -45,7 +45,8 @@ class LineCounts:
     `misses` and, among them, `conflicts` are by level. `used` is the share of the bytes that it brings into
     L1 that are used there. `walks` has the costliest first. On a GPU, a request takes so many `sectors`, or
     `passes` over the banks of shared memory, where the `fewest` would do. Its sectors lie in so many
-    `cache_lines`, and its `page_misses` are the pages that memory must open.
+    `cache_lines`, and its `page_misses` are the pages that memory must open. A line of NumPy code has the
+    elements in its `inner_loop`, and its `time_share` of the measured run.
     """
 
     line: str
@@ -62,6 +63,8 @@ class LineCounts:
     fewest: float | None = None
     parameter: str = ""
     cache_lines: float | None = None
+    inner_loop: int = 0
+    time_share: float = 0.0
 
     @property
     def label(self) -> str:

@@ -17,8 +17,10 @@ from layoutevo.simulate.cpu.paper import PaperSimulator
 from layoutevo.simulate.cpu.simulator import CpuSimulator, DefaultSimulator, cache_elements
 from layoutevo.simulate.estimate import Estimate
 from layoutevo.simulate.gpu.simulator import GpuSimulator
+from layoutevo.simulate.numpy import NumpySimulator
 from layoutevo.simulate.workers import cores
 from layoutevo.trace.model import CpuTrace, GpuTrace
+from layoutevo.trace.operations import NumpyTrace
 
 MODELS: dict[str, type[CpuSimulator]] = {"default": DefaultSimulator, "paper": PaperSimulator}
 _EXACT_AT_ONCE = 16  # plans that share one call of the kernel; each has caches of its own
@@ -42,7 +44,9 @@ def simulators_for(
 
 def _simulator(
     trace: CpuTrace | GpuTrace, buffers: Mapping[str, Buffer], machine: Machine, model: str
-) -> CpuSimulator | GpuSimulator:
+) -> CpuSimulator | GpuSimulator | NumpySimulator:
+    if isinstance(trace, NumpyTrace):
+        return NumpySimulator(trace, buffers, machine)
     if isinstance(trace, GpuTrace):
         return GpuSimulator(trace, buffers, machine)
     return MODELS[model](trace, buffers, machine)

@@ -45,14 +45,14 @@ class NumbaBackend(Backend):
         """A dict holds the arguments by name, and may serve several kernels."""
         if not isinstance(given, dict):
             return super().call_from(kernel, given)
-        names = inspect.signature(kernel.py_func).parameters
+        names = _signature(kernel).parameters
         return Call(kernel, (), {name: given[name] for name in names if name in given})
 
     def builtin(self, app: Builtin, shape: Shape, dtype: str) -> Any:
         return app.kernel
 
     def bind(self, call: Call) -> Binding:
-        name, signature = call.kernel.__name__, inspect.signature(call.kernel.py_func)
+        name, signature = call.kernel.__name__, _signature(call.kernel)
         if any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values()):
             raise InputError(f"{name} takes *args, so its arrays have no names. Give each a parameter.")
         if not isinstance(call.args, tuple | list):
@@ -121,6 +121,10 @@ class NumbaBackend(Backend):
 
     def calibrate(self, detected: Machine) -> Machine:
         return calibrate_cpu(detected)
+
+
+def _signature(kernel: Any) -> inspect.Signature:
+    return inspect.signature(getattr(kernel, "py_func", kernel))
 
 
 def _schemes(layouts: Mapping[str, Layout | None]) -> Schemes:

@@ -39,16 +39,10 @@ from layoutevo.script.flow.values import (
     is_of,
 )
 
-_PAIRWISE_FROM = 8
-"""NumPy adds fewer floats than this one after the other, whichever axis they lie along."""
 OBJECT_TYPES = {Library("builtins.object"), Library("numpy.object_"), Constant("O"), Constant("object")}
 _VIEWING = (
     known.RESHAPING | known.PERMUTING | {"asarray", "array", "astype"}
 )  # may hide that it is a file's map
-_COUNTS = known.ALLOCATING | known.ALLOCATING_ALIKE | known.COPYING | known.ELEMENTWISE | known.JOINING
-_COUNTS |= (
-    known.READING | known.DESCRIBING | dict.fromkeys(known.SELECTING | known.ADDING, 2) | {"asarray": 2}
-)
 
 
 class NumpyCall:
@@ -65,7 +59,7 @@ class NumpyCall:
         extra = {"out"} if name in known.ELEMENTWISE else {"copy"} if name in ("astype", "array") else set()
         if (
             call.spreads
-            or len(call.positional) > _COUNTS.get(name, len(call.positional))
+            or len(call.positional) > known.POSITIONAL.get(name, len(call.positional))
             or not (call.positional or "shape" in call.keywords)
             or call.keywords.keys() - known.HARMLESS_KEYWORDS - extra
             or call.values & OBJECT_TYPES
@@ -212,7 +206,7 @@ class NumpyCall:
         axis = constant_of(self._call.given(1, "axis"))
         if not (isinstance(axis, int) and array.shape and -len(array.shape) <= axis < len(array.shape)):
             return False
-        is_short = (array.shape[axis] or _PAIRWISE_FROM) < _PAIRWISE_FROM
+        is_short = (array.shape[axis] or known.PAIRWISE_FROM) < known.PAIRWISE_FROM
         is_numpys = array.library == "numpy" and not self._facts.is_compiled(self._node)
         return is_short and is_numpys and array.elements is Elements.FLOATS
 
