@@ -7,6 +7,7 @@ from pathlib import Path
 
 from layoutevo.backends.interface import Runner
 from layoutevo.candidate import LEAST_GAIN, plan_key
+from layoutevo.layout import DEFAULT_OVERHEAD
 from layoutevo.program.model import carried, with_ties
 from layoutevo.program.rewrite import RewriteKind
 from layoutevo.result.settings import Settings
@@ -16,7 +17,11 @@ from layoutevo.rewriting.interface import Allele, Survey
 def surveys_of(runner: Runner, settings: Settings) -> list[Survey]:
     """One for each call. The narrower families ask for layouts alone."""
     kinds = {*RewriteKind} - {RewriteKind.LOOPS, RewriteKind.CAST} if settings.keep_loops else {*RewriteKind}
-    return [runner.survey(step, kinds if settings.family == "full" else ()) for step in runner.program.steps]
+    surveys = [
+        runner.survey(step, kinds if settings.family == "full" else ()) for step in runner.program.steps
+    ]
+    cap = settings.max_overhead or DEFAULT_OVERHEAD
+    return [replace(one, alleles=tuple(a for a in one.alleles if a.overhead <= cap)) for one in surveys]
 
 
 def alleles_of(runner: Runner, surveys: Sequence[Survey], seconds: Sequence[float]) -> list[Allele]:

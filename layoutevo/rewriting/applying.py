@@ -10,12 +10,14 @@ from layoutevo.handover.functions import Sources
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 from layoutevo.rewriting.casts import Casts
-from layoutevo.rewriting.interface import Rewriter, Survey
+from layoutevo.rewriting.interface import Prepare, Rewriter, Survey
 from layoutevo.rewriting.loading import edited_kernels
+from layoutevo.rewriting.placement.rewriter import PlacementRewriter
 from layoutevo.rewriting.signatures.rewriter import SignatureRewriter
 
 REWRITERS: dict[RewriteKind, Rewriter] = {
     RewriteKind.CAST: Casts(),
+    RewriteKind.PLACEMENT: PlacementRewriter(),
     RewriteKind.SIGNATURE: SignatureRewriter(),
 }
 
@@ -36,11 +38,18 @@ class Rewritten:
         return Sources(self.files)
 
 
-def survey(kernel: Any, values: Mapping[str, Any], typed: Any, kinds: Collection[RewriteKind]) -> Survey:
+def survey(
+    kernel: Any,
+    values: Mapping[str, Any],
+    typed: Any,
+    kinds: Collection[RewriteKind],
+    prepare: Prepare | None = None,
+) -> Survey:
     found = []
     for kind in (kind for kind in REWRITERS if kind in kinds):
         try:
             found.append(REWRITERS[kind].survey(kernel, values, typed))
+            found += [REWRITERS[kind].watch(kernel, typed, prepare)] if prepare else []
         except NoEdit as error:
             found.append(Survey(obstacles=(Obstacle(error.reason, error.line, kind=ObstacleKind.SOURCE),)))
     return Survey(sum((one.alleles for one in found), ()), sum((one.obstacles for one in found), ()))

@@ -1,7 +1,7 @@
 """What each kind of rewrite provides. A rewritten kernel is a numba kernel again, and takes any layouts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,9 @@ from layoutevo.handover.functions import Sources
 from layoutevo.layout import Plan
 from layoutevo.program.obstacle import Obstacle
 from layoutevo.program.rewrite import Rewrite, Rewrites
+
+Prepare = Callable[[Any], Callable[[], Any]]
+"""Compiles some `Clones` for a call, and gives that call on fresh arguments. It returns all its outputs."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Allele:
     rewrite: Rewrite
     hope: float
     follows: Plan = field(default_factory=dict)
+    overhead: float = 1  # the most by which the rewrite enlarges an array's storage
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,10 @@ class Rewriter(ABC):
 
         `typed` is the `Clones` of the kernel, already compiled for those arguments.
         """
+
+    def watch(self, kernel: Any, typed: Any, prepare: Prepare) -> Survey:
+        """What is worth trying, where only a run can tell."""
+        return Survey()
 
     @abstractmethod
     def edit(self, kernels: Sequence[Any], rewrites: Rewrites, sources: Sources) -> None:

@@ -80,7 +80,21 @@ class NumbaRunner(Runner):
         self._written = Rewritten([step.kernel for step in program.steps])
 
     def survey(self, step: Step, kinds: Collection[RewriteKind]) -> Survey:
-        return survey(step.kernel, step.values(), self._clones_for(step, {}), kinds)
+        def prepare(clones: Clones) -> Callable[[], Any]:
+            arguments = copy_arguments(step.values())
+            args = full_arguments(step.kernel, arguments)
+            with compiling_until(self.deadline):
+                entry = clones.compile(args).entry_point
+
+            def call() -> Any:
+                return entry(*args), *arguments.values()
+
+            return partial(self.supervised_trial(step, call, arguments).supervised, call)
+
+        try:
+            return survey(step.kernel, step.values(), self._clones_for(step, {}), kinds, prepare)
+        except OutOfTime:
+            return survey(step.kernel, step.values(), self._clones_for(step, {}), kinds)
 
     def rewritten(self, rewrites: Rewrites) -> "NumbaRunner":
         if rewrites and rewrites not in self._rewritten:
