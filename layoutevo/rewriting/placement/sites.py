@@ -12,12 +12,10 @@ from layoutevo.handover.functions import Function, is_jitted
 from layoutevo.handover.operations import ALLOCATORS, ALLOCATORS_LIKE, BLIND_ATTRIBUTES
 
 # What numba fuses into one loop, with the names of the operators in Python's `operator`.
-_OPERATORS = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
-    **{ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and_"},
-    **{ast.BitOr: "or_", ast.BitXor: "xor", ast.UAdd: "pos", ast.USub: "neg", ast.Invert: "invert"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
-}
+_NODES = """Add Sub Mult Div FloorDiv Mod Pow LShift RShift BitAnd BitOr BitXor UAdd USub Invert
+    Eq NotEq Lt LtE Gt GtE"""
+_NAMES = "add sub mul truediv floordiv mod pow lshift rshift and_ or_ xor pos neg invert eq ne lt le gt ge"
+_OPERATORS = dict(zip(_NODES.split(), _NAMES.split(), strict=True))
 # Their names are not the function's own, or they branch, which ends numba's fusing.
 _INNER_SCOPES = ast.FunctionDef | ast.Lambda | ast.ListComp | ast.GeneratorExp | ast.DictComp | ast.SetComp
 _BRANCHES = ast.IfExp | ast.BoolOp | ast.NamedExpr | ast.Starred | _INNER_SCOPES
@@ -83,7 +81,7 @@ def _allocator(function: Function, node: ast.AST) -> str:
 def _operation(function: Function, node: ast.AST) -> str:
     match node:
         case ast.BinOp(op=operator) | ast.UnaryOp(op=operator) | ast.Compare(ops=[operator]):
-            return _OPERATORS.get(type(operator), "")
+            return _OPERATORS.get(type(operator).__name__, "")
         case ast.Call(keywords=[]):
             callee = function.value_of(node.func)
             is_ufunc = getattr(callee, "nout", 0) == 1 and not getattr(callee, "signature", None)

@@ -90,7 +90,7 @@ class _MarkingLower(Lower):
             callee = guard(get_definition, self.func_ir, value.func)
         if isinstance(callee, ir.Global | ir.FreeVar):
             return getattr(callee.value, "__name__", ""), frozenset()
-        return callee.attr if getattr(callee, "op", "") == "getattr" else "", frozenset()
+        return callee.attr if isinstance(callee, ir.Expr) and callee.op == "getattr" else "", frozenset()
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
