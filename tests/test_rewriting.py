@@ -174,6 +174,7 @@ def test_a_saved_result_and_its_export_apply_the_rewrite(bank, tmp_path, monkeyp
     edits = []
     monkeypatch.setattr(Swapper, "edit", lambda *call, edit=Swapper.edit: edits.append(edit(*call)))
     for tuned in le.load(tmp_path / "result.json"), exported:
+        module = module_at(tmp_path / "bank.py", BANK)
         np.testing.assert_equal(
             outputs_of(tuned.wrap(module.running), args), outputs_of(module.running, args)
         )
@@ -191,6 +192,16 @@ def test_the_patch_has_the_new_loops_and_leaves_plain_callers_their_own(bank, tm
     variables = vars(module_at(tmp_path / "bank.py", text)) | dict(zip("xy", map(np.copy, args)))
     exec("\n".join(result.offered_edit.usage), variables)
     np.testing.assert_equal(variables["y"], outputs_of(module.running, args)[1])
+
+
+@pytest.mark.slow
+def test_the_kernel_itself_runs_the_new_loops_on_what_pack_gave(bank):
+    module, args, result = bank
+    packed = result.pack(*args)
+    module.running(*packed)
+    np.testing.assert_equal(packed[1].unpack(), outputs_of(module.running, args)[1])
+    (ours,) = module.running._packed_clones[(SWAP,)].root.overloads.values()
+    assert module.running.overloads[ours.signature.args].entry_point is ours.entry_point
 
 
 @pytest.mark.slow

@@ -62,9 +62,8 @@ class Result(Record):
         """`pack` for one of several calls, given by its kernel, its name or its position."""
         n = self._position(call)
         kernel = call if callable(call) else self.kernels[n] if self.kernels else None
-        return backend_named(self.backend).pack(
-            kernel, self.calls[n], self._layouts_by_place(n), args, kwargs
-        )
+        backend = backend_named(self.backend).rewritten(self.rewrites)
+        return backend.pack(kernel, self.calls[n], self._layouts_by_place(n), args, kwargs)
 
     def save(self, path: PathLike) -> None:
         write_record(self, path)

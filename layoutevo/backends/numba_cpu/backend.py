@@ -4,15 +4,18 @@ import inspect
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
+
+from numba.core.errors import NumbaError
 
 from layoutevo.backends.arguments import by_parameter, refuse_packed
 from layoutevo.backends.interface import Backend, Binding, Runner, Terms
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
 from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
 from layoutevo.backends.numba_cpu.packer import PACKER
-from layoutevo.backends.numba_cpu.preparing import changed_globals, prepare
+from layoutevo.backends.numba_cpu.preparing import changed_globals, prepare_rewritten
 from layoutevo.backends.numba_cpu.runner import NumbaRunner
 from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.backends.wrapping import Schemes
@@ -106,7 +109,8 @@ class NumbaBackend(Backend):
         except (ValueError, TypeError) as error:
             raise InputError(str(error)) from None
         if kernel and any(layouts.values()):
-            prepare(kernel, *packed)
+            with suppress(NumbaError) if self._rewrites else nullcontext():  # `wrap` has a way out
+                prepare_rewritten(kernel, self._rewrites, packed, {})
         return packed
 
     def wrap(

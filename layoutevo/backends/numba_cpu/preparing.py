@@ -4,10 +4,11 @@ import inspect
 from typing import Any
 
 from layoutevo.backends.frozen import REMEDY, ChangedGlobals, FrozenGlobals, refuse_object_mode
-from layoutevo.backends.numba_cpu.wrapping import guarded_clones
+from layoutevo.backends.numba_cpu.wrapping import lasting_clones
 from layoutevo.errors import InputError
 from layoutevo.packed.clones import full_arguments, is_or_holds_packed
 from layoutevo.program.fingerprint import Reach, declared_signatures
+from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 
 
 def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
@@ -15,18 +16,23 @@ def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
 
     `Result.pack` does this by itself after `evolve`. Call it for a result that was loaded from a file.
     """
-    if not any(map(declared_signatures, Reach(kernel).dispatchers)):
+    prepare_rewritten(kernel, (), args, kwargs)
+
+
+def prepare_rewritten(kernel: Any, rewrites: Rewrites, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Layouts that follow new loops lose with the old ones, so packed arrays get those loops in any call."""
+    rewrites = rewrites if RewriteKind.LOOPS in kinds_of(rewrites) else ()
+    if not rewrites and not any(map(declared_signatures, Reach(kernel).dispatchers)):
         return
     values = full_arguments(kernel, inspect.signature(kernel.py_func).bind(*args, **kwargs).arguments)
-    if "_packed_clones" not in vars(kernel):  # they own the machine code of the helpers
-        kernel._packed_clones = guarded_clones(kernel, {})
-    kinds = [*map(kernel._packed_clones.root.typeof_argument, values)]
-    if not any(map(is_or_holds_packed, kinds)):
-        return
     try:
-        compiled = kernel._packed_clones.compile(values)
+        clones = lasting_clones(kernel, rewrites)
+        kinds = [*map(clones.root.typeof_argument, values)]
+        if not any(map(is_or_holds_packed, kinds)):
+            return
+        compiled = clones.compile(values)
     except ChangedGlobals as change:
-        raise InputError(f"{kernel.__name__} cannot take packed arrays: {change}. {REMEDY}") from None
+        raise InputError(f"{kernel.__name__} cannot take packed arrays: {change}. {change.remedy}") from None
     kernel.declared = declared_signatures(kernel)  # so that ours are not taken for the user's
     # An array may convert to several signatures. With one that it matches exactly, numba can choose.
     declared = compiled.signature.args

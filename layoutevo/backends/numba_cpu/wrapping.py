@@ -61,6 +61,14 @@ def guarded_clones(kernel: Any, schemes: Schemes, rewrites: Rewrites = ()) -> Cl
     return clones
 
 
+def lasting_clones(kernel: Any, rewrites: Rewrites) -> Clones:
+    """Guarded clones that the kernel keeps, since they own the machine code that is added to it."""
+    kept = vars(kernel).setdefault("_packed_clones", {})
+    if rewrites not in kept:
+        kept[rewrites] = guarded_clones(kernel, {}, rewrites)
+    return kept[rewrites]
+
+
 class Wrapped:
     """It takes plain arrays or packed ones. The classes of a call's arguments decide which route it takes."""
 
@@ -130,6 +138,8 @@ class Wrapped:
 
     @cached_property
     def _clones(self) -> Clones:
+        if self._rewrites and not self._has_sites:  # `pack` may have compiled them already
+            return lasting_clones(self._kernel, self._rewrites)
         return guarded_clones(self._kernel, self._schemes, self._rewrites)
 
     @cached_property
