@@ -3,6 +3,7 @@
     PYTHONPATH=FOLDER python -m experiments.verdicts wait|repeat|regret|load|overrun
 
 FOLDER has the packages of `experiments.outside`. Each run is a command of its own, so its start counts.
+`--only first` and `--only second` name all the outside kernels of a draw.
 """
 
 import inspect
@@ -10,11 +11,11 @@ import runpy
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,12 @@ import typer
 import layoutevo as le
 from experiments.catalogue import against_baselines
 from experiments.harness import OUT, command, in_turns, remembered, seconds, table
-from experiments.outside.kernels import KERNELS
+from experiments.outside.draws import KERNELS, by_draw, expanded
+from experiments.outside.measuring import Trial, agreement, copies
 from layoutevo.applications import NAMES
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.registry import open_runner
+from layoutevo.candidate import Candidate
 from layoutevo.measure.bench import Bench
 from layoutevo.packed.clones import Clones, full_arguments
 from layoutevo.pipeline.sources import load_program
@@ -36,7 +39,7 @@ app = typer.Typer()
 _FOLDER = OUT / "verdicts"
 _OUTSIDE = """
 import numpy as np
-from experiments.outside.kernels import KERNELS
+from experiments.outside.draws import KERNELS
 
 call = KERNELS[{name!r}](np.random.default_rng(0))
 kernel = call.kernel
@@ -107,65 +110,97 @@ def _run(name: str, label: str, out: Path, *options: Any) -> tuple[le.Result, fl
 @app.command()
 def wait(only: list[str] | None = None, out: Path = _FOLDER) -> None:
     """The time to a verdict with default options."""
-    runs = {name: _run(name, "default", out) for name in only or (*NAMES, *KERNELS)}
-    rows = []
-    for name, (result, taken) in runs.items():
-        baselines = [against_baselines(result).get(label, "") for label in _BASELINES]
-        ours = f"**{result.speedup:.2f}**" if result.verdict == "switch" else result.verdict
-        rows.append((name, *baselines, ours, f"{taken:.0f}", ", ".join(one.kind for one in result.causes)))
-    print(table(["kernel", *_BASELINES, "ours", "seconds", "causes"], rows))
-    for label, names in (("built-in", NAMES), ("outside", KERNELS), ("all", runs)):
-        if times := [runs[name][1] for name in names if name in runs]:
-            print(f"{label}: median {median(times):.1f} s, longest {max(times):.1f} s")
+    runs = {name: _run(name, "default", out) for name in expanded(only or (*NAMES, *KERNELS))}
+    for heading, names in _groups(runs).items():
+        rows = [_waiting_row(name, *runs[name]) for name in names]
+        print(table(["kernel", *_BASELINES, "ours", "seconds", "causes"], rows))
+        print(_waits(heading, [runs[name][1] for name in names]), end="\n\n")
+    print(_waits("all", [taken for _, taken in runs.values()]))
 
 
-def _repeated(name: str, result: le.Result) -> float:
-    """Each call gets fresh inputs, since a kernel may use its own up."""
+def _groups(names: Collection[str]) -> dict[str, list[str]]:
+    built_in = [name for name in names if name not in KERNELS]
+    return ({"built-in": built_in} if built_in else {}) | by_draw(names)
+
+
+def _waiting_row(name: str, result: le.Result, taken: float) -> tuple[Any, ...]:
+    baselines = [against_baselines(result).get(label, "") for label in _BASELINES]
+    ours = f"**{result.speedup:.2f}**" if result.verdict == "switch" else result.verdict
+    return name, *baselines, ours, f"{taken:.0f}", ", ".join(one.kind for one in result.causes)
+
+
+def _waits(heading: str, times: list[float]) -> str:
+    return f"{heading}: median {median(times):.1f} s, longest {max(times):.1f} s"
+
+
+def _repeated(name: str, result: le.Result) -> tuple[float, str]:
+    """The gain, and how the outputs agree. Each call gets fresh inputs, since a kernel may use its own up."""
     call = KERNELS[name](np.random.default_rng(0))
     fast = result.wrap(call.kernel)
+    answer = agreement(
+        Trial(call.kernel, copies(call.args), call.args).outputs(),
+        Trial(fast, result.pack(*copies(call.args)), call.args).outputs(),
+    )
     timers = {
         "given": lambda: seconds(partial(call.kernel, *copy_arguments({"all": call.args})["all"])),
         "tuned": lambda: seconds(partial(fast, *result.pack(*copy_arguments({"all": call.args})["all"]))),
     }
     times = in_turns(timers, _REPEATS)
-    return times["given"] / times["tuned"]
+    return times["given"] / times["tuned"], answer
 
 
 @app.command()
 def repeat(only: list[str] | None = None, out: Path = _FOLDER) -> None:
-    """The gains that `wait` claims for outside kernels, against plain calls in this process."""
-    rows = []
-    for name in only or KERNELS:
-        if (result := _run(name, "default", out)[0]).verdict == "switch":
-            rows.append((name, result.speedup, _repeated(name, result)))
-    print(table(["kernel", "claimed", "repeated"], rows))
+    """The gains that `wait` claims for outside kernels, against plain calls in this process.
+
+    Any verdict but `switch` counts as 1. A changed answer makes the command fail.
+    """
+    names, changed = expanded(only or KERNELS), []
+    if unknown := [name for name in names if name not in KERNELS]:
+        raise typer.BadParameter(f"{unknown[0]} is no outside kernel. Use one of: {', '.join(KERNELS)}.")
+    for heading, group in by_draw(names).items():
+        rows, gains = [], []
+        for name in group:
+            result = _run(name, "default", out)[0]
+            is_switch = result.verdict == "switch"
+            gain, answer = _repeated(name, result) if is_switch else (1.0, "")
+            rows.append((name, result.speedup if is_switch else result.verdict, gain, answer))
+            gains.append(gain)
+            changed += [name] * (answer == "different")
+        print(table(["kernel", "claimed", "repeated", "answer"], rows))
+        print(f"{heading}: geometric mean {geometric_mean(gains):.2f} over {len(gains)} kernels", end="\n\n")
+    if changed:
+        sys.exit(f"Changed answers: {', '.join(changed)}.")
 
 
 def _shortfall(name: str, out: Path, quick: le.Result, long: le.Result) -> float:
     """The time of the quick run's recommendation against the long one's, on fresh timings in turns."""
-    plans = [result.recommended.plan for result in (quick, long)]
-    if plans[0] == plans[1]:
+    rows = {"quick": quick.recommended, "long": long.recommended}
+    if quick.recommended.key == long.recommended.key:
         return 1.0
     bench = Bench(open_runner(load_program(Origin(tuple(_words(name, out))), None), True, 600))
+
+    def sample(row: Candidate) -> float:
+        return bench.sample(bench.program.changes(row.plan), row.block, row.rewrites)[0]
+
     rounds = 5 if bench.sample({})[0] > 1 else 11
-    times = in_turns(
-        {str(n): partial(lambda plan: bench.sample(plan)[0], plan) for n, plan in enumerate(plans)}, rounds
-    )
-    return times["0"] / times["1"]
+    times = in_turns({label: partial(sample, row) for label, row in rows.items()}, rounds)
+    return times["quick"] / times["long"]
 
 
 @app.command()
 def regret(only: list[str] | None = None, out: Path = _FOLDER) -> None:
     """The default run's recommendation against that of a thorough run with ten times its time."""
-    rows = []
-    for name in only or (*NAMES, *KERNELS):
-        quick, taken = _run(name, "default", out)
-        long, _ = _run(name, "thorough", out, "--thorough", "--budget", round(10 * taken), "--seed", 1)
-        ratio = remembered(out / f"{name}.shortfall", partial(_shortfall, name, out, quick, long))
-        rows.append((name, quick.speedup, long.speedup, ratio))
-    print(table(["kernel", "default", "ten times the time", "time / the long run's"], rows))
-    ratios = np.array([row[-1] for row in rows])
-    print(f"Within 5%: {(ratios <= 1.05).sum()} of {len(rows)}. Worst: {ratios.max():.2f}.")
+    for heading, names in _groups(expanded(only or (*NAMES, *KERNELS))).items():
+        rows = []
+        for name in names:
+            quick, taken = _run(name, "default", out)
+            long, _ = _run(name, "thorough", out, "--thorough", "--budget", round(10 * taken), "--seed", 1)
+            ratio = remembered(out / f"{name}.shortfall", partial(_shortfall, name, out, quick, long))
+            rows.append((name, quick.speedup, long.speedup, ratio))
+        print(table(["kernel", "default", "ten times the time", "time / the long run's"], rows))
+        ratios = np.array([row[-1] for row in rows])
+        print(f"{heading}: {(ratios <= 1.05).sum()} of {len(rows)} within 5%, worst {ratios.max():.2f}\n")
 
 
 @contextmanager

@@ -4,7 +4,8 @@
     PYTHONPATH=FOLDER python -m experiments.outside [NAME ...]
 
 Each kernel runs in its own process. Rows are appended to a file as they arrive. A run with no names skips the
-kernels that the file already holds; a named kernel always runs again.
+kernels that the file already holds; a named kernel always runs again. `first` and `second` name all
+the kernels of a draw.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from experiments.harness import OUT, table
-from experiments.outside.kernels import KERNELS
+from experiments.outside.draws import DRAWS, KERNELS, by_draw, expanded
 from experiments.outside.measuring import measure
 
 Row = dict[str, Any]
@@ -91,25 +92,28 @@ def saved_rows(path: Path) -> dict[str, Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(KERNELS))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*DRAWS, *KERNELS]))
     parser.add_argument("--budget", type=float, default=15, help="seconds of tuning for each kernel")
     parser.add_argument("--out", type=Path, default=OUT / "outside.jsonl", help="the file of rows")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in KERNELS]:
-        parser.error(f"Unknown kernel {unknown[0]}. Use one of: {', '.join(KERNELS)}.")
+    names = expanded(options.names)
+    if unknown := [name for name in names if name not in KERNELS]:
+        parser.error(f"Unknown kernel {unknown[0]}. Use one of: {', '.join([*DRAWS, *KERNELS])}.")
     if options.child:
-        print(json.dumps(measure(KERNELS[options.names[0]](np.random.default_rng(0)), options.budget)))
+        print(json.dumps(measure(KERNELS[names[0]](np.random.default_rng(0)), options.budget)))
         return
 
     options.out.parent.mkdir(parents=True, exist_ok=True)
-    for name in options.names or [name for name in KERNELS if name not in saved_rows(options.out)]:
+    for name in names or [name for name in KERNELS if name not in saved_rows(options.out)]:
         row = {"name": name, "budget": options.budget} | in_child(name, options.budget)
         with options.out.open("a") as file:
             print(json.dumps(row), file=file)
         print(*table(HEADER, [cells(row)]).splitlines()[2:], file=sys.stderr, flush=True)
     rows = saved_rows(options.out)
-    report([rows[name] for name in options.names or KERNELS])
+    for heading, group in by_draw(names or KERNELS).items():
+        print(f"\n## The {heading}\n")
+        report([rows[name] for name in group])
 
 
 if __name__ == "__main__":

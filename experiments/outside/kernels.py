@@ -23,6 +23,10 @@ class Outside:
     hot: tuple[str, ...]
 
 
+def by_name(*makers: Callable[[Rng], Outside]) -> dict[str, Callable[[Rng], Outside]]:
+    return {make.__name__.replace("_", "-"): make for make in makers}
+
+
 def terrain(rng: Rng, *shape: int) -> np.ndarray:
     """A smooth random field from 0 to 1."""
     field = ndimage.gaussian_filter(rng.random(shape), 6)
@@ -215,26 +219,23 @@ def quantecon_simulate(rng: Rng) -> Outside:
     return Outside(simulate_linear_model, args, ("A", "v", "x"))
 
 
-KERNELS: dict[str, Callable[[Rng], Outside]] = {
-    make.__name__.replace("_", "-"): make
-    for make in (
-        abacus_tsc,
-        abacus_tidal,
-        algotom_vertical,
-        algotom_correlation,
-        fteikpy_2d,
-        fteikpy_3d,
-        pylops_spread,
-        pylops_radon,
-        pysheds_flowdir,
-        pysheds_accumulation,
-        sigpy_gridding,
-        sigpy_blocks,
-        tslearn_soft_dtw,
-        tslearn_dtw,
-        xrspatial_convolve,
-        xrspatial_mean,
-        quantecon_gth,
-        quantecon_simulate,
-    )
-}
+KERNELS = by_name(
+    abacus_tsc,
+    abacus_tidal,
+    algotom_vertical,
+    algotom_correlation,
+    fteikpy_2d,
+    fteikpy_3d,
+    pylops_spread,
+    pylops_radon,
+    pysheds_flowdir,
+    pysheds_accumulation,
+    sigpy_gridding,
+    sigpy_blocks,
+    tslearn_soft_dtw,
+    tslearn_dtw,
+    xrspatial_convolve,
+    xrspatial_mean,
+    quantecon_gth,
+    quantecon_simulate,
+)

@@ -44,10 +44,11 @@ class Trial:
         return [np.array(value) for value in (*returned, *arrays) if value is not None]
 
 
-def copies(args: Sequence[Any], in_f_order: Sequence[int] = ()) -> list[Any]:
+def copies(args: Sequence[Any], in_f_order: Sequence[int] | None = None) -> list[Any]:
+    """In the orders as given, or else with just these positions in F order."""
+    orders: list[Any] = ["K" if in_f_order is None else "CF"[n in in_f_order] for n in range(len(args))]
     return [
-        value.copy("F" if n in in_f_order else "C") if isinstance(value, np.ndarray) else value
-        for n, value in enumerate(args)
+        value.copy(order) if isinstance(value, np.ndarray) else value for value, order in zip(args, orders)
     ]
 
 
@@ -64,12 +65,18 @@ def agreement(expected: list[np.ndarray], found: list[np.ndarray]) -> str:
     return "to rounding" if close else "different"
 
 
+def f_ordered(args: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(n for n, value in enumerate(args) if isinstance(value, np.ndarray) and np.isfortran(value))
+
+
 def best_orders(call: Outside, plain: Trial, expected: list[np.ndarray]) -> tuple[int, ...]:
     """The positions of the arguments that are in F order in the fastest mix that keeps the answer."""
     grids = [n for n, value in enumerate(call.args) if isinstance(value, np.ndarray) and value.ndim > 1]
-    gains: dict[tuple[int, ...], float] = {(): 1.0}
-    for choice in list(product((False, True), repeat=len(grids)))[1:]:
+    gains: dict[tuple[int, ...], float] = {f_ordered(call.args): 1.0}
+    for choice in product((False, True), repeat=len(grids)):
         in_f_order = tuple(n for n, chosen in zip(grids, choice) if chosen)
+        if in_f_order in gains:
+            continue
         trial = Trial(call.kernel, copies(call.args, in_f_order), call.args)
         try:
             if agreement(expected, trial.outputs()) == "different":
@@ -97,6 +104,7 @@ def measure(call: Outside, budget: float) -> dict[str, Any]:
         {"plain": plain.seconds, "tuned": tuned.seconds, "ordered": ordered.seconds}, FINAL_ROUNDS
     )
 
+    is_reordered = in_f_order != f_ordered(call.args)
     parameters = list(inspect.signature(call.kernel.py_func).parameters)
     reached = {name.rpartition(".")[2] for name in result.tuned}
     return {
@@ -113,5 +121,5 @@ def measure(call: Outside, budget: float) -> dict[str, Any]:
         "repeated": times["plain"] / times["tuned"],
         "answer": answer,
         "f_order": [parameters[n] for n in in_f_order],
-        "brute_force": max(times["plain"] / times["ordered"], 1.0) if in_f_order else 1.0,
+        "brute_force": max(times["plain"] / times["ordered"], 1.0) if is_reordered else 1.0,
     }
