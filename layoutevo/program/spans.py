@@ -44,7 +44,7 @@ def _is_allocated_here(array: np.ndarray) -> bool:
         owner = owner.base
     if isinstance(owner, np.ndarray):
         return owner.flags.owndata
-    return type(owner).__name__ == _NUMBAS_MEMORY and owner.size > 0
+    return type(owner).__name__ == _NUMBAS_MEMORY and memoryview(owner).nbytes > 0
 
 
 def _mapped(low: int, high: int) -> Iterator[Span]:
