@@ -1,0 +1,1 @@
+"""Kernels whose time goes to page faults."""
