@@ -58,9 +58,10 @@ def measure(name: str, folder: Path) -> list[Any]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        rows = [measure(name, Path(folder)) for name in sys.argv[1:] or kernels.by_hand(np.empty(0))]
-    print(table(HEADER, rows))
+    print(table(HEADER, []))
+    for name in sys.argv[1:] or kernels.by_hand(np.empty(0)):
+        with tempfile.TemporaryDirectory() as folder:
+            print(table(HEADER, [measure(name, Path(folder))]).splitlines()[-1], flush=True)
 
 
 if __name__ == "__main__":

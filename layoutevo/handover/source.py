@@ -244,7 +244,8 @@ class PythonSource(Source):
         origin, _, names = text.rpartition("import ")
         for one in earlier:
             if origin and re.fullmatch(rf"{origin}import [\w, ]+", self.text_of(one)):
-                return self.insert(self.range_of(one)[1], f", {names}")
+                end = self.range_of(one)[1]  # before any line that was added after this one
+                return self._change(end, (_CLOSING, 0), end, f", {names}")
         for one in earlier:
             if _packages(one) & {"numpy", "numba"}:
                 return self.add_after(one, text)
