@@ -9,6 +9,7 @@ import numpy as np
 from layoutevo.api.result import Result
 from layoutevo.files import PathLike
 from layoutevo.machine import Machine
+from layoutevo.pipeline.flat import stated_axes
 from layoutevo.pipeline.journal import Progress
 from layoutevo.pipeline.machines import device_for
 from layoutevo.pipeline.sources import Shapes, calls_of, program_of
@@ -35,6 +36,7 @@ def evolve(
     allow_rounding: bool = False,
     arrays: Sequence[str] = (),
     reserve: Mapping[str, Sequence[int]] | None = None,
+    axes: Mapping[str, Sequence[int | str]] | None = None,
     max_overhead: float | None = None,
     shape: Shapes | None = None,
     dtype: str | None = None,
@@ -60,6 +62,7 @@ def evolve(
     Loop orders are searched with the layouts, unless you `keep_loops`. NumPy's sums keep their order,
     unless you `allow_rounding`.
     `arrays` names those to tune, and `reserve={"A": (axis, bits)}` keeps an axis's lowest bits lowest.
+    `axes={"A": ("ny", "nx")}` states those of a flat buffer, where they are not found.
     Layouts are timed if `machine` is `host`, or with `measure`. With `out`, the run is written to that folder
     as it goes, and `resume=True` carries it on.
     """
@@ -73,7 +76,7 @@ def evolve(
         "keep_loops": bool(keep_loops),
         "allow_rounding": bool(allow_rounding),
     }
-    settings = Settings(model, family, arrays=names, reserve=reserved, **plain)
+    settings = Settings(model, family, arrays=names, reserve=reserved, axes=stated_axes(axes), **plain)
     request = Request(settings, machine, start, measure, out, resume, executor=executor, workers=workers)
     program = program_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))
     with showing(progress) as report:

@@ -53,6 +53,7 @@ def explain(
     kwargs: Mapping[str, Any] | None = None,
     *,
     layout: str | Layout | None = None,
+    axes: Mapping[str, Sequence[int | str]] | None = None,
     machine: PathLike | Machine = "host",
     shape: Shapes | None = None,
     dtype: str | None = None,
@@ -70,4 +71,4 @@ def explain(
     """
     program = program_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))
     with showing(progress) as report:
-        return Profile(**vars(profile_of(program, layout, machine, None, report)))
+        return Profile(**vars(profile_of(program, layout, machine, None, report, axes)))

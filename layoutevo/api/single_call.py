@@ -12,7 +12,7 @@ from layoutevo.autotune.calls import counts_of
 from layoutevo.autotune.store import Answer
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.numba_cpu.concurrency import OWN_THREADS
-from layoutevo.backends.numba_cpu.wrapping import Wrapped
+from layoutevo.backends.numba_cpu.flat_calls import wrapped
 from layoutevo.candidate import Candidate
 from layoutevo.measure import statistics
 from layoutevo.measure.comparison import in_turns
@@ -46,17 +46,20 @@ def best_for_one_call(kernel: Any, values: Mapping[str, Any], blank: Answer) -> 
         {at: row.plan[name] for at, name in result.calls[0].arrays.items() if name in row.plan}
         for row in rows
     ]
-    wrapped = [
-        Wrapped(kernel, {place: one.scheme for place, one in plan.items()}, row.rewrites)
+    versions = [
+        wrapped(
+            kernel, {place: one.scheme for place, one in plan.items()}, row.rewrites, result.calls[0].axes
+        )
         for plan, row in zip(plans, rows)
     ]
-    given, *others = _timings([kernel, *wrapped], values, start + blank.budget)
+    given, *others = _timings([kernel, *versions], values, start + blank.budget)
     n = min(range(len(rows)), key=lambda n: median(others[n]))
     speedup = statistics.paired(given, others[n])
     return replace(
         blank,
         layouts={place: (str(layout), layout.shape) for place, layout in plans[n].items()},
         rewrites=rows[n].rewrites,
+        axes=result.calls[0].axes,
         speedup=speedup.value,
         least_seconds=_least_seconds(rows[n], median(given), median(others[n])),
         counts=counts_of(values.values()),

@@ -17,7 +17,7 @@ from numba.core.errors import NumbaError
 from layoutevo.autotune import keys, store
 from layoutevo.autotune.store import Answer
 from layoutevo.backends.numba_cpu.concurrency import call_in_place
-from layoutevo.backends.numba_cpu.wrapping import Wrapped
+from layoutevo.backends.numba_cpu.flat_calls import wrapped
 from layoutevo.errors import InputError, LayoutevoError
 from layoutevo.packed.containers import arrays_in, holds_packed, is_container
 from layoutevo.program.fingerprint import fingerprint
@@ -139,7 +139,7 @@ class _Choice:
     def __init__(self, kernel: Any, answer: Answer) -> None:
         self._kernel, self._least_seconds = kernel, answer.least_seconds
         schemes = {place: layout.scheme for place, layout in answer.plan.items()}
-        self._wrapped = Wrapped(kernel, schemes, answer.rewrites)
+        self._wrapped = wrapped(kernel, schemes, answer.rewrites, answer.axes)
         self._pays = {answer.counts: answer.pays}
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

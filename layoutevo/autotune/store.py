@@ -13,6 +13,7 @@ from platformdirs import user_cache_path
 from layoutevo.errors import LayoutevoError
 from layoutevo.files import read_text, write_atomically, writing
 from layoutevo.layout import Layout, Plan, Shape
+from layoutevo.program.axes import Axes
 from layoutevo.program.rewrite import Rewrites
 from layoutevo.records import decode, encode
 
@@ -39,6 +40,7 @@ class Answer:
     counts: tuple[int, ...] = ()
     pays: bool = False
     rewrites: Rewrites = ()
+    axes: Axes | None = None
 
     @property
     def plan(self) -> Plan:

@@ -24,6 +24,7 @@ from layoutevo.handover.edit import Edit
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.machine import Machine
 from layoutevo.program import Buffer, Builtin, Call, Device, Program, Signature, Step
+from layoutevo.program.axes import Stated
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.program.rewrite import RewriteKind, Rewrites
 from layoutevo.rewriting.interface import Survey
@@ -60,6 +61,7 @@ class Terms:
     limit: float
     deadline: float = math.inf
     only_counts: bool = False
+    axes: Stated | None = None
 
 
 class Binding(NamedTuple):
@@ -174,11 +176,14 @@ class Runner(ABC):
 
     blocks: Sequence[tuple[int, ...]] = ()
     """The other block shapes that a GPU's kernels could be launched with."""
+    with_axes: "Callable[[Stated], Runner] | None" = None
+    """Opens the program again with the axes of more flat buffers stated, where they can take any."""
 
     def __init__(self, backend: "Backend", program: Program, terms: Terms) -> None:
         self.backend, self.program = backend, program
         self.limit, self.deadline, self.only_counts = terms.limit, terms.deadline, terms.only_counts
         self.compiling = 0.0
+        self.flat: dict[str, Obstacle] = {}  # what kept buffers from getting axes
         self._compiled: set[Hashable] = set()
 
     def allow_calls_of(self, seconds: float) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from layoutevo.backends.interface import Backend, Runner, Terms
 from layoutevo.errors import InputError, brief
 from layoutevo.program import Device, Program
+from layoutevo.program.axes import Stated
 
 PACKAGES = {
     "numba_cpu": "numba_cpu",
@@ -52,7 +53,10 @@ def open_runner(
     *,
     deadline: float = math.inf,
     only_counts: bool = False,
+    axes: Stated | None = None,
 ) -> Runner:
     """See `Backend.open` and `Terms`."""
-    terms = Terms(limit, deadline, only_counts)
+    if axes and program.backend != "numba_cpu":
+        raise InputError("Axes can be stated only for a numba kernel on the CPU. Reshape the buffer instead.")
+    terms = Terms(limit, deadline, only_counts, axes)
     return backend_named(program.backend).open(program, timed, terms, saved_trace)

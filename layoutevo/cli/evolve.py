@@ -62,6 +62,7 @@ def evolve(
     reserve: Annotated[
         list[str] | None, Option(help="ARRAY:AXIS:BITS keeps an axis's lowest bits lowest, for SIMD.")
     ] = None,
+    axes: options.Axes = None,
     max_overhead: Annotated[
         float | None, Option(help="The most storage an array may take; 1.25 by default.")
     ] = None,
@@ -92,6 +93,7 @@ def evolve(
     start = time.monotonic()
     apps = words_of(module, apps)
     protect_files(apps or [], in_place, out or resume)  # before any import starts a thread
+    from layoutevo.pipeline.flat import stated_axes
     from layoutevo.pipeline.machines import is_host
     from layoutevo.pipeline.sources import parse_shapes
     from layoutevo.pipeline.tuning import Request
@@ -109,7 +111,7 @@ def evolve(
             "resume": resume,
             "shared-mem": shared_mem,
         }
-        _refuse(others | {"trace": trace}, "does not apply to a script")
+        _refuse(others | {"trace": trace, "axes": axes}, "does not apply to a script")
     else:
         stops = {"stop-after-calls": stop_after_calls, "stop-after-seconds": stop_after_seconds}
         _refuse({"runs": runs} | stops, "applies only to a script")
@@ -140,6 +142,7 @@ def evolve(
         allow_rounding=allow_rounding or None,
         generations=generations,
         max_overhead=max_overhead,
+        axes=stated_axes(options.axes_of(axes)) or None,
     )
     settings = _updated(
         settings, arrays=names or None, reserve=dict(map(_reservation, reserve or ())) or None

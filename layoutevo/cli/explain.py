@@ -25,6 +25,7 @@ def explain(
     layout: Annotated[
         str | None, Option(help="Count for this layout, or for several as in 'A: F; B: C+16'.")
     ] = None,
+    axes: options.Axes = None,
     shape: options.Shapes = None,
     dtype: options.Dtype = None,
     inputs: options.Inputs = None,
@@ -64,7 +65,7 @@ def explain(
     )
     with console.working() as progress:
         program = _captured(apps, stop_after_calls) if is_script(apps[0]) else load_program(origin, where)
-        profile = profile_of(program, layout, machine or "host", trace, progress)
+        profile = profile_of(program, layout, machine or "host", trace, progress, options.axes_of(axes))
     if not json:
         return console.show(profile_view(profile))
     causes = [cause._asdict() for cause in findings(profile)]

@@ -24,6 +24,9 @@ Inputs = Annotated[
 Trace = Annotated[
     str | None, Option("--trace", help="Take the GPU trace from this run folder, so that no GPU is needed.")
 ]
+Axes = Annotated[
+    list[str] | None, Option("--axes", help="The axes of a flat buffer, slowest first: A=ny,nx. Repeat it.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Force = Annotated[bool, Option("--force", help="Replace the file if it exists.")]
 SharedMem = Annotated[
@@ -36,3 +39,8 @@ StopAfterCalls = Annotated[int | None, Option(help="End a script after so many n
 InPlace = Annotated[
     bool, Option("--in-place", help="Let your code write its real files, in each of its runs.")
 ]
+
+
+def axes_of(options: list[str] | None) -> dict[str, str]:
+    """The text for each buffer."""
+    return {name.strip(): text for name, _, text in (one.partition("=") for one in options or ())}

@@ -16,7 +16,12 @@ def python_module(result: Record) -> str:
         fixed[array.id] = PYTHON.body(array.layout.geometry.offset(index), names)
         general[array.id] = PYTHON.body(geometry.offset(index), names), PYTHON.body(geometry.size, names)
     calls = [
-        (call.name, call.parameters, {place: ids[name] for place, name in call.arrays.items() if name in ids})
+        (
+            call.name,
+            call.parameters,
+            {place: ids[name] for place, name in call.arrays.items() if name in ids},
+            call.axes and vars(call.axes),
+        )
         for call in result.calls
     ]
     on_gpu = result.backend == "numba_cuda"  # the layouts of CUDA C are exported for kernels on the CPU

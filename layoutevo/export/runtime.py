@@ -10,6 +10,7 @@ from layoutevo.backends.registry import backend_named
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Layout
 from layoutevo.program import Place, Signature
+from layoutevo.program.axes import Axes
 from layoutevo.program.rewrite import Rewrite
 
 _PREPARED_KERNELS = 256  # a kernel with its grid and block is a new object for each launch
@@ -21,10 +22,12 @@ class TunedCall(NamedTuple):
     name: str
     parameters: tuple[str, ...]
     layouts: Mapping[str, Layout | None]
+    axes: Mapping[str, Any] | None = None
 
     @property
     def signature(self) -> Signature:
-        return Signature(self.name, self.parameters, {place: place for place in self.layouts})
+        axes = Axes(**self.axes) if self.axes else None
+        return Signature(self.name, self.parameters, {place: place for place in self.layouts}, axes=axes)
 
 
 class TunedCalls:
@@ -50,7 +53,10 @@ class TunedCalls:
         """The kernel, made to take packed arrays and to lay out what it allocates. It packs no argument."""
         name = self._name_of(kernel)
         layouts = {at: one for call in self._calls if call.name == name for at, one in call.layouts.items()}
-        sites = TunedCall(name, (), {at: one for at, one in layouts.items() if Place.of(at).is_site})
+        axes = next((call.axes for call in self._calls if call.name == name), None)
+        sites = TunedCall(
+            name, (), {at: one for at, one in layouts.items() if axes or Place.of(at).is_site}, axes
+        )
         return self._backend.wrap(kernel, sites.signature, sites.layouts, self._block)
 
     def pack(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:

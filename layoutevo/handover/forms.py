@@ -7,7 +7,8 @@ from typing import Any
 
 from layoutevo.handover.conversion import Conversion
 from layoutevo.handover.edit import Edit, NoEdit
-from layoutevo.handover.functions import Sources, free_name
+from layoutevo.handover.forwarding import flat_function, forward
+from layoutevo.handover.functions import Function, Sources, free_name
 from layoutevo.handover.kernels import Entry, KernelCall, KernelEditor, arrays_for
 from layoutevo.handover.routing import route
 from layoutevo.handover.statements import Statements
@@ -119,7 +120,8 @@ class KernelPatch:
     ) -> None:
         form = replace(form, style=replace(form.style, jitted_packing=packs_itself, orders_as_tuned=True))
         self.editor = editor = form.editor(Sources() if sources is None else sources, calls, plan, buffers)
-        self.usages = [_usage(editor, *pair) for pair in zip(editor.entries, values)]
+        self.usages = [_usage(editor, *each) for each in zip(editor.entries, values, calls)]
+        own = [*map(flat_function, editor.entries, calls)]
         first = {entry.function: n for n, entry in reversed([*enumerate(editor.entries)])}
         example = [
             line for n in sorted(first.values()) for line in self.usages[n].lines if editor.entries[n].arrays
@@ -127,19 +129,20 @@ class KernelPatch:
         if packs_itself:
             for n in (n for n in first.values() if editor.entries[n].arrays):
                 route(editor, editor.entries[n], values[n])
-            names = [entry.function.public_name for entry in editor.entries]
-            self.usages = [
-                Usage((), name, _arguments(e, {}, given))
-                for name, e, given in zip(names, editor.entries, values)
-            ]
-        kernels = " and ".join(function.public_name for function in reversed(first))
+        for n, (entry, call) in enumerate(zip(editor.entries, calls)):
+            if packs_itself or (call.flat_kernel and not entry.arrays):
+                self.usages[n] = Usage((), own[n].public_name, _arguments(entry, {}, values[n]))
+                if call.flat_kernel:
+                    forward(editor, entry, call)
+        kernels = " and ".join(own[n].public_name for n in reversed(first.values()))
         comment = [f"{kernels} {'runs' if len(first) == 1 else 'run'} faster with another layout in memory."]
         comment += [f"    {line}" for line in layouts_in_words(plan, form.padded)]
         comment += ["To pack once for many calls:"] * bool(example)
         editor.write([*comment, *(f"    {line}" for line in dict.fromkeys(example))])
-        for entry in {(one.function, one.name): one for one in editor.entries if _attribute(one)}.values():
-            margin = entry.function.source.indentation_of(entry.function.node)
-            entry.function.add_beside(f"{margin}{_attribute(entry)} = {entry.name}")
+        for entry, kernel in {(e.function, e.name): (e, one) for e, one in zip(editor.entries, own)}.values():
+            if attribute := _attribute(entry, kernel):
+                last = max(entry.function, kernel, key=lambda one: one.node.lineno)
+                last.add_beside(f"{last.source.indentation_of(last.node)}{attribute} = {entry.name}")
         self.edit = Edit(editor.sources.edited())
 
 
@@ -159,25 +162,26 @@ def layouts_in_words(plan: Plan, padded: bool = True) -> list[str]:
     ]
 
 
-def _attribute(entry: Entry) -> str:
+def _attribute(entry: Entry, kernel: Function) -> str:
     """A kernel that a function makes has to carry its second entry along, as `kernel.packed`."""
     if not (entry.arrays and entry.function.is_nested):
         return ""
-    return f"{entry.function.name}.{entry.name.removeprefix(f'{entry.function.public_name}_')}"
+    return f"{kernel.name}.{entry.name.removeprefix(f'{entry.function.public_name}_')}"
 
 
-def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any]) -> Usage:
+def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any], call: KernelCall) -> Usage:
     support, function = editor.support(entry.function.source), entry.function
     listed = {place: array for place, array in entry.arrays.items() if place.kind is PlaceKind.ITEMS}
     single = {place: array for place, array in entry.arrays.items() if place not in listed}
     packed = {place: free_name(f"{identifier(str(place))}_packed", function.words) for place in entry.arrays}
     conversion = Conversion(
         support,
-        {array: str(place) for place, array in single.items()},
+        {array: call.axes.view(str(place)) for place, array in single.items()},
         {array: packed[p] for p, array in single.items()},
     )
     packing, unpacking = conversion.packing, conversion.unpacking
-    passed = {str(place): conversion.argument(array) for place, array in single.items()}
+    passed = {name: call.axes.view(name) for name in call.axes.extents}
+    passed |= {str(place): conversion.argument(array) for place, array in single.items()}
     for place, array in listed.items():
         items = values[place.variable]
         if place.path != "[*]" or isinstance(items, Mapping):
@@ -202,7 +206,7 @@ def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any]) -> Usa
         packed,
         entry.returns,
         launch,
-        _attribute(entry),
+        _attribute(entry, flat_function(entry, call)),
     )
 
 

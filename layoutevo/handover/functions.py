@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import inspect
 import linecache
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from layoutevo.handover.drafts import as_written
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.signs import assigned_names, nonnegative_subscripts
 from layoutevo.handover.source import PythonSource
@@ -52,6 +54,16 @@ def is_jitted(value: Any) -> bool:
 def original_of(dispatcher: Any) -> Any:
     """The user's own dispatcher, of which this may be a clone."""
     return original_of(dispatcher.original) if hasattr(dispatcher, "original") else dispatcher
+
+
+def scope_of(function: Any, with_defaults: bool = False) -> dict[str, Any]:
+    """A Python function's globals, the variables of its closure, and if asked its defaults."""
+    scope = {**function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # an empty cell
+            scope[name] = cell.cell_contents
+    parameters = inspect.signature(function).parameters.values() if with_defaults else ()
+    return scope | {one.name: one.default for one in parameters}
 
 
 def free_name(wanted: str, taken: Iterable[str]) -> str:
@@ -104,11 +116,7 @@ class Function:
     @cached_property
     def scope(self) -> dict[str, Any]:
         """Its globals and the variables of its closure."""
-        function, scope = self.dispatcher.py_func, {**self.dispatcher.py_func.__globals__}
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            with suppress(ValueError):  # an empty cell
-                scope[name] = cell.cell_contents
-        return scope
+        return scope_of(self.dispatcher.py_func)
 
     @property
     def text(self) -> str:
@@ -213,7 +221,7 @@ class Function:
         return getattr(value, "__name__", "") if package in ("builtins", "numba", "numba_cuda") else ""
 
     def line_of(self, node: Any) -> str:
-        return f"{self.dispatcher.py_func.__code__.co_filename}:{node.lineno}"
+        return as_written(f"{self.dispatcher.py_func.__code__.co_filename}:{node.lineno}")
 
     def obstacle(self, node: Any, reason: str) -> NoEdit:
         return NoEdit(reason, self.line_of(node))

@@ -17,6 +17,7 @@ from layoutevo.handover.support import Style, Support
 from layoutevo.handover.values import Array, Holder, Plain, Stored, Value
 from layoutevo.layout import Plan
 from layoutevo.program import Buffer, Place
+from layoutevo.program.axes import Axes
 
 _INDENT = "    "
 _UNNAMED = "__the_copy__"  # a copy gets its name once it is known to differ from the earlier ones
@@ -24,11 +25,16 @@ _UNNAMED = "__the_copy__"  # a copy gets its name once it is known to differ fro
 
 @dataclass(frozen=True)
 class KernelCall:
-    """`places` has the name of the buffer at each place. `arrays` are the parameters that get any array."""
+    """`places` has the name of the buffer at each place. `arrays` are the parameters that get any array.
+
+    The kernel may be the shaped copy of a `flat_kernel`, whose buffers have the `axes`.
+    """
 
     kernel: Any
     places: Mapping[str, str]
     arrays: Collection[str] = ()
+    axes: Axes = field(default_factory=Axes)
+    flat_kernel: Any = None
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class Source:
     """
 
     def __init__(self, path: Path, text: str, encoding: str = "utf-8") -> None:
-        self.path, self.text, self._encoding = path, text, encoding
+        self.path, self.text, self.encoding = path, text, encoding
         self.words = set(re.findall(r"\w+", text))
         self._line_end = "\r\n" if "\r\n" in text else "\n"
         self._changes: list[_Change] = []
@@ -97,7 +97,7 @@ class Source:
         return "".join([*parts, self.text[done:end]])
 
     def edited(self) -> bytes:
-        return self.edited_text().encode(self._encoding)
+        return self.edited_text().encode(self.encoding)
 
 
 class PythonSource(Source):

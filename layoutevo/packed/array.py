@@ -1,6 +1,7 @@
 """A packed array on the host, as Python sees it. NumPy does the work, on stand-ins."""
 
 import copy
+import math
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -108,6 +109,16 @@ class Packed(KernelArgument, PackedArray):
     def _is_whole(self) -> bool:
         store = self._part.store
         return self._part.frame == store.frame and self.dtype == store.dtype
+
+    @property
+    def unraveled(self) -> "Packed":
+        """The whole array, if this is its `ravel()`, and otherwise this."""
+        if "_unraveled" not in vars(self):
+            store = self._part.store
+            flat = store.frame.first, (math.prod(store.frame.shape),), (store.dtype.itemsize,)
+            is_flat = self._part.frame == flat and self.dtype == store.dtype and not self._is_whole()
+            self._unraveled = self._of(self._part._replace(frame=store.frame)) if is_flat else None
+        return self if self._unraveled is None else self._unraveled
 
     def _is_writable(self) -> bool:
         return self._part.writable

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from layoutevo.backends.interface import Analysis, Runner
 from layoutevo.backends.registry import open_runner
@@ -14,6 +15,7 @@ from layoutevo.files import PathLike
 from layoutevo.layout import Layout, Plan
 from layoutevo.machine import Machine
 from layoutevo.pipeline.budget import SCORE_PATIENCE
+from layoutevo.pipeline.flat import stated_axes
 from layoutevo.pipeline.journal import Progress
 from layoutevo.pipeline.machines import machine_for
 from layoutevo.pipeline.scoring import plans_for
@@ -35,10 +37,13 @@ def profile_of(
     machine: PathLike | Machine,
     trace: PathLike | None,
     progress: Progress,
+    axes: Any = None,
 ) -> Profile:
     spec = machine_for(machine, program.device)
     saved_trace = None if trace is None else Path(trace)
-    runner = open_runner(program, False, SCORE_PATIENCE, saved_trace, only_counts=True)
+    runner = open_runner(
+        program, False, SCORE_PATIENCE, saved_trace, only_counts=True, axes=stated_axes(axes)
+    )
     progress("Compiling", 0)
     analysis = runner.analysis
     plan = (

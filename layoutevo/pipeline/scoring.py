@@ -101,7 +101,7 @@ def score_layouts(
     spec = machine_for(machine, program.device)
     if exact and spec.gpu:
         raise InputError("A GPU trace is a sample of blocks, so it has no exact replay. Leave out --exact.")
-    runner = open_runner(program, False, SCORE_PATIENCE, None if trace is None else Path(trace))
+    runner = open_runner(program, False, SCORE_PATIENCE, None if trace is None else Path(trace), axes={})
     program, fidelity = runner.analysis.program, FIDELITIES - 1
     plans = [program.changes(plan) for plan in plans_for(program, layouts, runner.analysis.fixed)]
     simulators = simulators_for(runner, spec, model, SCORE_PATIENCE)

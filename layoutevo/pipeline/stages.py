@@ -20,6 +20,7 @@ from layoutevo.pipeline.access_patterns import Habits, habits_of
 from layoutevo.pipeline.allocations import allocating_statements
 from layoutevo.pipeline.budget import TABLE_SECONDS, Budget, RaceBudget, affordable_fidelity
 from layoutevo.pipeline.explaining import explanations
+from layoutevo.pipeline.flat import long_strides, with_traced_axes, without_axes
 from layoutevo.pipeline.handing_over import attempts_for, patch_of
 from layoutevo.pipeline.journal import Journal
 from layoutevo.pipeline.launching import try_launch_settings
@@ -81,7 +82,8 @@ def complete(run: Run) -> Record:
     known, folder = Known(_blank_record(run, run.runner.program)), run.journal.folder
     try:
         with _few_collections():
-            for known in _stages(run):  # noqa: B007
+            run, simulators = _traced(run)
+            for known in _stages(run, simulators):  # noqa: B007
                 pass
     except KeyboardInterrupt:
         # A resumed run must not replace a saved best until it has caught up with it.
@@ -111,10 +113,18 @@ def _few_collections() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-def _stages(run: Run) -> Iterator[Known]:
+def _traced(run: Run) -> tuple[Run, list[Any]]:
+    """The trace may show the axes of a flat buffer, which is then traced again with them."""
+    program, simulators = _analyse(run), _trace(run)
+    if runner := with_traced_axes(run.runner, long_strides(program, [one.trace for one in simulators])):
+        _analyse(run := replace(run, runner=runner))
+        simulators = _trace(run)
+    return run, simulators
+
+
+def _stages(run: Run, simulators: list[Any]) -> Iterator[Known]:
     """Yields each time that it knows more."""
-    program = _analyse(run)
-    simulators = _trace(run)
+    program = run.runner.program
     habits = habits_of(program, [simulator.trace for simulator in simulators])
     space = _space(run, habits)
     cures = bank_cures(simulators, run.runner.analysis, run.settings.arrays)
@@ -125,6 +135,9 @@ def _stages(run: Run) -> Iterator[Known]:
         space = _space(run, replace(habits, written=habits.written | race.bench.written))
     shares = buffer_shares(program, simulators)
     record = _describe(run, space, shares, surveys)
+    strides = long_strides(program, [simulator.trace for simulator in simulators])
+    named = {name: n for name, n in strides.items() if name in (run.settings.arrays or strides)}
+    record = replace(record, omissions=(*record.omissions, *without_axes(run.runner, named)))
     if not (space.slots or has_settings):
         outcome = _without_a_gain(record) if run.timed else "simulated"
         (counted,), source = explanations(run.runner, simulators, [{}])

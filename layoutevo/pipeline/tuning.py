@@ -31,7 +31,7 @@ class Request:
     """How a program is to be tuned. `start` is when the budget began, on the scale of `time.monotonic`.
 
     `measure` times here although `machine` is not `host`. `trace` is an earlier run whose trace serves.
-    Without `edits`, no patch is written or timed.
+    Without `edits`, no patch is written or timed. Unless it `finds_axes`, flat buffers stay flat.
     """
 
     settings: Settings
@@ -44,6 +44,7 @@ class Request:
     executor: Any = None
     workers: int | None = None
     edits: bool = True
+    finds_axes: bool = True
 
 
 def tune(program: Program, request: Request, progress: Progress) -> Record:
@@ -78,7 +79,10 @@ def _tuned(program: Program, request: Request, progress: Progress) -> tuple[Reco
     )
     machine = machine_for(request.machine, program.device)
     deadline = budget.compiling_ends if timed else math.inf
-    runner = open_runner(program, timed, budget.call_patience(), _saved_trace(request), deadline=deadline)
+    axes = settings.axes if request.finds_axes else None
+    runner = open_runner(
+        program, timed, budget.call_patience(), _saved_trace(request), deadline=deadline, axes=axes
+    )
 
     def run_in(folder: RunFolder | None) -> Record:
         journal = Journal(progress, budget, settings.generations, folder)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
+from types import MappingProxyType
 
 from layoutevo.backends.interface import Analysis, Unusable
 from layoutevo.backends.registry import open_runner
@@ -16,6 +17,7 @@ from layoutevo.measure.race import Race
 from layoutevo.pipeline.budget import VALIDATE_PATIENCE, Budget
 from layoutevo.pipeline.journal import Progress
 from layoutevo.program import Program
+from layoutevo.program.axes import Stated
 from layoutevo.program.model import carried
 from layoutevo.program.rewrite import Rewrites
 from layoutevo.result.record import Record, Verdict
@@ -67,7 +69,11 @@ def recommended_plan(record: Record, analysis: Analysis) -> Plan:
 
 def time_recommended(record: Record, program: Program, budget: Budget, progress: Progress) -> Validation:
     """A result's layouts on a program of any size."""
-    others = record.block or (), record.rewrites
+    others = (
+        record.block or (),
+        record.rewrites,
+        record.axes if any(call.axes for call in record.calls) else None,
+    )
     return time_plans(program, lambda seen: [recommended_plan(record, seen)], budget, progress, *others)[0]
 
 
@@ -78,9 +84,10 @@ def time_plans(
     progress: Progress,
     block: tuple[int, ...] = (),
     rewrites: Rewrites = (),
+    axes: Stated | None = MappingProxyType({}),
 ) -> list[Validation]:
     """Each plan gets at least three pairs of timings, and more while the budget lasts."""
-    runner = open_runner(program, True, VALIDATE_PATIENCE)
+    runner = open_runner(program, True, VALIDATE_PATIENCE, axes=axes)
     progress("Compiling", 0)
     plans = plans_of(runner.analysis)
     race, validations = Race(Bench(runner), lambda *_: progress("Timing", budget.spent)), []

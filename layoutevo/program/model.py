@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from layoutevo.layout import Plan, Shape
+from layoutevo.program.axes import Axes
 from layoutevo.program.buffer import Buffer
 from layoutevo.program.places import Place
 
@@ -53,6 +54,7 @@ class Signature:
     parameters: tuple[str, ...]
     arrays: dict[str, str]
     weight: float = 1.0
+    axes: Axes | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ class Step:
 
     `values()` gives the arguments by parameter, and builds them on first use. `outline()` gives them
     too, but may stand a zero-stride array in for each array.
+
+    With `axes`, the user's kernel is the `flat_kernel`. `kernel` is then its shaped copy, and the arguments
+    and the buffers have those axes.
     """
 
     name: str
@@ -74,6 +79,8 @@ class Step:
     value_independent: bool = False
     arrays: dict[str, str] = field(default_factory=dict)
     buffers: dict[str, Buffer] = field(default_factory=dict)
+    axes: Axes | None = None
+    flat_kernel: Any = None
 
     @property
     def kernel_name(self) -> str:
@@ -82,7 +89,7 @@ class Step:
 
     @property
     def signature(self) -> Signature:
-        return Signature(self.name, self.parameters, self.arrays, self.weight)
+        return Signature(self.name, self.parameters, self.arrays, self.weight, self.axes)
 
     def layouts(self, plan: Plan) -> Plan:
         """The part of a plan that this call uses, by place and at this call's extents."""

@@ -10,6 +10,7 @@ from layoutevo.result.remark import Remark, Topic
 _SENTENCES = {
     Topic.FIXED: "{0} stays as it is{like}: {obstacle}.",
     Topic.STRIDES_ONLY: "{0} competes with strided layouts only{like}: {obstacle}.",
+    Topic.NO_AXES: "{0} is flat and is walked {1} elements at a time, but it got no axes: {obstacle}.",
     Topic.UNTRACED: "Only timing can judge the layouts of {0}: {obstacle}.",
     Topic.FIXED_SHARED: "The shared array {0} stays as it is: {obstacle}.",
     Topic.FIXED_BLOCK: "The block was not varied, since {obstacle}.",

@@ -135,6 +135,16 @@ class Record:
         )
 
     @property
+    def axes(self) -> dict[str, tuple[str, ...]]:
+        """The extents that each flat buffer was given, by the arguments of its first call."""
+        return {
+            call.arrays[place]: ("-1", *extents)
+            for call in reversed(self.calls)
+            for place, extents in (call.axes.extents if call.axes else {}).items()
+            if call.axes and place not in call.axes.raveled and place in call.arrays
+        }
+
+    @property
     def block(self) -> tuple[int, ...] | None:
         """The recommended block shape of a GPU kernel, unless that is the given one."""
         return self.recommended.block or None
@@ -206,6 +216,8 @@ class Record:
         return next(iter(self.gaining_strided), None) if self.recommended.plan else None
 
     def _is_for_numpy(self, row: Candidate) -> bool:
+        if any(call.axes for call in self.calls):  # the kernel as it is cannot take other strides
+            return False
         is_only_strides = bool(row.plan) and row.is_strided and not row.rewrites
         return is_only_strides and not any(self.arrays[name].shared for name in row.plan)
 

@@ -11,6 +11,7 @@ class Topic(StrEnum):
 
     FIXED = "fixed"  # an array that stays as it is, and any other that forces this on it
     STRIDES_ONLY = "strides only"  # likewise
+    NO_AXES = "no axes"  # a flat buffer, and the long stride with which it is walked
     UNTRACED = "untraced"  # an array whose layouts only timing can judge
     FIXED_SHARED = "fixed shared array"  # an array in a GPU's shared memory
     FIXED_BLOCK = "fixed block"

@@ -14,5 +14,6 @@ class Settings:
     arrays: tuple[str, ...] = ()
     reserve: dict[str, tuple[int, ...]] = field(default_factory=dict)
     thorough: bool = False
+    axes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     keep_loops: bool = False
     allow_rounding: bool = False

@@ -30,8 +30,28 @@ def edited_kernels(kernels: Sequence[Any], before: Sources, files: Mapping[Path,
     return [_EditedClones(kernel, before, files).root for kernel in kernels]
 
 
+def added_kernel(
+    kernel: Any, name: str, before: Sources, files: Mapping[Path, bytes], aliases: Mapping[Path, str]
+) -> Any:
+    """The same for a function with this `name`, if any, that was added beside a kernel.
+
+    The code gives the `aliases` for the names of its files.
+    """
+    clones = _EditedClones(kernel, before, files, aliases, {kernel: name} if name else {})
+    clones.root.original = clones._scopes[0][name] if name else kernel
+    return clones.root
+
+
 class _EditedClones(Clones):
-    def __init__(self, kernel: Any, before: Sources, files: Mapping[Path, bytes]) -> None:
+    def __init__(
+        self,
+        kernel: Any,
+        before: Sources,
+        files: Mapping[Path, bytes],
+        aliases: Mapping[Path, str] = {},
+        added: Mapping[Any, str] = {},
+    ) -> None:
+        self._aliases, self._in_place_of = aliases, added
         self._before, self._after, self._added = before, Sources(files), set[int]()
         self._changed = {path for path, content in files.items() if content != before.drafts.get(path)}
         self._scopes: list[dict[str, Any]] = []  # they keep what was added alive, and so its ids apart
@@ -54,17 +74,19 @@ class _EditedClones(Clones):
 
     def _edited(self, function: Function, source: PythonSource) -> Any:
         old, dispatcher = function.dispatcher.py_func, function.dispatcher
-        name = old.__code__.co_filename
+        name = self._aliases.get(source.path, old.__code__.co_filename)
         as_written = _instructions(_code_of(function.node, function.source, name))
         if function.source.path not in self._before.drafts and as_written != _instructions(old.__code__):
             raise function.obstacle(function.node, f"the file has changed since {function.name} was defined")
         were, are = dict(_definitions(function.source.tree)), dict(_definitions(source.tree))
         address = next(one for one, node in were.items() if node is function.node)
         homes = [(were[address[:depth]], are[address[:depth]]) for depth in range(len(address))]
-        scope = self._with_additions(function, homes)
+        scope = self._with_additions(function, homes, name)
+        if added := self._in_place_of.get(dispatcher):
+            address = (*address[:-1], (added, 0))
         code = _code_of(are[address], source, name)
         cells = tuple(CellType(scope[free]) for free in code.co_freevars)
-        new = FunctionType(code, scope, old.__name__, old.__defaults__, cells)
+        new = FunctionType(code, scope, added or old.__name__, old.__defaults__, cells)
         new.__kwdefaults__, new.__qualname__ = old.__kwdefaults__, old.__qualname__
         decorators = are[address].decorator_list
         declared = self._before.signatures.get(dispatcher)
@@ -74,11 +96,12 @@ class _EditedClones(Clones):
         model.declared = declared or declared_signatures(dispatcher)
         return model
 
-    def _with_additions(self, function: Function, homes: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+    def _with_additions(
+        self, function: Function, homes: Sequence[tuple[Any, Any]], name: str
+    ) -> dict[str, Any]:
         """The function's scope, after the new statements of the module and the functions around it."""
         scope = {**function.dispatcher.py_func.__globals__}
         known = {id(value) for value in function.scope.values()}
-        name = function.dispatcher.py_func.__code__.co_filename
         closure = {free: function.scope[free] for free in function.dispatcher.py_func.__code__.co_freevars}
         for depth, (old, new) in enumerate(homes):
             scope = scope | closure if depth == 1 else scope

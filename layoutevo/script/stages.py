@@ -115,7 +115,7 @@ def _stages(
             "again. If it cannot, capture its calls with layoutevo.capture."
         )
     program = program.with_ties(homes_of(program, located, script).ties)
-    request, folder = replace(request, start=time.monotonic()), Path(request.out or "")
+    request, folder = replace(request, start=time.monotonic(), finds_axes=False), Path(request.out or "")
     record = tune(program, replace(request, out=folder / _KERNELS), progress)
     homes = homes_of(program, located, script, record)
     advice = conclusion.advice_for_maintainers(record, homes, captured, _KERNELS)

@@ -14,12 +14,13 @@ from layoutevo.backends.arguments import by_parameter, refuse_packed
 from layoutevo.backends.interface import Backend, Binding, Runner, Terms
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
 from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
+from layoutevo.backends.numba_cpu.flat_calls import packed_flat, wrapped
+from layoutevo.backends.numba_cpu.flat_runner import runner_for
 from layoutevo.backends.numba_cpu.packer import PACKER
 from layoutevo.backends.numba_cpu.preparing import changed_globals, prepare_rewritten
-from layoutevo.backends.numba_cpu.runner import NumbaRunner
-from layoutevo.backends.numba_cpu.wrapping import Wrapped
 from layoutevo.backends.wrapping import Schemes
 from layoutevo.errors import InputError
+from layoutevo.handover.functions import scope_of
 from layoutevo.layout import Layout, Shape
 from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.machine import Machine, memory
@@ -88,7 +89,7 @@ class NumbaBackend(Backend):
         for step in program.steps if timed else ():
             if why := changed_globals(step.kernel):
                 warnings.warn(f"{step.name} is tuned, but wrap will run it as it is: {why}", stacklevel=1)
-        return NumbaRunner(self, program, terms)
+        return runner_for(self, program, terms)
 
     def pack(
         self,
@@ -105,6 +106,9 @@ class NumbaBackend(Backend):
             warnings.warn(f"The copies for {signature.name} keep their layouts: {why}", stacklevel=1)
             layouts = dict.fromkeys(layouts)
         try:
+            if signature.axes:
+                scope = scope_of(kernel.py_func, with_defaults=True) if kernel else signature.axes.constants
+                return tuple(packed_flat(signature.axes, _schemes(layouts), given, scope).values())
             packed = tuple(PACKER.pack(_schemes(layouts), given).values())
         except (ValueError, TypeError) as error:
             raise InputError(str(error)) from None
@@ -118,7 +122,7 @@ class NumbaBackend(Backend):
     ) -> Callable[..., Any]:
         if not self.accepts(kernel):
             raise InputError(f"{signature.name} was tuned as a numba kernel. Pass the @njit function itself.")
-        return Wrapped(kernel, _schemes(layouts), self._rewrites)
+        return wrapped(kernel, _schemes(layouts), self._rewrites, signature.axes)
 
     def detect_machine(self) -> Machine:
         return detect_cpu()

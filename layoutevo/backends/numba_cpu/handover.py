@@ -10,9 +10,11 @@ import numpy as np
 
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.interface import RETURNED, Handover, Trial
+from layoutevo.backends.numba_cpu.flat_calls import flattened
 from layoutevo.backends.numba_cpu.running import reseed
 from layoutevo.backends.outputs import Outputs, leaves
 from layoutevo.errors import OutOfTime
+from layoutevo.handover.drafts import drafted_files
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.forms import Form, KernelPatch, Usage, distinct, forms_for
 from layoutevo.handover.kernels import KernelCall
@@ -20,6 +22,7 @@ from layoutevo.handover.loading import loaded
 from layoutevo.layout import Plan
 from layoutevo.packed.clones import full_arguments
 from layoutevo.program import Place, Program, Step
+from layoutevo.program.axes import Axes
 from layoutevo.rewriting.applying import Rewritten
 
 T = TypeVar("T")
@@ -54,16 +57,21 @@ class _NumbaHandover(Handover):
         values = [step.values() for step in program.steps]
         calls = [
             KernelCall(
-                step.kernel, step.arrays, [name for name in given if isinstance(given[name], np.ndarray)]
+                step.kernel,
+                step.arrays,
+                [name for name in given if isinstance(given[name], np.ndarray)],
+                step.axes or Axes(),
+                step.flat_kernel,
             )
             for step, given in zip(program.steps, values)
         ]
         self._patch = KernelPatch(form, calls, values, plan, program.buffers, packs_itself, written.sources())
-        self.edit = self._patch.edit
+        names = [step.kernel.py_func.__code__.co_filename for step in program.steps]
+        self.edit = Edit(drafted_files(names, self._patch.edit.files))
         self.usage = tuple(dict.fromkeys(line for usage in self._patch.usages for line in usage.lines))
         self.usage = self.usage if plan else ()
         is_edited = any(one.is_edited or one.groups for one in self._patch.editor.arrays.values())
-        self.only_strides = not (is_edited or written.files)
+        self.only_strides = not (is_edited or written.files or any(step.axes for step in program.steps))
         if not all(path.is_file() for path in self.edit.files):
             if not self.only_strides or packs_itself:
                 function = self._patch.editor.entries[0].function
@@ -87,7 +95,8 @@ class _NumbaHandover(Handover):
         entry, usage = self._patch.editor.entries[n], self._patch.usages[n]
         try:
             scope = self._scopes[entry.function.source]
-            return _EditedTrial(usage, scope, copy_arguments(step.values()), partial(self._supervise, step))
+            plain, supervise = copy_arguments(step.values()), partial(self._supervise, step)
+            return _EditedTrial(usage, scope, plain, supervise, step.axes or Axes())
         except (OutOfTime, MemoryError):
             raise
         except Exception as error:
@@ -99,10 +108,15 @@ class _EditedTrial(Trial):
     """It runs the lines of a `usage`. Its `arguments` are what the kernel gets, packed or not."""
 
     def __init__(
-        self, usage: Usage, scope: dict[str, Any], plain: dict[str, Any], supervise: Callable[[Any], Any]
+        self,
+        usage: Usage,
+        scope: dict[str, Any],
+        plain: dict[str, Any],
+        supervise: Callable[[Any], Any],
+        axes: Axes,
     ) -> None:
-        self._usage, self._plain, self._supervise = usage, plain, supervise
-        self._variables = scope | plain
+        self._usage, self._plain, self._supervise, self._axes = usage, plain, supervise, axes
+        self._variables = scope | flattened(axes, plain)
         exec("\n".join(usage.packing), self._variables)
         args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({usage.arguments})", self._variables)
         kernel = scope[usage.name]
@@ -124,6 +138,7 @@ class _EditedTrial(Trial):
     def outputs(self) -> Outputs:
         exec("\n".join(self._usage.unpacking), self._variables)
         returned = self._plain[self._usage.returns] if self._usage.returns else self.returned
+        returned = None if self._axes.returns else returned  # a shaped copy does not return that buffer
         return Outputs(leaves(self._plain | {RETURNED: returned}))
 
     def storages(self, outputs: Collection[str]) -> list[Any] | None:

@@ -55,13 +55,13 @@ class NumbaTrial(Trial):
     def __init__(
         self, entry: Callable[[], Any], arguments: dict[str, Any], supervise: Callable[[Any], Any]
     ) -> None:
-        self._entry, self.arguments, self._supervise = entry, arguments, supervise
+        self.entry, self.arguments, self._supervise = entry, arguments, supervise
 
     def call(self) -> float:
         self.returned = None
         reseed()
         start = time.perf_counter()
-        self.returned = self._entry()
+        self.returned = self.entry()
         return time.perf_counter() - start
 
     def supervised(self, work: Callable[[], T]) -> T:
@@ -196,13 +196,17 @@ class NumbaRunner(Runner):
         def trial() -> Trial:
             arguments = step.values() if packs else PACKER.pack(schemes, step.values())
             arguments = copy_arguments(arguments)
-            args, kwargs = as_passed(step.kernel, arguments)
+            args, kwargs = as_passed(step.kernel, self._passed(step, arguments))
             return self.supervised_trial(step, partial(self._wrappers[key], *args, **kwargs), arguments)
 
         if is_new and (layouts or isinstance(step.kernel, Clone)):  # the first call may compile
             parallel, limit = self._clones_for(step, {}).uses("parallel"), self.limit + _COMPILING_PATIENCE
             self._thread.run(step.name, lambda: trial().call(), limit, parallel=parallel)
         return trial()
+
+    def _passed(self, step: Step, arguments: dict[str, Any]) -> dict[str, Any]:
+        """A trial's arguments, as the user has them."""
+        return arguments
 
     def _callable(self, step: Step, layouts: Plan) -> Callable[..., Any]:
         """A clone stands in wherever the call would compile the user's own kernel and write to its cache."""

@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, suppress
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
 from typing import Any
 
 import numpy as np
@@ -49,15 +49,9 @@ def guarded_clones(kernel: Any, schemes: Schemes, rewrites: Rewrites = ()) -> Cl
     except NoEdit as error:
         raise ChangedSource(str(error)) from None
     clones, frozen = clones_with_sites(written, schemes), FrozenGlobals(kernel)
-
-    def guard(kinds: tuple[Any, ...]) -> AbstractContextManager[None]:
-        plain = tuple(map(_as_the_original_takes, kinds))
-        passed = {code: None for kind in (*plain, *kinds) for code in _code_in(kind)}
-        return frozen.unchanged(plain, [*passed])
-
     if not isinstance(kernel, Clone):  # one that tuning made has no original to agree with
         frozen.note_values()  # the clones have just taken theirs
-        clones.root.around_compiling = guard
+        clones.root.around_compiling = partial(as_frozen, frozen)
     return clones
 
 
@@ -67,6 +61,13 @@ def lasting_clones(kernel: Any, rewrites: Rewrites) -> Clones:
     if rewrites not in kept:
         kept[rewrites] = guarded_clones(kernel, {}, rewrites)
     return kept[rewrites]
+
+
+def as_frozen(frozen: FrozenGlobals, kinds: tuple[Any, ...]) -> AbstractContextManager[None]:
+    """`frozen.unchanged`, for types that may be packed."""
+    plain = tuple(map(_as_the_original_takes, kinds))
+    passed = {code: None for kind in (*plain, *kinds) for code in _code_in(kind)}
+    return frozen.unchanged(plain, [*passed])
 
 
 class Wrapped:
@@ -167,7 +168,7 @@ class Wrapped:
                     f"{self._kernel.__name__} runs untuned: {change}. {change.remedy}", stacklevel=3
                 )
         if has_packed:
-            return _run_on_stand_ins(self._kernel, self._signature.bind(*args, **kwargs).arguments)
+            return run_on_stand_ins(self._kernel, self._signature.bind(*args, **kwargs).arguments)
         return call_in_place(self._kernel, args, kwargs)
 
     def _schemes_for(self, leaves: list[tuple[str, Any]]) -> Schemes:
@@ -218,7 +219,7 @@ class _NotCompiled(Exception):
     """numba cannot compile the kernel for its layouts. Nothing has run."""
 
 
-def _run_on_stand_ins(kernel: Any, values: Values) -> Any:
+def run_on_stand_ins(kernel: Any, values: Values) -> Any:
     """Runs the original on plain copies of packed arguments. Views of one array stay views of one copy."""
     packed = {id(leaf): leaf for _, leaf in leaves_of(values) if isinstance(leaf, Packed)}
 
