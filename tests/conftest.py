@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 import layoutevo as le
 from layoutevo.cuda.library import cupy
+from tests.scripted_clock import NO_TIME
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -16,6 +17,11 @@ settings.load_profile("quick")
 def private_calibration(tmp_path_factory, monkeypatch):
     """A calibration that the developer stored must not reach the tests, nor the other way round."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_timed_lines_after_keep(monkeypatch):
+    monkeypatch.setattr("layoutevo.pipeline.stages.AFTER_KEEP", NO_TIME)
 
 
 @pytest.fixture(scope="session")

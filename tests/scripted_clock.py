@@ -5,12 +5,15 @@ from dataclasses import replace
 from layoutevo.cli import entry
 from layoutevo.measure.bench import Bench
 from layoutevo.measure.race import Race
+from layoutevo.pipeline import stages
 from layoutevo.pipeline.budget import RaceBudget
+from layoutevo.pipeline.diagnosing import Allowance
 from layoutevo.script.runs import Launcher
 from layoutevo.simulate.estimate import Estimate
 from layoutevo.simulate.workers import Workers
 
 QUICK = ["--generations", "0", "--budget", "3000"]
+NO_TIME = Allowance(0, 0)  # for timing the lines after `keep`, which would read the real clock
 _really_run = Launcher.run
 
 
@@ -47,6 +50,7 @@ def simulate(set_attribute, cost=lambda plan: 1.0, plans_in_a_span=40):
         return ((n, [Estimate(cost(plan), 0.0)] * len(workers._payload)) for n, plan in enumerate(plans))
 
     set_attribute(Workers, "estimates", estimates)
+    set_attribute(stages, "AFTER_KEEP", NO_TIME)
     spans = property(lambda budget: sum(len(one.seconds) for one in budget.race.candidates) / plans_in_a_span)
     set_attribute(RaceBudget, "spans", spans)
     set_attribute(Race, "new_plan_seconds", lambda race, plan=None, pace=0: 0.02)

@@ -412,3 +412,87 @@ def test_the_command_gives_json_and_refuses_bad_input():
 def test_an_unaligned_view_is_named_as_such():
     field = np.ones((80, 80), [("flag", "u1"), ("x", "f8")])["x"]
     assert "2-axis arrays of unaligned float64 cannot be laid out" in repr(explain(down_columns, field))
+
+
+@njit
+def spread_over(neighbours, state, change):
+    for cell in range(len(neighbours)):
+        for other in neighbours[cell]:
+            change[cell] += state[other]
+
+
+@njit
+def along_edges(left, right, state, change):
+    for edge in range(len(left)):
+        change[edge] = state[left[edge]] - state[right[edge]]
+
+
+@njit
+def by_compressed_rows(starts, columns, state, change):
+    for row in range(len(change)):
+        for at in range(starts[row], starts[row + 1]):
+            change[row] += state[columns[at]]
+
+
+def grid_neighbours(numbers):
+    """Of the cells of a torus that have these numbers."""
+    neighbours = np.empty((numbers.size, 4), np.int32)
+    for side, (shift, axis) in enumerate([(1, 0), (-1, 0), (1, 1), (-1, 1)]):
+        neighbours[numbers.ravel(), side] = np.roll(numbers, shift, axis).ravel()
+    return neighbours
+
+
+FORMS_OF_A_MESH = {
+    spread_over: lambda table: (table,),
+    along_edges: lambda table: (np.arange(len(table)).repeat(2), table[:, ::2].flatten()),
+    by_compressed_rows: lambda table: (np.arange(len(table) + 1) * 4, table.ravel()),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", FORMS_OF_A_MESH)
+def test_only_a_badly_numbered_mesh_is_to_be_renumbered(kernel):
+    """The machine's L2 holds a tenth of the cells."""
+    rng, cells, zen = np.random.default_rng(0), 200 * 200, find_machine("zen3")
+    small = replace(
+        zen, caches=(replace(zen.caches[0], sets=8), replace(zen.caches[1], sets=64), zen.caches[2])
+    )
+
+    def profile_for(table):
+        indices = FORMS_OF_A_MESH[kernel](table)
+        change = np.ones(len(indices[0]) if kernel is along_edges else cells)
+        return le.explain(kernel, (*indices, np.ones(cells), change), machine=small)
+
+    shuffled = profile_for(grid_neighbours(rng.permutation(cells).reshape(200, 200)))
+    assert shuffled.causes[0].kind == causes.NUMBERING and shuffled.explanation.renumberings[0].saved > 0.8
+    random = profile_for(rng.integers(0, cells, (cells, 4), np.int32))
+    assert random.causes[0].kind == causes.SCATTERED and "renumber" not in repr(random)
+    if kernel is spread_over:
+        assert "renumber" not in repr(profile_for(grid_neighbours(np.arange(cells).reshape(200, 200))))
+
+
+def test_a_regular_walk_does_not_jump_about():
+    pairs = (np.arange(1 << 13)[:, None] * 64 + [0, 24]).ravel()
+    assert explain(gather, np.ones(1 << 19), pairs).causes[0].kind == causes.UNEVEN
+
+
+@pytest.mark.slow
+def test_a_transposing_copy_is_not_cured_by_transposing():
+    assert "only moves that work" in repr(
+        explain(assign_transposed, np.ones((72, 2000)), np.ones((2000, 72)))
+    )
+    assert "only moves that work" not in repr(explain(down_columns, np.ones((2000, 72))))
+
+
+@pytest.mark.parametrize(("length", "calls"), [(90_000, 400), (90_000, 3), (1_500_000, 50)])
+def test_repeated_calls_find_the_last_cache_warm(length, calls):
+    """The array is too large for L2, and fits in L3. The longer run is sampled."""
+    repeated = le.Call(add_one, (np.ones(length),), weight=calls)
+    (row,) = le.explain([repeated], machine="zen3").lines
+    assert row.misses["L1"] == pytest.approx(calls * length * 8 / LINE, rel=0.02)
+    assert row.misses["L3"] == pytest.approx(length * 8 / LINE, rel=0.02)
+
+
+@njit
+def add_one(x):
+    x += 1

@@ -91,7 +91,7 @@ def test_keep_has_a_cause_too(hardware):  # noqa: F811
     assert kinds_of(streaming) == [causes.NOTHING] and "little for a layout" in streaming.causes[0].sentence
     assert "<h3>" not in le.html_report(streaming)
     (cause,) = le.evolve(two_column_walks, walks(), family="strided", **QUICK).causes
-    assert cause.kind == causes.COLUMN_WALK and "something else sets the pace" in cause.sentence
+    assert cause.kind == causes.COLUMN_WALK and cause.sentence.endswith("by curing that.")
 
 
 def test_the_remedy_fits_what_was_not_tried(hardware):  # noqa: F811

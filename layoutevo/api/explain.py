@@ -1,9 +1,11 @@
-"""`explain`: what each line of a kernel does to the caches, with no search."""
+"""`explain`: what limits each hot line of a kernel, with no search."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from layoutevo.capturing.calls import Captured
+from layoutevo.diagnosis import Advice
 from layoutevo.files import PathLike
 from layoutevo.layout import Layout
 from layoutevo.machine import Machine
@@ -13,7 +15,8 @@ from layoutevo.pipeline.machines import device_for
 from layoutevo.pipeline.sources import Shapes, program_of
 from layoutevo.program import Device
 from layoutevo.report import listing
-from layoutevo.report.causes import Cause, findings
+from layoutevo.report.causes import Cause
+from layoutevo.report.limits import main_causes
 from layoutevo.report.progress import showing
 from layoutevo.result import profile
 
@@ -28,7 +31,12 @@ class Profile(profile.Profile):
     @property
     def causes(self) -> list[Cause]:
         """What costs the most, each with its `kind`, `line` and `sentence`."""
-        return findings(self)
+        return main_causes(self)
+
+    @property
+    def advice(self) -> list[Advice]:
+        """The changes that could alter behaviour, each with its `change`, `line`, `text` and `speedup`."""
+        return self.explanation.advice
 
     def frame(self) -> "pd.DataFrame":
         """One row for each line and array."""
@@ -60,7 +68,9 @@ def explain(
     device: Device | None = None,
     progress: bool | Progress | None = None,
 ) -> Profile:
-    """For each line and array: the accesses, the misses, the share of a cache line used, and the stride.
+    """What limits each hot line, and for each line and array the accesses, the misses and the stride.
+
+    Only for this machine, and with no `layout`, are the lines timed and is advice tried.
 
     >>> profile = explain("mm-ijk", shape=200, machine="zen3")
     >>> [(row.array, row.walks[0].stride) for row in profile.lines if row.accesses == 200**3]
@@ -70,5 +80,6 @@ def explain(
     `layout`, as for `score`, it counts for that one. The other arguments are those of `evolve`.
     """
     program = program_of(kernel, args, kwargs, shape, dtype, device_for(device, machine))
+    captured = kernel if isinstance(kernel, Captured) else None
     with showing(progress) as report:
-        return Profile(**vars(profile_of(program, layout, machine, None, report, axes)))
+        return Profile(**vars(profile_of(program, layout, machine, None, report, axes, captured)))

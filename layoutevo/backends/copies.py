@@ -2,7 +2,9 @@
 
 import array
 import copy
+from bisect import bisect_right
 from collections.abc import Collection, Hashable, Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from numba import typed, types
 from numpy.lib.array_utils import byte_bounds
 
 from layoutevo.errors import InputError
-from layoutevo.packed import containers
+from layoutevo.packed import containers, objects
 from layoutevo.packed.storage import aligned_zeros, copy_whole_elements
 
 _PAGE = 4096
@@ -51,6 +53,10 @@ class _Copier:
             return self.copied(np.asarray(value), place)[()]
         if isinstance(value, tuple):
             return containers.container_like(value, self._items(value, place))
+        if objects.is_opaque(value):
+            if containers.identity(value) not in self._containers:
+                self._containers[containers.identity(value)] = objects.copied(value, containers.blank_maker)
+            return self._containers[containers.identity(value)]
         if containers.is_container(value):
             if containers.identity(value) not in self._containers:
                 self._copy_container(value, place)
@@ -64,7 +70,7 @@ class _Copier:
 
     def _array(self, value: np.ndarray) -> np.ndarray:
         address = value.ctypes.data
-        low, _, block = next(entry for entry in self._blocks if entry[0] <= address < entry[1])
+        low, _, block = self._blocks[bisect_right(self._blocks, address, key=itemgetter(0)) - 1]
         view = np.ndarray(value.shape, value.dtype, block, address - low, value.strides)
         copy_whole_elements(view, value)
         view.flags.writeable = value.flags.writeable

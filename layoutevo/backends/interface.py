@@ -19,6 +19,7 @@ import numpy as np
 
 from layoutevo.backends.outputs import Outputs, is_within, leaves
 from layoutevo.candidate import plan_key
+from layoutevo.diagnosis import Advice, Hindrance, Hotspot, Pace
 from layoutevo.errors import InputError
 from layoutevo.handover.edit import Edit
 from layoutevo.layout import Layout, Plan, Shape
@@ -171,6 +172,41 @@ class Handover(ABC):
         return None
 
 
+class Alternative(NamedTuple):
+    """`trial` compiles a copy of the kernel that follows the advice, and raises if it cannot."""
+
+    advice: Advice
+    trial: Callable[[], Trial]
+
+
+class Inspector(ABC):
+    """Measures one call as it is `given`. Its trials can be called again and again.
+
+    `compiling` has the seconds that the kernel took to compile.
+    """
+
+    given: Trial
+    compiling: float
+    is_parallel: bool
+
+    @abstractmethod
+    def hotspots(
+        self, carried: Collection[tuple[str, str]], arrays: Mapping[str, Collection[str]], seconds: float
+    ) -> tuple[dict[str, float], list[Hotspot]]:
+        """Each line's seconds, and the hot loops, after watching for so many `seconds` or one call.
+
+        `carried` is from `carried_lines`, and `arrays` has the lines that access each buffer.
+        """
+
+    @abstractmethod
+    def pace(self, machine: Machine, levels: Collection[str]) -> Pace:
+        """With the bandwidth into these caches."""
+
+    @abstractmethod
+    def alternatives(self, hindrances: Collection[Hindrance]) -> Iterable[Alternative]:
+        """What might help a kernel whose hot loops have these."""
+
+
 class Runner(ABC):
     """`limit` is how long one call may take, and `compiling` counts the seconds spent on compiling."""
 
@@ -279,6 +315,9 @@ class Runner(ABC):
 
     def vector_loops(self, plan: Plan) -> int | None:
         """How many loops have vector instructions in the code for a plan, if that is at hand."""
+        return None
+
+    def inspector(self, step: Step) -> Inspector | None:
         return None
 
     def source_lines(self, step: Step, file: str) -> list[str]:
@@ -423,6 +462,10 @@ class Backend(ABC):
     @abstractmethod
     def calibrate(self, detected: Machine) -> Machine:
         """The machine with measured costs."""
+
+    def caching(self, kernels: Sequence[Any]) -> Iterable[tuple[Advice, float]]:
+        """For those that compile in each run and need not: how to keep their code, and the seconds saved."""
+        return ()
 
     def libraries(self) -> list[str]:
         """The installed distributions, besides NumPy and numba, whose versions a result records."""

@@ -1,7 +1,7 @@
 """What a call leaves behind, by names that say where each value is."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,23 @@ def leaves(values: Mapping[str, Any]) -> dict[str, Any]:
             found |= leaves({f"{name}.{field}": item for field, item in zip(value._fields, value)})
         elif fields := getattr(getattr(value, "_numba_type_", None), "struct", None):
             found |= leaves({f"{name}.{field}": getattr(value, field) for field in fields})
+        elif isinstance(value, Sequence) and (records := _as_records(value)) is not None:
+            found[name] = records
         elif hasattr(value, "__len__") and hasattr(value, "__iter__"):
             items = value.items() if isinstance(value, Mapping) else enumerate(value)
             found |= leaves({f"{name}[{key}]": item for key, item in items})
     return found
+
+
+def _as_records(value: Any) -> np.ndarray | None:
+    """Of a long list of objects. It is a copy, and read-only so that nobody restores values through it."""
+    from layoutevo.packed import objects  # it imports numba, which reading a result must not
+
+    if not objects.is_opaque(value):
+        return None
+    records = objects.as_records(value)
+    records.flags.writeable = False
+    return records
 
 
 def is_within(output: str, place: str) -> bool:

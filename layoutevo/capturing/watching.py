@@ -28,6 +28,7 @@ from layoutevo.capturing.memory import variables_of
 from layoutevo.cuda.library import cupy
 from layoutevo.errors import InputError, brief
 from layoutevo.packed.containers import arrays_in, holds_packed, is_container, memory_in
+from layoutevo.packed.objects import sealed
 from layoutevo.program.identity import View
 from layoutevo.program.spans import Span
 
@@ -261,6 +262,7 @@ class _Watcher:
             values = inspect.signature(series.kernel.py_func).bind(*args, **kwargs).arguments
         except TypeError:  # the call will say so
             return setting
+        values = {name: sealed(value) for name, value in values.items()}
         arrays = arrays_of(series.kernel, values)
         if any(hasattr(array, "plain_strides") for _, array in arrays) or holds_packed((*values.values(),)):
             series.obstacle = "its arrays are packed already"
@@ -323,5 +325,5 @@ def _size_class(value: Any) -> Hashable:
     if isinstance(value, np.ndarray) or hasattr(type(value), "__cuda_array_interface__"):
         return value.ndim, value.dtype, int(value.size).bit_length()
     if is_container(value):
-        return frozenset((place, _size_class(array)) for place, array in arrays_in(value))
+        return frozenset((place, _size_class(array)) for place, array in arrays_in(sealed(value)))
     return value if isinstance(value, CPUDispatcher) else None

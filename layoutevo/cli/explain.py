@@ -10,7 +10,7 @@ from layoutevo.errors import InputError
 from layoutevo.script.starts import is_script
 
 if TYPE_CHECKING:
-    from layoutevo.program import Program
+    from layoutevo.capturing.calls import Captured
 
 
 def explain(
@@ -37,7 +37,7 @@ def explain(
     in_place: options.InPlace = False,
     json: options.Json = False,
 ) -> None:
-    """Show what each line of a kernel does to the caches, with no search.
+    """Show what limits each hot line of a kernel, and what it does to the caches, with no search.
 
     Example: layoutevo explain crout
 
@@ -46,12 +46,13 @@ def explain(
     if not (apps := words_of(module, apps)):
         raise InputError("Name a script, a built-in or FILE.py:KERNEL. `layoutevo apps` lists the built-ins.")
     protect_files(apps, in_place)  # before any import starts a thread
+    from layoutevo.pipeline.binding import from_captured
     from layoutevo.pipeline.explaining import profile_of
     from layoutevo.pipeline.machines import device_for
     from layoutevo.pipeline.sources import load_program, parse_shapes
     from layoutevo.program import Origin
     from layoutevo.records import encode
-    from layoutevo.report.causes import findings
+    from layoutevo.report.limits import main_causes
     from layoutevo.report.listing import sentences
     from layoutevo.report.terminal import profile_view
 
@@ -64,23 +65,26 @@ def explain(
         parse_shapes(shape)
     )
     with console.working() as progress:
-        program = _captured(apps, stop_after_calls) if is_script(apps[0]) else load_program(origin, where)
-        profile = profile_of(program, layout, machine or "host", trace, progress, options.axes_of(axes))
+        captured = _captured(apps, stop_after_calls) if is_script(apps[0]) else None
+        program = from_captured(captured) if captured else load_program(origin, where)
+        stated = options.axes_of(axes)
+        profile = profile_of(program, layout, machine or "host", trace, progress, stated, captured)
     if not json:
         return console.show(profile_view(profile))
-    causes = [cause._asdict() for cause in findings(profile)]
+    causes = [cause._asdict() for cause in main_causes(profile)]
     return console.show_json(
         {
             "causes": causes,
             "sentences": sentences(profile),
+            "advice": encode(profile.explanation.advice),
+            "diagnosis": encode(profile.explanation.diagnosis),
             "lines": encode(profile.lines),
             "source": profile.source,
         }
     )
 
 
-def _captured(words: list[str], calls: int | None) -> "Program":
-    from layoutevo.pipeline.binding import from_captured
+def _captured(words: list[str], calls: int | None) -> "Captured":
     from layoutevo.script.first_run import captured_run
 
-    return from_captured(captured_run(*script_named(words), calls, None))
+    return captured_run(*script_named(words), calls, None)

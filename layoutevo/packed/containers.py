@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from layoutevo.packed.array import Packed
 from layoutevo.packed.clones import as_declared
 from layoutevo.packed.jit.packed_type import plain_type
+from layoutevo.packed.objects import is_opaque
 from layoutevo.program.places import EACH
 
 _DECLARED_CLASSES: dict[Any, Any] = {}  # by the instance types that we made of them
@@ -46,13 +47,13 @@ def contents(container: Any) -> list[Any]:
 def parts(value: Any) -> list[tuple[str, Any]]:
     """What a container holds, each after the end of its place, such as `.position` or `[3]`.
 
-    The items of a list or a dict have one place between them, and none if they are numbers.
+    The items of a list or a dict have one place between them, and none if they can hold no array.
     """
     if isinstance(value, tuple) or is_instance(value):
         fields = value._numba_type_.struct if is_instance(value) else getattr(value, "_fields", ())
         endings = [f".{field}" for field in fields] or [f"[{n}]" for n in range(len(contents(value)))]
         return [*zip(endings, contents(value))]
-    if not is_container(value) or not len(value):
+    if not is_container(value) or not len(value) or is_opaque(value):
         return []
     first = next(iter(value.values() if isinstance(value, typed.Dict) else value))
     has_memory = is_array(first) or is_container(first) or isinstance(first, np.void)
@@ -68,7 +69,7 @@ def identity(container: Any) -> Hashable:
 
 def leaves_in(value: Any, place: str, within: tuple[Hashable, ...] = ()) -> Iterator[tuple[str, Any]]:
     """All in a value that is no container, with its place."""
-    if not is_container(value):
+    if not is_container(value) or is_opaque(value):
         yield place, value
     elif identity(value) not in within:
         for ending, part in parts(value):
@@ -211,11 +212,11 @@ def _class_with_fields(kind: Any, fields: tuple[Any, ...]) -> Any:
 
 def blank_instance(kind: Any) -> Any:
     """An instance of a jitclass whose `__init__` has not run."""
-    return _blank_maker(kind)()
+    return blank_maker(kind)()
 
 
 @cache
-def _blank_maker(kind: Any) -> Any:
+def blank_maker(kind: Any) -> Any:
     @intrinsic
     def allocate(typing_context: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:

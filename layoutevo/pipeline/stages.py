@@ -19,6 +19,7 @@ from layoutevo.pipeline import verdict
 from layoutevo.pipeline.access_patterns import Habits, habits_of
 from layoutevo.pipeline.allocations import allocating_statements
 from layoutevo.pipeline.budget import TABLE_SECONDS, Budget, RaceBudget, affordable_fidelity
+from layoutevo.pipeline.diagnosing import AFTER_KEEP, Allowance
 from layoutevo.pipeline.explaining import explanations
 from layoutevo.pipeline.flat import long_strides, with_traced_axes, without_axes
 from layoutevo.pipeline.handing_over import attempts_for, patch_of
@@ -50,6 +51,7 @@ from layoutevo.simulate.simulators import simulators_for
 from layoutevo.simulate.workers import Workers
 
 _OBJECTS_TO_COLLECT = 50_000
+_ACCESS_SECONDS = 1e-9
 _RANKED_IN_RESULT = 20
 _TABLE_SHARE = 0.15  # of the time so far, for scoring the rows of a simulated result more closely
 
@@ -140,7 +142,7 @@ def _stages(run: Run, simulators: list[Any]) -> Iterator[Known]:
     record = replace(record, omissions=(*record.omissions, *without_axes(run.runner, named)))
     if not (space.slots or has_settings):
         outcome = _without_a_gain(record) if run.timed else "simulated"
-        (counted,), source = explanations(run.runner, simulators, [{}])
+        (counted,), source = explanations(run.runner, simulators, [{}], _allowance(run, simulators, None))
         yield Known(replace(record, verdict=outcome, before=counted, after=counted, source=source))
         return
     with Workers(simulators, run.executor, run.threads) as workers:
@@ -325,7 +327,8 @@ def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequenc
     run.journal.stage("Explaining")
     planned, best = run.settings.generations, run.runner.program.changes(record.challenger.plan)
     best = {} if record.challenger.has_new_loops else best  # the trace is of the loops as written
-    (before, *changed), source = explanations(run.runner, simulators, [{}, best] if best else [{}])
+    allowance = None if record.verdict == "switch" else _allowance(run, simulators, record.candidates[0])
+    (before, *changed), source = explanations(run.runner, simulators, [{}, best] if best else [{}], allowance)
     remarks = record.remarks
     if planned is not None and not run.journal.searched_as_planned:
         done = len(run.journal.generations) - 1
@@ -334,6 +337,17 @@ def _explain(run: Run, record: Record, evolution: Evolution, simulators: Sequenc
     return replace(
         record, before=before, after=[*changed, before][0], source=source, front=front, remarks=remarks
     )
+
+
+def _allowance(run: Run, simulators: Sequence[Simulator], given: Candidate | None) -> Allowance | None:
+    """For finding what limits a kernel that does not gain. If untimed, it is judged by its accesses."""
+    weights = [step.weight for step in run.runner.program.steps]
+    calls = (
+        given.time / min(weights)
+        if given and given.seconds
+        else sum(one.accesses for one in simulators) * _ACCESS_SECONDS
+    )
+    return AFTER_KEEP._replace(calls=calls) if run.timed else None
 
 
 def _fidelity(run: Run, scorer: Scorer, count: int, seconds: float) -> int:

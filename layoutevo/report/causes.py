@@ -1,14 +1,16 @@
 """What holds a kernel back, in words, from the counts on its lines."""
 
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from layoutevo.diagnosis import Renumbering
 from layoutevo.program.cuda import SOURCE_NAME
 from layoutevo.report.devices import words_for
-from layoutevo.report.loops import has_loops_of_its_own, is_only_repeated, loops_around
+from layoutevo.report.loops import has_loops_of_its_own, is_only_repeated, loops_around, only_copies
 from layoutevo.report.numpy_lines import hot_lines, is_of_numpy
 from layoutevo.result.profile import Profile
-from layoutevo.simulate.explanation import MISSES, PAGES, LineCounts, Walk
+from layoutevo.simulate.explanation import MISSES, PAGES, WELL_USED, LineCounts, Walk
 
 CONFLICTS, COLUMN_WALK, DIAGONAL_WALK, SKIPPING, SCATTERED = (
     "conflicts",
@@ -19,16 +21,23 @@ CONFLICTS, COLUMN_WALK, DIAGONAL_WALK, SKIPPING, SCATTERED = (
 )
 UNUSED_FIELDS, PAGE_MISSES, VECTORS, REUSE = "unused fields", "pages", "vectors", "reuse"
 UNCOALESCED, BANK_CONFLICTS, BLOCK = "uncoalesced requests", "bank conflicts", "block shape"
+UNEVEN, NUMBERING = "uneven steps", "numbering"
 NOTHING, UNEXPLAINED = "nothing", "unexplained"
+OF_LAYOUTS = {CONFLICTS, COLUMN_WALK, DIAGONAL_WALK, SKIPPING, SCATTERED, UNEVEN, UNUSED_FIELDS, PAGE_MISSES}
+OF_LAYOUTS |= {UNCOALESCED, BANK_CONFLICTS}
+"""The faults that a layout might cure."""
 
 _MOSTLY = 0.5
-_WELL_USED = 0.75  # of a cache line
 _WASTEFUL = 1.5  # times the sectors or passes that would do
 _RARE_MISSES = 0.02  # of a line's accesses
 _CROWDING_STRIDE = 512  # bytes; a multiple of it reaches at most an eighth of L1's sets
 _SAME_LOOP = 0.25  # of a line's accesses; a line with fewer is taken to lie outside its loop
 _MOST_ROWS = 200  # that are looked up in the source, which is slow; no loop has more
 _MATTERS = 0.15  # of the simulated cost
+_TRANSPOSES = (
+    " It is a transposing copy, so another axis order for either array only moves that work elsewhere. "
+    "Copy in square blocks of about 32 elements, or do without the copy."
+)
 
 
 class Cause(NamedTuple):
@@ -45,26 +54,70 @@ def line_in_words(line: str) -> str:
 
 
 def findings(profile: Profile) -> list[Cause]:
-    """What costs the most as the arrays lie now, or that nothing does, if that is known."""
+    """What costs the most in the counts, or that they show no fault, if they are whole."""
     if not profile.lines:
         return []
     if is_of_numpy(profile):
         return [
             Cause(kind, line, f"{line_in_words(line)} {clause}.") for kind, line, clause in hot_lines(profile)
         ]
-    rows, costs = sorted(profile.lines, key=profile.weight, reverse=True), profile.explanation.costs
+    busiest = max(profile.lines, key=profile.weight)
+    return faults_among(profile, profile.lines) or [_nothing_wrong(profile, busiest)] * profile.is_whole
+
+
+def faults_among(profile: Profile, rows: Sequence[LineCounts]) -> list[Cause]:
+    rows, costs = sorted(rows, key=profile.weight, reverse=True), profile.explanation.costs
     heavy = [row for row in rows if profile.weight(row) >= _MATTERS * profile.weight(rows[0])]
-    found = [*islice(filter(None, (fault_of(profile, row) for row in heavy)), 1)]
-    if words_for(profile.machine).has_conflicts and costs[PAGES] > _MATTERS * sum(costs.values()):
-        pages = page_cause(max(rows, key=lambda row: row.page_misses))
-        found.insert(costs[PAGES] < costs[MISSES], pages)
-    return found or [_nothing_wrong(profile, rows[0])] * profile.is_whole
+    found = [
+        _numbering_cause(one, row)
+        for one in profile.explanation.renumberings
+        for row in heavy
+        if (row.line, row.array) == (one.line, one.array)
+    ][:1] or [*islice(filter(None, (fault_of(profile, row) for row in heavy)), 1)]
+    if rows and words_for(profile.machine).has_conflicts and costs[PAGES] > _MATTERS * sum(costs.values()):
+        worst = max(profile.lines, key=lambda row: row.page_misses)
+        if worst in rows and all(one.kind != NUMBERING for one in found):
+            found.insert(costs[PAGES] < costs[MISSES], page_cause(worst))
+    return found
+
+
+def _numbering_cause(found: Renumbering, row: LineCounts) -> Cause:
+    return Cause(
+        NUMBERING,
+        row.line,
+        f"{line_in_words(row.line)} reaches {row.label} through {found.indices}, a mesh or a graph whose "
+        "neighbours have distant numbers. Replayed as renumbered by reverse Cuthill-McKee, those accesses "
+        f"have {found.saved:.0%} fewer {found.level} misses. Take the order from scipy.sparse.csgraph."
+        "reverse_cuthill_mckee, store each array of the nodes as a[order], replace each number i by "
+        "np.argsort(order)[i], and sort any edges or elements by their lowest node. Results then come in "
+        "the new order, and sums may round differently.",
+    )
 
 
 def fault_of(profile: Profile, row: LineCounts, cured_by_order: bool = False) -> Cause | None:
     """What is wrong with a line's accesses to an array. Conflicts come first, unless `cured_by_order`."""
     found = _on_a_gpu(profile, row) if profile.machine.gpu else _on_a_cpu(profile, row, cured_by_order)
-    return found and Cause(found[0], row.line, f"{line_in_words(row.line)} {found[1]}.")
+    if not found:
+        return None
+    sentence = f"{line_in_words(row.line)} {found[1]}."
+    return Cause(found[0], row.line, sentence + _TRANSPOSES * transposes(profile, row))
+
+
+def transposes(profile: Profile, row: LineCounts) -> bool:
+    """Whether a CPU's line only copies, and walks across this array while it walks along any other."""
+    step = _worst_walk(row).step or ()
+    is_across = sum(map(bool, step)) == 1 and not step[profile.arrays[row.array].order[-1]]
+    is_across &= abs(_worst_walk(row).outer_stride or 0) == profile.arrays[row.array].itemsize
+    others = [one for one in profile.lines if one.line == row.line and one.array != row.array]
+    is_along = all(abs(_worst_walk(one).stride or 0) == profile.arrays[one.array].itemsize for one in others)
+    is_own = bool(others) or not profile.lines[1:]  # the new array of `B.T.copy()` has no row
+    return (
+        not profile.machine.gpu
+        and is_across
+        and is_along
+        and is_own
+        and only_copies(profile.source, row.line)
+    )
 
 
 def page_cause(row: LineCounts) -> Cause:
@@ -126,7 +179,7 @@ def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[
         return None
     level, conflicts = profile.conflicts(row)
     stride, used = abs(walk.stride or 0), f"uses {row.used:.0%} of each cache line that it fetches"
-    if buffer.fields and row.used < _WELL_USED and stride <= buffer.itemsize:
+    if buffer.fields and row.used < WELL_USED and stride <= buffer.itemsize:
         return UNUSED_FIELDS, f"{_fields_in_words(profile, row)}, and so {used}"
     crowding = f"{conflicts:.0%} of its {level} misses are conflicts"
     if stride and stride % _CROWDING_STRIDE == 0:
@@ -136,14 +189,14 @@ def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[
         kind, way = _direction(profile, row, walk)
         clause = f"{way}, {stride:,} bytes at a step, and {used}"
         if conflicts < _MOSTLY:
-            return (kind, clause) if row.used < _WELL_USED else None
+            return (kind, clause) if row.used < WELL_USED else None
         return kind if cured_by_order else CONFLICTS, f"{clause}. {crowding}"
     if conflicts >= _MOSTLY:
         return (
             CONFLICTS,
             f"finds the lines of {row.label} pushed out by others in the same cache sets: {crowding}",
         )
-    if row.used >= _WELL_USED:
+    if row.used >= WELL_USED:
         return None
     if stride > buffer.itemsize:
         return SKIPPING, f"{_skipping(profile, row, stride)}, and {used}"
@@ -152,7 +205,14 @@ def _on_a_cpu(profile: Profile, row: LineCounts, cured_by_order: bool) -> tuple[
             COLUMN_WALK,
             f"takes short runs of {row.label}, {abs(walk.outer_stride or 0):,} bytes apart, and {used}",
         )
-    return SCATTERED, f"jumps about in {row.label}, and {used}"
+    kind, way = _without_a_direction(row, walk)
+    return kind, f"{way}, and {used}"
+
+
+def _without_a_direction(row: LineCounts, walk: Walk) -> tuple[str, str]:
+    if walk.is_regular:
+        return UNEVEN, f"walks through {row.label} in a regular pattern of unequal steps"
+    return SCATTERED, f"jumps about in {row.label}"
 
 
 def _on_a_gpu(profile: Profile, row: LineCounts) -> tuple[str, str] | None:
@@ -186,7 +246,7 @@ def _skipping(profile: Profile, row: LineCounts, stride: int) -> str:
 def _direction(profile: Profile, row: LineCounts, walk: Walk) -> tuple[str, str]:
     axes = [axis for axis, moved in enumerate(walk.step or ()) if moved]
     if not axes:
-        return SCATTERED, f"jumps about in {row.label}"
+        return _without_a_direction(row, walk)
     if axes == [*profile.arrays[row.array].order[-1:]] and row.array not in profile.layouts:
         return SKIPPING, _skipping(profile, row, abs(walk.stride or 0))
     if len(axes) > 1:
@@ -209,9 +269,13 @@ def _nothing_wrong(profile: Profile, row: LineCounts) -> Cause:
         unit = "passes" if row.passes else "sectors"
         taken, fewest = row.sectors or row.passes, row.fewest or 0
         facts = f"its requests to {row.label} take {taken:.3g} {unit} each, where {fewest:.3g} is the least"
-    elif row.used is not None and row.used >= _WELL_USED:
+    elif row.used is not None and row.used >= WELL_USED:
         facts = f"it already uses {row.used:.0%} of each cache line of {row.label} that it fetches"
     else:
         missed = row.misses[profile.machine.caches[0].name] / max(row.accesses, 1)
         facts = f"only {missed:.1%} of its accesses to {row.label} miss the first cache"
-    return Cause(NOTHING, row.line, f"{subject} {facts}.")
+    unknown = (
+        " The counts cannot tell whether the compiled code limits it. Run explain on that machine, with no "
+        "other layout, to measure that."
+    )
+    return Cause(NOTHING, row.line, f"{subject} {facts}." + unknown * (not profile.machine.gpu))

@@ -51,6 +51,7 @@ def lines_frame(profile: Profile) -> pd.DataFrame:
         {
             "line": row.line,
             "source": profile.source.get(row.line, "").strip(),
+            **({"share of time": timed.share(row.line)} if (timed := profile.explanation.diagnosis) else {}),
             "array": row.name,
             "accesses": row.accesses,
             **{f"{level} misses": count for level, count in row.misses.items()},

@@ -4,47 +4,55 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from layoutevo.report.causes import findings, swap_advice
+from layoutevo.report.causes import swap_advice
 from layoutevo.report.devices import words_for
+from layoutevo.report.limits import advice_in_words, main_causes
+from layoutevo.report.numbers import count_in_words, duration
 from layoutevo.report.numpy_code import printable
 from layoutevo.report.remarks import sentence_on
 from layoutevo.report.wording import with_its_size
 from layoutevo.result.profile import Profile
 from layoutevo.simulate.explanation import LineCounts, Walk
 
-_SUFFIXES = ("", "k", "M", "G", "T", "P")
 _MOST_STRIDES = 3
 _NUMBER_WIDTH = 5
 _SAMPLED = " The counts come from a sample. A phase with under 3% of the accesses is rough, or missing."
 
 
 class ListedLine(NamedTuple):
-    """`file` is named where it changes, or where lines were left out. Each of `rows` fits the `headers`."""
+    """`file` is named where it changes, or where lines were left out. Each of `rows` fits the `headers`.
+
+    `share` is the line's part of the measured time, if it has one.
+    """
 
     file: str
     number: str
     text: str
     rows: list[list[str]]
     line: str
+    share: str
 
 
 def title(profile: Profile) -> str:
     layouts = "; ".join(f"{name}: {text}" for name, text in profile.layouts.items())
     subject = with_its_size(profile.name, profile.arrays)
-    return f"{subject}, simulated for {profile.machine.name}" + f", with {layouts}" * bool(layouts)
+    how = "on" if profile.explanation.diagnosis else "simulated for"
+    return f"{subject}, {how} {profile.machine.name}" + f", with {layouts}" * bool(layouts)
 
 
 def sentences(profile: Profile) -> list[str]:
-    """What costs the most, and any change of the loops that would help."""
-    if not (found := findings(profile)):
+    """What costs the most, and any change of the code that would help."""
+    if not (found := main_causes(profile)):
         fine = "The accesses that were traced are not at fault, but some are missing."
         return [
             fine if profile.lines else f"{profile.name} makes no access that can be traced.",
             *map(sentence_on, profile.remarks),
         ]
+    swaps = [*filter(None, (swap_advice(profile, one) for one in found))]
     return [
         *(one.sentence for one in found),
-        *filter(None, [swap_advice(profile, found[0])]),
+        *swaps[:1],
+        *advice_in_words(profile),
         *map(sentence_on, profile.remarks),
     ]
 
@@ -56,7 +64,11 @@ def headers(profile: Profile) -> list[str]:
 
 
 def legend(profile: Profile) -> str:
-    return words_for(profile.machine).legend + _SAMPLED * profile.explanation.is_sampled
+    text = words_for(profile.machine).legend + _SAMPLED * profile.explanation.is_sampled
+    if not (diagnosis := profile.explanation.diagnosis):
+        return text
+    time = duration(sum(diagnosis.seconds.values())) + " on one thread" * diagnosis.is_parallel
+    return f"The margin has each line's share of the measured {time}. The counts are simulated. {text}"
 
 
 def listed_lines(profile: Profile) -> Iterator[ListedLine]:
@@ -69,34 +81,31 @@ def listed_lines(profile: Profile) -> Iterator[ListedLine]:
         by_line[row.line].append(row)
     for file, number, line in sorted(places, key=lambda place: (files[place[0]], place[1])):
         rows = [_cells(profile, row) for row in by_line[line]]
+        part = diagnosis.share(line) if (diagnosis := profile.explanation.diagnosis) else 0
+        share = f"{part:.0%}" if round(part, 2) else ""
         heading = "" if before == (file, number - 1) else file if file != before[0] else "…"
-        yield ListedLine(heading, str(number or ""), profile.source.get(line, ""), rows, line)
+        yield ListedLine(heading, str(number or ""), profile.source.get(line, ""), rows, line, share)
         before = file, number
 
 
 def as_text(profile: Profile) -> list[tuple[str, bool]]:
     """The lines of the listing, each with whether it is the user's own."""
     listed, heads = [*listed_lines(profile)], headers(profile)
+    margin = len("100%") * any(one.share for one in listed)
     widths = [max(map(len, column)) for column in zip(heads, *(row for one in listed for row in one.rows))]
 
     def aligned(cells: list[str]) -> tuple[str, bool]:
         parts = [cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])]
-        return f"{'':{_NUMBER_WIDTH}}  | {'  '.join(parts)}", False
+        return f"{'':{margin + _NUMBER_WIDTH}}  | {'  '.join(parts)}", False
 
     text = [aligned(heads)]
     for one in listed:
         text += [(one.file, False)] * bool(one.file)
         text += [
-            (f"{one.number:>{_NUMBER_WIDTH}}  {printable(one.text)}".rstrip(), True),
+            (f"{one.share:>{margin}}{one.number:>{_NUMBER_WIDTH}}  {printable(one.text)}".rstrip(), True),
             *map(aligned, one.rows),
         ]
     return text
-
-
-def count_in_words(count: float) -> str:
-    """Whole below ten thousand, and otherwise to three figures."""
-    power = min((len(f"{float(f'{count:.3g}'):.0f}") - 1) // 3, len(_SUFFIXES) - 1) if count >= 1e4 else 0
-    return f"{count / 1000**power:.3g}{_SUFFIXES[power]}" if power else f"{count:.0f}"
 
 
 def _cells(profile: Profile, row: LineCounts) -> list[str]:

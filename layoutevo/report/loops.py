@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from itertools import takewhile
 
+_COPYING = ("copy", "ascontiguousarray", "asfortranarray", "flatten", "transpose")
 _REACH = 1000  # lines on each side; a longer function is taken for one that cannot be read
 
 
@@ -30,6 +31,20 @@ def has_loops_of_its_own(source: Mapping[str, str], line: str, array: str, rank:
         return True
     depths = [_depth_in(one, array) for one in subscripts]
     return not subscripts or 0 < max(depths) < rank
+
+
+def only_copies(source: Mapping[str, str], line: str) -> bool:
+    """Whether a line stores or returns an element or an array as it is, with no arithmetic but in indices."""
+
+    def is_copy(node: ast.expr | None) -> bool:
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            return node.func.attr in _COPYING and all(map(is_copy, [node.func.value, *node.args[:1]]))
+        if isinstance(node, ast.Subscript | ast.Attribute):
+            return is_copy(node.value)
+        return isinstance(node, ast.Name | ast.Constant | ast.Tuple)
+
+    statements = [node for node in _nodes_around(source, line) if isinstance(node, ast.Assign | ast.Return)]
+    return any(is_copy(one.value) and not isinstance(one.value, ast.Constant) for one in statements)
 
 
 def _loops(source: Mapping[str, str], line: str) -> list[ast.For | ast.While]:

@@ -16,7 +16,8 @@ from layoutevo.layout import Layout
 from layoutevo.layout.picture import shown_axes
 from layoutevo.program.buffer import Buffer, members_of
 from layoutevo.report import listing, plots, wording
-from layoutevo.report.causes import NOTHING, findings
+from layoutevo.report.causes import NOTHING
+from layoutevo.report.limits import main_causes
 from layoutevo.report.reasons import reasons
 from layoutevo.report.steps import next_steps
 from layoutevo.report.verdict import verdict_sentence
@@ -39,7 +40,7 @@ def summary_html(result: Record) -> str:
 
 
 def profile_html(profile: Profile) -> str:
-    marked = [cause.line for cause in findings(profile) if cause.kind != NOTHING]
+    marked = [cause.line for cause in main_causes(profile) if cause.kind != NOTHING]
     return TEMPLATES.get_template("profile.j2").render(profile=profile, listing=listing, marked=marked)
 
 

@@ -7,7 +7,8 @@ from layoutevo.candidate import BLOCK_SHAPE, Candidate, plan_key
 from layoutevo.layout import format_shape
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.report import causes
-from layoutevo.report.causes import Cause, fault_of, findings, line_in_words, page_cause
+from layoutevo.report.causes import Cause, fault_of, line_in_words, page_cause
+from layoutevo.report.limits import COMPILING, compiling_cause, main_causes
 from layoutevo.report.numpy_lines import is_of_numpy
 from layoutevo.report.rewrites import rewrite_causes
 from layoutevo.result.profile import Profile
@@ -18,17 +19,23 @@ from layoutevo.simulate.explanation import MISSES, PAGES, SCALAR_LOOPS, LineCoun
 _ACCOUNTS = 0.5  # gains multiply, so a simulation accounts for half of one if it reaches its root
 _SECOND_CAUSE = 0.25  # of the first one's saving
 _GPU_SAVING = 0.15  # of a line's traffic; less names no cause
-_MINOR_COST = 0.35  # of the simulated time
 _SAME_LOAD = 0.5
 
 
 def reasons(record: Record) -> list[Cause]:
-    """The main one first. A result of the first release has no counts by line, and so none."""
+    """The main one first. A script's compiling comes last, since no verdict is about that."""
+    compiling = record.before and record.before.compiling
+    of_kernels = [cause for cause in _of_the_kernels(record) if cause.kind != COMPILING]
+    return of_kernels + ([compiling_cause(compiling)] if compiling else [])
+
+
+def _of_the_kernels(record: Record) -> list[Cause]:
+    """A result of the first release has no counts by line, and so none."""
     before, after = record.profile(record.before), record.profile(record.after)
-    if not (before and after and before.lines):
+    if not (before and after and (before.lines or before.explanation.diagnosis)):
         return [*rewrite_causes(record, record.recommended)]
     if is_of_numpy(before):
-        return findings(before)[:2]
+        return main_causes(before)[:2]
     if record.verdict in ("keep", "undecided") and not (
         record.script and record.proof and record.proof.shows_gain
     ):
@@ -40,7 +47,8 @@ def reasons(record: Record) -> list[Cause]:
         alone = _at_the_given_block(record, row)
         measured = alone.speedup.value if alone and alone.speedup else None
         found = [*explained, *found, *_shortfall(simulated, measured, bool(explained))]
-    return found or findings(before)
+    renumber = [one for one in main_causes(before) if one.kind == causes.NUMBERING]
+    return found + renumber if found else main_causes(before)
 
 
 def _are_comparable(before: Profile, after: Profile) -> bool:
@@ -50,21 +58,23 @@ def _are_comparable(before: Profile, after: Profile) -> bool:
 
 
 def _without_a_gain(record: Record, before: Profile) -> list[Cause]:
-    (first, *_), costs = findings(before), before.explanation.costs
+    """That no layout cured a fault does not show that the fault is harmless."""
+    if not (found := [cause for cause in main_causes(before) if cause.kind != COMPILING]):
+        return []
+    first, *others = found
     if first.kind == causes.NOTHING:
         # Otherwise the counts may lack the accesses that matter.
         is_whole = record.verdict == "keep" and not any(one.topic == Topic.UNTRACED for one in record.remarks)
-        return [first._replace(sentence=f"{first.sentence} There is little for a layout to gain.")] * is_whole
-    share = 1 if record.machine.gpu else (costs[MISSES] + costs[PAGES]) / (sum(costs.values()) or 1)
+        return [first._replace(sentence=f"There is little for a layout to gain. {first.sentence}")] * is_whole
+    if first.kind not in causes.OF_LAYOUTS:
+        return found
     if record.verdict == "undecided":
         why = "A layout might cure that, but not everything could be tried."
     elif not record.tuned:
         why = "None of its arrays is of a kind that a layout can change."
-    elif share < _MINOR_COST:
-        why = f"But misses take only {share:.0%} of the simulated time, which leaves little to gain."
     else:
-        why = "No layout that was timed gained enough by curing that, so something else sets the pace."
-    return [first._replace(sentence=f"{first.sentence} {why}")]
+        why = "No layout that was timed gained enough by curing that."
+    return [first._replace(sentence=f"{first.sentence} {why}"), *others]
 
 
 def _most_saved(

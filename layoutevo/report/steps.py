@@ -10,6 +10,7 @@ from layoutevo.layout import format_shape
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.report.causes import swap_advice
+from layoutevo.report.limits import advice_in_words
 from layoutevo.report.numpy_code import numpy_lines, printable
 from layoutevo.report.reasons import reasons
 from layoutevo.report.remarks import failure_of
@@ -57,7 +58,9 @@ def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
         steps += [] if record.script else _other_ways(record, source, is_first=not steps)
     profile, causes = record.profile(record.before), [cause for cause in reasons(record) if cause.line]
     advice = swap_advice(profile, causes[0]) if profile and causes and not record.rewrites else ""
-    return steps + [Action(advice, [])] * bool(advice)
+    return steps + [
+        Action(one, []) for one in (advice, *(advice_in_words(profile) if profile else ())) if one
+    ]
 
 
 def _remedy(record: Record) -> str:

@@ -13,6 +13,7 @@ from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.program import Buffer
 from layoutevo.report.causes import UNEXPLAINED
 from layoutevo.report.devices import words_for
+from layoutevo.report.numbers import duration
 from layoutevo.report.reasons import reasons
 from layoutevo.report.remarks import failure_of, notes, status_of, untried
 from layoutevo.report.verdict import validation_sentence
@@ -29,12 +30,6 @@ class Row(NamedTuple):
     candidate: Candidate
     label: str
     ties: int = 0
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.3g} s"
-    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.3g} µs"
 
 
 def title(record: Record) -> str:

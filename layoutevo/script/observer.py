@@ -16,6 +16,7 @@ from layoutevo.cuda.library import cupy
 from layoutevo.handover.source import Span
 from layoutevo.packed.containers import leaves_in
 from layoutevo.packed.gpu.plain import as_cupy, downloaded
+from layoutevo.packed.objects import as_records, is_opaque
 from layoutevo.records import encode
 
 _LAST_CALLS = 4
@@ -93,6 +94,7 @@ class Observer:
 
 def _summaries(call: str, name: str, value: Any) -> Iterator[Summary]:
     for place, leaf in leaves_in(value, name):
+        leaf = as_records(leaf) if is_opaque(leaf) else leaf
         if hasattr(leaf, "shape") or isinstance(leaf, int | float | complex):
             plain = np.array(_on_the_host(leaf), order="C")
             for field in plain.dtype.names or [""]:

@@ -13,6 +13,7 @@ from layoutevo.files import FolderLock
 from layoutevo.packed.clones import Clones
 from layoutevo.pipeline.binding import from_captured
 from layoutevo.pipeline.budget import EVOLVE_SECONDS
+from layoutevo.pipeline.diagnosing import compiling_of
 from layoutevo.pipeline.journal import Progress
 from layoutevo.pipeline.machines import is_host
 from layoutevo.pipeline.settings import check_settings
@@ -132,7 +133,8 @@ def _stages(
     may_round = any(Clones(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
     may_round |= bool(program.device == "gpu" and record.proof and not record.proof.is_exact)
     found = Prover(launcher, located, may_round, most_runs, progress).prove(trials)
-    record = replace(record, remarks=(*advice, *record.remarks))
+    before = record.before and replace(record.before, compiling=compiling_of(captured, program))
+    record = replace(record, remarks=(*advice, *record.remarks), before=before)
     record = conclusion.concluded(record, script, captured, launcher.runs, found, unwritten)
     save_copy(script, trials, record, folder)
     return record

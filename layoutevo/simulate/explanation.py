@@ -6,6 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from layoutevo.diagnosis import Advice, Compiling, Diagnosis, Renumbering
+
+WELL_USED = 0.75  # of a cache line
+
 
 @dataclass(frozen=True)
 class Misses:
@@ -30,11 +34,13 @@ class Walk:
 
     `step` is the usual change of its indices, and `stride` that of its address in bytes. Both are None if it
     has no usual step. `outer_stride` is what it would have if the next loop out, or a block's y, came first.
+    Unless it `is_regular`, its steps, or its jumps between runs, follow no pattern.
     """
 
     step: tuple[int, ...] | None
     stride: int | None
     outer_stride: int | None = None
+    is_regular: bool = True
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,14 @@ class LineCounts:
     def name(self) -> str:
         return ".".join(filter(None, (self.label, self.member)))
 
+    def is_streamed(self, line: int) -> bool:
+        """Whether it goes from each cache line of so many bytes to the next, as prefetchers expect."""
+        is_near = all(walk.is_regular and abs(walk.stride or 0) < line for walk in self.walks)
+        has_short_runs = any(
+            walk.stride is None or abs(walk.outer_stride or 0) >= line for walk in self.walks
+        )
+        return is_near and not (has_short_runs and (self.used or 1) < WELL_USED)
+
     def times(self, weight: float) -> "LineCounts":
         return replace(
             self,
@@ -94,7 +108,8 @@ class Explanation:
     """`costs` are a CPU's simulated cycles by what they go into, or the nanoseconds of each unit of a GPU.
 
     `vector_loops` counts those that the compiler really gave vector instructions, where that is known.
-    If a CPU's run `is_sampled`, a short phase of it may be missing.
+    If a CPU's run `is_sampled`, a short phase of it may be missing. The last three fields are only for
+    the arrays as given, and the first two of them only for the machine that they were measured on.
     """
 
     misses: tuple[Misses, ...] = ()
@@ -103,6 +118,16 @@ class Explanation:
     costs: dict[str, float] = field(default_factory=dict)
     vector_loops: int | None = None
     is_sampled: bool = False
+    diagnosis: Diagnosis | None = None
+    compiling: Compiling | None = None
+    renumberings: tuple[Renumbering, ...] = ()
+
+    @property
+    def advice(self) -> list[Advice]:
+        return [
+            *(self.diagnosis.advice if self.diagnosis else ()),
+            *(self.compiling.kernels if self.compiling else ()),
+        ]
 
     @classmethod
     def total(cls, calls: Iterable[tuple[float, "Explanation"]]) -> "Explanation":

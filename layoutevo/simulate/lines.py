@@ -13,6 +13,7 @@ from layoutevo.simulate.placement import Placement
 from layoutevo.trace.words import ARRAYS, PLACES, STORE, places_of, shifts
 
 _USUAL = 0.55  # the share of its steps that an access must repeat; an inner loop of three turns has more
+_FEW_STEPS = 24
 _WORDS_OF_A_PLACE = 1 << 15
 
 
@@ -79,8 +80,9 @@ class Rows:
         )
         moves = after - before
         usual, count = _commonest(moves)
+        is_regular = _has_a_pattern(moves[moves != usual])
         if count < _USUAL * len(moves):
-            return Walk(None, None)
+            return Walk(None, None, None, is_regular)
         masks = [(1 << index_bits(extent)) - 1 << at for extent, at in zip(shape, shifts(shape))]
         one = np.flatnonzero(moves == usual)[0]
         step = tuple(int((after[one] & m) - (before[one] & m)) >> at for m, at in zip(masks, shifts(shape)))
@@ -93,7 +95,17 @@ class Rows:
         # Where the inner loop starts again, the other indices show the step of the loop around it.
         inner, turns = sum(mask for mask, moved in zip(masks, step) if moved), moves != usual
         outer = stride(before[turns], after[turns] & ~inner | before[turns] & inner)
-        return Walk(step, stride(before[~turns], after[~turns]), outer)
+        return Walk(step, stride(before[~turns], after[~turns]), outer, is_regular)
+
+
+def _has_a_pattern(jumps: np.ndarray) -> bool:
+    """A few values make up most of them or, as in a triangle, of the changes from one to a later one."""
+
+    def is_repetitive(values: np.ndarray) -> bool:
+        counts = np.sort(np.unique(values, return_counts=True)[1])
+        return bool(counts[-_FEW_STEPS:].sum() >= _USUAL * len(values))
+
+    return is_repetitive(jumps) or any(is_repetitive(jumps[lag:] - jumps[:-lag]) for lag in range(1, 5))
 
 
 def _commonest(values: np.ndarray) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,9 @@ from layoutevo.backends.numba_cpu.flat_calls import packed_flat, wrapped
 from layoutevo.backends.numba_cpu.flat_runner import runner_for
 from layoutevo.backends.numba_cpu.packer import PACKER
 from layoutevo.backends.numba_cpu.preparing import changed_globals, prepare_rewritten
+from layoutevo.backends.numba_cpu.probing.advice import caching
 from layoutevo.backends.wrapping import Schemes
+from layoutevo.diagnosis import Advice
 from layoutevo.errors import InputError
 from layoutevo.handover.functions import scope_of
 from layoutevo.layout import Layout, Shape
@@ -26,6 +28,7 @@ from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.machine import Machine, memory
 from layoutevo.machine.host import detect_cpu
 from layoutevo.packed.containers import memory_in
+from layoutevo.packed.objects import is_sealed, sealed
 from layoutevo.packed.storage import is_packable
 from layoutevo.program import Buffer, Builtin, Call, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
@@ -65,6 +68,7 @@ class NumbaBackend(Backend):
             values = dict(signature.bind(*call.args, **call.kwargs).arguments)
         except TypeError as error:
             raise InputError(f"The arguments do not suit {name}{signature}: {error}.") from None
+        values = {parameter: sealed(value) for parameter, value in values.items()}
         refuse_packed(values)
         return Binding(name, call.kernel, tuple(signature.parameters), values)
 
@@ -83,6 +87,12 @@ class NumbaBackend(Backend):
     def open(self, program: Program, timed: bool, terms: Terms, saved_trace: Path | None) -> Runner:
         if saved_trace is not None:
             raise InputError("--trace repeats a GPU search. A CPU kernel is traced anew, so leave it out.")
+        for step in () if terms.only_counts else program.steps:
+            if lists := [name for name, value in step.outline().items() if is_sealed(value)]:
+                raise InputError(
+                    f"{lists[0]} is a long list of objects with arrays of their own, which no layout can "
+                    "bring together. Pass one array of records: `layoutevo explain` measures what that gains."
+                )
         needs_no_data = all(step.value_independent for step in program.steps)
         copies = COPIES_TO_TIME if timed else 0 if needs_no_data else COPIES_TO_TRACE
         require_memory(program, copies, memory.free_bytes(), "main")
@@ -123,6 +133,9 @@ class NumbaBackend(Backend):
         if not self.accepts(kernel):
             raise InputError(f"{signature.name} was tuned as a numba kernel. Pass the @njit function itself.")
         return wrapped(kernel, _schemes(layouts), self._rewrites, signature.axes)
+
+    def caching(self, kernels: Sequence[Any]) -> Iterable[tuple[Advice, float]]:
+        return caching(kernels)
 
     def detect_machine(self) -> Machine:
         return detect_cpu()

@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numba import uint64
 
 from layoutevo.compiling import cached_jit
+from layoutevo.diagnosis import Pace
 from layoutevo.errors import LayoutevoError
 from layoutevo.machine import Machine
 from layoutevo.machine.host import huge_page
@@ -18,6 +20,7 @@ from layoutevo.machine.memory import free_bytes
 from layoutevo.packed.storage import aligned_zeros
 
 _STEPS = 1 << 20
+_FAULTS = 512
 _PAGE = mmap.PAGESIZE
 _CYCLES_PER_MIX = 4  # a multiplication of three, and an exclusive or of one
 
@@ -88,6 +91,22 @@ def calibrate_cpu(machine: Machine) -> Machine:
         tlb_latency=round(max(small / cycle, 1), 1),
         calibrated=True,
     )
+
+
+def pace_of(machine: Machine, levels: frozenset[str]) -> Pace:
+    """In a fraction of a second. `levels` are the caches whose supply matters."""
+    caches, bandwidth = machine.caches, {}
+    for near, far in zip(caches, [*caches[1:], None]):
+        size = min(far.size // 2, 6 * near.size) if far else min(max(4 * near.size, 64 << 20), 512 << 20)
+        if near.name in levels and 2 * size < free_bytes():
+            bandwidth[near.name] = _bandwidth(size, near.line)
+    faults = _fastest(lambda: on_small_pages(_FAULTS)[:: _PAGE // 8].fill(1))
+    return Pace(_fastest(_mix, 3, _STEPS // 8) / (_STEPS // 8 * _CYCLES_PER_MIX), faults / _FAULTS, bandwidth)
+
+
+@lru_cache
+def _bandwidth(size: int, line: int) -> float:
+    return size / _fastest(_sweep, np.ones(size // 8, np.int64), line // 8)
 
 
 def on_small_pages(pages: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from layoutevo.backends.copies import copy_arguments
-from layoutevo.backends.interface import Analysis, Backend, CacheSizes, Terms, Trial
+from layoutevo.backends.interface import Analysis, Backend, CacheSizes, Inspector, Terms, Trial
 from layoutevo.backends.numba_cpu.flat_calls import Shaped, flattened
 from layoutevo.backends.numba_cpu.runner import NumbaRunner
 from layoutevo.errors import InputError, KernelError, brief
@@ -146,6 +146,9 @@ class ShapedRunner(NumbaRunner):
     def traces(self, cache_sizes: CacheSizes, seconds: float, folder: Path | None = None) -> list[CpuTrace]:
         traces = super().traces(cache_sizes, seconds, folder)
         return [replace(one, lines=tuple(map(as_written, one.lines))) for one in traces]
+
+    def inspector(self, step: Step) -> Inspector:
+        return self._own.inspector(self._as_given(step)) if self._own else super().inspector(step)
 
     def prepare(self, step: Step, plan: Plan) -> Trial:
         if not self._own or step.layouts(plan):

@@ -17,6 +17,7 @@ from layoutevo.backends.interface import (
     Backend,
     CacheSizes,
     Handover,
+    Inspector,
     Runner,
     Terms,
     Trial,
@@ -28,6 +29,8 @@ from layoutevo.backends.numba_cpu.handover import handovers_of
 from layoutevo.backends.numba_cpu.machine_code import facts_of, vector_loops_in
 from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
 from layoutevo.backends.numba_cpu.preparing import changed_globals
+from layoutevo.backends.numba_cpu.probing.inspector import NumbaInspector
+from layoutevo.backends.numba_cpu.probing.line_tables import line_tables
 from layoutevo.backends.numba_cpu.running import KernelThread, reseed
 from layoutevo.backends.numba_cpu.survey import plain_text
 from layoutevo.backends.numba_cpu.tracer import Tracer
@@ -124,19 +127,24 @@ class NumbaRunner(Runner):
         self.deadline += time.monotonic() - start  # no answer is possible without this much
         return {step.name: Tracer(step, step.buffers, self.deadline) for step in self.program.steps}
 
-    def _compile_as_given(self, step: Step) -> None:
+    def _compile_as_given(self, step: Step) -> Any:
         given = step.outline() if step.value_independent else step.values()
         values = {
             name: _with_memory(value) if step.value_independent else value for name, value in given.items()
         }
         try:
-            compiled = self._clones_for(step, {}).compile(full_arguments(step.kernel, values))
+            with line_tables((clones := self._clones_for(step, {})).functions):
+                compiled = clones.compile(full_arguments(step.kernel, values))
             self._libraries[self.code_key(step, {})] = compiled.library
         except Exception as error:
             raise KernelError(
                 f"numba cannot compile {step.name} for these arguments. Make the plain call work first.\n"
                 + plain_text(error)
             ) from error
+        return compiled
+
+    def inspector(self, step: Step) -> Inspector:
+        return NumbaInspector(step, self._clones_for(step, {}), self._compile_as_given(step), self.limit)
 
     def _code(self, step: Step) -> str:
         clones = self._tracers[step.name].clones if self.only_counts else self._clones_for(step, {})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,20 @@ _LONGEST_EXACT = 1 << 21  # accesses; a longer run is sampled
 _ROOMY_WAYS = 64  # enough that no miss is a conflict
 _WORDS_FOR_USE = 1 << 16  # of a window; many times what fills L1
 _RARE_WORDS, _MOST_WINDOWS = 1 << 17, 24  # for the accesses that only the whole run has
+
+
+class Repeats(NamedTuple):
+    """How many `calls` are made, and the bytes of the arrays that only `others` use."""
+
+    calls: float
+    others: int
+
+    def warm_share(self, cache: Cache, own: float) -> float:
+        """Of the calls, those that find a cache as the one before left it, with `own` bytes of arrays."""
+        return max(1 - 1 / self.calls, 0) * (not self.others or own + self.others <= cache.size)
+
+
+ONCE = Repeats(1, 0)
 
 
 class CpuLines:
@@ -44,13 +59,20 @@ class CpuLines:
         stretches = [window.measured for window in self._windows]
         self._rows = Rows(trace.arrays, trace.lines, buffers, np.flatnonzero(counts), stretches)
 
-    def counts(self, placement: Placement, last_level: Callable[[Placement], np.ndarray]) -> list[LineCounts]:
+    def counts(
+        self, placement: Placement, last_level: Callable[[Placement], np.ndarray], repeats: Repeats
+    ) -> list[LineCounts]:
         """`last_level` gives each array's misses in a cache that windows cannot warm up."""
         rows, caches = self._rows, self._machine.caches if self.is_exact else near_caches(self._machine)
         line_bits = np.full_like(placement.stretches, caches[0].line.bit_length() - 1)
         scattered, sums = placement._replace(stretches=line_bits), np.zeros((2 * len(caches) + 4, PLACES))
         for window in self._windows:
             sums += self._window_counts(window, placement, scattered, caches)
+        if self.is_exact and repeats.calls > 1:
+            whole = self._windows[0].measured
+            again = self._window_counts(Window(whole, whole), placement, scattered, caches)
+            warm = [repeats.warm_share(cache, placement.footprints.sum()) for cache in caches]
+            sums += np.array([0, warm[0], 0, 0, *warm, *warm])[:, None] * (again - sums)
         sampled, page_misses, fetched, used, *levels = sums
         scale = self._accesses / np.maximum(sampled, 1)
         real, ideal = ([rows.totals(one * scale) for one in part] for part in np.split(np.array(levels), 2))
@@ -100,7 +122,7 @@ class CpuLines:
         ideal = missed(addresses, scattered.stretches[arrays], [*map(_roomy, caches)])
         tlbs, pages = tlbs_of(self._machine), addresses >> placement.pages[arrays] << SMALL_PAGE_BITS
         walks = missed(pages, np.full(len(words), SMALL_PAGE_BITS), tlbs) == len(tlbs)
-        part = np.s_[:] if self.is_exact else np.s_[warm : warm + _WORDS_FOR_USE]
+        part = np.s_[:] if self.is_exact and not warm else np.s_[warm : warm + _WORDS_FOR_USE]
         use = _use(
             places[part], addresses[part], real[part] > 0, placement.sizes, caches[0].line, self.is_exact
         )

@@ -54,10 +54,10 @@ class PaperSimulator(CpuSimulator):
 
     def explain(self, plan: Plan) -> Explanation:
         """The paper's counts are not by array, so the default model explains."""
-        return DefaultSimulator(self.trace, self._buffers, self._machine).explain(plan)
+        return DefaultSimulator(self.trace, self._buffers, self.machine).explain(plan)
 
     def _replay(self, plan: Plan, caches: Sequence[Cache], placement: Placement) -> PaperReplay:
         return PaperReplay(caches, placement)
 
     def _estimate(self, plan: Plan, counts: np.ndarray, error: float) -> Estimate:
-        return Estimate(max(PaperReplay.cycles(self._machine, counts), _LEAST_COST), error)
+        return Estimate(max(PaperReplay.cycles(self.machine, counts), _LEAST_COST), error)

@@ -16,7 +16,7 @@ from layoutevo.program import Buffer
 from layoutevo.program.model import carried
 from layoutevo.simulate.cpu.arithmetic import Arithmetic, Operations
 from layoutevo.simulate.cpu.last_level import SetSampler
-from layoutevo.simulate.cpu.lines import CpuLines
+from layoutevo.simulate.cpu.lines import ONCE, CpuLines, Repeats
 from layoutevo.simulate.cpu.models import (
     GOES_INTO,
     WEIGHTS,
@@ -84,7 +84,7 @@ class CpuSimulator(ABC):
         self, trace: CpuTrace, buffers: Mapping[str, Buffer], machine: Machine, page: int | None = None
     ) -> None:
         self.trace, self.accesses = trace, float(trace.accesses)
-        self._buffers, self._machine = buffers, machine
+        self._buffers, self.machine = buffers, machine
         self._owners, self._place = Owners(trace.arrays, buffers), Placer(trace.arrays, buffers, page)
         self._phases = Phases(trace.probes)
         self._histories = [history for history in trace.histories if history.warm < len(history.rows)]
@@ -159,7 +159,7 @@ class CpuSimulator(ABC):
     def start(self, plan: Plan) -> Replay:
         """Caches for an exact replay. Feed them every access, then call `finish`."""
         plan = carried(plan, self._buffers)
-        return self._replay(plan, self._machine.caches, self._place(plan))
+        return self._replay(plan, self.machine.caches, self._place(plan))
 
     def finish(self, plan: Plan, replay: Replay, accesses: int) -> Estimate:
         replay.hierarchy.write_back()
@@ -174,7 +174,7 @@ class CpuSimulator(ABC):
         """Events per access: in the near caches for each window, and in the last for each history."""
         near, placement = [], self._place(plan)
         for window in self._samples[fidelity].windows:
-            replay = self._replay(plan, near_caches(self._machine), placement)
+            replay = self._replay(plan, near_caches(self.machine), placement)
             replay.feed(window.warm)
             before = replay.counts()
             replay.feed(window.measured)
@@ -194,21 +194,21 @@ class CpuSimulator(ABC):
         if chosen := evenly(range(len(self._histories)), _HISTORIES[fidelity]):
             return np.array([self._sampler(history).misses(placement, n) for n, history in enumerate(chosen)])
         # Everything fits, so each line comes from memory once.
-        lines = placement.footprints / self._machine.caches[-1].line
+        lines = placement.footprints / self.machine.caches[-1].line
         return np.array([lines]) / max(self.accesses, 1)
 
     def _sampler(self, history: int) -> SetSampler:
         if history not in self._samplers:
-            self._samplers[history] = SetSampler(self._histories[history], self._machine.caches[-1])
+            self._samplers[history] = SetSampler(self._histories[history], self.machine.caches[-1])
         return self._samplers[history]
 
     def _complete(self, near: np.ndarray, last: np.ndarray) -> np.ndarray:
-        if near_caches(self._machine) == self._machine.caches:
+        if near_caches(self.machine) == self.machine.caches:
             return near
-        return self.replay_type.with_last_level(near, len(self._machine.caches), last)
+        return self.replay_type.with_last_level(near, len(self.machine.caches), last)
 
     def _cycles(self, near: np.ndarray, last: np.ndarray) -> float:
-        return self.replay_type.cycles(self._machine, self._complete(near, last))
+        return self.replay_type.cycles(self.machine, self._complete(near, last))
 
 
 class DefaultSimulator(CpuSimulator):
@@ -252,7 +252,7 @@ class DefaultSimulator(CpuSimulator):
         """What the model's weights multiply, per access."""
         near, last = self._sample(plan, fidelity)
         counts = self._complete(self._mean(near, fidelity), last.mean(axis=0))
-        return delays(self._machine, counts) | self._instruction_terms(plan, self._vectors.shares(plan))
+        return delays(self.machine, counts) | self._instruction_terms(plan, self._vectors.shares(plan))
 
     def start(self, plan: Plan) -> Replay:
         replay = super().start(plan)
@@ -265,12 +265,12 @@ class DefaultSimulator(CpuSimulator):
         counts = replay.counts()
         if self._stays_cached:
             counts = counts.astype(float)
-            missed = misses_at(counts, len(self._machine.caches) - 1)
-            first_touches = replay.placement.footprints.sum() / self._machine.caches[-1].line
+            missed = misses_at(counts, len(self.machine.caches) - 1)
+            first_touches = replay.placement.footprints.sum() / self.machine.caches[-1].line
             missed *= max(1 - first_touches / max(missed.sum(), 1), 0)
         return counts
 
-    def explain(self, plan: Plan) -> Explanation:
+    def explain(self, plan: Plan, repeats: Repeats = ONCE) -> Explanation:
         """Misses that remain when any line may go anywhere count as capacity."""
         if not self.trace.windows:
             return Explanation()
@@ -279,10 +279,13 @@ class DefaultSimulator(CpuSimulator):
 
         def last_level(where: Placement) -> np.ndarray:
             missed = self._last_level(where, 1).mean(axis=0) * self.accesses
-            return _shared_out(missed, where.storages, where.footprints)
+            missed, last = _shared_out(missed, where.storages, where.footprints), self.machine.caches[-1]
+            if (size := where.footprints.sum()) <= last.size:
+                missed -= np.minimum(missed, where.footprints / last.line) * repeats.warm_share(last, size)
+            return missed
 
-        lines, misses = self._lines.counts(placement, last_level), []
-        for level in (cache.name for cache in self._machine.caches):
+        lines, misses = self._lines.counts(placement, last_level, repeats), []
+        for level in (cache.name for cache in self.machine.caches):
             for name in self._owners.names:
                 own = [(row.conflicts[level], row.misses[level]) for row in lines if row.array == name]
                 conflicts, missed = np.sum([(0, 0), *own], axis=0).tolist()
@@ -298,7 +301,7 @@ class DefaultSimulator(CpuSimulator):
     def _lines(self) -> CpuLines:
         windows = [_shortened(window, _PART[1]) for window in self._windows]
         return CpuLines(
-            self.trace, self._sample_of(windows, _EXPLAINED_WINDOWS).windows, self._buffers, self._machine
+            self.trace, self._sample_of(windows, _EXPLAINED_WINDOWS).windows, self._buffers, self.machine
         )
 
     def _estimates(self, plans: Sequence[Plan], fidelity: int) -> list[Estimate]:
@@ -319,7 +322,7 @@ class DefaultSimulator(CpuSimulator):
     def _blamed(self, last: np.ndarray, storages: np.ndarray, near: np.ndarray) -> np.ndarray:
         if self._stays_cached:
             return np.zeros_like(last)
-        arriving = misses_at(near, len(near_caches(self._machine)) - 1).sum(axis=1)
+        arriving = misses_at(near, len(near_caches(self.machine)) - 1).sum(axis=1)
         return _shared_out(last, storages, arriving)
 
     def _operations(self, plan: Plan) -> float:
@@ -328,12 +331,12 @@ class DefaultSimulator(CpuSimulator):
         return plain + block + self.trace.compiled.arithmetic
 
     def _replay(self, plan: Plan, caches: Sequence[Cache], placement: Placement) -> DefaultReplay:
-        return DefaultReplay(self._machine, caches, placement, self._operations(plan))
+        return DefaultReplay(self.machine, caches, placement, self._operations(plan))
 
     @cached_property
     def _prices(self) -> np.ndarray:
         """The cycles for one of each column of the counts."""
-        return np.array([DefaultReplay.cycles(self._machine, unit[None]) for unit in np.eye(COLUMNS)])
+        return np.array([DefaultReplay.cycles(self.machine, unit[None]) for unit in np.eye(COLUMNS)])
 
     def _cycles(self, near: np.ndarray, last: np.ndarray) -> float:
         return float(self._complete(near, last).sum(axis=0) @ self._prices)
