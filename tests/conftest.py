@@ -5,7 +5,8 @@ from hypothesis import HealthCheck, settings
 
 import layoutevo as le
 from layoutevo.cuda.library import cupy
-from tests.scripted_clock import NO_TIME
+from layoutevo.measure.bench import Bench
+from tests.scripted_clock import NO_TIME, steady_pace
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -22,6 +23,14 @@ def private_calibration(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_timed_lines_after_keep(monkeypatch):
     monkeypatch.setattr("layoutevo.pipeline.stages.AFTER_KEEP", NO_TIME)
+
+
+@pytest.fixture
+def equal_timings(monkeypatch):
+    """Each plan is really simulated, compiled, run and checked, and then said to take one second."""
+    really = Bench._sample
+    monkeypatch.setattr(Bench, "_sample", lambda *call: really(*call) * 0 + 1.0)
+    steady_pace(monkeypatch.setattr, plans_in_a_span=3)
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,14 @@ from layoutevo.program import Buffer, Signature
 from layoutevo.result.settings import Settings
 
 ROOT = Path(__file__).parent.parent
+# Code to run first where the real clock is used. A small budget then shortens the search, but however slow
+# the machine is, no call, trace or compilation is given up, and a stopped run has time to save.
+PATIENCE = """
+from unittest.mock import patch
+patch.multiple("layoutevo.pipeline.budget", _LEAST_PATIENCE=600, _LEAST_BEFORE_GIVING_UP=600).start()
+patch("layoutevo.cli.entry._GRACE_SECONDS", 600).start()
+"""
+PATIENT_COMMAND = "-c", PATIENCE + "from layoutevo.cli import entry\nentry.main()"
 SMALL_SHAPES = {
     "mm-ijk": (19, 23, 17),
     "mmt-ijk": (19, 23, 17),
@@ -219,7 +227,7 @@ def doc_blocks(page, language):
 
 def run_example(code, folder):
     """Run an example as a script with no `__main__` guard, on a smaller budget."""
-    (folder / "example.py").write_text(re.sub(r"budget=\d+", "budget=4", code))
+    (folder / "example.py").write_text(PATIENCE + re.sub(r"budget=\d+", "budget=4", code))
     done = run_python("example.py", cwd=folder)
     assert done.returncode == 0, done.stderr
 

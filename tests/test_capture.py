@@ -1,5 +1,6 @@
 """`with le.capture()`: what it counts, what it keeps, and which buffers it ties."""
 
+import math
 import sys
 import threading
 import tracemalloc
@@ -11,6 +12,7 @@ from numba.core.registry import CPUDispatcher
 from numba.experimental import jitclass
 
 import layoutevo as le
+from layoutevo.capturing import watching
 from layoutevo.pipeline.binding import from_captured
 from tests.support import import_file
 
@@ -109,7 +111,8 @@ def test_a_limit_ends_the_watch_and_not_the_block():
     assert (captured.count, captured.series[0].count, captured.was_stopped, v[0, 0]) == (3, 3, True, 12)
 
 
-def test_many_brief_calls_on_several_threads_are_all_made():
+def test_many_brief_calls_on_several_threads_are_all_made(monkeypatch):
+    monkeypatch.setattr(watching, "_BRIEF_SECONDS", math.inf)  # on a loaded machine too
     arrays = [grids(2, 3) for _ in range(3)]
     add(*grids(2, 3))
     with le.capture() as captured:

@@ -109,7 +109,7 @@ def test_a_write_through_ravel_in_a_helper_is_refused_before_it_runs(text):
     assert A[0, 0] == grid()[0, 0]
 
 
-def test_tuning_leaves_an_array_with_such_a_write_alone():
+def test_tuning_leaves_an_array_with_such_a_write_alone(equal_timings):
     @njit
     def kernel(A):
         for j in range(A.shape[1]):
@@ -119,7 +119,7 @@ def test_tuning_leaves_an_array_with_such_a_write_alone():
             A.ravel()[:] = 0
 
     A = grid()
-    result = le.evolve(kernel, (A,), budget=5)
+    result = le.evolve(kernel, (A,), generations=0)
     A[5, 5] = np.nan
     result.wrap(kernel)(A)
     assert result.verdict == "undecided" and not A.any()

@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import layoutevo as le
+from layoutevo.backends.numba_cpu import calibrate
 from layoutevo.cli.app import app
 from layoutevo.measure.bench import Bench
 from tests.scripted_clock import likes_tiles, simulate
@@ -215,6 +216,7 @@ def test_listings_and_show():
 @pytest.mark.slow
 def test_calibration_is_stored_and_used(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(calibrate, "_STEPS", 1 << 15)  # the figures need not be precise
     assert not document("machine")["calibrated"]
     assert document("machine", "--calibrate") == document("machine") and document("machine")["calibrated"]
 

@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 
 from layoutevo.cli.app import app
 from layoutevo.machine.yaml_file import parse_machine
-from tests.support import ROOT, doc_blocks, mdspan_flags, run_example, run_exports, run_python
+from layoutevo.pipeline import budget
+from tests.support import PATIENCE, ROOT, doc_blocks, mdspan_flags, run_example, run_exports, run_python
 
 
 @pytest.mark.slow
@@ -36,6 +37,8 @@ def test_python_examples(page, tmp_path):
 @pytest.mark.slow
 def test_readme_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    for limit in ("_LEAST_PATIENCE", "_LEAST_BEFORE_GIVING_UP"):
+        monkeypatch.setattr(budget, limit, 600)
     commands = re.findall(
         r"(?:^|bin/)layoutevo ([^#\n]+)", "".join(doc_blocks("README.md", "sh")), re.MULTILINE
     )
@@ -80,6 +83,7 @@ def test_a_notebook_shows_figures_as_saved_and_when_run(path, monkeypatch):
     monkeypatch.setenv("LAYOUTEVO_QUICK", "1")
     notebook = nbformat.read(path, 4)
     assert figures(notebook) >= 2
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(PATIENCE))
     assert figures(NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()) >= 2
 
 

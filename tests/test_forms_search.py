@@ -19,7 +19,7 @@ from layoutevo.search.forms import Forms
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot, Space
 from layoutevo.simulate.simulators import simulators_for
-from tests.scripted_clock import simulate
+from tests.scripted_clock import simulate, steady_pace
 from tests.support import all_addresses
 
 RECORD = np.dtype([("k", "u1"), ("x", "f8"), ("y", "f4"), ("v", "f4", (3,)), ("n", "i2"), ("cold", "f8")])
@@ -148,6 +148,7 @@ def test_flat_arrays_are_merged_only_if_they_are_read_together_and_never_written
 def test_flat_arrays_pass_through_pack_when_merging_does_not_win(monkeypatch):
     monkeypatch.setattr(Bench, "_sample", lambda bench, step, plan, block: 2.0 if plan else 1.0)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    steady_pace(monkeypatch.setattr)
     result = le.evolve(lookup, args := lookup_arguments(), **TIMED)
     assert result.verdict == "keep" and any(row.plan and row.seconds for row in result.candidates)
     assert all(packed is given for packed, given in zip(result.pack(*args), args))
@@ -168,6 +169,7 @@ def test_a_walk_along_diagonals_has_its_skew_timed_in_the_full_family_only(famil
 
     monkeypatch.setattr(Bench, "_sample", sample)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    steady_pace(monkeypatch.setattr)
     result = le.evolve(wave, (np.zeros((64, 64)),), family=family, **TIMED)
     if family == "full":
         assert (result.verdict, result.recommended.label, result.best_strided) == ("switch", "skewed", None)

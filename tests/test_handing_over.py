@@ -22,7 +22,7 @@ from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.report.steps import next_steps
 from layoutevo.result.folder import save_result
 from layoutevo.result.remark import Remark, Topic
-from tests.scripted_clock import likes_tiles, simulate
+from tests.scripted_clock import likes_tiles, simulate, steady_pace
 from tests.support import import_file, made_up_result
 from tests.test_verdicts import QUICK, arrays, kinds, mix
 
@@ -105,6 +105,7 @@ def hand_over(proved, monkeypatch, tmp_path):
         monkeypatch.setattr(NumbaRunner, "handovers", handovers)
         monkeypatch.setattr(Bench, "_sample", clock(on_plain_arrays=on_plain_arrays))
         monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (packing, 0.0))
+        steady_pace(monkeypatch.setattr)
         monkeypatch.setattr(stages, "_select", lambda run, race, *_: ([], run.budget.for_race(race)))
         return le.Result.of(replace(stages._measure(*proved), finished=True))
 

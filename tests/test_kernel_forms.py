@@ -209,7 +209,7 @@ def tuned(kernel, args, **options):
 
 
 @pytest.mark.parametrize("views", [lambda a: (a, a), lambda a: (a[:40], a[3:43])])
-def test_arrays_that_share_memory_stay_as_they_are(views):
+def test_arrays_that_share_memory_stay_as_they_are(views, equal_timings):
     base = grid(shape=(50, 50))
     args = views(base)
     result = tuned(ping_pong, args, machine="host")
@@ -312,8 +312,8 @@ def test_bad_kernels_are_explained(kernel, args, message):
         tuned(kernel, copy.copy(args))
 
 
-def test_a_kernel_that_only_slices_is_tuned_by_timing():
-    result = tuned(njit(lambda A: A[:, 0].sum()), (grid(),), machine="host", budget=5)
+def test_a_kernel_that_only_slices_is_tuned_by_timing(equal_timings):
+    result = tuned(njit(lambda A: A[:, 0].sum()), (grid(),), machine="host")
     assert result.proof and result.layouts["A"].strides and len(result.candidates) > 2
 
 

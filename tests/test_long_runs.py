@@ -16,7 +16,7 @@ import layoutevo as le
 from experiments.programs import column_sweep, killed_and_resumed, loopback_cluster, row_sweep
 from layoutevo.pipeline.budget import Budget
 from layoutevo.result.folder import RunFolder, fresh_folder, read_header
-from tests.support import run_python
+from tests.support import PATIENT_COMMAND, run_python
 
 UNRULY = """
 import numpy as np
@@ -73,7 +73,7 @@ def test_ctrl_c_saves_the_best_so_far_and_the_run_resumes(tmp_path):
 @pytest.mark.slow
 def test_ctrl_c_stops_a_kernel_that_never_returns(tmp_path):
     (tmp_path / "k.py").write_text(UNRULY)
-    line = [sys.executable, "-m", "layoutevo", "evolve", "k.py:endless", "--out", "run", "--budget", "900"]
+    line = [sys.executable, *PATIENT_COMMAND, "evolve", "k.py:endless", "--out", "run", "--budget", "900"]
     with subprocess.Popen(line, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         assert any("Tracing" in text for text in process.stderr)
         time.sleep(1)
@@ -84,11 +84,15 @@ def test_ctrl_c_stops_a_kernel_that_never_returns(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kernel", "message"), [("endless", "never ends"), ("crashing", "crashed (SIGSEGV) while tracing")]
+    ("kernel", "options", "message"),
+    [
+        ("endless", "--budget 2 --machine zen3", "never ends"),  # only a timed run gives compiling up
+        ("crashing", "--budget 900", "crashed (SIGSEGV) while tracing"),
+    ],
 )
-def test_an_unruly_kernel_is_named_for_what_it_did(tmp_path, kernel, message):
+def test_an_unruly_kernel_is_named_for_what_it_did(tmp_path, kernel, options, message):
     (tmp_path / "k.py").write_text(UNRULY)
-    done = run_python("-m", "layoutevo", "evolve", f"k.py:{kernel}", "--budget", "2", cwd=tmp_path)
+    done = run_python("-m", "layoutevo", "evolve", f"k.py:{kernel}", *options.split(), cwd=tmp_path)
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
 
 
@@ -121,9 +125,9 @@ def test_opposed_kernels_give_a_front_with_both_ends_and_a_compromise():
 
 
 @pytest.mark.slow
-def test_each_kernels_own_gain_is_reported():
+def test_each_kernels_own_gain_is_reported(equal_timings):
     A = np.ones((128, 128), np.float32)
-    result = le.evolve([(row_sweep, (A,), 2), (column_sweep, (A,))], budget=5)
+    result = le.evolve([(row_sweep, (A,), 2), (column_sweep, (A,))], generations=0)
     assert [(kernel.name, kernel.weight) for kernel in result.proof.kernels] == [
         ("row_sweep", 2),
         ("column_sweep", 1),

@@ -26,6 +26,7 @@ from layoutevo.pipeline.budget import Budget
 from layoutevo.pipeline.proving import decide
 from layoutevo.pipeline.sources import program_of
 from layoutevo.program.obstacle import ObstacleKind
+from tests.scripted_clock import counted_clock
 
 
 def test_kernels_share_a_thread_that_keeps_no_arrays_and_ends_with_its_owner():
@@ -63,6 +64,12 @@ def test_intervals_cover_the_truth_19_times_in_20(pairs):
         statistics.paired(2 * rng.lognormal(0, 0.1, pairs), rng.lognormal(0, 0.1, pairs)) for _ in range(1000)
     ]
     assert 0.92 < np.mean([one.low < 2 < one.high for one in found]) < 0.98
+
+
+@pytest.fixture(autouse=True)
+def steady_clock(monkeypatch):
+    """A comparison takes fewer pairs once it has been slow."""
+    counted_clock(monkeypatch.setattr)
 
 
 def race_of(seconds, noise, seed=0, load=lambda: 1):

@@ -47,6 +47,7 @@ def command(prog_name):
     print(json.dumps(runs))
     sys.exit(0)
 
+entry._GRACE_SECONDS = 600
 entry.app, options, sys.argv[1:] = command, sys.argv[1:], ["evolve"]
 entry.main()
 """

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import layoutevo as le
-from tests.support import run_python
+from tests.support import PATIENT_COMMAND, run_python
 
 # The real entry point, around a command that is quick to start.
 PROGRAM = """
@@ -21,7 +21,7 @@ def command(prog_name):
     stage.announce("Searching")
     {}
 
-entry.app = command
+entry.app, entry._GRACE_SECONDS = command, 600
 sys.argv[1:] = ["evolve"]
 entry.main()
 """
@@ -87,8 +87,8 @@ def test_nohup_is_respected():
 
 @pytest.mark.slow
 def test_sigterm_saves_the_best_so_far(tmp_path):
-    line = "-m layoutevo evolve mm-ijk --shape 96 --machine zen3 --generations 10000 --out run"
-    with start(*line.split(), cwd=tmp_path) as process:
+    line = "evolve mm-ijk --shape 96 --machine zen3 --generations 10000 --out run"
+    with start(*PATIENT_COMMAND, *line.split(), cwd=tmp_path) as process:
         scores = tmp_path / "run/scores.jsonl"
         while process.poll() is None and not (scores.exists() and scores.read_text().count("\n") > 20):
             time.sleep(0.05)

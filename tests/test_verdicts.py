@@ -206,7 +206,7 @@ def test_a_cold_or_tiny_array_out_of_reach_does_not(hardware):
     assert result.verdict == "keep" and result.notes[0].startswith("cold stays as it is")
 
 
-def test_records_are_out_of_reach_of_the_strided_family():
+def test_records_are_out_of_reach_of_the_strided_family(equal_timings):
     @njit
     def drift(P):
         for p in P:

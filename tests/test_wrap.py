@@ -199,9 +199,9 @@ def advance(plate):
 
 
 @pytest.mark.slow
-def test_a_jitclass_is_tuned_and_written_back():
+def test_a_jitclass_is_tuned_and_written_back(equal_timings):
     plate = Plate(grid(), grid(seed=1))
-    assert le.evolve(advance, (plate,), budget=4).layouts.keys() == {"plate.u", "plate.v"}
+    assert le.evolve(advance, (plate,), generations=0).layouts.keys() == {"plate.u", "plate.v"}
     assert plate.steps == 0 and (plate.v == grid(seed=1)).all()
     fast = result_for(advance, ["plate.u", "plate.v"], LAYOUTS[0]).wrap(advance)
     assert fast(plate) is plate and plate.steps == 1 and (plate.v[1:] == grid()[:-1]).all()

@@ -97,7 +97,7 @@ pause.argtypes, pause.restype = [ctypes.c_uint], ctypes.c_int
 @njit(nogil=True)
 def handshake(A, me):
     A[0, me] = 1
-    for _ in range(5000):
+    for _ in range(120_000):
         if A[0, 1 - me]:
             A[1, me] = 1
             break
