@@ -106,8 +106,13 @@ class Candidate:
         return bool(self.plan or self.block or self.rewrites)
 
     @property
+    def loops(self) -> Rewrites:
+        """Those of its rewrites that change the order of the accesses."""
+        return tuple(one for one in self.rewrites if one.kind == RewriteKind.LOOPS)
+
+    @property
     def has_new_loops(self) -> bool:
-        return any(one.kind == RewriteKind.LOOPS for one in self.rewrites)
+        return bool(self.loops)
 
     @property
     def cost(self) -> float:

@@ -16,12 +16,13 @@ from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.pipeline.reach import HOT_SHARE
 from layoutevo.program.obstacle import OUT_OF_TIME
 from layoutevo.search.forecast import Forecast
-from layoutevo.search.genes import Genes
-from layoutevo.search.genetic import Evolution
+from layoutevo.search.loop_orders import LoopOrders
 from layoutevo.search.neighbours import neighbours
 from layoutevo.search.space import Chromosome
 
 _PLANS_TO_SCORE = 1200  # breeding goes on to this many, and whenever a plan is being compiled
+_GENERATIONS_FOR_NEW_LOOPS = 6  # their first plan is good already, and this finds what lies near it
+_COMPILATIONS_IN_A_TRACE = 3  # what tracing new loops is taken to cost
 _BREEDING_SHARE = 0.4  # of the loop's time, beyond which it breeds only beside the compiler
 _PARENTS, _CHILDREN = 4, 8  # the fastest plans, and their children after each timing
 _PRICED = 16  # the most promising plans, whose time to compile and run is looked up
@@ -37,18 +38,19 @@ class Selection:
     """
 
     def __init__(
-        self,
-        race: Race,
-        evolution: Evolution,
-        genes: Genes,
-        heat: Sequence[float],
-        bred: Callable[[], None] | None,
+        self, race: Race, orders: LoopOrders, heat: Sequence[float], bred: Callable[[], None] | None
     ) -> None:
-        self.race, self.evolution, self._genes, self._bred = race, evolution, genes, bred
+        evolution, genes = orders.written, orders.genes
+        self.race, self.evolution, self._orders, self._genes, self._bred = (
+            race,
+            evolution,
+            orders,
+            genes,
+            bred,
+        )
         self._hot = [n for n in np.argsort(np.negative(heat), stable=True) if heat[n] >= HOT_SHARE]
         self._forecast = Forecast(evolution.space, heat, {one.rewrite.gene for one in genes.alleles})
         self._pool: dict[Hashable, Candidate] = {}  # scored, and in the words of the race
-        self._pooled = 0
         self._centres: set[Hashable] = set()
         self._breeding_seconds = 0.0
 
@@ -72,6 +74,12 @@ class Selection:
                 self.time(max(affordable, key=lambda one: one.promise / one.seconds).candidate)
             elif not worthy and self._wants_more_plans() and budget.spans < 1 and budget.has_room(0):
                 self._breed()
+            elif self._orders.is_untraced(race.best) and budget.has_room(self._trace_seconds):
+                start = time.monotonic()
+                self._breed_for_new_loops(race.best)
+                budget = replace(
+                    budget, start=budget.start + time.monotonic() - start
+                )  # patience stood still
             else:
                 new = [one.candidate for one in worthy if not one.candidate.seconds]
                 if new and not budget.whole.thorough:
@@ -100,30 +108,45 @@ class Selection:
         if self._bred:
             self._bred()
 
+    @property
+    def _trace_seconds(self) -> float:
+        return _COMPILATIONS_IN_A_TRACE * self.race.compile_seconds
+
+    def _breed_for_new_loops(self, leader: Candidate) -> None:
+        self._orders.open(leader)
+        if order := self._orders.of(leader):
+            for _ in range(_GENERATIONS_FOR_NEW_LOOPS):
+                order.evolution.step()
+            self._pool |= {
+                key: self._scored(one) for key, one in self._pool.items() if one.loops == leader.loops
+            }
+            self._centres.discard(leader.key)
+            self._breed_from_the_fastest()
+
     def _breed_from_the_fastest(self) -> None:
         """Children of the fastest plans, and each single change of a new leader."""
-        evolution, timed = self.evolution, self._timed()
+        space, timed = self.evolution.space, self._timed()
         centres = [one for one in (timed[0], self.race.best) if one.key not in self._centres]
         self._centres |= {one.key for one in centres}
-        # The trace is of the loops as written, so only those plans have children in the simulation.
-        if (parents := [one for one in timed if not one.has_new_loops]) and evolution.space.slots:
-            children = evolution.breed(parents[:_PARENTS], _CHILDREN, evolution.screened)
-            for centre in (one for one in centres if not one.has_new_loops):
-                children += neighbours(evolution.space, self._chromosome(centre), self._hot)
-            evolution.evaluate(map(evolution.space.chromosome, children), 0, are_bred=True)
+        for order in self._orders if space.slots else ():
+            parents, evolution = [one for one in timed if one.loops == order.first.loops], order.evolution
+            children = evolution.breed(parents[:_PARENTS], _CHILDREN, evolution.screened) if parents else []
+            for centre in (one for one in centres if one.loops == order.first.loops):
+                children += neighbours(space, self._chromosome(centre), self._hot)
+            evolution.evaluate(map(space.chromosome, children), 0, are_bred=True)
         if self._genes.alleles:
             children_with_rewrites = self._rewritten_children(timed[:_PARENTS], centres)
-            self._add(replace(one, generation=evolution.generation) for one in children_with_rewrites)
+            self._add(replace(one, generation=self.evolution.generation) for one in children_with_rewrites)
 
     def _rewritten_children(
         self, parents: Sequence[Candidate], centres: Sequence[Candidate]
     ) -> list[Candidate]:
-        """A rewrite that leaves the loops alone also joins the layouts that simulate best."""
+        """The leader's rewrites also join the layouts that simulate best on its loops."""
         genes, best = self._genes, self.race.best
         children = [genes.crossed(self.evolution.rng, *pair) for pair in permutations(parents, 2)]
         children += [mutant for one in centres for mutant in genes.mutants(one)]
-        if best.rewrites and not best.has_new_loops:
-            fittest = [one.plan for one in self.evolution.population[:_PARENTS]]
+        if best.rewrites and (order := self._orders.of(best)):
+            fittest = [one.plan for one in order.evolution.population[:_PARENTS]]
             children += [Candidate(EVOLVED, plan, rewrites=best.rewrites) for plan in fittest]
         return children
 
@@ -138,9 +161,9 @@ class Selection:
         return self.evolution.space.chromosome(self.evolution.chromosome(candidate))
 
     def _scored(self, candidate: Candidate) -> Candidate:
-        plan = self._genes.simulated_plan(candidate) if candidate.rewrites else candidate.plan
+        plan, factor = self._orders.stand_in(candidate)
         (score,) = self.evolution.evaluate([self.evolution.space.chromosome_of(plan)], 0)
-        return replace(candidate, fitness=self._genes.hope(candidate) / score.cost, costs=score.costs)
+        return replace(candidate, fitness=factor / score.cost, costs=score.costs)
 
     def _timed(self) -> list[Candidate]:
         """The fastest plans so far, eligible or not, with their scores, and their pace as each timing."""
@@ -184,11 +207,9 @@ class Selection:
 
     def _new_options(self) -> list[Option]:
         race, space = self.race, self.evolution.space
-        for one in [*self.evolution.screened.values()][self._pooled :]:
-            if space.allows(one.plan):
-                changed = replace(one, plan=race.bench.program.changes(one.plan))
-                self._pool.setdefault(changed.key, changed)
-        self._pooled = len(self.evolution.screened)
+        for one in (one for order in self._orders for one in order.new_plans() if space.allows(one.plan)):
+            changed = replace(one, plan=race.bench.program.changes(one.plan))
+            self._pool.setdefault(changed.key, self._scored(changed) if changed.rewrites else changed)
         for one in race.candidates:
             if one.seconds or one.obstacle:
                 self._pool.pop(one.key, None)

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
 
-from layoutevo.backends.interface import Runner
+from layoutevo.backends.interface import Runner, Unusable
 from layoutevo.candidate import AS_GIVEN, Candidate
-from layoutevo.errors import OutOfTime
+from layoutevo.errors import KernelError, OutOfTime
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
 from layoutevo.measure.bench import Bench
@@ -37,12 +37,14 @@ from layoutevo.pipeline.space import build_space, tie_of, wanted_buffers
 from layoutevo.pipeline.surveying import alleles_of, surveys_of
 from layoutevo.program import Program
 from layoutevo.program.obstacle import OUT_OF_TIME
+from layoutevo.program.rewrite import Rewrites
 from layoutevo.result.record import Record, Verdict
 from layoutevo.result.remark import Remark, Topic
 from layoutevo.result.settings import Settings
 from layoutevo.rewriting.interface import Survey
 from layoutevo.search.genes import Genes
-from layoutevo.search.genetic import Evolution
+from layoutevo.search.genetic import Evolution, Score
+from layoutevo.search.loop_orders import LoopOrders
 from layoutevo.search.space import Chromosome, Space
 from layoutevo.search.strategy import search, seed
 from layoutevo.simulate.estimate import FIDELITIES, Simulator
@@ -154,7 +156,8 @@ def _stages(run: Run, simulators: list[Any]) -> Iterator[Known]:
                 1 if one.untraced else sum(shares.get(name, 0) for name in one.names) for one in space.slots
             ]
             genes = Genes(space, alleles_of(run.runner, surveys, race.weights * race.calls(race.given)[0]))
-            record = _measure(run, record, race, evolution, genes, scorer, heat, cures)
+            orders = LoopOrders(evolution, genes, partial(_scorer_of_new_loops, run, workers))
+            record = _measure(run, record, race, orders, scorer, heat, cures)
         else:
             record = _rank(run, record, evolution, scorer)
         yield Known(_explain(run, record, evolution, simulators), scorer)
@@ -219,6 +222,21 @@ def _start_scorer(run: Run, simulators: Sequence[Any], workers: Workers) -> Scor
     return scorer
 
 
+def _scorer_of_new_loops(run: Run, workers: Workers, loops: Rewrites) -> Score | None:
+    """Their trace is short-lived, so it is scored on this machine, and its scores are not saved."""
+    try:
+        runner = run.runner.rewritten(loops)
+        simulators = simulators_for(runner, run.machine, run.settings.model, run.budget.trace_patience())
+    except (
+        KernelError,
+        OutOfTime,
+        Unusable,
+    ):  # the loops stay in the race, with the layouts that follow them
+        return None
+    own = workers.enter_context(Workers(simulators, threads=run.threads))
+    return Scorer(runner.program, call_shares(runner.program, simulators), own)
+
+
 def _search(run: Run, evolution: Evolution, guesses: list[Chromosome], scorer: Scorer) -> list[Candidate]:
     """By simulation alone."""
     budget = run.budget.for_search(run.timed, is_planned=run.settings.generations is not None)
@@ -246,7 +264,7 @@ def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Rec
         run.runner.program, space, baselines + _search(run, evolution, guesses, scorer)
     )
     fidelity = _fidelity(run, scorer, len(rows), min(run.budget.left, _TABLE_SHARE * run.budget.elapsed))
-    rows = _scored(rows, scorer, max(fidelity, evolution.fidelity), Genes(space, ()))
+    rows = _scored(rows, scorer, max(fidelity, evolution.fidelity), LoopOrders(evolution, Genes(space, ())))
     chosen = min((n for n, row in enumerate(rows) if row.eligible), key=lambda n: rows[n].cost)
     shares = gain_shares(
         replace(rows[chosen], plan=run.runner.program.changes(rows[chosen].plan)), space, scorer, None
@@ -255,17 +273,16 @@ def _rank(run: Run, record: Record, evolution: Evolution, scorer: Scorer) -> Rec
 
 
 def _select(
-    run: Run, race: Race, evolution: Evolution, genes: Genes, scorer: Scorer, heat: Sequence[float]
+    run: Run, race: Race, orders: LoopOrders, scorer: Scorer, heat: Sequence[float]
 ) -> tuple[list[Candidate], RaceBudget]:
     """Breed and time plans. Planned generations all come first, so that no timing can sway them."""
     budget, is_planned = run.budget.for_race(race), run.settings.generations is not None
+    evolution = orders.written
     guesses, baselines = _seed(run, evolution, scorer) if evolution.space.slots else ([], [])
     if is_planned and guesses:
         _search(run, evolution, guesses, scorer)
         budget = run.budget.for_race(race)
-    selection = Selection(
-        race, evolution, genes, heat, None if is_planned else partial(_log, run, evolution, scorer)
-    )
+    selection = Selection(race, orders, heat, None if is_planned else partial(_log, run, evolution, scorer))
     selection.run(baselines, budget)
     return baselines, budget
 
@@ -274,17 +291,16 @@ def _measure(
     run: Run,
     record: Record,
     race: Race,
-    evolution: Evolution,
-    genes: Genes,
+    orders: LoopOrders,
     scorer: Scorer,
     heat: Sequence[float],
     cures: Sequence[Plan],
 ) -> Record:
     """Find the fastest plan on the hardware, and prove it and its edits on fresh timings."""
-    space = evolution.space
+    space = orders.written.space
     baselines, budget = (
-        _select(run, race, evolution, genes, scorer, heat)
-        if space.slots or genes.alleles
+        _select(run, race, orders, scorer, heat)
+        if space.slots or orders.genes.alleles
         else ([], run.budget.for_race(race))
     )
     if cures or run.runner.blocks:
@@ -298,7 +314,7 @@ def _measure(
     )
     rows = [replace(row, speedup=race.speedup(row)) for row in verdict.timed_rows(race, baselines, wanted)]
     seconds = min(run.budget.left, run.budget.enough(TABLE_SECONDS))
-    rows = _scored(rows, scorer, _fidelity(run, scorer, len(rows), seconds), genes)
+    rows = _scored(rows, scorer, _fidelity(run, scorer, len(rows), seconds), orders)
     record = replace(record, candidates=tuple(rows), omissions=(*record.omissions, *verdict.untried(race)))
     if not found:
         return replace(record, verdict=_without_a_gain(record))
@@ -357,9 +373,9 @@ def _fidelity(run: Run, scorer: Scorer, count: int, seconds: float) -> int:
     return affordable_fidelity(scorer.seconds_each, count, seconds)
 
 
-def _scored(rows: Sequence[Candidate], scorer: Scorer, fidelity: int, genes: Genes) -> list[Candidate]:
-    scores = scorer([*map(genes.simulated_plan, rows)], fidelity)
-    return [verdict.with_score(row, score, genes.hope(row)) for row, score in zip(rows, scores)]
+def _scored(rows: Sequence[Candidate], scorer: Scorer, fidelity: int, orders: LoopOrders) -> list[Candidate]:
+    plans, factors = zip(*map(orders.stand_in, rows))
+    return [*map(verdict.with_score, rows, scorer(plans, fidelity), factors)]
 
 
 def _blank_record(run: Run, program: Program) -> Record:

@@ -31,10 +31,10 @@ def timed_rows(race: Race, baselines: Sequence[Candidate], wanted: Sequence[Cand
     return [one for one in race.candidates if one.key in kept or one.obstacle]
 
 
-def with_score(candidate: Candidate, score: Candidate, hope: float) -> Candidate:
+def with_score(candidate: Candidate, score: Candidate, factor: float) -> Candidate:
     return replace(
         candidate,
-        fitness=score.fitness and score.fitness * hope,
+        fitness=score.fitness and score.fitness * factor,
         fitness_error=score.fitness_error,
         fidelity=score.fidelity,
         costs=score.costs,

@@ -57,7 +57,7 @@ def identity(chromosome: Chromosome) -> Hashable:
 class Evolution:
     """A population at one fidelity, and everything scored so far. No plan is scored twice at a fidelity."""
 
-    def __init__(self, space: Space, score: Score, seed: int) -> None:
+    def __init__(self, space: Space, score: Score, seed: int, generation: int = 0) -> None:
         self.space, self.fidelity = space, 0
         self.population: list[Candidate] = []
         self.logbook = tools.Logbook()
@@ -65,7 +65,7 @@ class Evolution:
         self._scored: dict[int, dict[Hashable, Candidate]] = {}
         self._champions: list[Candidate] = []
         self._elite: Candidate | None = None
-        self._settled = self._barren = self.generation = 0
+        self._settled, self._barren, self.generation = 0, 0, generation
         self._penalties: dict[Hashable, float] = {}
         self._toolbox = base.Toolbox()
         self._toolbox.register("mate", operators.crossover, self.rng, space)
