@@ -12,7 +12,7 @@ PAPER = ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj", "jacobi2d", "crout", "cholesk
 NAMES = (
     *PAPER,
     *("transpose", "adi", "rotate", "raymarch", "lorentz", "deposit", "lbm", "dtw"),
-    *("nbody", "push", "align"),
+    *("nbody", "push", "align", "biquad", "backproject"),
 )
 
 

@@ -24,6 +24,8 @@ SHAPES = {
     "nbody": ("4000", "8192"),
     "push": ("150", "128"),
     "align": ("3000", "4096"),
+    "biquad": ("200x24000", "256x16384"),
+    "backproject": ("300x120x600", "256x128x512"),
 }
 BASELINES = (AXIS_ORDER, PADDED, MORTON, FIELDS_APART, SKEWED)
 

@@ -54,6 +54,8 @@ SMALL_SHAPES = {
     "nbody": (75,),
     "push": (13, 11, 17),
     "align": (150, 141),
+    "biquad": (37, 45),
+    "backproject": (7, 37, 21),
 }
 
 

@@ -113,7 +113,7 @@ def test_a_random_kernel_gives_its_answer_when_edited(any_cupy, seed, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if f"{name}/h100" in le.catalogue()])
 def test_a_builtin_has_a_short_patch_for_its_plan(name, tmp_path):
     result, app = le.load(Path(le.__path__[0], "chromosomes", f"{name}.h100.json")), builtin(name)
     if result.verdict != "switch":

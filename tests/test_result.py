@@ -65,7 +65,8 @@ def test_pack_copies_every_tuned_array_and_checks_the_arguments():
 @pytest.mark.parametrize("machine", ["haswell", "zen3", "epyc", "h100"])
 def test_the_catalogue_has_every_application(machine):
     entries = [entry for entry in le.catalogue() if entry.split("/")[1] == machine]
-    assert {entry.split("/")[0] for entry in entries} == set(NAMES)
+    for_loops = {"biquad", "backproject"} if machine == "h100" else set()  # a GPU has no loop genes
+    assert {entry.split("/")[0] for entry in entries} | for_loops == set(NAMES)
     for entry in entries:
         result, name = le.load(entry), entry.split("/")[0]
         assert (

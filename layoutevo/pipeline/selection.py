@@ -41,13 +41,8 @@ class Selection:
         self, race: Race, orders: LoopOrders, heat: Sequence[float], bred: Callable[[], None] | None
     ) -> None:
         evolution, genes = orders.written, orders.genes
-        self.race, self.evolution, self._orders, self._genes, self._bred = (
-            race,
-            evolution,
-            orders,
-            genes,
-            bred,
-        )
+        self.race, self.evolution, self._bred = race, evolution, bred
+        self._orders, self._genes = orders, genes
         self._hot = [n for n in np.argsort(np.negative(heat), stable=True) if heat[n] >= HOT_SHARE]
         self._forecast = Forecast(evolution.space, heat, {one.rewrite.gene for one in genes.alleles})
         self._pool: dict[Hashable, Candidate] = {}  # scored, and in the words of the race
@@ -77,9 +72,8 @@ class Selection:
             elif self._orders.is_untraced(race.best) and budget.has_room(self._trace_seconds):
                 start = time.monotonic()
                 self._breed_for_new_loops(race.best)
-                budget = replace(
-                    budget, start=budget.start + time.monotonic() - start
-                )  # patience stood still
+                # The trace takes nothing off the patience for the plans that it brings.
+                budget = replace(budget, start=budget.start + time.monotonic() - start)
             else:
                 new = [one.candidate for one in worthy if not one.candidate.seconds]
                 if new and not budget.whole.thorough:
@@ -115,11 +109,10 @@ class Selection:
     def _breed_for_new_loops(self, leader: Candidate) -> None:
         self._orders.open(leader)
         if order := self._orders.of(leader):
-            for _ in range(_GENERATIONS_FOR_NEW_LOOPS):
+            for _ in range(_GENERATIONS_FOR_NEW_LOOPS * order.evolution.is_fertile):
                 order.evolution.step()
-            self._pool |= {
-                key: self._scored(one) for key, one in self._pool.items() if one.loops == leader.loops
-            }
+            hoped = [one for one in self._pool.values() if one.loops == leader.loops]
+            self._pool |= {one.key: self._scored(one) for one in hoped}
             self._centres.discard(leader.key)
             self._breed_from_the_fastest()
 
