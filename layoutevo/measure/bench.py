@@ -15,7 +15,7 @@ from layoutevo.measure.check import BIT_FOR_BIT, WrongOutput
 from layoutevo.measure.reference import Reference
 from layoutevo.program import Step
 from layoutevo.program.obstacle import ObstacleKind
-from layoutevo.program.rewrite import Rewrites
+from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 
 _SHORTEST_SECONDS = 1e-9  # times are divided, and a clock can give 0
 Prepare = Callable[[Runner, Step, Plan, tuple[int, ...]], Trial]
@@ -36,7 +36,7 @@ class Bench:
         self._prepare: Prepare = _compiled
         self._references: dict[str, Reference] = {}
         self._written: dict[str, set[str]] = {}
-        self._is_brief: dict[Hashable, bool] = {}  # for each call and layouts that passed the check
+        self._is_repeated: dict[Hashable, bool] = {}  # for each call and layouts that passed the check
 
     @cached_property
     def as_called(self) -> "Bench":
@@ -56,7 +56,7 @@ class Bench:
     def _through(self, prepare: Prepare) -> "Bench":
         """It checks against the same reference outputs."""
         other = copy.copy(self)
-        other._prepare, other._is_brief, other._checks_losers = prepare, {}, True
+        other._prepare, other._is_repeated, other._checks_losers = prepare, {}, True
         return other
 
     @property
@@ -105,14 +105,17 @@ class Bench:
             raise Unusable("it needs more memory than is free", ObstacleKind.MEMORY)
         key = step.name, plan_key(layouts), block, self.rewrites
         prepare = partial(self._prepare, self.runner, step, plan, block)
-        if key not in self._is_brief:
+        if key not in self._is_repeated:
             seconds = self._checked_call(prepare, step, plan)
             self.runner.note_compiled(step, plan)
-            self._is_brief[key] = seconds < BRIEF_SECONDS
-            if not self._is_brief[key]:
+            # The system can take far longer to find its first huge pages, and reuse needs a call before it.
+            self._is_repeated[key] = seconds < BRIEF_SECONDS or RewriteKind.PLACEMENT in kinds_of(
+                self.rewrites
+            )
+            if not self._is_repeated[key]:
                 return seconds
         trial = prepare()
-        work = partial(trial.back_to_back, self._written[step.name]) if self._is_brief[key] else trial.call
+        work = partial(trial.back_to_back, self._written[step.name]) if self._is_repeated[key] else trial.call
         return max(trial.supervised(work), _SHORTEST_SECONDS)
 
     def _checked_call(self, prepare: Callable[[], Trial], step: Step, plan: Plan) -> float:

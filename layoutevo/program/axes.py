@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -51,6 +52,12 @@ class Axes:
     conditions: tuple[str, ...] = ()
     returns: str = ""
     constants: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def names(self) -> set[str]:
+        """Every word of its expressions, and so each argument that they depend on."""
+        texts = [*self.integers, *self.conditions, *(text for one in self.extents.values() for text in one)]
+        return set(re.findall(r"\w+", " ".join(texts)))
 
     def shapes(self, names: Mapping[str, Any]) -> dict[str, Shape]:
         """Empty if the axes do not hold for these arguments. `names` has the kernel's globals too."""

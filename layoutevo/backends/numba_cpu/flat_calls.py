@@ -19,13 +19,14 @@ from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import scope_of
 from layoutevo.layout import Shape
 from layoutevo.packed.array import Packed
-from layoutevo.packed.clones import Clone, Clones, as_passed, full_arguments
+from layoutevo.packed.clones import Clone, Clones, full_arguments
 from layoutevo.packed.containers import holds_packed
 from layoutevo.program.axes import Axes
 from layoutevo.program.rewrite import Rewrites
 from layoutevo.rewriting.flat.loading import shaped_copies
 
 _ARRAYS = np.ndarray, np.memmap, np.recarray
+_MOST_OUTLINES = 64  # of calls that are remembered
 
 
 def wrapped(kernel: Any, schemes: Schemes, rewrites: Rewrites, axes: Axes | None) -> Any:
@@ -34,22 +35,40 @@ def wrapped(kernel: Any, schemes: Schemes, rewrites: Rewrites, axes: Axes | None
     return Wrapped(kernel, schemes, rewrites)
 
 
-def with_axes(axes: Axes, values: Values, scope: dict[str, Any]) -> dict[str, Any] | None:
-    """Views of the buffers, or None if the axes do not hold. `scope` has the kernel's globals."""
-    views = {
-        name: _viewed(values[name], shape) for name, shape in axes.shapes(ChainMap({**values}, scope)).items()
-    }
-    return views if views and all(one is not None for one in views.values()) else None
+def shapes_in(axes: Axes, values: Values, scope: dict[str, Any]) -> dict[str, Shape]:
+    """Those of the buffers, or none if the axes do not hold. `scope` has the kernel's globals."""
+    shapes = axes.shapes(ChainMap({**values}, scope))
+    return shapes if all(_has_a_view(values.get(name), shape) for name, shape in shapes.items()) else {}
+
+
+def _has_a_view(array: Any, shape: Shape) -> bool:
+    """`ravel` gives a copy of an array that is not contiguous, and `reshape` refuses it."""
+    if isinstance(array, Packed):
+        return array.unraveled.shape == shape and array.unraveled.plain_order == "C"
+    return type(array) in _ARRAYS and array.flags.c_contiguous
 
 
 def _viewed(array: Any, shape: Shape) -> Any:
-    """`ravel` gives a copy of an array that is not contiguous, and `reshape` refuses it."""
     if isinstance(array, Packed):
-        array = array.unraveled
-        return array if array.shape == shape and array.plain_order == "C" else None
-    if type(array) not in _ARRAYS or not array.flags.c_contiguous:
-        return None
+        return array.unraveled
     return array if array.shape == shape else array.reshape(shape)
+
+
+def _kinds(values: Values) -> Hashable:
+    return *values, *[
+        (type(one), getattr(one, "dtype", 0), getattr(one, "ndim", 0)) for one in values.values()
+    ]
+
+
+def _outline(value: Any, is_named: bool) -> Hashable:
+    """All that decides whether the axes hold. An integer counts only if it `is_named` in them."""
+    if isinstance(value, Packed):
+        return value.dtype, value.shape, value.unraveled.shape, value.unraveled.plain_strides
+    if isinstance(value, np.ndarray):
+        return type(value), value.dtype, value.shape, value.strides
+    if isinstance(value, tuple):
+        return type(value), *[_outline(one, is_named) for one in value]
+    return (type(value), value) if is_named and isinstance(value, int | np.integer) else type(value)
 
 
 def flattened(axes: Axes, values: Values) -> dict[str, Any]:
@@ -59,7 +78,7 @@ def flattened(axes: Axes, values: Values) -> dict[str, Any]:
 
 def packed_flat(axes: Axes, schemes: Schemes, values: Values, scope: dict[str, Any]) -> dict[str, Any]:
     """A packed buffer looks flat. One that keeps its layout, or that the axes do not suit, passes through."""
-    views = with_axes(axes, values, scope) or {}
+    views = {name: _viewed(values[name], shape) for name, shape in shapes_in(axes, values, scope).items()}
     views = {name: view for name, view in views.items() if schemes.get(name) or name in axes.raveled}
     schemes = {place: one for place, one in schemes.items() if place in views or place not in axes.extents}
     packed = PACKER.pack(schemes, {**values} | views)
@@ -78,28 +97,38 @@ class Shaped:
         self._kernel, self._schemes, self._rewrites, self._axes = kernel, schemes, rewrites, axes
         self._signature, self._given_copy = inspect.signature(kernel.py_func), copy
         self._frozen, self._is_usable = FrozenGlobals(kernel), dict[Hashable, bool]()
+        self._parameters, self._named = (*self._signature.parameters,), axes.names
+        self._shapes: dict[Hashable, dict[str, Shape]] = {}  # working them out takes longer than a brief call
         update_wrapper(self, kernel.py_func)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Shaped, (self._kernel, self._schemes, self._rewrites, self._axes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        values = self._signature.bind(*args, **kwargs).arguments
-        kinds = (
-            *values,
-            *[(type(one), getattr(one, "dtype", 0), getattr(one, "ndim", 0)) for one in values.values()],
-        )
-        if kinds not in self._is_usable:
-            self._is_usable[kinds] = self._sees_the_same(values)
-        if self._is_usable[kinds] and (views := with_axes(self._axes, values, self._copy[1])):
+        values = dict(zip(self._parameters, args), **kwargs)
+        key = len(args), *kwargs, *[_outline(one, name in self._named) for name, one in values.items()]
+        if (shapes := self._shapes.get(key)) is None:
+            self._signature.bind(*args, **kwargs)
+            shapes = self._shapes_for(values)
+            self._shapes = (self._shapes if len(self._shapes) < _MOST_OUTLINES else {}) | {key: shapes}
+        if shapes:
+            passed = values | {name: _viewed(values[name], shape) for name, shape in shapes.items()}
             try:
-                args, kwargs = as_passed(self._kernel, values | views)
-                return self._returned(self._copy[0](*args, **kwargs), values)
+                returned = self._copy[0](
+                    *[passed.pop(name) for name in self._parameters[: len(args)]], **passed
+                )
+                return self._returned(returned, values)
             except NumbaError:  # other types, such as an array for an index. Nothing has run.
-                self._is_usable[kinds] = False
+                self._is_usable[_kinds(values)], self._shapes[key] = False, {}
         if holds_packed((*values.values(),)):
             return run_on_stand_ins(self._kernel, values)
-        return call_in_place(self._kernel, *as_passed(self._kernel, values))
+        return call_in_place(self._kernel, args, kwargs)
+
+    def _shapes_for(self, values: Values) -> dict[str, Shape]:
+        """Empty if the call cannot go to the copy."""
+        if (kinds := _kinds(values)) not in self._is_usable:
+            self._is_usable[kinds] = self._sees_the_same(values)
+        return shapes_in(self._axes, values, self._copy[1]) if self._is_usable[kinds] else {}
 
     def _returned(self, value: Any, values: Values) -> Any:
         if name := self._axes.returns:
@@ -125,7 +154,7 @@ class Shaped:
                 with as_frozen(self._frozen, tuple(kinds)):
                     pass
         except ChangedGlobals as change:
-            warnings.warn(f"{self._kernel.__name__} runs untuned: {change}. {change.remedy}", stacklevel=3)
+            warnings.warn(f"{self._kernel.__name__} runs untuned: {change}. {change.remedy}", stacklevel=4)
             return False
         return True
 

@@ -1,13 +1,14 @@
 """The gene for a kernel's fresh memory: what is offered for a call, and how it is applied."""
 
 import mmap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 from numba.core.compiler import Compiler
+from numba.core.errors import NumbaError
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Function, Sources, is_jitted
@@ -17,10 +18,11 @@ from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.program.rewrite import Rewrite, RewriteKind, Rewrites
 from layoutevo.rewriting.interface import Allele, Prepare, Rewriter, Survey
 from layoutevo.rewriting.placement.allocator import ALWAYS_FRESH, HUGE_PAGE, LARGE, allocate, huge_pipeline
+from layoutevo.rewriting.placement.blocks import kept_blocks, peak_bytes
 from layoutevo.rewriting.placement.editing import HUGE, SPARE, FileEditor
 from layoutevo.rewriting.placement.sites import Site, sites_in
 from layoutevo.rewriting.placement.tracing import (
-    Allocated,
+    Allocation,
     Origin,
     large_allocations,
     page_faults,
@@ -33,6 +35,7 @@ _MOST_SHARE = 0.9  # the price of a fault is an estimate, and the kernel's own w
 _LEFT_ON_HUGE_PAGES = 0.1  # of the faults' time: the system still clears the memory
 _MOST_MARGIN = 2 * HUGE_PAGE / ALWAYS_FRESH  # of an aligned array
 _ROOM_TO_GROW = 2  # arrays up to this many times the tuned size are still reused
+_MIB = 1 << 20
 _NO_SOURCE = "an array is allocated where no edit can choose its memory"
 _READ_FIRST = "its memory is not reused, since `np.empty` may be read before all of it is written"
 
@@ -48,7 +51,7 @@ class Placement(StrEnum):
 _WORDS = {
     Placement.HUGE: "large new arrays ask for huge pages",
     Placement.ALIGNED: "large new arrays ask for huge pages, and are aligned to them",
-    Placement.REUSED: "large temporary arrays reuse their memory, and other new arrays ask for huge pages",
+    Placement.REUSED: "large temporary arrays share {:.0f} MiB that are kept between calls, on huge pages",
 }
 
 
@@ -57,7 +60,8 @@ class _Traced:
     """An origin of large arrays, with its `sites` in the source if it has any."""
 
     origin: Origin
-    allocated: Allocated
+    sizes: tuple[int, ...]
+    escapes: bool
     sites: tuple[Site, ...]
 
     @property
@@ -66,7 +70,7 @@ class _Traced:
 
     @property
     def is_reusable(self) -> bool:
-        return bool(self.sites) and not self.allocated.escapes and all(map(_hides_old_values, self.sites))
+        return bool(self.sites) and not self.escapes and all(map(_hides_old_values, self.sites))
 
 
 class PlacementRewriter(Rewriter):
@@ -83,15 +87,14 @@ class PlacementRewriter(Rewriter):
         share = _share_of_faults(typed, prepare) if allocates and _has_the_usual_compiler(typed) else 0
         if share < _LEAST_SHARE:
             return Survey()
-        sites = [*_sites_of([kernel], Sources())]
-        traced = [
-            _Traced(origin, allocated, tuple(site for site in sites if _is_at(site, origin)))
-            for origin, allocated in large_allocations(kernel, prepare).items()
-        ]
-        traced.sort(key=lambda one: -sum(one.allocated.sizes))
-        unread = [one for one in traced if one.sites and not (one.is_reusable or one.allocated.escapes)]
+        try:
+            allocations = large_allocations(kernel, prepare)
+        except NumbaError:  # such as a kernel that compiles only for several threads
+            return Survey()
+        traced = _by_origin(allocations, [*_sites_of([kernel], Sources())])
+        unread = [one for one in traced if one.sites and not (one.is_reusable or one.escapes)]
         obstacles = (Obstacle(_READ_FIRST, one.line, kind=ObstacleKind.SOURCE) for one in unread)
-        return Survey(tuple(_alleles(kernel, traced, share)), tuple(obstacles))
+        return Survey(tuple(_alleles(kernel, allocations, traced, share)), tuple(obstacles))
 
     def edit(self, kernels: Sequence[Any], rewrites: Rewrites, sources: Sources) -> None:
         rewrites = tuple(one for one in rewrites if one.site in map(_site_of, kernels))
@@ -145,6 +148,18 @@ def _sites_of(kernels: Sequence[Any], sources: Sources) -> Iterator[Site]:
     return (site for function in functions.values() for site in sites_in(function))
 
 
+def _by_origin(allocations: Sequence[Allocation], sites: Sequence[Site]) -> list[_Traced]:
+    """Those that allocate the most come first."""
+    traced = []
+    for origin in dict.fromkeys(one.origin for one in allocations):
+        own = [one for one in allocations if one.origin == origin]
+        places = tuple(site for site in sites if _is_at(site, origin))
+        traced.append(
+            _Traced(origin, tuple(one.size for one in own), any(one.escapes for one in own), places)
+        )
+    return sorted(traced, key=lambda one: -sum(one.sizes))
+
+
 def _is_at(site: Site, origin: Origin) -> bool:
     return (
         site.function.dispatcher.py_func.__code__.co_filename == origin.file
@@ -158,38 +173,42 @@ def _hides_old_values(site: Site) -> bool:
     return not site.is_unwritten or is_written_first(site)
 
 
-def _alleles(kernel: Any, traced: Sequence[_Traced], share: float) -> Iterator[Allele]:
-    """Each is offered only where it promises more than the one before it."""
+def _alleles(
+    kernel: Any, allocations: Sequence[Allocation], traced: Sequence[_Traced], share: float
+) -> Iterator[Allele]:
+    """Each is offered only where it promises more than the one before it.
+
+    Reuse is not compared with what follows it, since the cap on memory may yet rule it out.
+    """
     edited, best = [one for one in traced if one.sites], 0.0
-    total = sum(sum(one.allocated.sizes) for one in traced)
+    total = sum(one.size for one in allocations)
     choices = [*((placement, edited) for placement in Placement), (Placement.ALIGNED, traced)]
     for placement, chosen in choices:
         saved = share * sum(_saved_bytes(one, placement) for one in chosen) / max(total, 1)
-        if saved > best:
-            best, unedited = saved, [one for one in chosen if not one.sites]
-            facts = () if unedited else _facts(chosen, placement)
-            line = (unedited or chosen)[0].line
-            rewrite = Rewrite(
-                RewriteKind.PLACEMENT, _site_of(kernel), placement.value, facts, _WORDS[placement], line
-            )
-            yield Allele(rewrite, 1 / (1 - saved), overhead=1 + _MOST_MARGIN * (placement != Placement.HUGE))
+        if saved <= best:
+            continue
+        reused = {one.origin for one in chosen if placement == Placement.REUSED and one.is_reusable}
+        best, unedited = best if reused else saved, [one for one in chosen if not one.sites]
+        blocks = kept_blocks(allocations, reused)
+        facts = () if unedited else _facts(chosen, reused, blocks)
+        words, line = _WORDS[placement].format(sum(blocks) / _MIB), (unedited or chosen)[0].line
+        rewrite = Rewrite(RewriteKind.PLACEMENT, _site_of(kernel), placement.value, facts, words, line)
+        growth = peak_bytes(allocations, reused) / peak_bytes(allocations, ())
+        margin = 1 + _MOST_MARGIN * (placement != Placement.HUGE)
+        yield Allele(rewrite, 1 / (1 - saved), overhead=max(growth, margin))
 
 
 def _saved_bytes(traced: _Traced, placement: Placement) -> float:
     """Those whose page faults go away. Unless it is aligned, an array has small pages at its ends."""
-    sizes = traced.allocated.sizes
+    sizes = traced.sizes
     if placement == Placement.REUSED and traced.is_reusable:
         return sum(sizes)
     small = [HUGE_PAGE * (placement == Placement.HUGE or size < ALWAYS_FRESH) for size in sizes]
     return (sum(sizes) - sum(small)) * (1 - _LEFT_ON_HUGE_PAGES) * (huge_page() > mmap.PAGESIZE)
 
 
-def _facts(traced: Sequence[_Traced], placement: Placement) -> tuple[str, ...]:
-    reused = [one for one in traced if placement == Placement.REUSED and one.is_reusable]
-    facts = {f"{SPARE if one in reused else HUGE} {site.name}" for one in traced for site in one.sites}
-    if reused:
-        largest = max(max(one.allocated.sizes) for one in reused)
-        # In a loop, an array is made while the one before it is still alive.
-        blocks = sum(min(len(one.allocated.sizes), 2) for one in reused)
-        facts.add(f"keep {blocks} {_ROOM_TO_GROW * largest}")
+def _facts(traced: Sequence[_Traced], reused: Collection[Origin], blocks: Sequence[int]) -> tuple[str, ...]:
+    facts = {f"{SPARE if one.origin in reused else HUGE} {site.name}" for one in traced for site in one.sites}
+    if blocks:
+        facts.add(f"keep {len(blocks)} {_ROOM_TO_GROW * max(blocks)}")
     return tuple(sorted(facts))

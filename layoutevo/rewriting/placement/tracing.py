@@ -6,23 +6,22 @@ import resource
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-import numpy as np
 from numba import cfunc
 from numba.core import cgutils, ir
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
 from numba.core.ir_utils import get_definition, guard
 from numba.core.lowering import Lower
+from numba.core.runtime.nrt import MemInfo
 from numba.core.typed_passes import NativeLowering
 
 from layoutevo.packed.clones import Clones
-from layoutevo.packed.containers import memory_in
 from layoutevo.rewriting.interface import Prepare
-from layoutevo.rewriting.placement.allocator import LARGE, SIGNATURE, address_of, allocate, pipeline_with
+from layoutevo.rewriting.placement.allocator import LARGE, SIGNATURE, allocate, pipeline_with
 
 _PROBED_PAGES = 1024
 
@@ -41,11 +40,16 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Allocated:
-    """`sizes` has the bytes of each large array of one origin. It `escapes` if one outlives the call."""
+class Allocation:
+    """A large array of `size` bytes. It `escapes` if it outlives the call.
 
-    sizes: tuple[int, ...]
-    escapes: bool
+    `beside` has the positions of the earlier ones that are still in use when it is made.
+    """
+
+    origin: Origin
+    size: int
+    beside: tuple[int, ...]
+    escapes: bool = False
 
 
 def page_faults(call: Callable[[], Any]) -> tuple[int, float]:
@@ -99,20 +103,28 @@ class _MarkingLowering(NativeLowering):
     lowering_class = _MarkingLower
 
 
-def large_allocations(kernel: Any, prepare: Prepare) -> dict[Origin, Allocated]:
-    """It compiles the kernel once more, for one thread, and runs it."""
+def large_allocations(kernel: Any, prepare: Prepare) -> list[Allocation]:
+    """In their order. It compiles the kernel once more, for one thread, and runs it."""
     origins, running = list[Origin](), ctypes.c_ssize_t()
-    events: list[tuple[Origin, int, int]] = []
+    allocations: list[Allocation] = []
+    held: dict[int, Any] = {}  # a reference to each, so that its count tells when the kernel has let it go
+
+    def still_in_use() -> tuple[int, ...]:
+        for n in [n for n, memory in held.items() if memory.refcount == 1]:
+            del held[n]
+        return (*held,)
 
     @ctypes.CFUNCTYPE(None, ctypes.c_ssize_t, ctypes.c_ssize_t)
-    def note(address: int, size: int) -> None:
-        events.append((origins[running.value], address, size))
+    def note(memory: int, size: int) -> None:
+        allocations.append(Allocation(origins[running.value], size, still_in_use()))
+        held[len(allocations) - 1] = reference = MemInfo(memory)
+        reference.acquire()
 
     @cfunc(SIGNATURE)
     def noting(size: int, alignment: int) -> Any:
         memory = allocate(size, alignment)
         if size >= LARGE and memory:
-            note(address_of(memory), size)
+            note(memory, size)
         return memory
 
     class Marking(CompilerBase):
@@ -126,13 +138,7 @@ def large_allocations(kernel: Any, prepare: Prepare) -> dict[Origin, Allocated]:
             return [manager]
 
     left = prepare(Clones(kernel, None, pipeline_with(noting, Marking), parallel=False, nogil=True))()
-    starts = [one.ctypes.data for _, one in memory_in(left) if isinstance(one, np.ndarray)]
-    # Addresses come up again, so an array that is left belongs to the last allocation at its own.
-    escaping = {
-        next((origin for origin, address, size in events[::-1] if 0 <= start - address < size), None)
-        for start in starts
-    }
-    sizes: dict[Origin, list[int]] = {}
-    for origin, _, size in events:
-        sizes.setdefault(origin, []).append(size)
-    return {origin: Allocated((*found,), origin in escaping) for origin, found in sizes.items()}
+    escaping = still_in_use()
+    del left
+    held.clear()
+    return [replace(one, escapes=n in escaping) for n, one in enumerate(allocations)]
