@@ -11,6 +11,7 @@ from numba.core.registry import CPUDispatcher
 from layoutevo.autotune.calls import Tuned
 from layoutevo.autotune.store import Answer
 from layoutevo.errors import InputError, brief
+from layoutevo.program.callables import Looped, bound_like, kernel_of
 
 BUDGET = 15.0
 
@@ -29,9 +30,9 @@ def tuned(kernel: Any = None, *, budget: float = BUDGET) -> Any:
     kernel = kernel._kernel if isinstance(kernel, Tuned) else kernel
     if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         return kernel
-    if not isinstance(kernel, CPUDispatcher):
+    if not isinstance(kernel_of(kernel), CPUDispatcher | Looped):
         raise InputError(f"tuned takes an @njit function, not {brief(kernel)}. Put @tuned above @njit.")
-    return Tuned(kernel, float(budget), _tune)
+    return bound_like(kernel, Tuned(kernel_of(kernel), float(budget), _tune))
 
 
 def _tune(kernel: Any, values: Mapping[str, Any], blank: Answer) -> Answer:

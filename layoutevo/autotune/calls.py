@@ -1,6 +1,5 @@
 """Choosing, for each call of a tuned kernel, between the original and its layouts."""
 
-import inspect
 import os
 import threading
 import warnings
@@ -20,6 +19,7 @@ from layoutevo.backends.numba_cpu.concurrency import call_in_place
 from layoutevo.backends.numba_cpu.flat_calls import wrapped
 from layoutevo.errors import InputError, LayoutevoError
 from layoutevo.packed.containers import arrays_in, holds_packed, is_container
+from layoutevo.program.callables import arguments_of
 from layoutevo.program.fingerprint import fingerprint
 
 VARIABLE = "LAYOUTEVO_TUNING"
@@ -91,7 +91,7 @@ class Tuned:
         if (mode := _mode()) in _OFF:
             return self._original
         try:
-            values = inspect.signature(self._kernel.py_func).bind(*args, **kwargs).arguments
+            values = arguments_of(self._kernel, args, kwargs)
             arguments = keys.arguments_text(values)
         except (TypeError, ValueError, NumbaError):  # the kernel will say what is wrong
             return self._original

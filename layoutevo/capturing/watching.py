@@ -10,11 +10,14 @@ import sys
 import threading
 import traceback
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from time import perf_counter
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import numpy as np
 from numba.core import event
@@ -22,7 +25,13 @@ from numba.core.registry import CPUDispatcher
 
 from layoutevo.backends.copies import copy_arguments
 from layoutevo.capturing.calls import Captured, Sample, Series, described
-from layoutevo.capturing.kernels import is_the_programs
+from layoutevo.capturing.kernels import (
+    LOOPED_CLASSES,
+    is_the_programs,
+    kernel_called,
+    looped_call,
+    outside_numba,
+)
 from layoutevo.capturing.launches import arrays_of, copied_for_a_launch, cuda_dispatcher_class, is_cuda_kernel
 from layoutevo.capturing.memory import variables_of
 from layoutevo.cuda.library import cupy
@@ -70,7 +79,9 @@ def watch(calls: int | None, seconds: float | None, stops: bool) -> Iterator[Cap
     watcher = _Watcher(calls or math.inf, seconds or math.inf, stops)
     launch = cuda_class and cuda_class.call
     try:
-        with event.install_listener("numba:compiler_lock", watcher.compiler):
+        with event.install_listener("numba:compiler_lock", watcher.compiler), ExitStack() as stack:
+            for kind in (getattr(import_module(module), name) for module, name in LOOPED_CLASSES.items()):
+                stack.enter_context(patch.object(kind, "__call__", watcher.looping(kind.__call__)))
             CPUDispatcher.__call__ = watcher.method()  # type: ignore[method-assign]
             if cuda_class:
                 cuda_class.call = watcher.launching(launch)
@@ -131,8 +142,23 @@ class _Watcher:
                 kernel.skips -= 1
                 captured.count += 1
             elif kernel.is_the_programs and not self._is_over():
-                return self._seen(kernel, dispatcher, args, kwargs)
+                run = partial(_CALL, dispatcher, *args, **kwargs)
+                return self._seen(kernel, *kernel_called(dispatcher, args), kwargs, run)
             return _CALL(dispatcher, *args, **kwargs) if kwargs else _CALL(dispatcher, *args)
+
+        return call
+
+    def looping(self, usual: Any) -> Any:
+        """The same for ufuncs and stencils."""
+
+        def call(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
+            run = partial(usual, callee, *args, **kwargs)
+            if found := looped_call(callee, args, kwargs):
+                kernel = self._kernel_of(found[0])
+                if kernel.is_the_programs and not self._is_over():
+                    kernel.weight = 1
+                    return self._seen(kernel, found[0], (), found[1], run)
+            return run()
 
         return call
 
@@ -206,10 +232,17 @@ class _Watcher:
         self._has_raised = True
         raise Stopped
 
-    def _seen(self, kernel: _Kernel, dispatcher: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _seen(
+        self,
+        kernel: _Kernel,
+        dispatcher: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        run: Callable[[], Any],
+    ) -> Any:
         (series, sample), weight = self._noted(kernel, dispatcher, args, kwargs), kernel.weight
         compiling, start = self.compiler.seconds, perf_counter()
-        returned = _CALL(dispatcher, *args, **kwargs)
+        returned = run()
         _count(series, sample, weight, max(perf_counter() - start - (self.compiler.seconds - compiling), 0))
         if series.count >= _BRIEF_CALLS:
             self._ease_off(kernel, dispatcher, series)
@@ -270,7 +303,7 @@ class _Watcher:
         series.arrays = series.arrays or {place: described(array) for place, array in arrays}
         caller = sys._getframe(4 + is_cuda_kernel(series.kernel))  # numba's launch has a frame of its own
         for place, array in arrays:
-            self.captured.roles.add(array, [(series, place), *variables_of(array, caller)])
+            self.captured.roles.add(array, [(series, place), *variables_of(array, outside_numba(caller))])
         if setting in series.samples or series.obstacle:
             return setting
         if len(series.samples) == _MOST_SETTINGS:  # one of them counts steps

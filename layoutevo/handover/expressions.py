@@ -150,6 +150,8 @@ class Expressions(ABC):
             return None
         if self._allocates_like(node, callee):
             return None
+        if hasattr(callee, "kernel_ir"):
+            return self._stencil(node, callee)
         if effect := effect_of(callee, len(node.args), [one.arg for one in node.keywords]):
             return self._result(node, effect, arguments)
         if isinstance(node.func, ast.Attribute) and node.func.attr in METHODS:
@@ -157,6 +159,19 @@ class Expressions(ABC):
         for child in (node.func, *arguments):
             self.untracked(child, node)
         return None
+
+    def _stencil(self, node: ast.Call, stencil: Any) -> None:
+        """It goes by indices, but numba takes its result to be in the order of its first operand."""
+        parent = self.function.source.parents[node]
+        whole = stencil.options.get("standard_indexing", ())
+        for name, one in zip(stencil.kernel_ir.arg_names, node.args):
+            if self.operand(one) and (name in whole or not isinstance(parent, ast.Return | ast.Expr)):
+                raise self.refusal(one, "goes to a stencil whose result would depend on its order")
+        for keyword in node.keywords:
+            if plain := self.kept(keyword.value, self.value(keyword.value)):
+                if not isinstance(parent, ast.Expr):
+                    raise self.refusal(keyword.value, "is handed out by a stencil")
+                plain.note_written()
 
     def _allocates_like(self, node: ast.Call, callee: Any) -> bool:
         """Edits `np.zeros_like(A)` into an array in the C order that it had, which is free to go anywhere."""

@@ -17,8 +17,10 @@ from layoutevo.handover.support import Style
 from layoutevo.handover.values import identifier
 from layoutevo.layout import Plan
 from layoutevo.program import Buffer, Place, PlaceKind
+from layoutevo.program.callables import Looped, takes_any_strides
 
 _COMMENT_WIDTH = 90
+_ORDER_OF_A_RESULT = "NumPy gives a new result the order of the operands in memory. To fix it, pass out=."
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,11 @@ class Usage:
 
     @property
     def lines(self) -> tuple[str, ...]:
-        return (*self.packing, f"{self.callee}{self.launch}({self.arguments})", *self.unpacking)
+        callee, arguments = self.callee, self.arguments
+        if "." in self.name:  # a method
+            instance, _, arguments = arguments.partition(", ")
+            callee = f"{instance}.{self.name.rpartition('.')[2]}"
+        return (*self.packing, f"{callee}{self.launch}({arguments})", *self.unpacking)
 
 
 class KernelPatch:
@@ -127,6 +133,8 @@ class KernelPatch:
             line for n in sorted(first.values()) for line in self.usages[n].lines if editor.entries[n].arrays
         ]
         if packs_itself:
+            if any(one.is_kept for one in editor.rewrites.values()):
+                raise NoEdit("a ufunc, a stencil or a method cannot pack for itself")
             for n in (n for n in first.values() if editor.entries[n].arrays):
                 route(editor, editor.entries[n], values[n])
         for n, (entry, call) in enumerate(zip(editor.entries, calls)):
@@ -137,6 +145,7 @@ class KernelPatch:
         kernels = " and ".join(own[n].public_name for n in reversed(first.values()))
         comment = [f"{kernels} {'runs' if len(first) == 1 else 'run'} faster with another layout in memory."]
         comment += [f"    {line}" for line in layouts_in_words(plan, form.padded)]
+        comment += [_ORDER_OF_A_RESULT] * any(map(_makes_an_array, calls, values))
         comment += ["To pack once for many calls:"] * bool(example)
         editor.write([*comment, *(f"    {line}" for line in dict.fromkeys(example))])
         for entry, kernel in {(e.function, e.name): (e, one) for e, one in zip(editor.entries, own)}.values():
@@ -162,9 +171,21 @@ def layouts_in_words(plan: Plan, padded: bool = True) -> list[str]:
     ]
 
 
+def _makes_an_array(call: KernelCall, values: Mapping[str, Any]) -> bool:
+    """Whether a ufunc allocates an output over several loops, whose order goes by the operands' strides."""
+    if (
+        not isinstance(kernel := call.kernel, Looped)
+        or kernel.is_stencil
+        or values.keys() >= {*kernel.outputs}
+    ):
+        return False
+    return any(getattr(values[name], "ndim", 0) > kernel.ranks.get(name, 0) + 1 for name in kernel.inputs)
+
+
 def _attribute(entry: Entry, kernel: Function) -> str:
     """A kernel that a function makes has to carry its second entry along, as `kernel.packed`."""
-    if not (entry.arrays and entry.function.is_nested):
+    is_itself = entry.function.is_method or entry.name == entry.function.public_name
+    if is_itself or not (entry.arrays and entry.function.is_nested):
         return ""
     return f"{kernel.name}.{entry.name.removeprefix(f'{entry.function.public_name}_')}"
 
@@ -174,6 +195,9 @@ def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any], call: 
     listed = {place: array for place, array in entry.arrays.items() if place.kind is PlaceKind.ITEMS}
     single = {place: array for place, array in entry.arrays.items() if place not in listed}
     packed = {place: free_name(f"{identifier(str(place))}_packed", function.words) for place in entry.arrays}
+    # A method finds its instance's arrays in their fields, so the copies go there for good.
+    fields = {p for p in single if function.is_method and takes_any_strides(values[p.variable], p.path)}
+    packed |= {place: str(place) for place in fields}
     conversion = Conversion(
         support,
         {array: call.axes.view(str(place)) for place, array in single.items()},
@@ -181,7 +205,9 @@ def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any], call: 
     )
     packing, unpacking = conversion.packing, conversion.unpacking
     passed = {name: call.axes.view(name) for name in call.axes.extents}
-    passed |= {str(place): conversion.argument(array) for place, array in single.items()}
+    passed |= {
+        str(place): conversion.argument(array) for place, array in single.items() if place not in fields
+    }
     for place, array in listed.items():
         items = values[place.variable]
         if place.path != "[*]" or isinstance(items, Mapping):
@@ -203,8 +229,8 @@ def _usage(editor: KernelEditor, entry: Entry, values: Mapping[str, Any], call: 
         entry.name,
         arguments,
         tuple(unpacking),
-        packed,
-        entry.returns,
+        {place: name for place, name in packed.items() if place not in fields},
+        "" if isinstance(function.dispatcher, Looped) else entry.returns,
         launch,
         _attribute(entry, flat_function(entry, call)),
     )
@@ -228,6 +254,9 @@ def _arguments(entry: Entry, passed: Mapping[str, str], values: Mapping[str, Any
             )
         return as_tuple([code(f"{place}[{n}]", item) for n, item in enumerate(value)])
 
+    if isinstance(kernel := entry.function.dispatcher, Looped):
+        args, kwargs = kernel.as_passed({name: code(name, value) for name, value in values.items()})
+        return ", ".join([*map(str, args), *map("=".join, kwargs.items())])
     order = [*entry.function.parameters]
     return ", ".join(
         f"{name}=" * (order.index(name) != n) + code(name, values[name])

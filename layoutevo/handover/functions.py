@@ -198,8 +198,14 @@ class Function:
         functions = (one for one in outer if isinstance(one, ast.FunctionDef) and one is not self.node)
         return any(self.node in ast.walk(one) for one in functions)
 
+    @property
+    def is_method(self) -> bool:
+        return isinstance(self.source.parents[self.node], ast.ClassDef) and not self.node.decorator_list
+
     def add_beside(self, text: str, comes_first: bool = False) -> None:
         """A copy with signatures compiles at once, so it must not come before the function's helpers do."""
+        if self.is_method:
+            raise self.obstacle(self.node, f"{self.name} is a method, so no function can go beside it")
         siblings = getattr(self.source.parents[self.node], "body", [])
         compiling = [
             one

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import resolve_name
+from textwrap import indent
 from typing import Any
 
 from layoutevo.handover.copies import copy_text, refuse_declared_orders
@@ -18,6 +19,7 @@ from layoutevo.handover.values import Array, Holder, Plain, Stored, Value
 from layoutevo.layout import Plan
 from layoutevo.program import Buffer, Place
 from layoutevo.program.axes import Axes
+from layoutevo.program.callables import Looped
 
 _INDENT = "    "
 _UNNAMED = "__the_copy__"  # a copy gets its name once it is known to differ from the earlier ones
@@ -54,13 +56,14 @@ class Entry:
 class Rewrite:
     """A function's `text` after the patch, which may be as it was, and the `copies` that go beside it.
 
-    With no text, its copies take its place.
+    With no text, its copies take its place. One that `is_kept` is called as it stands, on other strides.
     """
 
     function: Function
     text: str
     copies: dict[str, str] = field(default_factory=dict)
     copies_come_first: bool = False
+    is_kept: bool = False
 
 
 def arrays_for(
@@ -136,11 +139,41 @@ class KernelEditor:
         function = self._function(call.kernel)
         self._folder = function.source.path.parent
         arguments = {place: array for place, array in self._changed_in(call).items() if not place.is_site}
+        if function.is_method or isinstance(call.kernel, Looped):
+            return self._kept_entry(function, call, arguments)
         changed = _parameters(function, arguments)
         walk = self._walked(function, changed, frozenset(call.arrays))
         returns = _returned_parameter(walk)
         name = self._rewritten(walk, changed, is_entry=bool(arguments))
         return Entry(function, name or function.public_name, arguments, returns)
+
+    def _kept_entry(self, function: Function, call: KernelCall, arguments: dict[Place, Array]) -> Entry:
+        """A ufunc, a stencil or a method. The types of a method's fields leave it blind to their strides."""
+        kernel, support = call.kernel, self.support(function.source)
+        changed = self._changed_in(call)
+        if any(one.is_edited or one.groups or place.is_site for place, one in changed.items()):
+            raise function.obstacle(
+                function.node, f"an edit can change only the strides that {function.name} gets"
+            )
+        rewrite = self.rewrites.setdefault(kernel, Rewrite(function, function.text, is_kept=True))
+        if function.is_method:
+            passed = {
+                at: one for at, one in arguments.items() if at.variable != next(iter(function.parameters))
+            }
+            walk = self._walked(function, _parameters(function, passed), frozenset(call.arrays))
+            return Entry(function, kernel.__qualname__, arguments, _returned_parameter(walk))
+        for place in (one for one in arguments if one.variable in kernel.outputs):
+            arguments[place].written.add("")
+        if not (kernel.is_stencil and arguments):
+            return Entry(function, function.public_name, arguments, kernel.outputs[0])
+        name = free_name(f"{function.public_name}_packed", function.source.words)
+        body = (
+            '"""From Python, numba would compile the stencil anew for each call."""\n' + kernel.stencil_call
+        )
+        text = f"@{support.njit}\ndef {name}({kernel.parameters_text}):\n{indent(body, _INDENT)}"
+        text = _indented_like(function.node, function.source, text.format(stencil=function.public_name))
+        rewrite.copies[name] = indent(text, function.source.indentation_of(function.node))
+        return Entry(function, name, arguments, kernel.outputs[0])
 
     def _walked(self, function: Function, changed: dict[str, Value], arrays: frozenset[str]) -> Statements:
         """A variable may be used above the line that assigns it, so the passes go on until none is new."""
@@ -265,6 +298,7 @@ class KernelEditor:
         for source, support in sorted(self.supports.items(), key=lambda pair: pair[0] is not home):
             rewrites = [one for one in self.rewrites.values() if one.function.source is source]
             edited = [one for one in rewrites if one.copies or one.text != one.function.text]
+            edited = edited or [one for one in rewrites if one.is_kept and support.texts]
             if not edited:
                 continue
             first = min((one.function.node for one in edited), key=lambda node: node.lineno)

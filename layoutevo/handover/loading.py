@@ -11,6 +11,8 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
+from numba.core.registry import CPUDispatcher
+
 from layoutevo.handover.functions import Function, original_of
 from layoutevo.handover.kernels import KernelEditor, Rewrite
 from layoutevo.handover.source import PythonSource
@@ -29,7 +31,10 @@ def loaded(editor: KernelEditor) -> dict[PythonSource, dict[str, Any]]:
         for name, value in [*scope.items()]:
             if isinstance(value, ModuleType):
                 scope[name] = by_path.get(Path(vars(value).get("__file__") or "").resolve(), value)
-    with patch.object(type(original_of(editor.entries[0].function.dispatcher)), "enable_caching"):
+    kinds = [type(original_of(one.function.dispatcher)) for one in editor.entries]
+    with patch.object(
+        next((k for k in kinds if hasattr(k, "enable_caching")), CPUDispatcher), "enable_caching"
+    ):
         for source, support in editor.supports.items():
             _run("\n".join([*support.imports, *support.texts]), source, scopes[source])
         for rewrite in editor.rewrites.values():
@@ -49,10 +54,16 @@ def _names_of(dispatcher: Any, scope: dict[str, Any]) -> list[str]:
 def _defined(rewrite: Rewrite, scope: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
     """Each new function's name, the dispatcher that it replaces if any, and its own."""
     function = rewrite.function
+    if rewrite.is_kept:
+        kernel = function.dispatcher
+        name = kernel.__qualname__ if function.is_method else function.public_name
+        scope[name] = kernel if function.is_method else kernel.original
     for name in [*rewrite.copies, ""] if rewrite.copies_come_first else ["", *rewrite.copies]:
-        if not (text := rewrite.copies.get(name, rewrite.text)):
+        if not (text := rewrite.copies.get(name, "" if rewrite.is_kept else rewrite.text)):
             continue
-        if not (name and function.declared) and (decorator := _decorator_out_of_reach(function)):
+        if not (name and (function.declared or rewrite.is_kept)) and (
+            decorator := _decorator_out_of_reach(function)
+        ):
             text = text.replace(f"@{decorator}", f"@{_AS_BEFORE}", 1)
             scope[_AS_BEFORE] = partial(_compiled_like, function)
         _run(text, function.source, scope)

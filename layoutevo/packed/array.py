@@ -98,6 +98,15 @@ class Packed(KernelArgument, PackedArray):
         """Which view of the geometry's array this is."""
         return self._addressed()[1]
 
+    def strided(self) -> np.ndarray | None:
+        """The same elements as a plain view of the storage, if strides can express where they lie."""
+        if self._sliced is None or self.dtype.names or not self.geometry.scheme.is_strided:
+            return None
+        geometry, view = self.geometry, self.window
+        strides = [geometry.term(axis, step) * self.itemsize for axis, step in zip(view.along, view.step)]
+        first = self.storage[geometry.offset(view.start) :]
+        return np.lib.stride_tricks.as_strided(first, self.shape, strides, writeable=self._is_writable())
+
     def _viewed(self, view: View, field: str | None = None) -> "Packed":
         """Another view of the geometry's array, or of one of its fields."""
         addressable = self._part.store.addressables[field] if field else self._addressed()[0]

@@ -25,7 +25,7 @@ def from_captured(captured: Captured) -> Program:
         raise InputError(
             " ".join(reasons)
             or "No numba function was called from Python, so there is nothing to tune. Calls in other "
-            "processes, of @vectorize functions and of methods are not seen. "
+            "processes, and of ufuncs with target='parallel', are not seen. "
             "To name a kernel, write FILE.py:KERNEL."
         )
     program = from_calls(captured.calls, views=[sample.views for _, sample in hot])

@@ -32,7 +32,12 @@ def reach(analysis: Analysis, space: Space, settings: Settings, shares: Mapping[
             share = shares.get(name, 0)
             is_seen = share > 0 or name not in analysis.fixed or analysis.fixed[name].traced
             is_cold = is_seen and share < HOT_SHARE and name not in analysis.untraced
-            (notes if is_cold else untried).append(limit)
+            # Where nothing but strides can ever be passed, no more is left to try.
+            is_all = (
+                limit.topic == Topic.STRIDES_ONLY
+                and analysis.strided[limit.subjects[-1]].kind == ObstacleKind.PLAIN
+            )
+            (notes if is_cold or is_all else untried).append(limit)
         elif name in analysis.untraced:
             notes.append(Remark(Topic.UNTRACED, (name,), analysis.untraced[name]))
     shared = [name for name, buffer in program.buffers.items() if buffer.shared and name in analysis.fixed]

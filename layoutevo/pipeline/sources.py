@@ -158,7 +158,9 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Program:
 
 
 def _kernel(module: ModuleType, path: Path, name: str) -> Any:
-    members = vars(module)
+    members, (owner, _, method) = {**vars(module)}, name.partition(".")
+    if method and callable(getattr(members.get(owner), method, None)):  # of a jitclass
+        members[name] = getattr(members[owner], method)
     if name not in members:
         kernels = [key for key, value in members.items() if any(b.accepts(value) for b in backends())]
         raise InputError(

@@ -49,6 +49,11 @@ class Reach:
 
     def _read(self, value: Any, names: tuple[str, ...]) -> Any:
         """`names` are those that the code at hand mentions, and so may look up in a module."""
+        if hasattr(type(value), "stencil_call"):  # a ufunc or a stencil as a kernel
+            definition = value.definition  # one without signatures gains types as it is called
+            kinds = definition.types if getattr(definition, "_frozen", False) else ()
+            loops = getattr(definition, "signature", ""), kinds, value.is_parallel
+            return self._read(definition, names), str(loops)
         if isinstance(value, np.ndarray) and (value.nbytes > _LARGEST_COPIED_BYTES or not value.flags.forc):
             self.live_arrays.append(value)
             return value.shape, value.strides

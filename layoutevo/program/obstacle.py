@@ -11,6 +11,7 @@ class ObstacleKind(StrEnum):
     ROUNDING = "rounding"  # another order of an array in memory would change how a sum rounds
     ALIAS = "alias"  # an array shares memory with another
     TYPE = "type"  # an array's elements or number of axes have no layouts
+    PLAIN = "plain"  # a ufunc or a stencil takes only what strides can express
     AXES = "axes"  # the axes of a flat buffer were not found
     FLAT_SCRIPT = "flat in a script"  # nor were they looked for
     FAMILY = "family"  # the family that was asked for lacks the layouts

@@ -7,6 +7,7 @@ from typing import Any
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Sources
+from layoutevo.program.callables import Looped
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 from layoutevo.rewriting.casts import Casts
@@ -57,11 +58,13 @@ def survey(
 
 def rewritten(kernels: Sequence[Any], rewrites: Rewrites) -> Rewritten:
     """Each kind works on what the kinds before it wrote. Nothing is compiled yet. Raises `NoEdit`."""
-    done = Rewritten(kernels)
+    done = Rewritten([one for one in kernels if not isinstance(one, Looped)])
     for kind in RewriteKind:
         if some := tuple(one for one in rewrites if one.kind == kind):
             done = _with(done, REWRITERS[kind], some)
-    return replace(done, has_new_loops=RewriteKind.LOOPS in kinds_of(rewrites))
+    new = iter(done.kernels)
+    kernels = [one if isinstance(one, Looped) else next(new) for one in kernels]
+    return replace(done, kernels=kernels, has_new_loops=RewriteKind.LOOPS in kinds_of(rewrites))
 
 
 def _with(done: Rewritten, rewriter: Rewriter, rewrites: Rewrites) -> Rewritten:

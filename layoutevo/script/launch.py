@@ -156,7 +156,7 @@ def _interceptor(
     spec: dict[str, Any], observer: Any
 ) -> Callable[[Any, Callable[[], Any], Any, Any, Any], Any]:
     """What hands the program's numba calls to the observer, and ends it after as many as were captured."""
-    from layoutevo.capturing.kernels import is_the_programs
+    from layoutevo.capturing.kernels import is_the_programs, kernel_called
 
     count = 0
 
@@ -166,6 +166,7 @@ def _interceptor(
 
     def intercepted(dispatcher: Any, call: Callable[[], Any], args: Any, kwargs: Any, caller: Any) -> Any:
         nonlocal count
+        dispatcher, args = kernel_called(dispatcher, args)
         if not counts(dispatcher):
             return call()
         count += 1
@@ -189,9 +190,13 @@ def _intercept(intercepted: Callable[..., Any], kind: str, name: str, parts: Any
     usual = getattr(getattr(module, kind), name)
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        kernel, *given = parts(args, kwargs)
+        if not (found := parts(args, kwargs)):
+            return usual(*args, **kwargs)
+        kernel, *given = found
         caller: Any = sys._getframe(1)
-        while caller.f_globals.get("__name__", "").startswith(("numba.cuda", "numba_cuda")):
+        while caller.f_globals.get("__name__", "").startswith(
+            ("numba.cuda", "numba_cuda", "numba.experimental")
+        ):
             caller = caller.f_back
         return intercepted(kernel, partial(usual, *args, **kwargs), *given, caller)
 
@@ -199,6 +204,12 @@ def _intercept(intercepted: Callable[..., Any], kind: str, name: str, parts: Any
 
 
 def _intercept_numba(spec: dict[str, Any], observer: Any) -> None:
+    from layoutevo.capturing.kernels import LOOPED_CLASSES, looped_call
+
+    def looped(args: Any, kwargs: Any) -> Any:
+        found = looped_call(args[0], args[1:], kwargs)
+        return found and (found[0], (), found[1])
+
     intercepted = _interceptor(spec, observer)
     for module, kind, name, parts in (
         (
@@ -208,6 +219,7 @@ def _intercept_numba(spec: dict[str, Any], observer: Any) -> None:
             lambda args, kwargs: (args[0], args[1:], kwargs),
         ),
         ("numba.cuda.dispatcher", "CUDADispatcher", "call", lambda args, _: (args[0], args[1], {})),
+        *((module, kind, "__call__", looped) for module, kind in LOOPED_CLASSES.items()),
     ):
         _after_import(module, partial(_intercept, intercepted, kind, name, parts))
 

@@ -17,6 +17,7 @@ from layoutevo.handover.functions import Sources
 from layoutevo.handover.kernels import KernelCall
 from layoutevo.layout import Layout
 from layoutevo.program import Place, Program, Step
+from layoutevo.program.callables import Looped
 from layoutevo.result.record import Record
 from layoutevo.script.flow.analysis import analyse
 from layoutevo.script.flow.facts import ANY_KEY, Facts
@@ -108,7 +109,9 @@ def _calls(facts: Facts, step: Step, located: Outcome) -> list[ast.Call]:
 def _library_kernels(facts: Facts, step: Step, located: Outcome) -> Iterator[tuple[str, LibraryKernel]]:
     """The step's kernel by its dotted name, if a library has it and the script itself calls it."""
     for call in _calls(facts, step, located):
-        if isinstance(callee := common(facts.values[call.func]), Library):
+        if isinstance(callee := common(facts.values[call.func]), Library) and not isinstance(
+            step.kernel, Looped
+        ):
             ranks, written = [], set()
             for place, name in step.arrays.items():
                 shape, given = step.buffers[name].shape, [KernelCall(step.kernel, step.arrays, step.arrays)]

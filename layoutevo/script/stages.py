@@ -129,7 +129,7 @@ def _stages(
         )
     kernels = [series.kernel for series in captured.series]
     trials, unwritten = deliverable(script, *trials_of(record, homes))
-    on_cpu = [kernel for kernel in kernels if not is_cuda_kernel(kernel)]
+    on_cpu = [getattr(kernel, "core", kernel) for kernel in kernels if not is_cuda_kernel(kernel)]
     may_round = any(Clones(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
     may_round |= bool(program.device == "gpu" and record.proof and not record.proof.is_exact)
     found = Prover(launcher, located, may_round, most_runs, progress).prove(trials)

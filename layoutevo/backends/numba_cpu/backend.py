@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_m
 from layoutevo.backends.numba_cpu.calibrate import calibrate_cpu
 from layoutevo.backends.numba_cpu.flat_calls import packed_flat, wrapped
 from layoutevo.backends.numba_cpu.flat_runner import runner_for
+from layoutevo.backends.numba_cpu.looped_runner import LoopedRunner
 from layoutevo.backends.numba_cpu.packer import PACKER
 from layoutevo.backends.numba_cpu.preparing import changed_globals, prepare_rewritten
 from layoutevo.backends.numba_cpu.probing.advice import caching
@@ -32,7 +34,11 @@ from layoutevo.packed.objects import is_sealed, sealed
 from layoutevo.packed.storage import is_packable
 from layoutevo.program import Buffer, Builtin, Call, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
+from layoutevo.program.callables import Looped, bound_like, kernel_of, owners_of
+from layoutevo.program.parallel_ufuncs import is_parallel_ufunc
 from layoutevo.program.rewrite import Rewrites
+
+_RECOMPILED = "from a jitted function. numba compiles a stencil anew for each call from Python."
 
 
 class NumbaBackend(Backend):
@@ -46,31 +52,43 @@ class NumbaBackend(Backend):
         return type(self)(rewrites)
 
     def accepts(self, kernel: Any) -> bool:
+        if is_parallel_ufunc(kernel):
+            return True
+        kernel = kernel_of(kernel)
         return hasattr(kernel, "py_func") and getattr(kernel, "targetoptions", {}).get("nopython", False)
+
+    def name_of(self, kernel: Any) -> str:
+        return kernel_of(kernel).__name__
 
     def call_from(self, kernel: Any, given: Any) -> Call:
         """A dict holds the arguments by name, and may serve several kernels."""
         if not isinstance(given, dict):
             return super().call_from(kernel, given)
-        names = _signature(kernel).parameters
+        names = _signature(kernel_of(kernel)).parameters
         return Call(kernel, (), {name: given[name] for name in names if name in given})
 
     def builtin(self, app: Builtin, shape: Shape, dtype: str) -> Any:
         return app.kernel
 
     def bind(self, call: Call) -> Binding:
-        name, signature = call.kernel.__name__, _signature(call.kernel)
+        kernel = kernel_of(call.kernel)
+        name, signature = kernel.__name__, _signature(kernel)
         if any(p.kind is p.VAR_POSITIONAL for p in signature.parameters.values()):
             raise InputError(f"{name} takes *args, so its arrays have no names. Give each a parameter.")
         if not isinstance(call.args, tuple | list):
             raise InputError(f"The arguments of {name} must be a tuple. For a single one, write (A,).")
+        if isinstance(kernel, Looped):
+            values = _operands(kernel, call.args, call.kwargs)
+            refuse_packed(values)
+            count = max([*signature.parameters].index(one) for one in (*values, *kernel.inputs)) + 1
+            return Binding(name, kernel, tuple(signature.parameters)[:count], values)
         try:
-            values = dict(signature.bind(*call.args, **call.kwargs).arguments)
+            values = dict(signature.bind(*owners_of(call.kernel), *call.args, **call.kwargs).arguments)
         except TypeError as error:
             raise InputError(f"The arguments do not suit {name}{signature}: {error}.") from None
         values = {parameter: sealed(value) for parameter, value in values.items()}
         refuse_packed(values)
-        return Binding(name, call.kernel, tuple(signature.parameters), values)
+        return Binding(name, kernel, tuple(signature.parameters), values)
 
     def arrays(self, values: Mapping[str, Any]) -> dict[str, list[Any]]:
         found = defaultdict(list)
@@ -97,8 +115,16 @@ class NumbaBackend(Backend):
         copies = COPIES_TO_TIME if timed else 0 if needs_no_data else COPIES_TO_TRACE
         require_memory(program, copies, memory.free_bytes(), "main")
         for step in program.steps if timed else ():
+            if getattr(step.kernel, "is_stencil", False):
+                warnings.warn(
+                    f"{step.name} is timed as wrap and the patch call it: {_RECOMPILED}", stacklevel=1
+                )
             if why := changed_globals(step.kernel):
                 warnings.warn(f"{step.name} is tuned, but wrap will run it as it is: {why}", stacklevel=1)
+        if any(isinstance(step.kernel, Looped) for step in program.steps):
+            if terms.axes:
+                raise InputError("A program with a ufunc or a stencil takes no axes. Reshape its buffers.")
+            return LoopedRunner(self, program, terms)
         return runner_for(self, program, terms)
 
     def pack(
@@ -109,6 +135,9 @@ class NumbaBackend(Backend):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> tuple[Any, ...]:
+        if isinstance(kernel := kernel_of(kernel), Looped):
+            args, kwargs = (), _operands(kernel, args, kwargs)
+            signature = replace(signature, parameters=(*inspect.signature(kernel.py_func).parameters,))
         parameters = inspect.signature(kernel.py_func).parameters.values() if kernel else ()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         given = by_parameter(signature, args, kwargs, defaults)
@@ -132,7 +161,9 @@ class NumbaBackend(Backend):
     ) -> Callable[..., Any]:
         if not self.accepts(kernel):
             raise InputError(f"{signature.name} was tuned as a numba kernel. Pass the @njit function itself.")
-        return wrapped(kernel, _schemes(layouts), self._rewrites, signature.axes)
+        return bound_like(
+            kernel, wrapped(kernel_of(kernel), _schemes(layouts), self._rewrites, signature.axes)
+        )
 
     def caching(self, kernels: Sequence[Any]) -> Iterable[tuple[Advice, float]]:
         return caching(kernels)
@@ -146,6 +177,21 @@ class NumbaBackend(Backend):
 
 def _signature(kernel: Any) -> inspect.Signature:
     return inspect.signature(getattr(kernel, "py_func", kernel))
+
+
+def _operands(kernel: Looped, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    name = kernel.__name__
+    if kernel.runs_python:
+        raise InputError(f"{name} runs in object mode, which cannot be traced. Leave out forceobj=True.")
+    known = ["out", *kernel.options]
+    for keyword in sorted(kwargs.keys() - {*known, *kernel.inputs, *kernel.outputs}):
+        raise InputError(f"{name} is not tuned with {keyword}=. Leave it out, or use {'=, '.join(known)}=.")
+    if (values := kernel.bound(args, kwargs)) is None:
+        raise InputError(
+            f"The arguments do not suit {name}({kernel.parameters_text}). "
+            "Pass each input, as a plain NumPy array or a number."
+        )
+    return values
 
 
 def _schemes(layouts: Mapping[str, Layout | None]) -> Schemes:

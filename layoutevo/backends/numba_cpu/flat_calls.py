@@ -12,6 +12,7 @@ from numba.core.errors import NumbaError
 
 from layoutevo.backends.frozen import ChangedGlobals, ChangedSource, FrozenGlobals
 from layoutevo.backends.numba_cpu.concurrency import call_in_place
+from layoutevo.backends.numba_cpu.looped_calls import WrappedLoops
 from layoutevo.backends.numba_cpu.packer import PACKER
 from layoutevo.backends.numba_cpu.wrapping import Wrapped, as_frozen, run_on_stand_ins
 from layoutevo.backends.wrapping import Schemes, Values
@@ -22,6 +23,7 @@ from layoutevo.packed.array import Packed
 from layoutevo.packed.clones import Clone, Clones, full_arguments
 from layoutevo.packed.containers import holds_packed
 from layoutevo.program.axes import Axes
+from layoutevo.program.callables import Looped
 from layoutevo.program.rewrite import Rewrites
 from layoutevo.rewriting.flat.loading import shaped_copies
 
@@ -30,6 +32,8 @@ _MOST_OUTLINES = 64  # of calls that are remembered
 
 
 def wrapped(kernel: Any, schemes: Schemes, rewrites: Rewrites, axes: Axes | None) -> Any:
+    if isinstance(kernel, Looped):
+        return WrappedLoops(kernel, schemes)
     if axes and (rewrites or any(schemes.values())):
         return Shaped(kernel, schemes, rewrites, axes)
     return Wrapped(kernel, schemes, rewrites)

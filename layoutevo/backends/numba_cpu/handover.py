@@ -1,6 +1,5 @@
 """A plan as an edit of numba kernels, and trials that run that edit's own text."""
 
-import inspect
 import time
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
@@ -23,6 +22,7 @@ from layoutevo.layout import Plan
 from layoutevo.packed.clones import full_arguments
 from layoutevo.program import Place, Program, Step
 from layoutevo.program.axes import Axes
+from layoutevo.program.callables import arguments_of, kernel_of
 from layoutevo.rewriting.applying import Rewritten
 
 T = TypeVar("T")
@@ -120,9 +120,9 @@ class _EditedTrial(Trial):
         exec("\n".join(usage.packing), self._variables)
         args, kwargs = eval(f"(lambda *args, **kwargs: (args, kwargs))({usage.arguments})", self._variables)
         kernel = scope[usage.name]
-        self.arguments = inspect.signature(kernel.py_func).bind(*args, **kwargs).arguments
+        self.arguments = arguments_of(kernel_of(kernel), args, kwargs)
         self._call = partial(kernel, *args, **kwargs)
-        if kernel._can_compile:
+        if getattr(kernel, "_can_compile", False):
             kernel._compile_for_args(*full_arguments(kernel, self.arguments))
 
     def call(self) -> float:

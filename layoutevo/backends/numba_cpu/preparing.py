@@ -7,6 +7,7 @@ from layoutevo.backends.frozen import REMEDY, ChangedGlobals, FrozenGlobals, ref
 from layoutevo.backends.numba_cpu.wrapping import lasting_clones
 from layoutevo.errors import InputError
 from layoutevo.packed.clones import full_arguments, is_or_holds_packed
+from layoutevo.program.callables import Looped
 from layoutevo.program.fingerprint import Reach, declared_signatures
 from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 
@@ -22,6 +23,8 @@ def prepare(kernel: Any, *args: Any, **kwargs: Any) -> None:
 def prepare_rewritten(kernel: Any, rewrites: Rewrites, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Layouts that follow new loops lose with the old ones, so packed arrays get those loops in any call."""
     rewrites = rewrites if RewriteKind.LOOPS in kinds_of(rewrites) else ()
+    if isinstance(kernel, Looped):
+        return
     if not rewrites and not any(map(declared_signatures, Reach(kernel).dispatchers)):
         return
     values = full_arguments(kernel, inspect.signature(kernel.py_func).bind(*args, **kwargs).arguments)
@@ -43,6 +46,8 @@ def prepare_rewritten(kernel: Any, rewrites: Rewrites, args: tuple[Any, ...], kw
 
 def changed_globals(kernel: Any) -> str:
     """Why code that is compiled now could differ from the code that the kernel has. Empty if it cannot."""
+    if isinstance(kernel, Looped):  # it is never compiled again
+        return ""
     frozen = FrozenGlobals(kernel)
     try:
         refuse_object_mode(kernel, Reach(kernel))

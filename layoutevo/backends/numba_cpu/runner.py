@@ -111,8 +111,16 @@ class NumbaRunner(Runner):
             runner._thread, runner._written, self._rewritten[rewrites] = self._thread, written, runner
         return self._rewritten.get(rewrites, self)
 
+    def _as_numba(self, step: Step) -> Step:
+        """The step that is compiled and traced in its place."""
+        return step
+
+    def _is_parallel(self, step: Step) -> bool:
+        return self._clones_for(step, {}).uses("parallel")
+
     def _clones_for(self, step: Step, layouts: Plan) -> Clones:
         """The layouts of allocation sites are part of the code. All other plans share one set of clones."""
+        step = self._as_numba(step)
         sites = {place: layout.scheme for place, layout in layouts.items() if Place.of(place).is_site}
         key = step.kernel, frozenset(sites.items())
         if key not in self._clones:
@@ -123,9 +131,12 @@ class NumbaRunner(Runner):
     def _tracers(self) -> dict[str, Tracer]:
         start = time.monotonic()
         for step in () if self.only_counts else self.program.steps:
-            self._compile_as_given(step)
+            self._compile_as_given(self._as_numba(step))
         self.deadline += time.monotonic() - start  # no answer is possible without this much
-        return {step.name: Tracer(step, step.buffers, self.deadline) for step in self.program.steps}
+        return {
+            step.name: Tracer(self._as_numba(step), step.buffers, self.deadline)
+            for step in self.program.steps
+        }
 
     def _compile_as_given(self, step: Step) -> Any:
         given = step.outline() if step.value_independent else step.values()
@@ -208,7 +219,7 @@ class NumbaRunner(Runner):
             return self.supervised_trial(step, partial(self._wrappers[key], *args, **kwargs), arguments)
 
         if is_new and (layouts or isinstance(step.kernel, Clone)):  # the first call may compile
-            parallel, limit = self._clones_for(step, {}).uses("parallel"), self.limit + _COMPILING_PATIENCE
+            parallel, limit = self._is_parallel(step), self.limit + _COMPILING_PATIENCE
             self._thread.run(step.name, lambda: trial().call(), limit, parallel=parallel)
         return trial()
 
@@ -229,7 +240,7 @@ class NumbaRunner(Runner):
 
     def supervised_trial(self, step: Step, entry: Callable[[], Any], arguments: dict[str, Any]) -> Trial:
         """`entry` makes the call on these arguments. It runs on the kernels' thread, within the limit."""
-        parallel = self._clones_for(step, {}).uses("parallel")
+        parallel = self._is_parallel(step)
         return NumbaTrial(
             entry, arguments, lambda work: self._thread.run(step.name, work, self.limit, parallel=parallel)
         )
@@ -291,7 +302,7 @@ class NumbaRunner(Runner):
         """The loops of a parallel kernel are compiled apart from it."""
         steps = self.program.steps
         libraries = [self._libraries.get(self.code_key(step, plan)) for step in steps]
-        if None in libraries or any(self._clones_for(step, {}).uses("parallel") for step in steps):
+        if None in libraries or any(self._is_parallel(step) for step in steps):
             return None
         return sum(vector_loops_in(library.get_llvm_str()) for library in filter(None, libraries))
 

@@ -93,7 +93,7 @@ class Wrapped:
             return self._call(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Wrapped, (self._kernel, self._schemes, self._rewrites)
+        return type(self), (self._kernel, self._schemes, self._rewrites)
 
     def _route(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         if any(isinstance(value, tuple) for value in (*args, *kwargs.values())):

@@ -12,6 +12,7 @@ from numba import types
 from numba.core.registry import cpu_target
 from numba.core.typing import npydecl
 from numba.np.ufunc.dufunc import DUFunc
+from numba.stencils.stencil import StencilFunc
 
 from layoutevo.packed.jit.attributes import MethodType, method_name
 from layoutevo.packed.jit.indexing import is_basic
@@ -30,6 +31,7 @@ from layoutevo.packed.jit.walking import enumerated
 class Way(Enum):
     IN_ORDER = auto()  # numba's own code, which only visits elements in C order: any strides will do
     IN_C_ORDER = auto()  # the same, and an array in F order sways neither its loops nor its result
+    CONTIGUOUS = auto()  # numba's own code, which needs an array of its own in C order
     ON_VALUES = auto()  # numba's own code, on arrays of exactly the plain types
     ON_OUTLINE = auto()  # numba's own code, which needs only a shape and a type
     UFUNC_OUTPUT = auto()  # a ufunc that writes into its arguments
@@ -109,6 +111,10 @@ def treatment_of(function: Any, args: Any, kws: Any) -> Treatment | None:
     if not isinstance(function, types.Function):
         return None
     key = function.typing_key
+    if isinstance(
+        key, StencilFunc
+    ):  # numba writes its loops over elements, and compiles them for these types
+        return None
     if key is operator.getitem:
         return _indexing(*args)
     if key in _ON_ARRAYS_THEMSELVES:
@@ -130,7 +136,7 @@ def treatment_of(function: Any, args: Any, kws: Any) -> Treatment | None:
 
 
 def _is_python(key: Any) -> bool:
-    """As against stencils and generalized ufuncs, which are objects with array code of their own."""
+    """As against generalized ufuncs, which are objects with array code of their own."""
     return isinstance(key, FunctionType | BuiltinFunctionType | type | str) or hasattr(key, "_defn")
 
 

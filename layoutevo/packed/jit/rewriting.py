@@ -9,12 +9,13 @@ import operator
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import njit, types
 from numba.core import ir
 from numba.core.ir_utils import _add_alias, alias_func_extensions, get_definition, guard
 from numba.core.registry import cpu_target
 from numba.core.typed_passes import NopythonTypeInference
 from numba.parfors.array_analysis import ShapeEquivSet
+from numba.stencils.stencil import StencilFunc
 
 from layoutevo.packed.jit.bulk import (
     apply_ufunc,
@@ -52,6 +53,7 @@ _OPERANDS = {
     "static_getitem": ("value", "index_var"),
 }
 _CONVERTERS = {Way.ON_OUTLINE: plain_outline, Way.ON_VALUES: plain_stand_in, Way.IN_C_ORDER: in_c_order}
+_CONVERTERS[Way.CONTIGUOUS] = njit(lambda array: np.ascontiguousarray(in_c_order(array)))
 
 
 def hook_into_numba() -> None:
@@ -62,6 +64,8 @@ def hook_into_numba() -> None:
         owner = [function.this] if isinstance(function, types.BoundFunction) else []
         if isinstance(function, str) or not packed_in([*owner, *args, *dict(kws).values()]):
             return resolve(function, args, kws)
+        if _is_stencil(function) and packed_in([output := dict(kws).get("out", types.none)]):
+            return resolve(function, args, kws).replace(return_type=output)
         return _signature(context, function, owner, args, dict(kws)) or resolve(function, args, kws)
 
     def infer_with_packed(self: Any, state: Any) -> bool:
@@ -74,16 +78,23 @@ def hook_into_numba() -> None:
                 if guard_overlaps(state):
                     infer(self, state)
             if replace_statements(state.func_ir, _Rewriter(state).edit):
-                if state.func_ir.is_generator:  # numba cannot be told a generator's type
+                # numba cannot be told a generator's type, and a parallel stencil now gives C order.
+                if state.func_ir.is_generator or state.flags.auto_parallel.enabled:
                     state.return_type = declared
                 infer(self, state)
         return changed
 
     context.resolve_function_type, NopythonTypeInference.run_pass = resolve_with_packed, infer_with_packed
     _hide_from_shape_analysis()
+    of_stencil = StencilFunc.get_return_type  # it insists on a plain array
+    StencilFunc.get_return_type = lambda self, kinds: of_stencil(self, (*map(plain_type, kinds),))
     # Otherwise a parallel kernel would drop a store through such a view as dead code.
     for gives_view in (strided_view, transposed, unchanged, flipped_up_down, flipped_left_right):
         alias_func_extensions[gives_view.__name__, gives_view.__module__] = _view_is_alias
+
+
+def _is_stencil(function: Any) -> bool:
+    return isinstance(function, types.Function) and isinstance(function.typing_key, StencilFunc)
 
 
 def _hide_from_shape_analysis() -> None:
@@ -233,6 +244,8 @@ class _Rewriter:
         treatment = treatment_of(
             function, self._kinds(args), dict(zip(keywords, self._kinds(keywords.values())))
         )
+        if _is_stencil(function) and self._state.flags.auto_parallel.enabled:
+            treatment = Treatment(Way.CONTIGUOUS)
         variables = [*args, *keywords.values()]
         if not treatment:
             new.statements.clear()

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from layoutevo.program import known
+from layoutevo.script.flow import looped
 from layoutevo.script.flow.facts import ANY_KEY, KEYS, Facts, held
 from layoutevo.script.flow.indexing import elementwise, holds_only_numbers
 from layoutevo.script.flow.numpy_calls import OBJECT_TYPES, NumpyCall, drawn_at_random, loaded, read_in_order
@@ -147,6 +148,8 @@ class Libraries(Operations):
             return self._call_numpy(call, name.partition(".")[2], package)
         if name in known.COMPILING:
             return self._compile(call, function)
+        if name in looped.DECORATORS:
+            return looped.decorated(facts, call, function)
         if package == "numba" and name not in known.COUNTING:
             return self._call_numba(call, name)
         return self._iterating(call, name) or self._defining(call, name)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from layoutevo.script.flow import indexing
+from layoutevo.script.flow import indexing, looped
 from layoutevo.script.flow.facts import ANY_KEY, KEYS, RESULT, Facts, held
 from layoutevo.script.flow.files import is_generator, parameters_of
 from layoutevo.script.flow.values import (
@@ -318,6 +318,8 @@ class Operations:
             )
         if code.options.has_fastmath and function not in facts.files.proved:
             facts.depends_on_order(call.node, call.values, f"`{_brief(call.node)}` may round by the order")
+        if code.options.loops:
+            return looped.result(facts, call, code) or self.escape(call.node, call.values)
         bound = facts.bindings[call.node, function] = dict(self._arguments(call, function))
         for name, argument in bound.items():
             facts.store(None, function, name, argument.values)

@@ -107,10 +107,15 @@ class Container:
 
 @dataclass(frozen=True)
 class Options:
-    """numba refuses other strides if a function `has_signature`, and rounds by them if it `has_fastmath`."""
+    """numba refuses other strides if a function `has_signature`, and rounds by them if it `has_fastmath`.
+
+    For a ufunc or a stencil, `loops` is the name of its decorator. `cores` is a text such as `(n)->()`.
+    """
 
     has_signature: bool = False
     has_fastmath: bool = False
+    loops: str = ""
+    cores: str = ""
 
 
 @dataclass(frozen=True)
