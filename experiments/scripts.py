@@ -1,7 +1,7 @@
 """Whole scripts: what their patches gain, and what capturing and the wrappers cost.
 
     PYTHONPATH=FOLDER python -m experiments.scripts patches [SCRIPT ...]
-    python -m experiments.scripts generated [--count 300]
+    python -m experiments.scripts generated [--count 300] [--no-kernels]
     python -m experiments.scripts capture
     python -m experiments.scripts calls
 
@@ -74,14 +74,14 @@ def patches(
 
 
 @app.command()
-def generated(count: int = 300) -> None:
+def generated(count: int = 300, kernels: bool = True) -> None:
     """Scripts with branches that no proof takes: which get a patch, and which show a planted fault."""
 
     def tally() -> Counter[str]:
         found: Counter[str] = Counter()
         for seed in range(count):
             try:
-                found[outcome(seed)] += 1
+                found[outcome(seed, kernels)] += 1
             except AssertionError:
                 found["wrong"] += 1
         return found

@@ -12,7 +12,7 @@ from unittest import mock
 from layoutevo.handover.edit import NoEdit
 from layoutevo.program import known
 from layoutevo.script.flow.reach import Reach
-from tests.scripted import KERNELS, SHAPE, patched, run
+from tests.scripted import KERNELS, SHAPE, lines_patched, patched, run
 
 OPENING = f"""\
 import collections, copy, dataclasses, functools, hashlib, types
@@ -181,6 +181,27 @@ LOOPING = [
     "old = U\nfor step in range(3):\n    new = np.zeros_like(old)\n    blend(old, new)\n"
     "    old = new\n    INSIDE\nshow(old)",
 ]
+NUMPY_WORK = """
+def trickle(water):
+    water[1:] = 0.5 * water[1:] + 0.49 * water[:-1]
+    BRANCH
+
+def blend(old, new):
+    new[1:] = 0.5 * old[1:] + 0.49 * old[:-1]
+
+"""
+LIBRARY = "site-packages/shelf.py"
+PASSING_IN_A_LIBRARY = [re.sub(r"\bU\b|\bmade\b", "water", one) for one in PASSING]
+DTYPES = ["np.float64", "np.float32", "np.float32", "np.float16", "np.complex128", "np.int32"]
+COMPUTING = ["a * 0.3", "a * (0.3 + 1j)", "a / 7", "np.sqrt(a)", "a[1:]", "a[..., ::-1]", "a[:, None]", "a.T"]
+COMPUTING += [
+    "np.stack([a, a / 3], axis=-1)",
+    "a - a.min(axis=1, keepdims=True)",
+    "np.float16(0.3) * (a > 1)",
+]
+COMPUTING += ["np.concatenate([a, a / 3, a / 7], axis=-1)", "a[..., :1] * rng.random(20)", "np.diff(a)"]
+ADDING_UP = ["a.sum(-1)", "a.sum(axis=2)", "np.mean(a, axis=-1)", "a.std(axis=-1)", "a.sum(0)", "a.sum()"]
+ADDING_UP += ["np.linalg.norm(a, axis=-1)", "a.sum(-1).sum(-1)", "a.sum(-1, dtype='f4')"]
 OUTCOMES = AT_BIRTH, AROUND, NO_PATCH = "where it is made", "around a loop or a call", "no patch"
 LAYOUTS = ["F", "F", "F", "C+16", "F+16", "1,1,0/C"]
 ENDING = "show(U)\nfor one in kept:\n    show(one)"
@@ -227,11 +248,46 @@ def generated(seed: int) -> Generated:
     )
 
 
-def outcome(seed: int) -> str:
+def without_kernels(seed: int) -> Generated:
+    """NumPy does the kernels' work, in the script or in a library that has branches of its own."""
+    pick = random.Random(-seed)
+    if seed % 3 == 2:
+        return _with_a_short_axis(pick)
+    script, files = generated(seed), {}
+    work = NUMPY_WORK.replace("BRANCH", "pass")
+    if seed % 3:
+        use = _filled(pick.choice(PASSING_IN_A_LIBRARY), "USE", pick.choice(pick.choice([BLIND, SEEING])))
+        opening = OPENING.replace(KERNELS, "import pickle, sys\nimport numpy as np\n")
+        files[LIBRARY] = opening + _filled(NUMPY_WORK, "BRANCH", f"if on('inside'):\n{indent(use, '    ')}")
+        work = "sys.path.insert(0, os.path.abspath('site-packages'))\nfrom shelf import blend, trickle\n"
+    main = script.files["main.py"].replace(KERNELS, f"import os, pickle, sys\nimport numpy as np\n{work}")
+    layout = script.layout.replace("1,1,0/C", "F")
+    return Generated(
+        script.files | files | {"main.py": main}, [*script.words, *["inside"] * bool(files)], layout
+    )
+
+
+def _with_a_short_axis(pick: random.Random) -> Generated:
+    """Sums along an axis that may be short enough to keep their order, of elements that may allow that."""
+    steps = "".join(f"    a = {pick.choice(COMPUTING)}\n" for _ in range(pick.randint(0, 2)))
+    length, dtype = pick.choice([2, 3, 3, 4, 7, 8, 20]), pick.choice(DTYPES)
+    main = f"""{OPENING.replace(KERNELS, "import sys, numpy as np")}
+u = (1000 * rng.random((9, 11, {length})) ** 9).astype({dtype})
+show(u.max(axis=2))
+if on('w'):
+    a = u
+{steps}    show({pick.choice(ADDING_UP)})
+"""
+    return Generated(
+        {"main.py": main, "helpers.py": HELPERS}, ["w"], pick.choice(["F", "axes=2,0,1", "axes=0,2,1"])
+    )
+
+
+def outcome(seed: int, has_kernels: bool = True) -> str:
     """What kind of patch a script gets. One that changes anything fails an assertion."""
-    script = generated(seed)
+    script = generated(seed) if has_kernels else without_kernels(seed)
     try:
-        edited = patched(script.files, script.layout)
+        edited = (patched if has_kernels else lines_patched)(script.files, script.layout)
     except NoEdit as error:
         assert error.line, f"seed {seed} got no line"
         return NO_PATCH

@@ -15,11 +15,19 @@ from unittest import mock
 import numba
 import numpy as np
 
+from layoutevo.backends.numpy import tape as tapes
+from layoutevo.backends.numpy.tape import Tape
+from layoutevo.backends.numpy.watching import watch_numpy
+from layoutevo.capturing.calls import Captured
+from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.forms import forms_for
 from layoutevo.layout import Layout
 from layoutevo.program import Buffer, Program, Step
 from layoutevo.records import decode
+from layoutevo.script.flow.files import Files
+from layoutevo.script.launch import is_own
 from layoutevo.script.locations import homes_of
+from layoutevo.script.numpy_lines import homes_of_lines, lines_of
 from layoutevo.script.observer import Observer
 from layoutevo.script.packing import with_edited_kernels
 from layoutevo.script.patching import with_strides
@@ -89,12 +97,19 @@ def _content(path: Path) -> Any:
         return {name: (one.tobytes("A"), one.strides) for name, one in arrays.items()}
 
 
-def run(files: dict[str, str], *words: str, then: Callable[[Path, str | None], Any] | None = None) -> Any:
+def run(
+    files: dict[str, str],
+    *words: str,
+    then: Callable[[Path, str | None], Any] | None = None,
+    tape: Tape | None = None,
+) -> Any:
     """What `main.py` prints, raises and leaves. `then` is called with the folder before that is removed."""
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder, printed, raised = Path(name).resolve(), io.StringIO(), None
         _inputs(folder)
         for file, text in files.items():
+            stack.callback(sys.modules.pop, Path(file).stem, None)
+            (folder / file).parent.mkdir(exist_ok=True)
             (folder / file).write_text(text)
         main = ModuleType("__main__")
         with (
@@ -105,6 +120,7 @@ def run(files: dict[str, str], *words: str, then: Callable[[Path, str | None], A
             mock.patch.multiple(
                 sys, argv=["main.py", *words], path=[name, *sys.path], dont_write_bytecode=True
             ),
+            watch_numpy(tape, lambda file: is_own(file, folder)) if tape else contextlib.nullcontext(),
             np.printoptions(floatmode="unique", precision=None),
         ):
             stack.callback(sys.modules.__setitem__, "__main__", sys.modules["__main__"])
@@ -113,9 +129,7 @@ def run(files: dict[str, str], *words: str, then: Callable[[Path, str | None], A
                 exec(compile(files["main.py"], str(folder / "main.py"), "exec"), vars(main))
             except Exception as error:
                 raised = type(error).__name__
-        for file in files:
-            sys.modules.pop(file.removesuffix(".py"), None)
-        left = {path.name: _content(path) for path in folder.iterdir() if path.suffix != ".py"}
+        left = {path.name: _content(path) for path in folder.glob("*.*") if path.suffix != ".py"}
         return then(folder, raised) if then else (printed.getvalue(), raised, left)
 
 
@@ -146,3 +160,26 @@ def patched(files: dict[str, str], layout: str = "F") -> dict[str, str]:
 
     with mock.patch.object(Kernel, "hear", hear):
         return run(files, then=edit)
+
+
+def lines_patched(files: dict[str, str], layout: str = "F", may_round: bool = False) -> dict[str, str]:
+    """The files with a patch for the first array that NumPy works on. May raise `NoEdit`."""
+    captured = Captured()
+
+    def edit(folder: Path, raised: str | None) -> dict[str, str]:
+        assert not raised, raised
+        script = Script(folder / "main.py")
+        program, sources = lines_of(captured, script), Files(script)
+        assert program, "no NumPy line was seen"
+        homes, sources.may_round = homes_of_lines(program, sources), may_round
+        name, buffer = next((name, one) for name, one in program.buffers.items() if len(one.shape) > 1)
+        if name in homes.obstacles:
+            raise NoEdit("it has no birthplace", homes.obstacles[name] or "main.py:1")
+        found = with_strides(homes, {name: Layout.parse(layout, buffer.shape)}, program.buffers)
+        return files | {path.name: content.decode() for path, content in found.files.items()}
+
+    with (
+        mock.patch.object(tapes, "SMALLEST_BYTES", 256),
+        mock.patch("layoutevo.backends.numpy.replay._COLD_SHARE", 0),
+    ):
+        return run(files, then=edit, tape=captured.tape)

@@ -14,6 +14,7 @@ from layoutevo.measure.race import Race
 from layoutevo.pipeline import stages
 from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.pipeline.diagnosing import Allowance
+from layoutevo.script import stages as script_stages
 from layoutevo.script.runs import Launcher
 from layoutevo.simulate.estimate import Estimate
 from layoutevo.simulate.workers import Workers
@@ -34,7 +35,7 @@ def in_f_order(layouts):
     return all(layout.strides and layout.strides[0] == 1 and not any(layout.pad) for layout in layouts)
 
 
-def install(set_attribute, gain=in_f_order, whole=1.5):
+def install(set_attribute, gain=in_f_order, whole=1.5, repeated=None):
     """Layouts that `gain` halve a kernel's time, and any patch gains `whole`. Runs are made only once."""
     known = {}
 
@@ -48,7 +49,8 @@ def install(set_attribute, gain=in_f_order, whole=1.5):
             known[id(edit), observed, slowed] = _really_run(launcher, edit, observed=observed, slowed=slowed)
         else:
             launcher.runs += 1
-        return replace(known[id(edit), observed, slowed], seconds=1 if edit else whole)
+        timed = {"seconds": 1 if edit else whole, "repeated": 0.1 if edit else 0.1 * (repeated or whole)}
+        return replace(known[id(edit), observed, slowed], **timed)
 
     simulate(set_attribute, plans_in_a_span=10)
     # A pause during one brief call would make all other kernels look cold.
@@ -56,6 +58,7 @@ def install(set_attribute, gain=in_f_order, whole=1.5):
     set_attribute(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
     set_attribute(Bench, "_sample", sample)
     set_attribute(Launcher, "run", run)
+    set_attribute(script_stages, "LEAST_HOT_SHARE", 0)
 
 
 def simulate(set_attribute, cost=lambda plan: 1.0, plans_in_a_span=40):

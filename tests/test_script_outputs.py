@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 
 from layoutevo.program.obstacle import ObstacleKind
+from layoutevo.result.patch import Patch
+from layoutevo.script import clock
 from layoutevo.script.agreement import Disagreement, compare_calls, compare_outputs
 from layoutevo.script.changes import Change
 from layoutevo.script.observer import Summary
@@ -169,7 +171,7 @@ def proved(*versions, most=24):
         [Trial(None, v) for v in versions]
     )
     assert launcher.runs <= most
-    return [*found.values()], launcher.runs
+    return [getattr(one, "whole", one) for one in found.values()], launcher.runs
 
 
 @pytest.mark.parametrize("most", range(LEAST_RUNS, 25))
@@ -182,7 +184,69 @@ def test_the_fastest_version_that_agrees_is_proved_and_a_slower_one_is_dropped_e
     (slow, right, wrong), _ = proved((2.5, 7), (2, 7), (1, 8))
     assert right.shows_gain and "flow 8 m/s" in wrong.reason and slow.kind == ObstacleKind.OTHER
     (loss,), _ = proved((4, 7))
-    assert len(loss.given) == 2 and loss.speedup.value == pytest.approx(0.75)
+    assert len(loss.given) == 1 and loss.speedup.value == pytest.approx(0.75)
+
+
+class ModelledRuns:
+    """A version is the seconds of its start and of its repeated part. Every run is a little off."""
+
+    is_in_place, runs = False, 1
+
+    def __init__(self, original, noise=0.01, seed=0):
+        self.original, self.noise, self.random, self.seconds = original, noise, random.Random(seed), 0
+
+    def run(self, edit=None, **_):
+        start, part = (one * self.random.lognormvariate(0, self.noise) for one in edit or self.original)
+        self.runs, self.seconds = self.runs + 1, self.seconds + start + part
+        return Outcome(seconds=start + part, repeated=part)
+
+    def patches(self, *versions):
+        found = Prover(self, self.run(), False, 24, lambda *_: None).prove([Trial(None, v) for v in versions])
+        return [isinstance(one, tuple) and Patch(0, proof=one[0], repeated=one[1]) for one in found.values()]
+
+
+def test_a_slow_script_with_a_clear_gain_waits_for_four_runs():
+    (patch,) = (launcher := ModelledRuns((1, 59))).patches((1, 29))
+    assert patch.gains_in_a_script and not patch.pays_from and patch.speedup.low < 2 < patch.speedup.high
+    assert launcher.runs == 5 and 60 + launcher.seconds < 4.1 * 60
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.1])
+def test_noise_is_seldom_taken_for_a_gain(noise):
+    found = [ModelledRuns((1, 9), noise, seed).patches((1, 9))[0] for seed in range(200)]
+    assert sum(one.gains_in_a_script for one in found) <= 4
+
+
+def test_a_patch_that_the_start_drowns_is_offered_with_the_length_from_which_it_pays():
+    (patch,) = ModelledRuns((2, 0.25), noise=0).patches((3, 0.05))
+    assert (
+        patch.gains_in_a_script
+        and patch.speedup.value < 1
+        and patch.repeated.speedup.value == pytest.approx(5)
+    )
+    assert patch.pays_from / (3 + (patch.pays_from - 2) / 5) == pytest.approx(1.03)
+
+
+def test_a_patch_that_loses_in_longer_runs_is_not_offered():
+    assert not ModelledRuns((9, 1)).patches((1, 2))[0].gains_in_a_script
+
+
+def test_versions_are_ranked_for_longer_runs_unless_that_loses_this_one():
+    assert [*map(bool, ModelledRuns((2, 4)).patches((2, 2), (3.5, 1)))] == [False, True]
+    assert [*map(bool, ModelledRuns((2, 4)).patches((2, 2), (6, 1)))] == [True, False]
+
+
+def test_the_repeated_part_leaves_out_the_start_and_compiling(monkeypatch):
+    monkeypatch.setattr(clock, "perf_counter", lambda: now)
+    now = 0
+    timed, whole = clock.Clock([2, 4]), clock.Clock([])
+    for now, event in enumerate(["numba", 1, 2, True, True, False, False, 3, 4, 5]):  # noqa: B007
+        for one in (timed, whole):
+            if type(event) is bool:
+                one.notify(SimpleNamespace(is_start=event))
+            else:
+                (one.imported if event == "numba" else one.calling)(event)
+    assert (timed.repeated(), whole.repeated(), clock.Clock([2, 4]).repeated()) == (3, 6, 0)
 
 
 @pytest.mark.parametrize("most", range(LEAST_RUNS, 25))
@@ -195,4 +259,4 @@ def test_an_unclear_gain_takes_no_more_runs_than_allowed_and_ends_with_the_origi
     launcher = Noisy()
     found = Prover(launcher, MadeUpRuns().run(), False, most, lambda *_: None).prove([Trial(None, (1, 7))])
     assert most - 2 <= launcher.runs <= most and launcher.last is None
-    assert all(len(one.given) >= 3 for one in found.values())
+    assert all(len(one.whole.given) >= 3 for one in found.values())

@@ -21,13 +21,13 @@ AS_ANOTHER_USER = ["unshare", "--map-user=1000", "--map-group=1000"]  # with no 
 RUNS = """
 import json, sys
 from pathlib import Path
-from types import SimpleNamespace
 from layoutevo.cli import console, entry
 from layoutevo.cli.script import protect_files, script_named
 
 @console.command
 def command(prog_name):
     protect_files(["main.py"], "--in-place" in options, Path("runs/new"))
+    from layoutevo.capturing.calls import Captured
     from layoutevo.handover.edit import Edit
     from layoutevo.script.first_run import captured_run
     from layoutevo.script.runs import Launcher
@@ -35,7 +35,7 @@ def command(prog_name):
     results = sandbox.outside(Path("runs/new"))
     results.mkdir(parents=True)
     captured_run(script, sandbox, None, None)
-    launcher = Launcher(script, SimpleNamespace(seconds=0, count=0, was_stopped=False), sandbox)
+    launcher = Launcher(script, Captured(), sandbox)
     files = [path for path in script.folder.glob("*.py") if b"OLD" in path.read_bytes()]
     edit = Edit({path: path.read_bytes().replace(b"OLD", b"NEW") for path in files})
     runs = []
@@ -173,6 +173,18 @@ def test_spawned_workers_run_the_patch_and_no_cache_is_stale(home, options):
     runs = json.loads(run(sys.executable, "-c", RUNS, *options).stdout)
     assert [one["output"] for one in runs] == [["NEW NEW NEW NEW"], ["OLD OLD OLD OLD"]]
     assert files_in(home) == before
+
+
+def test_a_script_that_opens_its_standard_streams_empties_no_log(home):
+    Path("../log").write_text("yesterday\n")
+    Path("main.py").write_text(
+        "print('first', flush=True)\nfor name in ('stderr', 'stdout'):\n"
+        "    print(name, file=open(f'/dev/{name}', 'w'), flush=True)\n"
+    )
+    subprocess.run(["sh", "-c", 'exec "$@" >>../log 2>&1', "sh", sys.executable, "-c", RUNS], check=True)
+    *lines, runs = Path("../log").read_text().splitlines()
+    assert lines == ["yesterday", "first", "stderr", "stdout"]
+    assert json.loads(runs)[0]["output"] == ["first", "stdout"]
 
 
 def test_a_linked_script_keeps_its_own_path_and_the_real_ones_modules(home):

@@ -1,5 +1,6 @@
 """`layoutevo evolve SCRIPT.py`, on small programs and a scripted clock. Every patch is applied and run."""
 
+import itertools
 import json
 import os
 import shutil
@@ -13,9 +14,12 @@ import pytest
 from typer.testing import CliRunner
 
 import layoutevo as le
-from layoutevo.capturing.calls import Captured
+from layoutevo.capturing import watching
+from layoutevo.capturing.calls import Captured, Series
 from layoutevo.cli.app import app
 from layoutevo.handover.edit import Edit
+from layoutevo.report.steps import next_steps
+from layoutevo.script import stages
 from layoutevo.script.runs import Launcher, Script
 from layoutevo.script.sandbox import Sandbox
 from tests import scripted_clock
@@ -69,8 +73,9 @@ def evolve(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setattr(sys, "path", [*sys.path])
 
-    def run(*words, gain=in_f_order, whole=1.5, status=0, script="main.py"):
-        scripted_clock.install(monkeypatch.setattr, gain, whole)
+    def run(*words, gain=in_f_order, whole=1.5, repeated=None, share=0, status=0, script="main.py"):
+        scripted_clock.install(monkeypatch.setattr, gain, whole, repeated)
+        monkeypatch.setattr(stages, "LEAST_HOT_SHARE", share)
         before = {path: path.read_bytes() for path in folder.rglob("*.py")}
         out = ["--out", str(tmp_path / "out"), "--json", "--in-place"]
         done = CliRunner().invoke(
@@ -167,6 +172,29 @@ def test_kernels_that_gain_in_a_program_that_does_not_get_no_patch(evolve):
         "C"
     }
     assert "+++ b/main.py" in Path(result["folder"], "tried/1.patch").read_text()
+    assert next_steps(le.load(result["folder"]))[0].sentence.startswith("The kernels alone can be 2.00×")
+
+
+def test_a_gain_that_only_the_repeated_part_shows_is_offered_for_longer_runs(evolve):
+    write(SWAPPING)
+    result = evolve("--family", "strided", "--", 2, whole=0.5, repeated=5)
+    assert (result["verdict"], result["speedup"]) == ("switch", pytest.approx(0.5)) and result["patch"]
+    assert result["script"]["repeated"]["value"] == pytest.approx(5)
+    saved = le.load(result["folder"])
+    assert "repeated part is 5.00×" in saved.sentence and "take over about 1.2 s" in saved.sentence
+
+
+def test_a_script_that_spends_its_time_elsewhere_is_run_once_and_not_tuned(evolve, monkeypatch):
+    """Each reading of the clock takes a second, and the script's own work takes a hundred."""
+    monkeypatch.setattr(watching, "perf_counter", itertools.count().__next__)
+    work = "    [sys.modules['layoutevo.capturing.watching'].perf_counter() for _ in range(100)]\n"
+    write(OPENING + "for _ in range(9):\n    columns(np.ones((60, 60)), np.ones((60, 60)))\n" + work)
+    monkeypatch.setattr(watching._CompilerClock, "on_start", lambda *_: None)
+    monkeypatch.setattr(watching._CompilerClock, "on_end", lambda *_: None)
+    result = evolve(share=1 / 8)
+    assert (result["verdict"], result["script"]["runs"], result["evaluations"]) == ("keep", 1, 0)
+    saved = le.load(result["folder"])
+    assert "take only 1.0% of the time" in saved.sentence and "--thorough" in le.html_report(saved)
 
 
 def test_an_array_inside_a_library_is_named_for_its_maintainers(evolve, tmp_path, monkeypatch):
@@ -288,3 +316,14 @@ def test_a_stop_counts_the_calls_of_a_second_entry_and_not_those_that_pack(tmp_p
     with closing(Sandbox()) as sandbox:
         launcher = Launcher(Script(main), Captured(count=3, was_stopped=True), sandbox)
         assert launcher.run(Edit({main: patched.encode()})).output == ("0", "1", "2", "3")
+
+
+def test_a_timed_run_times_its_calls_from_the_second_to_the_last(tmp_path):
+    """The script puts its own clock in the place of the real one."""
+    (main := tmp_path / "main.py").write_text(
+        "import numba, layoutevo.script.clock\nnow, layoutevo.script.clock.perf_counter = 0, lambda: now\n"
+        "step = numba.njit(lambda: 0)\nfor now in (1, 20, 300, 4000):\n    step()\nnow = 50000"
+    )
+    with closing(Sandbox()) as sandbox:
+        captured = Captured([Series(None, {}, second=(2, 0.0), last=(4, 1.0))])
+        assert Launcher(Script(main), captured, sandbox).run().repeated == 4000 - 20

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from layoutevo.backends.numpy.tape import Tape
 from layoutevo.capturing.memory import Roles
 from layoutevo.layout import format_shape
 from layoutevo.packed.clones import as_passed
@@ -12,6 +13,7 @@ from layoutevo.program.identity import View
 
 HOT_SHARE = 0.02  # of the time in kernels
 _MOST_HOT = 6
+_START_UP_SECONDS = 2.0  # which a program may spend on its imports and inputs, however short its run
 HEADERS = ("kernel", "calls", "time", "share", "arrays")
 
 
@@ -37,7 +39,8 @@ class Series:
     `samples` has one for each setting of its integers and switches, or one for all if they have many.
     `arrays` describes the array at each place. `obstacle` says why there is no sample. The count
     `is_cut_short` for a brief function of no arrays, which is watched only at first. The call
-    `next_followed` is the next to show which array goes where.
+    `next_followed` is the next to show which array goes where. Of its `second` and `last` calls, it has
+    their numbers among all calls, and their starts on a clock that leaves out compiling and copying.
     """
 
     kernel: Any
@@ -49,6 +52,8 @@ class Series:
     is_cut_short: bool = False
     next_followed: int = 0
     obstacle: str = ""
+    second: tuple[int, float] = (0, 0.0)
+    last: tuple[int, float] = (0, 0.0)
 
     @property
     def name(self) -> str:
@@ -70,6 +75,7 @@ class Captured:
 
     Of the `seconds` in all, some went into `compiling`, and some into `copying` the samples.
     `was_stopped` says that a limit ended the watch, after `count` calls.
+    Only a script's run fills the `tape`.
     """
 
     series: list[Series] = field(default_factory=list)
@@ -79,10 +85,30 @@ class Captured:
     copying: float = 0.0
     count: int = 0
     was_stopped: bool = False
+    tape: Tape = field(default_factory=Tape)
 
     @property
     def kernel_seconds(self) -> float:
         return sum(series.seconds for series in self.series)
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return any(sample.launch for _, sample in self.hot())
+
+    @property
+    def repeating(self) -> Series | None:
+        """The hottest series, if it marks out a repeated part. Its first call may only warm it up."""
+        hottest = max(self.series, key=lambda one: one.seconds, default=None)
+        return hottest if hottest and 0 < hottest.second[0] < hottest.last[0] else None
+
+    @property
+    def hot_share(self) -> float:
+        """How much of a longer run the watched calls could take. It errs on the high side."""
+        if series := self.repeating:
+            whole = (series.last[1] - series.second[1]) * series.count / max(series.count - 2, 1)
+        else:
+            whole = self.seconds - self.copying - self.compiling - _START_UP_SECONDS
+        return self.kernel_seconds / max(whole, self.kernel_seconds, 1e-9)
 
     def hot(self) -> list[tuple[Series, Sample]]:
         """The samples that take the time, in the order of their first calls, on the busier device."""

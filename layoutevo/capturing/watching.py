@@ -268,6 +268,9 @@ class _Watcher:
             if is_followed or (setting not in series.samples and not series.obstacle):
                 setting = self._follow(series, setting, args, kwargs)
                 series.next_followed = series.count + series.count // _FOLLOWED_CALLS * _SPACING
+            series.last = self.captured.count, perf_counter() - self.compiler.seconds - self.captured.copying
+            if series.count and not series.second[0]:
+                series.second = series.last
             return series, series.samples.get(setting)
 
     def _series(self, kernel: _Kernel, dispatcher: Any, key: Hashable) -> Series:

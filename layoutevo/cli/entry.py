@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 
 from layoutevo.cli import crash, stage
 from layoutevo.cli.app import app
+from layoutevo.cli.logs import Logs
 from layoutevo.script.linux import die_with_parent
 
 _RUNS_KERNELS = ("evolve", "explain", "score", "validate")
@@ -37,9 +38,10 @@ def main() -> None:
             os.set_blocking(end, False)
         # Until each process has its handlers, a signal waits.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
-        parent = os.getpid()
+        parent, logs = os.getpid(), Logs()
         if child := os.fork():
-            sys.exit(_supervise(child, stacks_read))
+            sys.exit(_supervise(child, stacks_read, logs))
+        logs.divert()
         faulthandler.enable(stacks_written)
         _work(parent)
     app(prog_name="layoutevo")
@@ -92,7 +94,7 @@ def _work(parent: int) -> NoReturn:
         os._exit(status)
 
 
-def _supervise(child: int, stacks: int) -> int:
+def _supervise(child: int, stacks: int, logs: Logs) -> int:
     received: list[int] = []
     deadline = float("inf")
 
@@ -108,6 +110,7 @@ def _supervise(child: int, stacks: int) -> int:
         signal.setitimer(signal.ITIMER_REAL, _REPEAT_SECONDS)
 
     _handle((*_STOP_SIGNALS, signal.SIGALRM), stop_child)
+    is_logged = logs.relay(child)
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     signal.pthread_sigmask(signal.SIG_BLOCK, (*_STOP_SIGNALS, signal.SIGALRM))
     doing, message = stage.current().lower() or "loading", ""
@@ -120,6 +123,8 @@ def _supervise(child: int, stacks: int) -> int:
         status, message = crash.explain(-status, doing, _written_to(stacks))
     elif status and received and received[0] != signal.SIGINT:
         message = f"Stopped by {crash.signal_name(received[0])} while {doing}."
+    elif not (status or is_logged):
+        status, message = 1, "The output could not be written. See whether its disk is full."
     if message:
         with suppress(OSError):  # after a hang-up there is no terminal
             print(message, file=sys.stderr, flush=True)

@@ -11,6 +11,7 @@ from layoutevo.script.starts import is_script
 
 if TYPE_CHECKING:
     from layoutevo.capturing.calls import Captured
+    from layoutevo.program import Program
 
 
 def explain(
@@ -46,7 +47,6 @@ def explain(
     if not (apps := words_of(module, apps)):
         raise InputError("Name a script, a built-in or FILE.py:KERNEL. `layoutevo apps` lists the built-ins.")
     protect_files(apps, in_place)  # before any import starts a thread
-    from layoutevo.pipeline.binding import from_captured
     from layoutevo.pipeline.explaining import profile_of
     from layoutevo.pipeline.machines import device_for
     from layoutevo.pipeline.sources import load_program, parse_shapes
@@ -65,26 +65,37 @@ def explain(
         parse_shapes(shape)
     )
     with console.working() as progress:
-        captured = _captured(apps, stop_after_calls) if is_script(apps[0]) else None
-        program = from_captured(captured) if captured else load_program(origin, where)
-        stated = options.axes_of(axes)
-        profile = profile_of(program, layout, machine or "host", trace, progress, stated, captured)
+        captured, programs = _captured(apps, stop_after_calls) if is_script(apps[0]) else (None, [])
+        profiles, refusals, stated = [], [], options.axes_of(axes)
+        # A layout may name an array that only one of them has.
+        for program in programs or [load_program(origin, where)]:
+            try:
+                profiles.append(profile_of(program, layout, machine or "host", trace, progress, stated, captured))
+            except InputError as error:
+                refusals.append(error)
+        if not profiles:
+            raise refusals[0]
+        for refusal in refusals:
+            console.say(f"Note: a part of the script is left out. {refusal}")
     if not json:
-        return console.show(profile_view(profile))
-    causes = [cause._asdict() for cause in main_causes(profile)]
+        return console.show(*map(profile_view, profiles))
     return console.show_json(
         {
-            "causes": causes,
-            "sentences": sentences(profile),
-            "advice": encode(profile.explanation.advice),
-            "diagnosis": encode(profile.explanation.diagnosis),
-            "lines": encode(profile.lines),
-            "source": profile.source,
+            "causes": [cause._asdict() for one in profiles for cause in main_causes(one)],
+            "sentences": [sentence for one in profiles for sentence in sentences(one)],
+            "advice": encode([advice for one in profiles for advice in one.explanation.advice]),
+            "diagnosis": encode(profiles[0].explanation.diagnosis),
+            "lines": encode([line for one in profiles for line in one.lines]),
+            "source": {line: text for one in profiles for line, text in one.source.items()},
         }
     )
 
 
-def _captured(words: list[str], calls: int | None) -> "Captured":
+def _captured(words: list[str], calls: int | None) -> "tuple[Captured, list[Program]]":
+    """The programs are of its kernels, and of its NumPy lines."""
     from layoutevo.script.first_run import captured_run
+    from layoutevo.script.stages import programs_of
 
-    return captured_run(*script_named(words), calls, None)
+    script, sandbox = script_named(words)
+    captured = captured_run(script, sandbox, calls, None)
+    return captured, [*filter(None, programs_of(captured, script))]

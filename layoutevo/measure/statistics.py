@@ -34,6 +34,18 @@ def paired(given: Sequence[float] | np.ndarray, other: Sequence[float] | np.ndar
     return _interval(kept.mean(), student(len(kept) - 1) * math.sqrt(squares / len(kept) / (len(kept) - 1)))
 
 
+def foreseen(given: Sequence[float], other: Sequence[float], ratio: float) -> Speedup:
+    """From a pair or two. The `ratio` of an earlier and less exact pair only helps to judge the noise."""
+    ratios = np.divide(given, other)
+    spread = math.hypot(noise([[*ratios, ratio]]), _ASSUMED_NOISE / math.sqrt(len(ratios) + 1))
+    return _interval(np.log(ratios).mean(), student(len(ratios) + 1) * spread / math.sqrt(len(ratios)))
+
+
+def is_clear_twice_over(speedup: Speedup) -> bool:
+    """Whether an interval from `foreseen` would clear 3% at twice its width."""
+    return speedup.value * (speedup.low / speedup.value) ** _CLEAR > LEAST_GAIN
+
+
 def noise(samples: Iterable[Sequence[float]]) -> float:
     """The relative spread of one timing, pooled over the plans that have several."""
     repeated = [np.log(seconds) for seconds in samples if len(seconds) > 1]

@@ -24,8 +24,9 @@ def from_captured(captured: Captured) -> Program:
         reasons = [f"{one.name} cannot be tuned: {one.obstacle}." for one in captured.series if one.obstacle]
         raise InputError(
             " ".join(reasons)
-            or "No numba function was called from Python, so there is nothing to tune. Calls in other "
-            "processes, and of ufuncs with target='parallel', are not seen. "
+            or "No numba function was called from Python, and NumPy did no work on a script's "
+            "arrays, so there is nothing to tune. Calls in other processes, "
+            "and of ufuncs with target='parallel', are not seen. "
             "To name a kernel, write FILE.py:KERNEL."
         )
     program = from_calls(captured.calls, views=[sample.views for _, sample in hot])

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from layoutevo.backends.interface import Runner, Unusable
+from layoutevo.backends.registry import backend_named
 from layoutevo.candidate import AS_GIVEN, Candidate
 from layoutevo.errors import KernelError, OutOfTime
 from layoutevo.layout import Plan
@@ -83,7 +84,7 @@ class Known(NamedTuple):
 
 def complete(run: Run) -> Record:
     """Go through the stages, and save the result. After Ctrl-C, save the best so far."""
-    known, folder = Known(_blank_record(run, run.runner.program)), run.journal.folder
+    known, folder = Known(blank_record(run.runner.program, run.machine, run.settings)), run.journal.folder
     try:
         with _few_collections():
             run, simulators = _traced(run)
@@ -190,7 +191,7 @@ def _describe(run: Run, space: Space, shares: dict[str, float], surveys: Sequenc
     limits = reach(run.runner.analysis, space, run.settings, shares)
     obstacles = dict.fromkeys(obstacle for one in surveys for obstacle in one.obstacles)
     return replace(
-        _blank_record(run, program),
+        blank_record(program, run.machine, run.settings),
         tuned=tuple(name for name in program.buffers if name in space.names and name in wanted),
         allocations=allocating_statements(program.buffers),
         omissions=limits.omissions,
@@ -227,12 +228,8 @@ def _scorer_of_new_loops(run: Run, workers: Workers, loops: Rewrites) -> Score |
     try:
         runner = run.runner.rewritten(loops)
         simulators = simulators_for(runner, run.machine, run.settings.model, run.budget.trace_patience())
-    except (
-        KernelError,
-        OutOfTime,
-        Unusable,
-    ):  # the loops stay in the race, with the layouts that follow them
-        return None
+    except (KernelError, OutOfTime, Unusable):
+        return None  # the loops stay in the race, with the layouts that follow them
     own = workers.enter_context(Workers(simulators, threads=run.threads))
     return Scorer(runner.program, call_shares(runner.program, simulators), own)
 
@@ -378,12 +375,12 @@ def _scored(rows: Sequence[Candidate], scorer: Scorer, fidelity: int, orders: Lo
     return [*map(verdict.with_score, rows, scorer(plans, fidelity), factors)]
 
 
-def _blank_record(run: Run, program: Program) -> Record:
+def blank_record(program: Program, machine: Machine, settings: Settings) -> Record:
     return Record(
         name=program.name,
         verdict="simulated",
-        machine=run.machine,
-        settings=run.settings,
+        machine=machine,
+        settings=settings,
         arrays=program.buffers,
         tuned=(),
         calls=tuple(step.signature for step in program.steps),
@@ -392,7 +389,7 @@ def _blank_record(run: Run, program: Program) -> Record:
         evaluations=0,
         seconds=0.0,
         created="",
-        versions=versions(run.runner.backend),
+        versions=versions(backend_named(program.backend)),
         backend=program.backend,
         finished=False,
         origin=program.origin,

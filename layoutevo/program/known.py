@@ -127,6 +127,8 @@ COMPILING = _names("numba.njit numba.jit numba.cuda.jit numba.extending.register
 DRAWING = _names("imshow matshow imsave pcolormesh contour contourf plot semilogy set_data set_array")
 DRAWING |= _names("set_xdata set_ydata plot_surface scatter")
 """matplotlib draws these by indices. It may keep the array, and hand it out again."""
+COLOUR_FUNCTIONS = "matplotlib.colors"
+"""The one part of matplotlib that is not taken for a part of a figure."""
 HANDING_OUT = ("get", "_", "properties")
 """How the names start by which a part of a figure gives what it holds."""
 

@@ -15,6 +15,7 @@ from layoutevo.report.numpy_code import numpy_lines, printable
 from layoutevo.report.reasons import reasons
 from layoutevo.report.remarks import failure_of
 from layoutevo.report.usage import block_lines, usage_lines
+from layoutevo.report.verdict import when_it_pays
 from layoutevo.result.patch import PATCH_FILE, Patch
 from layoutevo.result.record import Record
 
@@ -48,7 +49,7 @@ def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
     if record.verdict == "undecided" or not record.finished:
         steps = [Action(_remedy(record), [])]
     elif record.verdict == "keep":
-        steps = [Action("Leave the arrays as they are. Tune again for other sizes or another machine.", [])]
+        steps = [Action(_without_a_switch(record), [])]
     elif record.verdict == "simulated":
         steps = _unproved_steps(record, source)
     else:
@@ -61,6 +62,17 @@ def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
     return steps + [
         Action(one, []) for one in (advice, *(advice_in_words(profile) if profile else ())) if one
     ]
+
+
+def _without_a_switch(record: Record) -> str:
+    if record.script and record.script.hot_share is not None:
+        return "Speed up the rest of the program first. To tune the kernels all the same, pass --thorough."
+    if not (record.script and record.proof and record.proof.shows_gain):
+        return "Leave the arrays as they are. Tune again for other sizes or another machine."
+    gain = f"The kernels alone can be {record.proof.speedup} as fast."
+    if record.script_patch:
+        return f"{gain} Tune again on a run in which they take more of the time, or with larger arrays."
+    return f"{gain} Make their arrays and call them in your own code, or tell whoever maintains them."
 
 
 def _remedy(record: Record) -> str:
@@ -77,7 +89,9 @@ def _patch_steps(record: Record, patch: Patch, source: str) -> list[Action]:
     if not patch.text:
         sentence = f"{_best_strided(record, row)} is {patch.speedup} as fast in plain arrays:"
         return [Action(sentence, [*map(printable, patch.usage)] or _strided_code(record, row))]
-    if patch.with_packing:
+    if patch.pays_from:
+        gain = when_it_pays(patch)
+    elif patch.with_packing:
         gain = f"Each call is then {patch.with_packing.speedup} as fast, or {patch.speedup} if you pack once"
     else:
         gain = f"It is {patch.speedup} as fast" + " when used as in the next step" * bool(patch.usage)

@@ -72,6 +72,8 @@ def _script(record: Record) -> dict[str, Any] | None:
         "original": proof.given if proof else [],
         "patched": proof.changed if proof else [],
         "speedup": proof and encode(proof.speedup),
+        "repeated": patch and patch.repeated and encode(patch.repeated.speedup),
+        "pays_from": patch and patch.pays_from,
         "check": proof.check if proof else "",
         "edits": patch.text if patch and patch.is_offered else "",
     }

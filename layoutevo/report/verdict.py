@@ -7,6 +7,7 @@ from layoutevo.measure.statistics import LEAST_GAIN, LEAST_TILED_GAIN
 from layoutevo.program.rewrite import kinds_of
 from layoutevo.report.remarks import untried
 from layoutevo.report.rewrites import REWRITE_NAMES
+from layoutevo.result.patch import Patch
 from layoutevo.result.record import Record
 from layoutevo.result.script import ScriptRuns
 
@@ -49,15 +50,34 @@ def validation_sentence(proof: Comparison) -> str:
     return f"Keep your layout: the gain {_NO_GAIN}." + too_noisy * (proof.speedup.value > LEAST_GAIN)
 
 
+def when_it_pays(patch: Patch) -> str:
+    return f"It pays in runs that now take over about {float(f'{patch.pays_from:.2g}'):g} s"
+
+
 def _of_a_script(record: Record, script: ScriptRuns) -> str:
     """Nothing if the kernels' own proof says it all."""
     extent = "the whole program" if script.calls is None else f"the program up to call {script.calls:,}"
+    if (share := script.hot_share) is not None:
+        return (
+            f"Keep your layout: the kernels take only {share:.1%} of the time after start-up and compiling, "
+            "so they were not tuned."
+        )
+    patch = record.script_patch
+    part = patch and patch.repeated and patch.repeated.speedup
+    if record.interval and patch and patch.pays_from:
+        return (
+            f"Switch for longer runs: with the patch, the repeated part is {part} as fast. In a run this "
+            f"short, {extent} is {record.interval} as fast. {when_it_pays(patch)}."
+        )
     if record.interval:
-        return f"Switch: with the patch, {extent} is {record.interval} as fast."
+        also = f", and its repeated part {part}" * bool(part)
+        return f"Switch: with the patch, {extent} is {record.interval} as fast{also}."
     kernels = record.proof.speedup if record.proof and record.proof.shows_gain else None
     if timed := [patch.speedup for patch in record.patches if patch.of_script and patch.speedup]:
         best, but = max(timed, key=lambda one: one.value), f"the kernels are {kernels} as fast, but "
-        return f"Keep your layout: {but * bool(kernels)}{extent} ran at {best} its speed, which {_NO_GAIN}."
+        also = f" Its repeated part ran at {part}." * bool(part)
+        whole = f"{extent} ran at {best} its speed, which {_NO_GAIN}"
+        return f"Keep your layout: {but * bool(kernels)}{whole}.{also}"
     if kernels and (record.challenger.is_small_edit or kernels.value >= LEAST_TILED_GAIN):
         return "Keep your layout: the arrays that would gain are beyond the reach of a patch."
     return ""

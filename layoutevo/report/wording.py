@@ -180,11 +180,15 @@ def _kernel_lines(record: Record) -> list[str]:
 
 
 def _script_lines(record: Record, script: ScriptRuns) -> list[str]:
-    lines = [f"The script ran {script.runs} times. The table is for its kernels alone."]
+    if script.hot_share is not None:
+        return []
+    subject = "work on whole arrays" if record.backend == "numpy" else "kernels"
+    lines = [f"The script ran {script.runs} times. The table is for its {subject} alone."]
     patch = record.script_patch
     if patch and (proof := patch.proof) and proof.given and proof.changed:
         before, after = (duration(median(seconds)) for seconds in (proof.given, proof.changed))
-        lines.append(f"A run took {before} as it is and {after} patched, in {len(proof.given)} pairs.")
+        pairs = f"{len(proof.given)} pairs" if len(proof.given) > 1 else "one pair"
+        lines.append(f"A run took {before} as it is and {after} patched, in {pairs}.")
     if patch and patch.proof and patch.is_offered:
         lines.append(
             f"The kernels' results agreed {patch.proof.check}, and so did what it printed and wrote."

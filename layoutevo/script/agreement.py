@@ -6,6 +6,8 @@ There is one excuse for a difference: the same word, number or byte also varies 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from layoutevo.measure.check import BIT_FOR_BIT
-from layoutevo.measure.tolerance import agrees
+from layoutevo.measure.tolerance import agrees, relative_rounding
 from layoutevo.script.contents import Part, parts_of
 from layoutevo.script.observer import Summary
 from layoutevo.script.runs import Outcome
@@ -61,16 +63,16 @@ def _is_close(old: Summary, new: Summary) -> bool:
     return agrees(before, after, None, rounding=True)
 
 
-def compare_outputs(originals: Sequence[Outcome], patched: Outcome) -> None:
+def compare_outputs(originals: Sequence[Outcome], patched: Outcome, may_round: bool = False) -> None:
     """All that it printed, and every file that it created, changed or deleted."""
-    _compare_lines([one.output for one in originals], patched.output, "it printed")
-    _compare_lines([one.log for one in originals], patched.log, "it logged")
+    _compare_lines([one.output for one in originals], patched.output, "it printed", may_round)
+    _compare_lines([one.log for one in originals], patched.log, "it logged", may_round)
     for names, name in _matched_files([[*one.files] for one in originals], [*patched.files]):
         olds = [one.files[old] for one, old in zip(originals, names)]
         state, content = patched.files[name]
         _compare_lines([[one.state] for one in olds], [state], f"it left {name} as")
         if content and content not in (contents := {one.content for one in olds}):
-            _compare_contents(tuple(sorted(filter(None, contents))), content, name)
+            _compare_contents(tuple(sorted(filter(None, contents))), content, name, may_round)
 
 
 def _matched_files(olds: list[list[Path]], new: list[Path]) -> Iterator[tuple[list[Path], Path]]:
@@ -91,7 +93,7 @@ def _words_of(name: Path) -> list[str]:
 
 
 @cache  # a content's path is its digest, and most runs leave the same
-def _compare_contents(olds: tuple[Path, ...], new: Path, name: Path) -> None:
+def _compare_contents(olds: tuple[Path, ...], new: Path, name: Path, may_round: bool) -> None:
     *before, after = (parts_of(one.read_bytes()) for one in (*olds, new))
     other_values = f"it wrote other values to {name}"
     for keys, key in _matched([[*one] for one in before], [*after], str, other_values, other_values):
@@ -101,8 +103,11 @@ def _compare_contents(olds: tuple[Path, ...], new: Path, name: Path) -> None:
         if _kind_of(parts[0]) != _kind_of(part := after[key]):
             raise Disagreement(other_values)
         if isinstance(part, list):
-            _compare_lines(parts, part, f"it wrote to {name}")
-        elif not _has_what_is_shared(parts, part):
+            _compare_lines(parts, part, f"it wrote to {name}", may_round)
+        elif not (
+            _has_what_is_shared(parts, part)
+            or (may_round and _is_rounded(parts[0], part, after.get(f"{key} type")))
+        ):
             raise Disagreement(other_values)
 
 
@@ -110,7 +115,9 @@ def _kind_of(part: Part) -> str:
     return "lines" if isinstance(part, list) else part.dtype.str
 
 
-def _compare_lines(olds: Sequence[Sequence[str]], new: Sequence[str], doing: str) -> None:
+def _compare_lines(
+    olds: Sequence[Sequence[str]], new: Sequence[str], doing: str, may_round: bool = False
+) -> None:
     if new in olds:
         return
     if olds.count(olds[0]) < len(olds) and len({(*sorted(one),) for one in olds}) == 1:
@@ -126,9 +133,28 @@ def _compare_lines(olds: Sequence[Sequence[str]], new: Sequence[str], doing: str
     for lines, line in _matched(olds, new, key, f"{doing} the extra line {{}}", f"{doing} no line {{}}"):
         if line not in lines:
             *before, after = (np.array(_tokens(one), object) for one in (*lines, line))
+            for n, (old, word) in enumerate(zip(before[0], after) if may_round else ()):
+                after[n] = old if _is_rounded_text(old, word) else word
             if not _has_what_is_shared(before, after):
                 shown, expected = (one[:_SHOWN_CHARACTERS] for one in (line, lines[0]))
                 raise Disagreement(f"{doing} {shown!r} in place of {expected!r}")
+
+
+def _is_rounded(old: np.ndarray, new: np.ndarray, description: Any) -> bool:
+    dtype = str(description[0]).partition(" ")[0] if description else ""
+    is_floats = dtype.startswith(("float", "complex")) and old.shape == new.shape
+    return is_floats and agrees(old.view(dtype), new.view(dtype), None, rounding=True)
+
+
+def _is_rounded_text(old: str, new: str) -> bool:
+    """Text does not show a number's type, so it may be single precision. Its last digit may flip too."""
+    with suppress(ArithmeticError, ValueError):
+        a, b = Decimal(old), Decimal(new)
+        last_digit = Decimal(1).scaleb(min(int(one.as_tuple().exponent) for one in (a, b)))
+        return "." in old + new and abs(a - b) <= max(
+            last_digit, abs(a) * Decimal(relative_rounding(np.dtype("f4")))
+        )
+    return False
 
 
 def _tokens(line: str) -> list[str]:

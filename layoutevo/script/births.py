@@ -18,6 +18,7 @@ from layoutevo.script.flow.values import Array, Library, Method, arrays_among
 
 _TAKING_ORDER = known.ALLOCATING | known.ALLOCATING_ALIKE | {"array": 2, "copy": 1, "device_array": 2}
 _METHODS_TAKING_ORDER = {"copy": 0, "astype": 1}
+_LINE_WIDTH = 100
 _ARRAY = "\0"  # stands for the expression in the code around it
 
 
@@ -34,13 +35,29 @@ def checked(facts: Facts, layouts: Mapping[ast.expr, Layout]) -> Facts:
     _refuse_stale_copies(after)
     for node, layout in layouts.items():
         values = facts.values[node]
-        if not all(isinstance(one, Array) and one.is_temporary and one.is_certain for one in values):
+        may_test = _may_test(facts, node)
+        if not all(
+            isinstance(one, Array) and one.is_temporary and (one.is_certain or may_test) for one in values
+        ):
             raise NoEdit(
                 f"`{ast.unparse(node)}` may give an array that is held elsewhere", files.line_of(node)
             )
-        if not order_of(layout) and {one.rank for one in values} != {len(layout.shape)}:
+        if not (order_of(layout) or may_test) and {one.rank for one in values} != {len(layout.shape)}:
             raise NoEdit(f"`{ast.unparse(node)}` may give another number of axes", files.line_of(node))
     return after
+
+
+def _may_test(facts: Facts, node: ast.expr) -> bool:
+    """Whether a line after it can test what it gave. A kernel's arrays are converted around loops instead."""
+    match facts.files.parents[node]:
+        case ast.Assign(targets=[ast.Name()]) as statement:
+            return bool(facts.files.tape and facts.files.home_of(node).has_its_own_lines(statement))
+    return False
+
+
+def is_allocation(facts: Facts, node: ast.expr) -> bool:
+    """Whether it gets other strides with no copy."""
+    return _called(facts, node)[0] in known.ALLOCATING | known.ALLOCATING_ALIKE
 
 
 def refuse_hazards(facts: Facts) -> None:
@@ -109,7 +126,10 @@ def _rearrange(editor: Editor, facts: Facts, node: Any, layout: Layout) -> None:
     order, library, (name, is_method) = order_of(layout), _library(facts, node), _called(facts, node)
     source, is_compiled = editor.source_of(node), facts.is_compiled(node)
     takes_order = _takes_order(node, name, is_method)
-    if order and takes_order and not is_compiled:
+    is_sure = all(one.is_certain and (order or one.rank == len(layout.shape)) for one in facts.values[node])
+    if not is_sure:
+        _convert_after_a_test(editor, facts, node, layout)
+    elif order and takes_order and not is_compiled:
         editor.note(node)
         source.add_argument(node, f'order="{order}"')
     elif takes_order and library != "numba" and (code := _allocation(facts, node, layout)):
@@ -153,10 +173,22 @@ def _rearranged(facts: Facts, node: ast.expr, layout: Layout, module: str) -> st
     return rearranged(_ARRAY, layout, module)
 
 
+def _convert_after_a_test(editor: Editor, facts: Facts, node: ast.expr, layout: Layout) -> None:
+    statement = facts.files.parents[node]
+    name, is_array = statement.targets[0].id, all(one.is_certain for one in facts.values[node])
+    rank = f"{name}.ndim" if is_array else f'getattr({name}, "ndim", 0)'
+    code = rearranged(name, layout, editor.module(node, _library(facts, node)))
+    editor.note(node)
+    editor.source_of(node).add_after(statement, f"if {rank} == {len(layout.shape)}:\n    {name} = {code}")
+
+
 def _convert(editor: Editor, node: ast.expr, code: str) -> None:
     source = editor.source_of(node)
+    is_long = ".pad(" in code or (
+        ".transpose(" in code and (node.end_col_offset or 0) + len(code) > _LINE_WIDTH
+    )
     match source.parents[node]:
-        case ast.Assign(targets=[ast.Name(id=name)]) as statement if ".pad(" in code:  # too long for one line
+        case ast.Assign(targets=[ast.Name(id=name)]) as statement if is_long:
             editor.note(node)
             return source.add_after(statement, f"{name} = {code.replace(_ARRAY, name)}")
     if f"{_ARRAY}." in code and not isinstance(node, ast.Call | ast.Subscript | ast.Attribute):

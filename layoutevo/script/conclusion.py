@@ -2,10 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from layoutevo.capturing.calls import HOT_SHARE, Captured
 from layoutevo.layout import format_shape
-from layoutevo.measure.comparison import Comparison
+from layoutevo.pipeline.machines import machine_for
+from layoutevo.pipeline.stages import blank_record
+from layoutevo.pipeline.tuning import Request
+from layoutevo.program import Program
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.result.patch import PATCH_FILE, Patch
 from layoutevo.result.record import Record, Verdict
@@ -13,7 +17,7 @@ from layoutevo.result.remark import Remark, Topic
 from layoutevo.result.script import ScriptRuns
 from layoutevo.script.delivery import patch_of
 from layoutevo.script.locations import Homes
-from layoutevo.script.proving import Trial
+from layoutevo.script.proving import Proof, Trial
 from layoutevo.script.starts import Script
 
 
@@ -38,12 +42,20 @@ def advice_for_maintainers(record: Record, homes: Homes, captured: Captured, fol
     return remarks
 
 
+def not_worth_tuning(program: Program, request: Request, script: Script, captured: Captured) -> Record:
+    """The result of a script that was run once, and spends its time elsewhere."""
+    record = blank_record(program, machine_for(request.machine, program.device), request.settings)
+    runs = ScriptRuns(str(script.given), script.args, 1, tuple(captured.rows()), hot_share=captured.hot_share)
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    return replace(record, verdict="keep", finished=True, script=runs, created=created)
+
+
 def concluded(
     record: Record,
     script: Script,
     captured: Captured,
     runs: int,
-    found: Mapping[Trial, Comparison | Obstacle],
+    found: Mapping[Trial, Proof | Obstacle],
     unwritten: Sequence[Patch],
 ) -> Record:
     """The record of the kernels, with the whole program's patches and verdict."""
@@ -68,8 +80,22 @@ def concluded(
     )
 
 
-def _patch(trial: Trial, finding: Comparison | Obstacle, script: Script) -> Patch:
+def best_of(records: Sequence[Record]) -> Record:
+    """Of the kernels' record and that of the NumPy lines. It says what the other left untried, too."""
+    best = max(records, key=lambda one: (one.verdict == "switch", bool(one.script_patch)))
+    others = [one for one in records if one is not best]
+    omissions = (
+        *best.omissions,
+        *(remark for one in others for remark in one.omissions if remark.topic == Topic.FIXED),
+    )
+    offers = [remark for one in others for remark in one.remarks if remark.topic == Topic.ROUNDING]
+    verdict = "undecided" if best.verdict == "keep" and omissions else best.verdict
+    return replace(best, verdict=verdict, omissions=omissions, remarks=(*best.remarks, *offers))
+
+
+def _patch(trial: Trial, finding: Proof | Obstacle, script: Script) -> Patch:
     patch = patch_of(script, trial)
     if isinstance(finding, Obstacle):
         return replace(patch, obstacle=finding)
-    return replace(patch, proof=finding, is_offered=finding.shows_gain)
+    patch = replace(patch, proof=finding.whole, repeated=finding.repeated)
+    return replace(patch, is_offered=patch.gains_in_a_script)

@@ -9,12 +9,13 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from textwrap import shorten
 from typing import Any, NoReturn
 from unittest.mock import patch
 
+from layoutevo.backends.numpy.watching import watch_numpy
 from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.launches import cuda_dispatcher_class
 from layoutevo.capturing.watching import Stopped, watch
@@ -45,7 +46,11 @@ def captured_run(script: Script, sandbox: Sandbox, calls: int | None, seconds: f
         raise InputError("pytest would take a stop for a failed test. Choose fewer tests, as with -k.")
     sandbox.enter()
     threads = set(threading.enumerate())
-    with _as_its_own_process(script), watch(calls, seconds, stops=True) as captured:
+    with (
+        _as_its_own_process(script),
+        watch(calls, seconds, stops=True) as captured,
+        _taping(script, captured),
+    ):
         try:
             run_as_main(*script.start)
             for thread in set(threading.enumerate()) - threads:
@@ -85,6 +90,16 @@ def captured_run(script: Script, sandbox: Sandbox, calls: int | None, seconds: f
                 f"{shorten(str(error), _MESSAGE_WIDTH).rstrip('.')}. {remedy}"
             ) from None
     return captured
+
+
+def _taping(script: Script, captured: Captured) -> AbstractContextManager[None]:
+    def spent(seconds: float) -> None:
+        captured.copying += seconds
+
+    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep  # it may lie in the script's folder
+    return watch_numpy(
+        captured.tape, lambda file: is_own(file, script.folder) and not file.startswith(ours), spent
+    )
 
 
 def _is_idle_worker(thread: threading.Thread) -> bool:

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from threading import Thread
+from typing import IO
 
 import psutil
 
@@ -87,17 +88,20 @@ def _run(job: Job, scratch: Path, connection: Connection) -> Ending:
     folders = job.view.uppers(layers) if job.view else {folder: folder for folder in job.watched}
     before = snapshot(folders)
     with ExitStack() as stack:
-        out, log = (stack.enter_context(open(job.folder / name, "ab")) for name in ("stdout", "stderr"))
         process = subprocess.Popen(
             job.command,
             stdin=subprocess.DEVNULL,
-            stdout=out,
-            stderr=log,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             env=job.environment,
             preexec_fn=enter,
             start_new_session=True,
         )
         start = time.perf_counter()
+        # Through pipes, since a script that opened /dev/stdout would empty a file.
+        for name, pipe in (("stdout", process.stdout), ("stderr", process.stderr)):
+            (saver := Thread(target=_save, args=(pipe, job.folder / name), daemon=True)).start()
+            stack.callback(saver.join, _GRACE_SECONDS)
         with suppress(OSError):  # taking the mounts down flushes the disk, which must not count as its time
             stack.enter_context(open(f"/proc/{process.pid}/ns/mnt"))
         status = _wait_for(process, job, connection)
@@ -109,6 +113,11 @@ def _run(job: Job, scratch: Path, connection: Connection) -> Ending:
     changes = changes_between(before, after, scratch / STORE, may_move=bool(job.view))
     remove_tree(layers)
     return Ending(status, seconds, changes)
+
+
+def _save(pipe: IO[bytes], path: Path) -> None:
+    with pipe, suppress(OSError), open(path, "wb") as file:  # the command notices a full disk by itself
+        shutil.copyfileobj(pipe, file)
 
 
 def _wait_for(process: subprocess.Popen[bytes], job: Job, connection: Connection) -> int | None:

@@ -2,8 +2,7 @@
 
 A run's folder has a copy of this file as `sitecustomize.py`, beside the run's settings. Python imports that
 into every process of the script, workers too, and the first process also runs it as its main program.
-A timed run must be what the user will run, so this imports layoutevo only for a run that is observed or
-stopped early.
+A timed run must be what the user will run, so it imports only a few small modules of layoutevo.
 """
 
 import _io
@@ -153,7 +152,7 @@ def _seed(seed: int) -> None:
 
 
 def _interceptor(
-    spec: dict[str, Any], observer: Any
+    spec: dict[str, Any], observer: Any, clock: Any
 ) -> Callable[[Any, Callable[[], Any], Any, Any, Any], Any]:
     """What hands the program's numba calls to the observer, and ends it after as many as were captured."""
     from layoutevo.capturing.kernels import is_the_programs, kernel_called
@@ -175,9 +174,12 @@ def _interceptor(
                 sys.stdout.flush()
                 os._exit(0)
             raise SystemExit(0)
+        clock.calling(count)
         returned = call()
         if observer:
+            start = time.perf_counter()
             observer.called(count, dispatcher, args, kwargs, returned, caller)
+            clock.set_aside += time.perf_counter() - start
         return returned
 
     return intercepted
@@ -203,14 +205,14 @@ def _intercept(intercepted: Callable[..., Any], kind: str, name: str, parts: Any
     setattr(getattr(module, kind), name, method)
 
 
-def _intercept_numba(spec: dict[str, Any], observer: Any) -> None:
+def _intercept_numba(spec: dict[str, Any], observer: Any, clock: Any) -> None:
     from layoutevo.capturing.kernels import LOOPED_CLASSES, looped_call
 
     def looped(args: Any, kwargs: Any) -> Any:
         found = looped_call(args[0], args[1:], kwargs)
         return found and (found[0], (), found[1])
 
-    intercepted = _interceptor(spec, observer)
+    intercepted = _interceptor(spec, observer, clock)
     for module, kind, name, parts in (
         (
             "numba.core.registry",
@@ -235,6 +237,8 @@ def _note_written_files(written: set[str]) -> None:
 
 
 def _main(spec: dict[str, Any], report_file: Path) -> None:
+    from layoutevo.script.clock import Clock
+
     observer, written = None, set[str]()
     if spec["observed"]:
         from layoutevo.script.observer import Observer
@@ -243,9 +247,8 @@ def _main(spec: dict[str, Any], report_file: Path) -> None:
 
     def report() -> None:
         if os.getpid() == process:
-            report_file.write_text(
-                json.dumps({"written": sorted(written)} | (observer.report() if observer else {}))
-            )
+            found = {"written": sorted(written), "repeated": clock.repeated()}
+            report_file.write_text(json.dumps(found | (observer.report() if observer else {})))
 
     def leave(status: int, usual: Callable[[int], None] = os._exit) -> None:
         report()
@@ -253,11 +256,15 @@ def _main(spec: dict[str, Any], report_file: Path) -> None:
 
     process, os._exit = os.getpid(), leave  # type: ignore[assignment]
     atexit.register(report)
+    clock = Clock(spec["window"])
+    _after_import("numba.core.event", clock.listen)
+    for name in ("numpy", "numba"):
+        _after_import(name, clock.imported)
     _seed(spec["seed"])
     if spec["in_place"]:
         _note_written_files(written)
-    if observer or spec["stops"]:
-        _intercept_numba(spec, observer)
+    if observer or spec["stops"] or spec["window"]:
+        _intercept_numba(spec, observer, clock)
     run_as_main(*spec["start"])
 
 

@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,14 +71,19 @@ class Homes:
         return [*together.values()]
 
 
-def homes_of(program: Program, located: Outcome, script: Script, record: Record | None = None) -> Homes:
-    """Only the `record` of a run knows the buffers that the kernels allocate."""
+def facts_of(steps: Sequence[Step], located: Outcome, script: Script) -> Facts:
     facts = analyse(Files(script, map(Path, located.modules)))
     observed = [facts.files.call_at(span) for spans in located.callers.values() for span in spans]
     facts.files.proved = Reach(facts).functions_run_by(filter(None, observed))
-    if kernels := dict(pair for step in program.steps for pair in _library_kernels(facts, step, located)):
+    if kernels := dict(pair for step in steps for pair in _library_kernels(facts, step, located)):
         facts.files.kernels = kernels
         facts = analyse(facts.files)
+    return facts
+
+
+def homes_of(program: Program, located: Outcome, script: Script, record: Record | None = None) -> Homes:
+    """Only the `record` of a run knows the buffers that the kernels allocate."""
+    facts = facts_of(program.steps, located, script)
     uses = [use for step in program.steps for use in _uses(facts, step, located)]
     births: dict[str, set[ast.expr]] = defaultdict(set)
     unborn = set()

@@ -28,7 +28,7 @@ def with_strides(homes: Homes, plan: Plan, buffers: Mapping[str, Buffer]) -> Edi
         for node in nodes - layouts.keys()
         if name not in plan and buffers[name].dense and facts.is_reordered(facts.values[node])
     }
-    if inheriting and not _obstacle(homes, layouts | inheriting):
+    if inheriting and not obstacle_to(homes, layouts | inheriting):
         facts = births.checked(homes.facts, layouts := layouts | inheriting)
     births.edit_births(editor, facts, layouts)
     for region in regions:
@@ -38,7 +38,7 @@ def with_strides(homes: Homes, plan: Plan, buffers: Mapping[str, Buffer]) -> Edi
 
 def _divided(homes: Homes, reach: Reach, plan: Plan) -> tuple[list[str], list[Region]]:
     """The buffers that get their strides where they are made, and the regions that convert the others."""
-    obstacles = {name: _obstacle(homes, _layouts_at_births(homes, plan, [name])) for name in plan}
+    obstacles = {name: obstacle_to(homes, _layouts_at_births(homes, plan, [name])) for name in plan}
     blind = [name for name in plan if name in homes.births and not obstacles[name]]
     rest = [name for name in plan if name not in blind or name in homes.unborn]
     uses = [use for use in homes.uses if use.buffer in rest]
@@ -56,7 +56,7 @@ def _layouts_at_births(homes: Homes, plan: Plan, names: Collection[str]) -> dict
     return {node: plan[name] for name in names for node in homes.births.get(name, ())}
 
 
-def _obstacle(homes: Homes, layouts: Mapping[ast.expr, Layout]) -> NoEdit | None:
+def obstacle_to(homes: Homes, layouts: Mapping[ast.expr, Layout]) -> NoEdit | None:
     try:
         births.edit_births(Editor(homes.facts.files), births.checked(homes.facts, layouts), layouts)
     except NoEdit as error:
@@ -80,13 +80,16 @@ def _comment(homes: Homes, plan: Plan) -> str:
         )
         by_words.setdefault(_in_words(Storage.of(layout)), {})[called] = None
     arrays = _listed([f"{_listed([*names])} {words}" for words, names in by_words.items()])
-    return f"{_listed(kernels or ['The kernel'])} {'are' if len(kernels) > 1 else 'is'} faster with {arrays}."
+    kernels = kernels or ["NumPy" if homes.facts.files.tape else "The kernel"]
+    return f"{_listed(kernels)} {'are' if len(kernels) > 1 else 'is'} faster with {arrays}."
 
 
 def _in_words(storage: Storage) -> str:
     padded = " and padded" * any(storage.spare)
     if storage.unpadded.is_c_order:
         return "padded against conflicts in the cache" if padded else "stored row by row"
+    if storage.rank > 2 and storage.order == (storage.rank - 1, *range(storage.rank - 1)):
+        return f"stored with the last axis outermost{padded}"
     if storage.rank == 2:
         return f"stored column by column{padded}"
     return f"stored with the axes in the order {', '.join(map(str, storage.order))}{padded}"

@@ -1,13 +1,14 @@
 """Timing patched versions of a script against the original, and checking that they do the same."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from layoutevo.errors import LayoutevoError
 from layoutevo.handover.edit import Edit
-from layoutevo.measure.comparison import Comparison, compare
-from layoutevo.measure.statistics import LEAST_GAIN, LEAST_PAIRS, paired
+from layoutevo.measure import statistics
+from layoutevo.measure.comparison import Comparison
+from layoutevo.measure.statistics import LEAST_GAIN, LEAST_PAIRS
 from layoutevo.pipeline.journal import Progress
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.result.record import Record
@@ -18,7 +19,9 @@ _RUNS_OF_A_PROOF = 2 * LEAST_PAIRS + 1  # with the slowed run that may be needed
 LEAST_RUNS = 3 + _RUNS_OF_A_PROOF
 """To capture, to observe, to check one version, and to prove it."""
 
-_HOPELESS = 1.1  # a version that takes so many times as long in both of its first pairs gets no third
+_SLOW_PAIR = 3.0  # seconds; of such a script, a clear gain gets fewer than the usual pairs
+_HOPELESS = 1.1  # a version gets no more of its first pairs once it cannot gain this much
+_LONGER = 10  # versions are ranked as for a run with so many times the repeated part
 _TOO_FEW_RUNS = Obstacle("the script may not run often enough", kind=ObstacleKind.RUNS)
 _OUTRUN = Obstacle("another patch was as fast or faster in its first run", kind=ObstacleKind.OTHER)
 _UNSTEADY = Obstacle("the script's results differ from run to run", kind=ObstacleKind.UNSTEADY)
@@ -32,38 +35,49 @@ class Trial:
     version: Edit
 
 
-class _Hopeless(Exception):
-    pass
+class Proof(NamedTuple):
+    """Of the whole run and, where that could be timed, of its repeated part."""
+
+    whole: Comparison
+    repeated: Comparison | None = None
 
 
 class Prover:
-    """Makes up to `most` runs in all. The `reference` is an observed run of the original."""
+    """Makes up to `most` runs in all. The `reference` is an observed run of the original.
+
+    If a patch's `sums_round` otherwise, so may the numbers that it prints and writes.
+    """
 
     def __init__(
-        self, launcher: Launcher, reference: Outcome, may_round: bool, most: int, progress: Progress
+        self,
+        launcher: Launcher,
+        reference: Outcome,
+        may_round: bool,
+        most: int,
+        progress: Progress,
+        sums_round: bool = False,
     ) -> None:
         self._launcher, self._reference, self._may_round = launcher, reference, may_round
-        self._most, self._progress = most, progress
+        self._most, self._progress, self._sums_round = most, progress, sums_round
         self._originals, self._is_original_last, self._has_slowed = [reference], True, False
 
-    def prove(self, trials: Sequence[Trial]) -> dict[Trial, Comparison | Obstacle]:
+    def prove(self, trials: Sequence[Trial]) -> dict[Trial, Proof | Obstacle]:
         """The trials come simplest first, and a later one must be 3% faster to be preferred."""
-        found: dict[Trial, Comparison | Obstacle] = dict.fromkeys(trials, _TOO_FEW_RUNS)
-        checks: dict[Trial, str] = {}
+        found: dict[Trial, Proof | Obstacle] = dict.fromkeys(trials, _TOO_FEW_RUNS)
+        checks: dict[Trial, tuple[str, Outcome]] = {}
         for trial in trials:
-            to_rank = len(checks) + 1 if checks else 0
-            if self._left - 1 - to_rank >= _RUNS_OF_A_PROOF:
+            if self._left > _RUNS_OF_A_PROOF:
                 try:
                     checks[trial] = self._check(trial)
                 except Disagreement as error:
                     found[trial] = _rejection(error)
         if trials and not checks and not self._is_steady():
             return dict.fromkeys(trials, _UNSTEADY)
-        waiting = self._fastest_first([*checks])
+        waiting = self._fastest_first({trial: outcome for trial, (_, outcome) in checks.items()})
         while waiting and self._left >= _RUNS_OF_A_PROOF - self._has_slowed:
             trial = waiting.pop(0)
             try:
-                found[trial] = self._in_pairs(trial, checks[trial])
+                found[trial] = self._in_pairs(trial, *checks[trial])
             except Disagreement as error:
                 found[trial] = _rejection(error)
                 continue
@@ -97,10 +111,11 @@ class Prover:
             raise Disagreement(f"it {outcome.failure}")
         return outcome
 
-    def _check(self, trial: Trial) -> str:
+    def _check(self, trial: Trial) -> tuple[str, Outcome]:
         """This run also fills the version's caches, as the reference did for the original."""
         self._say("Checking the patch")
-        return compare_calls(self._reference, self._run_well(trial, observed=True), self._may_round)
+        outcome = self._run_well(trial, observed=True)
+        return compare_calls(self._reference, outcome, self._may_round), outcome
 
     def _is_steady(self) -> bool:
         try:
@@ -108,60 +123,70 @@ class Prover:
         except Disagreement:
             return False
 
-    def _fastest_first(self, trials: list[Trial]) -> list[Trial]:
-        if len(trials) < 2:
-            return trials
-        self._say("Timing the versions")
-        seconds = {
-            trial: (self._run(trial).seconds or math.inf) * LEAST_GAIN**n for n, trial in enumerate(trials)
+    def _fastest_first(self, checked: dict[Trial, Outcome]) -> list[Trial]:
+        """By the runs that checked them. One that gains at the length that was given goes before the rest."""
+        longer = (_LONGER - 1) * all(one.repeated for one in checked.values())
+        ranks = {
+            trial: (
+                run.seconds * LEAST_GAIN > self._reference.seconds,
+                (run.seconds + longer * run.repeated) * LEAST_GAIN**n,
+            )
+            for n, (trial, run) in enumerate(checked.items())
         }
-        return sorted(trials, key=seconds.__getitem__)
+        return sorted(checked, key=ranks.__getitem__)
 
-    def _in_pairs(self, trial: Trial, check: str) -> Comparison:
+    def _in_pairs(self, trial: Trial, check: str, checked: Outcome) -> Proof:
         """A patched run is judged once the original has also run after it.
 
         A date or an hour that it shows is then either shown by an original too, or seen to vary.
         """
-        before: list[float] = []
-        after: list[float] = []
-        unjudged: list[Outcome] = []
-
-        def patched() -> float:
+        pairs = [(self._reference, checked)]
+        while True:
             self._say("Timing the whole program")
-            unjudged.append(self._run_well(trial))
-            after.append(unjudged[-1].seconds)
-            if len(after) == 2 and all(new > _HOPELESS * old for old, new in zip(before, after)):
-                raise _Hopeless
-            return after[-1]
-
-        def original() -> float:
-            before.append(self._run(None).seconds)
-            while unjudged:
-                self._compare_outputs(unjudged.pop())
-            return before[-1]
-
-        pairs, spare = divmod(self._left - (not self._has_slowed), 2)
-        if pairs % 2 == 0 and not spare:  # an even number ends with a patched run, which needs one more
-            pairs -= 1
-        try:
-            comparison = compare(original, patched, check=check, most_pairs=pairs)
-        except _Hopeless:
-            return Comparison(paired(before, after), tuple(before), tuple(after), check)
-        if unjudged:
-            original()
-        return comparison
+            patched = self._run_well(trial)
+            pairs.append((self._run(None), patched))
+            self._compare_outputs(patched)
+            whole = [(old.seconds, new.seconds) for old, new in pairs]
+            part = [(old.repeated, new.repeated) for old, new in pairs]
+            proof = Proof(_compared(whole, check), _compared(part, check) if all(map(all, part)) else None)
+            if _is_settled(proof) or self._left < 2 + (not self._has_slowed):
+                return proof
 
     def _compare_outputs(self, patched: Outcome) -> None:
         """A rounded timing can be the same in every run of the original, until one is slowed down."""
         try:
-            compare_outputs(self._originals, patched)
+            compare_outputs(self._originals, patched, self._sums_round)
         except Disagreement:
             if self._has_slowed:
                 raise
             self._say("Finding which of its numbers are timings")
             self._has_slowed = True
             self._run(None, slowed=True)
-            compare_outputs(self._originals, patched)
+            compare_outputs(self._originals, patched, self._sums_round)
+
+
+def _compared(pairs: list[tuple[float, float]], check: str) -> Comparison:
+    """The first pair was observed, and had cold caches. It is no part of the claim."""
+    (old, new), (given, changed) = pairs[0], zip(*pairs[1:])
+    if len(given) < LEAST_PAIRS:
+        return Comparison(statistics.foreseen(given, changed, old / new), given, changed, check)
+    return Comparison(statistics.paired(given, changed), given, changed, check)
+
+
+def _is_settled(proof: Proof) -> bool:
+    """Whether the whole run or its repeated part clearly gains, or neither is likely to."""
+    measures, pairs = [*filter(None, proof)], len(proof.whole.given)
+    seconds = sum(proof.whole.given) + sum(proof.whole.changed)
+    if pairs < LEAST_PAIRS:
+        is_clear = any(statistics.is_clear_twice_over(one.speedup) for one in measures)
+        is_hopeless = all(one.speedup.high < _HOPELESS for one in measures)
+        return is_hopeless or (is_clear and seconds > _SLOW_PAIR * pairs)
+    settled = [one for one in measures if statistics.is_enough(one.given, one.changed, seconds, False)]
+    return (
+        len(settled) == len(measures)
+        or any(one.speedup.low > _HOPELESS for one in settled)
+        or (proof.whole in settled and proof.whole.shows_gain)
+    )
 
 
 def _rejection(error: Disagreement) -> Obstacle:

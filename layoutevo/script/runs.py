@@ -22,6 +22,7 @@ from layoutevo.script.sandbox import Sandbox
 from layoutevo.script.starts import Script
 
 _PATIENCE, _LEAST_PATIENCE = 20, 300.0  # times the run that was captured, and seconds
+_LEAST_SECONDS_A_CALL = 2e-4  # to count the calls of a timed run then adds under 1%
 _CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
 _FUNCTION, _SECOND_ENTRY = re.compile(r"\bdef +(\w+)"), re.compile(r".+_packed(_\d+)?")
 
@@ -30,6 +31,7 @@ _FUNCTION, _SECOND_ENTRY = re.compile(r"\bdef +(\w+)"), re.compile(r".+_packed(_
 class Outcome:
     """One run. `failure` is empty if it ended well. `output` and `log` are its stdout and its stderr.
 
+    Of its `seconds`, so many were `repeated`: see `Clock`.
     Only an observed run has the `summaries`, `counts` and `callers` of its calls, and the `modules` that
     it loaded from files that are not installed.
     """
@@ -39,6 +41,7 @@ class Outcome:
     callers: dict[str, tuple[Span, ...]] = field(default_factory=dict)
     modules: tuple[str, ...] = ()
     seconds: float = 0.0
+    repeated: float = 0.0
     output: tuple[str, ...] = ()
     log: tuple[str, ...] = ()
     failure: str = ""
@@ -55,6 +58,7 @@ class Launcher:
     def __init__(self, script: Script, captured: Captured, sandbox: Sandbox) -> None:
         self._script, self._sandbox, self.runs = script, sandbox, 1  # the capture was the first
         self.is_in_place = not sandbox.view
+        self._has_clock = not captured.is_on_gpu  # launches return before their work is done
         self._patience = max(_PATIENCE * captured.seconds, _LEAST_PATIENCE)
         self._folder = sandbox.scratch / "running"  # a version's folder has this name during its runs
         self._store = sandbox.outside(sandbox.scratch / STORE)
@@ -65,6 +69,7 @@ class Launcher:
             "seed": secrets.randbits(31),
             "calls": captured.count,
             "stops": captured.was_stopped,
+            "window": _window_of(captured),
             "in_place": self.is_in_place,
             "numba_cache": str(self._folder / _CACHE_VARIABLES[0]),
         }
@@ -105,6 +110,7 @@ class Launcher:
         if ending.status or not (text := (resting / launch.REPORT_FILE).read_text()):
             return Outcome(failure=f"ended with status {ending.status}{_last_error(log)}")
         report = json.loads(text)
+        report["repeated"] *= self._has_clock
         files = self._outputs(ending.changes, map(Path, report.pop("written")))
         return replace(decode(Outcome, report), seconds=ending.seconds, output=output, log=log, files=files)
 
@@ -144,6 +150,16 @@ class Launcher:
                 # A script may file a copy of its own source with its results.
                 outputs[path] = Change(state, self._unpatched.get(content, content))
         return outputs
+
+
+def _window_of(captured: Captured) -> list[int]:
+    if not (series := captured.repeating) or captured.is_on_gpu:
+        return []
+    calls, seconds = (end - start for start, end in zip(series.second, series.last))
+    is_counted = not any(one.is_cut_short for one in captured.series)
+    return (
+        [series.second[0], series.last[0]] if is_counted and seconds > _LEAST_SECONDS_A_CALL * calls else []
+    )
 
 
 def _helpers_of(edit: Edit) -> list[str]:

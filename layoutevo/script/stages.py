@@ -18,23 +18,26 @@ from layoutevo.pipeline.journal import Progress
 from layoutevo.pipeline.machines import is_host
 from layoutevo.pipeline.settings import check_settings
 from layoutevo.pipeline.tuning import Request, tune
-from layoutevo.program import Origin
+from layoutevo.program import Origin, Program
 from layoutevo.result.folder import TRIED_FOLDER, save_result
 from layoutevo.result.loading import RESULT_FILE, RUN_FILE
-from layoutevo.result.patch import PATCH_FILE
+from layoutevo.result.patch import PATCH_FILE, Patch
 from layoutevo.result.record import Record
+from layoutevo.result.remark import Topic
 from layoutevo.script import conclusion
 from layoutevo.script.delivery import copy_name, deliverable, save_copy
 from layoutevo.script.first_run import captured_run
-from layoutevo.script.locations import Homes, homes_of
-from layoutevo.script.proving import LEAST_RUNS, Prover
-from layoutevo.script.runs import Launcher
+from layoutevo.script.locations import Homes, facts_of, homes_of
+from layoutevo.script.numpy_lines import lines_of, searched
+from layoutevo.script.proving import LEAST_RUNS, Prover, Trial
+from layoutevo.script.runs import Launcher, Outcome
 from layoutevo.script.sandbox import Sandbox
 from layoutevo.script.starts import Script
 from layoutevo.script.versions import trials_of
 
 MOST_RUNS = 24
-_KERNELS, _PATCHABLE = "kernels", "patchable"  # the folders of the runs on the kernels alone
+LEAST_HOT_SHARE = 1 / 8  # with less, even kernels that ran three times as fast would gain a program under 10%
+_KERNELS, _PATCHABLE, _LINES = "kernels", "patchable", "numpy"  # the folders of the searches
 
 
 @dataclass(frozen=True)
@@ -93,11 +96,18 @@ def _check(script: Script, limits: Limits, request: Request, folder: Path) -> No
     if limits.runs < LEAST_RUNS:
         raise InputError(f"A proof takes {LEAST_RUNS} runs of the script. Raise --runs to that at least.")
     check_settings(request.settings, "cpu", request.workers)
-    ours = (RESULT_FILE, RUN_FILE, PATCH_FILE, TRIED_FOLDER, _KERNELS, _PATCHABLE, copy_name(script))
+    ours = (RESULT_FILE, RUN_FILE, PATCH_FILE, TRIED_FOLDER, _KERNELS, _PATCHABLE, _LINES, copy_name(script))
     if taken := [name for name in ours if (folder / name).exists()]:
         raise InputError(
             f"{folder} already holds {taken[0]}, which is never overwritten. Choose another --out."
         )
+
+
+def programs_of(captured: Captured, script: Script) -> tuple[Program | None, Program | None]:
+    """Of its kernels, and of its NumPy lines. Raises `InputError` if it has neither."""
+    if (lines := lines_of(captured, script)) and not captured.hot():
+        return None, lines
+    return replace(from_captured(captured), may_merge=False, origin=Origin((str(script.given),))), lines
 
 
 def _stages(
@@ -108,13 +118,48 @@ def _stages(
     request: Request,
     progress: Progress,
 ) -> Record:
-    program = replace(from_captured(captured), may_merge=False, origin=Origin((str(script.given),)))
-    progress("Noting its kernels' results", 0)
+    program, lines = programs_of(captured, script)
+    is_minor = captured.hot_share < LEAST_HOT_SHARE and not (lines or captured.is_on_gpu)
+    if program and is_minor and not request.settings.thorough:
+        return conclusion.not_worth_tuning(program, request, script, captured)
+    progress("Noting its results", 0)
     if (located := launcher.run(observed=True)).failure:
         raise InputError(
             f"{script.name} {located.failure} in its second run. It must be able to run again and "
             "again. If it cannot, capture its calls with layoutevo.capture."
         )
+    folder, searches = Path(request.out or ""), []
+    if program:
+        searches.append(_kernels_searched(program, located, script, captured, request, progress))
+    if lines:
+        files = facts_of(program.steps if program else (), located, script).files
+        searches.append(searched(lines, files, replace(request, out=folder / _LINES), progress))
+    searches = [(one, *deliverable(script, *versions)) for one, *versions in searches]
+    trials = [trial for _, some, _ in reversed(searches) for trial in some]
+    record, kernels = searches[0][0], [series.kernel for series in captured.series]
+    on_cpu = [getattr(kernel, "core", kernel) for kernel in kernels if not is_cuda_kernel(kernel)]
+    may_round = any(Clones(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
+    may_round |= bool(record.machine.gpu and record.proof and not record.proof.is_exact)
+    rounds = any(one.topic == Topic.ROUNDED for one in searches[-1][0].remarks)
+    found = Prover(launcher, located, may_round or rounds, most_runs, progress, rounds).prove(trials)
+    record = conclusion.best_of(
+        [
+            conclusion.concluded(one, script, captured, launcher.runs, {t: found[t] for t in some}, unwritten)
+            for one, some, unwritten in searches
+        ]
+    )
+    save_copy(script, trials, record, folder)
+    return record
+
+
+def _kernels_searched(
+    program: Program,
+    located: Outcome,
+    script: Script,
+    captured: Captured,
+    request: Request,
+    progress: Progress,
+) -> tuple[Record, list[Trial], list[Patch]]:
     program = program.with_ties(homes_of(program, located, script).ties)
     request, folder = replace(request, start=time.monotonic(), finds_axes=False), Path(request.out or "")
     record = tune(program, replace(request, out=folder / _KERNELS), progress)
@@ -127,17 +172,8 @@ def _stages(
         record = tune(
             program, replace(request, settings=settings, start=start, out=folder / _PATCHABLE), progress
         )
-    kernels = [series.kernel for series in captured.series]
-    trials, unwritten = deliverable(script, *trials_of(record, homes))
-    on_cpu = [getattr(kernel, "core", kernel) for kernel in kernels if not is_cuda_kernel(kernel)]
-    may_round = any(Clones(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
-    may_round |= bool(program.device == "gpu" and record.proof and not record.proof.is_exact)
-    found = Prover(launcher, located, may_round, most_runs, progress).prove(trials)
     before = record.before and replace(record.before, compiling=compiling_of(captured, program))
-    record = replace(record, remarks=(*advice, *record.remarks), before=before)
-    record = conclusion.concluded(record, script, captured, launcher.runs, found, unwritten)
-    save_copy(script, trials, record, folder)
-    return record
+    return replace(record, remarks=(*advice, *record.remarks), before=before), *trials_of(record, homes)
 
 
 def _patchable(record: Record, homes: Homes) -> tuple[str, ...]:

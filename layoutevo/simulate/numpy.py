@@ -145,7 +145,15 @@ class NumpySimulator:
                     operands[n] = operands[n]._replace(strides=part.strides(stored[part.slot].strides))
             if operation.way is Way.BY_MEMORY:
                 reduced = operation.reduced if operation.reduced or result is not None else None
-                yield operation, parts, (walk := _pass(tuple(operands), True, reduced))
+                yield (
+                    operation,
+                    parts,
+                    (
+                        walk := _pass(
+                            (*operands, *(Operand(*one[:3]) for one in operation.small)), True, reduced
+                        )
+                    ),
+                )
                 if result is not None:
                     shape, _, itemsize, _ = stored[result]
                     kept = [

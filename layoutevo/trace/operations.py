@@ -47,6 +47,7 @@ class Operation:
     """It is done `count` times, on a `line` that takes a `share` of the measured time.
 
     `result` is the slot that it fills. `reduced` has the axes that it adds up or selects along.
+    The `small` arrays among its operands never change, but they too can cut its inner loop short.
     One that `restores` is given copies in C order, so that it rounds as it did.
     """
 
@@ -55,6 +56,7 @@ class Operation:
     result: int | None
     line: str
     reduced: Ints = ()
+    small: tuple[Stored, ...] = ()
     count: float = 1.0
     share: float = 0.0
     restores: bool = False

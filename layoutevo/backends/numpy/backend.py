@@ -16,6 +16,7 @@ from layoutevo.backends.numpy.replay import Replay
 from layoutevo.backends.numpy.runner import NumpyRunner, ReplayRunner
 from layoutevo.backends.numpy.strides import laid_out, packable, wrapped
 from layoutevo.errors import InputError
+from layoutevo.layout.shapes import MAX_RANK
 from layoutevo.machine import memory
 from layoutevo.packed.containers import with_leaves
 from layoutevo.program import Buffer, Call, Program, Signature
@@ -35,7 +36,9 @@ class NumpyBackend(NumbaBackend):
         return super().bind(call)
 
     def describe(self, array: Any) -> Buffer | None:
-        return super().describe(array) if type(array) is np.ndarray and not array.dtype.names else None
+        is_numeric = type(array) is np.ndarray and array.dtype.kind in "biufc" and array.dtype.isnative
+        is_tunable = is_numeric and 1 <= array.ndim <= MAX_RANK and array.size and array.flags.aligned
+        return Buffer.of(array, array.ctypes.data) if is_tunable else None
 
     def open(self, program: Program, timed: bool, terms: Terms, saved_trace: Path | None) -> Runner:
         if saved_trace is not None:

@@ -10,7 +10,9 @@ import re
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from inspect import getattr_static
+from itertools import zip_longest
 from types import FrameType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -20,7 +22,7 @@ from numba.core.registry import CPUDispatcher
 from layoutevo.backends.numpy.tape import Entry, Outline, Tally, Tape, changed, is_large, leaves
 from layoutevo.handover.source import Span
 from layoutevo.program import known
-from layoutevo.trace.operations import Operation, Part, Way
+from layoutevo.trace.operations import Operation, Part, Stored, Way
 
 _UNKNOWN: Any = object()
 _OPERATORS = {"Mult": "mul", "Div": "truediv", "MatMult": "matmul", "USub": "neg", "UAdd": "pos"}
@@ -47,6 +49,13 @@ def _read_only(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         (value := value.view()).flags.writeable = False
     return value
+
+
+def _fit_together(arrays: list[np.ndarray]) -> bool:
+    return all(
+        len({*extents} - {1}) < 2
+        for extents in zip_longest(*(one.shape[::-1] for one in arrays), fillvalue=1)
+    )
 
 
 def _operator(node: Any, prefix: str = "") -> Any:
@@ -76,8 +85,12 @@ class Statement:
     def returned(self, caller: FrameType, value: Any, by_a_library: bool) -> None:
         end = [*caller.f_code.co_positions()][caller.f_lasti // 2][1::2]
         for node in ast.walk(self._node):
-            if isinstance(node, ast.Call | ast.ListComp) and (node.end_lineno, node.end_col_offset) == end:
-                self._values.setdefault(node, value)
+            if (
+                isinstance(node, ast.Call | ast.ListComp | ast.Attribute | ast.Subscript)
+                and (node.end_lineno, node.end_col_offset) == end
+            ):
+                is_assigned = isinstance(self._node, ast.Assign | ast.Return) and self._node.value is node
+                self._values.setdefault(node, value if is_assigned else self._named(node, value))
                 if by_a_library and self._is_own:
                     self._tape.results[Span.of(self._file, node)] = changed(value, _outline)
                 return self.work_out(caller)
@@ -137,13 +150,9 @@ class Statement:
                     if isinstance(owner, ModuleType)
                     else getattr_static(owner, name, None)
                 )
-                return (
-                    getattr(owner, name)
-                    if isinstance(found, MemberDescriptorType)
-                    else _UNKNOWN
-                    if found is None
-                    else found
-                )
+                if isinstance(found, MemberDescriptorType):
+                    return getattr(owner, name)
+                return _UNKNOWN if found is None or isinstance(found, property | cached_property) else found
             case ast.Subscript() if type(owner := self._value(node.value)) in (tuple, list, dict):
                 with suppress(LookupError, TypeError):
                     return owner[index] if _is_plain(index := self._value(node.slice)) else _UNKNOWN
@@ -193,7 +202,7 @@ class Statement:
     def _named(self, node: ast.expr, value: Any) -> Any:
         self._tally.has_arrays |= any(map(is_large, leaves(value)))
         name = (
-            re.sub(r"\W+", "_", ast.unparse(node).removeprefix("self.")).strip("_")
+            re.sub(r"\W+", "_", ast.unparse(getattr(node, "func", node)).removeprefix("self.")).strip("_")
             if self._is_own and self._tape.is_replayed
             else ""
         )
@@ -297,7 +306,9 @@ class Statement:
                 return _UNKNOWN
             parts[id(array)] = part
         operands, slot = tuple(parts[id(one)] for one in arrays), None
-        if is_large(result) and not tape.part_of(result):
+        # The user's own view with axes of a flat array is left to become a source, so that it has a name.
+        is_shaped = self._is_own and arrays[0].ndim == 1 and getattr(function, "__name__", "") == "reshape"
+        if is_large(result) and not tape.part_of(result) and not is_shaped:
             ordered = [one for one in operands if one.slot in tape.follow and sum(map(bool, one.step)) > 1]
             buffer = next(filter(None, (tape.stored[one.slot].buffer for one in (*ordered, *operands))), "")
             slot = tape.add(result, buffer, way is Way.BY_MEMORY and bool(ordered))
@@ -306,7 +317,10 @@ class Statement:
         def kept(value: Any) -> Any:
             return parts.get(id(value)) or (value.copy() if isinstance(value, np.ndarray) else value)
 
-        operation = Operation(way, operands, slot, f"{self._file}:{node.lineno}", reduced)
+        small = [one for one in args if isinstance(one, np.ndarray) and not is_large(one)]
+        way = way if way is not Way.BY_MEMORY or _fit_together([*arrays, *small]) else Way.BY_INDEX
+        outlines = tuple(Stored(one.shape, one.strides, one.itemsize) for one in small)
+        operation = Operation(way, operands, slot, f"{self._file}:{node.lineno}", reduced, outlines)
         span = Span.of(self._file, node)
         tape.entries.append(
             Entry(

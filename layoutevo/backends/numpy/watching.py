@@ -27,9 +27,14 @@ _DENSE_STATEMENTS, _DENSE_SECONDS, _REST_SECONDS = 2000, 0.02, 0.1
 
 
 @contextmanager
-def watch_numpy(tape: Tape, is_own: Callable[[str], bool]) -> Iterator["Watcher"]:
-    """Fill a tape with what this thread does. `is_own` says of a file whether it is the user's."""
-    watcher = Watcher(tape, is_own)
+def watch_numpy(
+    tape: Tape, is_own: Callable[[str], bool], spent: Callable[[float], None] | None = None
+) -> Iterator[None]:
+    """Fill a tape with what this thread does. `is_own` says of a file whether it is the user's.
+
+    `spent` hears of the seconds that go into that.
+    """
+    watcher = _Watcher(tape, is_own, spent)
     with ExitStack() as stack:
         stack.enter_context(event.install_listener("numba:compiler_lock", watcher))
         if watcher.has_timer:
@@ -39,15 +44,16 @@ def watch_numpy(tape: Tape, is_own: Callable[[str], bool]) -> Iterator["Watcher"
         start = perf_counter()
         sys.settrace(watcher.called)
         try:
-            yield watcher
+            yield
         finally:
             tape.seconds += perf_counter() - start - watcher.seconds
 
 
-class Watcher(event.Listener):
+class _Watcher(event.Listener):
     """`seconds` is what its own work has taken."""
 
-    def __init__(self, tape: Tape, is_own: Callable[[str], bool]) -> None:
+    def __init__(self, tape: Tape, is_own: Callable[[str], bool], spent: Any) -> None:
+        self._spent = spent or (lambda seconds: None)
         self.tape, self.is_own, self.statements_in = tape, cache(is_own), cache(statements_in)
         self.has_timer, self._thread = (
             threading.current_thread() is threading.main_thread(),
@@ -115,12 +121,13 @@ class Watcher(event.Listener):
             work(*args)
         taken = perf_counter() - start
         self.seconds, self._since = self.seconds + taken, self._since + taken
+        self._spent(taken)
 
 
 class _Frame:
     """The trace function of one frame. `statement` is the running one, if that is being recorded."""
 
-    def __init__(self, watcher: Watcher, frame: FrameType, caller: "_Frame | None") -> None:
+    def __init__(self, watcher: _Watcher, frame: FrameType, caller: "_Frame | None") -> None:
         code, package = frame.f_code, str(frame.f_globals.get("__name__")).partition(".")[0]
         self._watcher, self._caller, self._is_own = watcher, caller, watcher.is_own(code.co_filename)
         self.tally: Tally

@@ -10,7 +10,7 @@ from layoutevo.script.flow.facts import ANY_KEY, RESULT, held
 from layoutevo.script.flow.files import Files, parameters_of
 from layoutevo.script.flow.indexing import holds_only_numbers, new_array
 from layoutevo.script.flow.names import Names
-from layoutevo.script.flow.numpy_calls import read_in_order
+from layoutevo.script.flow.numpy_calls import add_in_order
 from layoutevo.script.flow.operations import DEFAULTS
 from layoutevo.script.flow.values import (
     NONE,
@@ -111,8 +111,8 @@ class Expressions(Names):
                 sides = [Argument(one, self._value(one)) for one in (node.left, node.right)]
                 if not holds_only_numbers(facts, every := sides[0].values | sides[1].values):
                     return self.escape(node, every)
-                read_in_order(facts, sides, node, "`@` rounds by the order of memory")
-                return new_array(node, None, arrays_among(every), order=Order.ANY, is_reordered=False)
+                restored = add_in_order(facts, sides, node, "`@` rounds by the order of memory")
+                return new_array(node, None, arrays_among(every), order=Order.ANY, **restored)
             case ast.BinOp():
                 return self.operate(node, node.op, [self._value(node.left), self._value(node.right)])
             case ast.UnaryOp() if not isinstance(node.op, ast.Not):

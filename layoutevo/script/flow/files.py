@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from layoutevo.backends.numpy.tape import Tape
 from layoutevo.handover.source import PythonSource, Span
 from layoutevo.script.flow.values import Function, LibraryKernel
 from layoutevo.script.launch import is_own
@@ -21,7 +22,8 @@ class Files:
     """A script, and the modules in its folder. `loaded` has those that a run imported, the last first.
 
     `kernels` has what is known of libraries' kernels, by their dotted names. The functions in `proved` ran
-    in the proof, which has judged their rounding.
+    in the proof, which has judged their rounding. With the `tape` of the run's NumPy lines, arrays are
+    followed into libraries. If the program `may_round`, its sums may go in any order.
     """
 
     def __init__(self, script: Script, loaded: Iterable[Path] = ()) -> None:
@@ -33,6 +35,8 @@ class Files:
         self.sources: dict[Path, PythonSource] = {}
         self.kernels: dict[str, LibraryKernel] = {}
         self.proved: set[Function] = set()
+        self.tape: Tape | None = None
+        self.may_round = False
         self.parents: dict[ast.AST, Any] = {}
         self._homes: dict[ast.AST, PythonSource] = {}
         self.scope_of, self.variable = cache(self._scope_of), cache(self._variable)
@@ -56,6 +60,9 @@ class Files:
 
     def position_of(self, node: Any) -> tuple[Path, int, int]:
         return self.home_of(node).path, getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+
+    def span_of(self, node: Any) -> Span:
+        return Span.of(str(self.home_of(node).path), node)
 
     def call_at(self, span: Span) -> ast.Call | None:
         """By its end, since Python starts a method's call at the method's name if that has its own line."""

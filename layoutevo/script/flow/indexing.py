@@ -4,6 +4,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
+from itertools import zip_longest
 from typing import Any
 
 from layoutevo.program import known
@@ -25,11 +26,13 @@ from layoutevo.script.flow.values import (
 )
 
 _MOST_AXES = 8  # so that a loop which adds an axis in each turn comes to an end
+_WIDE = {Elements.FLOATS, Elements.WIDE}
 
 
 class _Index(Enum):
     INTEGER = auto()
     SLICE = auto()
+    WHOLE = auto()
     NEW_AXIS = auto()
     ELLIPSIS = auto()
     FIELD = auto()
@@ -69,15 +72,37 @@ def holds_only_numbers(facts: Facts, values: Values) -> bool:
     )
 
 
-def elementwise(facts: Facts, node: Any, operands: Sequence[Values], **properties: Any) -> Values:
-    ranks = [common({_rank(one) for one in values}) for values in operands]
-    shape = None if None in ranks else shape_of_rank(max(ranks))
+def elementwise(
+    facts: Facts, node: Any, operands: Sequence[Values], keeps_floats: bool = True, **properties: Any
+) -> Values:
+    """An extent is known if an operand has it on every branch, since the others must then fit it."""
+    shapes = [_shape_in(values) for values in operands]
+    shape: Any = None
+    if None not in shapes:
+        columns = zip_longest(*(one[::-1] for one in shapes))
+        shape = tuple(common({n for n in column if n and n > 1}) for column in columns)[::-1]
+    literals = [
+        one for one in ast.iter_child_nodes(node) if type(getattr(one, "value", None)) in (int, float)
+    ]
+    others = [values for values in operands if arrays_among(values)]
+    kinds = [{getattr(one, "elements", None) for one in values} for values in others]
+    if properties.get("elements") is not Elements.BOOLEANS and any(one <= _WIDE for one in kinds):
+        is_real = all(one <= {Elements.FLOATS, Elements.INTEGERS, Elements.BOOLEANS} for one in kinds)
+        is_real &= len(others) + len(literals) == len(operands)
+        properties |= {"elements": Elements.FLOATS if is_real else Elements.WIDE} if keeps_floats else {}
     return new_array(node, shape, arrays_among(facts.within(set().union(*operands))), **properties)
+
+
+def _shape_in(values: Values) -> Any:
+    """With the extents on which they all agree."""
+    if (rank := common({_rank(one) for one in values})) is None:
+        return None
+    return tuple(common({one.shape[axis] for one in values}) for axis in range(rank))
 
 
 def check_power(facts: Facts, node: Any, operands: Sequence[Values]) -> None:
     """NumPy has other routines for an exponent that stays the same along the innermost axis in memory."""
-    if not all(is_scalar(one) for values in operands[1:] for one in values):
+    if not (facts.files.may_round or all(is_scalar(one) for values in operands[1:] for one in values)):
         facts.depends_on_order(node, set().union(*operands), "an array of exponents rounds by the order")
 
 
@@ -115,6 +140,8 @@ def row(array: Array) -> Any:
 
 def subscript(facts: Facts, node: ast.Subscript, array: Array) -> Values:
     kinds = _indices(facts, node)
+    if kinds == [_Index.FIELD] and facts.files.tape and _is_an_archive(array):  # it reads the array anew
+        return {Array(node, is_temporary=True)}
     if kinds == [_Index.FIELD]:
         return {view(array, None)}
     indices = arrays_among(facts.within(_index_values(facts, node)))
@@ -125,20 +152,53 @@ def subscript(facts: Facts, node: ast.Subscript, array: Array) -> Values:
         return new_array(
             node, shape, [array, *indices], **copied | {"order": Order.C} if shape == (None,) else copied
         )
+    given = _index_values(facts, node)
+    if len(kinds) == 1 and all(
+        getattr(one, "elements", None) is Elements.INTEGERS and one.rank for one in given
+    ):
+        shape = array.shape and (first := _shape_in(given)) and (*first, *array.shape[1:])
+        return new_array(
+            node, shape if shape and len(shape) <= _MOST_AXES else None, [array, *indices], **copied
+        )
     if {_Index.MASK, _Index.OTHER, _Index.FIELD} & {*kinds}:
         return {view(array, None)} | new_array(node, None, [array, *indices], **copied)
     return {_sliced(array, kinds)}
+
+
+def _is_an_archive(array: Array) -> bool:
+    match array.memory:
+        case ast.Call(func=ast.Attribute(attr="load"), args=[ast.Constant(str(file))]):
+            return not array.is_certain and file.endswith(".npz") and array.shape is None
+    return False
 
 
 def _sliced(array: Array, kinds: list[_Index]) -> Any:
     order = Order.ANY if array.order is Order.ANY else Order.GAPS
     change = kinds.count(_Index.NEW_AXIS) - kinds.count(_Index.INTEGER)
     shape = None if array.rank is None else shape_of_rank(array.rank + change)
+    if shape and array.shape:
+        shape = _extents(array.shape, kinds) or shape
     if shape == () and _Index.ELLIPSIS not in kinds and array.elements is not Elements.ANY:
         return NUMBER
-    if {*kinds} <= {_Index.SLICE, _Index.ELLIPSIS}:
+    if {*kinds} <= {_Index.SLICE, _Index.WHOLE, _Index.ELLIPSIS}:
         return replace(array, shape=shape, order=order)
     return view(array, shape, order)
+
+
+def _extents(shape: tuple[int | None, ...], kinds: list[_Index]) -> tuple[int | None, ...]:
+    """An axis that is taken whole keeps its extent. It is empty if there are too many indices."""
+    spare = len(shape) - sum(kind not in (_Index.NEW_AXIS, _Index.ELLIPSIS) for kind in kinds)
+    if spare < 0 or kinds.count(_Index.ELLIPSIS) > 1:
+        return ()
+    at = [*kinds, _Index.ELLIPSIS].index(_Index.ELLIPSIS)
+    old = iter(shape)
+    pairs = [
+        (kind, None if kind is _Index.NEW_AXIS else next(old))
+        for kind in (*kinds[:at], *[_Index.WHOLE] * spare, *kinds[at + 1 :])
+    ]
+    return tuple(
+        extent if kind is _Index.WHOLE else None for kind, extent in pairs if kind is not _Index.INTEGER
+    )
 
 
 def store(facts: Facts, node: ast.Subscript, array: Array, values: Values) -> None:
@@ -165,7 +225,7 @@ def _indices(facts: Facts, node: ast.Subscript) -> list[_Index]:
 
 def _index(node: ast.expr, values: Values, is_one_of_several: bool) -> _Index:
     if isinstance(node, ast.Slice):
-        return _Index.SLICE
+        return _Index.SLICE if node.lower or node.upper or node.step else _Index.WHOLE
     if isinstance(node, ast.Constant) and node.value is ...:
         return _Index.ELLIPSIS
     if isinstance(node, ast.Starred):

@@ -8,6 +8,7 @@ from typing import Any
 from layoutevo.program import known
 from layoutevo.script.flow import looped
 from layoutevo.script.flow.facts import ANY_KEY, KEYS, Facts, held
+from layoutevo.script.flow.functions import call_function, function_named
 from layoutevo.script.flow.indexing import elementwise, holds_only_numbers
 from layoutevo.script.flow.numpy_calls import OBJECT_TYPES, NumpyCall, drawn_at_random, loaded, read_in_order
 from layoutevo.script.flow.operations import DATACLASS, Operations
@@ -74,7 +75,10 @@ class Libraries(Operations):
         return {Library(name)} if name.count(".") < _LONGEST_NAME else {UNKNOWN}
 
     def of_library(self, node: Any, library: Library, name: str) -> Values:
-        if library.package != "matplotlib":
+        if library.package != "matplotlib" or known.COLOUR_FUNCTIONS in (
+            library.name,
+            f"{library.name}.{name}",
+        ):
             return self.named(node, f"{library.name}.{name}")
         part = {Library(f"{_FIGURE}.{name}")}
         return part | self._drawn() if name.startswith("_") else part
@@ -142,6 +146,8 @@ class Libraries(Operations):
             return self._save(call)
         if name in known.UNPICKLING:
             return self._unpickle(call)
+        if facts.files.tape and (found := self._call_function(call, name)):
+            return found
         if package == "matplotlib":
             return self._plot(call, name.rpartition(".")[2])
         if package in ("numpy", "cupy"):
@@ -153,6 +159,22 @@ class Libraries(Operations):
         if package == "numba" and name not in known.COUNTING:
             return self._call_numba(call, name)
         return self._iterating(call, name) or self._defining(call, name)
+
+    def _call_function(self, call: Call, name: str) -> Values | None:
+        """Images come from many libraries, and are then turned into arrays."""
+        facts = self.facts
+        is_converted = name in ("numpy.array", "numpy.asarray") and call.given(0) == {UNKNOWN}
+        if (
+            is_converted or name.endswith(".imread") or name.startswith("skimage.data.")
+        ) and not facts.is_reordered(call.values):
+            is_fresh = name != "numpy.asarray" and not call.spreads and "copy" not in call.keywords
+            self.escape(call.node, call.values)
+            facts.grow(facts.escaped, [Array(call.node)] * (not is_fresh))
+            return {Array(call.node, is_temporary=is_fresh, is_certain=is_converted)}
+        function = function_named(name) if name.rpartition(".")[2] not in known.DRAWING else None
+        if found := function and call_function(facts, call, function):
+            self.escape(call.node, {one for one in call.values if not facts.is_reordered({one})})
+        return found or None
 
     def _unpickle(self, call: Call) -> Values | None:
         """What the script indexes by a text is a dict, unless a class of its own can be indexed."""
@@ -215,7 +237,9 @@ class Libraries(Operations):
             gives_its_array = any(one.rank != 0 for one in arrays_among(first)) and not facts.is_compiled(
                 call.node
             )
-            return None if gives_its_array else elementwise(facts, call.node, [call.values])
+            return (
+                None if gives_its_array else elementwise(facts, call.node, [call.values], keeps_floats=False)
+            )
         if UNKNOWN in first and arrays_among(first):
             # That the argument may be something unknown says nothing about the arrays that it may also be.
             rest = replace(call, positional=call.positional[1:])

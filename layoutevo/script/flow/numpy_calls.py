@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
 from layoutevo.program import known
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.indexing import (
@@ -39,6 +41,10 @@ from layoutevo.script.flow.values import (
     is_of,
 )
 
+_EXACT_SUMS = {(Elements.BOOLEANS, "sum"), (Elements.BOOLEANS, "mean"), (Elements.INTEGERS, "sum")}
+_WORST_DTYPES = {Elements.FLOATS: float, Elements.INTEGERS: float, Elements.WIDE: complex}
+_KEEPING_FLOATS = known.ADDING_IN_TURN | {"min", "max", "amin", "amax", "ptp"}
+_COMPARING = ("is", "logical_", "equal", "not_equal", "less", "greater", "signbit")
 OBJECT_TYPES = {Library("builtins.object"), Library("numpy.object_"), Constant("O"), Constant("object")}
 _VIEWING = (
     known.RESHAPING | known.PERMUTING | {"asarray", "array", "astype"}
@@ -88,9 +94,15 @@ class NumpyCall:
             return self._copied()
         if name in known.ELEMENTWISE:
             return self._elementwise()
-        if name in known.SELECTING | known.ADDING:
+        if name in known.SELECTING | known.ADDING or self._is_norm_along_an_axis:
             return self._reduced()
         return self._other()
+
+    @property
+    def _is_norm_along_an_axis(self) -> bool:
+        return (
+            self._name == "linalg.norm" and len(self._call.positional) == 1 and "axis" in self._call.keywords
+        )
 
     def _new(self, shape: Any, models: Any = (), **properties: Any) -> Values:
         own = {"library": self._library} if self._library != "numpy" or not models else {}
@@ -112,6 +124,10 @@ class NumpyCall:
         }
         if names <= known.FLOAT_TYPES:
             return Elements.FLOATS
+        if all(
+            isinstance(one, str) and one in known.SCALAR_TYPES | {"int"} and "int" in one for one in names
+        ):
+            return Elements.INTEGERS
         return Elements.NUMBERS if names <= known.SCALAR_TYPES | known.FLOAT_TYPES | {"int"} else Elements.ANY
 
     def _allocated(self) -> Values | None:
@@ -164,7 +180,12 @@ class NumpyCall:
         operands += [one.values for key, one in self._call.keywords.items() if key not in ("dtype", "axis")]
         is_test = self._name.startswith(("is", "logical_"))
         properties = {"elements": Elements.BOOLEANS} if is_test else {}
-        made = self._ordered(elementwise(self._facts, self._node, operands, **properties))
+        keeps_floats = not (self._name.startswith((*_COMPARING, "where")) or "dtype" in self._call.keywords)
+        made = self._ordered(elementwise(self._facts, self._node, operands, keeps_floats, **properties))
+        if self._name == "diff":  # it shortens an axis
+            made = {
+                replace(one, shape=shape_of_rank(one.rank)) if isinstance(one, Array) else one for one in made
+            }
         return made | {*filter(self._may_give_itself, arrays_among(self._first))}
 
     def _may_give_itself(self, array: Array) -> bool:
@@ -176,39 +197,72 @@ class NumpyCall:
         return self._is_method and self._name in ("conj", "conjugate")
 
     def _reduced(self) -> Values:
-        axes, made = self._call.given(1, "axis") or {NONE}, set()
-        is_restored = self._name in known.ADDING and not all(map(self._is_exact_sum, self._first))
-        if is_restored:
-            read_in_order(
-                self._facts,
-                self._call.positional[:1],
-                self._node,
-                f"`{self._name}` rounds by the order of memory",
-            )
+        axes, made, restored = self._call.given(1, "axis") or {NONE}, set(), {}
+        if self._name not in known.SELECTING and not all(map(self._is_exact_sum, self._first)):
+            reason = f"`{self._name}` rounds by the order of memory"
+            restored = add_in_order(self._facts, self._call.positional[:1], self._node, reason)
+        keeps_axes = self._call.keywords.get("keepdims")
         for model, axis in ((model, axis) for model in self._first for axis in axes):
-            is_known = isinstance(model, Array) and model.rank and is_number(axis)
-            shape = () if axis == NONE else shape_of_rank(model.rank - 1) if is_known else None
-            models = arrays_among(self._facts.within({model}))
-            properties = {"is_reordered": False} if is_restored else {}
-            made |= self._new(None if "keepdims" in self._call.keywords else shape, models, **properties)
+            shape: Any = () if axis == NONE and not keeps_axes else None
+            if isinstance(model, Array) and model.shape and (listed := self._axes(axis)):
+                shape = self._reduced_shape(model.shape, listed, keeps_axes)
+            is_wide = (
+                getattr(model, "elements", None) in (Elements.FLOATS, Elements.WIDE)
+                and "dtype" not in self._call.keywords
+            )
+            elements = {"elements": model.elements} if is_wide and self._name in _KEEPING_FLOATS else {}
+            made |= self._new(shape, arrays_among(self._facts.within({model})), **restored | elements)
         return made
 
+    def _axes(self, axis: Any) -> tuple[int | None, ...] | None:
+        """None for one that is not known, and in place of all if their number is not."""
+        return (_extent({axis}),) if is_number(axis) else _shape(self._facts, axis)
+
+    def _reduced_shape(self, shape: tuple[int | None, ...], axes: Any, keeps_axes: Argument | None) -> Any:
+        if keeps_axes and getattr(keeps_axes.node, "value", None) is not True:
+            return None
+        if not all(axis is not None and -len(shape) <= axis < len(shape) for axis in axes):
+            return shape_of_rank(len(shape) - len(axes) * (not keeps_axes))
+        reduced = {axis % len(shape) for axis in axes}
+        return tuple(
+            None if n in reduced else one for n, one in enumerate(shape) if keeps_axes or n not in reduced
+        )
+
     def _is_exact_sum(self, array: Any) -> bool:
-        """A count of booleans does not round, and a short axis is added up in the same order either way."""
+        """Whole numbers do not round, and a short axis is added up in the same order either way."""
         if (
             not isinstance(array, Array)
-            or self._name not in ("sum", "mean")
+            or self._name not in known.ADDING_IN_TURN
             or "dtype" in self._call.keywords
         ):
             return False
-        if array.elements is Elements.BOOLEANS:
+        if (array.elements, self._name) in _EXACT_SUMS:
             return True
         axis = constant_of(self._call.given(1, "axis"))
         if not (isinstance(axis, int) and array.shape and -len(array.shape) <= axis < len(array.shape)):
             return False
-        is_short = (array.shape[axis] or known.PAIRWISE_FROM) < known.PAIRWISE_FROM
+        dtype, length = _WORST_DTYPES.get(array.elements), array.shape[axis]
         is_numpys = array.library == "numpy" and not self._facts.is_compiled(self._node)
-        return is_short and is_numpys and array.elements is Elements.FLOATS
+        return bool(is_numpys and dtype and length and known.adds_in_turn(np.dtype(dtype), length))
+
+    def _joined_shape(self) -> Any:
+        """For a list that is written out, of arrays that are alike."""
+        items = getattr(self._call.positional[0].node, "elts", ())
+        rank = common({getattr(one, "rank", None) for item in items for one in self._facts.values[item]})
+        if not rank or any(isinstance(one, ast.Starred) for one in items):
+            return None
+        axis = constant_of(self._call.given(1, "axis") or {Constant(0)})
+        axis = {("stack", rank): axis, ("column_stack", 1): 1, ("dstack", 2): 2}.get((self._name, rank))
+        if isinstance(axis, int) and (shape := shape_of_rank(rank + 1)):
+            return tuple(len(items) if n == axis % len(shape) else None for n in range(len(shape)))
+        return (
+            shape_of_rank(rank)
+            if self._name in ("concatenate", "hstack", "vstack")
+            and rank > 1
+            and axis is None
+            and NONE not in self._call.values
+            else None
+        )
 
     def _other(self) -> Values | None:
         facts, name, node = self._facts, self._name, self._node
@@ -231,15 +285,18 @@ class NumpyCall:
         if name in known.DESCRIBING and name != "unravel_index":
             return {TEXT if name in ("tobytes", "array2string") else NUMBER}
         if name in known.JOINING and "dtype" not in self._call.keywords:
-            shape = (None,) if name == "flatten" else None
-            return self._new(shape, models, elements=Elements.ANY, order=Order.C if shape else Order.ANY)
+            shape = (None,) if name == "flatten" else self._joined_shape()
+            is_c = name == "flatten" or (shape and all(one.order is not Order.ANY for one in models))
+            is_floats = shape and all(one.elements is Elements.FLOATS for one in models)
+            elements = Elements.FLOATS if is_floats else Elements.ANY
+            return self._new(shape, models, elements=elements, order=Order.C if is_c else Order.ANY)
         if name not in known.READING and name not in known.READING_TO_SEVERAL:
             return None
-        read_in_order(facts, self._call.arguments, node, f"`{name}` may go by the order of memory")
+        restored = add_in_order(facts, self._call.arguments, node, f"`{name}` may go by the order of memory")
         if name == "meshgrid":
             made = self._new(shape_of_rank(len(self._call.positional)))
         else:
-            made = self._new(None, models, order=Order.ANY, is_reordered=False, is_certain=name != "gradient")
+            made = self._new(None, models, order=Order.ANY, is_certain=name != "gradient", **restored)
         return (
             {facts.container(node, Kind.TUPLE, made)}
             if name in ("meshgrid", "histogram", "nonzero")
@@ -254,7 +311,7 @@ class NumpyCall:
         rest = [one.values for one in self._call.positional[1:]]
         shapes: set[Any] = {(None,)} if self._name == "ravel" else {None}
         if self._name == "reshape" and rest:
-            shapes = shapes_given(self._facts, rest[0]) if len(rest) == 1 else {shape_of_rank(len(rest))}
+            shapes = shapes_given(self._facts, rest[0]) if len(rest) == 1 else {tuple(map(_extent, rest))}
         made = set()
         for one, shape in ((one, shape) for one in arrays for shape in shapes):
             if self._name.startswith("as"):
@@ -263,9 +320,13 @@ class NumpyCall:
             else:
                 is_c = one.order is Order.C and self._name != "view"
                 elements = Elements.ANY if self._name == "view" else one.elements
-                shape = shape_of_rank(len(shape)) if shape else None
+                shape = tuple(n if n and n > 0 else None for n in shape) if shape else None
                 made.add(replace(view(one, shape, Order.C if is_c else Order.ANY), elements=elements))
         return made
+
+
+def _is_integer_type(value: Any) -> bool:
+    return isinstance(value, Library) and "int" in value.name.rpartition(".")[2]
 
 
 def _is_type(value: Library) -> bool:
@@ -291,14 +352,21 @@ def drawn_at_random(facts: Facts, call: Call, name: str, library: str) -> Values
     if call.spreads or "out" in call.keywords or arrays_among(facts.within(call.values)):
         return None
     if name in ("rand", "randn"):
-        shapes = {shape_of_rank(len(call.positional))}
+        shapes = {tuple(_extent(one.values) for one in call.positional)}
     elif name in known.RANDOM_SIZES and len(call.positional) <= known.RANDOM_SIZES[name] + 2:
         size = call.given(known.RANDOM_SIZES[name], "size")
         shapes = shapes_given(facts, size) if size else {() if all(map(is_number, call.values)) else None}
     else:
         return None
+    may_be_boolean = not all(map(_is_integer_type, call.given(3, "dtype") or ()))
     is_whole = name in ("integers", "randint", "poisson", "binomial")
-    elements = Elements.NUMBERS if is_whole else Elements.FLOATS
+    elements = (
+        Elements.INTEGERS
+        if is_whole and not may_be_boolean
+        else Elements.NUMBERS
+        if is_whole
+        else Elements.FLOATS
+    )
     return {
         one for shape in shapes for one in new_array(call.node, shape, elements=elements, library=library)
     }
@@ -311,6 +379,14 @@ def loaded(facts: Facts, call: Call) -> Values:
     is_private = call.node not in facts.shared
     is_one_array = str(constant_of(call.given(0, "file"))).endswith(".npy")
     return {Array(call.node, is_temporary=is_private, is_certain=is_private and is_one_array)}
+
+
+def add_in_order(facts: Facts, arguments: Sequence[Argument], user: Any, reason: str) -> dict[str, Any]:
+    """For a use whose rounding goes by the order of memory. It gives the properties of the result."""
+    if facts.files.may_round:
+        return {}
+    read_in_order(facts, arguments, user, reason)
+    return {"is_reordered": False}
 
 
 def read_in_order(facts: Facts, arguments: Sequence[Argument], user: Any, reason: str) -> None:

@@ -30,9 +30,14 @@ NONE = Constant(None)
 
 
 class Elements(Enum):
-    """`FLOATS` are float32 or float64. `ANY` may be records, of which one is a view of its array."""
+    """`FLOATS` are float32 or float64, and `WIDE` ones may be complex too.
+
+    `ANY` may be records, of which one is a view of its array.
+    """
 
     FLOATS = auto()
+    WIDE = auto()
+    INTEGERS = auto()
     BOOLEANS = auto()
     NUMBERS = auto()
     ANY = auto()

@@ -1,0 +1,43 @@
+"""Timing the repeated part of a run, from within it. A timed run uses this, so it imports next to nothing."""
+
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+
+class Clock:
+    """The repeated part lies between the starts of two calls, which the `window` numbers.
+
+    With no window, it is all that follows the imports of NumPy and numba. Compiling never counts, and nor
+    does what is `set_aside`.
+    """
+
+    def __init__(self, window: Sequence[int]) -> None:
+        self.set_aside, self._window, self._depth, self._since = 0.0, window, 0, 0.0
+        self._marks = [] if window else [self._now()]
+
+    def _now(self) -> float:
+        return perf_counter() - self.set_aside
+
+    def imported(self, _: Any) -> None:
+        self._marks = self._marks if self._window else [self._now()]
+
+    def calling(self, number: int) -> None:
+        if number in self._window:
+            self._marks.append(self._now())
+
+    def listen(self, events: Any) -> None:
+        events.Listener.register(Clock)
+        events.register("numba:compiler_lock", self)
+
+    def notify(self, event: Any) -> None:
+        """numba calls this as it takes its compiler's lock, and as it gives that back."""
+        if event.is_start and not self._depth:
+            self._since = perf_counter()
+        self._depth += 1 if event.is_start else -1
+        self.set_aside += 0 if self._depth else perf_counter() - self._since
+
+    def repeated(self) -> float:
+        """Its seconds, or 0 if the run did not pass through it."""
+        marks = self._marks if self._window else [*self._marks, self._now()]
+        return max(marks[1] - marks[0], 0) if len(marks) == 2 else 0.0
