@@ -13,6 +13,7 @@ from layoutevo.handover.operations import ALLOCATORS_LIKE, BLIND_ATTRIBUTES, MET
 from layoutevo.handover.subscripts import Subscripts, as_scalar
 from layoutevo.handover.support import Support
 from layoutevo.handover.values import Array, Holder, Plain, Stored, Subscript, Value, merged
+from layoutevo.program.guards import is_has_types, is_span_of
 from layoutevo.program.places import EACH
 
 _IN_A_SUM = ast.BinOp | ast.Add | ast.Sub | ast.Name | ast.Load | ast.Constant
@@ -143,6 +144,8 @@ class Expressions(ABC):
             self.function.value_of(node.func),
             [*node.args, *(one.value for one in node.keywords)],
         )
+        if is_span_of(callee) or is_has_types(callee):
+            return self._guard(node)
         if is_jitted(callee):
             return self.helper_call(node, callee)
         if callee is len and len(arguments) == 1:
@@ -172,6 +175,15 @@ class Expressions(ABC):
                 if not isinstance(parent, ast.Expr):
                     raise self.refusal(keyword.value, "is handed out by a stencil")
                 plain.note_written()
+
+    def _guard(self, node: ast.Call) -> Value:
+        """What tests the arguments of rewritten loops takes a view as it would the array."""
+        for argument in node.args:
+            value = self.value(argument)
+            if isinstance(value, Stored) and not value.array.storage.is_strided:
+                raise self.refusal(node, "tests an array that has no strides")
+            self.as_plain(argument, value)
+        return None
 
     def _allocates_like(self, node: ast.Call, callee: Any) -> bool:
         """Edits `np.zeros_like(A)` into an array in the C order that it had, which is free to go anywhere."""

@@ -13,10 +13,12 @@ from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 from layoutevo.rewriting.casts import Casts
 from layoutevo.rewriting.interface import Prepare, Rewriter, Survey
 from layoutevo.rewriting.loading import edited_kernels
+from layoutevo.rewriting.loops.rewriter import LoopRewriter
 from layoutevo.rewriting.placement.rewriter import PlacementRewriter
 from layoutevo.rewriting.signatures.rewriter import SignatureRewriter
 
 REWRITERS: dict[RewriteKind, Rewriter] = {
+    RewriteKind.LOOPS: LoopRewriter(),
     RewriteKind.CAST: Casts(),
     RewriteKind.PLACEMENT: PlacementRewriter(),
     RewriteKind.SIGNATURE: SignatureRewriter(),

@@ -22,10 +22,12 @@ from layoutevo.packed.jit.replacements import (
     flipped_left_right,
     flipped_up_down,
     get_picked,
+    span_of_storage,
     transposed,
     unchanged,
 )
 from layoutevo.packed.jit.walking import enumerated
+from layoutevo.program.guards import is_has_types, is_span_of
 
 
 class Way(Enum):
@@ -108,13 +110,15 @@ def treatment_of(function: Any, args: Any, kws: Any) -> Treatment | None:
         return _METHODS.get(name) if is_array_type(function.this) else None
     if isinstance(function, types.ObjModeDispatcher):  # Python code may need a real array
         raise refusal("objmode")
+    if isinstance(function, types.Dispatcher) and is_span_of(function.dispatcher):
+        return Treatment(Way.REPLACED, function=span_of_storage)
     if not isinstance(function, types.Function):
         return None
     key = function.typing_key
-    if isinstance(
-        key, StencilFunc
-    ):  # numba writes its loops over elements, and compiles them for these types
-        return None
+    if isinstance(key, StencilFunc):
+        return None  # numba writes its loops over elements, and compiles them for these types
+    if is_has_types(key):
+        return Treatment(Way.ON_OUTLINE)
     if key is operator.getitem:
         return _indexing(*args)
     if key in _ON_ARRAYS_THEMSELVES:

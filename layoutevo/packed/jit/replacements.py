@@ -1,5 +1,6 @@
 """What a kernel calls in place of a NumPy operation that reads or writes part of a packed array."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -140,3 +141,21 @@ def flipped_up_down(array: Any) -> Any:
 @register_jitable
 def flipped_left_right(array: Any) -> Any:
     return array[:, ::-1]
+
+
+@intrinsic
+def span_of_storage(typing_context: Any, kind: Any) -> Any:
+    """For the guard of rewritten loops. It starts with the storage, so that all views of one overlap."""
+    if kind.known.mixed:
+        raise kind.addressing.refusal("Running in lanes")
+    result = types.Tuple((types.intp, types.intp, types.boolean))
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = PackedValue(context, builder, kind, args[0])
+        low = high = builder.ptrtoint(array.data, ONE.type)
+        for corner in product(*((ZERO, builder.sub(extent, ONE)) for extent in array.shape)):
+            address = builder.ptrtoint(array.pointer(corner), ONE.type)
+            high = builder.select(builder.icmp_signed(">", address, high), address, high)
+        return context.make_tuple(builder, result, [low, builder.add(high, array.itemsize), cgutils.true_bit])
+
+    return result(kind), generate

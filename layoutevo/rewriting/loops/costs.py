@@ -1,0 +1,231 @@
+"""What lanes are likely to gain: by vectors, by chains that overlap, and by work that is done once for all."""
+
+import ast
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from numba import types
+
+from layoutevo.rewriting.loops.expressions import ROUNDED
+from layoutevo.rewriting.loops.lanes import Lanes
+from layoutevo.rewriting.loops.sizes import USUAL_TURNS, Outline, Values, estimate, turns_of
+from layoutevo.rewriting.loops.syntax import (
+    Allocate,
+    Block,
+    Check,
+    Node,
+    Segment,
+    blocks_of,
+    expressions_of,
+    found,
+    is_store,
+    names_in,
+)
+
+# In cycles of a recent core. Only their ratios matter, since the hardware decides.
+_OPERATION, _DIVISION, _LIBRARY_CALL, _BRANCH = 0.4, 4, 25, 1
+_STRIDED, _FAR_STRIDED = 1, 4  # an element that is not beside the last one, in a small array and a large one
+_STREAMED_BYTE = 0.12  # what memory delivers, however well the loops run
+_LATENCY = 3.5  # of an operation on real numbers that waits for the one before
+_LOOP_START, _CALL = 12, 80
+_VECTOR_BYTES = 32
+_SHORTEST_VECTOR_LOOP = 24
+_NEAR_ELEMENTS = 1 << 15
+
+
+@dataclass
+class Tally:
+    """Cycles for one turn of the loop: `as_written`, and in lanes for `each` lane and once for `all`.
+
+    `across` counts, by array and axis, the accesses whose index on that axis is the lane's.
+    """
+
+    as_written: float = 0
+    each: float = 0
+    all: float = 0
+    across: Counter[tuple[str, int]] = field(default_factory=Counter)
+
+    def add(self, other: "Tally", times: float) -> None:
+        self.as_written += times * other.as_written
+        self.each += times * other.each
+        self.all += times * other.all
+        self.across.update({key: int(times * count) for key, count in other.across.items()})
+
+
+class Costs:
+    """For lanes whose function has these `values`. `inner` has the innermost axis of arrays that move."""
+
+    def __init__(self, lanes: Lanes, values: Values, inner: Mapping[str, int]) -> None:
+        self._lanes, self._body, self._inner = lanes, lanes.body, inner
+        function = self._body.nest.function
+        self._values = {name: estimate(ast.Name(one.text), values, function) for name, one in self._body.inputs.items()}
+        self.arrays = {name: one for name, one in self._values.items() if isinstance(one, Outline)}
+        self.turns = self._turns(self._body.loop)
+        self.state_bytes = 8 * len(lanes.lockstep.varying)
+        for array in lanes.lockstep.private & self.arrays.keys():
+            self.state_bytes += self._bytes(array) * self.arrays[array].size
+        sizes = [self._bytes(one.value.id) for one in found(lanes.lockstep.block, ast.Subscript)]
+        self.vector = _VECTOR_BYTES // max(sizes, default=8)
+        self._in_segment = False
+        self.tally = self._block(lanes.lockstep.block, self._body.loop)
+        if not found(self._body.loop.body, ast.For | ast.While):
+            if self._has_vectors(self._body.loop):
+                self.tally.as_written /= self.vector
+            elif self._carried(self._body.loop):
+                self.tally.each = self.tally.as_written
+
+    def in_lanes(self, width: int) -> float:
+        lanes = max(min(width or self.turns, self.turns), 1)
+        idle = max(self.vector / lanes, 1)
+        return self.tally.each * idle + self.tally.all / lanes + _CALL / max(self.turns, 1)
+
+    @property
+    def streaming(self) -> float:
+        """The least that a turn can cost."""
+        moved = {array for array, _ in self.tally.across} & self.arrays.keys()
+        touched = {array: sum(n for (one, _), n in self.tally.across.items() if one == array) for array in moved}
+        shares = {array: min(touched[array], self.arrays[array].size / max(self.turns, 1)) for array in moved}
+        return _STREAMED_BYTE * sum(self._bytes(array) * share for array, share in shares.items())
+
+    def _bytes(self, array: str) -> int:
+        return getattr(self._body.arrays[array].dtype, "bitwidth", 8) // 8
+
+    def _estimate(self, node: Node) -> object:
+        return estimate(node, self._values, self._body.nest.function)
+
+    def _turns(self, loop: Node) -> int:
+        if isinstance(loop, ast.While):
+            return USUAL_TURNS
+        turns, self._values[loop.target.id] = turns_of([*map(self._estimate, loop.iter.elts)])
+        return turns
+
+    def _block(self, block: Block, loop: Node) -> Tally:
+        tally = Tally()
+        for statement in block:
+            if isinstance(statement, Segment):
+                self._in_segment, tally.all = True, tally.all + _LOOP_START
+                tally.add(self._segment(statement, loop), 1)
+                self._in_segment = False
+                continue
+            tally.add(self._statement(statement, loop), 1)
+            if isinstance(statement, ast.For | ast.While):
+                tally.add(self._loop(statement), 1)
+            for branch in blocks_of(statement) if isinstance(statement, ast.If) else ():
+                tally.add(self._block(branch, loop), 0.5 if statement.orelse else 1)
+        return tally
+
+    def _segment(self, segment: Segment, loop: Node) -> Tally:
+        tally = self._block(segment.body, loop)
+        calls = {self._body.callee_of(one) for one in found(segment, ast.Call)}
+        stores = [one for one in found(segment, ast.Subscript) if is_store(one)]
+        is_serial = names_in(segment) & self._lanes.variables.shared or any(map(self._is_gathered, stores))
+        if found(segment, ast.For | ast.While):
+            tally.each = tally.as_written
+        elif calls & ROUNDED or is_serial:
+            tally.each = max(tally.each, sum(map(self._cycles, found(segment, ast.expr))))
+        return tally
+
+    def _is_gathered(self, access: Node) -> bool:
+        by_data = self._roots(access.slice) & (self._lanes.lockstep.varying - {self._body.lane})
+        return bool(by_data) or self._body.lane in names_in(found(access.slice, ast.Subscript))
+
+    def _loop(self, loop: Node) -> Tally:
+        turns, tally = self._turns(loop), Tally()
+        turn = self._block(loop.body, loop)
+        if not found(loop.body, ast.For | ast.While):
+            has_vectors = turns >= _SHORTEST_VECTOR_LOOP and self._has_vectors(loop)
+            turn.as_written = max(turn.as_written / (self.vector if has_vectors else 1), self._chain(loop))
+        tally.add(turn, turns)
+        tally.as_written += _LOOP_START / 4
+        return tally
+
+    def _statement(self, statement: Node, loop: Node) -> Tally:
+        tally, parts = Tally(), expressions_of(statement)
+        if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
+            self._values[target.id] = self._estimate(statement.value)
+        elif isinstance(statement, Allocate):
+            size = self._bytes(statement.array)
+            for extent in map(self._estimate, statement.shape):
+                size *= extent if isinstance(extent, int) else USUAL_TURNS
+            self.state_bytes += size
+        cycles = sum(map(self._cycles, found(parts, ast.expr))) + _BRANCH * isinstance(statement, ast.If | Check)
+        tally.as_written = cycles
+        if not self._in_segment:
+            tally.all = cycles
+        else:
+            tally.each = cycles / self.vector
+        for access in found(parts, ast.Subscript):
+            array, counter = access.value.id, getattr(getattr(loop, "target", None), "id", "")
+            given = getattr(self.arrays.get(array), "inner", len(access.slice.elts) - 1)
+            tally.as_written += self._stride(access, counter, given)
+            if self._in_segment and array not in {*self._body.local, *self._lanes.lockstep.private}:
+                axes = [n for n, one in enumerate(access.slice.elts) if self._body.lane in self._roots(one)]
+                tally.across.update((array, axis) for axis in axes if len(axes) == 1)
+                tally.each += self._stride(access, self._body.lane, self._inner.get(array, given))
+                tally.each += _STRIDED * self._is_gathered(access)
+        return tally
+
+    def _roots(self, node: Node) -> set[str]:
+        return self._lanes.variables.roots(node)
+
+    def _cycles(self, node: Node) -> float:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod):
+            return _DIVISION
+        if self._body.callee_of(node) in ROUNDED:
+            return _LIBRARY_CALL
+        return _OPERATION * isinstance(node, ast.BinOp | ast.Compare | ast.Call | ast.Subscript | ast.IfExp)
+
+    def _stride(self, access: Node, counter: str, inner: int | None) -> float:
+        """What an access costs beyond one of neighbours, in a loop with this counter."""
+        if not any(counter in self._roots(one) for axis, one in enumerate(access.slice.elts) if axis != inner):
+            return 0
+        return _FAR_STRIDED if getattr(self.arrays.get(access.value.id), "size", 0) > _NEAR_ELEMENTS else _STRIDED
+
+    def _carried(self, loop: Node) -> set[str]:
+        """The variables and arrays through which a turn of an innermost loop hands a value to the next."""
+        counter, carried, done = getattr(getattr(loop, "target", None), "id", ""), set[str](), set[str]()
+        assignments = found(loop.body, ast.Assign)
+        for statement in assignments:
+            carried |= names_in(statement.value) - done
+            done |= {getattr(statement.targets[0], "id", "")}
+        carried &= done
+        accesses = found(loop.body, ast.Subscript)
+        for write in filter(is_store, accesses):
+            for read in (one for one in accesses if one.value.id == write.value.id and not is_store(one)):
+                moving = [
+                    ast.unparse(ours) == ast.unparse(theirs)
+                    for ours, theirs in zip(write.slice.elts, read.slice.elts)
+                    if counter in self._roots(ours) & self._roots(theirs)
+                ]
+                carried |= {write.value.id} if not all(moving) or counter not in self._roots(write) else set()
+        return carried
+
+    def _chain(self, loop: Node) -> float:
+        """The cycles for which a turn waits for the one before."""
+        waits = dict.fromkeys(carried := self._carried(loop), 0.0)
+
+        def wait(node: Node) -> float:
+            if isinstance(node, ast.Name | ast.Subscript):
+                return waits.get(getattr(node, "value", node).id, -1)  # type: ignore[union-attr]
+            longest = max(map(wait, expressions_of(node)), default=-1)
+            is_real = not isinstance(self._lanes.variables.kinds.get(node), types.Integer)
+            return longest + is_real * (_LATENCY + 2 * self._cycles(node) // 1) if longest >= 0 else longest
+
+        for statement in found(loop.body, ast.Assign):
+            target = getattr(statement.targets[0], "value", statement.targets[0]).id
+            waits[target] = max(wait(statement.value), waits.get(target, -1))
+        return max((waits[one] for one in carried), default=0)
+
+    def _has_vectors(self, loop: Node) -> bool:
+        """Whether the compiler is likely to have found them in an innermost loop as it is written."""
+        if isinstance(loop, ast.While) or self._carried(loop) or found(loop, Check | ast.Break):
+            return False
+        start = self._estimate(loop.iter.elts[0])
+        if not (isinstance(start, int) and start >= 0 and not names_in(loop.iter.elts[0])):
+            return False  # the test for a negative index stays
+        for access in found(loop, ast.Subscript):
+            inner = getattr(self.arrays.get(access.value.id), "inner", len(access.slice.elts) - 1)
+            if self._stride(access, loop.target.id, inner) or found(access.slice, ast.Subscript):
+                return False
+        return True

@@ -1,0 +1,111 @@
+"""Copies of what a turn uses of an array: to work on with the lanes side by side, or to undo the turn."""
+
+import ast
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from copy import deepcopy
+
+from layoutevo.rewriting.loops import slices
+from layoutevo.rewriting.loops.proof import Proof
+from layoutevo.rewriting.loops.slices import Cut, View
+from layoutevo.rewriting.loops.syntax import (
+    Block,
+    Node,
+    Require,
+    Sum,
+    compare,
+    found,
+    integer_of,
+    is_store,
+    name,
+    names_in,
+    number,
+)
+from layoutevo.rewriting.loops.variables import Variables
+
+
+def stage(variables: Variables, arrays: Collection[str]) -> None:
+    """Let each turn work on a copy of its part of these arrays, where it has a part of its own."""
+    body, proof = variables.body, Proof(variables)
+    for array in sorted(arrays):
+        uses = [one for one in found(body.loop, ast.Subscript) if one.value.id == array]
+        if not (uses := _separable(variables, proof, uses)):
+            continue
+        part = _part(variables, uses)
+        with body.block() as before:
+            own = _copied(variables, part, array)
+        with body.block() as after:
+            if any(map(is_store, uses)):
+                slices.fill(body, part, own)
+        for use in uses:
+            use.value = name(own.array)
+            use.slice.elts = [index for index, axis in zip(use.slice.elts, part.axes) if isinstance(axis, Cut)]
+        body.loop.body[:] = [*before, *body.loop.body, *after]
+
+
+def _separable(variables: Variables, proof: Proof, uses: list[Node]) -> list[Node]:
+    """All uses of an array, or those of the one element that a turn writes, or none."""
+    writes = [one for one in uses if is_store(one)]
+    if uses and _is_own(variables, part := _part(variables, uses)):
+        return uses if not writes or _may_write_back(variables, part) else []
+    alike = defaultdict(list)
+    for use in uses:
+        alike[_part(variables, [use]).text].append(use)
+    for group in alike.values():
+        part, others = _part(variables, group), [one for one in uses if one not in group]
+        if writes and {*writes} <= {*group} and not part.cuts and _is_own(variables, part):
+            pairs = [(proof.accesses[a], proof.accesses[b]) for a in writes for b in others]
+            if not any(proof.may_meet(*pair) or proof.may_wrap(pair[1]) for pair in pairs):
+                return group if _may_write_back(variables, part) else []
+    return []
+
+
+def _may_write_back(variables: Variables, part: View) -> bool:
+    """A copy may hold elements that the turn leaves alone, and that another thread writes meanwhile."""
+    body = variables.body
+    stores = [one for one in body.loop.body if isinstance(one, ast.Assign) and not part.cuts]
+    is_overwritten = any(part.array in names_in(getattr(one.targets[0], "value", [])) for one in stores)
+    return is_overwritten or body.nest.is_ours_alone(part.array) or body.nest.is_split_along(part.array, part.axes)
+
+
+def save_what_is_written(variables: Variables, arrays: Collection[str]) -> Block:
+    """Start each turn with a copy of the part of each array that it may write. Gives the way back."""
+    body, restoring = variables.body, []
+    with body.block() as saving:
+        for array in sorted(arrays):
+            writes = [one for one in found(body.loop, ast.Subscript) if is_store(one) and one.value.id == array]
+            if not _is_own(variables, part := _part(variables, writes)):
+                raise body.refusal(f"what a turn writes to {array} could not be undone after an exception", body.loop)
+            saved = _copied(variables, part, f"{array}_before")
+            with body.block() as back:
+                slices.fill(body, part, saved)
+            restoring += [one for one in back if not isinstance(one, Require)]
+    body.loop.body[:0] = saving
+    return restoring
+
+
+def _copied(variables: Variables, part: View, wanted: str) -> View:
+    body = variables.body
+    for axis, index in enumerate(part.axes):
+        if not isinstance(index, Cut):
+            body.add(Require(compare(index, ast.GtE, number(0))))
+            body.add(Require(compare(index, ast.Lt, body.extent(part.array, axis))))
+    copy = slices.allocated(body, wanted, [cut.length for cut in part.cuts], body.arrays[part.array].dtype)
+    slices.fill(body, copy, part)
+    return copy
+
+
+def _part(variables: Variables, uses: Sequence[Node]) -> View:
+    """On each axis, the index that all uses have throughout a turn, or else the whole axis."""
+    body, array, axes = variables.body, uses[0].value.id, []
+    for axis, indices in enumerate(zip(*(one.slice.elts for one in uses))):
+        sums = [variables.sum_of(one) for one in indices]
+        is_one = len({ast.unparse(one.node) for one in sums}) == 1 and (integer_of(indices[0]) or 0) >= 0
+        rest = sums[0].plus(Sum.of(name(body.lane)), -sums[0].factor(body.lane)).node
+        is_known = body.is_fixed(rest) and all(map(variables.is_whole_number, indices))
+        axes.append(deepcopy(sums[0].node) if is_one and is_known else Cut(number(0), body.extent(array, axis), True))
+    return View(array, tuple(axes))
+
+
+def _is_own(variables: Variables, part: View) -> bool:
+    return variables.body.lane in names_in([one for one in part.axes if not isinstance(one, Cut)])
