@@ -70,7 +70,9 @@ def explain(
         # A layout may name an array that only one of them has.
         for program in programs or [load_program(origin, where)]:
             try:
-                profiles.append(profile_of(program, layout, machine or "host", trace, progress, stated, captured))
+                profiles.append(
+                    profile_of(program, layout, machine or "host", trace, progress, stated, captured)
+                )
             except InputError as error:
                 refusals.append(error)
         if not profiles:

@@ -163,7 +163,7 @@ class Expressions(ABC):
             self.untracked(child, node)
         return None
 
-    def _stencil(self, node: ast.Call, stencil: Any) -> None:
+    def _stencil(self, node: ast.Call, stencil: Any) -> Value:
         """It goes by indices, but numba takes its result to be in the order of its first operand."""
         parent = self.function.source.parents[node]
         whole = stencil.options.get("standard_indexing", ())
@@ -175,6 +175,7 @@ class Expressions(ABC):
                 if not isinstance(parent, ast.Expr):
                     raise self.refusal(keyword.value, "is handed out by a stencil")
                 plain.note_written()
+        return None
 
     def _guard(self, node: ast.Call) -> Value:
         """What tests the arguments of rewritten loops takes a view as it would the array."""

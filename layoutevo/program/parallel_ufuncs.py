@@ -68,7 +68,7 @@ def _serial_decorator(call: ast.Call, scope: dict[str, Any]) -> Any:
     try:
         if (decorator := value(call.func)) not in (guvectorize, vectorize):
             return None
-        options = {}
+        options: dict[str, Any] = {}
         for one in call.keywords:
             options |= {one.arg: value(one.value)} if one.arg else value(one.value)
         args = [*map(value, call.args)]

@@ -213,7 +213,7 @@ def _intercept_numba(spec: dict[str, Any], observer: Any, clock: Any) -> None:
         return found and (found[0], (), found[1])
 
     intercepted = _interceptor(spec, observer, clock)
-    for module, kind, name, parts in (
+    entries: list[tuple[str, str, str, Callable[[Any, Any], Any]]] = [
         (
             "numba.core.registry",
             "CPUDispatcher",
@@ -222,7 +222,8 @@ def _intercept_numba(spec: dict[str, Any], observer: Any, clock: Any) -> None:
         ),
         ("numba.cuda.dispatcher", "CUDADispatcher", "call", lambda args, _: (args[0], args[1], {})),
         *((module, kind, "__call__", looped) for module, kind in LOOPED_CLASSES.items()),
-    ):
+    ]
+    for module, kind, name, parts in entries:
         _after_import(module, partial(_intercept, intercepted, kind, name, parts))
 
 

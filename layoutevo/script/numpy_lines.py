@@ -58,7 +58,9 @@ def homes_of_lines(program: Program, files: Files) -> Homes:
     tape: Tape = program.steps[0].kernel.tape
     files.tape = tape
     facts, ran = analyse(files), {tally.line for tally in tape.tallies()}
-    nodes = {files.span_of(node): node for node in facts.values if isinstance(node, ast.expr)}
+    nodes: dict[Any, ast.expr] = {
+        files.span_of(node): node for node in facts.values if isinstance(node, ast.expr)
+    }
     found, obstacles = {}, {}
     for name, buffer in program.buffers.items():
         named = nodes.get(tape.sources[tape.buffers[name]].span)
@@ -93,7 +95,7 @@ def searched(
         exact.rounding = rounding
     program = replace(program, steps=(replace(step, kernel=exact),)).with_ties(homes.ties)
     record = tune(program, replace(request, start=time.monotonic(), edits=False), progress)
-    files.may_round, unwritten = request.settings.allow_rounding, []
+    files.may_round, unwritten = request.settings.allow_rounding, list[Patch]()
     for n in _rows(record):
         try:
             edit = with_strides(homes, record.candidates[n].plan, record.arrays)

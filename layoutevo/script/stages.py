@@ -134,7 +134,7 @@ def _stages(
     if lines:
         files = facts_of(program.steps if program else (), located, script).files
         searches.append(searched(lines, files, replace(request, out=folder / _LINES), progress))
-    searches = [(one, *deliverable(script, *versions)) for one, *versions in searches]
+    searches = [(one, *deliverable(script, some, unwritten)) for one, some, unwritten in searches]
     trials = [trial for _, some, _ in reversed(searches) for trial in some]
     record, kernels = searches[0][0], [series.kernel for series in captured.series]
     on_cpu = [getattr(kernel, "core", kernel) for kernel in kernels if not is_cuda_kernel(kernel)]

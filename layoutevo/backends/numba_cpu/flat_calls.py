@@ -64,7 +64,7 @@ def _kinds(values: Values) -> Hashable:
     ]
 
 
-def _outline(value: Any, is_named: bool) -> Hashable:
+def _outline(value: Any, is_named: bool) -> object:
     """All that decides whether the axes hold. An integer counts only if it `is_named` in them."""
     if isinstance(value, Packed):
         return value.dtype, value.shape, value.unraveled.shape, value.unraveled.plain_strides

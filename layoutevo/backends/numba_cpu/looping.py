@@ -44,7 +44,8 @@ def loop_order(kernel: Looped, values: Values) -> list[int]:
                 as_strided(np.empty(1, bool), [shape[n] for n in axes], [strides[n] for n in axes])
             )
     flags: Any = [["readonly"]] * len(outlines) + [["writeonly", "allocate"]]
-    made = np.nditer([*outlines, None], ["zerosize_ok"], flags, bool).operands[-1]  # type: ignore[list-item]
+    operands: Any = [*outlines, None]
+    made = np.nditer(operands, ["zerosize_ok"], flags, bool).operands[-1]
     return sorted(range(made.ndim), key=lambda axis: -made.strides[axis])
 
 

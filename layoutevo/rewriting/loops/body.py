@@ -21,7 +21,19 @@ Kinds = Callable[[str], Any]
 """Gives the numba type that a variable, or a field of one, has where the loop starts, or None."""
 
 NUMBERS = types.Integer | types.Float | types.Complex | types.Boolean
-_OWN_WORDS = ("fits", "start", "stop", "width", "first", "count", "lane", "failed", "threads", "thread", "share")
+_OWN_WORDS = (
+    "fits",
+    "start",
+    "stop",
+    "width",
+    "first",
+    "count",
+    "lane",
+    "failed",
+    "threads",
+    "thread",
+    "share",
+)
 _WRAPPED = {"class": types.NumberClass, "dtype": types.DType}
 
 
@@ -117,7 +129,9 @@ class Body:
 
     def steady(self, value: Node, wanted: str) -> Node:
         """An expression that keeps this value through the statements that follow."""
-        is_steady = names_in(value) <= {*self.fixed, *self.counters, *self._held} and not found(value, ast.Call)
+        is_steady = names_in(value) <= {*self.fixed, *self.counters, *self._held} and not found(
+            value, ast.Call
+        )
         return value if is_steady else self.held(value, wanted)
 
     def is_fixed(self, node: Node) -> bool:

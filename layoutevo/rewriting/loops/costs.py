@@ -1,4 +1,4 @@
-"""What lanes are likely to gain: by vectors, by chains that overlap, and by work that is done once for all."""
+"""What lanes are likely to gain: by vectors, by chains that overlap, and by work done once for all."""
 
 import ast
 from collections import Counter
@@ -59,7 +59,9 @@ class Costs:
     def __init__(self, lanes: Lanes, values: Values, inner: Mapping[str, int]) -> None:
         self._lanes, self._body, self._inner = lanes, lanes.body, inner
         function = self._body.nest.function
-        self._values = {name: estimate(ast.Name(one.text), values, function) for name, one in self._body.inputs.items()}
+        self._values = {
+            name: estimate(ast.Name(one.text), values, function) for name, one in self._body.inputs.items()
+        }
         self.arrays = {name: one for name, one in self._values.items() if isinstance(one, Outline)}
         self.turns = self._turns(self._body.loop)
         self.state_bytes = 8 * len(lanes.lockstep.varying)
@@ -84,7 +86,9 @@ class Costs:
     def streaming(self) -> float:
         """The least that a turn can cost."""
         moved = {array for array, _ in self.tally.across} & self.arrays.keys()
-        touched = {array: sum(n for (one, _), n in self.tally.across.items() if one == array) for array in moved}
+        touched = {
+            array: sum(n for (one, _), n in self.tally.across.items() if one == array) for array in moved
+        }
         shares = {array: min(touched[array], self.arrays[array].size / max(self.turns, 1)) for array in moved}
         return _STREAMED_BYTE * sum(self._bytes(array) * share for array, share in shares.items())
 
@@ -149,7 +153,9 @@ class Costs:
             for extent in map(self._estimate, statement.shape):
                 size *= extent if isinstance(extent, int) else USUAL_TURNS
             self.state_bytes += size
-        cycles = sum(map(self._cycles, found(parts, ast.expr))) + _BRANCH * isinstance(statement, ast.If | Check)
+        cycles = sum(map(self._cycles, found(parts, ast.expr))) + _BRANCH * isinstance(
+            statement, ast.If | Check
+        )
         tally.as_written = cycles
         if not self._in_segment:
             tally.all = cycles
@@ -178,9 +184,15 @@ class Costs:
 
     def _stride(self, access: Node, counter: str, inner: int | None) -> float:
         """What an access costs beyond one of neighbours, in a loop with this counter."""
-        if not any(counter in self._roots(one) for axis, one in enumerate(access.slice.elts) if axis != inner):
+        if not any(
+            counter in self._roots(one) for axis, one in enumerate(access.slice.elts) if axis != inner
+        ):
             return 0
-        return _FAR_STRIDED if getattr(self.arrays.get(access.value.id), "size", 0) > _NEAR_ELEMENTS else _STRIDED
+        return (
+            _FAR_STRIDED
+            if getattr(self.arrays.get(access.value.id), "size", 0) > _NEAR_ELEMENTS
+            else _STRIDED
+        )
 
     def _carried(self, loop: Node) -> set[str]:
         """The variables and arrays through which a turn of an innermost loop hands a value to the next."""

@@ -34,7 +34,17 @@ EXACT |= {getattr(module, one) for module in (math, np) for one in _EXACT.split(
 EXACT |= {getattr(np, one) for one in _ALSO_EXACT.split()}
 # A vector library would round these otherwise than the scalar one does.
 ROUNDED = {getattr(module, one) for module in (math, np) for one in _ROUNDED.split()}
-ROUNDED |= {math.acos, math.asin, math.atan, math.atan2, math.erf, np.arccos, np.arcsin, np.arctan, np.arctan2}
+ROUNDED |= {
+    math.acos,
+    math.asin,
+    math.atan,
+    math.atan2,
+    math.erf,
+    np.arccos,
+    np.arcsin,
+    np.arctan,
+    np.arctan2,
+}
 _REDUCING = {getattr(np, one): one for one in REDUCTIONS} | {np.amin: "min", np.amax: "max"}
 _FIRST_WITH_OUR_MEAN = (0, 68)  # numba's mean of float32 has had other types
 _LONGEST_QUOTE = 50
@@ -124,7 +134,7 @@ class Expressions(ABC):
             kind = None
         if kind is None:
             raise self.unknown(node, "is neither a number nor an array of numbers")
-        if self.function.value_of(getattr(node, "value", node)) in (np, math):
+        if isinstance(node, ast.Attribute) and self.function.value_of(node.value) in (np, math):
             return self.body.constant(self._spelling(node, value), kind)
         return self.taken(Input(self._spelling(node, value), kind, is_global=True))
 
@@ -223,9 +233,9 @@ class Expressions(ABC):
 
     def _call(self, node: ast.Call) -> Value:
         callee = self.function.value_of(node.func)
-        if isinstance(node.func, ast.Name) and isinstance(callee, FunctionType | BuiltinFunctionType | np.ufunc | Dispatcher):
-            if not self.function.is_fixed(node.func.id):
-                raise self.unknown(node.func, "may stand for another function in another run")
+        is_function = isinstance(callee, FunctionType | BuiltinFunctionType | np.ufunc | Dispatcher)
+        if is_function and isinstance(node.func, ast.Name) and not self.function.is_fixed(node.func.id):
+            raise self.unknown(node.func, "may stand for another function in another run")
         if is_jitted(callee):
             return self.inlined(node, callee)
         if any(callee is one for one in (*ALLOCATORS, *ALLOCATORS_LIKE)):
@@ -264,7 +274,9 @@ class Expressions(ABC):
         raise self.unknown(node)
 
     def _reduction(self, node: Node, function: str, value: Value) -> Node:
-        if not self.is_an_array(value) or (function == "mean" and numba.version_info.short < _FIRST_WITH_OUR_MEAN):
+        if not self.is_an_array(value) or (
+            function == "mean" and numba.version_info.short < _FIRST_WITH_OUR_MEAN
+        ):
             raise self.unknown(node)
         self.refuse_if_parallel(node)
         return slices.reduced(self.body, function, value)
@@ -278,7 +290,13 @@ class Expressions(ABC):
         value = self.function.value_of(node)
         is_scalar_type = isinstance(value, type) and issubclass(value, np.number | np.bool_)
         if isinstance(node, ast.Attribute) and self.function.value_of(node.value) in (np, numba, types):
-            return value if isinstance(value, NUMBERS) else from_dtype(np.dtype(value)) if is_scalar_type else None
+            return (
+                value
+                if isinstance(value, NUMBERS)
+                else from_dtype(np.dtype(value))
+                if is_scalar_type
+                else None
+            )
         if isinstance(value, NUMBERS) and getattr(node, "id", "") == str(as_dtype(value)):
             return value
         if value is None or is_scalar_type or isinstance(value, np.dtype):  # its type is tested at entry

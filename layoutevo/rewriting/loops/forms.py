@@ -30,7 +30,11 @@ def forms_of(build: Callable[[Collection[str]], Lanes], values: Values) -> Itera
     lanes = build(())
     given = Costs(lanes, values, {})
     wanted = {array: axis for (array, axis), _ in reversed(given.tally.across.most_common())}
-    apart = {array: axis for array, axis in wanted.items() if array in given.arrays and given.arrays[array].inner != axis}
+    apart = {
+        array: axis
+        for array, axis in wanted.items()
+        if array in given.arrays and given.arrays[array].inner != axis
+    }
     movable = {array: axis for array, axis in apart.items() if given.arrays[array].place}
     if apart.keys() & lanes.body.ordered:
         movable = {}
@@ -40,7 +44,9 @@ def forms_of(build: Callable[[Collection[str]], Lanes], values: Values) -> Itera
         costs = Costs(own, values, inner)
         width = _width(costs) if Printer(own).has_state else 0
         gain = given.tally.as_written / max(costs.in_lanes(width), given.streaming)
-        follows = {given.arrays[one].place: _innermost(given.arrays[one].shape, axis) for one, axis in inner.items()}
+        follows = {
+            given.arrays[one].place: _innermost(given.arrays[one].shape, axis) for one, axis in inner.items()
+        }
         return Form(width, tuple(sorted(staged)), gain, follows)
 
     for inner in [movable, {}] if movable else [{}]:

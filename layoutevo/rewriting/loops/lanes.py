@@ -78,7 +78,9 @@ class _Builder:
             self._tests += earlier
             proof = self._proof(variables)
         if variables.shared and body.nest.function.is_parallel:
-            raise body.refusal(f"{min(variables.shared)} passes from turn to turn in a parallel function", body.loop)
+            raise body.refusal(
+                f"{min(variables.shared)} passes from turn to turn in a parallel function", body.loop
+            )
         if any(body.arrays[one].layout == "F" for one in body.ordered):
             raise body.refusal("a sum follows the order of an array in F order", body.loop)
         unsigned = self._unsigned(variables, proof)
@@ -93,11 +95,17 @@ class _Builder:
         def settled(statement: Node) -> Block:
             if isinstance(statement, Require):
                 if not proof.is_avoidable(cases := proof.failures(statement, statement.test)):
-                    raise body.refusal("a slice or an index cannot be shown to lie within its array", statement)
+                    raise body.refusal(
+                        "a slice or an index cannot be shown to lie within its array", statement
+                    )
                 proof.excluded.append(cases)
                 return []
             if isinstance(statement, Check):
-                if body.is_fixed(statement.test) and names_in(statement.test) and not self._may_raise(variables, statement):
+                if (
+                    body.is_fixed(statement.test)
+                    and names_in(statement.test)
+                    and not self._may_raise(variables, statement)
+                ):
                     self._tests.append(statement.test)
                     return []
                 return [statement] * (not proof.failures(statement, statement.test, holds=False).is_empty())
@@ -118,7 +126,11 @@ class _Builder:
         for array in sorted(preparing.written_arrays(self._body)):
             accesses = [one for one in proof.accesses.values() if one.array == array]
             reads = [one for one in accesses if not one.is_write]
-            if reads and all(one.is_exact for one in accesses if one.is_write) and self._body.nest.is_ours_alone(array):
+            if (
+                reads
+                and all(one.is_exact for one in accesses if one.is_write)
+                and self._body.nest.is_ours_alone(array)
+            ):
                 leftovers = [proof.leftovers(one) for one in reads]
                 if all(map(proof.is_rare, leftovers)):
                     private.add(array)
@@ -130,14 +142,18 @@ class _Builder:
         unsigned = set()
         for node, access in proof.accesses.items():
             for axis, index in enumerate(node.slice.elts if access.indices else ()):
-                if self._body.lane in variables.roots(index) and proof.is_rare(cases := proof.negative(access, axis)):
+                if self._body.lane in variables.roots(index) and proof.is_rare(
+                    cases := proof.negative(access, axis)
+                ):
                     proof.excluded.append(cases)
                     unsigned.add(index)
         return unsigned
 
     def _refuse_dependences(self, proof: Proof, lockstep: Lockstep) -> None:
         places = {node: n for n, segment in enumerate(lockstep.segments) for node in walk(segment)}
-        accesses = [one for one in proof.accesses.values() if one.node in places and one.array not in lockstep.private]
+        accesses = [
+            one for one in proof.accesses.values() if one.node in places and one.array not in lockstep.private
+        ]
 
         def is_declared(access: Access) -> bool:
             """`prange` vouches for an index that differs between turns in a way that cannot be followed."""
@@ -151,7 +167,9 @@ class _Builder:
                     is_refused = proof.is_overtaken(first, second, lockstep.is_outer, is_ahead)
                 else:
                     is_vouched_for = is_declared(first) or is_declared(second)
-                    is_refused = not is_vouched_for and proof.is_overtaken(first, second, lambda loop: False, True)
+                    is_refused = not is_vouched_for and proof.is_overtaken(
+                        first, second, lambda loop: False, True
+                    )
                 if is_refused:
                     write = first if first.is_write else second
                     reason = f"one turn of the loop may depend on another through {first.array}"

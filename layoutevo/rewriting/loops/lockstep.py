@@ -51,7 +51,10 @@ class Lockstep:
             node
             for node, access in proof.accesses.items()
             if access.array in {*private, *self._body.local}
-            or (self._body.lane not in names_in(node) and any(proof.may_meet(access, one) for one in proof.rivals(access)))
+            or (
+                self._body.lane not in names_in(node)
+                and any(proof.may_meet(access, one) for one in proof.rivals(access))
+            )
         }
         self._is_safe: dict[Node, bool] = {}
         before = None
@@ -86,7 +89,9 @@ class Lockstep:
         is_masked = context.branch is not None
         for statement in block:
             self._contexts[statement] = context
-            parts = [one for one in expressions_of(statement) if not (isinstance(one, ast.Name) and is_store(one))]
+            parts = [
+                one for one in expressions_of(statement) if not (isinstance(one, ast.Name) and is_store(one))
+            ]
             varies = context.is_apart or self._varies(parts, is_masked)
             match statement:
                 case ast.Assign(targets=[ast.Name(id=variable)]):
@@ -97,11 +102,15 @@ class Lockstep:
                         self._spread(branch, _Context(branch, context.is_apart) if varies else context)
                 case ast.For() | ast.While():
                     breaks = [self._contexts.get(one, context) for one in found(statement, ast.Break)]
-                    is_left_by_some = any(one.branch is not context.branch for one in breaks if not one.is_apart)
+                    is_left_by_some = any(
+                        one.branch is not context.branch for one in breaks if not one.is_apart
+                    )
                     may_never_end = is_masked and isinstance(statement, ast.While)
                     if varies or is_left_by_some or may_never_end or statement in self._apart:
                         self._apart.add(statement)
-                        self.varying |= names_in(statement.target) if isinstance(statement, ast.For) else set()
+                        self.varying |= (
+                            names_in(statement.target) if isinstance(statement, ast.For) else set()
+                        )
                     self._spread(statement.body, _Context(context.branch, statement in self._apart))
 
     def _is_confined(self, variable: str, block: Block) -> bool:
@@ -155,7 +164,9 @@ class Lockstep:
         if isinstance(statement, Allocate) and self._varies(statement.shape, context.branch is not None):
             raise self._body.refusal("the size of an array differs from turn to turn", statement)
         if isinstance(statement, Swap):
-            made = [one for one in self._contexts if isinstance(one, Allocate) and one.array in statement.arrays]
+            made = [
+                one for one in self._contexts if isinstance(one, Allocate) and one.array in statement.arrays
+            ]
             if any(self._contexts[one].branch is not context.branch for one in made):
                 raise self._body.refusal("only some turns swap two arrays", statement)
 
@@ -164,11 +175,13 @@ class Lockstep:
         is_boolean = self._variables.kinds.get(branch.test, types.boolean) == types.boolean
         test = branch.test if is_boolean else ast.Compare(branch.test, [ast.NotEq()], [number(0)])
         holder = self._hoisted(ast.Expr(test), mask is not None, done)
-        tests, masks = [holder.value], []
+        tests, masks = [holder.value], list[tuple[str, Block]]()
         for way in [branch.body, *[branch.orelse] * bool(branch.orelse)]:
             masks.append((self._body.fresh("other" if masks else "active"), way))
             value = tests.pop()
-            self._open(done).body.append(assign(masks[-1][0], ast.BoolOp(ast.And(), [name(mask), value]) if mask else value))
+            self._open(done).body.append(
+                assign(masks[-1][0], ast.BoolOp(ast.And(), [name(mask), value]) if mask else value)
+            )
             tests.append(ast.UnaryOp(ast.Not(), name(masks[-1][0])))
         for variable, way in masks:
             self.masks.add(variable)
@@ -201,7 +214,9 @@ class Lockstep:
             if isinstance(statement, ast.For | ast.While):
                 for one in walk(statement):
                     if isinstance(one, Allocate | Swap) or getattr(one, "is_urgent", False):
-                        raise self._body.refusal("a loop that differs from turn to turn allocates or raises", one)
+                        raise self._body.refusal(
+                            "a loop that differs from turn to turn allocates or raises", one
+                        )
             elif isinstance(statement, ast.Assign) and self._is_uniform(statement):
                 self._share(statement.value, is_masked)
                 self._ahead(statement, done)
@@ -217,7 +232,9 @@ class Lockstep:
         """The compiler does not move a load past a store that might reach it, so each goes ahead here."""
 
         def hoisted(node: Node, is_masked: bool) -> Node:
-            is_value = not isinstance(node, ast.Tuple) and not (isinstance(node, ast.Subscript) and is_store(node))
+            is_value = not isinstance(node, ast.Tuple) and not (
+                isinstance(node, ast.Subscript) and is_store(node)
+            )
             if is_value and found(node, ast.Subscript) and not self._varies(node, is_masked):
                 self._share(node, is_masked)
                 variable = self._body.fresh(f"{found(node, ast.Subscript)[0].value.id}_here")

@@ -2,14 +2,23 @@
 
 import ast
 from collections.abc import Iterator, Sequence
-from typing import Any
 from functools import cached_property
+from typing import Any
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Function
 from layoutevo.handover.operations import ALLOCATORS
 from layoutevo.handover.signs import assigned_names
-from layoutevo.rewriting.loops.syntax import Block, Node, blocks_of, expressions_of, found, is_store, jumps_in, names_in
+from layoutevo.rewriting.loops.syntax import (
+    Block,
+    Node,
+    blocks_of,
+    expressions_of,
+    found,
+    is_store,
+    jumps_in,
+    names_in,
+)
 
 _OWN_SCOPES = ast.FunctionDef | ast.Lambda | ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp
 _EXITS = ast.Return | ast.Raise | ast.Assert
@@ -50,12 +59,16 @@ class Nest:
         if not self.threaded and any(map(self._is_prange, found(loop, ast.For))):
             raise NoEdit("the loop holds a parallel one", self.line)
         is_usual = function.dispatcher.targetoptions.get("parallel") is True
-        if self.threaded and (not is_usual or jumps_in(self.threaded.body, ast.Break) or found(self.threaded, _EXITS)):
+        if self.threaded and (
+            not is_usual or jumps_in(self.threaded.body, ast.Break) or found(self.threaded, _EXITS)
+        ):
             raise NoEdit("numba may not run this prange on threads", function.line_of(self.threaded))
 
     def _is_prange(self, node: Node) -> bool:
         is_call = isinstance(node, ast.For) and isinstance(node.iter, ast.Call)
-        return is_call and self.function.is_parallel and self.function.standard_name(node.iter.func) == "prange"
+        return (
+            is_call and self.function.is_parallel and self.function.standard_name(node.iter.func) == "prange"
+        )
 
     def _outwards(self) -> Iterator[tuple[Node, Block, Block]]:
         """Each statement around the loop, with what comes before and after in the block that leads there."""
@@ -84,13 +97,19 @@ class Nest:
 
     def is_split_along(self, array: str, indices: Sequence[Node]) -> bool:
         """Whether other threads are only the function's own, which all keep to their counter on some axis."""
-        if not self.threaded or (self._may_run_beside_itself and not self._is_made_in(self.function.node, array)):
+        if not self.threaded or (
+            self._may_run_beside_itself and not self._is_made_in(self.function.node, array)
+        ):
             return False
         counter, parents = ast.unparse(self.threaded.target), self.function.source.parents
         uses = [parents[one] for one in found(self.threaded, ast.Name) if one.id == array]
-        rows = [getattr(one.slice, "elts", [one.slice]) if isinstance(one, ast.Subscript) else [] for one in uses]
+        rows = [
+            getattr(one.slice, "elts", [one.slice]) if isinstance(one, ast.Subscript) else [] for one in uses
+        ]
         axes = [axis for axis, index in enumerate(indices) if getattr(index, "id", "") == counter]
-        return any(all([*map(ast.unparse, row[axis : axis + 1])] == [counter] for row in rows) for axis in axes)
+        return any(
+            all([*map(ast.unparse, row[axis : axis + 1])] == [counter] for row in rows) for axis in axes
+        )
 
     @property
     def _may_run_beside_itself(self) -> bool:
@@ -120,7 +139,7 @@ class Nest:
         names = names_in(found(self.function.node.body, _OWN_SCOPES))
         has_jumps = found(self.function.node.body, ast.Break | ast.Continue)
         later = set[str]()
-        for parent, before, after in self._outwards():
+        for parent, _, after in self._outwards():
             names |= _read_first(after) - later
             later |= set() if has_jumps else _surely_set(after)
             if isinstance(parent, ast.For | ast.While):
@@ -133,8 +152,10 @@ class Nest:
 def _surely_set(block: Block) -> set[str]:
     names = set[str]()
     for statement in block:
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-            names |= assigned_names(getattr(statement, "targets", None) or [statement.target])
+        if isinstance(statement, ast.Assign):
+            names |= assigned_names(statement.targets)
+        elif isinstance(statement, ast.AnnAssign) and statement.value:
+            names |= assigned_names([statement.target])
         elif isinstance(statement, ast.If):
             names |= _surely_set(statement.body) & _surely_set(statement.orelse)
     return names

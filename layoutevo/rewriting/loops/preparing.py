@@ -6,16 +6,13 @@ from itertools import product
 
 from numba import types
 
-from layoutevo.rewriting.loops import slices
 from layoutevo.rewriting.loops.body import Body, is_signed
-from layoutevo.rewriting.loops.slices import Cut, View
 from layoutevo.rewriting.loops.syntax import (
     Block,
     Check,
     Like,
     Node,
     Require,
-    Sum,
     added,
     assign,
     compare,
@@ -55,7 +52,7 @@ def settle_types(variables: Variables) -> None:
 
 
 def refuse_unsigned_counter(variables: Variables) -> None:
-    """The counter of a `prange` may be unsigned. The lanes count with signs, which must make no difference."""
+    """A `prange` may count without a sign. The lanes count with one, which must make no difference."""
     body = variables.body
     if (counter := getattr(getattr(body.nest.threaded, "target", None), "id", None)) is None:
         return
@@ -65,8 +62,12 @@ def refuse_unsigned_counter(variables: Variables) -> None:
             others = [one for one in parts if getattr(one, "id", "") != counter or is_store(one)]
             kinds = [variables.kinds.get(one) for one in others]
             is_index = isinstance(parent, ast.Tuple) and parent is not getattr(statement, "iter", None)
-            is_mixed = isinstance(parent, ast.BinOp) and any(is_signed(k) or k in types.real_domain for k in kinds)
-            is_cast = isinstance(parent, ast.Call) and (kinds[:1] == [] or isinstance(kinds[0], types.NumberClass))
+            is_mixed = isinstance(parent, ast.BinOp) and any(
+                is_signed(k) or k in types.real_domain for k in kinds
+            )
+            is_cast = isinstance(parent, ast.Call) and (
+                kinds[:1] == [] or isinstance(kinds[0], types.NumberClass)
+            )
             if others != parts and not (is_index or is_mixed or is_cast or isinstance(parent, ast.Compare)):
                 raise body.refusal(f"it matters that {counter} is unsigned", statement)
 
@@ -89,7 +90,11 @@ def align_windows(variables: Variables) -> None:
         lows, highs = ends(start, max), ends(stop, min)
         for low, high in product(lows, highs):
             length = variables.sum_of(high).plus(variables.sum_of(low), -1).node
-            is_usable = variables.is_whole_number(low) and variables.is_whole_number(high) and not found(loop.iter, ast.Subscript)
+            is_usable = (
+                variables.is_whole_number(low)
+                and variables.is_whole_number(high)
+                and not found(loop.iter, ast.Subscript)
+            )
             if is_usable and variables.sum_of(low).factor(lane) and lane not in variables.roots(length):
                 break
         else:
@@ -118,8 +123,15 @@ def cancel_the_lane(variables: Variables) -> None:
         if is_moving and variables.is_whole_number(node) and not found(node, ast.Subscript):
             total = variables.sum_of(node).node
             if lane not in variables.roots(total) and variables.kinds[node] == types.intp:
-                is_narrow = isinstance(total, ast.Name) and variables.body.fixed.get(total.id, types.intp) != types.intp
-                return node if is_narrow or variables.storage.get(getattr(total, "id", ""), types.intp) != types.intp else total
+                is_narrow = (
+                    isinstance(total, ast.Name)
+                    and variables.body.fixed.get(total.id, types.intp) != types.intp
+                )
+                return (
+                    node
+                    if is_narrow or variables.storage.get(getattr(total, "id", ""), types.intp) != types.intp
+                    else total
+                )
         return replace_parts(node, simpler)
 
     for statement in found(variables.body.loop.body, ast.stmt):
@@ -137,9 +149,13 @@ def check_gathers(variables: Variables) -> None:
             for axis, index in enumerate(node.slice.elts):
                 if not variables.roots(index) <= steady and is_data(index):
                     if node.value.id in body.local or found(statement, ast.While)[:1] == [statement]:
-                        raise body.refusal("an index is computed from data in a loop that may raise", statement)
+                        raise body.refusal(
+                            "an index is computed from data in a loop that may raise", statement
+                        )
                     extent = body.extent(node.value.id, axis)
-                    within = ast.Compare(added(number(0), extent, -1), [ast.LtE(), ast.Lt()], [deepcopy(index), extent])
+                    within = ast.Compare(
+                        added(number(0), extent, -1), [ast.LtE(), ast.Lt()], [deepcopy(index), extent]
+                    )
                     checks.append(Check(ast.UnaryOp(ast.Not(), within), is_urgent=True))
         if checks and found(expressions_of(statement), ast.IfExp | ast.BoolOp):
             raise body.refusal("an index is computed from data in a loop that may raise", statement)
@@ -152,13 +168,20 @@ def check_gathers(variables: Variables) -> None:
             seen |= names
             for statement in found(body.loop.body, ast.Assign | ast.If | ast.While):
                 if seen & {one.id for one in found(statement, ast.Name) if is_store(one)}:
-                    names |= names_in(statement.value if isinstance(statement, ast.Assign) else statement.test)
+                    names |= names_in(
+                        statement.value if isinstance(statement, ast.Assign) else statement.test
+                    )
         kinds = [variables.storage.get(one) for one in seen]
-        return bool(seen & body.arrays.keys()) or any(one and not isinstance(one, types.Integer) for one in kinds)
+        return bool(seen & body.arrays.keys()) or any(
+            one and not isinstance(one, types.Integer) for one in kinds
+        )
 
     replace_statements(body.loop.body, checked)
     # Nor may it count on in a loop whose end depends on what went wrong.
-    if any(is_data(one.test if isinstance(one, ast.While) else one.iter) for one in found(body.loop.body, ast.While | ast.For)):
+    if any(
+        is_data(one.test if isinstance(one, ast.While) else one.iter)
+        for one in found(body.loop.body, ast.While | ast.For)
+    ):
         for check in found(body.loop.body, Check):
             check.is_urgent = True
 

@@ -58,8 +58,12 @@ class Printer:
         for statement in map(copy, block):
             if isinstance(statement, ast.If | ast.For | ast.While):
                 statement.body, statement.orelse = map(self._live, (statement.body, statement.orelse))
-            is_repeated = isinstance(statement, ast.Assign) and names_in(statement.targets) <= self._repeated.keys()
-            left += [statement] * (not is_repeated and (not isinstance(statement, ast.If) or any(blocks_of(statement))))
+            is_repeated = (
+                isinstance(statement, ast.Assign) and names_in(statement.targets) <= self._repeated.keys()
+            )
+            left += [statement] * (
+                not is_repeated and (not isinstance(statement, ast.If) or any(blocks_of(statement)))
+            )
         return left
 
     def allocations(self) -> list[str]:
@@ -70,7 +74,10 @@ class Printer:
         lines += [self._table(one) for one in self._tables.values() if self._body.is_fixed(one)]
         for array, own in self.copies.items():
             shape = [self._body.extent(array, axis) for axis in range(self._body.arrays[array].ndim)]
-            lines += [self._empty(own, shape, self._body.arrays[array].dtype), *self._each(array, "{1}[{2}, :] = {0}[{2}]")]
+            lines += [
+                self._empty(own, shape, self._body.arrays[array].dtype),
+                *self._each(array, "{1}[{2}, :] = {0}[{2}]"),
+            ]
         return lines
 
     def last_lane(self) -> list[str]:
@@ -120,19 +127,29 @@ class Printer:
                 case ast.For(target=target, iter=ast.Tuple(elts=[start, end, step])):
                     is_unit = integer_of(step) == 1
                     bounds = [start, end, step][is_unit and integer_of(start) == 0 : 3 - is_unit]
-                    lines += [f"for {ast.unparse(target)} in range({', '.join(map(self.text, bounds))}):", *indented(inner[0])]
+                    lines += [
+                        f"for {ast.unparse(target)} in range({', '.join(map(self.text, bounds))}):",
+                        *indented(inner[0]),
+                    ]
                 case ast.While(test=test):
                     lines += [f"while {self.text(test)}:", *indented(inner[0])]
                 case ast.Break():
                     lines.append("break")
                 case Check(test=test):
-                    is_boolean = isinstance(test, ast.Compare | ast.Constant) or isinstance(getattr(test, "op", 0), ast.Not)
-                    lines.append(f"{self._words['failed']} |= " + ("{}" if is_boolean else "bool({})").format(self.text(test)))
+                    is_boolean = isinstance(test, ast.Compare | ast.Constant) or isinstance(
+                        getattr(test, "op", 0), ast.Not
+                    )
+                    lines.append(
+                        f"{self._words['failed']} |= "
+                        + ("{}" if is_boolean else "bool({})").format(self.text(test))
+                    )
                 case Allocate() if not self._body.is_fixed(statement):
                     lines.append(self._table(statement))
                 case Swap(arrays=(first, second)):
                     lines.append(f"{first}, {second} = {second}, {first}")
-            if isinstance(statement, ast.For | ast.While) and any(one.may_stop for one in found(statement, Segment)):
+            if isinstance(statement, ast.For | ast.While) and any(
+                one.may_stop for one in found(statement, Segment)
+            ):
                 lines += stop
         return lines
 
@@ -149,12 +166,21 @@ class Printer:
         needed = names_in(block)
         for variable, value in reversed(self._repeated.items()):
             needed |= names_in(value) if variable in needed else set()
-        block = [assign(variable, value) for variable, value in self._repeated.items() if variable in needed] + block
+        block = [
+            assign(variable, value) for variable, value in self._repeated.items() if variable in needed
+        ] + block
         uses = [one for one in found(block, ast.Name) if one.id == lane]
         self._is_lane_unsigned = self._lanes.unsigned.issuperset(uses)
         position = f"{words['first']} + {words['lane']}"
-        counter = [f"{lane} = {self._body.np}.uintp({position})" if self._is_lane_unsigned else f"{lane} = {position}"]
-        return [f"for {words['lane']} in range({words['count']}):", *indented(counter * bool(uses) + self.lines(block))]
+        counter = [
+            f"{lane} = {self._body.np}.uintp({position})"
+            if self._is_lane_unsigned
+            else f"{lane} = {position}"
+        ]
+        return [
+            f"for {words['lane']} in range({words['count']}):",
+            *indented(counter * bool(uses) + self.lines(block)),
+        ]
 
     def text(self, node: Node) -> str:
         return ast.unparse(self._converted(node))
@@ -171,12 +197,18 @@ class Printer:
             new = copy(node)
             for field, part in ast.iter_fields(node):
                 if isinstance(part, ast.expr | list) and field != "ops":
-                    setattr(new, field, [*map(self._converted, part)] if isinstance(part, list) else self._converted(part))
+                    setattr(
+                        new,
+                        field,
+                        [*map(self._converted, part)] if isinstance(part, list) else self._converted(part),
+                    )
             if isinstance(new, ast.Subscript):
                 array, indices = node.value.id, new.slice.elts  # type: ignore[attr-defined]
                 indices += [lane] * (array in {*self._body.local, *self.copies})
                 new.value = name(self.copies.get(array, array))
-        if node in self._lanes.unsigned and not (self._is_lane_unsigned and getattr(node, "id", "") == self._body.lane):
+        if node in self._lanes.unsigned and not (
+            self._is_lane_unsigned and getattr(node, "id", "") == self._body.lane
+        ):
             new = self._body.numpy("uintp", new)
         if isinstance(new, ast.Subscript) and isinstance(new.slice, ast.Tuple) and len(new.slice.elts) == 1:
             new.slice = new.slice.elts[0]

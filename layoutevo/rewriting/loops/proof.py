@@ -26,6 +26,7 @@ from layoutevo.rewriting.loops.syntax import (
     integer_of,
     is_store,
     name,
+    names_in,
 )
 from layoutevo.rewriting.loops.variables import Variables
 
@@ -95,9 +96,10 @@ class Proof:
             is_loop = isinstance(statement, ast.For | ast.While)
             inner = self._entered(statement, point, values) if is_loop else point
             for node in found(expressions_of(statement), ast.Subscript | ast.Name):
-                if isinstance(node, ast.Subscript):
-                    indices = [self._index(node.value.id, *pair, values) for pair in enumerate(node.slice.elts)]  # type: ignore[attr-defined]
-                    self.accesses[node] = Access(node, node.value.id, (*indices,), point, statement)  # type: ignore[attr-defined]
+                if not isinstance(node, ast.Name):
+                    array = node.value.id
+                    indices = [self._index(array, n, one, values) for n, one in enumerate(node.slice.elts)]
+                    self.accesses[node] = Access(node, array, (*indices,), point, statement)
                 elif node.id in self._variables.shared:
                     self.accesses[node] = Access(node, node.id, (), point, statement)
             if isinstance(statement, ast.If):
@@ -107,19 +109,23 @@ class Proof:
             new = self._number(statement.value, values) if isinstance(statement, ast.Assign) else None
             values |= {variable: new or self._any() for variable in sorted(assigned)}
             if is_loop:
-                counter = {statement.target.id: inner.loops[-1][1].lstrip("-")} if isinstance(statement, ast.For) else {}
+                counter = dict.fromkeys(
+                    names_in(getattr(statement, "target", [])), inner.loops[-1][1].lstrip("-")
+                )
                 self._walk(statement.body, inner, values | counter)
 
     def _entered(self, loop: Node, point: Point, values: dict[str, str]) -> Point:
         counter, sign = f"turn{next(self._numbers)}@", ""
         ranges = [f"{self._any()} = 0"] * bool(isinstance(loop, ast.While) or found(loop, ast.Break))
-        if isinstance(loop, ast.For):
-            start, stop = (self._number(one, values, is_certain=not point.loops) for one in loop.iter.elts[:2])  # type: ignore[attr-defined]
-            step = integer_of(loop.iter.elts[2])  # type: ignore[attr-defined]
+        if not isinstance(loop, ast.While):
+            start, stop = (self._number(one, values, not point.loops) for one in loop.iter.elts[:2])
+            step = integer_of(loop.iter.elts[2])
             sign = "-" * ((step or 1) < 0)
             ranges.append(f"{stop} < {counter} <= {start}" if sign else f"{start} <= {counter} < {stop}")
             ranges.append(f"({counter} - {start}) mod {abs(step)} = 0" if step else f"{self._any()} = 0")
-        return replace(point, loops=(*point.loops, (loop, sign + counter)), ranges=(*point.ranges, _all(ranges)))
+        return replace(
+            point, loops=(*point.loops, (loop, sign + counter)), ranges=(*point.ranges, _all(ranges))
+        )
 
     def _any(self) -> str:
         return f"{_ANY}{next(self._numbers)}@"
@@ -147,12 +153,16 @@ class Proof:
             case ast.BinOp(op=ast.Mult()) if ast.unparse(node) not in (total := Sum.of(node)).terms:
                 terms = [f"{factor} * {self._number(one, values)}" for factor, one in total.terms.values()]
                 return f"({' + '.join([str(total.constant), *terms])})"
-            case ast.BinOp(left=left, op=ast.FloorDiv() | ast.Mod(), right=right) if (integer_of(right) or 0) > 0:
+            case ast.BinOp(left=left, op=ast.FloorDiv() | ast.Mod(), right=right) if (
+                integer_of(right) or 0
+            ) > 0:
                 form = "({} mod {})" if isinstance(node.op, ast.Mod) else "floor({} / {})"
                 return "(" + form.format(self._number(left, values), integer_of(right)) + ")"
             case ast.Call(args=[_, _, *_] as arguments) if callee in (min, max):
                 return f"({callee.__name__}({', '.join(self._number(one, values) for one in arguments)}))"
-            case ast.Call(args=[argument]) if callee in (int, np.int64) and is_signed(self._variables.kinds[argument]):
+            case ast.Call(args=[argument]) if callee in (int, np.int64) and is_signed(
+                self._variables.kinds[argument]
+            ):
                 return self._number(argument, values)
         if is_certain or self._body.is_fixed(node):
             return self._inputs.setdefault(ast.unparse(node), f"input{len(self._inputs)}")
@@ -168,7 +178,10 @@ class Proof:
             case ast.Compare(left=first, ops=relations, comparators=others):
                 numbers = [self._number(one, values) for one in (first, *others)]
                 signs = [_RELATIONS[type(one)] for one in relations]
-                parts = [f"{a} {sign if holds else _OPPOSITE[sign]} {b}" for sign, (a, b) in zip(signs, pairwise(numbers))]
+                parts = [
+                    f"{a} {sign if holds else _OPPOSITE[sign]} {b}"
+                    for sign, (a, b) in zip(signs, pairwise(numbers))
+                ]
                 return _all(parts) if holds else _some(parts)
         return f"{self._any()} = 0"
 
@@ -182,7 +195,7 @@ class Proof:
         return whole.project_out(isl.dim_type.set, len(kept), len(unknowns))
 
     def _cases(self, domain: str, formula: str) -> Cases:
-        """Those in which a formula holds somewhere in a domain, simplified for where the domain has points."""
+        """Those in which a formula holds somewhere in a domain, simplified for where that has points."""
         cases = self._set(_all([domain, formula])).params()
         return cases if cases.is_empty() else cases.gist(self._set(domain).params()).remove_divs().coalesce()
 
@@ -226,13 +239,17 @@ class Proof:
         """Those of the same array, if one of the two writes."""
         if access.array not in self._body.local:
             yield from (
-                one for one in self.accesses.values() if one.array == access.array and (one.is_write or access.is_write)
+                one
+                for one in self.accesses.values()
+                if one.array == access.array and (one.is_write or access.is_write)
             )
 
     def may_meet(self, first: Access, second: Access, when: str = _TRUE) -> bool:
         return not self._set(_all([first.point.domain, _meeting(first, second), when])).is_empty()
 
-    def is_overtaken(self, first: Access, second: Access, is_outer: Callable[[Node], bool], is_ahead: bool) -> bool:
+    def is_overtaken(
+        self, first: Access, second: Access, is_outer: Callable[[Node], bool], is_ahead: bool
+    ) -> bool:
         """Whether, in lanes, `second` of a later turn may touch an element before `first` does.
 
         All lanes take each turn of the loops that `is_outer` picks together. Within such a turn, `second`
@@ -240,14 +257,20 @@ class Proof:
         """
         lane, *inner = _common(first, second)
         outer = [counter for _, counter in takewhile(lambda one: is_outer(one[0]), inner)]
-        return self.may_meet(first, second, _all([f"{lane[1]} < {_other(lane[1])}", _earlier(outer, is_ahead)]))
+        return self.may_meet(
+            first, second, _all([f"{lane[1]} < {_other(lane[1])}", _earlier(outer, is_ahead)])
+        )
 
     def leftovers(self, read: Access) -> Cases:
         """The cases in which a read may see what another turn wrote. Every write must be exact."""
         writes = [*self.rivals(read)]
         lane, kept = read.point.loops[0][1], [f"at{n}" for n in range(len(read.indices))]
         own = re.findall(rf"(?:turn|{_ANY})\d+a", _all([read.point.domain, *read.indices]).replace("@", "a"))
-        own = [*dict.fromkeys([*own, *(counter.lstrip("-").replace("@", "a") for _, counter in read.point.loops)])]
+        own = [
+            *dict.fromkeys(
+                [*own, *(counter.lstrip("-").replace("@", "a") for _, counter in read.point.loops)]
+            )
+        ]
 
         def touching(access: Access) -> str:
             return _all([access.point.domain, *(f"{a} = {b}" for a, b in zip(kept, access.indices))])

@@ -70,7 +70,10 @@ def _ends(block: Block) -> bool:
 
 def _rebound(block: Block) -> set[str]:
     """`+=` leaves an array the same array."""
-    targets = [getattr(one, "targets", None) or [one.target] for one in found(block, ast.Assign | ast.AnnAssign | ast.For)]
+    targets = [
+        getattr(one, "targets", None) or [one.target]
+        for one in found(block, ast.Assign | ast.AnnAssign | ast.For)
+    ]
     return assigned_names([target for each in targets for target in each])
 
 
@@ -96,7 +99,9 @@ class _Reader(Expressions):
     def _own(self, variable: str) -> str:
         """A helper's variables get names that the loop does not use."""
         if self.is_helper and variable not in self._names:
-            self._names[variable] = self.body.fresh(variable.replace(_RETURNED, self.function.name + "_value"))
+            self._names[variable] = self.body.fresh(
+                variable.replace(_RETURNED, self.function.name + "_value")
+            )
         return self._names.get(variable, variable)
 
     def variable(self, variable: str) -> Value:
@@ -141,7 +146,10 @@ class _Reader(Expressions):
         match node:
             case ast.Assign(targets=[ast.Tuple()]) if pair := self._swapped(node):
                 self.body.add(Swap(pair))
-            case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=ast.expr() as value):
+            case (
+                ast.Assign(targets=[target], value=value)
+                | ast.AnnAssign(target=target, value=ast.expr() as value)
+            ):
                 self._bind(target, self.value(value))
             case ast.Assign(targets=targets, value=value):
                 same = self._steady(self.value(value), "value")
@@ -220,13 +228,18 @@ class _Reader(Expressions):
 
     def _swapped(self, node: Node) -> tuple[str, str] | None:
         """The arrays of `a, b = b, a`, if this function made them alike and has no other view of them."""
-        names = [[getattr(one, "id", "") for one in getattr(side, "elts", ())] for side in (node.targets[0], node.value)]
+        names = [
+            [getattr(one, "id", "") for one in getattr(side, "elts", ())]
+            for side in (node.targets[0], node.value)
+        ]
         views = [self.values.get(one) for one in names[0]]
         if len(views) != 2 or names[0] != names[1][::-1] or not all(isinstance(one, View) for one in views):
             return None
         first, second = (one.array for one in views)  # type: ignore[union-attr]
         others = [one for k, one in self.values.items() if k not in names[0]]
-        is_shared = any(isinstance(one, tuple) or {first, second} & getattr(one, "sources", set()) for one in others)
+        is_shared = any(
+            isinstance(one, tuple) or {first, second} & getattr(one, "sources", set()) for one in others
+        )
         are_whole = all(getattr(axis, "is_whole", False) for one in views for axis in one.axes)  # type: ignore[union-attr]
         outlines = {(one.text.replace(one.array, "", 1), self.body.arrays[one.array]) for one in views}  # type: ignore[union-attr]
         are_ours = {first, second} <= self.body.local - self._older - self._walked
@@ -236,7 +249,9 @@ class _Reader(Expressions):
         old = self.value(node.target)
         if isinstance(old, Computed):
             raise self.unknown(node)
-        new = self.binary(deepcopy(old) if isinstance(old, ast.expr) else old, node.op, self.value(node.value), node)
+        new = self.binary(
+            deepcopy(old) if isinstance(old, ast.expr) else old, node.op, self.value(node.value), node
+        )
         if isinstance(old, View):
             slices.fill(self.body, old, new)
         elif isinstance(old, ast.Subscript) and isinstance(new, ast.expr):
@@ -246,7 +261,9 @@ class _Reader(Expressions):
 
     def _branch(self, node: ast.If) -> None:
         match node.test:
-            case ast.Compare(ast.Name(id=tested), [ast.Is() | ast.IsNot() as relation], [ast.Constant(None)]) if (
+            case ast.Compare(
+                ast.Name(id=tested), [ast.Is() | ast.IsNot() as relation], [ast.Constant(None)]
+            ) if (
                 tested in self.function.parameters and tested not in self.function.assigned
             ):  # numba drops the other branch too
                 holds = (self.variable(tested) is None) == isinstance(relation, ast.Is)
@@ -311,7 +328,12 @@ class _Reader(Expressions):
         if not isinstance(view := self.value(node), View):
             raise self.unknown(node)
         self._walked.add(view.array)
-        return number(0), view.cuts[0].length, number(1), lambda counter: slices.indexed(self.body, view, [counter])
+        return (
+            number(0),
+            view.cuts[0].length,
+            number(1),
+            lambda counter: slices.indexed(self.body, view, [counter]),
+        )
 
     def inlined(self, call: ast.Call, helper: Any) -> Value:
         line, function = self.body.line, Function(helper, self._sources)
@@ -331,7 +353,9 @@ class _Reader(Expressions):
         start, statements = len(self.body.statements), reader._without_jumps(function.node.body, ast.Return)
         reader._each(statements)
         self.body.line = line
-        is_alone = getattr(self._statement, "value", None) is call and not isinstance(self._statement, ast.AugAssign)
+        is_alone = getattr(self._statement, "value", None) is call and not isinstance(
+            self._statement, ast.AugAssign
+        )
         if stored_arrays(self.body.statements[start:]) - (self.body.local - reader._older) and not is_alone:
             raise self.unknown(call, "writes to an array in the middle of an expression")
         if _RETURNED not in assigned_names(statements):
@@ -346,7 +370,11 @@ class _Reader(Expressions):
             raise self.unknown(call, "has starred arguments")
         bound = signature.bind(*call.args, **{str(one.arg): one.value for one in call.keywords}).arguments
         written = helper.node.args
-        defaults = dict(zip([one.arg for one in (*written.posonlyargs, *written.args)][::-1], written.defaults[::-1]))
-        if any(one not in bound and (one not in defaults or names_in(defaults[one])) for one in helper.parameters):
+        defaults = dict(
+            zip([one.arg for one in (*written.posonlyargs, *written.args)][::-1], written.defaults[::-1])
+        )
+        if any(
+            one not in bound and (one not in defaults or names_in(defaults[one])) for one in helper.parameters
+        ):
             raise self.unknown(call, "leaves out an argument whose default is no plain number")
         return {one: self.value(bound.get(one) or defaults[one]) for one in helper.parameters}

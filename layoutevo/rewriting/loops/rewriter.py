@@ -36,7 +36,9 @@ class LoopRewriter(Rewriter):
     def survey(self, kernel: Any, values: Mapping[str, Any], typed: Any) -> Survey:
         sources = Sources()
         sizes = Sizes(kernel, values, sources)
-        hot = [one for one in sizes.visits.values() if one.work >= max(_LEAST_SHARE * sizes.work, _LEAST_WORK)]
+        hot = [
+            one for one in sizes.visits.values() if one.work >= max(_LEAST_SHARE * sizes.work, _LEAST_WORK)
+        ]
         if not hot or _has_lanes(kernel):
             return Survey()
         offers, refused = list[tuple[float, Visit, Form, dict[str, str]]](), dict[ast.For, NoEdit]()
@@ -52,7 +54,9 @@ class LoopRewriter(Rewriter):
             if hope >= _LEAST_HOPE:
                 best = next((one for one in nests if _overlap(one, visit.loop)), visit.loop)
                 site = f"{visit.function.name}:{loops_of(visit.function).index(best)}"
-                nests.setdefault(best, []).append(Allele(_rewrite(site, visit, form, kinds), hope, form.follows))
+                nests.setdefault(best, []).append(
+                    Allele(_rewrite(site, visit, form, kinds), hope, form.follows)
+                )
         obstacles = {
             error.line: Obstacle(error.reason, error.line, kind=ObstacleKind.SOURCE)
             for loop, error in reversed(refused.items())
@@ -126,10 +130,14 @@ def _compiled(visit: Visit, typed: Any) -> Kinds:
     code, loop = visit.function.dispatcher.py_func.__code__, visit.loop
     results = [one for one in typed.compiled() if one.type_annotation.func_id.code is code]
     if not results:
-        raise visit.function.obstacle(loop, f"{visit.function.name} is compiled only as a part of its callers")
+        raise visit.function.obstacle(
+            loop, f"{visit.function.name} is compiled only as a part of its callers"
+        )
     annotation, versions = results[-1].type_annotation, defaultdict(list)
     lines = {
-        one.target.name: one.loc.line for block in annotation.blocks.values() for one in block.find_insts(ir.Assign)
+        one.target.name: one.loc.line
+        for block in annotation.blocks.values()
+        for one in block.find_insts(ir.Assign)
     }
     for variable in annotation.typemap:
         if (lines.get(variable) or 0) <= (loop.end_lineno or 0):

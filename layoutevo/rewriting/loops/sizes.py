@@ -1,4 +1,4 @@
-"""How often each loop of a call runs, estimated from its arguments. It steers the search, and proves nothing."""
+"""How often each loop of a call runs, judged by its arguments. It steers the search, and proves nothing."""
 
 import ast
 import math
@@ -56,7 +56,9 @@ class Visit:
 
 def outlined(value: Any, place: str = "") -> Any:
     if isinstance(value, np.ndarray) and value.ndim:
-        steps = [abs(stride) if extent > 1 else math.inf for stride, extent in zip(value.strides, value.shape)]
+        steps = [
+            abs(stride) if extent > 1 else math.inf for stride, extent in zip(value.strides, value.shape)
+        ]
         return Outline(value.shape, min(reversed(range(value.ndim)), key=steps.__getitem__), place)
     if isinstance(value, tuple):
         fields = getattr(value, "_fields", ())
@@ -99,7 +101,9 @@ def _estimate(node: Node, values: Values, function: Function) -> Any:
         case ast.Subscript(value=owner, slice=index):
             whole = of(owner)
             return _part(whole, of(index)) if isinstance(whole, Outline) else whole[of(index)]
-        case ast.Call(func=ast.Attribute(value=owner, attr="copy" | "astype")) if isinstance(of(owner), Outline):
+        case ast.Call(func=ast.Attribute(value=owner, attr="copy" | "astype")) if isinstance(
+            of(owner), Outline
+        ):
             return _new(of(owner).shape)
         case ast.Call(func=ast.Attribute(attr="reshape"), args=given) if function.value_of(node.func) is None:
             return _new(tuple(map(of, given)) if given[1:] else of(given[0]))
@@ -110,7 +114,9 @@ def _estimate(node: Node, values: Values, function: Function) -> Any:
 
 
 def _new(shape: Any) -> Outline:
-    extents = tuple(USUAL_TURNS if n is None else int(n) for n in (shape if isinstance(shape, tuple) else [shape]))
+    extents = tuple(
+        USUAL_TURNS if n is None else int(n) for n in (shape if isinstance(shape, tuple) else [shape])
+    )
     return Outline(extents, len(extents) - 1)
 
 
@@ -180,9 +186,11 @@ class Sizes:
         if isinstance(node, ast.Call) and is_jitted(helper := function.value_of(node.func)):
             given = [*zip(helper.py_func.__code__.co_varnames, node.args)]
             given += [(str(one.arg), one.value) for one in node.keywords]
-            return self._call(helper, {name: estimate(one, values, function) for name, one in given}, runs, depth + 1)
+            return self._call(
+                helper, {name: estimate(one, values, function) for name, one in given}, runs, depth + 1
+            )
         is_view = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load)
-        if is_view or function.value_of(getattr(node, "func", node)) in (len, enumerate, zip):
+        if is_view or (isinstance(node, ast.Call) and function.value_of(node.func) in (len, enumerate, zip)):
             return runs
         operands = [*node.args, getattr(node.func, "value", None)] if isinstance(node, ast.Call) else [node]
         arrays = [estimate(one, values, function) for one in operands if one]

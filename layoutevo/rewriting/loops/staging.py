@@ -39,7 +39,9 @@ def stage(variables: Variables, arrays: Collection[str]) -> None:
                 slices.fill(body, part, own)
         for use in uses:
             use.value = name(own.array)
-            use.slice.elts = [index for index, axis in zip(use.slice.elts, part.axes) if isinstance(axis, Cut)]
+            use.slice.elts = [
+                index for index, axis in zip(use.slice.elts, part.axes) if isinstance(axis, Cut)
+            ]
         body.loop.body[:] = [*before, *body.loop.body, *after]
 
 
@@ -65,7 +67,11 @@ def _may_write_back(variables: Variables, part: View) -> bool:
     body = variables.body
     stores = [one for one in body.loop.body if isinstance(one, ast.Assign) and not part.cuts]
     is_overwritten = any(part.array in names_in(getattr(one.targets[0], "value", [])) for one in stores)
-    return is_overwritten or body.nest.is_ours_alone(part.array) or body.nest.is_split_along(part.array, part.axes)
+    return (
+        is_overwritten
+        or body.nest.is_ours_alone(part.array)
+        or body.nest.is_split_along(part.array, part.axes)
+    )
 
 
 def save_what_is_written(variables: Variables, arrays: Collection[str]) -> Block:
@@ -73,9 +79,13 @@ def save_what_is_written(variables: Variables, arrays: Collection[str]) -> Block
     body, restoring = variables.body, []
     with body.block() as saving:
         for array in sorted(arrays):
-            writes = [one for one in found(body.loop, ast.Subscript) if is_store(one) and one.value.id == array]
+            writes = [
+                one for one in found(body.loop, ast.Subscript) if is_store(one) and one.value.id == array
+            ]
             if not _is_own(variables, part := _part(variables, writes)):
-                raise body.refusal(f"what a turn writes to {array} could not be undone after an exception", body.loop)
+                raise body.refusal(
+                    f"what a turn writes to {array} could not be undone after an exception", body.loop
+                )
             saved = _copied(variables, part, f"{array}_before")
             with body.block() as back:
                 slices.fill(body, part, saved)
@@ -103,7 +113,9 @@ def _part(variables: Variables, uses: Sequence[Node]) -> View:
         is_one = len({ast.unparse(one.node) for one in sums}) == 1 and (integer_of(indices[0]) or 0) >= 0
         rest = sums[0].plus(Sum.of(name(body.lane)), -sums[0].factor(body.lane)).node
         is_known = body.is_fixed(rest) and all(map(variables.is_whole_number, indices))
-        axes.append(deepcopy(sums[0].node) if is_one and is_known else Cut(number(0), body.extent(array, axis), True))
+        axes.append(
+            deepcopy(sums[0].node) if is_one and is_known else Cut(number(0), body.extent(array, axis), True)
+        )
     return View(array, tuple(axes))
 
 

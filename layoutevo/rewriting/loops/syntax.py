@@ -136,7 +136,9 @@ def blocks_of(statement: Node) -> list[Block]:
 def jumps_in(block: Block, kind: Any) -> list[Node]:
     """Those that are in no loop of the block."""
     inner = [part for one in block if isinstance(one, ast.If) for part in blocks_of(one)]
-    return [one for one in block if isinstance(one, kind)] + [j for part in inner for j in jumps_in(part, kind)]
+    return [one for one in block if isinstance(one, kind)] + [
+        j for part in inner for j in jumps_in(part, kind)
+    ]
 
 
 def expressions_of(statement: Node) -> list[Node]:

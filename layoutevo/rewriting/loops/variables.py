@@ -56,7 +56,8 @@ class Variables:
         for variable in sorted(scalars & body.nest.read_after):
             self._reaching[name(variable)] = (at_end or {})[variable]
         self._separate([*entry.values(), *targets], {*entry.values()})
-        self.shared = {one.id for sources in self._reaching.values() for one in sources if one is entry.get(one.id)}
+        used = frozenset[Node]().union(*self._reaching.values())
+        self.shared = {one.id for one in entry.values() if one in used}
         self.targets: dict[str, list[Node]] = defaultdict(list)
         for target in targets:
             self.targets[target.id].append(target)
@@ -87,7 +88,9 @@ class Variables:
                 case ast.Assign(targets=[ast.Name(id=variable) as target]):
                     state = state | {variable: frozenset([target])}
                 case ast.If():
-                    state = _joined([self._flow(one, state, breaks) for one in (statement.body, statement.orelse)])
+                    state = _joined(
+                        [self._flow(one, state, breaks) for one in (statement.body, statement.orelse)]
+                    )
                 case ast.For() | ast.While():
                     state = self._loop(statement, state)
                 case ast.Break():
@@ -98,7 +101,7 @@ class Variables:
         return state
 
     def _loop(self, loop: Node, state: Reaching) -> Reaching | None:
-        counter = {loop.target.id: frozenset([loop.target])} if isinstance(loop, ast.For) else {}
+        counter = {} if isinstance(loop, ast.While) else {loop.target.id: frozenset([loop.target])}
         head, breaks = None, list[Reaching | None]()
         while head != (head := state):
             state = _joined([state, self._flow(loop.body, state | counter, breaks)]) or state
@@ -152,14 +155,22 @@ class Variables:
                     self._kind(part)
                 if isinstance(statement, ast.For):
                     self.kinds[statement.target] = types.intp
-                elif isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
+                elif isinstance(statement, ast.Assign) and isinstance(
+                    target := statement.targets[0], ast.Name
+                ):
                     self.kinds[target] = self._unified([target, statement.value])
         for statement in statements:
             parts = getattr(statement, "shape", None) or expressions_of(statement)
-            counts = getattr(statement, "shape", None) or getattr(getattr(statement, "iter", None), "elts", [])
+            counts = getattr(statement, "shape", None) or getattr(
+                getattr(statement, "iter", None), "elts", []
+            )
             indices = [index for one in found(parts, ast.Subscript) for index in one.slice.elts]
             if (
-                not all(isinstance(self.kinds.get(one), NUMBERS) for one in parts if not isinstance(one, ast.Tuple))
+                not all(
+                    isinstance(self.kinds.get(one), NUMBERS)
+                    for one in parts
+                    if not isinstance(one, ast.Tuple)
+                )
                 or not all(isinstance(self.kinds.get(one), types.Integer) for one in indices)
                 or not all(is_signed(self.kinds.get(one)) for one in counts)
             ):
@@ -169,7 +180,10 @@ class Variables:
         if not (isinstance(node, ast.Name) and is_store(node)):
             parts = [self._kind(one) for one in ast.iter_child_nodes(node) if isinstance(one, ast.expr)]
             self.kinds[node] = self._combined(node, parts) if all(parts) else None
-            if getattr(node, "is_reduced", False) and self.kinds[node] in {*types.integer_domain, types.boolean}:
+            if getattr(node, "is_reduced", False) and self.kinds[node] in {
+                *types.integer_domain,
+                types.boolean,
+            }:
                 raise self.body.refusal("a slice of integers is reduced", self._statement)
         return self.kinds.get(node)
 
@@ -178,7 +192,11 @@ class Variables:
             case ast.Constant(value=value):
                 return None if isinstance(value, int) and value >> 63 else _CONSTANTS[type(value)]
             case ast.Name(id=text):
-                return self.body.fixed.get(text) or self.body.arrays.get(text) or self._unified(self._reaching[node])
+                return (
+                    self.body.fixed.get(text)
+                    or self.body.arrays.get(text)
+                    or self._unified(self._reaching[node])
+                )
             case ast.Subscript():
                 return parts[0].dtype
             case ast.Tuple() | ast.Compare() | ast.UnaryOp(op=ast.Not()):
@@ -189,13 +207,21 @@ class Variables:
                 return cpu_target.typing_context.unify_types(*parts[isinstance(node, ast.IfExp) :])
             case Like(model=model):
                 return self.kinds.get(model)
-        function, operands = (parts[0], parts[1:]) if isinstance(node, ast.Call) else (_OPERATORS[type(node.op)], parts)
+        function, operands = (
+            (parts[0], parts[1:]) if isinstance(node, ast.Call) else (_OPERATORS[type(node.op)], parts)
+        )
         kind = _resolved(function, operands)
         if marks := getattr(node, "of_arrays", None):
-            whole = _resolved(function, [types.Array(k, 1, "C") if mark else k for k, mark in zip(operands, marks)])
-            is_complex_division = isinstance(getattr(node, "op", None), ast.Div) and kind in types.complex_domain
+            whole = _resolved(
+                function, [types.Array(k, 1, "C") if mark else k for k, mark in zip(operands, marks)]
+            )
+            is_complex_division = (
+                isinstance(getattr(node, "op", None), ast.Div) and kind in types.complex_domain
+            )
             if getattr(whole, "dtype", None) != kind or is_complex_division:
-                raise self.body.refusal("an array expression rounds otherwise than its elements", self._statement)
+                raise self.body.refusal(
+                    "an array expression rounds otherwise than its elements", self._statement
+                )
         return kind
 
     def _steady_definitions(self) -> dict[str, Node]:
@@ -204,12 +230,15 @@ class Variables:
         return {
             one.targets[0].id: one.value
             for one in found(self.body.loop, ast.Assign)
-            if getattr(one.targets[0], "id", "") in once and names_in(one.value) <= once | self.body.fixed.keys()
+            if getattr(one.targets[0], "id", "") in once
+            and names_in(one.value) <= once | self.body.fixed.keys()
         }
 
     def roots(self, node: Node) -> set[str]:
         """The names in an expression, with those that have `definitions` followed to the end."""
-        inner = [self.roots(self.definitions[one]) if one in self.definitions else {one} for one in names_in(node)]
+        inner = [
+            self.roots(self.definitions[one]) if one in self.definitions else {one} for one in names_in(node)
+        ]
         return reduce(operator.or_, inner, set())
 
     def sum_of(self, node: Node) -> Sum:
@@ -229,13 +258,19 @@ class Variables:
     def read_as(self, use: Node) -> Any:
         """The type that a use of a variable has, which must come back exactly from the variable's storage."""
         kind, storage = self.kinds[use], self.storage[use.id]
-        values = [one.value for one in found(self.body.loop, ast.Assign) if one.targets[0] in self._reaching[use]]
+        values = [
+            one.value for one in found(self.body.loop, ast.Assign) if one.targets[0] in self._reaching[use]
+        ]
         is_wide = isinstance(kind, types.Integer) and kind.bitwidth > 32 and kind != storage
         is_small = all(abs(integer_of(one) or 0) < 2**24 and integer_of(one) is not None for one in values)
         # Python tests a `while` at its end again, with the types that the variables have there.
         is_tested = any(use in found(one.test, ast.Name) for one in found(self.body.loop, ast.While))
         is_mixed = len({self.kinds[one] for one in self._reaching[use]}) > 1
-        if (is_wide and not is_small) or (is_tested and is_mixed) or (kind != storage and storage in types.complex_domain):
+        if (
+            (is_wide and not is_small)
+            or (is_tested and is_mixed)
+            or (kind != storage and storage in types.complex_domain)
+        ):
             raise self.body.refusal(f"{use.id} changes its type", self.body.loop)
         return kind
 

@@ -59,7 +59,9 @@ def _unit(function: Function) -> str:
 
 
 def _in_the_style_of(function: Function, text: str, margin: str = "") -> str:
-    lines = [(line.lstrip(" "), (len(line) - len(line.lstrip(" "))) // len(INDENT)) for line in text.split("\n")]
+    lines = [
+        (line.lstrip(" "), (len(line) - len(line.lstrip(" "))) // len(INDENT)) for line in text.split("\n")
+    ]
     return "\n".join((margin + _unit(function) * depth) * bool(line) + line for line, depth in lines)
 
 
@@ -80,7 +82,9 @@ class Writer:
         self._body, self._words, self._nest = lanes.body, lanes.body.words, lanes.body.nest
         function = self._nest.function
         own = {*function.scope, *function.assigned, *function.parameters}
-        if hidden := [one for one in _BUILTINS if one in own] + [self._body.np] * (self._body.np in function.assigned):
+        if hidden := [one for one in _BUILTINS if one in own] + [self._body.np] * (
+            self._body.np in function.assigned
+        ):
             raise self._body.refusal(f"the name {hidden[0]} has another meaning here", self._body.loop)
         if not width and self._printer.has_state:
             raise self._body.refusal("the lanes need a width", self._body.loop)
@@ -111,10 +115,16 @@ class Writer:
         body, words, names = self._body, self._words, self._support.guards
         used = {one.value.id for one in found([*self._lanes.lockstep.block, body.loop.iter], ast.Subscript)}
         written = sorted(written_arrays(body))
-        arrays = [*written, *sorted(k for k in used - body.local - {*written} if hasattr(body.arrays[k], "layout"))]
+        arrays = [
+            *written,
+            *sorted(k for k in used - body.local - {*written} if hasattr(body.arrays[k], "layout")),
+        ]
         spans = ", ".join(f"{names['span_of']}({one})" for one in arrays) + "," * (len(arrays) == 1)
         tests = [f"not {names['are_apart']}(({spans}), written={len(written)})"] * bool(written)
-        tests += dict.fromkeys(f"({ast.unparse(one)})" if isinstance(one, ast.BoolOp | ast.IfExp) else ast.unparse(one) for one in self._lanes.entry_tests)
+        tests += dict.fromkeys(
+            f"({ast.unparse(one)})" if isinstance(one, ast.BoolOp | ast.IfExp) else ast.unparse(one)
+            for one in self._lanes.entry_tests
+        )
         start, stop = map(self._printer.text, body.loop.iter.elts[:2])
         refusal = self._returned(False, words["start"])
         condition = _listed("if (", tests, "):", " or ") if tests else []
@@ -122,30 +132,51 @@ class Writer:
         lines += [f"{words['start']}, {words['stop']} = {start}, {stop}"]
         lines += [f"if {' or '.join(tests)}:"] if len(condition) == 1 else condition
         head = _listed(f"def {self._name}(", [words["fits"], *self._passed], "):")
-        return [f"@{self._support.imported('njit')}({options})", *head, *indented(lines + [INDENT + refusal] * bool(tests))]
+        return [
+            f"@{self._support.imported('njit')}({options})",
+            *head,
+            *indented(lines + [INDENT + refusal] * bool(tests)),
+        ]
 
     def _blocks(self) -> list[str]:
         """The turns from `start` to `stop`."""
         printer, may_fail = self._printer, self._lanes.may_fail
-        start, stop, width, first, count, failed = (self._words[one] for one in ("start", "stop", "width", "first", "count", "failed"))
+        start, stop, width, first, count, failed = (
+            self._words[one] for one in ("start", "stop", "width", "first", "count", "failed")
+        )
         turns = printer.lines(self._lanes.lockstep.block)
         if not self._width:
             return [f"{first}, {count} = {start}, {stop} - {start}", f"if {count} > 0:", *indented(turns)]
         stopping = [f"if {failed}:", f"{INDENT}break"]
         turns += stopping * (may_fail and turns[-2:] != stopping) + printer.last_lane()
-        lines = [f"{width} = {self._width}", *printer.allocations(), *[f"{failed}, {first}, {count} = False, 0, 0"] * may_fail]
-        lines += [f"for {first} in range({start}, {stop}, {width}):", *indented([f"{count} = min({width}, {stop} - {first})", *turns])]
+        lines = [
+            f"{width} = {self._width}",
+            *printer.allocations(),
+            *[f"{failed}, {first}, {count} = False, 0, 0"] * may_fail,
+        ]
+        lines += [
+            f"for {first} in range({start}, {stop}, {width}):",
+            *indented([f"{count} = min({width}, {stop} - {first})", *turns]),
+        ]
         if may_fail:
             comment = "# Undo this block, so that the loops as written raise just as they did."
-            lines += [f"if {failed}:", *indented([comment, *printer.restoring(), self._returned(False, first)])]
+            lines += [
+                f"if {failed}:",
+                *indented([comment, *printer.restoring(), self._returned(False, first)]),
+            ]
         return lines
 
     def _serial(self) -> list[str]:
         blocks = self._blocks()
-        return [*self._entry('error_model="numpy"'), *indented([*blocks, self._returned(True, self._words["stop"])])]
+        return [
+            *self._entry('error_model="numpy"'),
+            *indented([*blocks, self._returned(True, self._words["stop"])]),
+        ]
 
     def _on_threads(self) -> list[list[str]]:
-        start, stop, threads, thread, share, first = (self._words[one] for one in ("start", "stop", "threads", "thread", "share", "first"))
+        start, stop, threads, thread, share, first = (
+            self._words[one] for one in ("start", "stop", "threads", "thread", "share", "first")
+        )
         imported, part = self._support.imported, self._support.fresh(f"{self._name}_part")
         head = _listed(f"def {part}(", [start, stop, *self._passed], "):")
         own = [f'@{imported("njit")}(error_model="numpy")', *head, *indented(self._blocks())]
@@ -163,16 +194,26 @@ class Writer:
         body, loop, function = self._body, self._nest.loop, self._nest.function
         source, unit, fits = function.source, _unit(function), self._words["fits"]
         # A prange's counter is unsigned or not, depending on the stage of numba's work.
-        counter = "" if self._nest.is_parallel else ast.unparse(getattr(self._nest.threaded, "target", ast.Pass()))
+        counter = (
+            "" if self._nest.is_parallel else ast.unparse(getattr(self._nest.threaded, "target", ast.Pass()))
+        )
         tested = {name: one for name, one in body.inputs.items() if one.text != counter}
-        kinds = [spelled(one.kind) + (one.kind.layout if name in body.ordered else "") for name, one in tested.items()]
+        kinds = [
+            spelled(one.kind) + (one.kind.layout if name in body.ordered else "")
+            for name, one in tested.items()
+        ]
         passed = [f"{body.np}.intp({text})" if text == counter else text for text in self._passed.values()]
         done, resume = body.fresh("done"), body.fresh("resume")
-        lines = ["# The same work with this loop innermost, which is faster. Other arguments take the loop below."]
+        lines = [
+            "# The same work with this loop innermost, which is faster. Other arguments take the loop below."
+        ]
         arguments = [f'"{", ".join(kinds)}"', *(one.text for one in tested.values())]
         lines += _listed(f"{fits} = {self._support.guards['has_types']}(", arguments, ")")
         if results := [*[resume] * self._lanes.may_fail, *self._shared]:
-            lines += [*_listed(f"{', '.join([done, *results])} = {self._name}(", [fits, *passed], ")"), f"if not {done}:"]
+            lines += [
+                *_listed(f"{', '.join([done, *results])} = {self._name}(", [fits, *passed], ")"),
+                f"if not {done}:",
+            ]
         else:
             lines += _listed(f"if not {self._name}(", [fits, *passed], "):")
         margin = source.indentation_of(loop)
@@ -190,7 +231,11 @@ class Writer:
         """The lines that pass over the turns that the lanes have done."""
         loop, lane, source = self._nest.loop, self._body.lane, self._nest.function.source
         if lane not in names_in(loop.target):
-            source.surround(loop.target, f"{lane}, " + "(" * (is_bare := isinstance(loop.target, ast.Tuple)), ")" * is_bare)
+            source.surround(
+                loop.target,
+                f"{lane}, " + "(" * (is_bare := isinstance(loop.target, ast.Tuple)),
+                ")" * is_bare,
+            )
             source.surround(loop.iter, "enumerate(", ")")
         margin = unit + source.indentation_of(loop.body[0])
         return f"{margin}if {lane} < {resume}:\n{margin}{unit}continue\n"

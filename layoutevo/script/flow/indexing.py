@@ -19,6 +19,7 @@ from layoutevo.script.flow.values import (
     Elements,
     Kind,
     Order,
+    Shape,
     Values,
     arrays_among,
     is_number,
@@ -148,7 +149,7 @@ def subscript(facts: Facts, node: ast.Subscript, array: Array) -> Values:
     copied = {"elements": array.elements, "order": Order.ANY}
     if kinds == [_Index.MASK]:
         rank = common({one.rank for one in indices})
-        shape = shape_of_rank(array.rank - rank + 1) if array.rank and rank else None
+        shape: Shape = shape_of_rank(array.rank - rank + 1) if array.rank and rank else None
         return new_array(
             node, shape, [array, *indices], **copied | {"order": Order.C} if shape == (None,) else copied
         )
@@ -175,7 +176,7 @@ def _is_an_archive(array: Array) -> bool:
 def _sliced(array: Array, kinds: list[_Index]) -> Any:
     order = Order.ANY if array.order is Order.ANY else Order.GAPS
     change = kinds.count(_Index.NEW_AXIS) - kinds.count(_Index.INTEGER)
-    shape = None if array.rank is None else shape_of_rank(array.rank + change)
+    shape: Shape = None if array.rank is None else shape_of_rank(array.rank + change)
     if shape and array.shape:
         shape = _extents(array.shape, kinds) or shape
     if shape == () and _Index.ELLIPSIS not in kinds and array.elements is not Elements.ANY:

@@ -69,7 +69,9 @@ def result(facts: Facts, call: Call, code: Code) -> Values | None:
     is_stencil = options.loops == _STENCIL
     for name, rank in zip(names, ranks):
         values = bound.get(name, Argument(None, set())).values
-        parts = {indexing.view(one, indexing.shape_of_rank(rank or 1)) for one in arrays_among(values)}
+        parts: set[Any] = {
+            indexing.view(one, indexing.shape_of_rank(rank or 1)) for one in arrays_among(values)
+        }
         fresh = indexing.new_array(call.node, indexing.shape_of_rank(rank or 1))
         parts = parts | fresh | {NUMBER} if options.cores else {NUMBER}
         facts.store(None, function, name, values if is_stencil else parts)

@@ -352,7 +352,7 @@ def drawn_at_random(facts: Facts, call: Call, name: str, library: str) -> Values
     if call.spreads or "out" in call.keywords or arrays_among(facts.within(call.values)):
         return None
     if name in ("rand", "randn"):
-        shapes = {tuple(_extent(one.values) for one in call.positional)}
+        shapes: set[Any] = {tuple(_extent(one.values) for one in call.positional)}
     elif name in known.RANDOM_SIZES and len(call.positional) <= known.RANDOM_SIZES[name] + 2:
         size = call.given(known.RANDOM_SIZES[name], "size")
         shapes = shapes_given(facts, size) if size else {() if all(map(is_number, call.values)) else None}

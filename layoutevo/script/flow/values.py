@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 Values = set[Any]
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
+Shape = tuple[int | None, ...] | None
+"""None for an extent that is not known, and in place of all if their number is not."""
+
 
 class Opaque(Enum):
     """`UNKNOWN` comes from code that is not followed, so it may be anything that such code was given."""
@@ -63,7 +66,7 @@ class Array:
     """
 
     memory: Any
-    shape: tuple[int | None, ...] | None = None
+    shape: Shape = None
     elements: Elements = Elements.ANY
     order: Order = Order.ANY
     is_reordered: bool = False
