@@ -4,7 +4,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from layoutevo.backends.numpy.tape import Tape
 from layoutevo.capturing.memory import Roles
 from layoutevo.layout import format_shape
 from layoutevo.packed.clones import as_passed
@@ -75,7 +74,6 @@ class Captured:
 
     Of the `seconds` in all, some went into `compiling`, and some into `copying` the samples.
     `was_stopped` says that a limit ended the watch, after `count` calls.
-    Only a script's run fills the `tape`.
     """
 
     series: list[Series] = field(default_factory=list)
@@ -85,7 +83,6 @@ class Captured:
     copying: float = 0.0
     count: int = 0
     was_stopped: bool = False
-    tape: Tape = field(default_factory=Tape)
 
     @property
     def kernel_seconds(self) -> float:

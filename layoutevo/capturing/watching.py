@@ -63,12 +63,12 @@ def capture(calls: int | None = None, seconds: float | None = None) -> Iterator[
 
     Pass what it yields to `evolve`. The watch ends after so many `calls` or `seconds`; the block goes on.
     """
-    with watch(calls, seconds, stops=False) as captured:
+    with watch(captured := Captured(), calls, seconds, stops=False):
         yield captured
 
 
 @contextmanager
-def watch(calls: int | None, seconds: float | None, stops: bool) -> Iterator[Captured]:
+def watch(captured: Captured, calls: int | None, seconds: float | None, stops: bool) -> Iterator[None]:
     """If it `stops` the program, the first call past a limit raises `Stopped`."""
     for limit in (calls, seconds):
         if limit is not None and not (isinstance(limit, int | float | np.number) and limit > 0):
@@ -76,7 +76,7 @@ def watch(calls: int | None, seconds: float | None, stops: bool) -> Iterator[Cap
     cuda_class = cuda_dispatcher_class()
     if not _watching.acquire(blocking=False):
         raise InputError("Calls are being captured already. Use one capture at a time.")
-    watcher = _Watcher(calls or math.inf, seconds or math.inf, stops)
+    watcher = _Watcher(captured, calls or math.inf, seconds or math.inf, stops)
     launch = cuda_class and cuda_class.call
     try:
         with event.install_listener("numba:compiler_lock", watcher.compiler), ExitStack() as stack:
@@ -85,7 +85,7 @@ def watch(calls: int | None, seconds: float | None, stops: bool) -> Iterator[Cap
             CPUDispatcher.__call__ = watcher.method()  # type: ignore[method-assign]
             if cuda_class:
                 cuda_class.call = watcher.launching(launch)
-            yield watcher.captured
+            yield
     finally:
         del CPUDispatcher.__call__
         if cuda_class:
@@ -123,8 +123,8 @@ class _Kernel:
 
 
 class _Watcher:
-    def __init__(self, calls: float, seconds: float, stops: bool) -> None:
-        self.captured, self.compiler, self._start = Captured(), _CompilerClock(), perf_counter()
+    def __init__(self, captured: Captured, calls: float, seconds: float, stops: bool) -> None:
+        self.captured, self.compiler, self._start = captured, _CompilerClock(), perf_counter()
         self._most, self._end, self._stops = calls, self._start + seconds, stops
         self._by_code: dict[Any, _Kernel] = {}
         self._by_dispatcher: dict[Any, _Kernel] = {}

@@ -10,11 +10,13 @@ import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from textwrap import shorten
 from typing import Any, NoReturn
 from unittest.mock import patch
 
+from layoutevo.backends.numpy.tape import Tape
 from layoutevo.backends.numpy.watching import watch_numpy
 from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.launches import cuda_dispatcher_class
@@ -41,14 +43,21 @@ class _NoInput(io.StringIO):
     buffer = property(lambda self: self)  # type: ignore[assignment]
 
 
-def captured_run(script: Script, sandbox: Sandbox, calls: int | None, seconds: float | None) -> Captured:
+@dataclass(eq=False)
+class FirstRun(Captured):
+    """Beside a script's numba calls, the `tape` has what its NumPy lines did."""
+
+    tape: Tape = field(default_factory=Tape)
+
+
+def captured_run(script: Script, sandbox: Sandbox, calls: int | None, seconds: float | None) -> FirstRun:
     if script.is_pytest and (calls or seconds):
         raise InputError("pytest would take a stop for a failed test. Choose fewer tests, as with -k.")
     sandbox.enter()
-    threads = set(threading.enumerate())
+    threads, captured = set(threading.enumerate()), FirstRun()
     with (
         _as_its_own_process(script),
-        watch(calls, seconds, stops=True) as captured,
+        watch(captured, calls, seconds, stops=True),
         _taping(script, captured),
     ):
         try:
@@ -92,7 +101,7 @@ def captured_run(script: Script, sandbox: Sandbox, calls: int | None, seconds: f
     return captured
 
 
-def _taping(script: Script, captured: Captured) -> AbstractContextManager[None]:
+def _taping(script: Script, captured: FirstRun) -> AbstractContextManager[None]:
     def spent(seconds: float) -> None:
         captured.copying += seconds
 

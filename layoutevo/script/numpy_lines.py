@@ -5,11 +5,11 @@ import math
 import time
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from layoutevo.backends.numpy.replay import Replay
 from layoutevo.backends.numpy.tape import Tape
 from layoutevo.candidate import Candidate
-from layoutevo.capturing.calls import Captured
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.source import Span
 from layoutevo.layout import Layout
@@ -23,6 +23,7 @@ from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.result.patch import Patch
 from layoutevo.result.record import Record
 from layoutevo.script import births
+from layoutevo.script.first_run import FirstRun
 from layoutevo.script.flow.analysis import analyse
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.files import Files
@@ -39,7 +40,7 @@ _LEAST_SHARE, _LEAST_ELEMENTS = 0.15, 5e6
 _AS_GOOD = 1.05  # a patch without padding is easier to read, and wins within this factor
 
 
-def lines_of(captured: Captured, script: Script) -> Program | None:
+def lines_of(captured: FirstRun, script: Script) -> Program | None:
     """None if NumPy does too little with the script's own arrays."""
     replay = Replay(script.name, captured.tape)
     hot = [(one, its) for one, its in zip(replay.entries, replay.operations) if its.way is not Way.UNSEEN]

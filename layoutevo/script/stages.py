@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from layoutevo.capturing.calls import Captured
 from layoutevo.capturing.launches import is_cuda_kernel
 from layoutevo.errors import InputError
 from layoutevo.files import FolderLock
@@ -26,7 +25,7 @@ from layoutevo.result.record import Record
 from layoutevo.result.remark import Topic
 from layoutevo.script import conclusion
 from layoutevo.script.delivery import copy_name, deliverable, save_copy
-from layoutevo.script.first_run import captured_run
+from layoutevo.script.first_run import FirstRun, captured_run
 from layoutevo.script.locations import Homes, facts_of, homes_of
 from layoutevo.script.numpy_lines import lines_of, searched
 from layoutevo.script.proving import LEAST_RUNS, Prover, Trial
@@ -103,7 +102,7 @@ def _check(script: Script, limits: Limits, request: Request, folder: Path) -> No
         )
 
 
-def programs_of(captured: Captured, script: Script) -> tuple[Program | None, Program | None]:
+def programs_of(captured: FirstRun, script: Script) -> tuple[Program | None, Program | None]:
     """Of its kernels, and of its NumPy lines. Raises `InputError` if it has neither."""
     if (lines := lines_of(captured, script)) and not captured.hot():
         return None, lines
@@ -112,7 +111,7 @@ def programs_of(captured: Captured, script: Script) -> tuple[Program | None, Pro
 
 def _stages(
     script: Script,
-    captured: Captured,
+    captured: FirstRun,
     launcher: Launcher,
     most_runs: int,
     request: Request,
@@ -156,7 +155,7 @@ def _kernels_searched(
     program: Program,
     located: Outcome,
     script: Script,
-    captured: Captured,
+    captured: FirstRun,
     request: Request,
     progress: Progress,
 ) -> tuple[Record, list[Trial], list[Patch]]:

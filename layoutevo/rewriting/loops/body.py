@@ -33,6 +33,8 @@ _OWN_WORDS = (
     "threads",
     "thread",
     "share",
+    "since",
+    "until",
 )
 _WRAPPED = {"class": types.NumberClass, "dtype": types.DType}
 

@@ -4,6 +4,7 @@ import ast
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from numba import types
 
@@ -29,6 +30,7 @@ _STRIDED, _FAR_STRIDED = 1, 4  # an element that is not beside the last one, in 
 _STREAMED_BYTE = 0.12  # what memory delivers, however well the loops run
 _LATENCY = 3.5  # of an operation on real numbers that waits for the one before
 _LOOP_START, _CALL = 12, 80
+_SLICE, _ALLOCATION = 40, 100  # making a view and starting to walk it; a new array
 _VECTOR_BYTES = 32
 _SHORTEST_VECTOR_LOOP = 24
 _NEAR_ELEMENTS = 1 << 15
@@ -38,18 +40,21 @@ _NEAR_ELEMENTS = 1 << 15
 class Tally:
     """Cycles for one turn of the loop: `as_written`, and in lanes for `each` lane and once for `all`.
 
+    numba's own `slices` and small arrays come on top of the first.
     `across` counts, by array and axis, the accesses whose index on that axis is the lane's.
     """
 
     as_written: float = 0
     each: float = 0
     all: float = 0
+    slices: float = 0
     across: Counter[tuple[str, int]] = field(default_factory=Counter)
 
     def add(self, other: "Tally", times: float) -> None:
         self.as_written += times * other.as_written
         self.each += times * other.each
         self.all += times * other.all
+        self.slices += times * other.slices
         self.across.update({key: int(times * count) for key, count in other.across.items()})
 
 
@@ -77,6 +82,10 @@ class Costs:
             elif self._carried(self._body.loop):
                 self.tally.each = self.tally.as_written
 
+    @property
+    def as_written(self) -> float:
+        return self.tally.as_written + self.tally.slices
+
     def in_lanes(self, width: int) -> float:
         lanes = max(min(width or self.turns, self.turns), 1)
         idle = max(self.vector / lanes, 1)
@@ -95,13 +104,13 @@ class Costs:
     def _bytes(self, array: str) -> int:
         return getattr(self._body.arrays[array].dtype, "bitwidth", 8) // 8
 
-    def _estimate(self, node: Node) -> object:
+    def estimate(self, node: Node) -> Any:
         return estimate(node, self._values, self._body.nest.function)
 
     def _turns(self, loop: Node) -> int:
         if isinstance(loop, ast.While):
             return USUAL_TURNS
-        turns, self._values[loop.target.id] = turns_of([*map(self._estimate, loop.iter.elts)])
+        turns, self._values[loop.target.id] = turns_of([*map(self.estimate, loop.iter.elts)])
         return turns
 
     def _block(self, block: Block, loop: Node) -> Tally:
@@ -142,17 +151,18 @@ class Costs:
             turn.as_written = max(turn.as_written / (self.vector if has_vectors else 1), self._chain(loop))
         tally.add(turn, turns)
         tally.as_written += _LOOP_START / 4
+        tally.slices += _SLICE * getattr(loop, "is_a_slice", False)
         return tally
 
     def _statement(self, statement: Node, loop: Node) -> Tally:
         tally, parts = Tally(), expressions_of(statement)
         if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Name):
-            self._values[target.id] = self._estimate(statement.value)
+            self._values[target.id] = self.estimate(statement.value)
         elif isinstance(statement, Allocate):
             size = self._bytes(statement.array)
-            for extent in map(self._estimate, statement.shape):
+            for extent in map(self.estimate, statement.shape):
                 size *= extent if isinstance(extent, int) else USUAL_TURNS
-            self.state_bytes += size
+            self.state_bytes, tally.slices = self.state_bytes + size, _ALLOCATION
         cycles = sum(map(self._cycles, found(parts, ast.expr))) + _BRANCH * isinstance(
             statement, ast.If | Check
         )
@@ -233,10 +243,13 @@ class Costs:
         """Whether the compiler is likely to have found them in an innermost loop as it is written."""
         if isinstance(loop, ast.While) or self._carried(loop) or found(loop, Check | ast.Break):
             return False
-        start = self._estimate(loop.iter.elts[0])
+        start = self.estimate(loop.iter.elts[0])
         if not (isinstance(start, int) and start >= 0 and not names_in(loop.iter.elts[0])):
             return False  # the test for a negative index stays
+        computed = {one.id for one in found(loop.body, ast.Name) if is_store(one)}
         for access in found(loop, ast.Subscript):
+            if self._roots(access.slice) & computed:
+                return False
             inner = getattr(self.arrays.get(access.value.id), "inner", len(access.slice.elts) - 1)
             if self._stride(access, loop.target.id, inner) or found(access.slice, ast.Subscript):
                 return False

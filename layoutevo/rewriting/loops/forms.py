@@ -1,61 +1,96 @@
-"""The few forms in which a loop's lanes are tried, each with the layouts that suit it and its likely gain."""
+"""The few forms in which a loop is tried, each with the layouts that suit it and its likely gain."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.layout import Layout, Plan
+from layoutevo.program.places import Place
 from layoutevo.rewriting.loops.costs import Costs
-from layoutevo.rewriting.loops.lanes import Lanes
+from layoutevo.rewriting.loops.lanes import Lanes, Style, Way
 from layoutevo.rewriting.loops.printing import Printer
 from layoutevo.rewriting.loops.sizes import Values
 
 _NARROWEST, _WIDEST = 32, 1024  # fewer lanes do not pay for starting their loop, and more leave L1
 _STATE_BYTES = 1 << 19  # what the lanes keep for themselves stays in L2
+_LEAST_TO_SHARE_OUT = 64  # turns, so that a machine with many cores has work for each
+_UNPACKING = 0.9  # what is left of a gain if an array that the kernel makes may have to be converted
+Build = Callable[[Style], Lanes]
 
 
 @dataclass(frozen=True)
 class Form:
-    """A `width` of 0 makes one block of all turns. Each block works on copies of the `staged` arrays."""
+    """A `width` of 0 makes one block of all turns."""
 
     width: int
-    staged: tuple[str, ...] = ()
+    style: Style
     gain: float = 1
     follows: Plan = field(default_factory=dict)
 
 
-def forms_of(build: Callable[[Collection[str]], Lanes], values: Values) -> Iterator[Form]:
-    """`build` gives the lanes with some arrays staged. Raises `NoEdit`."""
-    lanes = build(())
+def forms_of(build: Build, values: Values) -> list[Form]:
+    """Raises `NoEdit` with what stands in the way of lanes, if there is no other form either."""
+    try:
+        lanes = build(Style())
+    except NoEdit:
+        if forms := _in_order(build, values):
+            return forms
+        raise
     given = Costs(lanes, values, {})
+    return [
+        *_in_lanes(build, values, lanes, given),
+        *(_in_order(build, values) if given.tally.slices else []),
+    ]
+
+
+def _in_order(build: Build, values: Values) -> list[Form]:
+    with suppress(NoEdit):
+        costs = Costs(lanes := build(Style(Way.IN_ORDER)), values, {})
+        if costs.tally.slices:
+            gain = costs.as_written / costs.tally.as_written
+            return [Form(_NARROWEST * Printer(lanes).has_state, Style(Way.IN_ORDER), gain)]
+    return []
+
+
+def _in_lanes(build: Build, values: Values, lanes: Lanes, given: Costs) -> Iterator[Form]:
+    arrays = given.arrays
     wanted = {array: axis for (array, axis), _ in reversed(given.tally.across.most_common())}
-    apart = {
-        array: axis
-        for array, axis in wanted.items()
-        if array in given.arrays and given.arrays[array].inner != axis
-    }
-    movable = {array: axis for array, axis in apart.items() if given.arrays[array].place}
-    if apart.keys() & lanes.body.ordered:
-        movable = {}
+    apart = {one: axis for one, axis in wanted.items() if one in arrays and arrays[one].inner != axis}
+    movable = (
+        {} if apart.keys() & lanes.body.ordered else {one: apart[one] for one in apart if arrays[one].place}
+    )
+    passed = {one: axis for one, axis in movable.items() if not Place.of(arrays[one].place).is_site}
 
-    def form(inner: dict[str, int], staged: Collection[str]) -> Form:
-        own = build(staged) if staged else lanes
-        costs = Costs(own, values, inner)
+    def form(inner: dict[str, int], style: Style) -> Form:
+        costs = Costs(own := build(style) if style.staged else lanes, values, inner)
         width = _width(costs) if Printer(own).has_state else 0
-        gain = given.tally.as_written / max(costs.in_lanes(width), given.streaming)
-        follows = {
-            given.arrays[one].place: _innermost(given.arrays[one].shape, axis) for one, axis in inner.items()
-        }
-        return Form(width, tuple(sorted(staged)), gain, follows)
+        gain = given.as_written / max(costs.in_lanes(width), given.streaming)
+        follows = {arrays[one].place: _innermost(arrays[one].shape, axis) for one, axis in inner.items()}
+        return Form(width, style, gain * (_UNPACKING if inner.keys() - passed.keys() else 1), follows)
 
-    for inner in [movable, {}] if movable else [{}]:
-        forms = [form(inner, ())]
+    for inner in {frozenset(one): one for one in (movable, passed, {})}.values():
+        forms = [form(inner, Style())]
         # A copy pays where the turn comes back to an element, or where its other work is worth the vectors.
         if staged := apart.keys() - inner.keys():
             with suppress(NoEdit):
-                forms.append(form(inner, staged))
-        yield max(forms, key=lambda one: one.gain)
+                forms.append(form(inner, Style(staged=tuple(sorted(staged)))))
+        best = max(forms, key=lambda one: one.gain)
+        yield (
+            _shared_out(build, values, best)
+            if lanes.body.nest.is_parallel and given.turns <= _WIDEST
+            else best
+        )
+
+
+def _shared_out(build: Build, values: Values, form: Form) -> Form:
+    """With few lanes, each thread had better take them all, if another loop is long enough to share out."""
+    with suppress(NoEdit):
+        style = form.style._replace(way=Way.SHARED_OUT)
+        costs = Costs(lanes := build(style), values, {})
+        if all((costs.estimate(extent) or 0) >= _LEAST_TO_SHARE_OUT for extent in lanes.shared_out):
+            return replace(form, style=style)
+    return form
 
 
 def _width(costs: Costs) -> int:

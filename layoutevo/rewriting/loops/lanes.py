@@ -1,8 +1,9 @@
 """From a loop as written to its lanes, with the proof that they give the same answers."""
 
 import ast
-from collections.abc import Collection
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
 
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
@@ -25,13 +26,28 @@ from layoutevo.rewriting.loops.syntax import (
     replace_statements,
     walk,
 )
+from layoutevo.rewriting.loops.threads import share_out
 from layoutevo.rewriting.loops.variables import Variables
+
+
+class Way(StrEnum):
+    LANES = "lanes"
+    SHARED_OUT = "shared out"  # lanes of a parallel loop, whose threads share out another loop
+    IN_ORDER = "in order"  # one turn after another, with only its slices written out as loops
+
+
+class Style(NamedTuple):
+    """Each block of lanes works on copies of the `staged` arrays."""
+
+    way: Way = Way.LANES
+    staged: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Lanes:
     """If one of the `entry_tests` holds, the loops as written must run. The indices in `unsigned` are never
-    negative otherwise. `restoring` undoes a turn, if one `may_fail`.
+    negative otherwise. `restoring` undoes a turn, if one `may_fail`. `shared_out` has the extents that
+    the threads divide, if they do not divide the lanes.
     """
 
     variables: Variables
@@ -40,35 +56,37 @@ class Lanes:
     unsigned: set[Node]
     may_fail: bool
     restoring: Block
+    way: Way
+    shared_out: list[Node]
 
     @property
     def body(self) -> Body:
         return self.variables.body
 
 
-def lanes_of(nest: Nest, kinds: Kinds, sources: Sources, staged: Collection[str] = ()) -> Lanes:
+def lanes_of(nest: Nest, kinds: Kinds, sources: Sources, style: Style) -> Lanes:
     """Raises `NoEdit`, with the line that stands in the way."""
     with global_compiler_lock:
         cpu_target.target_context.refresh()
-        return _Builder(read(nest, kinds, sources)).lanes(staged)
+        return _Builder(read(nest, kinds, sources)).lanes(style)
 
 
 class _Builder:
     def __init__(self, body: Body) -> None:
         self._body, self._tests = body, list[Node]()
 
-    def lanes(self, staged: Collection[str]) -> Lanes:
-        body = self._body
+    def lanes(self, style: Style) -> Lanes:
+        body, is_in_order = self._body, style.way == Way.IN_ORDER
         variables = Variables(body)
         preparing.refuse_unsigned_counter(variables)
         for step in (preparing.settle_types, preparing.align_windows, preparing.cancel_the_lane):
             step(variables)
             variables = Variables(body)
-        if staged:
-            staging.stage(variables, staged)
+        if style.staged:
+            staging.stage(variables, style.staged)
             variables = Variables(body)
         proof = self._proof(variables)
-        private, restoring = self._private(proof), []
+        private, restoring = set() if is_in_order else self._private(proof), []
         if may_fail := bool(found(body.loop, Check)):
             if variables.shared or body.nest.is_parallel:
                 raise body.refusal("a turn may raise, and could not be undone", found(body.loop, Check)[0])
@@ -83,10 +101,13 @@ class _Builder:
             )
         if any(body.arrays[one].layout == "F" for one in body.ordered):
             raise body.refusal("a sum follows the order of an array in F order", body.loop)
-        unsigned = self._unsigned(variables, proof)
-        lockstep = Lockstep(variables, proof, private)
+        shared_out = share_out(variables, proof) if style.way == Way.SHARED_OUT else []
+        indices = {node: [*node.slice.elts] for node, access in proof.accesses.items() if access.indices}
+        lockstep = Lockstep(variables, proof, private, is_in_order)
         self._refuse_dependences(proof, lockstep)
-        return Lanes(variables, lockstep, [*self._tests, *proof.entry_tests()], unsigned, may_fail, restoring)
+        unsigned = _unsigned(indices, lockstep.varying, proof)
+        tests = [*self._tests, *proof.entry_tests()]
+        return Lanes(variables, lockstep, tests, unsigned, may_fail, restoring, style.way, shared_out)
 
     def _proof(self, variables: Variables) -> Proof:
         """It also removes the tests that are never needed, or can be made at entry."""
@@ -137,18 +158,6 @@ class _Builder:
                     proof.excluded += leftovers
         return private
 
-    def _unsigned(self, variables: Variables, proof: Proof) -> set[Node]:
-        """The test for a negative index would keep a loop over the lanes from using vectors."""
-        unsigned = set()
-        for node, access in proof.accesses.items():
-            for axis, index in enumerate(node.slice.elts if access.indices else ()):
-                if self._body.lane in variables.roots(index) and proof.is_rare(
-                    cases := proof.negative(access, axis)
-                ):
-                    proof.excluded.append(cases)
-                    unsigned.add(index)
-        return unsigned
-
     def _refuse_dependences(self, proof: Proof, lockstep: Lockstep) -> None:
         places = {node: n for n, segment in enumerate(lockstep.segments) for node in walk(segment)}
         accesses = [
@@ -174,3 +183,16 @@ class _Builder:
                     write = first if first.is_write else second
                     reason = f"one turn of the loop may depend on another through {first.array}"
                     raise self._body.refusal(reason, write.statement)
+
+
+def _unsigned(indices: dict[Node, list[Node]], varying: set[str], proof: Proof) -> set[Node]:
+    """The test for a negative index would keep a loop over the lanes from using vectors."""
+    unsigned = set()
+    for node, own in indices.items():
+        for axis, index in enumerate(own):
+            if names_in(index) & varying and proof.is_rare(
+                cases := proof.negative(proof.accesses[node], axis)
+            ):
+                proof.excluded.append(cases)
+                unsigned.add(index)
+    return unsigned

@@ -38,10 +38,10 @@ class _Context:
 class Lockstep:
     """`block` is a turn of the loop for all lanes: the lanes' own work is in `Segment`s, and the rest is done
     once for all. `varying` are the variables that differ between lanes, and `private` the arrays of which
-    each lane gets a copy. Raises `NoEdit`.
+    each lane gets a copy. If it `is_in_order`, one segment has the whole turn. Raises `NoEdit`.
     """
 
-    def __init__(self, variables: Variables, proof: Proof, private: set[str]) -> None:
+    def __init__(self, variables: Variables, proof: Proof, private: set[str], is_in_order: bool) -> None:
         self._variables, self._proof, self._body = variables, proof, variables.body
         self.private, self.varying = private, {self._body.lane, *variables.shared}
         self.masks: set[str] = set()
@@ -59,12 +59,20 @@ class Lockstep:
         self._is_safe: dict[Node, bool] = {}
         before = None
         while before != (before := (len(self.varying), len(self._apart))):
-            self._spread(self._body.loop.body, _Context())
-        self.block = self._scheduled(self._body.loop.body, None)
+            self._spread(self._body.loop.body, _Context(is_apart=is_in_order))
+        self.block = self._whole_turn() if is_in_order else self._scheduled(self._body.loop.body, None)
         self.segments = found(self.block, Segment)
 
     def is_outer(self, loop: Node) -> bool:
         return loop not in self._apart
+
+    def _whole_turn(self) -> Block:
+        for one in walk(self._body.loop.body):
+            if getattr(one, "is_urgent", False) or (
+                isinstance(one, Allocate) and not self._body.is_fixed(one)
+            ):
+                raise self._body.refusal("a turn raises, or makes an array of a size of its own", one)
+        return [Segment(self._body.loop.body)]
 
     def _varies(self, node: Node, is_masked: bool) -> bool:
         """Under a mask, no lane may need the value. It is then computed for all only if that is harmless."""

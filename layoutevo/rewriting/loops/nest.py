@@ -140,11 +140,11 @@ class Nest:
         has_jumps = found(self.function.node.body, ast.Break | ast.Continue)
         later = set[str]()
         for parent, _, after in self._outwards():
-            names |= _read_first(after) - later
+            names |= read_first(after) - later
             later |= set() if has_jumps else _surely_set(after)
             if isinstance(parent, ast.For | ast.While):
                 counters = assigned_names([getattr(parent, "target", ast.Pass())])
-                names |= (_read_first(parent.body) - counters) | _read_first(parent.orelse)
+                names |= (read_first(parent.body) - counters) | read_first(parent.orelse)
                 names |= names_in(parent.test) if isinstance(parent, ast.While) else set()
         return names
 
@@ -161,7 +161,7 @@ def _surely_set(block: Block) -> set[str]:
     return names
 
 
-def _read_first(block: Block) -> set[str]:
+def read_first(block: Block) -> set[str]:
     """The variables that it may read before it sets them."""
     read, done = set[str](), set[str]()
     for statement in block:
@@ -169,7 +169,7 @@ def _read_first(block: Block) -> set[str]:
         now = {one.id for one in names if not is_store(one) or isinstance(statement, ast.AugAssign)}
         for inner in blocks_of(statement):
             is_counted = isinstance(statement, ast.For) and inner is statement.body
-            now |= _read_first(inner) - assigned_names([statement.target] if is_counted else [])
+            now |= read_first(inner) - assigned_names([statement.target] if is_counted else [])
         read |= now - done
         done |= _surely_set([statement])
     return read

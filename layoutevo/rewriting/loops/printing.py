@@ -17,7 +17,6 @@ from layoutevo.rewriting.loops.syntax import (
     blocks_of,
     element,
     found,
-    integer_of,
     is_store,
     name,
     names_in,
@@ -124,11 +123,9 @@ class Printer:
                         lines += ["el" + inner[1][0], *inner[1][1:]]
                     elif inner[1]:
                         lines += ["else:", *indented(inner[1])]
-                case ast.For(target=target, iter=ast.Tuple(elts=[start, end, step])):
-                    is_unit = integer_of(step) == 1
-                    bounds = [start, end, step][is_unit and integer_of(start) == 0 : 3 - is_unit]
+                case ast.For(target=target):
                     lines += [
-                        f"for {ast.unparse(target)} in range({', '.join(map(self.text, bounds))}):",
+                        f"for {ast.unparse(target)} in range({self._bounds(statement)}):",
                         *indented(inner[0]),
                     ]
                 case ast.While(test=test):
@@ -152,6 +149,13 @@ class Printer:
             ):
                 lines += stop
         return lines
+
+    def _bounds(self, loop: Node) -> str:
+        start, stop, step = map(self.text, loop.iter.elts)
+        if getattr(loop, "is_shared_out", False):
+            low, high = self._words["since"], self._words["until"]
+            return f"{low if start == '0' else f'max({start}, {low})'}, min({stop}, {high})"
+        return f"{start}, {stop}, {step}" if step != "1" else stop if start == "0" else f"{start}, {stop}"
 
     def _assignment(self, target: Node, value: Node) -> str:
         place = self.text(target)

@@ -207,8 +207,9 @@ class Proof:
     def negative(self, access: Access, axis: int) -> Cases:
         return self._cases(access.point.domain, f"{access.indices[axis]} < 0")
 
-    def may_wrap(self, access: Access) -> bool:
-        return any(not self.negative(access, axis).is_empty() for axis in range(len(access.indices)))
+    def often_wraps(self, access: Access) -> bool:
+        """If it rarely does and its array is written, `settle_signs` excludes those cases."""
+        return not all(self.is_rare(self.negative(access, axis)) for axis in range(len(access.indices)))
 
     def outside(self, access: Access) -> Cases:
         """The cases in which it may leave its array, if it ran whatever the branches around it say."""

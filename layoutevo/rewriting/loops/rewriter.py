@@ -2,7 +2,8 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from numba import types
@@ -18,7 +19,7 @@ from layoutevo.program.rewrite import Rewrite, RewriteKind, Rewrites
 from layoutevo.rewriting.interface import Allele, Rewriter, Survey
 from layoutevo.rewriting.loops.body import Kinds, kind_from, spelled
 from layoutevo.rewriting.loops.forms import Form, forms_of
-from layoutevo.rewriting.loops.lanes import Lanes, lanes_of
+from layoutevo.rewriting.loops.lanes import Style, Way, lanes_of
 from layoutevo.rewriting.loops.nest import Nest, loops_of
 from layoutevo.rewriting.loops.sizes import Sizes, Visit
 from layoutevo.rewriting.loops.syntax import found
@@ -28,7 +29,7 @@ _LEAST_WORK = 200_000  # operations; a shorter call takes about as long as enter
 _LEAST_SHARE = 0.1  # of a call's work, for a loop to be looked at
 _LEAST_HOPE = 1.15  # each form costs a compilation, and the estimate is rough
 _MOST_GAIN = 8  # memory mostly allows no more
-_FORMS_OF_A_NEST = 3
+_FORMS_OF_A_NEST = 4
 _MOST_LOOPS = 12
 
 
@@ -81,7 +82,8 @@ class LoopRewriter(Rewriter):
             if (source := nest.function.source) not in supports:
                 supports[source] = Support(source)
                 supports[source].write(nest.function)
-            lanes = lanes_of(nest, _recorded(facts), sources, facts["staged"].split())
+            style = Style(Way(facts["way"]), tuple(facts["staged"].split()))
+            lanes = lanes_of(nest, _recorded(facts), sources, style)
             Writer(lanes, int(facts["width"]), supports[source]).write()
         for support in supports.values():
             support.add_imports()
@@ -118,10 +120,7 @@ def _forms(kernel: Any, visit: Visit, typed: Any, sources: Sources) -> Iterator[
         asked[text] = spelled(kind) + getattr(kind, "layout", "") if kind else ""
         return kind_from(asked[text])
 
-    def build(staged: Collection[str]) -> Lanes:
-        return lanes_of(nest, kinds, sources, staged)
-
-    for form in forms_of(build, visit.values):
+    for form in forms_of(partial(lanes_of, nest, kinds, sources), visit.values):
         yield form, {text: kind for text, kind in asked.items() if kind_from(kind)}
 
 
@@ -165,10 +164,17 @@ def _recorded(facts: Mapping[str, str]) -> Kinds:
 
 def _rewrite(site: str, visit: Visit, form: Form, kinds: Mapping[str, str]) -> Rewrite:
     counter, number = ast.unparse(visit.loop.target), loops_of(visit.function).index(visit.loop)
-    facts = {"loop": number, "counter": counter, "width": form.width, "staged": " ".join(form.staged)}
+    way, staged = form.style
+    facts = {"loop": number, "counter": counter, "width": form.width, "way": way, "staged": " ".join(staged)}
     facts |= {f"type {text}": kind for text, kind in sorted(kinds.items())}
     words = f"the loop over {counter} runs innermost" + f", in lanes of {form.width}" * bool(form.width)
-    words += f", on copies of {' and '.join(form.staged)}" * bool(form.staged)
+    words += f", on copies of {' and '.join(staged)}" * bool(staged)
+    words += ", and the threads share out another loop" * (way == Way.SHARED_OUT)
     value = f"{counter} in lanes of {form.width}" if form.width else f"{counter} innermost"
+    if way == Way.IN_ORDER:
+        value, words = (
+            f"{counter} written out",
+            f"the slices in the loop over {counter} are written out as loops",
+        )
     line = visit.function.line_of(visit.loop)
     return Rewrite(RewriteKind.LOOPS, site, value, tuple(f"{k}={v}" for k, v in facts.items()), words, line)

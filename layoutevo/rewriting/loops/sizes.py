@@ -13,6 +13,7 @@ import numpy as np
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Function, Sources, is_jitted
 from layoutevo.handover.operations import ALLOCATORS, ALLOCATORS_LIKE
+from layoutevo.program.places import Place
 from layoutevo.rewriting.loops.syntax import Block, Node, blocks_of, expressions_of, found
 
 USUAL_TURNS = 8  # of a loop whose range depends on data
@@ -32,7 +33,7 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True)
 class Outline:
-    """An array without its elements. Its neighbours lie along `inner`, and an argument has a `place`."""
+    """An array without its elements. Neighbours lie along `inner`. One that can move has a `place`."""
 
     shape: tuple[int, ...]
     inner: int | None
@@ -176,10 +177,12 @@ class Sizes:
             elif isinstance(statement, ast.Assign):
                 value = estimate(statement.value, values, function)
                 for target in statement.targets:
-                    _bind(target, value, values)
+                    _bind(target, _with_its_site(function, target, statement.value, value), values)
             elif not isinstance(statement, ast.FunctionDef):
                 times = runs * (USUAL_TURNS if isinstance(statement, ast.While) else 1)
-                work += sum(self._block(function, one, values, times, depth) for one in blocks_of(statement))
+                for inner in blocks_of(statement):
+                    leaves = found(inner[-1:], ast.Break | ast.Return | ast.Raise)[:1] == inner[-1:]
+                    work += self._block(function, inner, {**values} if leaves else values, times, depth)
         return work
 
     def _operation(self, function: Function, node: Node, values: Values, runs: float, depth: int) -> float:
@@ -216,6 +219,12 @@ def _walk(node: Node, values: Values, function: Function) -> tuple[int, Any]:
     if isinstance(whole := estimate(node, values, function), Outline):
         return whole.shape[0], _part(whole, 0)
     return len(whole) if isinstance(whole, tuple) else USUAL_TURNS, None
+
+
+def _with_its_site(function: Function, target: Node, made: Node, value: Any) -> Any:
+    callee = function.value_of(made.func) if isinstance(made, ast.Call) else None
+    is_new = any(callee is one for one in (*ALLOCATORS, *ALLOCATORS_LIKE)) and isinstance(target, ast.Name)
+    return replace(value, place=str(Place(target.id, function=function.name))) if is_new and value else value
 
 
 def _bind(target: Node, value: Any, values: Values) -> None:

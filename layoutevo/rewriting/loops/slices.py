@@ -163,7 +163,9 @@ def for_each(body: Body, cuts: Sequence[Cut], act: Callable[[list[Node]], None])
         cut, counter = cuts[len(indices)], body.fresh("at")
         with body.block() as inner:
             nested([*indices, added(name(counter), cut.start, -1)])
-        return body.add(counting(counter, cut.start, cut.stop, number(1), inner))
+        loop = counting(counter, cut.start, cut.stop, number(1), inner)
+        loop.is_a_slice = not indices
+        return body.add(loop)
 
     nested([])
 

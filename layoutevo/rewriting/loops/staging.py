@@ -57,7 +57,7 @@ def _separable(variables: Variables, proof: Proof, uses: list[Node]) -> list[Nod
         part, others = _part(variables, group), [one for one in uses if one not in group]
         if writes and {*writes} <= {*group} and not part.cuts and _is_own(variables, part):
             pairs = [(proof.accesses[a], proof.accesses[b]) for a in writes for b in others]
-            if not any(proof.may_meet(*pair) or proof.may_wrap(pair[1]) for pair in pairs):
+            if not any(proof.may_meet(*pair) or proof.often_wraps(pair[1]) for pair in pairs):
                 return group if _may_write_back(variables, part) else []
     return []
 

@@ -8,13 +8,13 @@ from layoutevo.handover.functions import Function, free_name
 from layoutevo.handover.source import PythonSource
 from layoutevo.program import guards
 from layoutevo.rewriting.loops.body import spelled
-from layoutevo.rewriting.loops.lanes import Lanes
+from layoutevo.rewriting.loops.lanes import Lanes, Way
 from layoutevo.rewriting.loops.preparing import written_arrays
 from layoutevo.rewriting.loops.printing import INDENT, Printer, indented
 from layoutevo.rewriting.loops.syntax import found, names_in
 
 _WIDTH = 100  # of a line, where it can be chosen
-_BUILTINS = ("bool", "enumerate", "min", "range")
+_BUILTINS = ("bool", "enumerate", "max", "min", "range")
 _GUARDS = {"has_types": guards.HAS_TYPES, "span_of": guards.SPAN_OF, "are_apart": guards.ARE_APART}
 _IMPORTED = {"njit": "numba", "prange": "numba", "get_num_threads": "numba", "types": "numba"}
 _IMPORTED |= {"overload": "numba.extending"}
@@ -88,7 +88,11 @@ class Writer:
             raise self._body.refusal(f"the name {hidden[0]} has another meaning here", self._body.loop)
         if not width and self._printer.has_state:
             raise self._body.refusal("the lanes need a width", self._body.loop)
-        self._name = support.fresh(f"{function.name.strip('_')}_in_lanes")
+        is_in_order = lanes.way == Way.IN_ORDER
+        self._change = "its slices written out" if is_in_order else "this loop innermost"
+        self._name = support.fresh(
+            function.name.strip("_") + ("_written_out" if is_in_order else "_in_lanes")
+        )
         self._passed = {name: one.text for name, one in self._body.inputs.items() if not one.is_global}
         self._shared = sorted(lanes.variables.shared)
 
@@ -104,7 +108,7 @@ class Writer:
     @cached_property
     def _summary(self) -> str:
         loop, function = ast.unparse(self._nest.loop.target), self._nest.function.name
-        return f'"""The loop over {loop} of {function}, with that loop innermost. Change both together."""'
+        return f'"""The loop over {loop} of {function}, with {self._change}. Change both together."""'
 
     def _returned(self, is_done: bool, resume: str = "None") -> str:
         """With a turn that may fail, it gives the counter from which the loops as written must go on."""
@@ -178,14 +182,20 @@ class Writer:
             self._words[one] for one in ("start", "stop", "threads", "thread", "share", "first")
         )
         imported, part = self._support.imported, self._support.fresh(f"{self._name}_part")
-        head = _listed(f"def {part}(", [start, stop, *self._passed], "):")
+        whole, begin = f"{stop} - {start}", f"{start} + {thread} * {share}"
+        bounds = {start: first, stop: f"min({first} + {share}, {stop})"}
+        if extents := [*dict.fromkeys(map(ast.unparse, self._lanes.shared_out))]:
+            whole, begin = f"max({', '.join(extents)})" if extents[1:] else extents[0], f"{thread} * {share}"
+            since, until = self._words["since"], self._words["until"]
+            bounds = {start: start, stop: stop, since: first, until: f"{first} + {share}"}
+        head = _listed(f"def {part}(", [*bounds, *self._passed], "):")
         own = [f'@{imported("njit")}(error_model="numpy")', *head, *indented(self._blocks())]
-        call = _listed(f"{part}(", [first, f"min({first} + {share}, {stop})", *self._passed], ")")
+        call = _listed(f"{part}(", [*bounds.values(), *self._passed], ")")
         lines = [
             f"{threads} = {imported('get_num_threads')}()",
-            f"{share} = ({stop} - {start} + {threads} - 1) // {threads}",
+            f"{share} = ({whole} + {threads} - 1) // {threads}",
             f"for {thread} in {imported('prange')}({threads}):",
-            *indented([f"{first} = {start} + {thread} * {share}", *call]),
+            *indented([f"{first} = {begin}", *call]),
             self._returned(True),
         ]
         return [own, [*self._entry('parallel=True, error_model="numpy"'), *indented(lines)]]
@@ -205,7 +215,7 @@ class Writer:
         passed = [f"{body.np}.intp({text})" if text == counter else text for text in self._passed.values()]
         done, resume = body.fresh("done"), body.fresh("resume")
         lines = [
-            "# The same work with this loop innermost, which is faster. Other arguments take the loop below."
+            f"# The same work with {self._change}, which is faster. Other arguments take the loop below."
         ]
         arguments = [f'"{", ".join(kinds)}"', *(one.text for one in tested.values())]
         lines += _listed(f"{fits} = {self._support.guards['has_types']}(", arguments, ")")

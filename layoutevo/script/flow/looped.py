@@ -3,6 +3,7 @@
 import ast
 import re
 from dataclasses import replace
+from typing import Any
 
 from layoutevo.script.flow import indexing
 from layoutevo.script.flow.facts import Facts
