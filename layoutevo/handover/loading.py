@@ -16,6 +16,7 @@ from numba.core.registry import CPUDispatcher
 from layoutevo.handover.functions import Function, original_of
 from layoutevo.handover.kernels import KernelEditor, Rewrite
 from layoutevo.handover.source import PythonSource
+from layoutevo.program.guards import is_guard, shared_guard
 
 _AS_BEFORE = "__compiled_as_before__"
 
@@ -31,6 +32,8 @@ def loaded(editor: KernelEditor) -> dict[PythonSource, dict[str, Any]]:
         for name, value in [*scope.items()]:
             if isinstance(value, ModuleType):
                 scope[name] = by_path.get(Path(vars(value).get("__file__") or "").resolve(), value)
+            elif is_guard(value):
+                scope[name] = shared_guard(value)
     kinds = [type(original_of(one.function.dispatcher)) for one in editor.entries]
     with patch.object(
         next((k for k in kinds if hasattr(k, "enable_caching")), CPUDispatcher), "enable_caching"

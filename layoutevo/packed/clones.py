@@ -18,6 +18,7 @@ from numba.core.typing.templates import make_concrete_template
 from layoutevo.packed.allocation import SITES_ATTRIBUTE, SiteFinder
 from layoutevo.packed.jit.packed_type import PackedType, packed_in, plain_type
 from layoutevo.program.fingerprint import declared_signatures, global_names
+from layoutevo.program.guards import is_guard, shared_guard
 
 
 class Clone(CPUDispatcher):
@@ -151,7 +152,12 @@ class Clones:
         return any(function.targetoptions.get(option) for function in self._clones)
 
     def _argument(self, value: Any) -> Any:
-        return self._clone(value) if isinstance(value, CPUDispatcher) else value
+        if not isinstance(value, CPUDispatcher):
+            return value
+        return self._guard(value) if is_guard(value) else self._clone(value)
+
+    def _guard(self, dispatcher: Any) -> Any:
+        return shared_guard(dispatcher)
 
     def _model_for(self, dispatcher: Any) -> Any:
         """The dispatcher whose function, options and signatures the clone takes."""

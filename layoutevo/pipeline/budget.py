@@ -32,6 +32,7 @@ TABLE_SECONDS = 0.3  # for scoring the rows of a timed result more closely
 
 # The search on the hardware. A timing must promise `_LEAST_PROMISE`, and ten times as much each span later.
 _LEAST_PROMISE = 0.003
+_LEAST_PROMISE_AFTER_LOOPS = 0.015  # each plan with new loops takes several times as long to compile
 _SPAN_SECONDS, _PLANS_IN_A_SPAN = 3.0, 3  # a span is long enough for both
 _NOISY_SPANS = 3  # on a noisy machine, a span grows up to this factor
 _THOROUGH_PAIRS, _THOROUGH_PROOF_SHARE = 14, 0.35  # what a thorough run keeps back for its proof
@@ -137,7 +138,8 @@ class RaceBudget:
     @property
     def least_promise(self) -> float:
         """The expected gain below which a timing is not worth the wait."""
-        return 0 if self.whole.thorough else _LEAST_PROMISE * 10**self.spans
+        least = _LEAST_PROMISE_AFTER_LOOPS if self.race.best.has_new_loops else _LEAST_PROMISE
+        return 0 if self.whole.thorough else least * 10**self.spans
 
     def has_room(self, seconds: float) -> bool:
         """Whether a proof, and an edit for a plan that gains, could still follow work of this length."""

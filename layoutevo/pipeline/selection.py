@@ -69,11 +69,8 @@ class Selection:
                 self.time(max(affordable, key=lambda one: one.promise / one.seconds).candidate)
             elif not worthy and self._wants_more_plans() and budget.spans < 1 and budget.has_room(0):
                 self._breed()
-            elif self._orders.is_untraced(race.best) and budget.has_room(self._trace_seconds):
-                start = time.monotonic()
+            elif self._wants_a_trace(budget) and budget.has_room(self._trace_seconds):
                 self._breed_for_new_loops(race.best)
-                # The trace takes nothing off the patience for the plans that it brings.
-                budget = replace(budget, start=budget.start + time.monotonic() - start)
             else:
                 new = [one.candidate for one in worthy if not one.candidate.seconds]
                 if new and not budget.whole.thorough:
@@ -86,7 +83,11 @@ class Selection:
         entered = race.enter(_labelled(candidate))
         if entered.seconds:
             return repeat(race, entered)
-        race.compile(entered, self._breed if self._bred and self.evolution.is_fertile else None)
+        # Breeding slows the compiler, and knows nothing of loops that have no trace yet.
+        is_useful = (
+            self._wants_more_plans() if entered.has_new_loops else self._bred and self.evolution.is_fertile
+        )
+        race.compile(entered, self._breed if is_useful else None)
         if race.try_out(entered).seconds:
             self._breed_from_the_fastest()
         return None
@@ -101,6 +102,12 @@ class Selection:
         self._breeding_seconds += time.monotonic() - start
         if self._bred:
             self._bred()
+
+    def _wants_a_trace(self, budget: RaceBudget) -> bool:
+        """It is worth its compilation where new loops have moved some hot arrays, and left others open."""
+        best, slots = self.race.best, self.evolution.space.slots
+        are_moved = {bool(best.plan.keys() & slots[n].names) for n in self._hot}
+        return self._orders.is_untraced(best) and (len(are_moved) > 1 or budget.whole.thorough)
 
     @property
     def _trace_seconds(self) -> float:

@@ -3,6 +3,9 @@
 from types import CodeType
 from typing import Any
 
+from numba import njit
+from numba.core.registry import CPUDispatcher
+
 HAS_TYPES = '''\
 def {has_types}(wanted, *values):
     """True if the values have the wanted types. Otherwise None, for which numba drops the lanes."""
@@ -53,17 +56,31 @@ def _outline(code: CodeType) -> tuple[Any, ...]:
 
 
 def _outline_of(text: str) -> tuple[Any, ...]:
-    names = dict.fromkeys(("has_types", "overload", "types", "njit", "np", "span_of"), "name")
+    names = dict.fromkeys(("has_types", "overload", "types", "njit", "np", "span_of", "are_apart"), "name")
     module = compile(text.format(**names), "", "exec", dont_inherit=True)
     return _outline(next(one for one in module.co_consts if isinstance(one, CodeType)))
 
 
-_SPAN_OF, _HAS_TYPES = _outline_of(SPAN_OF), _outline_of(HAS_TYPES)
+_SPAN_OF, _ARE_APART, _HAS_TYPES = map(_outline_of, (SPAN_OF, ARE_APART, HAS_TYPES))
+_shared: dict[Any, Any] = {}
 
 
 def is_span_of(function: Any) -> bool:
     """It asks where an array lies only to compare that with others, so an array's storage may stand in."""
     return hasattr(function, "py_func") and _outline(function.py_func.__code__) == _SPAN_OF
+
+
+def is_guard(function: Any) -> bool:
+    return isinstance(function, CPUDispatcher) and _outline(function.py_func.__code__) in (
+        _SPAN_OF,
+        _ARE_APART,
+    )
+
+
+def shared_guard(dispatcher: Any) -> Any:
+    """One for all with the same code. Compiling each anew would add a third to every form of a loop."""
+    code = dispatcher.py_func.__code__
+    return _shared.setdefault((code.co_code, code.co_consts, code.co_names), njit(dispatcher.py_func))
 
 
 def is_has_types(function: Any) -> bool:

@@ -57,6 +57,10 @@ class _EditedClones(Clones):
         self._scopes: list[dict[str, Any]] = []  # they keep what was added alive, and so its ids apart
         super().__init__(kernel)
 
+    def _guard(self, dispatcher: Any) -> Any:
+        """Further edits read each function from these very files."""
+        return self._clone(dispatcher)
+
     def _model_for(self, dispatcher: Any) -> Any:
         path = Path(dispatcher.py_func.__code__.co_filename)
         path = path.resolve() if path.is_file() else path

@@ -33,7 +33,7 @@ _LOOP_START, _CALL = 12, 80
 _SLICE, _ALLOCATION = 40, 100  # making a view and starting to walk it; a new array
 _VECTOR_BYTES = 32
 _SHORTEST_VECTOR_LOOP = 24
-_NEAR_ELEMENTS = 1 << 15
+_NEAR_ELEMENTS, _CACHED_BYTES = 1 << 15, 1 << 23
 
 
 @dataclass
@@ -92,8 +92,14 @@ class Costs:
         return self.tally.each * idle + self.tally.all / lanes + _CALL / max(self.turns, 1)
 
     @property
+    def is_streamed(self) -> bool:
+        return sum(self._bytes(array) * one.size for array, one in self.arrays.items()) > _CACHED_BYTES
+
+    @property
     def streaming(self) -> float:
         """The least that a turn can cost."""
+        if not self.is_streamed:
+            return 0
         moved = {array for array, _ in self.tally.across} & self.arrays.keys()
         touched = {
             array: sum(n for (one, _), n in self.tally.across.items() if one == array) for array in moved
@@ -135,9 +141,15 @@ class Costs:
         is_serial = names_in(segment) & self._lanes.variables.shared or any(map(self._is_gathered, stores))
         if found(segment, ast.For | ast.While):
             tally.each = tally.as_written
-        elif calls & ROUNDED or is_serial:
+        elif calls & ROUNDED or is_serial or self._has_nested_masks(segment):
             tally.each = max(tally.each, sum(map(self._cycles, found(segment, ast.expr))))
         return tally
+
+    def _has_nested_masks(self, segment: Segment) -> bool:
+        """Vectors then spend more on the masks than they save."""
+        masks = [one for one in found(segment, ast.If) if names_in(one.test) & self._lanes.lockstep.varying]
+        inner = {one for mask in masks for one in found([*mask.body, *mask.orelse], ast.If)}
+        return any(found(one, ast.If)[1:] for one in inner.intersection(masks))
 
     def _is_gathered(self, access: Node) -> bool:
         by_data = self._roots(access.slice) & (self._lanes.lockstep.varying - {self._body.lane})

@@ -14,6 +14,7 @@ from layoutevo.rewriting.loops.sizes import Values
 
 _NARROWEST, _WIDEST = 32, 1024  # fewer lanes do not pay for starting their loop, and more leave L1
 _STATE_BYTES = 1 << 19  # what the lanes keep for themselves stays in L2
+_STATE_BESIDE_ROWS = 1 << 22  # or in L3, since a prefetcher needs long stretches of rows that lie far apart
 _LEAST_TO_SHARE_OUT = 64  # turns, so that a machine with many cores has work for each
 _UNPACKING = 0.9  # what is left of a gain if an array that the kernel makes may have to be converted
 Build = Callable[[Style], Lanes]
@@ -64,7 +65,11 @@ def _in_lanes(build: Build, values: Values, lanes: Lanes, given: Costs) -> Itera
 
     def form(inner: dict[str, int], style: Style) -> Form:
         costs = Costs(own := build(style) if style.staged else lanes, values, inner)
-        width = _width(costs) if Printer(own).has_state else 0
+        width = (
+            _width(costs, _STATE_BESIDE_ROWS if inner and given.is_streamed else _STATE_BYTES)
+            if Printer(own).has_state
+            else 0
+        )
         gain = given.as_written / max(costs.in_lanes(width), given.streaming)
         follows = {arrays[one].place: _innermost(arrays[one].shape, axis) for one, axis in inner.items()}
         return Form(width, style, gain * (_UNPACKING if inner.keys() - passed.keys() else 1), follows)
@@ -93,8 +98,8 @@ def _shared_out(build: Build, values: Values, form: Form) -> Form:
     return form
 
 
-def _width(costs: Costs) -> int:
-    fitting = 1 << max(_STATE_BYTES // costs.state_bytes, 1).bit_length() - 1
+def _width(costs: Costs, room: int) -> int:
+    fitting = 1 << max(room // costs.state_bytes, 1).bit_length() - 1
     needed = 1 << max(costs.turns - 1, 1).bit_length()
     return max(min(fitting, needed, _WIDEST), _NARROWEST)
 

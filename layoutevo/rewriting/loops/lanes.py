@@ -91,7 +91,9 @@ class _Builder:
             if variables.shared or body.nest.is_parallel:
                 raise body.refusal("a turn may raise, and could not be undone", found(body.loop, Check)[0])
             preparing.check_gathers(variables)
-            restoring = staging.save_what_is_written(variables, preparing.written_arrays(body) - private)
+            restoring = staging.save_what_is_written(
+                variables, proof, preparing.written_arrays(body) - private
+            )
             earlier, variables = proof.entry_tests(), Variables(body)
             self._tests += earlier
             proof = self._proof(variables)

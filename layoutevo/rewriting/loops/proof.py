@@ -68,10 +68,15 @@ class Access:
         return is_store(self.node)
 
     @property
+    def is_known(self) -> bool:
+        """Whether it touches all of its set."""
+        return not any(_ANY in one for one in (*self.indices, *self.point.ranges[1:], *self.point.conditions))
+
+    @property
     def is_exact(self) -> bool:
-        """Whether it is known to touch all of its set, and that set is the same in every turn."""
+        """Whether its set is also the same in every turn."""
         inner = (*self.indices, *self.point.ranges[1:], *self.point.conditions)
-        return not any(_ANY in one or self.point.loops[0][1] in one for one in inner)
+        return self.is_known and not any(self.point.loops[0][1] in one for one in inner)
 
 
 class Proof:
@@ -262,6 +267,13 @@ class Proof:
             first, second, _all([f"{lane[1]} < {_other(lane[1])}", _earlier(outer, is_ahead)])
         )
 
+    def stays_within(self, access: Access, known: Access) -> bool:
+        """Whether a turn touches no element by one access that it does not touch by the other."""
+        kept = [f"at{n}" for n in range(len(access.indices))]
+        lane = access.point.loops[0][1].replace("@", "a")
+        ours, theirs = (self._set(_touching(one, kept), [*kept, lane]) for one in (access, known))
+        return ours.is_subset(theirs)
+
     def leftovers(self, read: Access) -> Cases:
         """The cases in which a read may see what another turn wrote. Every write must be exact."""
         writes = [*self.rivals(read)]
@@ -273,16 +285,15 @@ class Proof:
             )
         ]
 
-        def touching(access: Access) -> str:
-            return _all([access.point.domain, *(f"{a} = {b}" for a, b in zip(kept, access.indices))])
-
-        exposed = self._set(touching(read), [*kept, *own])
+        exposed = self._set(_touching(read, kept), [*kept, *own])
         for write in writes:
             counters = [counter for _, counter in _common(read, write)[1:]]
             before = _earlier(counters, write.point.position < read.point.position)
-            formula = _all([touching(read), _meeting(read, write), f"{lane} = {_other(lane)}", before])
+            formula = _all([_touching(read, kept), _meeting(read, write), f"{lane} = {_other(lane)}", before])
             exposed = exposed.subtract(self._set(formula, [*kept, *own]))
-        seen = exposed.intersect(self._set(_other(_some([*map(touching, writes)])), [*kept, *own]))
+        seen = exposed.intersect(
+            self._set(_other(_some([_touching(one, kept) for one in writes])), [*kept, *own])
+        )
         return seen.params().gist(self._set(read.point.ranges[0]).params()).remove_divs().coalesce()
 
     def entry_tests(self) -> list[Node]:
@@ -324,6 +335,10 @@ def _other(formula: str) -> str:
 
 def _common(first: Access, second: Access) -> list[tuple[Node, str]]:
     return [one for one, other in zip(first.point.loops, second.point.loops) if one == other]
+
+
+def _touching(access: Access, element: Sequence[str]) -> str:
+    return _all([access.point.domain, *(f"{a} = {b}" for a, b in zip(element, access.indices))])
 
 
 def _meeting(first: Access, second: Access) -> str:

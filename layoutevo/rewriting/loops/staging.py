@@ -6,14 +6,17 @@ from collections.abc import Collection, Sequence
 from copy import deepcopy
 
 from layoutevo.rewriting.loops import slices
-from layoutevo.rewriting.loops.proof import Proof
+from layoutevo.rewriting.loops.proof import Access, Proof
 from layoutevo.rewriting.loops.slices import Cut, View
 from layoutevo.rewriting.loops.syntax import (
     Block,
+    Check,
     Node,
     Require,
     Sum,
+    assign,
     compare,
+    counting,
     found,
     integer_of,
     is_store,
@@ -33,15 +36,12 @@ def stage(variables: Variables, arrays: Collection[str]) -> None:
             continue
         part = _part(variables, uses)
         with body.block() as before:
-            own = _copied(variables, part, array)
+            slices.fill(body, own := _room_for(variables, part, array), part)
         with body.block() as after:
             if any(map(is_store, uses)):
                 slices.fill(body, part, own)
         for use in uses:
-            use.value = name(own.array)
-            use.slice.elts = [
-                index for index, axis in zip(use.slice.elts, part.axes) if isinstance(axis, Cut)
-            ]
+            use.value, use.slice.elts = name(own.array), _on_cuts(use, part)
         body.loop.body[:] = [*before, *body.loop.body, *after]
 
 
@@ -74,19 +74,20 @@ def _may_write_back(variables: Variables, part: View) -> bool:
     )
 
 
-def save_what_is_written(variables: Variables, arrays: Collection[str]) -> Block:
-    """Start each turn with a copy of the part of each array that it may write. Gives the way back."""
+def save_what_is_written(variables: Variables, proof: Proof, arrays: Collection[str]) -> Block:
+    """Let each turn keep a copy of the part of each array that it may write. Gives the way back."""
     body, restoring = variables.body, []
     with body.block() as saving:
         for array in sorted(arrays):
-            writes = [
-                one for one in found(body.loop, ast.Subscript) if is_store(one) and one.value.id == array
-            ]
-            if not _is_own(variables, part := _part(variables, writes)):
-                raise body.refusal(
-                    f"what a turn writes to {array} could not be undone after an exception", body.loop
-                )
-            saved = _copied(variables, part, f"{array}_before")
+            writes = [one for one in proof.accesses.values() if one.array == array and one.is_write]
+            if not _is_own(variables, part := _part(variables, [one.node for one in writes])):
+                reason = f"what a turn writes to {array} could not be undone after an exception"
+                raise body.refusal(reason, body.loop)
+            saved = _room_for(variables, part, f"{array}_before")
+            if _covers_all(variables, proof, writes, part):
+                restoring.append(_saved_on_the_way(writes[0], part, saved))
+                continue
+            slices.fill(body, saved, part)
             with body.block() as back:
                 slices.fill(body, part, saved)
             restoring += [one for one in back if not isinstance(one, Require)]
@@ -94,15 +95,45 @@ def save_what_is_written(variables: Variables, arrays: Collection[str]) -> Block
     return restoring
 
 
-def _copied(variables: Variables, part: View, wanted: str) -> View:
+def _covers_all(variables: Variables, proof: Proof, writes: Sequence[Access], part: View) -> bool:
+    """Whether the first write reaches each element once, before any other does, and is never cut short."""
+    first, *others = writes
+    loops = [loop for loop, _ in first.point.loops[1:]]
+    if not loops or first.point.conditions or not first.is_known:
+        return False
+    counters = [ast.unparse(one.target) for one in loops if variables.body.is_fixed(one.iter)]
+    return (
+        len(counters) == len(loops)
+        and sorted(counters) == sorted(map(ast.unparse, _on_cuts(first.node, part)))
+        and not any(one.is_urgent for one in found(variables.body.loop, Check))
+        and not any(one.node in found(loops[0], ast.Subscript) for one in others)
+        and all(proof.stays_within(one, first) for one in others)
+    )
+
+
+def _saved_on_the_way(write: Access, part: View, saved: View) -> Node:
+    """A pass of its own would wait for memory with nothing else to do. Gives the loops that restore."""
+    indices, loops = _on_cuts(write.node, part), [loop for loop, _ in write.point.loops[1:]]
+    block = loops[-1].body
+    block.insert(block.index(write.statement), assign(saved.at(indices), part.at(indices)))
+    back = assign(part.at(indices), saved.at(indices))
+    for loop in reversed(loops):
+        start, stop, step = loop.iter.elts
+        back = counting(loop.target.id, start, stop, step, [back])
+    return back
+
+
+def _on_cuts(use: Node, part: View) -> list[Node]:
+    return [index for index, axis in zip(use.slice.elts, part.axes) if isinstance(axis, Cut)]
+
+
+def _room_for(variables: Variables, part: View, wanted: str) -> View:
     body = variables.body
     for axis, index in enumerate(part.axes):
         if not isinstance(index, Cut):
             body.add(Require(compare(index, ast.GtE, number(0))))
             body.add(Require(compare(index, ast.Lt, body.extent(part.array, axis))))
-    copy = slices.allocated(body, wanted, [cut.length for cut in part.cuts], body.arrays[part.array].dtype)
-    slices.fill(body, copy, part)
-    return copy
+    return slices.allocated(body, wanted, [cut.length for cut in part.cuts], body.arrays[part.array].dtype)
 
 
 def _part(variables: Variables, uses: Sequence[Node]) -> View:
