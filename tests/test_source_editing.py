@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from layoutevo.handover.diff import unified_diff
-from layoutevo.handover.signs import nonnegative_subscripts
+from layoutevo.handover.signs import proved_indices
 from layoutevo.handover.storage import Storage
 from tests.support import all_offsets, random_layout
 
@@ -57,7 +57,7 @@ def test_a_subscript_that_is_proved_not_negative_never_is():
     for _ in range(1500):
         body = "\n    ".join(["i = j = k = n", *random_block(rng, "ijkn", 2)])
         tree = ast.parse(f"def f(n):\n    {body}")
-        proved = nonnegative_subscripts(tree.body[0], ast.unparse)
+        proved = proved_indices(tree.body[0], ast.unparse).nonnegative
         for node in ast.walk(tree):
             if isinstance(node, ast.Subscript) and node.slice not in proved:
                 node.value.id = "unproved"

@@ -1,10 +1,13 @@
 """Following changed arrays through the expressions of one function, and editing their subscripts."""
 
 import ast
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.effects import is_repeatable
@@ -151,6 +154,8 @@ class Expressions(ABC):
         if callee is len and len(arguments) == 1:
             self._length(node, self.value(arguments[0]))
             return None
+        if callee is np.asarray and len(arguments) == 1:
+            return self.kept(arguments[0], self.value(arguments[0]))
         if self._allocates_like(node, callee):
             return None
         if hasattr(callee, "kernel_ir"):
@@ -178,12 +183,14 @@ class Expressions(ABC):
         return None
 
     def _guard(self, node: ast.Call) -> Value:
-        """What tests the arguments of rewritten loops takes a view as it would the array."""
+        """What tests the arguments of rewritten loops takes an array's storage, unless it asks its order."""
+        asks_order = re.search(r"\][CFA]", str(getattr(node.args[0], "value", "")))
         for argument in node.args:
             value = self.value(argument)
             if isinstance(value, Stored) and not value.array.storage.is_strided:
                 raise self.refusal(node, "tests an array that has no strides")
-            self.as_plain(argument, value)
+            if asks_order or not (isinstance(value, Stored) and value.is_whole and not value.array.groups):
+                self.as_plain(argument, value)
         return None
 
     def _allocates_like(self, node: ast.Call, callee: Any) -> bool:
@@ -289,7 +296,7 @@ class Expressions(ABC):
             return
         for part in parts:
             is_sum = isinstance(part, ast.BinOp) and all(isinstance(one, _IN_A_SUM) for one in ast.walk(part))
-            if is_sum and part in self.function.nonnegative:
+            if is_sum and part in self.function.indices.nonnegative:
                 self.draft.replace(part, f"{self.support.np}.uintp({self.function.source.text_of(part)})")
 
     def _extent(self, node: ast.Subscript) -> bool:
@@ -345,7 +352,8 @@ class Expressions(ABC):
             elif _is_constant(part, ...):
                 subscripts += [Subscript()] * (len(owner.free_axes) - len(given))
             else:
-                subscripts.append(Subscript(self.text(part), part in self.function.nonnegative))
+                is_nonnegative, is_integer = (part in one for one in self.function.indices)
+                subscripts.append(Subscript(self.text(part), is_nonnegative, is_proved_integer=is_integer))
         if len(subscripts) == len(owner.free_axes) and all(one.is_integer for one in subscripts):
             return _element(array, owner, given, subscripts)
         return owner.picking(subscripts)

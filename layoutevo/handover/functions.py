@@ -17,7 +17,7 @@ import numpy as np
 
 from layoutevo.handover.drafts import as_written
 from layoutevo.handover.edit import NoEdit
-from layoutevo.handover.signs import assigned_names, nonnegative_subscripts
+from layoutevo.handover.signs import Indices, assigned_names, proved_indices
 from layoutevo.handover.source import PythonSource
 
 
@@ -130,8 +130,8 @@ class Function:
         return self.name if self.node.decorator_list or not names else names[0]
 
     @cached_property
-    def nonnegative(self) -> set[ast.expr]:
-        return nonnegative_subscripts(self.node, self.standard_name)
+    def indices(self) -> Indices:
+        return proved_indices(self.node, self.standard_name)
 
     @cached_property
     def index_tuples(self) -> set[str]:
@@ -224,6 +224,8 @@ class Function:
         """`range`, `prange` or `grid` for a builtin or a function of numba's, whatever the file calls it."""
         value = self.value_of(node)
         package = str(getattr(value, "__module__", "")).partition(".")[0]
+        if value is np.uintp:
+            return "uintp"
         return getattr(value, "__name__", "") if package in ("builtins", "numba", "numba_cuda") else ""
 
     def line_of(self, node: Any) -> str:

@@ -8,7 +8,7 @@ import ast
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import count, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 _GPU_INDICES = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 _ages = count()
@@ -60,11 +60,16 @@ def _count() -> _Sum:
 Values = dict[str, _Sum]
 
 
-def nonnegative_subscripts(function: ast.FunctionDef, name_of: Callable[[ast.expr], str]) -> set[ast.expr]:
+class Indices(NamedTuple):
+    nonnegative: set[ast.expr]
+    integers: set[ast.expr]
+
+
+def proved_indices(function: ast.FunctionDef, name_of: Callable[[ast.expr], str]) -> Indices:
     """`name_of` gives the name of a builtin or of a function of numba's, such as `range`, or nothing.
 
     >>> (function,) = ast.parse("def f(A, n):\\n for i in range(1, n): A[i - 1, i - 2, n - i]").body
-    >>> sorted(map(ast.unparse, nonnegative_subscripts(function, ast.unparse)))
+    >>> sorted(map(ast.unparse, proved_indices(function, ast.unparse).nonnegative))
     ['i - 1', 'n - i']
     """
     prover = _Prover(function, name_of)
@@ -79,7 +84,7 @@ def assigned_names(nodes: Iterable[ast.AST]) -> set[str]:
 
 class _Prover:
     def __init__(self, function: ast.FunctionDef, name_of: Callable[[ast.expr], str]) -> None:
-        self._name_of, self.proved = name_of, set[ast.expr]()
+        self._name_of, self.proved = name_of, Indices(set(), set())
         nodes = [*ast.walk(function)]
         # These can change in the middle of a statement.
         self._unsteady = {one.target.id for one in nodes if isinstance(one, ast.NamedExpr)}
@@ -132,7 +137,9 @@ class _Prover:
             return
         if isinstance(node, ast.Subscript):
             indices = getattr(node.slice, "elts", [node.slice])
-            self.proved |= {one for one in indices if self._value(one, values).is_nonnegative}
+            sums = {one: self._value(one, values) for one in indices}
+            self.proved.nonnegative.update(one for one in indices if sums[one].is_nonnegative)
+            self.proved.integers.update(one for one in indices if sums[one].is_integer)
         for child in ast.iter_child_nodes(node):
             self._note(child, values)
 
@@ -223,6 +230,8 @@ def _called(name: str, arguments: list[_Sum]) -> _Sum:
         return _count()
     if name == "int" and len(arguments) == 1:
         return _count() if arguments[0].is_nonnegative else _unknown(is_integer=True)
+    if name == "uintp" and are_integers:
+        return _unknown(is_integer=True)
     if name == "max" and len(arguments) > 1:
         return _unknown(arguments, (), are_integers)
     if name == "min" and len(arguments) > 1:

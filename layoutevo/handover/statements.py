@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from layoutevo.handover.allocations import edited_allocation, is_allocation
 from layoutevo.handover.expressions import Expressions, item_of
 from layoutevo.handover.functions import Function
@@ -98,6 +100,12 @@ class Statements(Expressions):
                 self.function, source
             ):
                 self._allocate(target, source, self._sites[name])
+            case ast.Name(id=name), ast.Call(func=callee, args=[ast.Name(id=same)], keywords=[]) if (
+                name == same
+                and self.function.value_of(callee) is np.asarray
+                and _is_one_storage(self.variables.get(name))
+            ):
+                pass
             case ast.Name(id=name), _:
                 if self._stores[name] == 1 and is_allocation(self.function, source):
                     self.arrays.add(name)
@@ -146,7 +154,7 @@ class Statements(Expressions):
         if self._stores[value.base] > 1 or (self._stores[value.base] and not is_set_once):
             raise self.refusal(target, f"keeps a part of {value.base}, which is replaced")
         if self._stores[target.id] > 1:
-            value = replace(value, index=tuple(replace(one, is_nonnegative=False) for one in value.index))
+            value = replace(value, index=tuple(Subscript(one.code, bounds=one.bounds) for one in value.index))
         self._bind(target, value.held_in(target.id))
 
     def _bind(self, target: ast.expr, value: Value) -> None:
@@ -360,3 +368,7 @@ def _are_in_step(target: ast.expr, source: ast.expr) -> bool:
 
     has_ellipsis = "..." in ast.unparse(target) + ast.unparse(source)
     return bool(outline(target)) and outline(target) == outline(source) and not has_ellipsis
+
+
+def _is_one_storage(value: Value) -> bool:
+    return isinstance(value, Stored) and value.is_whole and not value.is_records

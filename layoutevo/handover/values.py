@@ -83,6 +83,7 @@ class Subscript:
     code: str = ""
     is_nonnegative: bool = False
     bounds: tuple[str, ...] = ()
+    is_proved_integer: bool = False
 
     @property
     def is_integer(self) -> bool:
@@ -91,7 +92,7 @@ class Subscript:
     @property
     def is_surely_integer(self) -> bool:
         """Other code is only taken for an integer, and may turn out to be a slice or an array."""
-        return self.is_nonnegative or self.code.removeprefix("-").isdecimal()
+        return self.is_nonnegative or self.is_proved_integer or self.code.removeprefix("-").isdecimal()
 
     @property
     def is_whole(self) -> bool:

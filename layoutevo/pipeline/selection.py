@@ -22,7 +22,8 @@ from layoutevo.search.space import Chromosome
 
 _PLANS_TO_SCORE = 1200  # breeding goes on to this many, and whenever a plan is being compiled
 _GENERATIONS_FOR_NEW_LOOPS = 6  # their first plan is good already, and this finds what lies near it
-_COMPILATIONS_IN_A_TRACE = 3  # what tracing new loops is taken to cost
+_COMPILATIONS_IN_A_TRACE = 2  # what tracing new loops is taken to cost
+_LONGEST_TRACE = 4.0  # seconds, under the default budget; it seldom adds more than a few percent
 _BREEDING_SHARE = 0.4  # of the loop's time, beyond which it breeds only beside the compiler
 _PARENTS, _CHILDREN = 4, 8  # the fastest plans, and their children after each timing
 _PRICED = 16  # the most promising plans, whose time to compile and run is looked up
@@ -107,7 +108,8 @@ class Selection:
         """It is worth its compilation where new loops have moved some hot arrays, and left others open."""
         best, slots = self.race.best, self.evolution.space.slots
         are_moved = {bool(best.plan.keys() & slots[n].names) for n in self._hot}
-        return self._orders.is_untraced(best) and (len(are_moved) > 1 or budget.whole.thorough)
+        is_worth_it = len(are_moved) > 1 and self._trace_seconds < budget.whole.enough(_LONGEST_TRACE)
+        return self._orders.is_untraced(best) and (is_worth_it or budget.whole.thorough)
 
     @property
     def _trace_seconds(self) -> float:

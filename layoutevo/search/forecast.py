@@ -28,7 +28,7 @@ _OF_AN_ARRAY = {
     "layout": 0.03,
 }
 _OF_A_PLAN = {"innermost axes": 0.08, "any tiled": 0.06, "plan": 0.015}
-_OF_A_GENE = {"rewritten": 0.4, "rewrite": 0.12, "with its layouts": 0.15}  # a hope is a rough guess
+_OF_A_GENE = {"rewritten": 0.25, "rewrite": 0.4, "with its layouts": 0.15}  # a hope is a rough guess
 _POWER, _POWER_SPREAD = 1.0, 0.4
 _LEVEL_SPREAD = 10  # the simulation says nothing about seconds as such
 _SURPRISE = (0.4, 1.2)  # the least and the most by which the timings so far scale all spreads

@@ -33,7 +33,8 @@ def indented(lines: list[str]) -> list[str]:
 class Printer:
     """`stored` are the variables that need an element for each lane, since they outlive a segment."""
 
-    def __init__(self, lanes: Lanes) -> None:
+    def __init__(self, lanes: Lanes, has_blocks: bool = True) -> None:
+        self._has_blocks = has_blocks
         self._lanes, self._body, self._words = lanes, lanes.body, lanes.body.words
         variables, lockstep, lane = lanes.variables, lanes.lockstep, lanes.body.lane
         # The compiler must see that these move with the lane, so each segment computes them again.
@@ -175,14 +176,15 @@ class Printer:
         ] + block
         uses = [one for one in found(block, ast.Name) if one.id == lane]
         self._is_lane_unsigned = self._lanes.unsigned.issuperset(uses)
-        position = f"{words['first']} + {words['lane']}"
+        position = f"{words['first']} + {words['lane']}" if self._has_blocks else words["lane"]
+        turns = words["count"] if self._has_blocks else f"{words['start']}, {words['stop']}"
         counter = [
             f"{lane} = {self._body.np}.uintp({position})"
             if self._is_lane_unsigned
             else f"{lane} = {position}"
         ]
         return [
-            f"for {words['lane']} in range({words['count']}):",
+            f"for {words['lane']} in range({turns}):",
             *indented(counter * bool(uses) + self.lines(block)),
         ]
 

@@ -49,7 +49,7 @@ class Support:
         self._source.add_definition_before(self._source.outermost(first.node), _in_the_style_of(first, text))
 
     def add_imports(self) -> None:
-        for statement in self._imports:
+        for statement in sorted(self._imports):
             self._source.add_import(statement)
 
 
@@ -78,7 +78,12 @@ class Writer:
     """A `width` of 0 puts all turns into one block, if they need no storage. Raises `NoEdit`."""
 
     def __init__(self, lanes: Lanes, width: int, support: Support) -> None:
-        self._lanes, self._width, self._support, self._printer = lanes, width, support, Printer(lanes)
+        self._lanes, self._width, self._support, self._printer = (
+            lanes,
+            width,
+            support,
+            Printer(lanes, bool(width)),
+        )
         self._body, self._words, self._nest = lanes.body, lanes.body.words, lanes.body.nest
         function = self._nest.function
         own = {*function.scope, *function.assigned, *function.parameters}
@@ -150,7 +155,7 @@ class Writer:
         )
         turns = printer.lines(self._lanes.lockstep.block)
         if not self._width:
-            return [f"{first}, {count} = {start}, {stop} - {start}", f"if {count} > 0:", *indented(turns)]
+            return [f"if {start} < {stop}:", *indented(turns)]
         stopping = [f"if {failed}:", f"{INDENT}break"]
         turns += stopping * (may_fail and turns[-2:] != stopping) + printer.last_lane()
         lines = [

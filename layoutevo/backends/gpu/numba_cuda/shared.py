@@ -57,7 +57,9 @@ class SharedArrayEdit:
         self._scope.draft.replace(self._shape, shape)
         if self._is_flat:
             self._edit_subscripts(0, pad)
-        elif not all(index and index[-1] in self._scope.function.nonnegative for index in self._indices()):
+        elif not all(
+            index and index[-1] in self._scope.function.indices.nonnegative for index in self._indices()
+        ):
             self._scope.draft.replace(
                 self._call, f"{self._scope.text(self._call)}[{':, ' * len(outer)}:{width}]"
             )
@@ -116,7 +118,7 @@ class SharedArrayEdit:
                 )
             last, row = grouped(scope.text(index[-1])), index[-1 if self._is_flat else -2]
             from_start = grouped(scope.text(row))
-            if row not in scope.function.nonnegative:
+            if row not in scope.function.indices.nonnegative:
                 from_start = f"({from_start} % {self._extents[-1 if self._is_flat else -2]})"
             if self._is_flat:
                 last, from_start = from_start, f"{from_start} // {self._columns}"
