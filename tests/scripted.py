@@ -18,12 +18,12 @@ import numpy as np
 from layoutevo.backends.numpy import tape as tapes
 from layoutevo.backends.numpy.tape import Tape
 from layoutevo.backends.numpy.watching import watch_numpy
-from layoutevo.capturing.calls import Captured
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.forms import forms_for
 from layoutevo.layout import Layout
 from layoutevo.program import Buffer, Program, Step
 from layoutevo.records import decode
+from layoutevo.script.first_run import FirstRun
 from layoutevo.script.flow.files import Files
 from layoutevo.script.launch import is_own
 from layoutevo.script.locations import homes_of
@@ -164,7 +164,7 @@ def patched(files: dict[str, str], layout: str = "F") -> dict[str, str]:
 
 def lines_patched(files: dict[str, str], layout: str = "F", may_round: bool = False) -> dict[str, str]:
     """The files with a patch for the first array that NumPy works on. May raise `NoEdit`."""
-    captured = Captured()
+    captured = FirstRun()
 
     def edit(folder: Path, raised: str | None) -> dict[str, str]:
         assert not raised, raised

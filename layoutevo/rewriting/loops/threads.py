@@ -38,9 +38,9 @@ def share_out(variables: Variables, proof: Proof) -> list[Node]:
     }
     owners = {
         array: {
-            axis: {*loops}
+            axis: {*counting}
             for axis in range(body.arrays[array].ndim)
-            if all(loops := [_counting_loop(proof, one, axis) for one in own])
+            if all(counting := [_counting_loop(proof, one, axis) for one in own])
         }
         for array, own in accesses.items()
     }
