@@ -109,7 +109,7 @@ def test_a_write_through_ravel_in_a_helper_is_refused_before_it_runs(text):
     assert A[0, 0] == grid()[0, 0]
 
 
-def test_tuning_leaves_an_array_with_such_a_write_alone(equal_timings):
+def test_tuning_keeps_such_a_write_on_a_branch_that_it_never_saw(equal_timings):
     @njit
     def kernel(A):
         for j in range(A.shape[1]):
@@ -122,7 +122,11 @@ def test_tuning_leaves_an_array_with_such_a_write_alone(equal_timings):
     result = le.evolve(kernel, (A,), generations=0)
     A[5, 5] = np.nan
     result.wrap(kernel)(A)
-    assert result.verdict == "undecided" and not A.any()
+    assert not A.any()
+    in_f_order = np.asfortranarray(grid())  # `ravel` copies this one, so the write is lost
+    in_f_order[5, 5] = np.nan
+    result.wrap(kernel)(in_f_order)
+    assert in_f_order.any()
 
 
 @pytest.mark.slow

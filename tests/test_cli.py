@@ -203,7 +203,7 @@ def test_score_and_validate_read_alex_files():
 
 @pytest.mark.slow
 def test_listings_and_show():
-    assert len(document("apps")) == 19 and "crout/h100" in invoke("catalogue").stdout
+    assert len(document("apps")) == 21 and "crout/h100" in invoke("catalogue").stdout
     assert "32,768 KiB" in invoke("machine", "zen3").stdout and invoke("--version").stdout.strip().endswith(
         le.__version__
     )

@@ -14,7 +14,7 @@ from numba.experimental import jitclass
 from typer.testing import CliRunner
 
 import layoutevo as le
-from layoutevo.backends.numba_cpu.probing import inspector, probe
+from layoutevo.backends.numba_cpu.probing import advice, inspector, probe
 from layoutevo.backends.numba_cpu.runner import NumbaRunner
 from layoutevo.candidate import Speedup
 from layoutevo.cli.app import app
@@ -286,8 +286,9 @@ def double(x):
 
 
 @pytest.mark.parametrize("is_cached", [False, True])
-def test_compiling(clock, tmp_path, is_cached):
+def test_compiling(clock, tmp_path, is_cached, monkeypatch):
     clock(N)
+    monkeypatch.setattr(advice, "compiling_seconds", lambda compiled: 600)
     (path := tmp_path / f"compiles_{is_cached}.py").write_text(SCRIPT.format(is_cached))
     with le.capture() as captured:
         import_file(path).double(np.ones(N))

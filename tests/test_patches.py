@@ -13,10 +13,9 @@ import pytest
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.source import PythonSource
 from layoutevo.layout import Layout
-from layoutevo.program import Buffer
+from layoutevo.program import Buffer, known
 from layoutevo.script import births
 from layoutevo.script.editing import Editor
-from layoutevo.script.flow import numpy_calls
 from layoutevo.script.flow.analysis import analyse
 from layoutevo.script.flow.files import Files
 from layoutevo.script.locations import homes_of
@@ -86,7 +85,7 @@ def test_numpy_adds_a_short_axis_in_one_order_and_a_longer_one_not(dtype):
         orders = outermost, outermost.copy("C"), outermost.copy("F"), np.pad(outermost, (0, 3))[:-3, :-3, :-3]
         return len({(one.sum(axis).tobytes(), one.mean(axis).tobytes()) for one in orders}) == 1
 
-    limit = numpy_calls._PAIRWISE_FROM
+    limit = known.PAIRWISE_FROM
     assert all(rounds_alike(length, axis) for length in range(1, limit) for axis in range(3))
     assert not rounds_alike(limit, 2)
 

@@ -187,6 +187,7 @@ def test_a_gain_that_only_the_repeated_part_shows_is_offered_for_longer_runs(evo
 def test_a_script_that_spends_its_time_elsewhere_is_run_once_and_not_tuned(evolve, monkeypatch):
     """Each reading of the clock takes a second, and the script's own work takes a hundred."""
     monkeypatch.setattr(watching, "perf_counter", itertools.count().__next__)
+    monkeypatch.setattr(scripted_clock, "_CAPTURED_CALL", 1)
     work = "    [sys.modules['layoutevo.capturing.watching'].perf_counter() for _ in range(100)]\n"
     write(OPENING + "for _ in range(9):\n    columns(np.ones((60, 60)), np.ones((60, 60)))\n" + work)
     monkeypatch.setattr(watching._CompilerClock, "on_start", lambda *_: None)

@@ -105,8 +105,8 @@ def fault_of(profile: Profile, row: LineCounts, cured_by_order: bool = False) ->
 
 def transposes(profile: Profile, row: LineCounts) -> bool:
     """Whether a CPU's line only copies, and walks across this array while it walks along any other."""
-    step = _worst_walk(row).step or ()
-    is_across = sum(map(bool, step)) == 1 and not step[profile.arrays[row.array].order[-1]]
+    moving = [axis for axis, step in enumerate(_worst_walk(row).step or ()) if step]
+    is_across = len(moving) == 1 and moving[0] not in profile.arrays[row.array].order[-1:]
     is_across &= abs(_worst_walk(row).outer_stride or 0) == profile.arrays[row.array].itemsize
     others = [one for one in profile.lines if one.line == row.line and one.array != row.array]
     is_along = all(abs(_worst_walk(one).stride or 0) == profile.arrays[one.array].itemsize for one in others)

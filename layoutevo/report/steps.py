@@ -25,6 +25,7 @@ _REMEDIES = {
     ObstacleKind.ROUNDING: "Pass --allow-rounding, if the last digits of sums may change.",
     ObstacleKind.ALIAS: "Pass arrays that do not overlap, if the kernel allows that.",
     ObstacleKind.TYPE: "Pass that array with another type or fewer axes, or name the others with --arrays.",
+    ObstacleKind.PLAIN: "Call that ufunc or stencil on other arrays, or write its loops as a kernel.",
     ObstacleKind.AXES: "State the buffer's axes, as in --axes A=ny,nx.",
     ObstacleKind.FLAT_SCRIPT: "Tune the kernel by itself, as FILE.py:KERNEL, which finds the buffer's axes.",
     ObstacleKind.FAMILY: "Leave out --family.",

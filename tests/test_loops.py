@@ -1,0 +1,192 @@
+"""Changed loops: what is offered with which layouts, what is refused, and that only the time changes."""
+
+import subprocess
+
+import numba
+import numpy as np
+import pytest
+
+import layoutevo as le
+from layoutevo.measure.bench import Bench
+from layoutevo.packed.clones import Clones
+from layoutevo.program.rewrite import RewriteKind
+from layoutevo.rewriting import applying
+from layoutevo.rewriting.loops.proof import Proof
+from tests.differential.loop_changes import WRONG, behaviour, check_nest, offered, with_facts
+from tests.scripted_clock import simulate
+from tests.support import import_file
+
+pytestmark = pytest.mark.slow
+HEAD = "import numpy as np\nfrom numba import njit, prange\n\n\n"
+FILTERS = """\
+@njit
+def kernel(x, y):
+    for s in range(len(x)):
+        state = 0.0
+        for i in range(x.shape[1]):
+            state = 0.25 * x[s, i] + 0.5 * state  # the recurrence
+            y[s, i] = state
+"""
+SYSTEMS = """\
+@njit
+def kernel(b, x):
+    n, scratch = b.shape[1], np.zeros(b.shape[1])
+    for s in range(len(b)):
+        for i in range(1, n):
+            scratch[i] = 1 / b[s, i]
+            x[s, i] = (1 - x[s, i - 1] * scratch[i - 1]) * scratch[i]
+        for i in range(n - 2, 0, -1):
+            x[s, i] -= scratch[i] * x[s, i + 1]
+    return scratch.sum()
+"""
+WINDOWS = """\
+@njit
+def kernel(image, weights, out):
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            total = 0.0
+            for p in range(weights.shape[0]):
+                for q in range(weights.shape[1]):
+                    total += weights[p, q] * image[i + p, j + q]
+            out[i, j] = total
+"""
+GATHERS = """\
+@njit(parallel=True)
+def kernel(views, places, out):
+    for z in prange(out.shape[0]):
+        for v in range(len(views)):
+            for x in range(out.shape[1]):
+                out[z, x] += views[v, z, places[v, x]] * 0.3
+"""
+NESTS = 5
+NEST_WITH_A_DEPENDENCE = 0
+
+
+def kernel_of(tmp_path, text):
+    (path := tmp_path / "loops.py").write_text(HEAD + text)
+    return import_file(path).kernel
+
+
+def random(*shapes):
+    return [np.random.default_rng(n).random(shape) + 1 for n, shape in enumerate(shapes)]
+
+
+def survey(kernel, args):
+    (typed := Clones(kernel)).root.specialise(tuple(map(numba.typeof, args)))
+    values = dict(zip(kernel.py_func.__code__.co_varnames, args))
+    return applying.survey(kernel, values, typed, [RewriteKind.LOOPS])
+
+
+def followers(allele):
+    return {place: str(layout) for place, layout in allele.follows.items()}
+
+
+def assert_same_behaviour(kernel, rewrite, *makers):
+    (changed,) = applying.rewritten([kernel], (rewrite,)).kernels
+    for make in makers:
+        assert behaviour(changed, make()) == behaviour(kernel, make())
+
+
+def test_lanes_win_with_their_layouts_and_are_handed_over_every_way(tmp_path, monkeypatch):
+    def sample(bench, step, plan, block, really=Bench._sample):
+        is_together = bench.rewrites and {name: str(one) for name, one in plan.items()} == {
+            "x": "F",
+            "y": "F",
+        }
+        return really(bench, step, plan, block) * 0 + (
+            0.25 if is_together else 1.0 + bool(bench.rewrites or plan)
+        )
+
+    simulate(monkeypatch.setattr)
+    monkeypatch.setattr(Bench, "_sample", sample)
+    kernel = kernel_of(tmp_path, FILTERS)
+    result = le.evolve(kernel, random(*[(64, 2000)] * 2), generations=0, budget=3000, progress=False)
+    assert result.verdict == "switch" and "the loop over s runs innermost" in result.rewrites[0].words
+    expected = behaviour(kernel, random(*[(70, 9)] * 2))
+    assert behaviour(result.wrap(kernel), random(*[(70, 9)] * 2)) == expected
+
+    subprocess.run(["patch", "-s", tmp_path / "loops.py"], input=result.patch, text=True, check=True)
+    assert "# the recurrence" in (tmp_path / "loops.py").read_text() and "layoutevo" not in result.patch
+    variables = vars(import_file(tmp_path / "loops.py")) | dict(zip("xy", random(*[(70, 9)] * 2)))
+    exec("\n".join(result.offered_edit.usage), variables)
+    assert behaviour(lambda *_: None, [variables["x"], variables["y"]]) == expected
+
+
+def test_a_zero_divisor_leaves_what_the_original_leaves_and_overlap_takes_the_old_loops(tmp_path):
+    def with_a_zero(row):
+        b, x = random((11, 7), (11, 7))
+        b[row, 4] = 0
+        return b, x
+
+    def overlapping():
+        (both,) = random((12, 7))
+        return both[:-1], both[1:]
+
+    kernel = kernel_of(tmp_path, SYSTEMS)
+    best = survey(kernel, random(*[(2000, 100)] * 2)).alleles[0]
+    assert followers(best) == {"b": "F", "x": "F"}
+    assert "ZeroDivisionError" in behaviour(kernel, with_a_zero(6))[0]
+    makers = [lambda row=row: with_a_zero(row) for row in (0, 6, 10)]
+    makers += [overlapping, lambda: random((11, 7), (11, 7)), lambda: random((0, 7), (0, 7))]
+    assert_same_behaviour(kernel, with_facts(best.rewrite, width=4), *makers)
+
+
+def test_a_window_gets_its_row_innermost_with_no_array_moved_and_other_types_still_work(tmp_path):
+    kernel = kernel_of(tmp_path, WINDOWS)
+    (best,) = [
+        one for one in survey(kernel, random((304, 304), (5, 5), (300, 300))).alleles if not one.follows
+    ]
+    assert "counter=j" in best.rewrite.facts
+    shapes = (9, 14), (3, 2), (7, 13)
+    narrow = [one.astype(np.float32) for one in random(*shapes)]
+    makers = [lambda: random(*shapes), lambda: [one.copy() for one in narrow]]
+    assert_same_behaviour(kernel, with_facts(best.rewrite, width=4), *makers)
+
+
+def test_a_parallel_kernel_stays_parallel_and_a_negative_index_still_wraps(tmp_path):
+    def arguments(views, slices, width):
+        places = np.random.default_rng(0).integers(-width, width, (views, width))
+        return random((views, slices, width))[0], places, np.ones((slices, width))
+
+    kernel = kernel_of(tmp_path, GATHERS)
+    best = survey(kernel, arguments(40, 64, 256)).alleles[0]
+    assert best.follows.keys() == {"views", "out"} and "way=shared out" in best.rewrite.facts
+    (text,) = applying.rewritten([kernel], (best.rewrite,)).files.values()
+    assert text.count(b"in prange(") == 2
+    assert_same_behaviour(kernel, best.rewrite, lambda: arguments(3, 5, 7), lambda: arguments(2, 37, 1))
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [
+        ("y[s, i] = x[s, i] + y[s - 1, i + 1] * y[s, i - 1]", "depend on another through y"),
+        ("y[int(x[s, i]), i + 1] += y[s, i]", "depend on another through y"),
+        ("total += x[s, i]", "depend on another through total"),
+        ("y[s, i] = y[s, i - 1] + np.random.random()", "may have effects"),
+        ("if x[s, i] > 5: return total", "may end the loop"),
+    ],
+)
+def test_what_cannot_be_proved_stays_and_its_line_is_given(tmp_path, statement, reason):
+    loops = "    total = 0.0\n    for s in range(1, len(x)):\n        for i in range(1, x.shape[1] - 1):\n"
+    kernel = kernel_of(
+        tmp_path, f"@njit\ndef kernel(x, y):\n{loops}            {statement}\n    return total\n"
+    )
+    found = survey(kernel, random(*[(500, 500)] * 2))
+    assert not found.alleles
+    assert [(one.line.rpartition(":")[2], reason in one.reason) for one in found.obstacles] == [("10", True)]
+
+
+def test_fastmath_keeps_its_loops(tmp_path):
+    assert not offered(
+        kernel_of(tmp_path, FILTERS.replace("njit", "njit(fastmath=True)")), random((9, 9), (9, 9))
+    )
+
+
+@pytest.mark.parametrize("seed", range(NESTS))
+def test_generated_nests_keep_their_bits(seed, tmp_path):
+    assert (outcome := check_nest(seed, tmp_path)).status != WRONG, outcome.details
+
+
+def test_a_fault_in_the_proof_would_show(tmp_path, monkeypatch):
+    monkeypatch.setattr(Proof, "is_overtaken", lambda *_: False)
+    assert check_nest(NEST_WITH_A_DEPENDENCE, tmp_path).status == WRONG
