@@ -15,7 +15,7 @@ import typer
 import layoutevo as le
 from experiments.harness import command, table
 from layoutevo.applications import NAMES
-from layoutevo.candidate import EVOLVED
+from layoutevo.candidate import EVOLVED, GUESS
 from layoutevo.report.wording import rows
 
 OPTIONS = {
@@ -46,9 +46,8 @@ def make(arguments: list[str], path: Path) -> le.Result:
 
 def against_baselines(result: le.Result) -> dict[str, float]:
     """Each baseline's speed-up over the arrays as given. One that changes nothing is left out."""
-    return {
-        row.label: row.speedup.value for row, _, _ in rows(result) if row.speedup and row.label != EVOLVED
-    }
+    timed = [row for row, _, _ in rows(result) if row.label not in (EVOLVED, GUESS) and not row.rewrites]
+    return {row.label: row.speedup.value for row in timed if row.speedup}
 
 
 def main(

@@ -119,7 +119,8 @@ def main(
 ) -> None:
     out.mkdir(parents=True, exist_ok=True)
     header = ["application", "answer", "way", "lines", "claimed", "packed type", "patch", "patch / claimed"]
-    print(table(header, [measure(name, machine, out) for name in names or NAMES]))
+    entered = [name for name in NAMES if f"{name}/{machine}" in le.catalogue()]
+    print(table(header, [measure(name, machine, out) for name in names or entered]))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ anything failed.
 """
 
 import argparse
+import faulthandler
 import multiprocessing
 import os
 import sys
@@ -25,12 +26,14 @@ from tests.differential.loop_changes import EQUAL, REFUSED, WRONG, Outcome, chec
 from tests.differential.nests import draw_nest
 
 CRASHED = "crashed"
+HANG_SECONDS = 120
 SEEDS_OF_A_PROCESS = 100  # numba frees no compiled code
 
 
 def checked(seed: int, is_planted: bool) -> Outcome:
     fault = mock.patch.object(Proof, "is_overtaken", return_value=False) if is_planted else nullcontext()
     with fault, tempfile.TemporaryDirectory() as folder:
+        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         try:
             return check_nest(seed, Path(folder).resolve())
         except Exception:

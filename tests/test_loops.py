@@ -1,12 +1,14 @@
 """Changed loops: what is offered with which layouts, what is refused, and that only the time changes."""
 
 import subprocess
+from contextlib import suppress
 
 import numba
 import numpy as np
 import pytest
 
 import layoutevo as le
+from layoutevo.handover.edit import NoEdit
 from layoutevo.measure.bench import Bench
 from layoutevo.packed.clones import Clones
 from layoutevo.program.rewrite import RewriteKind
@@ -52,14 +54,14 @@ def kernel(image, weights, out):
 """
 GATHERS = """\
 @njit(parallel=True)
-def kernel(views, places, out):
-    for z in prange(out.shape[0]):
+def kernel(views, places, out, step):
+    for z in prange(out.shape[0] // step):
         for v in range(len(views)):
             for x in range(out.shape[1]):
                 out[z, x] += views[v, z, places[v, x]] * 0.3
 """
 NESTS = 5
-NEST_WITH_A_DEPENDENCE = 0
+NEST_WITH_A_DEPENDENCE = 8
 
 
 def kernel_of(tmp_path, text):
@@ -144,16 +146,17 @@ def test_a_window_gets_its_row_innermost_with_no_array_moved_and_other_types_sti
 
 
 def test_a_parallel_kernel_stays_parallel_and_a_negative_index_still_wraps(tmp_path):
-    def arguments(views, slices, width):
+    def arguments(views, slices, width, step=1):
         places = np.random.default_rng(0).integers(-width, width, (views, width))
-        return random((views, slices, width))[0], places, np.ones((slices, width))
+        return random((views, slices, width))[0], places, np.ones((slices, width)), step
 
     kernel = kernel_of(tmp_path, GATHERS)
     best = survey(kernel, arguments(40, 64, 256)).alleles[0]
     assert best.follows.keys() == {"views", "out"} and "way=shared out" in best.rewrite.facts
     (text,) = applying.rewritten([kernel], (best.rewrite,)).files.values()
     assert text.count(b"in prange(") == 2
-    assert_same_behaviour(kernel, best.rewrite, lambda: arguments(3, 5, 7), lambda: arguments(2, 37, 1))
+    sizes = (3, 5, 7), (2, 37, 1), (3, 5, 7, 0)
+    assert_same_behaviour(kernel, best.rewrite, *(lambda size=size: arguments(*size) for size in sizes))
 
 
 @pytest.mark.parametrize(
@@ -174,6 +177,58 @@ def test_what_cannot_be_proved_stays_and_its_line_is_given(tmp_path, statement, 
     found = survey(kernel, random(*[(500, 500)] * 2))
     assert not found.alleles
     assert [(one.line.rpartition(":")[2], reason in one.reason) for one in found.obstacles] == [("10", True)]
+
+
+@pytest.mark.parametrize(
+    ("above", "statement"),
+    [
+        ("", "row = np.full(2, 0.5 if n else 1.0)\n        y[:2, s] = row"),
+        ("", "y[:, s] //= 0.1"),
+        ("", "x[:, s] = y[:, s] = x[:, s] * 0.5"),
+        ("", "y[0, s] = int(x[0, s]) * (1 << 63)"),
+        ("", "y[0, s] = s << int(x[0, s])"),
+        ("from numpy import all", "y[0, s] = 1"),
+        ("S = 2.0\nscaled = njit('f8(f8)')(scaled)\nS = 3.0", "y[0, s] = scaled(x[0, s])"),
+    ],
+)
+def test_what_numba_does_otherwise_than_the_lanes_would_gets_none(tmp_path, above, statement):
+    def has_lanes(above, statement):
+        helper = "def scaled(x):\n    return x * S\n\n\n"
+        loops = "    for s in range(x.shape[1]):\n        for i in range(1, len(x)):\n"
+        body = f"{loops}            y[i, s] = x[i, s] + y[i - 1, s]\n        {statement}\n"
+        kernel = kernel_of(tmp_path, f"{helper}{above}\n@njit\ndef kernel(x, y, n):\n{body}")
+        with suppress(NoEdit):
+            rewrites = [
+                one for one in offered(kernel, [*random((9, 9), (9, 9)), 1]) if "counter=s" in one.facts
+            ]
+            return bool(rewrites and applying.rewritten([kernel], (rewrites[0],)))
+        return False
+
+    assert not has_lanes(above, statement)
+    assert "S" not in above or has_lanes(above.rpartition("\n")[0], statement)
+
+
+def test_a_helpers_constants_are_not_folded_and_a_zero_divisor_ends_no_loop_late(tmp_path):
+    text = """\
+@njit
+def signed(x, keep=True):
+    min = x
+    return min if ~keep else -min
+
+
+@njit
+def kernel(x, y, zero):
+    for s in range(x.shape[1]):
+        step, k = 100 // (s - zero), 0
+        while k < 200:
+            k += abs(step)
+        for i in range(1, len(x)):
+            y[i, s] = signed(x[i, s]) + y[i - 1, s] * k
+"""
+    kernel = kernel_of(tmp_path, text)
+    rewrite = next(one for one in offered(kernel, [*random((9, 9), (9, 9)), -1]) if "counter=s" in one.facts)
+    makers = [lambda zero=zero: [*random((5, 9), (5, 9)), zero] for zero in (-1, 6)]
+    assert_same_behaviour(kernel, with_facts(rewrite, width=4), *makers)
 
 
 def test_fastmath_keeps_its_loops(tmp_path):

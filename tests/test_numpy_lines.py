@@ -183,9 +183,20 @@ def on_a_rare_branch(a, rare=False):
     return a.mean() if rare else 0
 
 
+def by_a_crossing_row(a):
+    a[5, :] = a[:, 2]
+
+
+def by_interleaving(a):
+    np.exp(a[..., 0], out=a[..., 1])
+
+
 @pytest.mark.parametrize(
     "function",
-    [through_a_view, kept_for_later, in_a_list, from_a_scalar, by_an_inner_function, on_a_rare_branch],
+    [
+        *(through_a_view, kept_for_later, in_a_list, from_a_scalar, by_an_inner_function, on_a_rare_branch),
+        *(by_a_crossing_row, by_interleaving),
+    ],
 )
 def test_a_function_that_could_see_the_order_is_not_blind(function):
     assert summary_of(function, [Reordered()], {}).obstacles
@@ -214,6 +225,29 @@ def test_only_a_long_sum_gets_a_copy_and_only_without_rounding():
     edited = lines_patched(files, PLANES)
     assert added(edited, files)[1:] == ["print(np.ascontiguousarray(u).sum())"] and run(edited) == run(files)
     assert len(added(lines_patched(files, PLANES, may_round=True), files)) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "is_patched"),
+    [
+        ("u[5, :9, 0] = u[:, 2, 0]", False),
+        ("row, column = u[5, :9, 0], u[:, 2, 0]; row[:] = column", False),
+        ("np.exp(u[..., 0], out=u[..., 1])", False),
+        ("w = u + 1j; w[..., 0] *= w[..., 1]", False),
+        ("u = np.fmax(np.round(u - 0.5), 0.0)", False),
+        ("u[0, :, 0] = u[1, :, 2]; u[0], u[1] = u[1], u[0]; u[:, 0, 1] = u[::-1, 1, 1]", True),
+        ("u[..., 0] *= u[..., 1]; np.exp(u, out=u); u[5, :9, 0] = u[:, 2, 0] * 2", True),
+    ],
+)
+def test_an_output_among_its_inputs_counts_as_blind_only_where_numpy_treats_all_orders_alike(
+    line, is_patched
+):
+    files = {"main.py": f"{OPENING}{line}\nprint(u.tolist())\n"}
+    if is_patched:
+        assert run(lines_patched(files, "F")) == run(files)
+    else:
+        with pytest.raises(NoEdit, match=r"main\.py:4"):
+            lines_patched(files, "F")
 
 
 @pytest.mark.parametrize("source", ["np.load(name)", "np.load('in.npz')['u']"])

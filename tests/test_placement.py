@@ -81,6 +81,13 @@ def test_allocations_keep_their_values_types_and_orders_and_results_stay_apart(t
         placed(calls[0][0], 0)
 
 
+@pytest.mark.slow
+def test_a_complex_zero_divisor_in_an_array_still_raises(tmp_path):
+    (placed,) = everywhere(kernel_with(tmp_path, "return a / c"), Placement.HUGE).kernels
+    with pytest.raises(ZeroDivisionError):
+        placed(np.ones((2, 2), complex), np.zeros((2, 2), complex))
+
+
 def test_memory_that_may_be_read_first_is_not_reused_whatever_a_saved_result_says(tmp_path):
     kernel = kernel_with(tmp_path, "w = np.empty((n, m))", "w[0] = a[0]", "return w.sum()")
     (text,) = everywhere(kernel, Placement.REUSED).files.values()

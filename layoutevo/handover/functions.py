@@ -173,14 +173,31 @@ class Function:
 
     def is_fixed(self, name: str) -> bool:
         """Whether a name from outside it is one function in every run: it has one `def`, or one import."""
+        made = [one for one in self._outer_bindings(name) if not self._compiles_a_def(one, name)]
+        return len(made) <= 1 and all(isinstance(one, ast.FunctionDef | ast.alias) for one in made)
+
+    def is_set_once(self, node: ast.expr) -> bool:
+        """Whether it is a name from outside that its file gives one value, in no loop."""
+        others = (one for one in ast.walk(self.source.tree) if isinstance(one, ast.Global | ast.Nonlocal))
+        if not isinstance(node, ast.Name) or any(node.id in one.names for one in others):
+            return False
+        match self._outer_bindings(node.id):
+            case [ast.arg()]:
+                return True
+            case [binding]:
+                statement = self.source.statement_of(binding)
+                is_outermost = isinstance(self.source.parents[statement], ast.Module | ast.FunctionDef)
+                return is_outermost and not isinstance(statement, ast.For)
+        return False
+
+    def _outer_bindings(self, name: str) -> list[ast.AST]:
         scope: ast.AST = self.node
         bindings: list[ast.AST] = []
         while not bindings and scope is not self.source.tree:
             scope = self.source.parents[scope]
             if isinstance(scope, ast.FunctionDef | ast.Module):
                 bindings = [*_bindings(scope, name)]
-        made = [one for one in bindings if not self._compiles_a_def(one, name)]
-        return len(made) <= 1 and all(isinstance(one, ast.FunctionDef | ast.alias) for one in made)
+        return bindings
 
     def _compiles_a_def(self, binding: ast.AST, name: str) -> bool:
         """As `fast = njit(slow)` does, outside any condition."""

@@ -6,6 +6,9 @@ from typing import Any
 from numba import njit
 from numba.core.registry import CPUDispatcher
 
+BUILTINS = ("abs", "all", "isinstance", "len", "map", "max", "min", "range", "str")
+"""Those that these functions use, and that their file must leave as they are."""
+
 HAS_TYPES = '''\
 def {has_types}(wanted, *values):
     """True if the values have the wanted types. Otherwise None, for which numba drops the lanes."""

@@ -21,7 +21,10 @@ OF_FIXED_RANK = {"arange": 1, "linspace": 1, "logspace": 1, "geomspace": 1, "eye
 _UFUNCS = {
     name: one.nin
     for name, one in vars(np).items()
-    if isinstance(one, np.ufunc) and one.nout == 1 and not one.signature
+    if isinstance(one, np.ufunc)
+    and one.nout == 1
+    and not one.signature
+    and one not in (np.fmax, np.fmin)  # which of two zeros these give goes by the place in memory
 }
 ELEMENTWISE = {"where": 3, "clip": 3, "round": 2, "around": 2, "nan_to_num": 1, "isclose": 4, "diff": 3}
 ELEMENTWISE |= _UFUNCS

@@ -137,9 +137,8 @@ class _Drawing:
             other = self.pick("", lambda: f"\nelse:\n{self.block(depth - 1, 1)}")
             return f"if {self.test()}:\n{self.block(depth - 1, 2)}{other}"
         if kind < 0.9:
-            return (
-                f"left = 3\nwhile left > 0 and {self.test()}:\n    left -= 1\n    x = x * 0.5 + {self.leaf()}"
-            )
+            turn = f"    left -= 1\n    x = x * 0.5 + {self.leaf()}"
+            return f"left = 3\nwhile left > 0 and ({self.test()}):\n{turn}"
         return self.window() if self.is_parallel else self.pick(self.window, self.slices, self.slices)
 
     def block(self, depth: int, most: int) -> str:

@@ -1,6 +1,7 @@
 """A loop once it is read: its statements, and the type of each name that no turn changes."""
 
 import ast
+import builtins
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -83,7 +84,7 @@ class Body:
     def __init__(self, nest: Nest, kinds: Kinds) -> None:
         self.nest, self.kinds, self.line = nest, kinds, nest.line
         self.np, self.numpy_import = nest.function.source.name_for("numpy", short="np")
-        self._taken = {*nest.function.words, *nest.function.scope, self.np}
+        self._taken = {*nest.function.words, *nest.function.scope, *dir(builtins), self.np}
         self.words = {one: self.fresh(one) for one in _OWN_WORDS}
         self.statements: Block = []
         self._outermost = self.statements

@@ -21,7 +21,17 @@ from layoutevo.handover.signs import assigned_names
 from layoutevo.rewriting.loops import slices
 from layoutevo.rewriting.loops.body import NUMBERS, Body, Input, kind_from, spelled
 from layoutevo.rewriting.loops.slices import REDUCTIONS, Array, View
-from layoutevo.rewriting.loops.syntax import Check, Node, assign, compare, found, integer_of, name, number
+from layoutevo.rewriting.loops.syntax import (
+    Check,
+    Node,
+    Require,
+    assign,
+    compare,
+    found,
+    integer_of,
+    name,
+    number,
+)
 
 Value = Any
 """A scalar's expression, an `Array`, a tuple of values, or None for Python's own."""
@@ -48,6 +58,7 @@ ROUNDED |= {
 _REDUCING = {getattr(np, one): one for one in REDUCTIONS} | {np.amin: "min", np.amax: "max"}
 _FIRST_WITH_OUR_MEAN = (0, 68)  # numba's mean of float32 has had other types
 _LONGEST_QUOTE = 50
+_WORD_BITS = 64
 UNSURE = object()
 """A variable that holds a view on some paths only."""
 
@@ -136,6 +147,8 @@ class Expressions(ABC):
             raise self.unknown(node, "is neither a number nor an array of numbers")
         if isinstance(node, ast.Attribute) and self.function.value_of(node.value) in (np, math):
             return self.body.constant(self._spelling(node, value), kind)
+        if self.is_helper and (isinstance(kind, types.Array) or not self.function.is_set_once(node)):
+            raise self.unknown(node, f"may have had another value when {self.function.name} was compiled")
         return self.taken(Input(self._spelling(node, value), kind, is_global=True))
 
     def _attribute(self, node: ast.Attribute) -> Value:
@@ -174,9 +187,22 @@ class Expressions(ABC):
                 parts.append(self.scalar(part))
         return slices.indexed(self.body, owner, parts)
 
+    def _unfolded(self, operands: Sequence[Node], node: Node) -> Sequence[Node]:
+        """Python works out an operation on constants by its own rules, which are not those of numba."""
+        if isinstance(node, ast.Call | ast.AugAssign) or found([*operands], ast.Name):
+            return operands
+        if found(node, ast.Name):  # the constants are a helper's arguments
+            return [self.body.held(operands[0], "constant"), *operands[1:]]
+        folded = compile(ast.Expression(node), "", "eval").co_consts
+        if any(isinstance(one, int) and one.bit_length() >= _WORD_BITS for one in folded) or any(
+            isinstance(one.value, bool) for one in found(node, ast.Constant)
+        ):
+            raise self.unknown(node, "is a constant whose type the lanes do not follow")
+        return operands
+
     def _applied(self, combine: Any, operands: Sequence[Value], node: Node) -> Value:
         if all(isinstance(one, ast.expr) for one in operands):
-            return combine(*operands)
+            return combine(*self._unfolded(operands, node))
         if not all(isinstance(one, ast.expr) or self.is_an_array(one) for one in operands):
             raise self.unknown(node)
         self.refuse_if_parallel(node)
@@ -197,13 +223,21 @@ class Expressions(ABC):
             raise self.unknown(node, "has an exponent that may raise, or be computed in several ways")
         if isinstance(operator, ast.MatMult):
             raise self.unknown(node, "is summed in an order of the library's own")
+        if isinstance(operator, ast.LShift | ast.RShift):  # vectors treat other counts in another way
+            if not isinstance(right, ast.expr):
+                raise self.unknown(node)
+            self.body.add(Require(compare(right, ast.GtE, number(0))))
+            self.body.add(Require(compare(right, ast.Lt, number(_WORD_BITS))))
         if not (are_scalars and isinstance(operator, ast.Div | ast.FloorDiv | ast.Mod)):
             return self._applied(lambda *pair: ast.BinOp(pair[0], operator, pair[1]), [left, right], node)
         if found(right, ast.Subscript) or (found(right, ast.Call) and not self.body.is_fixed(right)):
             right = self.body.held(right, "divisor")
-        division = ast.BinOp(left, operator, right)
+        division = self._applied(lambda *pair: ast.BinOp(pair[0], operator, pair[1]), [left, right], node)
         if not (is_constant and right.value):
-            self.body.add(Check(compare(right, ast.Eq, number(0)), False, division, self.raises))
+            is_before_threads = node in found(getattr(self.body.nest.threaded, "iter", []), ast.BinOp)
+            self.body.add(
+                Check(compare(right, ast.Eq, number(0)), False, division, self.raises or is_before_threads)
+            )
         return division
 
     def _choice(self, node: Node) -> Node:
@@ -304,6 +338,18 @@ class Expressions(ABC):
             return kind.dtype if isinstance(kind, types.NumberClass | types.DType) else None
         return None
 
+    def _plain_kind(self, node: Node) -> Any:
+        """The type of a constant or of a value from outside the loop, or None."""
+        match node:
+            case ast.Constant(value=value):
+                return numba.typeof(value)
+            case ast.Name(id=text):
+                return self.body.fixed.get(text)
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                kind = self._plain_kind(operand)
+                return kind if kind in (*types.real_domain, types.int64) else None
+        return None
+
     def _allocation(self, node: ast.Call, callee: Any) -> View:
         allocator = (ALLOCATORS | ALLOCATORS_LIKE)[callee]
         order = ["shape", *["fill_value"] * (allocator == "full"), "dtype"]
@@ -316,10 +362,7 @@ class Expressions(ABC):
             shape, dtype = tuple(cut.length for cut in model.cuts), self.body.arrays[model.array].dtype
             self.body.ordered |= model.sources if shape[1:] else set()
         first = self.scalar(given["fill_value"]) if allocator == "full" else number(int(allocator == "ones"))
-        if dtype is None and found(first, ast.BinOp | ast.Call | ast.Subscript) == []:
-            last = found(first, ast.Name | ast.Constant)[0]
-            dtype = self.body.fixed.get(last.id) if isinstance(last, ast.Name) else numba.typeof(last.value)
-        dtype = self._dtype(given["dtype"]) if "dtype" in given else dtype
+        dtype = self._dtype(given["dtype"]) if "dtype" in given else dtype or self._plain_kind(first)
         if not (dtype and shape and all(isinstance(one, ast.expr) for one in shape)):
             raise self.unknown(node)
         target = getattr(self.function.source.parents[node], "targets", [None])[0]

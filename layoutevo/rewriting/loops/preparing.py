@@ -45,7 +45,12 @@ def settle_types(variables: Variables) -> None:
             statement.is_urgent = variables.kinds.get(statement.division) in types.complex_domain
             if statement.division not in variables.kinds:  # its value was copied, or never used
                 statement.is_urgent = any(kind in types.complex_domain for kind in variables.kinds.values())
-            return [statement] * (statement.is_urgent or statement.raises_for_reals)
+            if not (statement.is_urgent or statement.raises_for_reals):
+                return []
+            # A made-up quotient of integers could become an index, or keep a loop from ending.
+            is_whole = not isinstance(statement.division.op, ast.Div)
+            statement.is_urgent |= is_whole and variables.kinds[statement.test.left] not in types.real_domain
+            return [statement]
         return [replace_parts(statement, cast)]
 
     replace_statements(body.statements, settled)
@@ -62,9 +67,10 @@ def refuse_unsigned_counter(variables: Variables) -> None:
             others = [one for one in parts if getattr(one, "id", "") != counter or is_store(one)]
             kinds = [variables.kinds.get(one) for one in others]
             is_index = isinstance(parent, ast.Tuple) and parent is not getattr(statement, "iter", None)
-            is_mixed = isinstance(parent, ast.BinOp) and any(
-                is_signed(k) or k in types.real_domain for k in kinds
+            is_mixed = isinstance(parent, ast.BinOp) and not isinstance(
+                parent.op, ast.LShift | ast.RShift | ast.Pow
             )
+            is_mixed &= any(is_signed(k) or k in types.real_domain for k in kinds)
             is_cast = isinstance(parent, ast.Call) and (
                 kinds[:1] == [] or isinstance(kinds[0], types.NumberClass)
             )

@@ -153,6 +153,8 @@ class _Reader(Expressions):
                 self._bind(target, self.value(value))
             case ast.Assign(targets=targets, value=value):
                 same = self._steady(self.value(value), "value")
+                if not isinstance(same, ast.expr) and found(targets, ast.Subscript):
+                    raise self.body.refusal("several slices are assigned at once")
                 for target in targets:
                     self._bind(target, deepcopy(same) if isinstance(same, ast.expr) else same)
             case ast.AugAssign():
@@ -247,7 +249,10 @@ class _Reader(Expressions):
 
     def _update(self, node: ast.AugAssign) -> None:
         old = self.value(node.target)
-        if isinstance(old, Computed):
+        # In place, numba divides an array by NumPy's rules, and not by those of its elements.
+        if isinstance(old, Computed) or (
+            isinstance(old, View) and isinstance(node.op, ast.FloorDiv | ast.Mod)
+        ):
             raise self.unknown(node)
         new = self.binary(
             deepcopy(old) if isinstance(old, ast.expr) else old, node.op, self.value(node.value), node

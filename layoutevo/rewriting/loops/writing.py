@@ -86,11 +86,11 @@ class Writer:
         )
         self._body, self._words, self._nest = lanes.body, lanes.body.words, lanes.body.nest
         function = self._nest.function
-        own = {*function.scope, *function.assigned, *function.parameters}
-        if hidden := [one for one in _BUILTINS if one in own] + [self._body.np] * (
-            self._body.np in function.assigned
+        own = {*function.assigned, *function.parameters}
+        if hidden := (own & {*_BUILTINS, self._body.np}) | (
+            function.scope.keys() & {*_BUILTINS, *guards.BUILTINS}
         ):
-            raise self._body.refusal(f"the name {hidden[0]} has another meaning here", self._body.loop)
+            raise self._body.refusal(f"the name {min(hidden)} has another meaning here", self._body.loop)
         if not width and self._printer.has_state:
             raise self._body.refusal("the lanes need a width", self._body.loop)
         is_in_order = lanes.way == Way.IN_ORDER

@@ -10,7 +10,7 @@ from typing import Any
 from layoutevo.script.flow.expressions import Expressions
 from layoutevo.script.flow.facts import ANY_KEY, Facts
 from layoutevo.script.flow.files import Files
-from layoutevo.script.flow.indexing import check_power, holds_only_numbers
+from layoutevo.script.flow.indexing import check_interleaving, check_power, holds_only_numbers
 from layoutevo.script.flow.operations import BASES, annotated_names
 from layoutevo.script.flow.values import (
     NONE,
@@ -169,6 +169,10 @@ class _Analysis(Expressions):
             self.escape(node, arrays | change)
         if isinstance(node.op, ast.Pow):
             check_power(facts, node, [old, change])
+        if isinstance(node.op, ast.Mult | ast.Div):
+            check_interleaving(
+                facts, node, "multiply", Argument(node.target, old), [Argument(node.value, change)]
+            )
         is_sliced = any(isinstance(one, ast.Slice) for one in ast.walk(node))
         overlapping = {one for one in arrays for other in arrays_among(change) if one.memory == other.memory}
         if facts.is_compiled(node) and (is_sliced or any((one.rank or 0) > 1 for one in overlapping)):

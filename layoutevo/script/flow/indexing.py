@@ -7,12 +7,13 @@ from enum import Enum, auto
 from itertools import zip_longest
 from typing import Any
 
-from layoutevo.program import known
+from layoutevo.program import known, overlaps
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.values import (
     NONE,
     NUMBER,
     TEXT,
+    Argument,
     Array,
     Constant,
     Container,
@@ -210,6 +211,48 @@ def store(facts: Facts, node: ast.Subscript, array: Array, values: Values) -> No
     if is_listed:
         many = {one for one in arrays_among(facts.within(values | indices)) if one.rank != 1}
         facts.depends_on_order(node, many, "an assignment to a list of indices goes by the order of memory")
+    shared = {one for one in arrays_among(values) if one.memory == array.memory and one.rank != 0}
+    if shared and _may_cross(facts, node, array):
+        facts.depends_on_order(node, {array, *shared}, overlaps.CROSSING)
+
+
+def _may_cross(facts: Facts, target: ast.Subscript, array: Array) -> bool:
+    kinds, statement = _indices(facts, target), facts.files.parents[target]
+    is_row = (
+        not {_Index.MASK, _Index.OTHER} & {*kinds}
+        and kinds.count(_Index.SLICE) + kinds.count(_Index.WHOLE) < 2
+    )
+    if (
+        not is_row
+        or getattr(_sliced(array, kinds), "rank", 0) not in (None, 1)
+        or isinstance(statement, ast.AugAssign)
+    ):
+        return False
+    if isinstance(statement, ast.Tuple):  # as in `u[0], u[1] = u[1], u[0]`
+        sources = getattr(getattr(facts.files.parents[statement], "value", None), "elts", [])
+        source = sources[statement.elts.index(target)] if len(sources) == len(statement.elts) else None
+    else:
+        source = statement.value if isinstance(statement, ast.Assign) else None
+    if source is None:
+        return True
+    bases = [array, *arrays_among(facts.values[overlaps.base_of(source)])]
+    have_their_axes = bases[1:] and all(one.birthplace for one in bases)
+    is_alike = have_their_axes and overlaps.sliced_axes(target) == overlaps.sliced_axes(source)
+    return not (is_alike or overlaps.are_parallel(target, source))
+
+
+def check_interleaving(
+    facts: Facts, node: Any, name: str, output: Argument, inputs: Sequence[Argument]
+) -> None:
+    """For the ufunc with that name, which writes to a given array."""
+    others = [
+        one.values for one in inputs if not (one.node and ast.unparse(one.node) == ast.unparse(output.node))
+    ]
+    for ours in arrays_among(output.values) if not facts.files.may_round else ():
+        is_exact = name in overlaps.EXACT_FOR_REALS and ours.elements in (Elements.FLOATS, Elements.INTEGERS)
+        shared = [one for values in others for one in arrays_among(values) if one.memory == ours.memory]
+        if shared and not is_exact and any(one.order is not Order.C for one in (ours, *shared)):
+            facts.depends_on_order(node, {ours, *shared}, overlaps.INTERLEAVING)
 
 
 def _parts(node: ast.Subscript) -> list[ast.expr]:

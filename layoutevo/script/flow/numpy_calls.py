@@ -11,6 +11,7 @@ import numpy as np
 from layoutevo.program import known
 from layoutevo.script.flow.facts import Facts
 from layoutevo.script.flow.indexing import (
+    check_interleaving,
     check_power,
     common,
     elementwise,
@@ -175,6 +176,9 @@ class NumpyCall:
             if not are_arrays(out):
                 return None
             self._facts.write(self._node, out)
+            check_interleaving(
+                self._facts, self._node, self._name, self._call.keywords["out"], self._call.positional
+            )
             return out
         operands = [one.values for one in self._call.positional]
         operands += [one.values for key, one in self._call.keywords.items() if key not in ("dtype", "axis")]

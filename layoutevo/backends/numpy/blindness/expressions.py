@@ -25,6 +25,7 @@ from layoutevo.backends.numpy.blindness.values import (
     items_of,
     made,
     reordered_in,
+    share_memory,
 )
 from layoutevo.program import known
 
@@ -258,6 +259,10 @@ class Expressions(Findings):
         if not is_listed or (name == "reshape" and {Live("A"), Live("F")} & every):
             return self.escape(node, every)
         self.write(out | (first if name in ("fill", "nan_to_num") and len(given) > 1 else set()))
+        output = next((ast.unparse(one.value) for one in node.keywords if one.arg == "out"), None)
+        others = [self.value(one) for one in node.args if reordered_in(out) and ast.unparse(one) != output]
+        if any(share_memory(out, one) for one in others):
+            self.rounds(node, out)
         same = {one for one in first if isinstance(one, Reordered)}
         if name in known.RESHAPING or ("order" in given and (name.endswith("array") or "copy" in given)):
             obstacle = self.obstacle(node, "gives a view or a copy, by the order")

@@ -20,9 +20,11 @@ from layoutevo.backends.numpy.blindness.values import (
     constant,
     items_of,
     reordered_in,
+    share_memory,
 )
 from layoutevo.backends.numpy.source import definition_of
 from layoutevo.handover.source import Span
+from layoutevo.program import overlaps
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 
 
@@ -120,10 +122,16 @@ class _Reader(Expressions):
         match node:
             case ast.Assign() | ast.AnnAssign() if node.value:
                 for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                    self.assign(target, self.value(node.value))
+                    self.assign(target, values := self.value(node.value))
+                    if isinstance(target, ast.Subscript) and not overlaps.are_parallel(target, node.value):
+                        self._note_crossing(target, values)
             case ast.AugAssign():
                 old, change = self.value(node.target), self.value(node.value)
                 self.write(old)
+                if isinstance(node.op, ast.Mult | ast.Div) and ast.unparse(node.target) != ast.unparse(
+                    node.value
+                ):
+                    self.rounds(node, old if share_memory(old, change) else set())
                 for box in boxes_among(old):
                     self.put(node, box, items_of(change))
                 new = self.operate(node, node.op, old, change)
@@ -162,6 +170,10 @@ class _Reader(Expressions):
             self._block(getattr(node, name, ()))
         [*map(self._statement, getattr(node, "handlers", ()))]
         return isinstance(node, ast.Return | ast.Raise)
+
+    def _note_crossing(self, target: ast.Subscript, values: Values) -> None:
+        if share_memory(self.value(target.value), values):
+            self.obstacles[self.obstacle(target, "may cross the row that it is assigned from")] = None
 
     def assign(self, target: Any, values: Values) -> None:
         match target:

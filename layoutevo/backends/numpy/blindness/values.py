@@ -71,6 +71,12 @@ def reordered_in(values: Iterable[Any]) -> set[Reordered]:
     return {one for one in found if isinstance(one, Reordered)}
 
 
+def share_memory(first: Values, second: Values) -> bool:
+    return not {one.origin for one in reordered_in(first)}.isdisjoint(
+        one.origin for one in reordered_in(second)
+    )
+
+
 def made(node: Any, operands: Values, is_mask: bool = False) -> Values:
     """A new array, which takes the order of its operands."""
     return {Reordered(node, is_mask)} if reordered_in(operands) else {ARRAY}
