@@ -246,7 +246,7 @@ class PythonSource(Source):
             if origin and re.fullmatch(rf"{origin}import [\w, ]+", self.text_of(one)):
                 end = self.range_of(one)[1]  # before any line that was added after this one
                 return self._change(end, (_CLOSING, 0), end, f", {names}")
-        for one in earlier:
+        for one in reversed(earlier):
             if _packages(one) & {"numpy", "numba"}:
                 return self.add_after(one, text)
         opening = None

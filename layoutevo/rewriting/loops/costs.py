@@ -76,6 +76,7 @@ class Costs:
         self.vector = _VECTOR_BYTES // max(sizes, default=8)
         self._in_segment = False
         self.tally = self._block(lanes.lockstep.block, self._body.loop)
+        self.tally.as_written = max(self.tally.as_written, _OPERATION)  # a turn may only move variables
         if not found(self._body.loop.body, ast.For | ast.While):
             if self._has_vectors(self._body.loop):
                 self.tally.as_written /= self.vector
