@@ -14,6 +14,7 @@ import sys
 import tempfile
 import traceback
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
@@ -27,7 +28,7 @@ from tests.differential.nests import draw_nest
 
 CRASHED = "crashed"
 HANG_SECONDS = 120
-SEEDS_OF_A_PROCESS = 100  # numba frees no compiled code
+SEEDS_OF_A_POOL = 200  # numba frees no compiled code
 
 
 def checked(seed: int, is_planted: bool) -> Outcome:
@@ -38,6 +39,13 @@ def checked(seed: int, is_planted: bool) -> Outcome:
             return check_nest(seed, Path(folder).resolve())
         except Exception:
             return Outcome(CRASHED, details=draw_nest(seed).text + traceback.format_exc())
+
+
+def outcomes(seeds: range, jobs: int, is_planted: bool) -> Iterator[Outcome]:
+    for first in range(0, len(seeds), SEEDS_OF_A_POOL):
+        print(f"from seed {seeds[first]}", file=sys.stderr, flush=True)
+        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+            yield from pool.map(partial(checked, is_planted=is_planted), seeds[first:][:SEEDS_OF_A_POOL])
 
 
 def main() -> int:
@@ -51,14 +59,12 @@ def main() -> int:
     if options.opt:
         os.environ["NUMBA_OPT"] = options.opt
     seeds, counts = range(options.start, options.stop), Counter[tuple[str, str]]()
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=SEEDS_OF_A_PROCESS) as pool:
-        for seed, outcome in zip(seeds, pool.map(partial(checked, is_planted=options.plant), seeds)):
-            groups = ["all", *(draw_nest(seed).hazards or ["no hazard"]), outcome.way]
-            groups += ["raised on some input"] * bool(outcome.raised)
-            counts.update((group, outcome.status) for group in groups if group)
-            if outcome.details:
-                print(f"# Seed {seed}, {outcome.status}: {outcome.details}", flush=True)
+    for seed, outcome in zip(seeds, outcomes(seeds, options.jobs, options.plant)):
+        groups = ["all", *(draw_nest(seed).hazards or ["no hazard"]), outcome.way]
+        groups += ["raised on some input"] * bool(outcome.raised)
+        counts.update((group, outcome.status) for group in groups if group)
+        if outcome.details:
+            print(f"# Seed {seed}, {outcome.status}: {outcome.details}", flush=True)
     statuses = (EQUAL, REFUSED, WRONG, CRASHED)
     groups = sorted({group for group, _ in counts})
     print(table(["nests", *statuses], ([one, *(counts[one, end] for end in statuses)] for one in groups)))

@@ -113,7 +113,7 @@ def wait(only: list[str] | None = None, out: Path = _FOLDER) -> None:
     runs = {name: _run(name, "default", out) for name in expanded(only or (*NAMES, *KERNELS))}
     for heading, names in _groups(runs).items():
         rows = [_waiting_row(name, *runs[name]) for name in names]
-        print(table(["kernel", *_BASELINES, "ours", "seconds", "causes"], rows))
+        print(table(["kernel", *_BASELINES, "ours", "patch", "lines", "seconds", "plans", "causes"], rows))
         print(_waits(heading, [runs[name][1] for name in names]), end="\n\n")
     print(_waits("all", [taken for _, taken in runs.values()]))
 
@@ -126,7 +126,10 @@ def _groups(names: Collection[str]) -> dict[str, list[str]]:
 def _waiting_row(name: str, result: le.Result, taken: float) -> tuple[Any, ...]:
     baselines = [against_baselines(result).get(label, "") for label in _BASELINES]
     ours = f"**{result.speedup:.2f}**" if result.verdict == "switch" else result.verdict
-    return name, *baselines, ours, f"{taken:.0f}", ", ".join(one.kind for one in result.causes)
+    edit, causes = result.offered_edit, ", ".join(one.kind for one in result.causes)
+    lines = sum(line[:1] == "+" != line[1:2] for line in edit.text.splitlines()) if edit else ""
+    patch = edit.speedup.value if edit and edit.speedup else ""
+    return name, *baselines, ours, patch, lines, f"{taken:.0f}", result.evaluations, causes
 
 
 def _waits(heading: str, times: list[float]) -> str:
