@@ -2,21 +2,24 @@
 
 import subprocess
 from contextlib import suppress
+from dataclasses import replace
 
 import numba
 import numpy as np
 import pytest
 
 import layoutevo as le
+from layoutevo.backends.registry import open_runner
 from layoutevo.handover.edit import NoEdit
 from layoutevo.measure.bench import Bench
 from layoutevo.packed.clones import Clones
+from layoutevo.pipeline.binding import from_calls
 from layoutevo.program.rewrite import RewriteKind
 from layoutevo.rewriting import applying
 from layoutevo.rewriting.loops.proof import Proof
 from tests.differential.loop_changes import WRONG, behaviour, check_nest, offered, with_facts
 from tests.scripted_clock import simulate
-from tests.support import import_file
+from tests.support import import_file, made_up_result
 
 pytestmark = pytest.mark.slow
 HEAD = "import numpy as np\nfrom numba import njit, prange\n\n\n"
@@ -131,6 +134,40 @@ def test_a_zero_divisor_leaves_what_the_original_leaves_and_overlap_takes_the_ol
     makers = [lambda row=row: with_a_zero(row) for row in (0, 6, 10)]
     makers += [overlapping, lambda: random((11, 7), (11, 7)), lambda: random((0, 7), (0, 7))]
     assert_same_behaviour(kernel, with_facts(best.rewrite, width=4), *makers)
+
+
+def test_many_long_streams_get_lane_tiles_which_hold_at_any_extents(tmp_path):
+    def arguments(count, zero=None):
+        arrays = random(*[(count, 7)] * 3)
+        arrays[1][zero or 0, 3] = zero is None
+        return arrays
+
+    text = SYSTEMS.replace("(b, x)", "(a, b, x)").replace("1 / b[s, i]", "a[s, i] / b[s, i]")
+    kernel = kernel_of(tmp_path, text)
+    (tiled,) = [
+        one
+        for one in survey(kernel, random(*[(8000, 100)] * 3)).alleles
+        if "width=32" in one.rewrite.facts and one.follows
+    ]
+    assert followers(tiled) == dict.fromkeys("abx", "0,0,0,0,0/C")
+    result = made_up_result(tiled.follows, dtype="float64", parameters=("a", "b", "x"))
+    result = replace(
+        result, candidates=(result.candidates[0], replace(result.recommended, rewrites=(tiled.rewrite,)))
+    )
+    program = from_calls([le.Call(kernel, arguments(8000))])
+    handover = next(open_runner(program, True, 600).rewritten((tiled.rewrite,)).handovers(tiled.follows, ()))
+    (text,) = handover.edit.files.values()
+    assert b"< 0" not in text
+    (tmp_path / "patched.py").write_bytes(text)
+    patched, fast = vars(import_file(tmp_path / "patched.py")), result.wrap(kernel)
+    for case in (96,), (127,), (33,), (127, 100):
+        expected = behaviour(kernel, arguments(*case))
+        assert behaviour(fast, arguments(*case)) == expected
+        variables = patched | dict(zip("abx", arguments(*case)))
+        for line in handover.usage:
+            with suppress(ZeroDivisionError):
+                exec(line, variables)
+        assert behaviour(lambda *_: None, [variables["x"]])[-1] == expected[-1]
 
 
 def test_a_window_gets_its_row_innermost_with_no_array_moved_and_other_types_still_work(tmp_path):

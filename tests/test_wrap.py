@@ -348,3 +348,17 @@ def test_a_call_that_runs_plain_keeps_no_array_alive():
     del A
     gc.collect()
     assert watched() is None
+
+
+@pytest.mark.slow
+def test_a_list_in_lane_tiles_may_hold_arrays_that_are_too_short_for_one():
+    @njit
+    def totals(frames):
+        return [frame[len(frame) - 1, 1] for frame in frames]
+
+    frames = typed.List([np.arange(3.0 * rows).reshape(rows, 3) for rows in (64, 5, 40)])
+    result = made_up_result(
+        {"frames[*]": le.Layout.parse("0,0,0,0,0/C", (64, 3))}, "totals", "float64", ("frames",)
+    )
+    (packed,) = result.pack(frames)
+    assert hasattr(packed[1], "unpack") and totals(packed) == [190, 13, 118]

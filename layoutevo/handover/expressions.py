@@ -184,13 +184,22 @@ class Expressions(ABC):
 
     def _guard(self, node: ast.Call) -> Value:
         """What tests the arguments of rewritten loops takes an array's storage, unless it asks its order."""
-        asks_order = re.search(r"\][CFA]", str(getattr(node.args[0], "value", "")))
-        for argument in node.args:
+        text = node.args[0].value if isinstance(node.args[0], ast.Constant) else ""
+        asks_order, kinds = re.search(r"\][CFA]", str(text)), ["", *str(text).split(", ")]
+        for n, argument in enumerate(node.args):
             value = self.value(argument)
-            if isinstance(value, Stored) and not value.array.storage.is_strided:
-                raise self.refusal(node, "tests an array that has no strides")
-            if asks_order or not (isinstance(value, Stored) and value.is_whole and not value.array.groups):
+            is_storage = (
+                isinstance(value, Stored) and value.is_whole and not value.array.groups and not asks_order
+            )
+            if isinstance(value, Stored) and not (storage := value.array.storage).is_strided:
+                if not is_storage:
+                    raise self.refusal(node, "tests an array that has no strides")
+                rank = len(storage.extents(["n"] * storage.rank))
+                kinds[n] = kinds[n].replace(f"[{storage.rank}]", f"[{rank}]")
+            if not is_storage:
                 self.as_plain(argument, value)
+        if (wanted := ", ".join(kinds[1:])) != text:
+            self.draft.replace(node.args[0], f'"{wanted}"')
         return None
 
     def _allocates_like(self, node: ast.Call, callee: Any) -> bool:

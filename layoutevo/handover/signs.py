@@ -100,6 +100,12 @@ class _Prover:
             case ast.For(target=target, iter=iterated, body=body):
                 self._note(iterated, values)
                 counter = self._counter(iterated, values)
+                if isinstance(target, ast.Name) and target.id not in assigned_names(
+                    [*body, *statement.orelse]
+                ):
+                    left_with = counter, self._value(target, values)  # the second if it takes no turn
+                    is_count = all(one.is_integer and one.is_nonnegative for one in left_with)
+                    new = {target.id: _count()} if is_count else {}
                 self._forget(statement, values)
                 if isinstance(iterated, ast.Call) and self._name_of(iterated.func) == "enumerate":
                     is_from_zero = len(iterated.args) == 1 and not iterated.keywords
@@ -219,6 +225,8 @@ def _combined(operator: ast.operator, left: _Sum, right: _Sum) -> _Sum:
             return _Sum().plus(left, right.constant) if left.factors else _Sum().plus(right, left.constant)
         case ast.Mult() | ast.FloorDiv() | ast.RShift() if left.is_nonnegative and right.is_nonnegative:
             return _unknown([_Sum(0)], is_integer=are_integers)
+        case ast.BitOr() if are_integers and left.is_nonnegative and right.is_nonnegative:
+            return _count()
         case ast.Mod() | ast.BitAnd() if are_integers and right.is_nonnegative:
             return _count()
     return _unknown()
@@ -231,7 +239,7 @@ def _called(name: str, arguments: list[_Sum]) -> _Sum:
     if name == "int" and len(arguments) == 1:
         return _count() if arguments[0].is_nonnegative else _unknown(is_integer=True)
     if name == "uintp" and are_integers:
-        return _unknown(is_integer=True)
+        return _count() if all(one.is_nonnegative for one in arguments) else _unknown(is_integer=True)
     if name == "max" and len(arguments) > 1:
         return _unknown(arguments, (), are_integers)
     if name == "min" and len(arguments) > 1:

@@ -9,6 +9,9 @@ from layoutevo.layout.expression import EXTENT, INDEX, deposit, leaves, split_of
 from layoutevo.layout.groups import Group, Lane
 from layoutevo.layout.twists import SLACK_UNIT, Twist, rounds_within
 
+LANE_BITS = 5
+"""A *lane tile* has 32 neighbours along one axis, which is enough for a loop over them to use vectors."""
+
 
 class Padding(NamedTuple):
     """The rule for the unused elements after a run along an axis.
@@ -72,6 +75,10 @@ class Scheme:
     @property
     def is_strided(self) -> bool:
         return self.is_additive and not self.tile
+
+    @property
+    def is_lane_tile(self) -> bool:
+        return len(self.tile) == LANE_BITS and len({*self.tile}) == 1
 
     @cached_property
     def is_axis_order(self) -> bool:
@@ -147,6 +154,12 @@ class Geometry:
         """The number of bits of the tile that are in use."""
         return sum(self.bits)
 
+    @cached_property
+    def narrowest_scheme(self) -> Scheme:
+        """A whole lane tile is worth code of its own, since only constant masks let a loop use vectors."""
+        is_whole = self.scheme.is_lane_tile and self.depth == LANE_BITS
+        return replace(self.scheme, slack=()) if is_whole else self.scheme
+
     def offset(self, index: Sequence[Any], with_deposit: bool = False) -> Any:
         """The place of an element in the storage. Indices may be numbers, arrays or expressions."""
         outer, twist = [*index[: len(self.bits) + self.scheme.cell]], self.scheme.twist
@@ -167,6 +180,8 @@ class Geometry:
         places = sum(1 << place for place, owner in enumerate(self.scheme.tile) if owner == axis)
         if not places:
             return i * self.steps[axis]
+        if with_deposit and self.scheme.is_lane_tile and not self.scheme.slack:
+            return (i & places) * self.cell + (i >> LANE_BITS) * self.steps[axis]
         between = 0 if self.grid[axis] == 1 else (i >> self.bits[axis]) * self.steps[axis]
         if not with_deposit and not isinstance(self.depth, int):
             return deposit(i & (1 << self.bits[axis]) - 1, places) * self.cell + between

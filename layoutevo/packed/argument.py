@@ -38,9 +38,9 @@ def addressing_of(scheme: Scheme, dtype: np.dtype | None = None) -> Addressing:
 
 
 @lru_cache(maxsize=256)
-def _numbers_of(geometry: Geometry, dtype: np.dtype) -> list[int]:
-    numbers = evaluate(geometry.scheme.formula(deposit_is_fast()).numbers, {EXTENT: geometry.shape})
-    addressing = addressing_of(geometry.scheme, dtype)
+def _numbers_of(scheme: Scheme, geometry: Geometry, dtype: np.dtype) -> list[int]:
+    numbers = evaluate(scheme.formula(deposit_is_fast()).numbers, {EXTENT: geometry.shape})
+    addressing = addressing_of(scheme, dtype)
     return numbers + (
         group_starts(addressing.seats, geometry.count)[:-1] if isinstance(addressing, InGroups) else []
     )
@@ -63,17 +63,30 @@ class KernelArgument:
     A packed array is no real `ndarray`, since numba caches the type of those by rank, flags and dtype alone.
     """
 
+    _shares_code = False
+
+    @property
+    def _compiled_scheme(self: Any) -> Scheme:
+        geometry = self._addressed()[0].geometry
+        return geometry.scheme if self._shares_code else geometry.narrowest_scheme
+
+    def _share_code(self: Any) -> None:
+        """Take the type that its scheme has at all extents, as the items of a list must."""
+        for name in ("_numba_type_", "_kernel_words"):
+            vars(self).pop(name, None)
+        self._shares_code = True
+
     @cached_property
     def _numba_type_(self: Any) -> PackedType:
         (geometry, _, dtype, _), view = self._addressed()
         known = view.along, tuple(step == 1 for step in view.step), view != View.whole(geometry.shape)
-        addressing = addressing_of(geometry.scheme, dtype)
+        addressing = addressing_of(self._compiled_scheme, dtype)
         return _type_of(addressing, dtype, self.plain_order, self._is_writable(), *known)
 
     @cached_property
     def _kernel_words(self: Any) -> bytes:
         (geometry, storage, dtype, _), view = self._addressed()
-        return kernel_words(storage.ctypes.data, _numbers_of(geometry, dtype), view)
+        return kernel_words(storage.ctypes.data, _numbers_of(self._compiled_scheme, geometry, dtype), view)
 
     def _from_kernel(self: Any, memory: Any, address: int, *fields: tuple[int, ...]) -> Any:
         """A view that a kernel returns. One of numbers has the `address` of its storage, and others have 0.

@@ -166,6 +166,9 @@ def container_like(model: Any, items: list[Any]) -> Any:
     """A container of the model's kind. Its declared types stay, except where the items are packed."""
     if isinstance(model, tuple):
         return getattr(type(model), "_make", tuple)(items)
+    for _, array in () if is_instance(model) else arrays_in(tuple(items)):
+        if isinstance(array, Packed):
+            array._share_code()
     if isinstance(model, list):
         return items
     if is_instance(model):

@@ -61,7 +61,9 @@ def _changed(kernel, nest: Nest, rewrites: list[Rewrite], rng: random.Random):
     rewrite = rng.choice(outer if outer and rng.random() < 0.85 else rewrites)
     if "width=0" not in rewrite.facts or rng.random() < 0.3:
         rewrite = with_facts(rewrite, width=rng.choice([2, 3, 4, 8]))
-    way = rng.choice([Way.LANES, Way.SHARED_OUT] if nest.is_parallel else [Way.LANES] * 5 + [Way.IN_ORDER])
+    way = rng.choice(
+        [Way.LANES, Way.SHARED_OUT] if nest.is_parallel else [*[Way.LANES] * 4, Way.IN_TILES, Way.IN_ORDER]
+    )
     staged = " ".join(rng.sample("ABC", rng.choice([0, 0, 1, 2])))
     other = with_facts(rewrite, way=way, staged=staged * (way != Way.IN_ORDER))
     for one in (other, rewrite):

@@ -35,7 +35,7 @@ def kernel(A, B, C, v, w, by_i, by_j, n, c):
     s, k, m = 0.5, 0, len(w)
     row = np.zeros(m)
 """
-_STARTS = ("1", "1", "2", "n // 4 + 1")
+_STARTS = ("0", "0", "1", "1", "2", "n // 4 + 1")
 
 
 @dataclass(frozen=True)

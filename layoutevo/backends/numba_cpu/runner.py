@@ -250,7 +250,7 @@ class NumbaRunner(Runner):
         forms = {
             place: layout.scheme
             if Place.of(place).is_site
-            else (layout.scheme.formula(True).offset, layout.groups)
+            else (layout.scheme.bind(layout.shape).narrowest_scheme.formula(True).offset, layout.groups)
             for place, layout in step.layouts(plan).items()
         }
         return step.name, frozenset(forms.items())

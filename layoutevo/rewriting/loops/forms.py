@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.layout import Layout, Plan
+from layoutevo.layout.scheme import LANE_BITS
 from layoutevo.program.places import Place
 from layoutevo.rewriting.loops.costs import Costs
 from layoutevo.rewriting.loops.lanes import Lanes, Style, Way
@@ -17,6 +18,7 @@ _STATE_BYTES = 1 << 19  # what the lanes keep for themselves stays in L2
 _STATE_BESIDE_ROWS = 1 << 22  # or in L3, since a prefetcher needs long stretches of rows that lie far apart
 _LEAST_TO_SHARE_OUT = 64  # turns, so that a machine with many cores has work for each
 _UNPACKING = 0.9  # what is left of a gain if an array that the kernel makes may have to be converted
+_STREAMS, _ONE_STREAM = 3, 1.2  # from so many arrays on, tiles gain this by being read from end to end
 Build = Callable[[Style], Lanes]
 
 
@@ -86,6 +88,19 @@ def _in_lanes(build: Build, values: Values, lanes: Lanes, given: Costs) -> Itera
             if lanes.body.nest.is_parallel and given.turns <= _WIDEST
             else best
         )
+        if (
+            inner == passed
+            and best.width
+            and not best.style.staged
+            and len(inner) >= _STREAMS
+            and given.is_streamed
+        ):
+            with suppress(NoEdit):
+                build(style := Style(Way.IN_TILES))
+                tiles = {
+                    arrays[one].place: _lane_tiles(arrays[one].shape, axis) for one, axis in inner.items()
+                }
+                yield Form(1 << LANE_BITS, style, best.gain * _ONE_STREAM, tiles)
 
 
 def _shared_out(build: Build, values: Values, form: Form) -> Form:
@@ -106,3 +121,8 @@ def _width(costs: Costs, room: int) -> int:
 
 def _innermost(shape: tuple[int, ...], axis: int) -> Layout:
     return Layout.ordered(shape, [*(one for one in range(len(shape)) if one != axis), axis])
+
+
+def _lane_tiles(shape: tuple[int, ...], axis: int) -> Layout:
+    order = axis, *(one for one in range(len(shape)) if one != axis)
+    return replace(Layout.ordered(shape, order), tile=(axis,) * LANE_BITS)

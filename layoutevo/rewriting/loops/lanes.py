@@ -22,6 +22,7 @@ from layoutevo.rewriting.loops.syntax import (
     Node,
     Require,
     found,
+    integer_of,
     names_in,
     replace_statements,
     walk,
@@ -32,6 +33,7 @@ from layoutevo.rewriting.loops.variables import Variables
 
 class Way(StrEnum):
     LANES = "lanes"
+    IN_TILES = "in tiles"  # lanes whose blocks are the lane tiles of their arrays
     SHARED_OUT = "shared out"  # lanes of a parallel loop, whose threads share out another loop
     IN_ORDER = "in order"  # one turn after another, with only its slices written out as loops
 
@@ -77,6 +79,8 @@ class _Builder:
 
     def lanes(self, style: Style) -> Lanes:
         body, is_in_order = self._body, style.way == Way.IN_ORDER
+        if style.way == Way.IN_TILES and (integer_of(body.loop.iter.elts[0]) != 0 or body.nest.is_parallel):
+            raise body.refusal("the blocks of the loop would not start where tiles do", body.loop)
         variables = Variables(body)
         preparing.refuse_unsigned_counter(variables)
         for step in (preparing.settle_types, preparing.align_windows, preparing.cancel_the_lane):

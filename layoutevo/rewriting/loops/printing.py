@@ -5,7 +5,7 @@ from collections import Counter
 from copy import copy, deepcopy
 
 from layoutevo.rewriting.loops.body import dtype_name
-from layoutevo.rewriting.loops.lanes import Lanes
+from layoutevo.rewriting.loops.lanes import Lanes, Way
 from layoutevo.rewriting.loops.syntax import (
     Allocate,
     Block,
@@ -177,6 +177,8 @@ class Printer:
         uses = [one for one in found(block, ast.Name) if one.id == lane]
         self._is_lane_unsigned = self._lanes.unsigned.issuperset(uses)
         position = f"{words['first']} + {words['lane']}" if self._has_blocks else words["lane"]
+        if self._lanes.way == Way.IN_TILES:  # the same number, in a way that shows the compiler its tile
+            position = f"{words['first']} | ({words['lane']} & ({words['width']} - 1))"
         turns = words["count"] if self._has_blocks else f"{words['start']}, {words['stop']}"
         counter = [
             f"{lane} = {self._body.np}.uintp({position})"

@@ -169,6 +169,7 @@ def _rewrite(site: str, visit: Visit, form: Form, kinds: Mapping[str, str]) -> R
     facts |= {f"type {text}": kind for text, kind in sorted(kinds.items())}
     words = f"the loop over {counter} runs innermost" + f", in lanes of {form.width}" * bool(form.width)
     words += f", on copies of {' and '.join(staged)}" * bool(staged)
+    words += " that are the arrays' tiles" * (way == Way.IN_TILES)
     words += ", and the threads share out another loop" * (way == Way.SHARED_OUT)
     value = f"{counter} in lanes of {form.width}" if form.width else f"{counter} innermost"
     if way == Way.IN_ORDER:

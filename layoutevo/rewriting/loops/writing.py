@@ -93,6 +93,8 @@ class Writer:
             raise self._body.refusal(f"the name {min(hidden)} has another meaning here", self._body.loop)
         if not width and self._printer.has_state:
             raise self._body.refusal("the lanes need a width", self._body.loop)
+        if lanes.way == Way.IN_TILES and width.bit_count() != 1:
+            raise self._body.refusal("a tile's width is a power of two", self._body.loop)
         is_in_order = lanes.way == Way.IN_ORDER
         self._change = "its slices written out" if is_in_order else "this loop innermost"
         self._name = support.fresh(
