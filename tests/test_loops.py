@@ -14,7 +14,7 @@ from layoutevo.handover.edit import NoEdit
 from layoutevo.measure.bench import Bench
 from layoutevo.packed.clones import Clones
 from layoutevo.pipeline.binding import from_calls
-from layoutevo.program.rewrite import RewriteKind
+from layoutevo.program.rewrite import Rewrite, RewriteKind
 from layoutevo.rewriting import applying
 from layoutevo.rewriting.loops.proof import Proof
 from tests.differential.loop_changes import WRONG, behaviour, check_nest, offered, with_facts
@@ -168,6 +168,20 @@ def test_many_long_streams_get_lane_tiles_which_hold_at_any_extents(tmp_path):
             with suppress(ZeroDivisionError):
                 exec(line, variables)
         assert behaviour(lambda *_: None, [variables["x"]])[-1] == expected[-1]
+
+
+def test_the_first_largest_or_nan_is_found_under_a_signature_that_lanes_make_contiguous(tmp_path):
+    def arguments():
+        (x,) = random((9, 6))
+        x[1, 2:4], x[2, 3:5], x[3, 0], x[4] = 7, np.nan, np.nan, 1
+        return x, np.zeros(9)
+
+    text = '@njit("void(f8[:, :], f8[:])")\ndef kernel(x, y):\n    for s in range(len(x)):\n'
+    kernel = kernel_of(tmp_path, text + "        y[s] = np.argmax(x[s, 1:]) + 10 * x[s].argmin()\n")
+    contiguous = Rewrite(RewriteKind.SIGNATURE, "kernel", "contiguous", ("kernel CC",))
+    done = applying.rewritten([kernel], (with_facts(offered(kernel, arguments())[0], width=4), contiguous))
+    assert not done.obstacle and b"f8[:, ::1]" in b"".join(done.files.values())
+    assert behaviour(done.kernels[0], arguments()) == behaviour(kernel.py_func, arguments())
 
 
 def test_a_window_gets_its_row_innermost_with_no_array_moved_and_other_types_still_work(tmp_path):

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import EnumMeta
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -172,7 +172,8 @@ def _users_templates() -> Iterator[Any]:
             if source := _source_of(template):
                 is_jitable = isinstance(template.key, FunctionType) and _is_of_a_library(source)
                 owner = template.key if is_jitable else source
-                is_generated = _is_an_operator(template.key) and not source.__module__  # for jitclasses
+                # numba generates these for jitclasses, for the operators and for `len`, `abs` and `hash`.
+                is_generated = isinstance(template.key, BuiltinFunctionType) and not source.__module__
                 if not is_generated and _package_of(owner) not in (
                     *_LIBRARIES,
                     "layoutevo",

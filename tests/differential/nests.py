@@ -152,7 +152,7 @@ class _Drawing:
     def slices(self) -> str:
         j, ours = self.counter or "1", self.pick(*self.written)
         part = self.pick(":", "1:", ":-1", f"{j} - 1 : {j} + 2", f":{j} + 1")
-        reduction = self.pick("sum", "max", "min", "mean", "nansum")
+        reduction = self.pick("sum", "max", "min", "mean", "nansum", "argmax", "argmin")
         return self.pick(
             f"x = np.{reduction}({self.at(self.pick(*'ABC'), part)})",
             f"y += ({self.at('C', part)} * w[{part}]).sum()",

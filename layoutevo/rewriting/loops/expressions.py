@@ -295,7 +295,7 @@ class Expressions(ABC):
 
     def _method(self, node: ast.Call, method: Node) -> Value:
         match self.value(method.value), method.attr, [*map(self.scalar, node.args)]:
-            case owner, "sum" | "mean" | "min" | "max", []:
+            case owner, reduction, [] if reduction in slices.METHODS:
                 return self._reduction(node, method.attr, owner)
             case View() as owner, "fill", [value]:
                 return slices.fill(self.body, owner, value)

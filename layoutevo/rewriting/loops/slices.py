@@ -25,7 +25,8 @@ from layoutevo.rewriting.loops.syntax import (
     number,
 )
 
-REDUCTIONS = ("sum", "mean", "min", "max", "nansum", "nanmean")
+METHODS = ("sum", "mean", "min", "max", "argmin", "argmax")
+REDUCTIONS = (*METHODS, "nansum", "nanmean")
 
 
 class Cut(NamedTuple):
@@ -192,15 +193,22 @@ def allocated(body: Body, wanted: str, shape: Sequence[Node], dtype: types.Type)
 
 def reduced(body: Body, function: str, value: Array) -> Node:
     """Each does what numba's own does, in its order and with its types."""
+    finds_place, function = function.startswith("arg"), function.removeprefix("arg")
+    if finds_place and len(value.cuts) > 1:
+        raise body.refusal("a place is sought in a slice of several axes")
     body.ordered |= value.sources if len(value.cuts) > 1 else set()
-    total, count, item = body.fresh("total"), body.fresh("items"), body.fresh("item")
+    total, count, item = (
+        body.fresh("total"),
+        body.fresh("place" if finds_place else "items"),
+        body.fresh("item"),
+    )
     if function in ("mean", "min", "max"):
         for cut in value.cuts:
             body.add(Require(compare(cut.length, ast.Gt, number(0))))
     zero = Like(number(0), None)
     first = {"nanmean": ast.Constant(0.0)}.get(function, zero)
     body.add(assign(total, value.at([number(0)] * len(value.cuts)) if function in ("min", "max") else first))
-    if function == "nanmean":
+    if function == "nanmean" or finds_place:
         body.add(assign(count, number(0)))
 
     def gather(indices: list[Node]) -> None:
@@ -212,6 +220,8 @@ def reduced(body: Body, function: str, value: Array) -> Node:
             body.add(assign(total, ast.BinOp(name(total), ast.Add(), name(item)) if is_sum else name(item)))
             if function == "nanmean":
                 body.add(assign(count, added(name(count), number(1))))
+            elif finds_place:
+                body.add(assign(count, deepcopy(indices[0])))
         if function in ("sum", "mean"):
             return body.add(taking[0])
         test = compare(name(item), ast.Eq, name(item))
@@ -222,6 +232,8 @@ def reduced(body: Body, function: str, value: Array) -> Node:
         return body.add(ast.If(test, taking, []))
 
     for_each(body, value.cuts, gather)
+    if finds_place:
+        return name(count)
     if function == "mean":
         size = reduce(lambda a, b: ast.BinOp(a, ast.Mult(), b), [cut.length for cut in value.cuts])
         return body.held(Like(ast.BinOp(name(total), ast.Div(), size), zero.model), "mean")

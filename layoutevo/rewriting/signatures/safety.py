@@ -18,6 +18,7 @@ from layoutevo.handover.operations import BLIND_ATTRIBUTES
 from layoutevo.packed.clones import inner_types
 from layoutevo.program import known
 from layoutevo.program.fingerprint import Reach, codes_in, declared_signatures, values_named_by
+from layoutevo.program.guards import is_guard, is_has_types
 from layoutevo.rewriting.signatures.text import AS_DECLARED, with_orders
 
 _OTHER_SAFE_NAMES = """argsort asarray ceil cumprod e fill finfo iinfo imag inf interp nan ndenumerate ndindex
@@ -44,11 +45,16 @@ def refuse_visible_orders(dispatcher: Any, orders: str, sources: Sources) -> Non
     kinds = [kind for one in declared_signatures(dispatcher) for kind in one.args]
     if "F" in orders or any(map(_holds_f_order, kinds)):
         raise NoEdit(f"a contiguous signature could let {name} see an array's F order", line_of(dispatcher))
-    is_overloaded = any(not _is_jitable(one) for one in reach.templates)
+    # The guards of new loops only choose between two ways to the same answer.
+    guards = [one for one in reach.templates if is_has_types(one.key)]
+    guarding = [one._overload_func for one in guards] + [
+        one.py_func for one in filter(is_guard, reach.dispatchers)
+    ]
+    is_overloaded = any(not _is_jitable(one) and one not in guards for one in reach.templates)
     if is_overloaded or reach.calls_python or reach.calls_c:
         reason = f"{name} calls code that could act otherwise under a contiguous signature"
         raise NoEdit(reason, line_of(dispatcher))
-    for one in reach.functions:
+    for one in (one for one in reach.functions if one not in guarding):
         _refuse_unlisted_names(one)
     for helper in reach.dispatchers[1:]:
         _refuse_another_form(helper, reach.dispatchers)
