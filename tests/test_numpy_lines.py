@@ -259,7 +259,8 @@ def test_an_array_from_a_file_is_converted_if_it_has_the_axes(source):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis", "is_patched"), [("3", "-1", True), ("n", "-1", False), ("3", "n - 1", False)]
+    ("shape", "axis", "is_patched"),
+    [("3", "-1", True), ("n", "-1", False), ("3", "n - 1", False), ("n, 4", "2", False)],
 )
 def test_a_librarys_short_sum_counts_only_if_it_is_short_on_every_branch(shape, axis, is_patched):
     main = f"""import os, sys, numpy as np
@@ -267,11 +268,11 @@ sys.path.insert(0, os.path.abspath("site-packages"))
 import shelf
 n = 4 - len(sys.argv)
 u = np.random.default_rng(0).random((9, 11, {shape}))
-print(shelf.lengths(u, {axis}).max())
+print(shelf.lengths(u * 2, {axis}).max())
 """
     files = {
         "main.py": main,
-        "site-packages/shelf.py": "def lengths(a, axis):\n    return (a * a).sum(axis)\n",
+        "site-packages/shelf.py": "def lengths(a, axis):\n    return (a * a)[..., 1:].sum(axis)\n",
     }
     if is_patched:
         assert run(lines_patched(files, "F")) == run(files)

@@ -18,6 +18,7 @@ from layoutevo.backends.numpy.statements import Statement
 from layoutevo.backends.numpy.tape import Tally, Tape
 
 _UNFOLLOWED = {"numpy", "numba", "llvmlite", "layoutevo", *sys.stdlib_module_names}
+_FINALIZERS = ("weakref", Tape.__module__)  # they run as a call frees its arguments, and are not its callee
 _RECORDED_RUNS, _BRIEF_SECONDS = (
     4,
     0.002,
@@ -77,6 +78,8 @@ class _Watcher(event.Listener):
         caller = frame.f_back and frame.f_back.f_trace
         if not isinstance(caller, _Frame):
             return _Frame(self, frame, None) if self.is_own(frame.f_code.co_filename) else None
+        if frame.f_globals.get("__name__") in _FINALIZERS:
+            return None
         is_wanted = caller.statement or caller.tally.has_arrays or self.is_own(frame.f_code.co_filename)
         return _Frame(self, frame, caller) if is_wanted else None
 

@@ -56,7 +56,7 @@ def refuse_visible_orders(dispatcher: Any, orders: str, sources: Sources) -> Non
         raise NoEdit(reason, line_of(dispatcher))
     for one in (one for one in reach.functions if one not in guarding):
         _refuse_unlisted_names(one)
-    for helper in reach.dispatchers[1:]:
+    for helper in (one for one in reach.dispatchers[1:] if not is_guard(one)):
         _refuse_another_form(helper, reach.dispatchers)
 
 

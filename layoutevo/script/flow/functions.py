@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cache, reduce
 from types import FunctionType
@@ -11,7 +12,7 @@ import numpy as np
 
 from layoutevo.backends.numpy.blindness.summary import Summary, summary_of
 from layoutevo.backends.numpy.blindness.values import ARRAY, OTHER, Reordered, constant
-from layoutevo.backends.numpy.tape import Outline
+from layoutevo.backends.numpy.tape import Outline, Tape
 from layoutevo.program import known
 from layoutevo.script.flow.facts import Facts, Hazard
 from layoutevo.script.flow.indexing import common, holds_only_numbers
@@ -53,7 +54,8 @@ def call_function(facts: Facts, call: Call, function: FunctionType) -> Values | 
     if not (reordered or isinstance(outline, Outline)):
         return None
     lengths = set.intersection(*({*(one.shape or ())} for one in reordered or arrays))
-    exact = frozenset(span for span, length in files.tape.short_sums.items() if outline and length in lengths)
+    short = _short_lengths(files.tape, lengths) if outline else ()
+    exact = frozenset(span for span, length in files.tape.short_sums.items() if length in short)
     kinds = tuple(
         (key, _kind(facts, one)) for key, one in (*enumerate(call.positional), *call.keywords.items())
     )
@@ -81,6 +83,12 @@ def call_function(facts: Facts, call: Call, function: FunctionType) -> Values | 
         return {made} | {replace(made, memory=one.memory) for one in arrays if summary.is_view}
 
     return result(outline, "")
+
+
+def _short_lengths(tape: Tape, fixed: set[Any]) -> Collection[int]:
+    """Those of the axes that the source fixes, and of their slices if no other axis was short in the run."""
+    seen = {n for slot in tape.sources for n in tape.stored[slot].shape if n < known.PAIRWISE_FROM}
+    return range(max(seen) + 1) if seen and seen <= fixed else fixed
 
 
 def _is_fixed(argument: Argument) -> bool:

@@ -54,6 +54,14 @@ def _live(value: Any) -> Values:
     return {Live(value) if is_fixed else OTHER}
 
 
+def _bare(node: ast.expr) -> str:
+    """Its text, without an `asarray` that gives the same view."""
+    match node:
+        case ast.Call(func=ast.Attribute(attr="asarray"), args=[array], keywords=[]):
+            return ast.unparse(array)
+    return ast.unparse(node)
+
+
 class Expressions(Findings):
     def run(self, node: Any, function: Any, given: Given) -> Values:
         raise NotImplementedError
@@ -259,8 +267,8 @@ class Expressions(Findings):
         if not is_listed or (name == "reshape" and {Live("A"), Live("F")} & every):
             return self.escape(node, every)
         self.write(out | (first if name in ("fill", "nan_to_num") and len(given) > 1 else set()))
-        output = next((ast.unparse(one.value) for one in node.keywords if one.arg == "out"), None)
-        others = [self.value(one) for one in node.args if reordered_in(out) and ast.unparse(one) != output]
+        output = next((_bare(one.value) for one in node.keywords if one.arg == "out"), None)
+        others = [self.value(one) for one in node.args if reordered_in(out) and _bare(one) != output]
         if any(share_memory(out, one) for one in others):
             self.rounds(node, out)
         same = {one for one in first if isinstance(one, Reordered)}
