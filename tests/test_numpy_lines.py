@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 import sys
+from operator import mul, truediv
 from pathlib import Path
 from unittest import mock
 
@@ -107,6 +108,19 @@ def test_watching_changes_nothing_and_does_nothing_twice():
         watched = work(picture(), np.random.default_rng(0))
     counter = itertools.count(2)
     assert np.array_equal(watched, work(picture(), np.random.default_rng(0))) and len(tape.entries) >= 2
+
+
+def test_a_temporary_is_told_from_a_like_argument_and_a_new_axis_loses_no_operation():
+    def scaled(first, second):
+        return first * second[..., 0, np.newaxis]
+
+    def work(a, b):
+        return scaled(a / 2, b)
+
+    with watch_numpy(tape := Tape(), lambda file: file == __file__):
+        work(picture(), picture() + 1)
+    halving, product = [one.operation for one in tape.entries if one.function in (truediv, mul)]
+    assert product.operands[0].slot == halving.result
 
 
 def test_explain_names_the_short_inner_loop_and_not_once_it_is_cured():

@@ -240,12 +240,12 @@ def test_the_repeated_part_leaves_out_the_start_and_compiling(monkeypatch):
     monkeypatch.setattr(clock, "perf_counter", lambda: now)
     now = 0
     timed, whole = clock.Clock([2, 4]), clock.Clock([])
-    for now, event in enumerate(["numba", 1, 2, True, True, False, False, 3, 4, 5]):  # noqa: B007
+    for now, event in enumerate([0, 1, 2, True, True, False, False, 3, 4, 5]):  # noqa: B007
         for one in (timed, whole):
             if type(event) is bool:
                 one.notify(SimpleNamespace(is_start=event))
             else:
-                (one.imported if event == "numba" else one.calling)(event)
+                one.calling(event)
     assert (timed.repeated(), whole.repeated(), clock.Clock([2, 4]).repeated()) == (3, 6, 0)
 
 

@@ -15,7 +15,7 @@ from layoutevo.report.numpy_code import numpy_lines, printable
 from layoutevo.report.reasons import reasons
 from layoutevo.report.remarks import failure_of
 from layoutevo.report.usage import block_lines, usage_lines
-from layoutevo.report.verdict import when_it_pays
+from layoutevo.report.verdict import tuned_parts, when_it_pays
 from layoutevo.result.patch import PATCH_FILE, Patch
 from layoutevo.result.record import Record
 
@@ -70,7 +70,7 @@ def _without_a_switch(record: Record) -> str:
         return "Speed up the rest of the program first. To tune the kernels all the same, pass --thorough."
     if not (record.script and record.proof and record.proof.shows_gain):
         return "Leave the arrays as they are. Tune again for other sizes or another machine."
-    gain = f"The kernels alone can be {record.proof.speedup} as fast."
+    gain = f"The {tuned_parts(record)} alone can be {record.proof.speedup} as fast."
     if record.script_patch:
         return f"{gain} Tune again on a run in which they take more of the time, or with larger arrays."
     return f"{gain} Make their arrays and call them in your own code, or tell whoever maintains them."

@@ -54,6 +54,10 @@ def when_it_pays(patch: Patch) -> str:
     return f"It pays in runs that now take over about {float(f'{patch.pays_from:.2g}'):g} s"
 
 
+def tuned_parts(record: Record) -> str:
+    return "operations on whole arrays" if record.backend == "numpy" else "kernels"
+
+
 def _of_a_script(record: Record, script: ScriptRuns) -> str:
     """Nothing if the kernels' own proof says it all."""
     extent = "the whole program" if script.calls is None else f"the program up to call {script.calls:,}"
@@ -74,7 +78,10 @@ def _of_a_script(record: Record, script: ScriptRuns) -> str:
         return f"Switch: with the patch, {extent} is {record.interval} as fast{also}."
     kernels = record.proof.speedup if record.proof and record.proof.shows_gain else None
     if timed := [patch.speedup for patch in record.patches if patch.of_script and patch.speedup]:
-        best, but = max(timed, key=lambda one: one.value), f"the kernels are {kernels} as fast, but "
+        best, but = (
+            max(timed, key=lambda one: one.value),
+            f"the {tuned_parts(record)} are {kernels} as fast, but ",
+        )
         also = f" Its repeated part ran at {part}." * bool(part)
         whole = f"{extent} ran at {best} its speed, which {_NO_GAIN}"
         return f"Keep your layout: {but * bool(kernels)}{whole}.{also}"

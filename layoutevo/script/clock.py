@@ -8,8 +8,8 @@ from typing import Any
 class Clock:
     """The repeated part lies between the starts of two calls, which the `window` numbers.
 
-    With no window, it is all that follows the imports of NumPy and numba. Compiling never counts, and nor
-    does what is `set_aside`.
+    With no window, it is the whole run. Importing libraries and compiling never count, and nor does what
+    is `set_aside`.
     """
 
     def __init__(self, window: Sequence[int]) -> None:
@@ -19,12 +19,13 @@ class Clock:
     def _now(self) -> float:
         return perf_counter() - self.set_aside
 
-    def imported(self, _: Any) -> None:
-        self._marks = self._marks if self._window else [self._now()]
-
     def calling(self, number: int) -> None:
         if number in self._window:
             self._marks.append(self._now())
+
+    @property
+    def is_paused(self) -> bool:
+        return self._depth > 0
 
     def listen(self, events: Any) -> None:
         events.Listener.register(Clock)
@@ -32,9 +33,13 @@ class Clock:
 
     def notify(self, event: Any) -> None:
         """numba calls this as it takes its compiler's lock, and as it gives that back."""
-        if event.is_start and not self._depth:
+        self.pause(event.is_start)
+
+    def pause(self, begins: bool) -> None:
+        """Pauses may lie within each other."""
+        if begins and not self._depth:
             self._since = perf_counter()
-        self._depth += 1 if event.is_start else -1
+        self._depth += 1 if begins else -1
         self.set_aside += 0 if self._depth else perf_counter() - self._since
 
     def repeated(self) -> float:

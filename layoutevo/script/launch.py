@@ -135,6 +135,22 @@ def _after_import(name: str, work: Callable[[Any], None]) -> None:
         SourceFileLoader.exec_module = exec_module  # type: ignore[assignment, method-assign]
 
 
+def _pause_for_libraries(clock: Any, folder: Path) -> None:
+    """The program's own modules may do its work as they are imported."""
+    usual = SourceFileLoader.exec_module
+
+    def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
+        if clock.is_paused or is_own(loader.path, folder):
+            return usual(loader, module)
+        clock.pause(True)
+        try:
+            return usual(loader, module)
+        finally:
+            clock.pause(False)
+
+    SourceFileLoader.exec_module = exec_module  # type: ignore[assignment, method-assign]
+
+
 def _seed(seed: int) -> None:
     """A script that leaves its random numbers to chance then does the same work in each run."""
 
@@ -259,8 +275,7 @@ def _main(spec: dict[str, Any], report_file: Path) -> None:
     atexit.register(report)
     clock = Clock(spec["window"])
     _after_import("numba.core.event", clock.listen)
-    for name in ("numpy", "numba"):
-        _after_import(name, clock.imported)
+    _pause_for_libraries(clock, Path(spec["folder"]))
     _seed(spec["seed"])
     if spec["in_place"]:
         _note_written_files(written)

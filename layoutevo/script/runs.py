@@ -66,6 +66,7 @@ class Launcher:
         self._unpatched: dict[Path | None, Path] = {}
         self._spec = {
             "start": script.start,
+            "folder": str(script.folder),
             "seed": secrets.randbits(31),
             "calls": captured.count,
             "stops": captured.was_stopped,

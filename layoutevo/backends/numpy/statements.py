@@ -33,6 +33,7 @@ _BY_MEMORY = _REDUCING | {*known.ELEMENTWISE, *known.ALLOCATING_ALIKE, "array", 
 _ROUNDING = known.ADDING | {*known.READING}
 _PURE = _BY_MEMORY | _ROUNDING | known.VIEWING | known.RESHAPING | known.SCALAR_TYPES
 _PURE |= {*known.JOINING, *known.OF_FIXED_RANK}
+_SAMPLED = 61  # elements, a number that few extents share a factor with
 _BUILTINS = {abs: "absolute", len: "", int: "", float: "", slice: ""}
 _PLAIN = (np.generic, np.dtype, int, float, complex, str, slice, type, type(None), type(...))
 
@@ -43,6 +44,11 @@ def _is_plain(value: Any) -> bool:
         isinstance(one, _PLAIN) or (type(one) is np.ndarray and not one.dtype.hasobject)
         for one in leaves(value)
     )
+
+
+def _sample_of(array: np.ndarray) -> bytes:
+    """Enough of its values to tell it from other arrays of its shape."""
+    return array.flat[:: max(array.size // _SAMPLED, 1)].tobytes()
 
 
 def _read_only(value: Any) -> Any:
@@ -109,6 +115,7 @@ class Statement:
                 for one in twins
                 if (one.shape, one.strides, one.dtype) == (real.shape, real.strides, real.dtype)
             ]
+            alike.sort(key=lambda twin: _sample_of(twin) == _sample_of(real))  # an empty one has no equal
             part = tape.part_of(alike[-1]) if alike and not tape.part_of(real) else None
             if part and (
                 part.slot in tape.follow or real.ndim < 2 or not (self._is_own and tape.is_replayed)
@@ -145,14 +152,13 @@ class Statement:
             case ast.Attribute(attr=name) if (owner := self._value(node.value)) is not _UNKNOWN:
                 if type(owner) is np.ndarray or (hasattr(type(owner), "_fields") and name in owner._fields):
                     return getattr(owner, name)
+                is_module = isinstance(owner, ModuleType)
                 found = (
-                    vars(owner).get(name)
-                    if isinstance(owner, ModuleType)
-                    else getattr_static(owner, name, None)
+                    vars(owner).get(name, _UNKNOWN) if is_module else getattr_static(owner, name, _UNKNOWN)
                 )
                 if isinstance(found, MemberDescriptorType):
                     return getattr(owner, name)
-                return _UNKNOWN if found is None or isinstance(found, property | cached_property) else found
+                return _UNKNOWN if isinstance(found, property | cached_property) else found
             case ast.Subscript() if type(owner := self._value(node.value)) in (tuple, list, dict):
                 with suppress(LookupError, TypeError):
                     return owner[index] if _is_plain(index := self._value(node.slice)) else _UNKNOWN
