@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from functools import partial
@@ -55,6 +56,17 @@ def _are_identical(first: list[Any], second: list[Any]) -> bool:
     return first[0] == second[0] and all(a.tobytes() == b.tobytes() for a, b in zip(first[1:], second[1:]))
 
 
+def _best_orders(script: Path, ranks: Sequence[int], expected: list[Any]) -> Orders:
+    """The fastest axis orders of its inputs that keep every bit."""
+    times = {}
+    for orders in product(*(permutations(range(rank)) for rank in ranks)):
+        start = time.perf_counter()
+        found, taken = _run(script, orders), time.perf_counter() - start
+        if _are_identical(expected, found):
+            times[orders] = taken
+    return min(times, key=times.__getitem__)
+
+
 def _measured(name: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as text:
         folder = Path(text)
@@ -68,16 +80,14 @@ def _measured(name: str) -> dict[str, Any]:
         if (result := le.load(folder / "run")).patch:
             subprocess.run(["patch", "-s", patched], input=result.patch, text=True, check=True)
         runpy.run_path(str(script), {"print": lambda *_: None})  # its imports may draw numbers of their own
-        expected, times = _run(script, ranks=(ranks := [])), {}
-        for orders in product(*(permutations(range(rank)) for rank in ranks)):
-            found: list[Any] = []
-            taken = seconds(lambda: found.extend(_run(script, orders)))  # noqa: B023
-            times |= {orders: taken} if _are_identical(expected, found) else {}
-        best = min(times, key=times.__getitem__)
-        runs = {"given": (script,), "patched": (patched,), "best": (script, best)}
-        given, *others = in_turns(
-            {k: partial(seconds, partial(_run, *v)) for k, v in runs.items()}, _ROUNDS
-        ).values()
+        ranks: list[int] = []
+        expected = _run(script, ranks=ranks)
+        runs = {
+            "given": partial(_run, script),
+            "patched": partial(_run, patched),
+            "best": partial(_run, script, _best_orders(script, ranks, expected)),
+        }
+        given, *others = in_turns({key: partial(seconds, run) for key, run in runs.items()}, _ROUNDS).values()
         offered = result.script_patch
         return {
             "verdict": result.verdict,

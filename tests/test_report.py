@@ -9,7 +9,7 @@ from rich.console import Console
 import layoutevo as le
 from layoutevo.report.terminal import result_view
 from layoutevo.result.document import parse_record
-from tests.support import ROOT
+from tests.support import ROOT, made_up_result
 
 FIXTURE = ROOT / "tests/fixtures/result-v1.json"
 
@@ -35,6 +35,13 @@ def test_a_report_is_self_contained(name):
     page = Page(le.html_report(result))
     assert result.sentence in page.text and "script" not in page.tags
     assert len(page.sources) >= 3 and all(source.startswith("data:") for source in page.sources)
+
+
+@pytest.mark.parametrize(("label", "is_said"), [("evolved", True), ("guess", False)])
+def test_only_a_bred_winner_is_given_a_generation(label, is_said):
+    result = made_up_result({"A": le.Layout.parse("F", (8, 8))})
+    rows = result.candidates[0], replace(result.recommended, label=label, generation=7)
+    assert ("in generation 7" in replace(result, candidates=rows)._repr_html_()) == is_said
 
 
 def test_names_with_markup_stay_text():

@@ -83,7 +83,7 @@ def _is_close(a: float, b: float) -> bool:
 
 
 def why(record: Record) -> list[str]:
-    """What follows the verdict first: its causes, and each change's share of a gain."""
+    """What follows the verdict first: its causes, each change's share of a gain, and a bred plan's age."""
     causes = reasons(record)
     lines, is_simulated_well = (
         [one.sentence for one in causes],
@@ -93,6 +93,8 @@ def why(record: Record) -> list[str]:
     if record.shares and is_known and len(record.shares.parts) > 1 and record.recommended.is_change:
         parts = ", ".join(f"{name} {share:.0%}" for name, share in record.shares.parts.items())
         lines.append(f"Shares of the gain, by {'timing' if record.shares.timed else 'simulation'}: {parts}.")
+    if (winner := record.recommended).is_change and winner.label == EVOLVED and winner.generation is not None:
+        lines.append(f"The search bred this plan in generation {winner.generation}.")
     return lines
 
 
