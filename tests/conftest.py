@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -12,6 +13,9 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+gc.set_threshold(
+    50_000
+)  # compiling makes so many objects that collecting them would take a tenth of the time
 
 
 @pytest.fixture(autouse=True)
