@@ -4,6 +4,7 @@ import mmap
 
 import numpy as np
 import pytest
+from numba import njit
 
 import layoutevo as le
 from layoutevo.backends.registry import open_runner
@@ -86,6 +87,16 @@ def test_a_complex_zero_divisor_in_an_array_still_raises(tmp_path):
     (placed,) = everywhere(kernel_with(tmp_path, "return a / c"), Placement.HUGE).kernels
     with pytest.raises(ZeroDivisionError):
         placed(np.ones((2, 2), complex), np.zeros((2, 2), complex))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(mmap, "MADV_HUGEPAGE"), reason="needs a system with huge pages")
+def test_wraps_allocator_serves_a_kernel_and_its_helper_together():
+    ones = njit(lambda shape: np.ones(shape))
+    kernel = njit(lambda shape: (ones(shape), np.zeros(shape)))
+    everything = Rewrite(RewriteKind.PLACEMENT, kernel.py_func.__qualname__, Placement.ALIGNED)
+    arrays = applying.rewritten([kernel], (everything,)).kernels[0](FRESH_SHAPE)
+    assert [(one[-1, -1], one.ctypes.data % HUGE_PAGE) for one in arrays] == [(1, 0), (0, 0)]
 
 
 def test_memory_that_may_be_read_first_is_not_reused_whatever_a_saved_result_says(tmp_path):

@@ -23,13 +23,15 @@ _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, 
 
 
 class _Library(JITCodeLibrary):
-    allocator: str
+    allocator: Any
 
     def _optimize_final_module(self) -> None:
         """By now it has a copy of each callee. Those become private, or other kernels would share them."""
         for function in [*self._final_module.functions]:
             if function.name == allocate.symbol:
-                function.name = self.allocator
+                function.name = f"layoutevo_allocator_{self.allocator.address}"
+                # If a callee has brought that name along, LLVM has chosen another.
+                binding.add_symbol(function.name, self.allocator.address)
             elif function.linkage is binding.Linkage.linkonce_odr and function.name[:4].upper() != "NRT_":
                 function.linkage = "internal"
         super()._optimize_final_module()
@@ -37,16 +39,12 @@ class _Library(JITCodeLibrary):
 
 def pipeline_with(allocator: Any, base: Any = Compiler) -> Any:
     """`allocator` is a `cfunc` that takes the place of `allocate`."""
-    symbol = f"layoutevo_allocator_{allocator.address}"
-    binding.add_symbol(symbol, allocator.address)
 
     class Pipeline(base):
-        kept_alive = allocator
-
         def __init__(self, *args: Any) -> None:
             super().__init__(*args)
-            library = self.state.library = _Library(self.state.targetctx.codegen(), symbol)
-            library.allocator = symbol
+            library = self.state.library = _Library(self.state.targetctx.codegen(), "placed")
+            library.allocator = allocator
             library.enable_object_caching()
 
     return Pipeline
