@@ -20,7 +20,7 @@ BLOCK_SHAPE, SHARED_MEMORY = "block shape", "shared memory"
 LEAST_GAIN = 1.03  # a smaller gain is not worth a change to a program
 LEAST_TILED_GAIN = 1.05  # over the best strided plan, which needs nothing but NumPy
 _WASTE = 0.08  # the price of storage of twice the size
-_PACKING_FOR_LOOPS = 0.05  # new loops alone serve every caller, with no packing
+_PACKING_BESIDE_REWRITES = 0.05  # rewrites alone serve every caller, with no packing
 _COMPLICATION, _MOST_COMPLICATIONS = 0.005, (3, 4)  # the price of each; of layouts, and of changed arrays
 
 
@@ -135,7 +135,7 @@ class Candidate:
         """What it must gain over the arrays as given, as a logarithm. Simpler plans win ties."""
         complications = _COMPLICATION * sum(map(min, self.complexity, _MOST_COMPLICATIONS))
         least = math.log(LEAST_GAIN if self.is_small_edit else LEAST_GAIN * LEAST_TILED_GAIN)
-        least += _PACKING_FOR_LOOPS * bool(self.plan and self.has_new_loops)
+        least += _PACKING_BESIDE_REWRITES * bool(self.plan and self.rewrites)
         memory = _WASTE * max((layout.overhead - 1 for layout in self.plan.values()), default=0)
         return (least + complications + memory - _COMPLICATION) * self.is_change
 

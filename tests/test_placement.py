@@ -91,12 +91,30 @@ def test_a_complex_zero_divisor_in_an_array_still_raises(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not hasattr(mmap, "MADV_HUGEPAGE"), reason="needs a system with huge pages")
-def test_wraps_allocator_serves_a_kernel_and_its_helper_together():
+def test_wraps_allocator_serves_a_helper_too():
     ones = njit(lambda shape: np.ones(shape))
     kernel = njit(lambda shape: (ones(shape), np.zeros(shape)))
     everything = Rewrite(RewriteKind.PLACEMENT, kernel.py_func.__qualname__, Placement.ALIGNED)
-    arrays = applying.rewritten([kernel], (everything,)).kernels[0](FRESH_SHAPE)
+    (placed,) = applying.rewritten([kernel], (everything,)).kernels
+    arrays = placed(FRESH_SHAPE)
     assert [(one[-1, -1], one.ctypes.data % HUGE_PAGE) for one in arrays] == [(1, 0), (0, 0)]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(mmap, "MADV_HUGEPAGE"), reason="needs a system with huge pages")
+def test_code_that_is_compiled_after_a_placed_kernel_calls_its_own_callees():
+    def turned(tiles, values, i, j):
+        tiles[i:, j:, 0] = values[:-i, :-j]
+        tiles[:i, j:, 0] = values[-i:, :-j]
+        tiles[i:, :j, 0] = values[:-i, -j:]
+        tiles[:i, :j, 0] = values[-i:, -j:]
+
+    values = np.arange(64.0).reshape(8, 8)
+    everything = Rewrite(RewriteKind.PLACEMENT, turned.__qualname__, Placement.ALIGNED)
+    for kernel in (*applying.rewritten([njit(turned)], (everything,)).kernels, njit(turned)):
+        tiles = le.Layout.parse("1,1,0,0/axes=2,0,1", (8, 8, 2)).pack(np.zeros((8, 8, 2)))
+        kernel(tiles, values, 3, 2)
+        np.testing.assert_equal(tiles.unpack()[..., 0], np.roll(values, (3, 2), (0, 1)))
 
 
 def test_memory_that_may_be_read_first_is_not_reused_whatever_a_saved_result_says(tmp_path):

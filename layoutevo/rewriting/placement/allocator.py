@@ -33,7 +33,8 @@ class _Library(JITCodeLibrary):
                 # If a callee has brought that name along, LLVM has chosen another.
                 binding.add_symbol(function.name, self.allocator.address)
             elif function.linkage is binding.Linkage.linkonce_odr and function.name[:4].upper() != "NRT_":
-                function.linkage = "internal"
+                # LLVM may change its parameters, and the linker would give it to later callers of that name.
+                function.name, function.linkage = f"{function.name}.placed", "internal"
         super()._optimize_final_module()
 
 
