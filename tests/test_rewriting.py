@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -202,6 +203,31 @@ def test_the_kernel_itself_runs_the_new_loops_on_what_pack_gave(bank):
     np.testing.assert_equal(packed[1].unpack(), outputs_of(module.running, args)[1])
     (ours,) = module.running._packed_clones[(SWAP,)].root.overloads.values()
     assert module.running.overloads[ours.signature.args].entry_point is ours.entry_point
+
+
+@pytest.mark.slow
+def test_the_layouts_get_a_patch_where_their_rewrite_can_have_none(tmp_path, monkeypatch):
+    class Unwritable(Swapper):
+        def survey(self, kernel, values, typed):
+            (allele,) = super().survey(kernel, values, typed).alleles
+            return Survey(tuple(replace(allele, rewrite=replace(SWAP, value=one)) for one in "abc"))
+
+        def edit(self, kernels, rewrites, sources):
+            raise NoEdit("it has no text")
+
+        def build(self, kernel, rewrites):
+            return kernel
+
+    def sample(bench, step, plan, block, really=Bench._sample):
+        return really(bench, step, plan, block) * 0 + 0.5 ** (bool(plan) * (1 + len(bench.rewrites)))
+
+    monkeypatch.setattr(applying, "REWRITERS", {RewriteKind.LOOPS: Unwritable()})
+    simulate(monkeypatch.setattr)
+    monkeypatch.setattr(Bench, "_sample", sample)
+    args = np.ones((48, 40)), np.ones((48, 40))
+    kernel = module_at(tmp_path / "bank.py", BANK).running
+    result = le.evolve(kernel, args, generations=0, budget=3000, progress=False)
+    assert result.speedup == pytest.approx(4) and result.offered_edit.speedup.value == pytest.approx(2)
 
 
 @pytest.mark.slow

@@ -54,6 +54,10 @@ def attempts_for(race: Race, budget: RaceBudget, winner: Candidate) -> list[Atte
     strided = [one for one in race.contenders if one.is_strided and one.key != winner.key]
     simple = [one for one in strided[1:] if one.is_contiguous and not one.rewrites]
     others = [*strided[:1], *simple][:_MOST_OTHER_PLANS]
+    # A rewrite may be what no edit can express, so the best plan without any has a turn too.
+    others += [
+        one for one in [race.best_strided] if one and one.key not in {o.key for o in (winner, *others)}
+    ]
     for candidate in (winner, *(one for one in others if race.gain(one) > LEAST_GAIN)):
         forms = _forms(race, budget, candidate, attempts)
         while race.gain(candidate) > _AS_GOOD * max((one.gain for one in attempts), default=0):
