@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from layoutevo.backends.interface import Handover, Unusable
-from layoutevo.candidate import LEAST_GAIN, Candidate
+from layoutevo.candidate import GUESS, LEAST_GAIN, Candidate
 from layoutevo.errors import KernelError
 from layoutevo.handover.diff import unified_diff
 from layoutevo.handover.edit import NoEdit
@@ -54,16 +54,21 @@ def attempts_for(race: Race, budget: RaceBudget, winner: Candidate) -> list[Atte
     strided = [one for one in race.contenders if one.is_strided and one.key != winner.key]
     simple = [one for one in strided[1:] if one.is_contiguous and not one.rewrites]
     others = [*strided[:1], *simple][:_MOST_OTHER_PLANS]
-    # A rewrite may be what no edit can express, so the best plan without any has a turn too.
-    others += [
-        one for one in [race.best_strided] if one and one.key not in {o.key for o in (winner, *others)}
-    ]
-    for candidate in (winner, *(one for one in others if race.gain(one) > LEAST_GAIN)):
+
+    def attempt(candidate: Candidate) -> None:
         forms = _forms(race, budget, candidate, attempts)
         while race.gain(candidate) > _AS_GOOD * max((one.gain for one in attempts), default=0):
-            if not (attempt := next(forms, None)):
+            if not (found := next(forms, None)):
                 break
-            attempts.append(attempt)
+            attempts.append(found)
+
+    for candidate in (winner, *(one for one in others if race.gain(one) > LEAST_GAIN)):
+        attempt(candidate)
+    if winner.plan and winner.rewrites and not any(one.proof for one in attempts):
+        alone = race.enter(Candidate(GUESS, winner.plan))  # a rewrite may be what no edit can express
+        alone = alone if alone.seconds or alone.obstacle else race.try_out(alone)
+        if alone.seconds and race.gain(alone) > LEAST_GAIN:
+            attempt(alone)
     return attempts
 
 

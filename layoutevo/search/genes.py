@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 from layoutevo.candidate import EVOLVED, GUESS, Candidate
 from layoutevo.layout import Layout, Plan
@@ -21,13 +22,16 @@ class Genes:
         self._space, self.alleles = space, sorted(alleles, key=lambda one: -one.hope)
 
     def guesses(self) -> list[Candidate]:
-        """Each allele alone, and the most hopeful of all genes together."""
-        given = Candidate(GUESS, {})
-        best = {one.rewrite.gene: one for one in reversed(self.alleles)}
-        together = given
-        for one in sorted(best.values(), key=lambda one: one.hope):  # the most hopeful has its layouts
-            together = self._with(together, one)
-        return [*(self._with(given, one) for one in self.alleles), *[together] * (len(best) > 1)]
+        """Each allele alone, and the most hopeful of all genes together.
+
+        Two nests may want one array in two layouts, so those that move no array are put together too.
+        """
+        guesses = [self._with(Candidate(GUESS, {}), one) for one in self.alleles]
+        for alleles in (self.alleles, [one for one in self.alleles if not one.follows]):
+            best = {one.rewrite.gene: one for one in reversed(alleles)}
+            by_hope = sorted(best.values(), key=lambda one: one.hope)  # the most hopeful has its layouts
+            guesses += [reduce(self._with, by_hope, Candidate(GUESS, {}))] * (len(best) > 1)
+        return guesses
 
     def mutants(self, parent: Candidate) -> Iterator[Candidate]:
         """With one other allele, without one rewrite, or with the followers padded or as they were given."""
