@@ -228,7 +228,7 @@ def _turns_for_the_gain(path: Path) -> int:
 
 
 @app.command()
-def load(idle: str = "mmt-ijk --shape 256", runs: int = 20, out: Path = _FOLDER) -> None:
+def load(idle: str = "mmt-ijk --shape 256 --keep-loops", runs: int = 20, out: Path = _FOLDER) -> None:
     """Runs of a kernel that gains 1.3×, and of one that gains nothing, beside a load that comes and goes."""
     out.mkdir(parents=True, exist_ok=True)
     path = out / "gaining.py"

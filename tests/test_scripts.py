@@ -132,7 +132,7 @@ def test_buffers_that_swap_share_a_layout_and_the_whole_program_is_proved(evolve
 def test_the_readmes_script_gets_the_readmes_patch(evolve):
     write(doc_blocks("README.md", "py")[0].replace("3000", "60"))
     shown = added_code(doc_blocks("README.md", "diff")[0])
-    assert applied(evolve()) == [line.replace("3000", "60") for line in shown]
+    assert applied(evolve("--keep-loops")) == [line.replace("3000", "60") for line in shown]
 
 
 def test_several_modules_with_a_timing_in_their_output(evolve, monkeypatch):
