@@ -282,6 +282,13 @@ def kernel(x, y, zero):
     assert_same_behaviour(kernel, with_facts(rewrite, width=4), *makers)
 
 
+def test_a_break_that_only_some_lanes_take_ends_only_theirs(tmp_path):
+    loops = "    for s in range(len(x)):\n        for i in range(x.shape[1]):\n"
+    body = "            if x[s, i] > 1.7:\n                break\n            y[s, i] = 0\n"
+    kernel = kernel_of(tmp_path, f"@njit\ndef kernel(x, y):\n{loops}{body}")
+    assert_same_behaviour(kernel, offered(kernel, random((9, 9), (9, 9)))[0], lambda: random((9, 9), (9, 9)))
+
+
 def test_fastmath_keeps_its_loops(tmp_path):
     assert not offered(
         kernel_of(tmp_path, FILTERS.replace("njit", "njit(fastmath=True)")), random((9, 9), (9, 9))

@@ -58,7 +58,8 @@ class Lockstep:
         }
         self._is_safe: dict[Node, bool] = {}
         before = None
-        while before != (before := (len(self.varying), len(self._apart))):
+        # A loop learns of its breaks from the pass before, so there are always two.
+        while before != (before := (len(self.varying), len(self._apart), len(self._contexts))):
             self._spread(self._body.loop.body, _Context(is_apart=is_in_order))
         self.block = self._whole_turn() if is_in_order else self._scheduled(self._body.loop.body, None)
         self.segments = found(self.block, Segment)
