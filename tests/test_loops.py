@@ -4,7 +4,6 @@ import subprocess
 from contextlib import suppress
 from dataclasses import replace
 
-import numba
 import numpy as np
 import pytest
 
@@ -12,12 +11,11 @@ import layoutevo as le
 from layoutevo.backends.registry import open_runner
 from layoutevo.handover.edit import NoEdit
 from layoutevo.measure.bench import Bench
-from layoutevo.packed.clones import Clones
 from layoutevo.pipeline.binding import from_calls
 from layoutevo.program.rewrite import Rewrite, RewriteKind
 from layoutevo.rewriting import applying
 from layoutevo.rewriting.loops.proof import Proof
-from tests.differential.loop_changes import WRONG, behaviour, check_nest, offered, with_facts
+from tests.differential.loop_changes import WRONG, behaviour, check_nest, offered, survey, with_facts
 from tests.scripted_clock import simulate
 from tests.support import import_file, made_up_result
 
@@ -74,12 +72,6 @@ def kernel_of(tmp_path, text):
 
 def random(*shapes):
     return [np.random.default_rng(n).random(shape) + 1 for n, shape in enumerate(shapes)]
-
-
-def survey(kernel, args):
-    (typed := Clones(kernel)).root.specialise(tuple(map(numba.typeof, args)))
-    values = dict(zip(kernel.py_func.__code__.co_varnames, args))
-    return applying.survey(kernel, values, typed, [RewriteKind.LOOPS])
 
 
 def followers(allele):
@@ -235,6 +227,7 @@ def test_what_cannot_be_proved_stays_and_its_line_is_given(tmp_path, statement, 
     [
         ("", "row = np.full(2, 0.5 if n else 1.0)\n        y[:2, s] = row"),
         ("", "y[:, s] //= 0.1"),
+        ("", "y[0, s] = np.copysign(1.0, x[0, s] * y[1, s])"),
         ("", "x[:, s] = y[:, s] = x[:, s] * 0.5"),
         ("", "y[0, s] = int(x[0, s]) * (1 << 63)"),
         ("", "y[0, s] = s << int(x[0, s])"),

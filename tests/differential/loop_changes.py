@@ -33,12 +33,16 @@ class Outcome:
     details: str = ""
 
 
-def offered(kernel, args) -> list[Rewrite]:
-    """All changes of the loops, however little they would gain."""
+def survey(kernel, args):
     (typed := Clones(kernel)).root.specialise(tuple(map(numba.typeof, args)))
     values = dict(zip(kernel.py_func.__code__.co_varnames, args))
+    return applying.survey(kernel, values, typed, [RewriteKind.LOOPS])
+
+
+def offered(kernel, args) -> list[Rewrite]:
+    """All changes of the loops, however little they would gain."""
     with mock.patch.multiple(rewriter, **ANY_GAIN):
-        return [one.rewrite for one in applying.survey(kernel, values, typed, [RewriteKind.LOOPS]).alleles]
+        return [one.rewrite for one in survey(kernel, args).alleles]
 
 
 def with_facts(rewrite: Rewrite, **changed) -> Rewrite:

@@ -75,7 +75,7 @@ class _NumbaHandover(Handover):
         if not all(path.is_file() for path in self.edit.files):
             if not self.only_strides or packs_itself:
                 function = self._patch.editor.entries[0].function
-                raise NoEdit(f"the source of {function.name} is in no file", "")
+                raise NoEdit(f"the source of {function.name} is in no file")
             self.edit, self.usage = Edit({}), ()
 
     def packing_each_call(self) -> Handover | None:

@@ -115,12 +115,14 @@ class Statement:
                 for one in twins
                 if (one.shape, one.strides, one.dtype) == (real.shape, real.strides, real.dtype)
             ]
-            alike.sort(key=lambda twin: _sample_of(twin) == _sample_of(real))  # an empty one has no equal
-            part = tape.part_of(alike[-1]) if alike and not tape.part_of(real) else None
-            if part and (
+            if not alike or tape.part_of(real):
+                continue
+            sample = _sample_of(real)
+            twin = next((one for one in reversed(alike) if _sample_of(one) == sample), alike[-1])
+            if (part := tape.part_of(twin)) and (
                 part.slot in tape.follow or real.ndim < 2 or not (self._is_own and tape.is_replayed)
             ):
-                tape.link(real, alike[-1], part)
+                tape.link(real, twin, part)
 
     def finish(self, frame: FrameType) -> None:
         """Its targets have their values now."""

@@ -36,7 +36,8 @@ from layoutevo.rewriting.loops.syntax import (
 Value = Any
 """A scalar's expression, an `Array`, a tuple of values, or None for Python's own."""
 
-_EXACT = "ceil copysign fabs floor isfinite isinf isnan sqrt trunc"
+# `copysign` is left out: it would turn the sign of a NaN, which the compiler may change, into a number.
+_EXACT = "ceil fabs floor isfinite isinf isnan sqrt trunc"
 _ALSO_EXACT = "abs conj fmax fmin maximum minimum rint sign square"
 _ROUNDED = "cos cosh exp expm1 hypot log log10 log1p log2 sin sinh tan tanh"
 EXACT = {abs, bool, complex, float, int, max, min, round}
