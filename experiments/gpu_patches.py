@@ -5,6 +5,7 @@ application, and is used by the lines that its hand-over prints. The patches are
 """
 
 import importlib.util
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
@@ -72,11 +73,10 @@ def measure(name: str, machine: str, out: Path) -> list[Any]:
     if result.verdict != "switch" or not result.speedup:
         return [name, result.verdict]
     runner = open_runner(application(name, device="gpu"), True, _LIMIT)
-    (step,), plan, block = runner.analysis.program.steps, result.recommended.plan, result.recommended.block
-    tuned, tried = runner.prepare(step, plan), []
-    tuned.use_block(block)
+    (step,), plan = runner.analysis.program.steps, result.recommended.plan
+    tuned, tried = runner.rewritten(result.rewrites).prepare(step, plan), []
     try:
-        for way, handover in enumerate(runner.handovers(plan, block), 1):
+        for way, handover in enumerate(runner.rewritten(result.rewrites).handovers(plan), 1):
             given = runner.prepare(step, {})
             answer, edited = _checked(runner, step, handover, given)
             times = in_turns({"given": given.call, "tuned": tuned.call, "edited": edited}, rounds=3)
@@ -94,7 +94,9 @@ def measure(name: str, machine: str, out: Path) -> list[Any]:
 def _checked(runner: Any, step: Step, handover: Handover, given: Trial) -> tuple[str, Callable[[], float]]:
     """How the patched application's answer compares with that of a fresh trial, and what times it."""
     given.call()
-    if "packed" not in " ".join(handover.usage):  # only the block changes, in the user's own launch
+    if not re.search(
+        "_packed|_fast", " ".join(handover.usage)
+    ):  # only the block changes, in the user's own launch
         trial = handover.trial(step)
         edited, arrays = trial.call, trial.arguments
         edited()

@@ -74,7 +74,7 @@ def _gains(name: str) -> list[float]:
     bench = Bench(open_runner(program, True, 600))
 
     def timing(one: Candidate) -> float:
-        return bench.sample(one.plan, one.block, one.rewrites)[0]
+        return bench.sample(one.plan, one.rewrites)[0]
 
     given, *others = in_turns({key: partial(timing, one) for key, one in winners.items()}, _ROUNDS).values()
     return [given / one for one in others]

@@ -184,7 +184,7 @@ def _shortfall(name: str, out: Path, quick: le.Result, long: le.Result) -> float
     bench = Bench(open_runner(load_program(Origin(tuple(_words(name, out))), None), True, 600))
 
     def sample(row: Candidate) -> float:
-        return bench.sample(bench.program.changes(row.plan), row.block, row.rewrites)[0]
+        return bench.sample(bench.program.changes(row.plan), row.rewrites)[0]
 
     rounds = 5 if bench.sample({})[0] > 1 else 11
     times = in_turns({label: partial(sample, row) for label, row in rows.items()}, rounds)

@@ -10,7 +10,7 @@ from functools import cached_property
 from layoutevo.errors import InputError
 from layoutevo.layout import Layout, Plan
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
-from layoutevo.program.rewrite import RewriteKind, Rewrites
+from layoutevo.program.rewrite import RewriteKind, Rewrites, block_in, without_kind
 
 AS_GIVEN, AXIS_ORDER, PADDED, MORTON, EVOLVED = "as given", "axis order", "padded", "Morton", "evolved"
 FIELDS_APART, FIELDS_TOGETHER, SKEWED = "fields apart", "fields together", "skewed"
@@ -20,7 +20,6 @@ BLOCK_SHAPE, SHARED_MEMORY = "block shape", "shared memory"
 LEAST_GAIN = 1.03  # a smaller gain is not worth a change to a program
 LEAST_TILED_GAIN = 1.05  # over the best strided plan, which needs nothing but NumPy
 _WASTE = 0.08  # the price of storage of twice the size
-_PACKING_BESIDE_REWRITES = 0.05  # rewrites alone serve every caller, with no packing
 _COMPLICATION, _MOST_COMPLICATIONS = 0.005, (3, 4)  # the price of each; of layouts, and of changed arrays
 
 
@@ -60,7 +59,6 @@ class Candidate:
     For the search alone, it also shares the cost out among the buffers, in `parts`.
     The race adds the `seconds` of each timing, and the `speedup` over the arrays as given, or an `obstacle`.
     `overhead` is the storage of the tuned arrays, as a multiple of their own size.
-    On a GPU, `block` is the block shape to launch with, unless that is the given one.
     `rewrites` change the kernel's code, and the layouts are for the code that they give.
     An evolved plan was bred in a `generation`.
     """
@@ -76,7 +74,6 @@ class Candidate:
     seconds: tuple[float, ...] = ()
     speedup: Speedup | None = None
     obstacle: Obstacle | None = None
-    block: tuple[int, ...] = ()
     generation: int | None = None
     rewrites: Rewrites = ()
     parts: dict[str, float] = field(default_factory=dict, compare=False, repr=False)
@@ -88,8 +85,16 @@ class Candidate:
 
     @cached_property
     def key(self) -> Hashable:
-        others = self.block, self.rewrites
-        return (plan_key(self.plan), *others) if any(others) else plan_key(self.plan)
+        return (plan_key(self.plan), self.rewrites) if self.rewrites else plan_key(self.plan)
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        """On a GPU, the block shape to launch with, unless that is the given one."""
+        return block_in(self.rewrites)
+
+    @property
+    def keeps_the_code(self) -> bool:
+        return not without_kind(self.rewrites, RewriteKind.BLOCK)
 
     @property
     def status(self) -> Status:
@@ -103,12 +108,12 @@ class Candidate:
 
     @property
     def is_change(self) -> bool:
-        return bool(self.plan or self.block or self.rewrites)
+        return bool(self.plan or self.rewrites)
 
     @property
     def loops(self) -> Rewrites:
         """Those of its rewrites that change the order of the accesses."""
-        return tuple(one for one in self.rewrites if one.kind == RewriteKind.LOOPS)
+        return tuple(one for one in self.rewrites if one.reorders)
 
     @property
     def has_new_loops(self) -> bool:
@@ -127,7 +132,7 @@ class Candidate:
     @property
     def complexity(self) -> tuple[int, int]:
         """Lower is simpler: the complexity of its layouts, then the number of things that it changes."""
-        changes = len(self.plan) + bool(self.block) + len(self.rewrites)
+        changes = len(self.plan) + len(self.rewrites)
         return sum(layout.complexity for layout in self.plan.values()), changes
 
     @cached_property
@@ -135,7 +140,6 @@ class Candidate:
         """What it must gain over the arrays as given, as a logarithm. Simpler plans win ties."""
         complications = _COMPLICATION * sum(map(min, self.complexity, _MOST_COMPLICATIONS))
         least = math.log(LEAST_GAIN if self.is_small_edit else LEAST_GAIN * LEAST_TILED_GAIN)
-        least += _PACKING_BESIDE_REWRITES * bool(self.plan and self.rewrites)
         memory = _WASTE * max((layout.overhead - 1 for layout in self.plan.values()), default=0)
         return (least + complications + memory - _COMPLICATION) * self.is_change
 

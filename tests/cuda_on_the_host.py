@@ -32,6 +32,7 @@ _BEFORE = """
 #define __shared__ static
 #include <math.h>
 struct Three { unsigned x, y, z; } threadIdx, blockIdx, blockDim, gridDim;
+Three dim3(unsigned x, unsigned y, unsigned z) { return {x, y, z}; }
 ucontext_t host_main, host_threads[1024];
 int host_current;
 void __syncthreads() { swapcontext(&host_threads[host_current], &host_main); }

@@ -39,7 +39,7 @@ def install(set_attribute, gain=in_f_order, whole=1.5, repeated=None):
     """Layouts that `gain` halve a kernel's time, and any patch gains `whole`. Runs are made only once."""
     known = {}
 
-    def sample(bench, step, plan, block):
+    def sample(bench, step, plan):
         layouts = step.layouts(plan)
         wanted = [place for place, name in step.arrays.items() if step.buffers[name].nbytes > 4096]
         return 0.5 if layouts and gain(layouts.values()) and len(layouts) == len(wanted) else 1.0

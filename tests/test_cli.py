@@ -61,8 +61,8 @@ def document(*arguments):
 def test_evolve_on_this_machine_then_everything_that_takes_its_result(monkeypatch):
     run_really = Bench._sample
 
-    def tiles_gain(bench, step, plan, block):
-        run_really(bench, step, plan, block)
+    def tiles_gain(bench, step, plan):
+        run_really(bench, step, plan)
         return 0.5 if plan and plan["A"].strides is None else 1.0
 
     monkeypatch.setattr(Bench, "_sample", tiles_gain)

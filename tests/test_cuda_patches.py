@@ -71,7 +71,7 @@ def handovers(tmp_path, text, layouts, values=None):
     runner = runner_for(kernel, values or arguments(20, 24))
     buffers = runner.analysis.program.buffers
     plan = {name: le.Layout.parse(layout, buffers[name].shape) for name, layout in layouts.items()}
-    return kernel, [*runner.handovers(plan, ())]
+    return kernel, [*runner.handovers(plan)]
 
 
 def assert_same_answers(kernel, handover, values, folder, grid=(3, 5)):
@@ -103,7 +103,7 @@ def test_a_random_kernel_gives_its_answer_when_edited(any_cupy, seed, tmp_path):
         one: layout for one, layout in case.plan.items() if "? A : A2" not in case.source or "A" not in one
     }
     plan |= {one: le.Layout.parse(case.rng.choice(["C+1", "xor=1,0,0,3/C"]), (8, 16)) for one in shared}
-    for handover in runner.handovers(plan, ()):
+    for handover in runner.handovers(plan):
         assert_same_answers(kernel, handover, values, tmp_path / "patched", case.grid)
         assert_trial_is_right(any_cupy, runner, handover)
     other = gpu_case("c", seed + 1000)
@@ -123,7 +123,7 @@ def test_a_builtin_has_a_short_patch_for_its_plan(name, tmp_path):
     shape = "x".join(map(str, shape[:1] if app.square else shape))
     runner = open_runner(application(name, shape, "gpu"), True, 60)
     (step,), best = runner.program.steps, result.recommended
-    for handover in runner.handovers(best.plan, best.block):
+    for handover in runner.rewritten(best.rewrites).handovers(best.plan):
         assert patch_of(handover).count(b"\n") <= 120 and b"\n-" not in patch_of(handover)
     scope = patched(handover, tmp_path) | copies(step.values())
     if best.plan:
@@ -199,8 +199,8 @@ def test_two_kernels_of_one_module_share_their_packed_arrays(tmp_path):
     calls = [le.Call(user.kernel, ((2, 3), BLOCK, (*pair, *rest))) for pair in ((A, B), (B, A))]
     runner = open_runner(from_calls([*calls, le.Call(user.twice, ((1,), BLOCK, (A,)))]), True, 60)
     with pytest.raises(NoEdit, match="two layouts"):
-        [*runner.handovers({"A": le.Layout.parse(TILES, A.shape)}, ())]
-    handover, _ = runner.handovers(dict.fromkeys("AB", le.Layout.parse(TILES, A.shape)), ())
+        [*runner.handovers({"A": le.Layout.parse(TILES, A.shape)})]
+    handover, _ = runner.handovers(dict.fromkeys("AB", le.Layout.parse(TILES, A.shape)))
     (tmp_path / "patched").mkdir()
     new, (A, B, *rest) = patched(handover, tmp_path / "patched"), copies(values).values()
     packed = [*map(new["pack_tiled"], (A, B))]

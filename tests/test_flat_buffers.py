@@ -169,8 +169,8 @@ def test_a_kernel_whose_source_has_lost_its_axes_runs_untuned():
 def script_the_clock(patched, packing=1.0):
     really = Bench._sample
 
-    def sample(bench, step, plan, block):
-        really(bench, step, plan, block)
+    def sample(bench, step, plan):
+        really(bench, step, plan)
         return 0.25 if plan and in_f_order(plan.values()) else 1.0
 
     simulate(patched.setattr, plans_in_a_span=10)

@@ -85,7 +85,7 @@ def test_a_lucky_grouping_gives_way_to_fields_apart(monkeypatch):
     """Every split takes the same time, but the first timing of the fields apart is disturbed."""
     timings = Counter()
 
-    def sample(bench, step, plan, block):
+    def sample(bench, step, plan):
         timings[text := str(plan.get("P", ""))] += 1
         return 3.0 if "|" not in text else 1.4 if (text, timings[text]) == ("C@a|b|e|f|g", 1) else 1.0
 
@@ -146,7 +146,7 @@ def test_flat_arrays_are_merged_only_if_they_are_read_together_and_never_written
 
 
 def test_flat_arrays_pass_through_pack_when_merging_does_not_win(monkeypatch):
-    monkeypatch.setattr(Bench, "_sample", lambda bench, step, plan, block: 2.0 if plan else 1.0)
+    monkeypatch.setattr(Bench, "_sample", lambda bench, step, plan: 2.0 if plan else 1.0)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
     steady_pace(monkeypatch.setattr)
     result = le.evolve(lookup, args := lookup_arguments(), **TIMED)
@@ -164,7 +164,7 @@ def wave(D):
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["full", "strided", "paper"])
 def test_a_walk_along_diagonals_has_its_skew_timed_in_the_full_family_only(family, monkeypatch):
-    def sample(bench, step, plan, block):
+    def sample(bench, step, plan):
         return 0.2 if plan and str(plan["D"]) == "skew=1+0/F" else 1.0
 
     monkeypatch.setattr(Bench, "_sample", sample)

@@ -19,6 +19,7 @@ from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
 from layoutevo.backends.gpu.numba_cuda.wrapping import NumbaWrapper
 from layoutevo.backends.gpu.ptx.mapping import moved
 from layoutevo.backends.gpu.record import Recorder
+from layoutevo.backends.gpu.wrapping import Tuned
 from layoutevo.backends.registry import backend_for
 from layoutevo.cuda.grids import grid_and_block
 from layoutevo.program import Call, CudaProgram, Launch, Step
@@ -265,6 +266,6 @@ def test_no_layout_is_compiled_with_other_globals_than_the_kernel_froze(change, 
     module, array = import_file(path), Outline((8, 8))
     module.kernel.compile((type_of(array),))
     exec(change, vars(module))
-    wrapper, packed = NumbaWrapper(module.kernel, {}, ()), array.packed(le.Layout.parse("0,1/C", (8, 8)))
+    wrapper, packed = NumbaWrapper(module.kernel, Tuned({})), array.packed(le.Layout.parse("0,1/C", (8, 8)))
     with pytest.raises(ChangedGlobals) if change else nullcontext():
         assert wrapper.new_launcher(wrapper.new_code([packed]), {"A": packed})

@@ -12,6 +12,7 @@ import layoutevo as le
 from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
 from layoutevo.backends.registry import open_runner
 from layoutevo.pipeline.binding import from_calls
+from layoutevo.program.rewrite import in_blocks_of
 from layoutevo.trace.words import SITE_SHIFT
 from tests.support import import_file, made_up_result, run_python
 from tests.test_gpu_results import result_for
@@ -91,7 +92,7 @@ def test_a_numba_kernel_is_tuned_wrapped_and_exported(cp, tmp_path):
     grid, block, (u, blank) = module.inputs()
     out = cuda.to_device(blank)
     result = le.evolve(module.smooth[grid, block], (cp.asarray(u), out), budget=30)
-    assert result.verdict == "switch" and result.block is None and not out.copy_to_host().any()
+    assert result.verdict == "switch" and not out.copy_to_host().any()
     result.wrap(module.smooth[grid, block])(cuda.to_device(u), out)
     np.testing.assert_array_equal(out.copy_to_host(), smoothed(u))
     tiled = replace(
@@ -124,7 +125,7 @@ def test_the_block_is_searched_where_the_grid_is_a_function_of_it(cp, tmp_path):
         return -(-u.shape[0] // block[0]), -(-u.shape[1] // block[1])
 
     result = le.evolve(module.smooth, (grid, block, (u, blank)), budget=30)
-    (alone,) = [row for row in result.candidates if row.label == "block shape"]
+    alone = min((row for row in result.candidates if row.label == "block shape"), key=lambda row: row.time)
     assert alone.block[0] < 32 and not alone.plan and result.verdict == "switch"
     result.wrap(module.smooth)[grid, block](u, blank)
     np.testing.assert_array_equal(blank, smoothed(u))
@@ -135,7 +136,8 @@ def test_a_block_that_would_leave_the_arrays_is_never_launched(cp):
     call = le.Call(
         cp.RawKernel(source, "k"), (lambda block: -(-384 // block[0]), (128,), (cp.zeros(384, "f4"),))
     )
-    assert open_runner(from_calls([call]), True, 60).blocks == [(32,), (64,)]
+    runner = open_runner(from_calls([call]), True, 60)
+    assert [n for n in (32, 64, 256, 512) if runner.applicable((in_blocks_of((n,)),))] == [32, 64]
 
 
 @pytest.mark.parametrize(("width", "is_searched"), [("256", False), ("blockDim.x", True)])

@@ -60,7 +60,7 @@ class MadeUp(Handover):
 def clock(overhead=0.0, on_plain_arrays=1.0):
     """Tiles take 0.25 s and F order 0.5 s, beside 1 s as given. A call of `wrap` adds its `overhead`."""
 
-    def sample(bench, step, plan, block):
+    def sample(bench, step, plan):
         if bench.handover and isinstance(bench.handover.seconds, Exception):
             raise bench.handover.seconds
         if bench.handover:
@@ -95,7 +95,7 @@ def hand_over(proved, monkeypatch, tmp_path):
     (file := tmp_path / "kernels.py").write_text("old\n")
 
     def finish(forms, packing=1.0, on_plain_arrays=1.0):
-        def handovers(runner, plan, block):
+        def handovers(runner, plan):
             kind = kinds(runner.program.steps[0], plan)["P"]
             if kind not in forms:
                 raise NoEdit("P is reshaped", "kernels.py:7")
@@ -180,9 +180,9 @@ def test_a_gain_that_the_call_from_python_eats_up_is_no_gain():
 def test_a_kernels_patch_applies_with_the_printed_command_and_changes_no_answer(monkeypatch, tmp_path):
     really = Bench._sample
 
-    def sample(bench, step, plan, block):
+    def sample(bench, step, plan):
         if bench.handover or not plan:
-            really(bench, step, plan, block)
+            really(bench, step, plan)
         return 0.5 if kinds(step, plan)["A"] == "tiled" else 1
 
     monkeypatch.setattr(Bench, "_sample", sample)

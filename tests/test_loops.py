@@ -85,14 +85,12 @@ def assert_same_behaviour(kernel, rewrite, *makers):
 
 
 def test_lanes_win_with_their_layouts_and_are_handed_over_every_way(tmp_path, monkeypatch):
-    def sample(bench, step, plan, block, really=Bench._sample):
+    def sample(bench, step, plan, really=Bench._sample):
         is_together = bench.rewrites and {name: str(one) for name, one in plan.items()} == {
             "x": "F",
             "y": "F",
         }
-        return really(bench, step, plan, block) * 0 + (
-            0.25 if is_together else 1.0 + bool(bench.rewrites or plan)
-        )
+        return really(bench, step, plan) * 0 + (0.25 if is_together else 1.0 + bool(bench.rewrites or plan))
 
     simulate(monkeypatch.setattr)
     monkeypatch.setattr(Bench, "_sample", sample)
@@ -147,7 +145,7 @@ def test_many_long_streams_get_lane_tiles_which_hold_at_any_extents(tmp_path):
         result, candidates=(result.candidates[0], replace(result.recommended, rewrites=(tiled.rewrite,)))
     )
     program = from_calls([le.Call(kernel, arguments(8000))])
-    handover = next(open_runner(program, True, 600).rewritten((tiled.rewrite,)).handovers(tiled.follows, ()))
+    handover = next(open_runner(program, True, 600).rewritten((tiled.rewrite,)).handovers(tiled.follows))
     (text,) = handover.edit.files.values()
     assert b"< 0" not in text
     (tmp_path / "patched.py").write_bytes(text)

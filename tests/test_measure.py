@@ -77,9 +77,7 @@ def race_of(seconds, noise, seed=0, load=lambda: 1):
     rng = np.random.default_rng(seed)
     bench = SimpleNamespace(
         program=program_of("transpose", (), None, 64),
-        sample=lambda plan, block, rewrites: (
-            seconds[str(plan.get("A", "C"))] * rng.lognormal(0, noise) * load(),
-        ),
+        sample=lambda plan, rewrites: (seconds[str(plan.get("A", "C"))] * rng.lognormal(0, noise) * load(),),
         packing_seconds=lambda plan: (3.0, 2.0),
         check="",
         runner=SimpleNamespace(compiling=0, is_compiled=bool),

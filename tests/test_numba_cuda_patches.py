@@ -49,9 +49,7 @@ def matrices(m=24, n=32):
 def handovers(tmp_path, body, layouts, options=""):
     runner = runner_for(tmp_path, FILE.format(options=options, body=body), matrices())
     buffers = runner.analysis.program.buffers
-    return [
-        *runner.handovers({n: le.Layout.parse(text, buffers[n].shape) for n, text in layouts.items()}, ())
-    ]
+    return [*runner.handovers({n: le.Layout.parse(text, buffers[n].shape) for n, text in layouts.items()})]
 
 
 def results(scope, lines, values, grid, is_on_gpu):
@@ -97,7 +95,7 @@ def test_a_random_kernel_gives_its_answer_when_edited(any_cupy, seed, tmp_path):
     }
     for name, layout in (case.plan | cures).items():
         try:
-            found, plan = [*runner.handovers(plan | {name: layout}, ())], plan | {name: layout}
+            found, plan = [*runner.handovers(plan | {name: layout})], plan | {name: layout}
         except NoEdit as error:
             assert error.line.startswith(str(tmp_path))
     for handover in found:
@@ -124,7 +122,7 @@ def test_the_second_entry_keeps_the_options_and_gets_its_own_signature(any_cupy,
 def test_a_kernel_without_a_decorator_is_loaded_with_its_options(tmp_path):
     text = FILE.format(options="", body="B[i, j] = A[i, j]").replace("@cuda.jit\ndef kernel", "def plain")
     runner = runner_for(tmp_path, f"{text}\n\nkernel = cuda.jit(fastmath=True)(plain)\n", matrices())
-    (handover,) = runner.handovers({"A": le.Layout.parse("1,1,0,0/C", (24, 32))}, ())
+    (handover,) = runner.handovers({"A": le.Layout.parse("1,1,0,0/C", (24, 32))})
     (scope,) = handover._scopes.values()
     assert scope["kernel_packed"].targetoptions["fastmath"] and scope["kernel"].targetoptions["fastmath"]
 
@@ -162,9 +160,7 @@ def test_a_shared_array_may_take_its_shape_from_a_closure(any_cupy, layouts, tmp
     text = f"{opening}def made(shape):\n{kernel}\n\nkernel = made((8, 16))\n"
     runner = runner_for(tmp_path, text, matrices())
     buffers = runner.analysis.program.buffers
-    (handover,) = runner.handovers(
-        {n: le.Layout.parse(one, buffers[n].shape) for n, one in layouts.items()}, ()
-    )
+    (handover,) = runner.handovers({n: le.Layout.parse(one, buffers[n].shape) for n, one in layouts.items()})
     assert b"+    kernel_tile_shape = (shape[0], shape[1] + 1)" in patch_of(handover)
     assert [scope["kernel_tile_shape"] for scope in handover._scopes.values()] == [(8, 17)]
     if "A" not in layouts:

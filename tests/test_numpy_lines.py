@@ -52,8 +52,8 @@ def planes_gain(monkeypatch):
     """Outputs are still checked, but the times are made up."""
     really = Bench._sample
 
-    def sample(bench, step, plan, block):
-        really(bench, step, plan, block)
+    def sample(bench, step, plan):
+        really(bench, step, plan)
         return 0.5 if plan and in_planes(plan.values()) else 1.0
 
     scripted_clock.simulate(

@@ -134,7 +134,7 @@ class Swapper(Rewriter):
             function.source.replace(one.iter, function.source.text_of(other.iter))
 
 
-def only_together(bench, step, plan, block):
+def only_together(bench, step, plan):
     in_f_order = {name: str(one) for name, one in plan.items()} == {"x": "F", "y": "F"}
     return {(True, True): 0.25, (True, False): 1.5, (False, True): 2.0}.get(
         (bool(bench.rewrites), in_f_order), 1.0
@@ -218,8 +218,8 @@ def test_the_layouts_get_a_patch_where_their_rewrite_can_have_none(tmp_path, mon
         def build(self, kernel, rewrites):
             return kernel
 
-    def sample(bench, step, plan, block, really=Bench._sample):
-        return really(bench, step, plan, block) * 0 + 0.5 ** (bool(plan) * (1 + len(bench.rewrites)))
+    def sample(bench, step, plan, really=Bench._sample):
+        return really(bench, step, plan) * 0 + 0.5 ** (bool(plan) * (1 + len(bench.rewrites)))
 
     monkeypatch.setattr(applying, "REWRITERS", {RewriteKind.LOOPS: Unwritable()})
     simulate(monkeypatch.setattr)

@@ -81,9 +81,7 @@ def check(fast, n=40, *args, dtype=float):
 @pytest.mark.parametrize(("wrapped", "pays"), [(0.8, True), (1.3, False)])
 @pytest.mark.slow
 def test_the_first_call_tunes_and_packing_counts(monkeypatch, packed, wrapped, pays):
-    monkeypatch.setattr(
-        Bench, "_sample", lambda bench, step, plan, block: 0.5 if str(plan.get("A")) == "F" else 1
-    )
+    monkeypatch.setattr(Bench, "_sample", lambda bench, step, plan: 0.5 if str(plan.get("A")) == "F" else 1)
     monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
     simulate(monkeypatch.setattr, plans_in_a_span=10)
     monkeypatch.setattr(paying, "_timings", lambda sides, *_: [[1.0] * 3, *[[wrapped] * 3] * len(sides[1:])])

@@ -64,8 +64,8 @@ def grid():
 def evolve_for(monkeypatch, wanted, kernel, args):
     """A run in which a layout with these letters is really run and checked, and said to be faster."""
 
-    def sample(bench, step, plan, block, really=Bench._sample):
-        return really(bench, step, plan, block) * 0 + (0.5 if wanted in map(str, plan.values()) else 1.0)
+    def sample(bench, step, plan, really=Bench._sample):
+        return really(bench, step, plan) * 0 + (0.5 if wanted in map(str, plan.values()) else 1.0)
 
     simulate(monkeypatch.setattr)
     monkeypatch.setattr(Bench, "_sample", sample)

@@ -56,9 +56,9 @@ def hardware(monkeypatch):
     run_really, timed = Bench._sample, []
 
     def script(seconds, real=False, cost=lambda plan: 1.0):
-        def sample(bench, step, plan, block):
+        def sample(bench, step, plan):
             if real:
-                run_really(bench, step, plan, block)
+                run_really(bench, step, plan)
             timed.append(plan)
             return seconds(kinds(step, plan), step.buffers[next(iter(step.buffers))].shape)
 
@@ -253,7 +253,7 @@ def test_the_hardware_picks_a_small_tile_that_the_simulation_cannot_tell_from_ot
         for k, j, i in np.ndindex(A.shape):
             A[i, j, k] += A[k, i, j]
 
-    def sample(bench, step, plan, block):
+    def sample(bench, step, plan):
         tile = plan["A"].tile if plan else ()
         return 0.8 if len(tile) > 12 else 0.7 if len(tile) < 6 and len(set(tile)) == 3 else 1
 

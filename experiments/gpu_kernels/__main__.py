@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 import layoutevo as le
@@ -24,6 +25,7 @@ HEADER = [
     "best by hand",
     "ours / by hand",
     "flat / accessors",
+    "from one axis",
     "seconds",
     "found",
 ]
@@ -52,9 +54,15 @@ def _row(name: str, case: Case, out: Path | None) -> list[Any]:
         "ours": case.launcher(result.wrap(case.kernel), packed),
     }
     launchers |= {"accessors": case.launcher(case.with_accessors, packed)} if case.with_accessors else {}
+    if not hasattr(case.kernel, "forall") and any(np.ndim(one) > 1 for one in case.args):
+        flat = tuple(one.ravel() if np.ndim(one) > 1 else one for one in case.args)
+        found = le.evolve(case.kernel, (case.grid, case.block, flat))
+        launchers["flat"] = case.launcher(found.wrap(case.kernel), found.pack(*flat))
     fixes = dict(case.by_hand())
     times = _seconds(launchers | fixes)
     best = min(fixes, key=times.__getitem__)
+    changes = [f"{array} `{text}`" for array, text in result.recommended.layouts.items()]
+    changes += [f"{one.kind} {one.value}" for one in result.rewrites]
     return [
         name,
         result.speedup if result.verdict == "switch" else result.verdict,
@@ -62,10 +70,9 @@ def _row(name: str, case: Case, out: Path | None) -> list[Any]:
         f"{times['given'] / times[best]:.2f} ({best})",
         times[best] / times["ours"],
         times["accessors"] / times["ours"] if case.with_accessors else "",
+        times["given"] / times["flat"] if "flat" in times else "",
         f"{wait:.1f}",
-        "; ".join(f"{array} `{text}`" for array, text in result.recommended.layouts.items()).replace(
-            "|", "\\|"
-        ),
+        "; ".join(changes).replace("|", "\\|"),
     ]
 
 

@@ -52,7 +52,7 @@ class Result(Record):
             raise InputError(f"wrap takes the kernel itself, not {brief(kernel)}. Write result.wrap(kernel).")
         n = self._position(kernel)
         backend = backend_named(self.backend).rewritten(self.rewrites)
-        return backend.wrap(kernel, self.calls[n], self._layouts_by_place(n), self.block or ())
+        return backend.wrap(kernel, self.calls[n], self._layouts_by_place(n))
 
     def pack(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The kernel's arguments, with a packed copy of each tuned array, whatever the verdict."""

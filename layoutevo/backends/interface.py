@@ -28,7 +28,7 @@ from layoutevo.program import Buffer, Builtin, Call, Device, Program, Signature,
 from layoutevo.program.axes import Stated
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.program.rewrite import RewriteKind, Rewrites
-from layoutevo.rewriting.interface import Survey
+from layoutevo.rewriting.interface import Allele, Survey
 from layoutevo.trace.model import CpuTrace, GpuTrace
 
 T = TypeVar("T")
@@ -126,10 +126,6 @@ class Trial(ABC):
             times.append(self.call())
         return float(np.median(times[1:]))
 
-    def use_block(self, block: tuple[int, ...]) -> None:
-        """Launch with one of the runner's `blocks` from now on, or with none as given."""
-        assert not block
-
     def supervised(self, work: Callable[[], T]) -> T:
         """Return `work()`, which makes one or several calls, from where the kernel has to run."""
         return work()
@@ -210,8 +206,8 @@ class Inspector(ABC):
 class Runner(ABC):
     """`limit` is how long one call may take, and `compiling` counts the seconds spent on compiling."""
 
-    blocks: Sequence[tuple[int, ...]] = ()
-    """The other block shapes that a GPU's kernels could be launched with."""
+    has_other_blocks = False
+    """Whether a GPU's kernels could be launched in blocks of another shape."""
     with_axes: "Callable[[Stated], Runner] | None" = None
     """Opens the program again with the axes of more flat buffers stated, where they can take any."""
 
@@ -275,10 +271,10 @@ class Runner(ABC):
         """Compile for `step.layouts(plan)`, allocation sites included. May raise `Unusable`."""
 
     @abstractmethod
-    def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
+    def as_called(self, step: Step, plan: Plan, packs: bool) -> Trial:
         """A call from Python, as the user will make it: of `wrap(kernel)`, on what `pack` gave.
 
-        If it `packs`, the wrapper gets plain arrays. With no plan and no block, it is the user's own kernel.
+        If it `packs`, the wrapper gets plain arrays. With nothing changed, it is the user's own kernel.
         The plan's layouts are for the tuned shapes, which may not be this call's. May raise `Unusable`.
         """
 
@@ -290,6 +286,10 @@ class Runner(ABC):
         """The runner of the same calls with their kernels rewritten, for timing. May raise `Unusable`."""
         assert not rewrites
         return self
+
+    def applicable(self, rewrites: Rewrites) -> Rewrites:
+        """Without those that were found for other sizes, and that `wrap` would leave out at these."""
+        return rewrites
 
     def code_key(self, step: Step, plan: Plan) -> Hashable:
         """Equal for plans that share a call's compiled code."""
@@ -306,11 +306,11 @@ class Runner(ABC):
         return None
 
     @abstractmethod
-    def handovers(self, plan: Plan, block: tuple[int, ...]) -> Iterable[Handover]:
+    def handovers(self, plan: Plan) -> Iterable[Handover]:
         """The ways to write a plan into the source, simplest first. Raises `NoEdit` if there is none."""
 
-    def quickest_blocks(self, plan: Plan) -> Iterable[tuple[int, ...]]:
-        """Those of `blocks` that make the same stores as the given one and seem to beat it, best first."""
+    def quickest_blocks(self, plan: Plan) -> Iterable[Allele]:
+        """The blocks that make the same stores as the given one and seem to beat it, best first."""
         return []
 
     def vector_loops(self, plan: Plan) -> int | None:
@@ -431,13 +431,8 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def wrap(
-        self, kernel: Any, signature: Signature, layouts: Layouts, block: tuple[int, ...]
-    ) -> Callable[..., Any]:
-        """A function that is called like the kernel, on plain arrays or on what `pack` gave.
-
-        `block` is the tuned block shape of a GPU kernel, if it is another than the given one.
-        """
+    def wrap(self, kernel: Any, signature: Signature, layouts: Layouts) -> Callable[..., Any]:
+        """A function that is called like the kernel, on plain arrays or on what `pack` gave."""
 
     def rewritten(self, rewrites: Rewrites) -> "Backend":
         """The back end whose `wrap` also makes these changes to a kernel's code."""

@@ -56,7 +56,7 @@ def open_runner(
     axes: Stated | None = None,
 ) -> Runner:
     """See `Backend.open` and `Terms`."""
-    if axes and program.backend != "numba_cpu":
-        raise InputError("Axes can be stated only for a numba kernel on the CPU. Reshape the buffer instead.")
+    if axes and backend_named(program.backend).only_strides:
+        raise InputError("Axes can be stated only for a kernel. Reshape the buffer instead.")
     terms = Terms(limit, deadline, only_counts, axes)
     return backend_named(program.backend).open(program, timed, terms, saved_trace)

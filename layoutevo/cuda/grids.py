@@ -6,6 +6,7 @@ from typing import Any
 from layoutevo.errors import InputError, brief
 
 Extents = tuple[int, ...]
+MOST_ROWS_OF_BLOCKS = 65535  # a grid may be longer only along x
 
 
 def launch_extents(given: Any) -> Extents:
@@ -32,6 +33,20 @@ def grid_and_block(grid: Any, block: Any, preferred: Extents = ()) -> tuple[Exte
     except InputError:
         return given
     return other if is_alike else given
+
+
+def regrouped(grid: tuple | int, block: tuple | int, wanted: tuple) -> tuple:
+    """A launch of the very same threads in the wanted blocks, if those divide them. Or else the given one."""
+    launch = [(*one, 1, 1)[:3] if isinstance(one, (tuple, list)) else (one, 1, 1) for one in (grid, block)]
+    parts = [divmod(count * old, new) for count, old, new in zip(*launch, (*wanted, 1, 1))]
+    counts, rests = zip(*parts)
+    return (grid, block) if any(rests) or max(counts[1:]) > 65535 else (counts, wanted)
+
+
+def exchanged(extents: tuple) -> tuple:
+    """A grid or a block, with x and y in each other's place."""
+    x, y, z = (*extents, 1, 1)[:3]
+    return y, x, z
 
 
 def _covers_alike(grid: Any, given: tuple[Extents, Extents], other: tuple[Extents, Extents]) -> bool:

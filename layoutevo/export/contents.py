@@ -8,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from layoutevo.export.text import identifiers, quoted
 from layoutevo.layout import Layout
 from layoutevo.layout.source import EXTENT_NAMES, INDEX_NAMES
+from layoutevo.program.rewrite import RewriteKind, without_kind
 from layoutevo.result.record import Record
 from layoutevo.version import VERSION
 
@@ -68,5 +69,8 @@ def header_lines(result: Record) -> list[str]:
         f"Gain:    {gain}",
         *(f"Array:   {array.summary}" for array in exported_arrays(result)),
         *[f"Block:   {result.block}, which the gain needs"] * bool(result.block),
-        *(f"Code:    {quoted(one.words)}, which the gain needs" for one in result.rewrites),
+        *(
+            f"Code:    {quoted(one.words)}, which the gain needs"
+            for one in without_kind(result.rewrites, RewriteKind.BLOCK)
+        ),
     ]

@@ -31,22 +31,21 @@ class TunedCall(NamedTuple):
 
 
 class TunedCalls:
-    """The calls of a result. `block` is the tuned block of a GPU kernel, if it is another than was given."""
+    """The calls of a result."""
 
     def __init__(
         self,
         backend: str,
         calls: Sequence[TunedCall],
-        block: tuple[int, ...] = (),
         rewrites: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         self._backend = backend_named(backend).rewritten(tuple(Rewrite(**one) for one in rewrites))
-        self._calls, self._block = calls, block
+        self._calls = calls
 
     def wrap(self, kernel: Any) -> Callable[..., Any]:
         """A function that is called like the kernel. It packs plain arrays, runs, and writes back."""
         call = self._call_of(kernel)
-        return self._backend.wrap(kernel, call.signature, call.layouts, self._block)
+        return self._backend.wrap(kernel, call.signature, call.layouts)
 
     @lru_cache(maxsize=_PREPARED_KERNELS)  # noqa: B019
     def prepared(self, kernel: Any) -> Callable[..., Any]:
@@ -57,7 +56,7 @@ class TunedCalls:
         sites = TunedCall(
             name, (), {at: one for at, one in layouts.items() if axes or Place.of(at).is_site}, axes
         )
-        return self._backend.wrap(kernel, sites.signature, sites.layouts, self._block)
+        return self._backend.wrap(kernel, sites.signature, sites.layouts)
 
     def pack(self, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The first kernel's arguments, with a packed copy of each tuned array."""

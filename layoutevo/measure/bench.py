@@ -18,7 +18,7 @@ from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 
 _SHORTEST_SECONDS = 1e-9  # times are divided, and a clock can give 0
-Prepare = Callable[[Runner, Step, Plan, tuple[int, ...]], Trial]
+Prepare = Callable[[Runner, Step, Plan], Trial]
 
 
 class Bench:
@@ -33,7 +33,7 @@ class Bench:
         self.runner, self.program = runner, runner.analysis.program
         self.handover: Handover | None = None
         self.rewrites: Rewrites = ()
-        self._prepare: Prepare = _compiled
+        self._prepare: Prepare = lambda runner, step, plan: runner.prepare(step, plan)
         self._references: dict[str, Reference] = {}
         self._written: dict[str, set[str]] = {}
         self._is_repeated: dict[Hashable, bool] = {}  # for each call and layouts that passed the check
@@ -49,7 +49,7 @@ class Bench:
 
     def edited(self, handover: Handover) -> "Bench":
         """A bench that runs the edited text, for the plan that it was written for."""
-        bench = self._through(lambda runner, step, plan, block: handover.trial(step))
+        bench = self._through(lambda runner, step, plan: handover.trial(step))
         bench.handover = handover
         return bench
 
@@ -69,15 +69,15 @@ class Bench:
             if any(is_within(output, place) for output in self._written.get(step.name, ()))
         }
 
-    def sample(self, plan: Plan, block: tuple[int, ...] = (), rewrites: Rewrites = ()) -> tuple[float, ...]:
+    def sample(self, plan: Plan, rewrites: Rewrites = ()) -> tuple[float, ...]:
         """The seconds that each call takes. A plan's first sample also checks its output."""
         if not rewrites:
-            return tuple(self._sample(step, plan, block) for step in self.program.steps)
+            return tuple(self._sample(step, plan) for step in self.program.steps)
         bench = copy.copy(self)
         bench.runner, bench.rewrites = self.runner.rewritten(rewrites), rewrites
         bench.program = bench.runner.program
         try:
-            return bench.sample(plan, block)
+            return bench.sample(plan)
         except KernelError as error:  # the kernel as written ran on these inputs
             raise Unusable("it failed where the kernel as written runs", ObstacleKind.WRONG_OUTPUT) from error
 
@@ -98,13 +98,13 @@ class Bench:
         packing, unpacking = sum(slowest.values(), np.zeros(2))
         return float(packing), float(unpacking)
 
-    def _sample(self, step: Step, plan: Plan, block: tuple[int, ...]) -> float:
+    def _sample(self, step: Step, plan: Plan) -> float:
         layouts, buffers = step.layouts(plan), step.buffers
         needed = sum((one.overhead + 1) * buffers[step.arrays[at]].nbytes for at, one in layouts.items())
         if needed > self.runner.free_bytes():
             raise Unusable("it needs more memory than is free", ObstacleKind.MEMORY)
-        key = step.name, plan_key(layouts), block, self.rewrites
-        prepare = partial(self._prepare, self.runner, step, plan, block)
+        key = step.name, plan_key(layouts), self.rewrites
+        prepare = partial(self._prepare, self.runner, step, plan)
         if key not in self._is_repeated:
             seconds = self._checked_call(prepare, step, plan)
             self.runner.note_compiled(step, plan)
@@ -143,14 +143,8 @@ class Bench:
         self._written[step.name] = {name for name in reference.changed if not name.startswith(RETURNED)}
 
 
-def _compiled(runner: Runner, step: Step, plan: Plan, block: tuple[int, ...]) -> Trial:
-    trial = runner.prepare(step, plan)
-    trial.use_block(block)
-    return trial
-
-
-def _as_called(runner: Runner, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
-    return runner.as_called(step, plan, block, packs)
+def _as_called(runner: Runner, step: Step, plan: Plan, packs: bool) -> Trial:
+    return runner.as_called(step, plan, packs)
 
 
 def _call_once(trial: Trial) -> tuple[float, Outputs]:

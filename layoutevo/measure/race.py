@@ -20,6 +20,7 @@ from layoutevo.program.rewrite import Rewrites
 
 QUIET = 0.05  # the noise of a machine on which plans need fewer timings
 _NEW_PLANS_IN_A_ROW = {True: 4, False: 2}  # by whether the machine is quiet
+_PACKING = 0.05  # the price of packing, as a logarithm
 _FIRST_COMPILATION = 0.5  # seconds that one is taken to need, until one has been seen
 
 Calls = tuple[float, ...]
@@ -43,6 +44,7 @@ class Race:
         self._numbers: dict[Hashable, int] = {}
         self._history: list[tuple[int, float]] = []
         self._paces: np.ndarray | None = None
+        self._gains_unpacked: bool | None = None
         self._new_in_a_row = 0
         self._runners: dict[Rewrites, Runner] = {}
         if obstacle := self.time(self.enter(Candidate(AS_GIVEN, {}))).obstacle:
@@ -88,7 +90,7 @@ class Race:
 
     @property
     def best_strided(self) -> Candidate | None:
-        return next((one for one in self.contenders if one.is_strided and not one.rewrites), None)
+        return next((one for one in self.contenders if one.is_strided and one.keeps_the_code), None)
 
     @property
     def noise(self) -> float:
@@ -102,7 +104,14 @@ class Race:
 
     def merit(self, candidate: Candidate) -> float:
         """Lower is better: the logarithm of its pace, with its handicap."""
-        return math.log(self.pace(candidate)) + candidate.handicap
+        return math.log(self.pace(candidate)) + self.handicap(candidate)
+
+    def handicap(self, candidate: Candidate) -> float:
+        """Rewrites alone serve every caller with no packing, so a layout has to beat them by a margin."""
+        if self._gains_unpacked is None:
+            unpacked = (one for one in self.contenders if not one.plan)
+            self._gains_unpacked = any(math.log(self.gain(one)) > one.handicap for one in unpacked)
+        return candidate.handicap + _PACKING * (bool(candidate.plan) and self._gains_unpacked)
 
     def gain(self, candidate: Candidate) -> float:
         return self.pace(self.given) / self.pace(candidate)
@@ -127,7 +136,7 @@ class Race:
         try:
             runner = self._runner(candidate)
             start, compiled = time.monotonic(), runner.compiling
-            calls = self.bench.sample(candidate.plan, candidate.block, candidate.rewrites)
+            calls = self.bench.sample(candidate.plan, candidate.rewrites)
         except Unusable as error:
             return self.drop(candidate, error.obstacle)
         compiling = runner.compiling - compiled
@@ -138,7 +147,7 @@ class Race:
         self._calls[key].append(calls)
         seconds = float(self.weights @ calls)
         self._history.append((self._numbers.setdefault(key, len(self._numbers)), seconds))
-        self._paces = None
+        self._paces = self._gains_unpacked = None
         candidate = self._update(candidate, seconds=(*self[candidate].seconds, seconds), obstacle=None)
         self._timed(self, candidate, calls)
         return candidate
@@ -153,7 +162,7 @@ class Race:
 
     def time_apart(self, bench: Bench, candidate: Candidate) -> Calls:
         """One timing on another bench, which does not count in the race. May raise `Unusable`."""
-        calls = bench.sample(candidate.plan, candidate.block, candidate.rewrites)
+        calls = bench.sample(candidate.plan, candidate.rewrites)
         self._timed(self, candidate, calls)
         return calls
 

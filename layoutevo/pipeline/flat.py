@@ -13,10 +13,11 @@ from layoutevo.program import Program
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.result.remark import Remark, Topic
 from layoutevo.simulate.fields import buffer_and_field
-from layoutevo.trace.model import CpuTrace
+from layoutevo.trace.model import CpuTrace, GpuTrace
 from layoutevo.trace.words import indices_by_array
 
 _LONG_BYTES = 128  # a step this long takes each access to a line of its own, past the adjacent one
+_SECTOR_BYTES = 32  # on a GPU, such a step from lane to lane gives each a sector of its own
 _SMALLEST_BYTES = 1 << 18  # a smaller buffer stays in the second cache, however it is walked
 _LONG_SHARE = 0.02  # of a call's steps; each may cost as much as twenty others
 _NOT_FOUND = Obstacle("its subscripts do not show them", kind=ObstacleKind.AXES)
@@ -54,21 +55,29 @@ def long_strides(program: Program, traces: Sequence[Any]) -> dict[str, int]:
     """The flat buffers that are often walked in long and even steps, each with the commonest, in elements."""
     found: dict[str, int] = {}
     for step, trace in zip(program.steps, traces):
-        if not isinstance(trace, CpuTrace):
+        if isinstance(trace, GpuTrace):
+            walks, long_bytes = [_lane_by_lane(one.counted) for one in trace.samples], _SECTOR_BYTES
+        elif isinstance(trace, CpuTrace):
+            walks, long_bytes = [one.measured for one in trace.windows], _LONG_BYTES
+        else:
             continue
         names = [buffer_and_field(name, step.buffers)[0] for name in trace.arrays]
         shapes = {text: step.buffers[name].shape for text, name in zip(trace.arrays, names)}
         strides: dict[str, Counter[int]] = defaultdict(Counter)
-        for window in trace.windows:
-            for name, (_, sites, indices) in zip(names, indices_by_array(window.measured, shapes)):
+        for walk in walks:
+            for name, (_, sites, indices) in zip(names, indices_by_array(walk, shapes)):
                 buffer = step.buffers[name]
                 if len(indices) == 1 and buffer.nbytes >= _SMALLEST_BYTES and not buffer.site:
                     steps = abs(np.diff(indices[0][np.argsort(sites, kind="stable")]))
-                    even = steps[1:][(steps[1:] == steps[:-1]) & (steps[1:] * buffer.itemsize >= _LONG_BYTES)]
+                    even = steps[1:][(steps[1:] == steps[:-1]) & (steps[1:] * buffer.itemsize >= long_bytes)]
                     strides[name].update(dict(zip(*np.unique(even, return_counts=True))))
-        least = _LONG_SHARE * sum(len(window.measured) for window in trace.windows)
+        least = _LONG_SHARE * sum(map(len, walks))
         found |= {name: int(one.most_common(1)[0][0]) for name, one in strides.items() if one.total() > least}
     return found
+
+
+def _lane_by_lane(words: np.ndarray) -> np.ndarray:
+    return words[words >= 0]
 
 
 def with_traced_axes(runner: Runner, strides: Mapping[str, int]) -> Runner | None:

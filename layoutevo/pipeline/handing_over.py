@@ -53,7 +53,8 @@ def attempts_for(race: Race, budget: RaceBudget, winner: Candidate) -> list[Atte
     attempts: list[Attempt] = []
     strided = [one for one in race.contenders if one.is_strided and one.key != winner.key]
     simple = [one for one in strided[1:] if one.is_contiguous and not one.rewrites]
-    others = [*strided[:1], *simple][:_MOST_OTHER_PLANS]
+    unpacked = [one for one in race.contenders if not one.plan and one.key != winner.key]
+    others = [*{one.key: one for one in (*strided[:1], *unpacked[:1], *simple)}.values()][:_MOST_OTHER_PLANS]
 
     def attempt(candidate: Candidate) -> None:
         forms = _forms(race, budget, candidate, attempts)
@@ -96,9 +97,7 @@ def _forms(
 ) -> Iterator[Attempt]:
     """Simplest first. One is timed whatever the budget."""
     try:
-        for handover in race.bench.runner.rewritten(candidate.rewrites).handovers(
-            candidate.plan, candidate.block
-        ):
+        for handover in race.bench.runner.rewritten(candidate.rewrites).handovers(candidate.plan):
             if any(one.proof for one in earlier) and not budget.has_room_for_an_edit():
                 yield Attempt(candidate, handover, obstacle=OUT_OF_TIME)
                 return

@@ -64,6 +64,5 @@ class Journal:
         if not race[shown].eligible or race.pace(fastest) * LEAST_GAIN < race.pace(shown):
             layouts = ", ".join(f"{name} {layout}" for name, layout in fastest.layouts.items())
             layouts = ", ".join(filter(None, [*kinds_of(fastest.rewrites), layouts]))
-            layouts = layouts or f"block {fastest.block}" * bool(fastest.block)
             words = f": best so far {race.gain(fastest):.2f}×, {shorten(layouts, _WIDTH, placeholder=' …')}"
             self._shown, self._best = fastest, words if layouts else ""

@@ -17,7 +17,9 @@ _SPARE_BYTES = 16 << 20  # what a baseline may take beyond the cap, within the m
 def baselines_for(program: Program, backend: Backend, space: Space, order: Chromosome) -> list[Candidate]:
     """`order` is the best axis order in simulation."""
     tiled = [
-        slot for slot in space.slots if not (slot.strided_only or slot.forms.fields or is_flat(slot.shape))
+        slot
+        for slot in space.slots
+        if not (slot.strided_only or slot.forms.fields or slot.cures or is_flat(slot.shape))
     ]
     shapes = {name: program.buffers[name].shape for slot in tiled for name in slot.names}
     baselines = space.baselines() | backend.baselines(shapes)

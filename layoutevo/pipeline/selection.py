@@ -3,18 +3,21 @@
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import permutations
+from itertools import islice, permutations
 
 import numpy as np
 
-from layoutevo.candidate import AXIS_ORDER, EVOLVED, LEAST_GAIN, PADDED, Candidate, Status
+from layoutevo.backends.interface import Unusable
+from layoutevo.candidate import AXIS_ORDER, BLOCK_SHAPE, EVOLVED, LEAST_GAIN, PADDED, Candidate, Status
 from layoutevo.measure.race import Race
 from layoutevo.measure.repeating import Option, repeat, repeats
 from layoutevo.measure.statistics import expected_gains
 from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.pipeline.reach import HOT_SHARE
 from layoutevo.program.obstacle import OUT_OF_TIME
+from layoutevo.program.rewrite import RewriteKind, in_blocks_of, kinds_of, without_kind
 from layoutevo.search.forecast import Forecast
 from layoutevo.search.loop_orders import LoopOrders
 from layoutevo.search.neighbours import neighbours
@@ -26,6 +29,7 @@ _COMPILATIONS_IN_A_TRACE = 2  # what tracing new loops is taken to cost
 _LONGEST_TRACE = 4.0  # seconds, under the default budget; it seldom adds more than a few percent
 _BREEDING_SHARE = 0.4  # of the loop's time, beyond which it breeds only beside the compiler
 _PARENTS, _CHILDREN = 4, 8  # the fastest plans, and their children after each timing
+_BLOCKS = 2  # for each parent; the second serves if the first changes the answer
 _PRICED = 16  # the most promising plans, whose time to compile and run is looked up
 _MOST_IN_A_FORECAST = 100  # the fastest timed plans; more would make it slow
 _SHORTER_PATCH = 0.04  # what a shorter patch is worth trying for, as a gain
@@ -45,7 +49,10 @@ class Selection:
         self.race, self.evolution, self._bred = race, evolution, bred
         self._orders, self._genes = orders, genes
         self._hot = [n for n in np.argsort(np.negative(heat), stable=True) if heat[n] >= HOT_SHARE]
-        self._forecast = Forecast(evolution.space, heat, {one.rewrite.gene for one in genes.alleles})
+        blocks = [in_blocks_of(())] * race.bench.runner.has_other_blocks
+        rewrites = [*blocks, *(one.rewrite for one in genes.alleles)]
+        self._forecast = Forecast(evolution.space, heat, {one.gene for one in rewrites})
+        self._with_blocks: set[Hashable] = set()
         self._pool: dict[Hashable, Candidate] = {}  # scored, and in the words of the race
         self._centres: set[Hashable] = set()
         self._breeding_seconds = 0.0
@@ -56,6 +63,11 @@ class Selection:
         for entered in map(race.enter, baselines):
             self._pool.setdefault(entered.key, self._scored(entered))
         self._add(self._genes.guesses())
+        self._add_blocks([race.given, *self._genes.guesses()])
+        launches = sorted((one for one in self._pool.values() if one.block), key=lambda one: one.cost)
+        # These need no packing, so a layout has to beat them, whatever it promises.
+        for one in [*launches[:1], *islice((one for one in launches if one.keeps_the_code), 1)]:
+            self.time(one)
         while True:
             while self._wants_more_plans() and self._breeding_seconds < _BREEDING_SHARE * (
                 time.monotonic() - budget.start
@@ -108,7 +120,8 @@ class Selection:
         """It is worth its compilation where new loops have moved some hot arrays, and left others open."""
         best, slots = self.race.best, self.evolution.space.slots
         are_moved = {bool(best.plan.keys() & slots[n].names) for n in self._hot}
-        is_worth_it = len(are_moved) > 1 and self._trace_seconds < budget.whole.enough(_LONGEST_TRACE)
+        is_open = len(are_moved) > 1 or RewriteKind.THREADS in kinds_of(best.rewrites)
+        is_worth_it = is_open and self._trace_seconds < budget.whole.enough(_LONGEST_TRACE)
         return self._orders.is_untraced(best) and (is_worth_it or budget.whole.thorough)
 
     @property
@@ -136,9 +149,21 @@ class Selection:
             for centre in (one for one in centres if one.loops == order.first.loops):
                 children += neighbours(space, self._chromosome(centre), self._hot)
             evolution.evaluate(map(space.chromosome, children), 0, are_bred=True)
+        self._add_blocks([*timed[:_PARENTS], *(one for one in timed if not one.plan)])
         if self._genes.alleles:
             children_with_rewrites = self._rewritten_children(timed[:_PARENTS], centres)
             self._add(replace(one, generation=self.evolution.generation) for one in children_with_rewrites)
+
+    def _add_blocks(self, parents: Iterable[Candidate]) -> None:
+        """A block needs no compiling and no packing, so the hardware itself screens them for each parent."""
+        for parent in parents if self.race.bench.runner.has_other_blocks else ():
+            parent = replace(parent, rewrites=without_kind(parent.rewrites, RewriteKind.BLOCK))
+            if parent.key not in self._with_blocks:
+                self._with_blocks.add(parent.key)
+                with suppress(Unusable):
+                    alleles = self.race.bench.runner.rewritten(parent.rewrites).quickest_blocks(parent.plan)
+                    children = [self._genes.with_new(parent, one) for one in islice(alleles, _BLOCKS)]
+                    self._add(replace(one, generation=self.evolution.generation) for one in children)
 
     def _rewritten_children(
         self, parents: Sequence[Candidate], centres: Sequence[Candidate]
@@ -226,7 +251,7 @@ class Selection:
             return []
         timed = self._timed()
         means, spreads = self._forecast.times(timed, [one.time for one in timed], race.noise, plans)
-        bars = race.merit(race.best) - np.array([one.handicap * one.eligible for one in plans])
+        bars = race.merit(race.best) - np.array([race.handicap(one) * one.eligible for one in plans])
         promises = expected_gains(means, spreads, bars) * [1 if one.eligible else _AS_A_HINT for one in plans]
         promises += _SHORTER_PATCH * self._are_simpler(plans)
         return [
@@ -236,8 +261,10 @@ class Selection:
 
 
 def _labelled(candidate: Candidate) -> Candidate:
-    """A plain reordering is called an axis order, even if it was bred."""
+    """A plain reordering and a block alone go by their own names, even if they were bred."""
     plain = [one.strides and not any(one.pad) for one in candidate.plan.values()]
-    if plain and all(plain) and not (candidate.block or candidate.rewrites):
+    if candidate.block and candidate.keeps_the_code and not candidate.plan:
+        return replace(candidate, label=BLOCK_SHAPE, generation=None)
+    if plain and all(plain) and not candidate.rewrites:
         return replace(candidate, label=AXIS_ORDER, generation=None)
     return candidate

@@ -4,10 +4,10 @@ import math
 import time
 from dataclasses import replace
 
-from layoutevo.candidate import BLOCK_SHAPE, GUESS, Candidate
+from layoutevo.candidate import GUESS, Candidate
 from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.pipeline.scorer import Scorer
-from layoutevo.program.rewrite import Rewrites, kinds_of
+from layoutevo.program.rewrite import kinds_of, without_kind
 from layoutevo.result.record import GainShares
 from layoutevo.search.space import Space
 
@@ -32,7 +32,6 @@ def gain_shares(
             race.try_out(one)
         if all(race[one].seconds for one in entered):
             return _shares([*others], [race.pace(one) / race.pace(winner) for one in entered], timed=True)
-    others.pop(BLOCK_SHAPE, None)
     whole, *scores = scorer([winner.plan, *(one.plan for one in others.values())], 1)
     return _shares([*others], [one.cost / whole.cost for one in scores], timed=False)
 
@@ -49,7 +48,9 @@ def _shares_of_parts(winner: Candidate, budget: RaceBudget) -> GainShares | None
     """Only timing can tell. The parts alone are timed for the report, and all but one of them for a share."""
     race, parts = budget.race, parts_of(winner)
     others = [
-        replace(winner, plan={}) if name == _LAYOUT else replace(winner, rewrites=_all_but(winner, name))
+        replace(winner, plan={})
+        if name == _LAYOUT
+        else replace(winner, rewrites=without_kind(winner.rewrites, name))
         for name in parts
     ]
     for one in map(race.enter, [*parts.values(), *others]):
@@ -58,10 +59,6 @@ def _shares_of_parts(winner: Candidate, budget: RaceBudget) -> GainShares | None
     if not all(race[one].seconds for one in others):
         return None
     return _shares([*map(str, parts)], [race.pace(one) / race.pace(winner) for one in others], timed=True)
-
-
-def _all_but(winner: Candidate, kind: str) -> Rewrites:
-    return tuple(one for one in winner.rewrites if one.kind != kind)
 
 
 def _without_each(winner: Candidate, space: Space) -> dict[str, Candidate]:
@@ -76,8 +73,7 @@ def _without_each(winner: Candidate, space: Space) -> dict[str, Candidate]:
             other for slot in space.slots if together.intersection(slot.names) for other in slot.names
         }
         changes.append([other for other in winner.plan if other in together])
-    found = {", ".join(names): replace(winner, plan=space.without(winner.plan, names)) for names in changes}
-    return found | ({BLOCK_SHAPE: replace(winner, block=())} if winner.block else {})
+    return {", ".join(names): replace(winner, plan=space.without(winner.plan, names)) for names in changes}
 
 
 def _shares(names: list[str], slowdowns: list[float], timed: bool) -> GainShares | None:

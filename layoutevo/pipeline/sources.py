@@ -20,6 +20,7 @@ from layoutevo.layout.shapes import ShapeLike
 from layoutevo.pipeline.binding import from_builtins, from_calls, from_captured
 from layoutevo.pipeline.origins import is_file
 from layoutevo.program import Call, Origin, Program
+from layoutevo.program.cuda import SUFFIX as CUDA_SUFFIX
 from layoutevo.program.model import Device
 
 Shapes = ShapeLike | Sequence[ShapeLike]
@@ -141,8 +142,18 @@ def _files(origin: Origin, weights: tuple[float, ...]) -> Program:
                 "Only evolve and explain take a whole script."
             )
         path = Path(file).expanduser().resolve()
-        kernel = _kernel(load(path), path, name)
-        given = arguments(path, origin.inputs[n % len(origin.inputs)] if origin.inputs else "inputs")
+        # A CUDA file has its inputs in the Python file of the same name.
+        python = path.with_suffix(".py") if path.suffix == CUDA_SUFFIX else path
+        if python != path and path.is_file() and not python.is_file():
+            raise InputError(
+                f"{path.name} needs its inputs. Write {python}, with inputs() -> (grid, block, args)."
+            )
+        kernel = (
+            _kernel(load(path), path, name)
+            if python == path
+            else backend_named("cuda_c").kernel_from(path, name)
+        )
+        given = arguments(python, origin.inputs[n % len(origin.inputs)] if origin.inputs else "inputs")
         call = backend_for(kernel).call_from(kernel, given)
         more = {} if origin.shared_mem is None else {"shared_mem": origin.shared_mem}
         if more and backend_for(kernel).device != "gpu":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from layoutevo.backends.interface import Analysis
-from layoutevo.layout import DEFAULT_OVERHEAD
+from layoutevo.layout import DEFAULT_OVERHEAD, Plan
 from layoutevo.layout.groups import Member
 from layoutevo.layout.shapes import is_flat
 from layoutevo.machine import Machine
@@ -65,7 +65,10 @@ def mergeable_with(program: Program, name: str) -> list[str]:
     return whole if name in whole else []
 
 
-def build_space(analysis: Analysis, machine: Machine, settings: Settings, habits: Habits) -> Space:
+def build_space(
+    analysis: Analysis, machine: Machine, settings: Settings, habits: Habits, cures: Sequence[Plan] = ()
+) -> Space:
+    """`cures` are for bank conflicts in a GPU's shared memory."""
     program = analysis.program
     kin = _kin(analysis, settings, habits) if settings.family == "full" and program.may_merge else {}
     groups = dict.fromkeys(tie_of(program, name) for name in [*wanted_buffers(program, settings), *kin])
@@ -76,6 +79,9 @@ def build_space(analysis: Analysis, machine: Machine, settings: Settings, habits
     ]
     # An array with one axis has no choice but its groups.
     useful = [slot for slot in slots if not is_flat(slot.shape) or slot.forms.used or slot.forms.kin]
+    for name in dict.fromkeys(name for plan in cures for name in plan if settings.family != "paper"):
+        own = tuple(plan[name] for plan in cures if name in plan)
+        useful.append(Slot((name,), program.buffers[name].layout, 1, forms=Forms(twists=True), cures=own))
     space = Space(tuple(useful), settings.max_overhead or DEFAULT_OVERHEAD)
     return PaperSpace.within(space, settings.max_overhead) if settings.family == "paper" and useful else space
 

@@ -25,7 +25,6 @@ from layoutevo.pipeline.explaining import explanations
 from layoutevo.pipeline.flat import long_strides, with_traced_axes, without_axes
 from layoutevo.pipeline.handing_over import attempts_for, patch_of
 from layoutevo.pipeline.journal import Journal
-from layoutevo.pipeline.launching import try_launch_settings
 from layoutevo.pipeline.line_up import baselines_for, overhead
 from layoutevo.pipeline.provenance import trace_digest, versions
 from layoutevo.pipeline.proving import decide
@@ -131,13 +130,13 @@ def _stages(run: Run, simulators: list[Any]) -> Iterator[Known]:
     """Yields each time that it knows more."""
     program = run.runner.program
     habits = habits_of(program, [simulator.trace for simulator in simulators])
-    space = _space(run, habits)
     cures = bank_cures(simulators, run.runner.analysis, run.settings.arrays)
+    space = _space(run, habits, cures)
     surveys = surveys_of(run.runner, run.settings) if run.timed else []
-    has_settings = run.timed and bool(cures or run.runner.blocks or any(one.alleles for one in surveys))
+    has_settings = run.timed and (run.runner.has_other_blocks or any(one.alleles for one in surveys))
     race = _start_race(run) if run.timed and (space.slots or has_settings) else None
     if race:  # a sample of the accesses can miss a write
-        space = _space(run, replace(habits, written=habits.written | race.bench.written))
+        space = _space(run, replace(habits, written=habits.written | race.bench.written), cures)
     shares = buffer_shares(program, simulators)
     record = _describe(run, space, shares, surveys)
     strides = long_strides(program, [simulator.trace for simulator in simulators])
@@ -154,11 +153,12 @@ def _stages(run: Run, simulators: list[Any]) -> Iterator[Known]:
         evolution = Evolution(space, scorer, run.settings.seed)
         if race:
             heat = [
-                1 if one.untraced else sum(shares.get(name, 0) for name in one.names) for one in space.slots
+                1 if one.untraced or one.cures else sum(shares.get(name, 0) for name in one.names)
+                for one in space.slots
             ]
             genes = Genes(space, alleles_of(run.runner, surveys, race.weights * race.calls(race.given)[0]))
             orders = LoopOrders(evolution, genes, partial(_scorer_of_new_loops, run, workers))
-            record = _measure(run, record, race, orders, scorer, heat, cures)
+            record = _measure(run, record, race, orders, scorer, heat)
         else:
             record = _rank(run, record, evolution, scorer)
         yield Known(_explain(run, record, evolution, simulators), scorer)
@@ -172,8 +172,8 @@ def _analyse(run: Run) -> Program:
     return analysis.program
 
 
-def _space(run: Run, habits: Habits) -> Space:
-    return build_space(run.runner.analysis, run.machine, run.settings, habits)
+def _space(run: Run, habits: Habits, cures: Sequence[Plan] = ()) -> Space:
+    return build_space(run.runner.analysis, run.machine, run.settings, habits, cures)
 
 
 def _trace(run: Run) -> list[Any]:
@@ -291,17 +291,10 @@ def _measure(
     orders: LoopOrders,
     scorer: Scorer,
     heat: Sequence[float],
-    cures: Sequence[Plan],
 ) -> Record:
     """Find the fastest plan on the hardware, and prove it and its edits on fresh timings."""
     space = orders.written.space
-    baselines, budget = (
-        _select(run, race, orders, scorer, heat)
-        if space.slots or orders.genes.alleles
-        else ([], run.budget.for_race(race))
-    )
-    if cures or run.runner.blocks:
-        try_launch_settings(race, budget, cures)
+    baselines, budget = _select(run, race, orders, scorer, heat)
     found = decide(race, budget, partial(attempts_for, race, budget) if run.edits else lambda winner: [])
     shares = gain_shares(found.winner, space, scorer, budget) if found and found.is_gain else None
     wanted = (

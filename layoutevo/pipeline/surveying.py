@@ -16,7 +16,8 @@ from layoutevo.rewriting.interface import Allele, Survey
 
 def surveys_of(runner: Runner, settings: Settings) -> list[Survey]:
     """One for each call. The narrower families ask for layouts alone."""
-    kinds = {*RewriteKind} - {RewriteKind.LOOPS, RewriteKind.CAST} if settings.keep_loops else {*RewriteKind}
+    of_loops = {RewriteKind.LOOPS, RewriteKind.CAST, RewriteKind.THREADS}
+    kinds = {*RewriteKind} - of_loops if settings.keep_loops else {*RewriteKind}
     surveys = [
         runner.survey(step, kinds if settings.family == "full" else ()) for step in runner.program.steps
     ]

@@ -70,7 +70,6 @@ def recommended_plan(record: Record, analysis: Analysis) -> Plan:
 def time_recommended(record: Record, program: Program, budget: Budget, progress: Progress) -> Validation:
     """A result's layouts on a program of any size."""
     others = (
-        record.block or (),
         record.rewrites,
         record.axes if any(call.axes for call in record.calls) else None,
     )
@@ -82,7 +81,6 @@ def time_plans(
     plans_of: Callable[[Analysis], Sequence[Plan]],
     budget: Budget,
     progress: Progress,
-    block: tuple[int, ...] = (),
     rewrites: Rewrites = (),
     axes: Stated | None = MappingProxyType({}),
 ) -> list[Validation]:
@@ -92,8 +90,7 @@ def time_plans(
     plans = plans_of(runner.analysis)
     race, validations = Race(Bench(runner), lambda *_: progress("Timing", budget.spent)), []
     for n, plan in enumerate(plans):
-        launch = block if block and block in runner.blocks else ()
-        candidate = race.enter(Candidate("", plan, block=launch, rewrites=rewrites))
+        candidate = race.enter(Candidate("", plan, rewrites=runner.applicable(rewrites)))
         layouts = {name: str(layout) for name, layout in carried(plan, runner.program.buffers).items()}
         if not candidate.is_change:
             once = race.given.seconds

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layoutevo.cuda.grids import Extents, grid_and_block
+from layoutevo.cuda.grids import Extents, grid_and_block, regrouped
 from layoutevo.cuda.library import Build
 from layoutevo.errors import InputError, brief
 
+SUFFIX = ".cu"
 SOURCE_NAME = "kernel"
 """What the compiler calls the user's source."""
 _COMMENTS = re.compile(r'"(?:\\.|[^"\\\n])*"|(//[^\n]*|/\*.*?\*/)', re.DOTALL)
@@ -22,7 +23,8 @@ _MEMBER = re.compile(r"[ \t]*\.[ \t]*(\w+)")
 class Launch:
     """One launch. `values` holds, by parameter name, the arguments that only this launch has.
 
-    With `grid_for`, which gives the grid for any block, the block may change.
+    The block may change if `grid_for` gives the grid for any block. It may also if the kernel `regroups`,
+    which is to say that each thread sees only its number among all.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Launch:
     values: dict[str, Any] = field(default_factory=dict)
     shared_mem: int = 0
     grid_for: Callable[[Extents], Any] | None = field(default=None, compare=False, repr=False)
+    regroups: bool = field(default=False, compare=False)
 
     @classmethod
     def of(cls, name: str, grid: Any, block: Any, shared_mem: Any = 0, preferred: Extents = ()) -> "Launch":
@@ -51,9 +54,15 @@ class Launch:
         typed = {key: np.int32(v) if isinstance(v, int) else np.float32(v) for key, v in values.items()}
         return cls(name, grid_for(block), block, typed, grid_for=grid_for)
 
-    def with_block(self, block: Extents) -> "Launch":
+    @property
+    def may_change_block(self) -> bool:
+        return bool(self.grid_for) or self.regroups
+
+    def with_block(self, wanted: Extents) -> "Launch":
         """Itself, unless its block may change and has as many axes."""
-        grid, block = grid_and_block(self.grid_for or self.grid, self.block, block)
+        grid, block = grid_and_block(self.grid_for or self.grid, self.block, wanted)
+        if self.regroups and block != wanted and len(block) == len(wanted):
+            grid, block = regrouped(grid, block, wanted)
         return replace(self, grid=grid, block=block)
 
 
@@ -67,14 +76,30 @@ class Access(NamedTuple):
     member: str | None
 
 
+class Member(NamedTuple):
+    """A pointer in an argument that is a `struct`, at an `offset` in bytes."""
+
+    struct: str
+    field: str
+    offset: int
+
+    @property
+    def place(self) -> str:
+        return f"{self.struct}_{self.field}"
+
+
 @dataclass(frozen=True)
 class CudaProgram:
-    """`kernel` is the user's own object, if there is one. It holds the source's variables and settings."""
+    """`kernel` is the user's own object, if there is one. It holds the source's variables and settings.
+
+    The source has a parameter for each of the `members`, after the user's own.
+    """
 
     source: str
     launches: tuple[Launch, ...]
     build: Build = field(default_factory=Build)
     kernel: Any = field(default=None, compare=False, repr=False)
+    members: tuple[Member, ...] = ()
 
     @cached_property
     def code(self) -> str:

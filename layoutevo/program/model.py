@@ -97,6 +97,16 @@ class Step:
         return {place: plan[name] for place, name in self.arrays.items() if name in plan}
 
 
+def axes_by_buffer(calls: Sequence[Signature]) -> dict[str, tuple[str, ...]]:
+    """As a user would state them."""
+    return {
+        call.arrays[place]: ("-1", *extents)
+        for call in reversed(calls)
+        for place, extents in (call.axes.extents if call.axes else {}).items()
+        if call.axes and place not in call.axes.raveled and place in call.arrays
+    }
+
+
 def carried(plan: Plan, buffers: Mapping[str, Buffer]) -> Plan:
     """A plan with the layouts of these buffers bound to their shapes."""
     return plan | {name: plan[name].carried(buffers[name].shape) for name in plan if name in buffers}

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from layoutevo.candidate import BLOCK_SHAPE, Candidate, plan_key
-from layoutevo.layout import format_shape
+from layoutevo.candidate import Candidate, plan_key
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.report import causes
 from layoutevo.report.causes import Cause, fault_of, line_in_words, page_cause
@@ -41,10 +40,10 @@ def _of_the_kernels(record: Record) -> list[Cause]:
     ):
         return _without_a_gain(record, before)
     row = record.challenger
-    found = [*_block_cause(record, row), *rewrite_causes(record, row)]
+    found = [*rewrite_causes(record, row)]
     if row.plan and not row.has_new_loops and _are_comparable(before, after):
         explained, simulated = (_gpu_gain if record.machine.gpu else _cpu_gain)(record, before, after)
-        alone = _at_the_given_block(record, row)
+        alone = _without_rewrites(record, row)
         measured = alone.speedup.value if alone and alone.speedup else None
         found = [*explained, *found, *_shortfall(simulated, measured, bool(explained))]
     renumber = [one for one in main_causes(before) if one.kind == causes.NUMBERING]
@@ -195,23 +194,8 @@ def _gpu_cause(before: Profile, old: LineCounts, new: LineCounts) -> Cause:
     )
 
 
-def _at_the_given_block(record: Record, row: Candidate) -> Candidate | None:
+def _without_rewrites(record: Record, row: Candidate) -> Candidate | None:
     return next((one for one in record.candidates if one.key == plan_key(row.plan)), None)
-
-
-def _block_cause(record: Record, row: Candidate) -> Iterator[Cause]:
-    if not (row.block and row.speedup):
-        return
-    block = next((one for one in record.candidates if one.label == BLOCK_SHAPE and one.speedup), None)
-    layout, sentence = _at_the_given_block(record, row), f"Blocks of {format_shape(row.block)} threads suit "
-    if not row.plan:
-        yield Cause(causes.BLOCK, "", f"{sentence}the arrays as they lie. No layout adds enough to that.")
-        return
-    parts = [f"the best block alone gives {block.speedup.value if block and block.speedup else 1:.2f}×"]
-    parts += [f"the layout alone {layout.speedup.value:.2f}×"] if layout and layout.speedup else []
-    yield Cause(
-        causes.BLOCK, "", f"{sentence}it best: {', '.join(parts)}, and both {row.speedup.value:.2f}×."
-    )
 
 
 def _shortfall(simulated: float, measured: float | None, has_causes: bool) -> Iterator[Cause]:

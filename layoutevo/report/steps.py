@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layoutevo.backends.registry import backend_named
-from layoutevo.candidate import BLOCK_SHAPE, Candidate
-from layoutevo.layout import format_shape
+from layoutevo.candidate import Candidate
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.report.causes import swap_advice
@@ -14,6 +13,7 @@ from layoutevo.report.limits import advice_in_words
 from layoutevo.report.numpy_code import numpy_lines, printable
 from layoutevo.report.reasons import reasons
 from layoutevo.report.remarks import failure_of
+from layoutevo.report.rewrites import best_block_alone
 from layoutevo.report.usage import block_lines, usage_lines
 from layoutevo.report.verdict import tuned_parts, when_it_pays
 from layoutevo.result.patch import PATCH_FILE, Patch
@@ -118,12 +118,11 @@ def _commands(patch: Patch, source: str) -> list[str]:
 def _other_ways(record: Record, source: str, is_first: bool) -> list[Action]:
     """Through the result, and with another block alone."""
     row, steps = record.recommended, []
-    if row.plan or row.rewrites:
+    if row.plan or not row.keeps_the_code:
         steps.append(Action(_through_the_result(record, is_first), usage_lines(record, source)))
-    for one in record.candidates:
-        if one.label == BLOCK_SHAPE and one.speedup and one.speedup.value > LEAST_GAIN:
-            launch = f"blocks of {format_shape(one.block)} threads: {one.speedup}."
-            steps.append(Action(f"Or only launch {launch}" if row.plan else f"Launch {launch}", []))
+    if (one := best_block_alone(record)) and one.speedup and one.speedup.value > LEAST_GAIN:
+        launch = f"{one.rewrites[0].words}: {one.speedup}."
+        steps.append(Action(f"Or only launch {launch}" if steps else f"Launch {launch}", []))
     return steps
 
 

@@ -15,7 +15,6 @@ def usage_lines(record: Record, source: str) -> list[str]:
     arguments = [variable(name, f"argument{n}") for n, name in enumerate(call.parameters)]
     listed, fast = ", ".join(arguments), backend_named(record.backend).call_text("fast", arguments)
     lines = [
-        *block_lines(row),
         f"result = layoutevo.load({source!r})",
         f"fast = result.wrap({variable(call.name, 'kernel')})",
     ]

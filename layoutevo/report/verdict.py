@@ -33,7 +33,7 @@ def verdict_sentence(record: Record) -> str:
 
 
 def _subject(row: Candidate) -> str:
-    if row.block:
+    if row.block and row.keeps_the_code:
         return "layout with its block" if row.plan else "block shape"
     first, *others = ["layout"] * bool(row.plan or not row.rewrites) + [
         REWRITE_NAMES[kind] for kind in kinds_of(row.rewrites)

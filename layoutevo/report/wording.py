@@ -109,9 +109,7 @@ def layout_lines(record: Record, row: Candidate) -> list[str]:
         has_gaps = not row.plan and not record.arrays[name].dense
         names.setdefault(layout.words + ", with gaps" * has_gaps, []).append(name)
     lines = [f"{', '.join(arrays)}: {words}" for words, arrays in names.items()]
-    return (
-        lines + [one.words for one in row.rewrites] + [f"block {format_shape(row.block)}"] * bool(row.block)
-    )
+    return lines + [one.words for one in row.rewrites]
 
 
 def headers(record: Record) -> list[str]:

@@ -23,7 +23,7 @@ def encode_candidate(candidate: Candidate) -> dict[str, Any]:
     """Its plan is written as text, under `layouts`."""
     row = encode(replace(candidate, plan={}))
     del row["plan"]
-    for key in ("parts", "block", "obstacle", "rewrites"):
+    for key in ("parts", "obstacle", "rewrites"):
         if not row[key]:
             del row[key]
     return {"label": candidate.label, "layouts": candidate.layouts} | row

@@ -16,7 +16,8 @@ from layoutevo.measure.comparison import KernelTimes
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.program import Buffer
 from layoutevo.program.obstacle import ObstacleKind
-from layoutevo.records import decode
+from layoutevo.program.rewrite import in_blocks_of
+from layoutevo.records import decode, encode
 from layoutevo.result.remark import Topic
 
 Document = dict[str, Any]
@@ -80,9 +81,10 @@ def from_version_2(document: Document, saved_patch: str | None = None) -> Docume
 
 
 def candidate_of_version_2(row: Document) -> Document:
-    """Its remark began with its status."""
-    remark = decode(str, row.get("remark", ""))
-    return {key: row[key] for key in row if key != "remark"} | {"obstacle": _obstacle(remark)}
+    """Its remark began with its status, and its block was no rewrite."""
+    remark, block = decode(str, row.get("remark", "")), decode(tuple[int, ...], row.get("block", []))
+    others = {"obstacle": _obstacle(remark), "rewrites": [encode(in_blocks_of(block))] * bool(block)}
+    return {key: row[key] for key in row if key not in ("remark", "block")} | others
 
 
 def rows_of(document: Document, key: str) -> list[Document]:

@@ -12,6 +12,7 @@ from layoutevo.machine import Machine
 from layoutevo.measure.comparison import Comparison
 from layoutevo.measure.statistics import LEAST_GAIN
 from layoutevo.program import Buffer, Origin, Signature
+from layoutevo.program.model import axes_by_buffer
 from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.program.rewrite import Rewrites
 from layoutevo.result.patch import Patch
@@ -137,12 +138,7 @@ class Record:
     @property
     def axes(self) -> dict[str, tuple[str, ...]]:
         """The extents that each flat buffer was given, by the arguments of its first call."""
-        return {
-            call.arrays[place]: ("-1", *extents)
-            for call in reversed(self.calls)
-            for place, extents in (call.axes.extents if call.axes else {}).items()
-            if call.axes and place not in call.axes.raveled and place in call.arrays
-        }
+        return axes_by_buffer(self.calls)
 
     @property
     def block(self) -> tuple[int, ...] | None:
@@ -218,7 +214,7 @@ class Record:
     def _is_for_numpy(self, row: Candidate) -> bool:
         if any(call.axes for call in self.calls):  # the kernel as it is cannot take other strides
             return False
-        is_only_strides = bool(row.plan) and row.is_strided and not row.rewrites
+        is_only_strides = bool(row.plan) and row.is_strided and row.keeps_the_code
         return is_only_strides and not any(self.arrays[name].shared for name in row.plan)
 
     @property

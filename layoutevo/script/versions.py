@@ -65,7 +65,7 @@ def _is_strided(record: Record, row: Candidate) -> bool:
 
 def _is_axis_order(record: Record, row: Candidate) -> bool:
     is_dense = not any(any(layout.pad) or layout.tile for layout in row.plan.values())
-    return is_dense and _is_strided(record, row) and not (row.block or row.rewrites)
+    return is_dense and _is_strided(record, row) and not row.rewrites
 
 
 def _ways(record: Record, homes: Homes, row: Candidate) -> Iterator[Callable[[], Edit]]:

@@ -7,7 +7,7 @@ from functools import reduce
 
 from layoutevo.candidate import EVOLVED, GUESS, Candidate
 from layoutevo.layout import Layout, Plan
-from layoutevo.program.rewrite import Rewrite, RewriteKind, combined
+from layoutevo.program.rewrite import Rewrite, combined
 from layoutevo.rewriting.interface import Allele
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Space, padded
@@ -32,6 +32,12 @@ class Genes:
             by_hope = sorted(best.values(), key=lambda one: one.hope)  # the most hopeful has its layouts
             guesses += [reduce(self._with, by_hope, Candidate(GUESS, {}))] * (len(best) > 1)
         return guesses
+
+    def with_new(self, parent: Candidate, allele: Allele) -> Candidate:
+        """A child with an allele that was found for this parent, and which others may now get too."""
+        others = (one for one in self.alleles if one.rewrite != allele.rewrite)
+        self.alleles = sorted([allele, *others], key=lambda one: -one.hope)
+        return self._with(Candidate(EVOLVED, parent.plan, rewrites=parent.rewrites), allele)
 
     def mutants(self, parent: Candidate) -> Iterator[Candidate]:
         """With one other allele, without one rewrite, or with the followers padded or as they were given."""
@@ -83,7 +89,7 @@ class Genes:
     def _followers(self, candidate: Candidate) -> set[str]:
         """The arrays that the candidate's loops walk in a new order."""
         own = [one for one in self.alleles if one.rewrite in candidate.rewrites]
-        names = {name for one in own if one.rewrite.kind == RewriteKind.LOOPS for name in one.follows}
+        names = {name for one in own if one.rewrite.reorders for name in one.follows}
         return {name for slot in self._space.slots if names & {*slot.names} for name in slot.names}
 
     def _with(self, parent: Candidate, allele: Allele) -> Candidate:
@@ -91,7 +97,7 @@ class Genes:
             parent = self._without(parent, old)
         rewrites = combined([*parent.rewrites, allele.rewrite])
         # Layouts that suited the loops as written say nothing about the new ones.
-        is_reordered = allele.rewrite.kind == RewriteKind.LOOPS and not parent.has_new_loops
+        is_reordered = allele.rewrite.reorders and not parent.has_new_loops
         plan = ({} if is_reordered else parent.plan) | allele.follows
         return replace(parent, plan=self._allowed(plan), rewrites=rewrites)
 

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache, partial
 from itertools import permutations
 from typing import ClassVar
 
-from layoutevo.candidate import FIELDS_APART, FIELDS_TOGETHER, MORTON, PADDED, SKEWED
+from layoutevo.candidate import FIELDS_APART, FIELDS_TOGETHER, MORTON, PADDED, SHARED_MEMORY, SKEWED
 from layoutevo.layout import Layout, Plan, Shape, index_bits
 from layoutevo.layout.grouping import merged_with, parted_from
 from layoutevo.layout.shapes import has_components, is_flat
@@ -28,6 +28,7 @@ class Slot:
 
     `reserve` is the axis and the number of its bits that must be the lowest of the offset. The simulation
     cannot judge an `untraced` slot. `shapes` has those of its buffers whose shape is not the first one's.
+    An array in a GPU's shared memory has only the `cures` for its bank conflicts to choose from.
     """
 
     names: tuple[str, ...]
@@ -38,6 +39,7 @@ class Slot:
     untraced: bool = False
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     forms: Forms = field(default_factory=Forms)
+    cures: tuple[Layout, ...] = ()
 
     @property
     def shape(self) -> Shape:
@@ -179,6 +181,13 @@ class Space:
 
     def repaired(self, slot: Slot, layout: Layout) -> Layout:
         """The nearest layout that the space allows."""
+        if slot.cures:
+            alike = (
+                one
+                for one in slot.cures
+                if (any(one.pad), not one.twist) == (any(layout.pad), not layout.twist)
+            )
+            return next(alike, slot.given)
         forms = slot.forms
         groups = layout.groups if forms.fields or forms.kin else ()
         if is_flat(slot.shape):
@@ -197,7 +206,9 @@ class Space:
         return layout
 
     def allows(self, plan: Plan) -> bool:
-        chosen = [(slot, plan[name]) for slot in self.slots for name in slot.names if name in plan]
+        chosen = [
+            (slot, plan[name]) for slot in self.slots if not slot.cures for name in slot.names if name in plan
+        ]
         return all(
             slot.forms.overhead(layout) <= self.max_overhead
             and slot.has_reserve(layout)
@@ -207,6 +218,8 @@ class Space:
 
     def mutations(self, slot: Slot) -> dict[str, int]:
         """How often each kind of change in `operators.py` and `form_operators.py` is made."""
+        if slot.cures:
+            return {"twist": 1, "pad": 1}
         if slot.strided_only:
             return {"reorder": 1, "pad": 1}
         forms: dict[str, int] = {"twist": 3 if slot.forms.skews else 1} if slot.forms.twists else {}
@@ -230,7 +243,10 @@ class Space:
 
     def strides(self, slot: Slot) -> list[Layout]:
         """The axis orders, without padding and with it."""
-        return [*self.orders(slot), *(padded(order, slot.line) for order in self.orders(slot))]
+        return [*slot.cures] or [
+            *self.orders(slot),
+            *(padded(order, slot.line) for order in self.orders(slot)),
+        ]
 
     def tilings(self, slot: Slot) -> list[Layout]:
         """Morton order, and plain tiles from a line to a page in size."""
@@ -246,15 +262,17 @@ class Space:
         apart: Plan = {}
         together: Plan = {}
         diagonals: Plan = {}
+        cured: Plan = {}
         for slot in self.slots:
             if slot.forms.used:
                 apart |= slot.plan(self.repaired(slot, replace(slot.given, groups=slot.forms.apart)))
                 together |= slot.plan(replace(slot.given, groups=slot.forms.together))
             if slot.forms.skews:
                 diagonals |= slot.plan(self.repaired(slot, skewed(slot.given, slot.forms.skews[0])))
-            if is_flat(slot.shape) or slot.forms.fields:
+            cured |= slot.plan(slot.cures[0]) if slot.cures else {}
+            if is_flat(slot.shape) or slot.forms.fields or slot.cures:
                 continue
             rows |= slot.plan(padded(slot.given, slot.line))
             morton |= {} if slot.strided_only else slot.plan(parse_for_cells("morton", slot.shape))
-        forms = {FIELDS_APART: apart, SKEWED: diagonals, FIELDS_TOGETHER: together}
+        forms = {FIELDS_APART: apart, SKEWED: diagonals, FIELDS_TOGETHER: together, SHARED_MEMORY: cured}
         return {PADDED: rows, MORTON: morton} | {label: plan for label, plan in forms.items() if plan}

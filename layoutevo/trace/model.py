@@ -4,8 +4,9 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from layoutevo.files import write_atomically
 from layoutevo.trace.gpu_sites import Site
 
 GPU_TRACE_VERSION = 3
+_DAMAGE = (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class GpuRecording:
 
     `identity` says which kernels and shapes the traces belong to, and `builds` how those were compiled.
     `plain` says why some buffers must stay as they are. `shared` describes each call's buffers in shared
-    memory, by place. An archive may lack these three.
+    memory, by place. `axes` has those of the flat buffers. An archive may lack these four.
     """
 
     traces: list[GpuTrace]
@@ -119,10 +121,11 @@ class GpuRecording:
     builds: str
     plain: dict[str, str]
     shared: list[dict[str, Any]]
+    axes: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
         facts = {"identity": self.identity, "builds": self.builds, "plain": json.dumps(self.plain)}
-        facts["shared"] = json.dumps(self.shared)
+        facts |= {"shared": json.dumps(self.shared), "axes": json.dumps(self.axes)}
         entries = {name: np.array(value) for name, value in (facts | {"version": GPU_TRACE_VERSION}).items()}
         for n, trace in enumerate(self.traces):
             entries[f"arrays{n}"] = np.array(trace.arrays)
@@ -157,7 +160,7 @@ class GpuRecording:
                     dict(json.loads(str(archive.get("plain", "{}")))),
                     list(json.loads(str(archive.get("shared", "[]")))),
                 )
-        except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+        except _DAMAGE as error:
             raise InputError(
                 f"Cannot read {path}: {error}. Pass the folder of a run made on a GPU."
             ) from error
@@ -171,6 +174,13 @@ class GpuRecording:
         if saved.builds != builds:
             raise InputError(f"{path} was recorded with other compiler options. Use those, or record anew.")
         return saved
+
+
+def saved_axes(path: Path) -> dict[str, tuple[str, ...]]:
+    """`GpuRecording.load` says what is wrong with an archive that cannot be read."""
+    with suppress(*_DAMAGE, AttributeError), np.load(path, allow_pickle=False) as archive:
+        return {name: (*map(str, one),) for name, one in json.loads(str(archive.get("axes", "{}"))).items()}
+    return {}
 
 
 def _trace_in(archive: Mapping[str, np.ndarray], n: int) -> GpuTrace:

@@ -13,11 +13,11 @@ from layoutevo.backends.arguments import refuse_packed
 from layoutevo.backends.gpu import runtime
 from layoutevo.backends.gpu.calibrate import calibrate_gpu
 from layoutevo.backends.gpu.code import Code
+from layoutevo.backends.gpu.flat import Subscripts, with_axes
 from layoutevo.backends.gpu.handover import Host
 from layoutevo.backends.gpu.runner import GpuRunner
-from layoutevo.backends.interface import Backend, Handover, Runner, Terms
+from layoutevo.backends.interface import TRACE_FILE, Backend, Handover, Runner, Terms
 from layoutevo.backends.memory import COPIES_TO_TIME, COPIES_TO_TRACE, require_memory
-from layoutevo.cuda.grids import Extents
 from layoutevo.errors import InputError, brief
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.layout.shapes import MAX_RANK
@@ -27,6 +27,8 @@ from layoutevo.packed.gpu.plain import as_cupy
 from layoutevo.packed.storage import is_packable
 from layoutevo.program import Buffer, Call, Launch, Program, Step
 from layoutevo.program.identity import View
+from layoutevo.program.rewrite import Rewrites
+from layoutevo.trace.model import saved_axes
 
 _TILES = {"8×4 tiles": (3, 2), "4×8 tiles": (2, 3)}
 _LAUNCH_WORDS = ("grid", "block", "args", "shared_mem")
@@ -52,6 +54,16 @@ class GpuBackend(Backend):
     digest_since = 1
     """The first format of traces that has the present digest of a kernel's code."""
 
+    def __init__(self, rewrites: Rewrites = ()) -> None:
+        self.rewrites = rewrites
+
+    def rewritten(self, rewrites: Rewrites) -> "GpuBackend":
+        return type(self)(rewrites)
+
+    @abstractmethod
+    def subscripts(self, step: Step, place: str) -> Subscripts:
+        """Of a flat buffer."""
+
     @abstractmethod
     def code_of(self, step: Step, values: dict[str, Any]) -> Code:
         """For arguments that are like `values` in all but what their arrays hold."""
@@ -61,7 +73,7 @@ class GpuBackend(Backend):
         """Of a call's code and launches, and of how it is compiled, unless that is as usual."""
 
     @abstractmethod
-    def handovers(self, host: Host, plan: Plan, block: Extents) -> Iterable[Handover]:
+    def handovers(self, host: Host, plan: Plan) -> Iterable[Handover]:
         """As `Runner.handovers`."""
 
     def call_from(self, kernel: Any, given: Any) -> Call:
@@ -92,7 +104,18 @@ class GpuBackend(Backend):
         return Buffer.of(array) if has_layouts else None
 
     def open(self, program: Program, timed: bool, terms: Terms, saved_trace: Path | None) -> Runner:
-        runner = GpuRunner(self, program, terms, saved_trace, timed)
+        if saved_trace is not None:  # which is for the axes that its run found
+            saved_trace = saved_trace / TRACE_FILE if saved_trace.is_dir() else saved_trace
+            runner = GpuRunner(
+                self, with_axes(program, saved_axes(saved_trace), None), terms, saved_trace, timed
+            )
+        elif (stated := terms.axes) is not None:
+            runner = GpuRunner(self, with_axes(program, stated, self.subscripts), terms, None, timed)
+            runner.with_axes = lambda more: self.open(
+                program, timed, replace(terms, axes={**stated, **more}), None
+            )
+        else:
+            runner = GpuRunner(self, program, terms, None, timed)
         if timed or saved_trace is None:
             require_memory(program, COPIES_TO_TIME if timed else COPIES_TO_TRACE, runtime.free_bytes(), "GPU")
             require_memory(program, 1, memory.free_bytes(), "main")

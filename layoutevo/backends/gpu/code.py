@@ -9,6 +9,7 @@ import numpy as np
 
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
 from layoutevo.backends.gpu.ptx.assembly import Assembly, SharedArray
+from layoutevo.backends.gpu.variants import AS_WRITTEN, Variant
 from layoutevo.cuda.grids import Extents
 from layoutevo.layout.scheme import Scheme
 from layoutevo.program import Launch
@@ -49,6 +50,17 @@ class Code(ABC):
     launches: tuple[Launch, ...]
     assemblies: list[Assembly]
     shared: dict[str, SharedArray]
+    variant = AS_WRITTEN
+    may_restrict = False
+    """Whether `__restrict__` is safe for launches whose arrays lie apart, and changes the code."""
+
+    @property
+    @abstractmethod
+    def line(self) -> str:
+        """The `file:line` at which the first kernel begins."""
+
+    @abstractmethod
+    def new_variant(self, variant: Variant) -> "Code": ...
 
     @property
     @abstractmethod
@@ -87,6 +99,24 @@ class Code(ABC):
     @abstractmethod
     def rewritten(self, rewrite: Rewrite, helper: str, options: Sequence[str]) -> Callable[..., Loaded]:
         """The kernels in other PTX, linked with a `helper`. It takes arguments, and how some are seen."""
+
+    @cached_property
+    def _variants(self) -> dict[Variant, "Code"]:
+        return {}
+
+    def as_variant(self, variant: Variant) -> "Code":
+        """For one that is `allowed`."""
+        if variant != self.variant and variant not in self._variants:
+            self._variants[variant] = self.new_variant(variant)
+        return self._variants.get(variant, self)
+
+    def allowed(self, variant: Variant) -> Variant:
+        """The part of a variant that is safe for the kernel as it now stands."""
+        return Variant(variant.swaps and not self.thread_obstacle, variant.restricts and self.may_restrict)
+
+    @property
+    def thread_obstacle(self) -> Obstacle | None:
+        return next(filter(None, (one.thread_obstacle for one in self.assemblies)), None)
 
     def is_written(self, name: str) -> bool:
         return any(name in assembly.written for assembly in self.assemblies)

@@ -1,14 +1,17 @@
 """What the hand-overs of both kinds of GPU kernel share: the block shape, and the trial of an edit."""
 
+import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from layoutevo.backends.gpu import runtime
 from layoutevo.backends.gpu.code import Code
 from layoutevo.backends.gpu.trial import GpuTrial, checkable
+from layoutevo.backends.gpu.variants import Variant
 from layoutevo.backends.interface import Trial
 from layoutevo.backends.outputs import Outputs, leaves
-from layoutevo.cuda.grids import Extents
+from layoutevo.cuda.grids import Extents, regrouped
+from layoutevo.handover.functions import free_name
 from layoutevo.layout import Plan
 from layoutevo.packed.gpu.plain import spanned_bytes
 from layoutevo.program import Launch, Program, Step
@@ -29,14 +32,57 @@ class Host(Protocol):
 
     def arguments(self, step: Step, plan: Plan) -> dict[str, Any]: ...
 
-    def as_called(self, step: Step, plan: Plan, block: Extents, packs: bool) -> Trial: ...
+    @property
+    def block(self) -> Extents: ...
+
+    def variant(self, step: Step) -> Variant: ...
+
+    def with_block_alone(self, step: Step) -> Trial: ...
 
 
-def block_constant(name: str, kernel: str, launches: Sequence[Launch], block: Extents) -> str:
-    """The lines that name the tuned block, or nothing if it changes none of a kernel's launches."""
-    if all(one.with_block(block).block == one.block for one in launches):
-        return ""
-    return f"{name} = {block}  # the fastest block for {kernel}; its grid must still cover the same threads"
+class TunedBlock(NamedTuple):
+    """The `constant` that holds it in a patch. `regrouping` names the function for a fixed grid."""
+
+    constant: str
+    definition: str
+    regrouping: str
+
+    @classmethod
+    def of(
+        cls, name: str, kernel: str, launches: Sequence[Launch], block: Extents, helpers: "Helpers"
+    ) -> "TunedBlock | None":
+        """None if the block changes none of a kernel's launches."""
+        if all(one.with_block(block).block == one.block for one in launches):
+            return None
+        is_fixed = not any(one.grid_for for one in launches)
+        remark = "" if is_fixed else "; its grid must still cover the same threads"
+        definition = f"{name} = {block}  # the fastest block for {kernel}{remark}"
+        return cls(name, definition, helpers.name_of(regrouped) if is_fixed else "")
+
+    def launch(self, grid: str, block: str) -> str:
+        """An expression for the new grid and block."""
+        if self.regrouping:
+            return f"{self.regrouping}({grid}, {block}, {self.constant})"
+        return f"grid_for({self.constant}), {self.constant}"
+
+
+class Helpers:
+    """Small functions of ours that one file's patch has as they are."""
+
+    def __init__(self, taken: Collection[str]) -> None:
+        self._taken, self._names = taken, dict[Any, str]()
+        self._unwritten: list[str] = []
+
+    def name_of(self, function: Any) -> str:
+        if function not in self._names:
+            name = self._names[function] = free_name(function.__name__, self._taken)
+            self._unwritten.append(inspect.getsource(function).rstrip().replace(function.__name__, name, 1))
+        return self._names[function]
+
+    def new_texts(self) -> list[str]:
+        """The definitions that were not yet handed out."""
+        texts, self._unwritten = self._unwritten, []
+        return texts
 
 
 class Packed(NamedTuple):
@@ -54,13 +100,6 @@ class Packed(NamedTuple):
     def unpack(self) -> Any:
         self.restore(self.plain)
         return checkable(self.plain)
-
-
-def as_given(host: Host, step: Step, block: Extents) -> Trial:
-    """For a call that an edit leaves as it is, but for its block."""
-    trial = host.as_called(step, {}, (), packs=False)
-    trial.use_block(block)
-    return trial
 
 
 class EditedTrial(GpuTrial):

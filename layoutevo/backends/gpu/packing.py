@@ -1,11 +1,12 @@
 """Packing the arguments of a launch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from layoutevo.backends.gpu.accessors import as_dense
+from layoutevo.backends.gpu.flat import shapes_for
 from layoutevo.backends.interface import Layouts
 from layoutevo.backends.wrapping import Packer
 from layoutevo.errors import InputError
@@ -13,10 +14,12 @@ from layoutevo.layout.scheme import Scheme
 from layoutevo.layout.strides import address_of, reach_of
 from layoutevo.packed.containers import leaves_of
 from layoutevo.packed.gpu.methods import OnDevice
+from layoutevo.packed.gpu.packed import DeviceFlat, DevicePacked
 from layoutevo.packed.gpu.packing import is_on_device, merged_on_device, packed_on_device
 from layoutevo.packed.gpu.plain import as_cupy, copy_alike, is_whole_allocation, marked_as_packed
 from layoutevo.packed.packing import packed_copy, packed_together
 from layoutevo.program import Buffer, Place
+from layoutevo.program.axes import Axes
 from layoutevo.program.spans import Span
 
 T = TypeVar("T")
@@ -30,6 +33,16 @@ def by_memory(by_place: Mapping[str, T]) -> tuple[dict[str, T], dict[str, T]]:
 
 def came_from_packing(value: Any) -> bool:
     return hasattr(value, "storage") and hasattr(value, "layout") and hasattr(value, "unpack")
+
+
+def views_with_axes(axes: Axes, values: Mapping[str, Any], places: Collection[str]) -> dict[str, Any]:
+    """Of the plain, flat and contiguous arrays at these places."""
+    plain = {at: values[at] for at in places if PACKER.is_plain(values.get(at))}
+    arrays = {at: one if isinstance(one, np.ndarray) else as_cupy(one) for at, one in plain.items()}
+    shapes = shapes_for(axes, {**values} | arrays)
+    return {
+        at: one.reshape(shapes[at]) for at, one in arrays.items() if at in shapes and one.flags.c_contiguous
+    }
 
 
 class GpuPacker(Packer):
@@ -71,8 +84,19 @@ class GpuPacker(Packer):
         on_host = all(map(self._stays_on_host, arrays))
         return packed_together(scheme, arrays) if on_host else merged_on_device(scheme, arrays)
 
-    def pack_in(self, layouts: Layouts, values: Mapping[str, Any]) -> dict[str, Any]:
-        """`pack`, with each copy told its layout."""
+    def pack_in(
+        self, layouts: Layouts, values: Mapping[str, Any], axes: Axes | None = None
+    ) -> dict[str, Any]:
+        """`pack`, with each copy told its layout. A flat buffer stays flat to its user."""
+        if axes:
+            views = views_with_axes(axes, values, [*filter(layouts.get, axes.extents)])
+            unshaped = {at for at in axes.extents if at not in views and getattr(values[at], "ndim", 1) == 1}
+            packed = self.pack_in(
+                {at: None if at in unshaped else one for at, one in layouts.items()}, {**values} | views
+            )
+            return packed | {
+                at: values[at] if packed[at] is views[at] else flattened(packed[at]) for at in views
+            }
         layouts, given = by_memory(layouts)[0], dict(leaves_of(values))
         for place in layouts:
             if not (self.is_plain(given[place]) or came_from_packing(given[place])):
@@ -90,6 +114,10 @@ class GpuPacker(Packer):
 
 
 PACKER = GpuPacker(uploads=True)
+
+
+def flattened(array: Any) -> Any:
+    return DeviceFlat(array) if isinstance(array, DevicePacked) else array.reshape(-1)
 
 
 def lies_so(array: Any, scheme: Scheme) -> bool:

@@ -1,21 +1,24 @@
 """A GPU program on this machine: what it does with its arrays, its trace, and its trials."""
 
+import copy
 import math
+import operator
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from layoutevo.backends.gpu import runtime
-from layoutevo.backends.gpu.blocks import other_blocks
+from layoutevo.backends.gpu.blocks import blocks_beside, changing, first_blocks
 from layoutevo.backends.gpu.code import Code, is_array
 from layoutevo.backends.gpu.packing import PACKER, by_memory
 from layoutevo.backends.gpu.ptx.assembly import SharedArray
 from layoutevo.backends.gpu.record import Recorder
 from layoutevo.backends.gpu.trial import GpuTrial, checkable
+from layoutevo.backends.gpu.variants import Variant, are_apart, restricted_pointers, swapped_threads
 from layoutevo.backends.interface import (
     BRIEF_SECONDS,
     TRACE_FILE,
@@ -37,18 +40,25 @@ from layoutevo.layout import Plan, format_shape
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.plain import as_cupy, copy_alike, is_whole_allocation, marked_as_packed
 from layoutevo.program import Buffer, Launch, Place, Program, Step
+from layoutevo.program.model import axes_by_buffer
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
+from layoutevo.program.rewrite import RewriteKind, Rewrites, block_in, in_blocks_of, without_kind
 from layoutevo.records import decode, encode
+from layoutevo.rewriting.interface import Allele, Survey
 from layoutevo.trace.model import GpuRecording, GpuTrace
 
 _STATIC_SHARED_BYTES = 48 << 10  # what any GPU lets a block declare
 _SHARED_DTYPES = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}
 _LAUNCH_ROUNDS = 5  # the quickest launch counts, since a busy host can hold up any one for milliseconds
+_LEAST_HOPE = 1.05  # enough to keep a rewrite among the genes
 _SECONDS_FOR_A_GUESS = 2e-3  # for timings that enter no proof, as of which blocks are worth a race
 
 
 class GpuRunner(Runner):
-    """With `saved_trace`, from an earlier run, no GPU is needed unless layouts are `timed`."""
+    """With `saved_trace`, from an earlier run, no GPU is needed unless layouts are `timed`.
+
+    The runners of rewritten kernels are copies, which share its inputs, its code and its recorders.
+    """
 
     backend: Any
 
@@ -58,14 +68,16 @@ class GpuRunner(Runner):
         super().__init__(backend, program, terms)
         self._inputs: dict[str, dict[str, Any]] = {}
         self._codes: dict[str, Code] = {}
-        self._recorders: dict[str, Recorder] = {}
+        self._recorders: dict[Hashable, Recorder] = {}
+        self._original: GpuRunner | None = None
+        self._is_safe: dict[Extents, bool] = {}
+        self._good_blocks: list[Extents] = []
         self._callables: dict[Hashable, Any] = {}
         self._launching: dict[str, float] = {}
         self._timed, self._identity = timed, self._identity_as_given()
         self._saved: GpuRecording | None = None
         if saved_trace is not None:
-            path = saved_trace / TRACE_FILE if saved_trace.is_dir() else saved_trace
-            self._saved = GpuRecording.load(path, self._identity, self._builds(), backend.digest_since)
+            self._saved = GpuRecording.load(saved_trace, self._identity, self._builds(), backend.digest_since)
 
     def analyse(self) -> Analysis:
         if self._saved and not self._timed:
@@ -83,7 +95,7 @@ class GpuRunner(Runner):
             for place, name in step.arrays.items():
                 if found := code.obstacle(place, values.get(place)):
                     fixed[name] = found
-            if self._is_cooperative(step) and other_blocks(code.launches):
+            if self._is_cooperative(step) and first_blocks(code.launches):
                 fixed_block = Obstacle(f"the threads of {step.name} work together")
         room = min(map(self._shared_room, program.steps))
         return Analysis(program, fixed, shared_room=room, fixed_block=fixed_block)
@@ -105,7 +117,10 @@ class GpuRunner(Runner):
             shared = [
                 {p: encode(s.buffers[n]) for p, n in s.arrays.items() if Place.of(p).is_site} for s in steps
             ]
-            GpuRecording(traces, self._identity, self._builds(), plain, shared).save(folder / TRACE_FILE)
+            axes = axes_by_buffer([step.signature for step in steps])
+            GpuRecording(traces, self._identity, self._builds(), plain, shared, axes).save(
+                folder / TRACE_FILE
+            )
         return traces
 
     def inputs(self, step: Step) -> dict[str, Any]:
@@ -121,34 +136,97 @@ class GpuRunner(Runner):
         tuned = all(buffer.shape == self.program.buffers[name].shape for name, buffer in step.buffers.items())
         shared = {place: layout.scheme for place, layout in by_memory(step.layouts(plan))[1].items()}
         arguments = self.arguments(step, plan)
-        return self._trial(step, arguments, lambda code: code.laid_out(arguments, shared, tuned), bool(plan))
+        trial = self._trial(
+            step,
+            arguments,
+            lambda: self._code_to_launch(step, arguments).laid_out(arguments, shared, tuned),
+            plan,
+        )
+        trial.use_block(self.block)
+        return trial
 
     def in_plain_arrays(self, step: Step, plan: Plan) -> Trial:
         """The kernel as it is, on CuPy arrays with a plan's strides. May raise `Unusable`."""
         arguments = {name: _as_strided(value) for name, value in self.arguments(step, plan).items()}
-        trial = self._trial(step, arguments, lambda code: code.as_written(arguments), bool(plan))
+        trial = self._trial(step, arguments, lambda: self.code(step).as_written(arguments), plan)
         trial.least_seconds = self._seconds_to_launch(step)
+        trial.use_block(self.block)
         return trial
 
-    def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
+    def as_called(self, step: Step, plan: Plan, packs: bool) -> GpuTrial:
         if self.code(step).kernel is None:  # nobody calls a built-in application
             if packs:
                 raise Unusable("a built-in application has no wrapper", ObstacleKind.OTHER)
-            trial = self.prepare(step, plan)
-            trial.use_block(block)
-            return trial
+            return self.prepare(step, plan)
         least = self._seconds_to_launch(step)
-        trial = self._called(step, plan, block, packs)
+        trial = self._called(step, plan, packs)
         trial.least_seconds = least
         return trial
+
+    def with_block_alone(self, step: Step) -> Trial:
+        """The user's own kernel, for a call that an edit leaves as it is but for its block."""
+        trial = self.rewritten(()).as_called(step, {}, packs=False)
+        trial.use_block(self.block)
+        return trial
+
+    @property
+    def block(self) -> Extents:
+        return block_in(self.backend.rewrites)
+
+    def variant(self, step: Step) -> Variant:
+        return self.code(step).allowed(Variant.of(self.backend.rewrites, step.name))
+
+    def _code_to_launch(self, step: Step, arguments: Mapping[str, Any]) -> Code:
+        """The variant that the wrapper would choose."""
+        code = self.code(step)
+        widest = max(one.with_block(self.block).grid for one in code.launches)
+        written = [n for n, name in enumerate(arguments) if code.is_written(name)]
+        return code.as_variant(self.variant(step).for_launch(widest, [*arguments.values()], written))
+
+    def rewritten(self, rewrites: Rewrites) -> "GpuRunner":
+        original = self._original or self
+        if not rewrites:
+            return original
+        runner = copy.copy(original)
+        runner.backend, runner._original, runner._saved = self.backend.rewritten(rewrites), original, None
+        runner._compiled = set()
+        return runner
+
+    def applicable(self, rewrites: Rewrites) -> Rewrites:
+        block = block_in(rewrites)
+        return (
+            rewrites
+            if not block or self._stays_in_range(block)
+            else without_kind(rewrites, RewriteKind.BLOCK)
+        )
+
+    def survey(self, step: Step, kinds: Collection[RewriteKind]) -> Survey:
+        """A launch is brief, so each hope is a timing. With another block or layout it may gain more."""
+        code, rewrites, obstacles = self.code(step), [], []
+        threads = [[*map(operator.mul, (*one.grid, 1), (*one.block, 1))] for one in code.launches]
+        if RewriteKind.THREADS in kinds and all(min(one[:2]) > 1 for one in threads):
+            why = code.thread_obstacle
+            obstacles += [replace(why, line=why.line or code.line)] if why else []
+            rewrites += [] if why else [swapped_threads(step.kernel_name, code.line)]
+        values = step.values()
+        written = [n for n, name in enumerate(values) if code.is_written(name)]
+        if RewriteKind.RESTRICT in kinds and are_apart([*values.values()], written) and code.may_restrict:
+            rewrites.append(restricted_pointers(step.kernel_name, code.line))
+        alleles, given = [], self._guessed_seconds(step, self.prepare(step, {})) if rewrites else 0
+        for one in rewrites:
+            with suppress(Unusable, KernelError):
+                seconds = self._guessed_seconds(step, self.rewritten((one,)).prepare(step, {}))
+                alleles.append(Allele(one, max(given / seconds, _LEAST_HOPE)))
+        return Survey(tuple(alleles), tuple(obstacles))
+
+    def _guessed_seconds(self, step: Step, trial: GpuTrial) -> float:
+        return trial.back_to_back(self._written(step), _SECONDS_FOR_A_GUESS)
 
     def _seconds_to_launch(self, step: Step) -> float:
         """The user's own kernel, from Python. We launch sooner than numba does, which is no layout's gain."""
         if step.name not in self._launching and self.code(step).kernel is not None:
-            trial = self._called(step, {}, (), packs=False)
-            rounds = (
-                trial.back_to_back(self._written(step), _SECONDS_FOR_A_GUESS) for _ in range(_LAUNCH_ROUNDS)
-            )
+            trial = self.rewritten(())._called(step, {}, packs=False)
+            rounds = (self._guessed_seconds(step, trial) for _ in range(_LAUNCH_ROUNDS))
             is_brief = all(seconds < BRIEF_SECONDS for seconds in rounds)
             self._launching[step.name] = trial.host_seconds if is_brief else 0.0
         return self._launching.get(step.name, 0.0)
@@ -160,67 +238,89 @@ class GpuRunner(Runner):
             if is_array(one) and self.code(step).is_written(at)
         ]
 
-    def _called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> GpuTrial:
+    def _called(self, step: Step, plan: Plan, packs: bool) -> GpuTrial:
         layouts = {place: plan[name] for place, name in step.arrays.items() if name in plan}
-        key = step.name, plan_key(layouts), block, packs
+        key = step.name, plan_key(layouts), (rewrites := self.backend.rewrites), packs
 
         def trial() -> GpuTrial:
             arguments = self.arguments(step, {} if packs else plan)
             if not layouts:  # as `pack` gives them under `keep`
                 arguments = _each_array_once(arguments, marked_as_packed)
-            called = _Called(self.code(step), self._callables[key], arguments, bool(block))
-            return self._trial(step, arguments, lambda code: called, bool(plan))
+            called = _Called(self.code(step), self._callables[key], arguments, bool(self.block))
+            return self._trial(step, arguments, lambda: called, plan)
 
         if key not in self._callables:
             start = time.monotonic()
-            wrapper = self.backend.wrap(self.code(step).kernel, step.signature, layouts, block)
-            self._callables[key] = wrapper if layouts or block else wrapper.as_given
+            wrapper = self.backend.wrap(self.code(step).kernel, step.signature, layouts)
+            self._callables[key] = wrapper if layouts or rewrites else wrapper.as_given
             trial().call()  # which compiles
             self.compiling += time.monotonic() - start
         return trial()
 
-    def handovers(self, plan: Plan, block: Extents) -> Iterator[Handover]:
+    def handovers(self, plan: Plan) -> Iterator[Handover]:
         """A kernel with no edit, as in a notebook, may still take plain arrays with the plan's strides."""
         try:
-            yield from self.backend.handovers(self, plan, block)
+            yield from self.backend.handovers(self, plan)
         except NoEdit:
-            if all(one.strides and not self.program.buffers[name].shared for name, one in plan.items()):
-                yield _PlainStrides(self, plan, block)
+            is_strided = all(
+                one.strides and not self.program.buffers[name].shared for name, one in plan.items()
+            )
+            if is_strided and not any(any(self.variant(step)) for step in self.program.steps):
+                yield _PlainStrides(self, plan)
             raise
 
     @cached_property
-    def blocks(self) -> list[Extents]:  # type: ignore[override]
-        """Those with which no kernel leaves its arrays."""
-        steps = [step for step in self.analysis.program.steps if other_blocks(self.code(step).launches)]
-        if any(map(self._is_cooperative, steps)):
-            return []
-        return [
-            block
-            for block in other_blocks([one for step in steps for one in self.code(step).launches])
-            if all(
-                self._recorder(step).stays_in_range(
-                    [one.with_block(block) for one in self.code(step).launches]
-                )
-                for step in steps
-            )
-        ]
+    def _free_steps(self) -> list[Step]:
+        """Those whose blocks may change. One block serves them all."""
+        steps = [step for step in self.analysis.program.steps if first_blocks(self.code(step).launches)]
+        return [] if any(map(self._is_cooperative, steps)) else steps
 
-    def quickest_blocks(self, plan: Plan) -> Iterator[Extents]:
-        seconds: dict[Extents, float] = defaultdict(float)
-        for step in self.program.steps if self.blocks else ():
-            trial = self.prepare(step, plan)
-            for block in [(), *self.blocks]:
+    @property
+    def has_other_blocks(self) -> bool:  # type: ignore[override]
+        return bool(self._free_steps)
+
+    def quickest_blocks(self, plan: Plan) -> Iterator[Allele]:
+        """It climbs from the best of a coarse choice. A slow kernel goes through that choice only once."""
+        trials = [(step, self.prepare(step, plan)) for step in self.program.steps]
+        launches = [one for step in self._free_steps for one in self.code(step).launches]
+
+        def seconds_with(block: Extents) -> float:
+            for _, trial in trials:
                 trial.use_block(block)
-                try:
-                    seconds[block] += step.weight * trial.back_to_back(
-                        self._written(step), _SECONDS_FOR_A_GUESS
-                    )
-                except KernelError:  # the kernel has too many registers for this block
-                    seconds[block] = math.inf
-        quicker = [
-            block for block in sorted(seconds, key=seconds.__getitem__) if seconds[block] < seconds[()]
-        ]
-        return filter(self._makes_the_same_stores, quicker)
+            try:
+                return sum(step.weight * self._guessed_seconds(step, trial) for step, trial in trials)
+            except KernelError:  # the kernel has too many registers for this block
+                return math.inf
+
+        given, seconds = seconds_with(()), dict[Extents, float]()
+        is_slow = given > _SECONDS_FOR_A_GUESS * sum(step.weight for step, _ in trials)
+        blocks = [*self._good_blocks] if is_slow and self._good_blocks else first_blocks(launches)
+        while blocks := [
+            one for one in dict.fromkeys(blocks) if one not in seconds and self._stays_in_range(one)
+        ]:
+            seconds |= {block: seconds_with(block) for block in blocks}
+            blocks = changing(launches, blocks_beside(min(seconds, key=seconds.__getitem__)))
+        ranked = sorted(seconds, key=seconds.__getitem__)
+        self._good_blocks += [*ranked[:1], *(one.block for one in launches)]
+        return (
+            Allele(in_blocks_of(block), given / seconds[block])
+            for block in ranked
+            if seconds[block] < given and self._makes_the_same_stores(block)
+        )
+
+    def _steps_to_check(self) -> list[Step]:
+        """The very same threads, each of which sees only its own number, need no check."""
+        return [step for step in self._free_steps if any(one.grid_for for one in self.code(step).launches)]
+
+    def _stays_in_range(self, block: Extents) -> bool:
+        if block not in self._is_safe:
+            self._is_safe[block] = all(
+                self.rewritten(())
+                ._recorder(step)
+                .stays_in_range([one.with_block(block) for one in self.code(step).launches])
+                for step in self._steps_to_check()
+            )
+        return self._is_safe[block]
 
     def packing_seconds(self, step: Step, layouts: Plan, written: Collection[str]) -> tuple[float, float]:
         """All at once, since merged arrays share the making of their storage."""
@@ -261,27 +361,25 @@ class GpuRunner(Runner):
             self._inputs[step.name] = _each_array_once(step.values(), as_cupy)
         return self._inputs[step.name]
 
-    def _trial(
-        self, step: Step, arguments: dict[str, Any], load: Callable[[Code], Any], is_change: bool
-    ) -> GpuTrial:
+    def _trial(self, step: Step, arguments: dict[str, Any], load: Callable[[], Any], plan: Plan) -> GpuTrial:
         code, start = self.code(step), time.monotonic()
         try:
-            return GpuTrial(load(code), code.launches, arguments, self.limit, code.is_repeatable)
+            return GpuTrial(load(), code.launches, arguments, self.limit, code.is_repeatable)
         except InputError as error:
-            if not is_change:
+            if not (plan or self.backend.rewrites):
                 raise
             raise Unusable(str(error).splitlines()[0].rstrip(".:")) from None
         finally:
             self.compiling += time.monotonic() - start
 
     def _recorder(self, step: Step) -> Recorder:
-        if step.name not in self._recorders:
-            given = self._on_device(step)
-            recorder = Recorder(
-                step, self.code(step), lambda: _each_array_once(given, copy_alike), self.limit
-            )
-            self._recorders[step.name] = recorder
-        return self._recorders[step.name]
+        """`__restrict__` leaves the accesses much as they were, and so shares the trace."""
+        variant = self.variant(step)._replace(restricts=False)
+        if (step.name, variant) not in self._recorders:
+            given, code = self._on_device(step), self.code(step).as_variant(variant)
+            recorder = Recorder(step, code, lambda: _each_array_once(given, copy_alike), self.limit)
+            self._recorders[step.name, variant] = recorder
+        return self._recorders[step.name, variant]
 
     def _refuse_strays(self, step: Step) -> None:
         """Such a pointer may lead to the caller's own memory."""
@@ -294,13 +392,11 @@ class GpuRunner(Runner):
 
     def _makes_the_same_stores(self, block: Extents) -> bool:
         """The output check cannot tell that a store is missing if the array held its value already."""
-        recorders = [
-            self._recorder(s) for s in self.analysis.program.steps if other_blocks(self.code(s).launches)
-        ]
+        recorders = map(self.rewritten(())._recorder, self._steps_to_check())
         return all(one.checksum_of_stores(block) == one.checksum_of_stores(()) for one in recorders)
 
     def _is_cooperative(self, step: Step) -> bool:
-        return any(assembly.threads_cooperate for assembly in self.code(step).assemblies)
+        return any(assembly.thread_obstacle for assembly in self.code(step).assemblies)
 
     def _shared_room(self, step: Step) -> int:
         """Dynamic shared memory counts unless it passes the limit alone, which the user then has raised."""
@@ -352,13 +448,11 @@ class _PlainStrides(Handover):
 
     only_strides = True
 
-    def __init__(self, runner: GpuRunner, plan: Plan, block: Extents) -> None:
-        self.edit, self.usage, self._runner, self._plan, self._block = Edit({}), (), runner, plan, block
+    def __init__(self, runner: GpuRunner, plan: Plan) -> None:
+        self.edit, self.usage, self._runner, self._plan = Edit({}), (), runner, plan
 
     def trial(self, step: Step) -> Trial:
-        trial = self._runner.in_plain_arrays(step, self._plan)
-        trial.use_block(self._block)
-        return trial
+        return self._runner.in_plain_arrays(step, self._plan)
 
 
 def _buffer_for(array: SharedArray) -> Buffer | None:

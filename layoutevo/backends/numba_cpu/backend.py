@@ -157,7 +157,7 @@ class NumbaBackend(Backend):
         return packed
 
     def wrap(
-        self, kernel: Any, signature: Signature, layouts: Mapping[str, Layout | None], block: tuple[int, ...]
+        self, kernel: Any, signature: Signature, layouts: Mapping[str, Layout | None]
     ) -> Callable[..., Any]:
         if not self.accepts(kernel):
             raise InputError(f"{signature.name} was tuned as a numba kernel. Pass the @njit function itself.")

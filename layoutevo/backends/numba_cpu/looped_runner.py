@@ -69,7 +69,7 @@ class LoopedRunner(NumbaRunner):
     def _callable(self, step: Step, layouts: Plan) -> Callable[..., Any]:
         if not isinstance(step.kernel, Looped):
             return super()._callable(step, layouts)
-        return self.backend.wrap(step.kernel, step.signature, layouts, ()) if layouts else step.kernel
+        return self.backend.wrap(step.kernel, step.signature, layouts) if layouts else step.kernel
 
     def _trial(self, step: Step, layouts: Plan, arguments: dict[str, Any], key: Hashable = None) -> Trial:
         if not isinstance(kernel := step.kernel, Looped):

@@ -205,7 +205,7 @@ class NumbaRunner(Runner):
         arguments = copy_arguments(PACKER.copies(schemes, step.values()).arguments)
         return self._trial(step, layouts, arguments, self.code_key(step, plan))
 
-    def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
+    def as_called(self, step: Step, plan: Plan, packs: bool) -> Trial:
         layouts = {place: plan[name] for place, name in step.arrays.items() if name in plan}
         schemes, key = {place: one.scheme for place, one in layouts.items()}, (step.name, plan_key(layouts))
         is_new = key not in self._wrappers
@@ -232,11 +232,11 @@ class NumbaRunner(Runner):
         kernel, clones = step.kernel, self._clones_for(step, {})
         if not layouts:
             if isinstance(kernel, Clone):  # a rewritten one, which `wrap` would call
-                return self.backend.wrap(clones.root, step.signature, {}, ())
+                return self.backend.wrap(clones.root, step.signature, {})
             kinds = tuple(map(clones.root.typeof_argument, full_arguments(kernel, step.values())))
             has_its_code = clones.root.declared or kinds in kernel.overloads
             return kernel if has_its_code and not changed_globals(kernel) else clones.root
-        return self.backend.wrap(clones.root, step.signature, layouts, ())
+        return self.backend.wrap(clones.root, step.signature, layouts)
 
     def supervised_trial(self, step: Step, entry: Callable[[], Any], arguments: dict[str, Any]) -> Trial:
         """`entry` makes the call on these arguments. It runs on the kernels' thread, within the limit."""
@@ -272,7 +272,7 @@ class NumbaRunner(Runner):
         thread.start()
         return thread
 
-    def handovers(self, plan: Plan, block: tuple[int, ...]) -> Iterator[Handover]:
+    def handovers(self, plan: Plan) -> Iterator[Handover]:
         def supervised(step: Step, work: Callable[[], Any]) -> Any:
             return self.supervised_trial(step, work, {}).supervised(work)
 

@@ -73,9 +73,7 @@ class NumpyBackend(NumbaBackend):
 
         return tuple(with_leaves(given, copy, []).values())
 
-    def wrap(
-        self, kernel: Any, signature: Signature, layouts: Mapping[str, Any], block: tuple[int, ...]
-    ) -> Callable[..., Any]:
+    def wrap(self, kernel: Any, signature: Signature, layouts: Mapping[str, Any]) -> Callable[..., Any]:
         return wrapped(kernel, layouts)
 
 

@@ -187,16 +187,16 @@ class NumpyRunner(Runner):
     def prepare(self, step: Step, plan: Plan) -> Trial:
         return self._trial(step, step.kernel, self._arguments(step, step.layouts(plan)))
 
-    def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
+    def as_called(self, step: Step, plan: Plan, packs: bool) -> Trial:
         if not (layouts := step.layouts(plan)):
             return self.prepare(step, {})
-        wrapped = self.backend.wrap(step.kernel, step.signature, layouts, ())
+        wrapped = self.backend.wrap(step.kernel, step.signature, layouts)
         return self._trial(step, wrapped, self._arguments(step, {} if packs else layouts))
 
     def is_compiled(self, plan: Plan) -> bool:
         return True
 
-    def handovers(self, plan: Plan, block: tuple[int, ...]) -> Iterable[Handover]:
+    def handovers(self, plan: Plan) -> Iterable[Handover]:
         return [_Strides(self, plan)]
 
     def reordering(self, step: Step) -> str:
@@ -257,5 +257,5 @@ class ReplayRunner(NumpyRunner):
         copies |= {name: one.copy(order="K") for name, one in arguments.items() if name not in copies}
         return _ReplayTrial(self._replay, copies, copying, self._working)
 
-    def as_called(self, step: Step, plan: Plan, block: tuple[int, ...], packs: bool) -> Trial:
+    def as_called(self, step: Step, plan: Plan, packs: bool) -> Trial:
         return self.prepare(step, plan)

@@ -180,6 +180,36 @@ class DeviceScattered(OnDevice):
         return _scattered_view(self, stand_in, view)
 
 
+class DeviceFlat(DeviceScattered):
+    """A flat buffer, which lies as the array `unraveled` does. Only indexing it works out its places."""
+
+    def __init__(self, unraveled: DevicePacked) -> None:
+        self.unraveled, self.storage, self.layout = unraveled, unraveled.storage, unraveled.layout
+
+    @cached_property
+    def places(self) -> Any:  # type: ignore[override]
+        return self.unraveled._places_at(...).reshape(-1)
+
+    @property
+    def shape(self) -> Ints:  # type: ignore[override]
+        return (self.unraveled.size,)
+
+    @property
+    def plain_strides(self) -> Ints:  # type: ignore[override]
+        return (self.itemsize,)
+
+    def unpack_into(self, plain: Any) -> None:
+        plain[...] = self.unraveled.unpack().reshape(-1)
+
+    def _store(self, plain: Any) -> None:
+        self.unraveled._store(plain.reshape(self.unraveled.shape))
+
+    def _in_our_layout(self, plain: Any) -> Any:
+        if plain.shape != self.shape:
+            return plain
+        return DeviceFlat(self.unraveled._in_our_layout(plain.reshape(self.unraveled.shape)))
+
+
 def _is_copyable(plain: Any, storage: Any) -> bool:
     """Whether the copying kernels can take this array, which they read or write in whole elements."""
     return (

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from layoutevo.backends.gpu.code import Launcher
 from layoutevo.backends.gpu.cuda_c.state import State, copy_bytes
+from layoutevo.backends.gpu.variants import Swapped
 from layoutevo.cuda.library import cupy
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.program import CudaProgram, Launch
@@ -13,11 +14,14 @@ from layoutevo.program import CudaProgram, Launch
 class Compiled:
     """Call `take_state` before its launches.
 
-    `functions` has the driver's function for each of the program's kernels.
+    `functions` has the driver's function for each of the program's kernels. For `swaps`, see `Variant`.
     """
 
-    def __init__(self, program: CudaProgram, module: Any, functions: Sequence[Any], state: State) -> None:
+    def __init__(
+        self, program: CudaProgram, module: Any, functions: Sequence[Any], state: State, swaps: bool
+    ) -> None:
         self.program, self.module = program, module
+        functions = [Swapped(one) for one in functions] if swaps else functions
         self.kernels = {
             name: (function, program.parameters(name))
             for name, function in zip(program.kernel_names, functions)

@@ -19,6 +19,14 @@ from layoutevo.backends.gpu.accessors import (
 )
 from layoutevo.backends.gpu.code import Code, Launcher, Loaded, Rewrite, is_array
 from layoutevo.backends.gpu.cuda_c.compiled import Compiled, WithArguments
+from layoutevo.backends.gpu.cuda_c.rewrites import (
+    RESTRICT,
+    has_hidden_code,
+    places_to_restrict,
+    restrictable,
+    with_swapped_axes,
+    with_word_at,
+)
 from layoutevo.backends.gpu.cuda_c.shared import shared_arrays
 from layoutevo.backends.gpu.cuda_c.source import (
     accessed,
@@ -27,16 +35,20 @@ from layoutevo.backends.gpu.cuda_c.source import (
     with_checked_indices,
 )
 from layoutevo.backends.gpu.cuda_c.state import State
+from layoutevo.backends.gpu.cuda_c.structs import Struct, put_together
 from layoutevo.backends.gpu.cuda_c.subscripts import extent_scalars, stride_factors, subscript_edits
 from layoutevo.backends.gpu.cuda_c.uses import find_uses
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
 from layoutevo.backends.gpu.ptx.assembly import Assembly, Parameter, SharedArray, packed_in_vain
 from layoutevo.backends.gpu.ptx.mapping import Move, moved
+from layoutevo.backends.gpu.ptx.rounding import fusing_of
+from layoutevo.backends.gpu.variants import AS_WRITTEN, Variant
 from layoutevo.backends.interface import Unusable
 from layoutevo.cuda.library import CompileError, compile_module, cupy, loaded_module, ptx_of
 from layoutevo.layout.scheme import Scheme
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.program import CudaProgram, Launch
+from layoutevo.program.cuda import SOURCE_NAME
 from layoutevo.program.obstacle import Obstacle
 
 _GAPS = Obstacle("it is a view with gaps, which a pointer does not show")
@@ -49,8 +61,13 @@ class Compiler(Code):
     """
 
     def __init__(
-        self, program: CudaProgram, values: Mapping[str, Any], shares_variables: bool = False
+        self,
+        program: CudaProgram,
+        values: Mapping[str, Any],
+        shares_variables: bool = False,
+        variant: Variant = AS_WRITTEN,
     ) -> None:
+        self.variant, self._shares_variables = variant, shares_variables
         self.program, self.launches, self.kernel = program, program.launches, program.kernel
         self._outline = {name: _Outline(one) if is_array(one) else one for name, one in values.items()}
         self._accessed = accessed(program, values)
@@ -64,13 +81,59 @@ class Compiler(Code):
 
     @cached_property
     def assemblies(self) -> list[Assembly]:  # type: ignore[override]
-        text, symbols = self._ptx(with_checked_indices(self.program, self._outline, self.uses.objects))
+        return self._assemblies_of(self.program)
+
+    def _assemblies_of(self, program: CudaProgram) -> list[Assembly]:
+        text, symbols = self._ptx(with_checked_indices(program, self._outline, self.uses.objects))
         return [self._assembly(text, *names) for names in zip(self.program.kernel_names, symbols)]
 
     @cached_property
     def obstacles(self) -> dict[str, Obstacle]:
         """What keeps the pointers of an array from being mapped."""
         return {name: one for assembly in self.assemblies for name, one in assembly.obstacles.items()}
+
+    @property
+    def line(self) -> str:
+        start = self.program.definition(self.program.kernel_names[0]).start()
+        return f"{SOURCE_NAME}:{self.program.code.count(chr(10), 0, start) + 1}"
+
+    def new_variant(self, variant: Variant) -> Code:
+        program = with_word_at(self.program, self.places_to_restrict if variant.restricts else (), RESTRICT)
+        program = with_swapped_axes(program) if variant.swaps else program
+        changed = Compiler(program, self._outline, self._shares_variables, variant)
+        changed.shared = self.shared  # which are found by their lines
+        return changed
+
+    @cached_property
+    def places_to_restrict(self) -> list[int]:
+        names = dict(zip(self.program.kernel_names, map(restrictable, self.assemblies)))
+        return places_to_restrict(self.program, names)
+
+    @cached_property
+    def may_restrict(self) -> bool:  # type: ignore[override]
+        """Blanks keep each operator of the unchanged source in the same column."""
+        if not self.places_to_restrict or not any(
+            one.written and len(one.parameters) > 1 for one in self.assemblies
+        ):
+            return False
+        try:
+            old, new = (
+                self._assemblies_of(with_word_at(self.program, self.places_to_restrict, word))
+                for word in (" " * len(RESTRICT), RESTRICT)
+            )
+        except CompileError:
+            return False
+        rounds_alike = all(
+            fusing_of(before.reach.instructions) == fusing_of(after.reach.instructions)
+            for before, after in zip(old, new)
+        )
+        return old[0].text != new[0].text and (rounds_alike or self.may_round)
+
+    @cached_property
+    def thread_obstacle(self) -> Obstacle | None:  # type: ignore[override]
+        if has_hidden_code(self.program):
+            return Obstacle("a header, an option or assembly could tell its threads apart")
+        return super().thread_obstacle
 
     @property
     def may_round(self) -> bool:
@@ -128,7 +191,11 @@ class Compiler(Code):
         return compiled.launcher(packed, [number for name in values for number in numbers.get(name, ())])
 
     def called(self, function: Any, launch: Launch, values: Mapping[str, Any]) -> Callable[[], None]:
-        grid, block, args, shared_mem = launch.grid, launch.block, tuple(values.values()), launch.shared_mem
+        grid, block, shared_mem = launch.grid, launch.block, launch.shared_mem
+        args = tuple(
+            one.as_record() if isinstance(one, Struct) and function is self.kernel else one
+            for one in put_together(values, self.program.members).values()
+        )
         if not self._state.writable:
             return lambda: function(grid, block, args, shared_mem=shared_mem)
         restore = self._state.saved()
@@ -208,7 +275,7 @@ class Compiler(Code):
         module = compile_module(source, names, self.program.build)
         names = self._ptx(source)[1] if self.program.build.backend == "nvcc" else names
         functions = [module.get_function(name).kernel for name in names]
-        return Compiled(self.program, module.module, functions, self._state)
+        return Compiled(self.program, module.module, functions, self._state, self.variant.swaps)
 
     def _from_ptx(
         self, source: str, rewrite: Rewrite, helpers: list[str], options: Sequence[str]
@@ -217,7 +284,9 @@ class Compiler(Code):
         for names in zip(self.program.kernel_names, symbols):
             text = rewrite(self._assembly(text, *names))
         module = loaded_module([self._state.pointing_home(text), *helpers], symbols, options)
-        return Compiled(self.program, module, [*map(module.get_function, symbols)], self._state)
+        return Compiled(
+            self.program, module, [*map(module.get_function, symbols)], self._state, self.variant.swaps
+        )
 
     def _ptx(self, source: str) -> tuple[str, tuple[str, ...]]:
         return ptx_of(source, self.program.build, self.program.kernel_names)

@@ -1,11 +1,18 @@
 """A kernel in CUDA C that takes arrays of any layout and any extents."""
 
+import re
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from layoutevo.backends.gpu.cuda_c.program import program_of
 from layoutevo.backends.gpu.cuda_c.state import stub_module
 from layoutevo.backends.gpu.cuda_c.wrapping import CudaWrapper
+from layoutevo.backends.gpu.wrapping import Tuned
+from layoutevo.errors import InputError
+
+_FOR_THE_HOST = re.compile(r"<<<|\bmain\s*\(|^\s*#\s*include\b", re.MULTILINE)
 
 
 class CudaKernel:
@@ -32,7 +39,7 @@ class CudaKernel:
             translate_cucomplex,
             enable_cooperative_groups,
         )
-        self._wrapper = CudaWrapper(self, {}, ())
+        self._wrapper = CudaWrapper(self, Tuned({}))
 
     def __call__(
         self,
@@ -53,4 +60,17 @@ class CudaKernel:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._wrapper = CudaWrapper(self, {}, ())
+        self._wrapper = CudaWrapper(self, Tuned({}))
+
+
+def kernel_in_file(path: Path, name: str) -> CudaKernel:
+    """NVRTC is quicker, but has none of the system's headers and compiles no code for the host."""
+    try:
+        source = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if not _FOR_THE_HOST.search(source):
+        return CudaKernel(source, name)
+    if not shutil.which("nvcc"):
+        raise InputError(f"{path} has headers or code for the host, which need nvcc. Put that on your PATH.")
+    return CudaKernel(source, name, (f"-I{path.parent}",), "nvcc")

@@ -4,6 +4,7 @@ The code corrects each guess as it runs, so this may read the source as loosely 
 """
 
 import ast
+import copy
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,11 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from layoutevo.backends.gpu.flat import Subscripts
 from layoutevo.backends.gpu.ptx.text import Edit
 from layoutevo.program import CudaProgram
 
 _INTEGER = r"(?:(?:const|unsigned|signed|long|short|int|size_t|ptrdiff_t|u?int(?:32|64)?(?:_t)?|auto)\b\s*)+"
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?((?:\\\n|[^\n])*)", re.MULTILINE)
+_VALUE = r"((?:[^;,()\n]|\((?:[^;()]|\([^;()]*\))*\))+)"  # up to the end of its declaration or its brackets
+_LOOP_HEAD = re.compile(r"\bfor\s*\([^;]*;")  # the first value of a counter is not its meaning
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%", ast.BitAnd: "&"}
 _OPERATORS |= {ast.LShift: "<<", ast.RShift: ">>"}
 _WHOLE_NUMBERS = (int, np.integer)
@@ -65,6 +69,22 @@ def subscript_edits(
             has_guesses = True
         edits += [(start, start, f"le_map_{array}::le_split({integer}(("), (end, end, f")){more})")]
     return edits, has_guesses
+
+
+def read_subscripts(program: CudaProgram, array: str) -> Subscripts:
+    """Wherever that name is indexed or has something added, in device functions too."""
+    code, reader = program.code, _Reader(program.code, {}, (1,))
+    fields = [one.field for one in program.members if one.place == array]
+    name = rf"(?:\.|->){fields[0]}" if fields else rf"(?<![\w.])(?<!->){re.escape(array)}"
+    texts = [
+        code[found.end() : program.closing(found.end(), "[]")] for found in re.finditer(rf"{name}\s*\[", code)
+    ]
+    texts += re.findall(rf"{name}\s*\+=?{_VALUE}", code)
+    definitions = re.findall(rf"(?:\b{_INTEGER}|,\s*)(\w+)\s*={_VALUE}", _LOOP_HEAD.sub("", code))
+    definitions += [(found[1], found[3]) for found in _DEFINITION.finditer(code) if found[2] is None]
+    definitions += re.findall(r"(?:-D|--define-macro=)\s*(\w+)=(\S+)", " ".join(program.build.options))
+    known = {name: node for name, text in definitions if (node := reader.with_macros(text))}
+    return Subscripts([*filter(None, map(reader.with_macros, texts))], known)
 
 
 def _with_constants(subscript: ast.expr, scalars: Mapping[str, int], integer: str) -> str:
@@ -124,6 +144,15 @@ class _Reader:
             return self._spelled_out(ast.parse(f"({plain})", mode="eval").body, depth + 1)
         except (SyntaxError, ValueError):
             raise _Unreadable from None
+
+    def with_macros(self, text: str) -> ast.expr | None:
+        """Only the macros that take arguments are replaced."""
+        reader = copy.copy(self)
+        reader._meaning = lambda name, depth: None  # type: ignore[method-assign]
+        try:
+            return reader.spelled_out(text)
+        except _Unreadable:
+            return None
 
     def terms(self, node: ast.expr) -> list[_Term]:
         match node:

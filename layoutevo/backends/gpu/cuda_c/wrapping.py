@@ -1,27 +1,31 @@
 """Calling a CUDA C kernel through its layouts."""
 
-from collections.abc import Hashable, Sequence
-from functools import cached_property
+from collections.abc import Collection, Hashable, Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 from layoutevo.backends.gpu.code import Code, is_array
 from layoutevo.backends.gpu.cuda_c.compiler import Compiler
 from layoutevo.backends.gpu.cuda_c.program import by_name, program_of
+from layoutevo.backends.gpu.cuda_c.rewrites import sees_only_global_indices
 from layoutevo.backends.gpu.cuda_c.state import runs_alone
-from layoutevo.backends.gpu.wrapping import GpuWrapper
-from layoutevo.backends.interface import Layouts
-from layoutevo.cuda.grids import Extents, grid_and_block
+from layoutevo.backends.gpu.cuda_c.structs import Struct, members_in, taken_apart, with_members
+from layoutevo.backends.gpu.wrapping import GpuWrapper, Tuned
+from layoutevo.cuda.grids import grid_and_block
 from layoutevo.errors import InputError
 from layoutevo.packed.gpu.packing import is_on_device
+from layoutevo.program.cuda import Member
 
 
 class CudaWrapper(GpuWrapper):
     """Called like a `RawKernel`. A launch takes about 4 µs, so this must add little."""
 
-    def __init__(self, kernel: Any, layouts: Layouts, block: Extents) -> None:
-        self._program = program_of(kernel)
+    def __init__(self, kernel: Any, tuned: Tuned, members: tuple[Member, ...] = ()) -> None:
+        self._program = with_members(program_of(kernel), members)
         (self._name,) = self._program.kernel_names
-        super().__init__(kernel, self._program.parameters(self._name), layouts, block)
+        super().__init__(
+            kernel, self._program.parameters(self._name), tuned, sees_only_global_indices(self._program)
+        )
 
     def __call__(
         self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0, stream: Any = None
@@ -61,4 +65,29 @@ class CudaWrapper(GpuWrapper):
 
     @cached_property
     def _passes_on(self) -> bool:
-        return not self.has_layouts and runs_alone(self.kernel)
+        return not (self.changes_anything or self._program.members) and runs_alone(self.kernel)
+
+
+class StructWrapper:
+    """The same for a kernel that has some arrays, at these `places`, as the members of structs."""
+
+    def __init__(self, kernel: Any, tuned: Tuned, places: Collection[str]) -> None:
+        self._places, self._plain = places, CudaWrapper(kernel, Tuned({}))
+        self._wrapper_for = cache(partial(CudaWrapper, kernel, tuned))
+
+    def __call__(
+        self, grid: Any, block: Any, args: Sequence[Any], shared_mem: int = 0, stream: Any = None
+    ) -> None:
+        """If an address leads to no array that is known, the kernel runs as it is."""
+        values = self._plain.by_place(args)
+        members = members_in(values, self._places)
+        if len(members) == len(self._places):
+            args = (*taken_apart(values, members).values(),)
+            return self._wrapper_for(members)(grid, block, args, shared_mem, stream)
+        if any(isinstance(one, Struct) for one in values.values()):
+            raise InputError("A packed struct lacks an array that was tuned. Pass the plain struct.")
+        return self._plain(grid, block, args, shared_mem, stream)
+
+    @property
+    def as_given(self) -> Any:
+        return self._plain.as_given

@@ -1,20 +1,23 @@
 """The back end for numba.cuda kernels. It imports numba.cuda only once it is given one."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from layoutevo.backends.arguments import by_parameter
 from layoutevo.backends.gpu.backend import GpuBackend, launch_and_arguments
 from layoutevo.backends.gpu.code import Code
+from layoutevo.backends.gpu.flat import Subscripts
 from layoutevo.backends.gpu.handover import Host
 from layoutevo.backends.gpu.numba_cuda.argument_types import by_place, numba_cuda, put_together
 from layoutevo.backends.gpu.numba_cuda.assembly import parameters_of
 from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
 from layoutevo.backends.gpu.numba_cuda.handover import handovers
+from layoutevo.backends.gpu.numba_cuda.reading import read_subscripts, sees_only_global_indices
 from layoutevo.backends.gpu.numba_cuda.wrapping import NumbaWrapper, forall_grid_and_block
 from layoutevo.backends.gpu.packing import PACKER
+from layoutevo.backends.gpu.wrapping import Tuned
 from layoutevo.backends.interface import Binding, Handover, Layouts
-from layoutevo.cuda.grids import Extents
 from layoutevo.digests import digest
 from layoutevo.errors import InputError
 from layoutevo.layout import Plan, Shape
@@ -62,15 +65,19 @@ class NumbaCudaBackend(GpuBackend):
                 f"The kernel {name}({', '.join(parameters)}) takes {len(parameters)} arguments, "
                 f"not {len(args)}. Pass one for each."
             )
+        launch = replace(launch, regroups=sees_only_global_indices(dispatcher))
         values = self.checked(by_place(parameters, args))
         outline = put_together(parameters, args, {})
         return Binding(name, NumbaLaunch(dispatcher, launch, outline), parameters, values)
 
     def code_of(self, step: Step, values: dict[str, Any]) -> Code:
-        return NumbaCudaCode(step.kernel, values)
+        return NumbaCudaCode(step.kernel, values, step.axes.extents if step.axes else ())
 
-    def handovers(self, host: Host, plan: Plan, block: Extents) -> Iterable[Handover]:
-        return handovers(host, plan, block)
+    def subscripts(self, step: Step, place: str) -> Subscripts:
+        return read_subscripts(step.kernel.dispatcher, place)
+
+    def handovers(self, host: Host, plan: Plan) -> Iterable[Handover]:
+        return handovers(host, plan)
 
     def digests(self, step: Step) -> tuple[str, str]:
         dispatcher, launch = step.kernel.dispatcher, step.kernel.launch
@@ -87,12 +94,12 @@ class NumbaCudaBackend(GpuBackend):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> tuple[Any, ...]:
-        return tuple(PACKER.pack_in(layouts, by_parameter(signature, args, kwargs, {})).values())
+        return tuple(
+            PACKER.pack_in(layouts, by_parameter(signature, args, kwargs, {}), signature.axes).values()
+        )
 
-    def wrap(
-        self, kernel: Any, signature: Signature, layouts: Layouts, block: tuple[int, ...]
-    ) -> Callable[..., Any]:
-        wrapped = NumbaWrapper(_dispatcher_of(kernel), layouts, block)
+    def wrap(self, kernel: Any, signature: Signature, layouts: Layouts) -> Callable[..., Any]:
+        wrapped = NumbaWrapper(_dispatcher_of(kernel), Tuned.of(signature, layouts, self.rewrites))
         return wrapped if kernel is wrapped.kernel else wrapped.configured_like(kernel)
 
     def call_text(self, function: str, arguments: Sequence[str]) -> str:

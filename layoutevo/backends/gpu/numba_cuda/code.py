@@ -5,7 +5,9 @@ other passes made-up strides, which keep each index in bits of its own, and the 
 Where all arrays lie in C or F order, it is numba's own code for such arrays, as a fix by hand would have it.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import copy
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -29,10 +31,12 @@ from layoutevo.backends.gpu.numba_cuda.argument_types import (
     with_any_strides,
 )
 from layoutevo.backends.gpu.numba_cuda.assembly import assembly_of, compile_failure, parameters_of
+from layoutevo.backends.gpu.packing import flattened
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray, at_indices
 from layoutevo.backends.gpu.ptx.assembly import Assembly, SharedArray, packed_in_vain
 from layoutevo.backends.gpu.ptx.mapping import Move, is_linear, moved
 from layoutevo.backends.gpu.ptx.reach import FOR_COOPERATION
+from layoutevo.backends.gpu.variants import Swapped, Variant
 from layoutevo.backends.interface import Unusable
 from layoutevo.cuda.library import architecture, loaded_module, module_of
 from layoutevo.errors import InputError, KernelError
@@ -46,6 +50,7 @@ from layoutevo.program.obstacle import Obstacle
 _DEPENDS_ON_ORDER = {"ravel", "reshape", "view", "strides", "flags", "ctypes", "nditer", "as_strided"}
 """Code that mentions one of these may mean something else for a plain array in another order."""
 _DEPENDS_ON_ORDER |= {"ascontiguousarray", "asfortranarray", "frombuffer"}
+_AXIS = re.compile(r"(%n?(?:tid|ctaid)\.)([xy])\b")
 _SPARE_BITS = 2  # above each index of a traced array, so that one past its axis cannot pass for another
 _GAPS = Obstacle("it is a view with gaps, in a kernel that depends on the order of its arrays")
 Placement = tuple[int, Sequence[int]]
@@ -96,9 +101,13 @@ class _Loaded(NamedTuple):
 
 
 class NumbaCudaCode(Code):
-    """Its methods take the arguments by place, with every array a CuPy array or a packed one."""
+    """Its methods take the arguments by place, with every array a CuPy array or a packed one.
 
-    def __init__(self, call: NumbaLaunch, values: Mapping[str, Any]) -> None:
+    The kernel takes the arrays at the `flat` places with one axis, whatever axes they have here.
+    """
+
+    def __init__(self, call: NumbaLaunch, values: Mapping[str, Any], flat: Collection[str] = ()) -> None:
+        self._flat = [place for place in flat if values[place].ndim > 1]
         dispatcher = call.dispatcher
         if dispatcher.targetoptions.get("debug") or dispatcher.targetoptions.get("extensions"):
             raise InputError(
@@ -109,6 +118,16 @@ class NumbaCudaCode(Code):
         self.kinds = self._declared(values)
         self._places = types_by_place(parameters_of(dispatcher), self.kinds)
         self._numbas_own, self._mapped = cache(_numbas_own), cache(self._compiled)
+
+    @property
+    def line(self) -> str:
+        code = self.kernel.py_func.__code__
+        return f"{code.co_filename}:{code.co_firstlineno}"
+
+    def new_variant(self, variant: Variant) -> Code:
+        changed = copy.copy(self)
+        changed.variant, changed._mapped, changed._variants = variant, cache(changed._compiled), {}
+        return changed
 
     @property
     def assembly(self) -> Assembly:
@@ -135,11 +154,13 @@ class NumbaCudaCode(Code):
         return [place for place, one in self.assembly.parameters.items() if one.strides]
 
     def obstacle(self, place: str, array: Any) -> Obstacle | None:
-        return self.assembly.obstacles.get(place) or (None if array is None or self._seen(array) else _GAPS)
+        return self.assembly.obstacles.get(place) or (
+            None if array is None or self._seen(place, array) else _GAPS
+        )
 
     def watchable(self, place: str, array: Any) -> SeenArray | None:
         obstacle = self.obstacle(place, array)
-        return None if obstacle and not obstacle.traced else self._seen(array, _SPARE_BITS)
+        return None if obstacle and not obstacle.traced else self._seen(place, array, _SPARE_BITS)
 
     def laid_out(self, values: Mapping[str, Any], shared: Mapping[str, Scheme], constant: bool) -> _Loaded:
         """With `constant`, the code is for these strides alone. So it is for an array that is mapped."""
@@ -152,13 +173,14 @@ class NumbaCudaCode(Code):
                 placed[place], move = self._packed(place, array)
                 moves |= {place: move} if move else {}
             strides = placed[place][1] if place in placed else array.strides
+            strides = (array.itemsize,) if place in self._flat else strides
             # Any other kernel may compute with a stride, and a constant could change how that is rounded.
             for at, step in (
                 zip(self.assembly.parameters[place].strides, strides) if self.takes_any_strides else ()
             ):
                 if constant or place in moves or step == array.itemsize:
                     constants[at] = step
-        if not moves and (kinds := self._in_plain_orders(values, placed)):
+        if not (moves or self.variant.swaps) and (kinds := self._in_plain_orders(values, placed)):
             with self.compile_errors():
                 return self._loaded(self._numbas_own(self.kernel, kinds), values, placed)
         return self._loaded(self._mapped((*moves.items(),), (*constants.items(),)), values, placed)
@@ -175,12 +197,15 @@ class NumbaCudaCode(Code):
         return launch
 
     def called(self, function: Any, launch: Launch, values: Mapping[str, Any]) -> Callable[[], None]:
+        values = self._as_passed(values)
         if function is self.kernel:
             values = {place: as_numba(value) for place, value in values.items()}
         args = self._call.arguments(values)
         return lambda: function[launch.grid, launch.block, 0, launch.shared_mem](*args)
 
     def as_written(self, values: Mapping[str, Any]) -> _Loaded:
+        if any(not values[place].flags.c_contiguous for place in self._flat):
+            raise Unusable("the kernel works out the offsets of a flat buffer itself")
         try:
             kinds = self._declared(values)
         except KernelError:
@@ -215,9 +240,9 @@ class NumbaCudaCode(Code):
                 pass
         return assembly_of(self.kernel, self.kinds, architecture()), False
 
-    def _seen(self, array: Any, spare_bits: int = 0) -> SeenArray | None:
+    def _seen(self, place: str, array: Any, spare_bits: int = 0) -> SeenArray | None:
         """How the mapped kernel sees an array."""
-        if not self.takes_any_strides:
+        if not self.takes_any_strides or place in self._flat:
             return as_dense(array)
         spans = tuple(1 << (extent - 1).bit_length() + spare_bits for extent in array.shape)
         return SeenArray(array.shape, dense_strides(spans, array.itemsize, range(array.ndim)), array.itemsize)
@@ -226,10 +251,11 @@ class NumbaCudaCode(Code):
         """With the move, unless the strides say it all."""
         if obstacle := self.obstacle(place, array):
             raise packed_in_vain(place, obstacle)
-        seen = self._seen(array)
+        seen = self._seen(place, array)
         assert seen
         move = move_of(array, seen)
-        if array.dtype.names or not self.takes_any_strides or not is_linear(move.offsets[0]):
+        is_told = self.takes_any_strides and not array.dtype.names and place not in self._flat
+        if not (is_told and is_linear(move.offsets[0])):
             return (0, seen.strides), move
         corners = np.eye(array.ndim + 1, array.ndim, -1, int).tolist()
         first, *others = (at_indices(move.offsets[0], index, 64) * array.itemsize for index in corners)
@@ -257,6 +283,8 @@ class NumbaCudaCode(Code):
         self, machine: _Machine, values: Mapping[str, Any], placed: Mapping[str, Placement]
     ) -> _Loaded:
         """The arrays that are not `placed` pass their own strides."""
+        values = self._as_passed(values)
+        placed = {**placed} | {place: (0, (values[place].itemsize,)) for place in self._flat}
         passers = [
             array_passer(values[place], *placed.get(place) or (0, values[place].strides))
             if isinstance(kind, numba_part("types").Array)
@@ -264,6 +292,9 @@ class NumbaCudaCode(Code):
             for place, kind in self._places.items()
         ]
         return _Loaded(machine, passers, [values[place] for place in self._places])
+
+    def _as_passed(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {**values} | {place: flattened(values[place]) for place in self._flat}
 
     def _compiled(self, moves: tuple[tuple[str, Move], ...], constants: tuple[Any, ...]) -> _Machine:
         return self._linked([moved(self.assembly, dict(moves), dict(constants))], ())
@@ -275,12 +306,15 @@ class NumbaCudaCode(Code):
         libraries = (
             [numba_part("cudadrv.libs").get_cudalib("cudadevrt", static=True)] if is_cooperative else []
         )
+        if self.variant.swaps:  # any other text is our recorder, which needs the real indices
+            texts = [_AXIS.sub(lambda found: found[1] + "xy"[found[2] == "x"], texts[0]), *texts[1:]]
         module = loaded_module(texts, [name], options, libraries)
-        return _Machine(module, module.get_function(name), is_cooperative)
+        function = module.get_function(name)
+        return _Machine(module, Swapped(function) if self.variant.swaps else function, is_cooperative)
 
     def _declared(self, values: Mapping[str, Any]) -> tuple[Any, ...]:
         """The arguments' own types, or those of the explicit signature that takes them."""
-        kernel, kinds = self.kernel, tuple(map(type_of, self._call.arguments(values)))
+        kernel, kinds = self.kernel, tuple(map(type_of, self._call.arguments(self._as_passed(values))))
         if kernel._can_compile:
             return kinds
         signatures = [one.signature for one in kernel.overloads.values()]

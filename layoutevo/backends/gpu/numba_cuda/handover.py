@@ -7,17 +7,17 @@ from functools import cached_property, partial
 from typing import Any
 
 from layoutevo.backends.gpu.code import is_array
-from layoutevo.backends.gpu.handover import EditedTrial, Host, Packed, as_given, block_constant
+from layoutevo.backends.gpu.handover import EditedTrial, Helpers, Host, Packed, TunedBlock
 from layoutevo.backends.gpu.numba_cuda.argument_types import as_numba
 from layoutevo.backends.gpu.numba_cuda.assembly import parameters_of
+from layoutevo.backends.gpu.numba_cuda.launching import SwappedKernel, add_launch
 from layoutevo.backends.gpu.numba_cuda.statements import GpuStatements
+from layoutevo.backends.gpu.packing import flattened
 from layoutevo.backends.interface import Handover, Trial
 from layoutevo.backends.outputs import leaves
-from layoutevo.cuda.grids import Extents
 from layoutevo.errors import KernelError
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.forms import Form, KernelPatch, distinct, forms_for
-from layoutevo.handover.functions import free_name
 from layoutevo.handover.kernels import KernelCall
 from layoutevo.handover.loading import loaded
 from layoutevo.layout import Plan
@@ -25,36 +25,52 @@ from layoutevo.packed.gpu.plain import as_cupy
 from layoutevo.program import Buffer, Launch, Step
 
 
-def handovers(host: Host, plan: Plan, block: Extents) -> Iterator[Handover]:
+def handovers(host: Host, plan: Plan) -> Iterator[Handover]:
     _refuse_unaligned(plan, host.program.buffers)
+    for step in host.program.steps:
+        if flat := [at for at in step.layouts(plan) if step.axes and at in step.axes.extents]:
+            raise NoEdit(
+                f"{flat[0]} is flat. For a patch, give it its axes in the kernel", host.code(step).line
+            )
+        if step.layouts(plan) and host.variant(step).swaps:
+            raise NoEdit(
+                "a patch can have new layouts or swapped threads, but not both", host.code(step).line
+            )
     forms = (replace(form, walker=GpuStatements) for form in forms_for(plan, on_gpu=True))
-    return distinct(partial(_NumbaCudaHandover, host, plan, block), forms)
+    return distinct(partial(_NumbaCudaHandover, host, plan), forms)
 
 
 class _NumbaCudaHandover(Handover):
-    def __init__(self, host: Host, plan: Plan, block: Extents, form: Form) -> None:
-        self._host, self._plan, self._block, steps = host, plan, block, host.program.steps
+    def __init__(self, host: Host, plan: Plan, form: Form) -> None:
+        self._host, self._plan, self._block, steps = host, plan, host.block, host.program.steps
         values = [_by_parameter(step, step.outline()) for step in steps]
         calls = [
             KernelCall(step.kernel.dispatcher, step.arrays, [name for name in own if is_array(own[name])])
             for step, own in zip(steps, values)
         ]
         self._patch = KernelPatch(form, calls, values, plan, host.program.buffers)
-        editor, lines, named = self._patch.editor, [], {}
-        self.only_strides = not any(
-            one.is_edited or one.groups or one.buffer.shared for one in editor.arrays.values()
+        editor, lines = self._patch.editor, []
+        self.only_strides = (
+            bool(plan)
+            and not any(map(any, map(host.variant, steps)))
+            and not any(one.is_edited or one.groups or one.buffer.shared for one in editor.arrays.values())
         )
-        for step, entry, usage in zip(steps, self._patch.editor.entries, self._patch.usages):
+        self.launches: dict[str, tuple[SwappedKernel | None, TunedBlock | None]] = {}
+        helpers = {entry.function.source: Helpers(entry.function.source.words) for entry in editor.entries}
+        for step, entry, usage in zip(steps, editor.entries, self._patch.usages):
             function = entry.function
-            if not function.source.path.is_file():
-                raise function.obstacle(function.node, f"the source of {function.name} is in no file")
-            name = free_name(f"{function.public_name.upper()}_BLOCK", function.source.words)
-            if constant := block_constant(name, function.public_name, [step.kernel.launch], block):
-                named[function] = constant
-            launch = f"[grid_for({name}), {name}]" if constant else "[grid, block]"
-            lines += [*usage.packing, f"{usage.callee}{launch}({usage.arguments})", *usage.unpacking]
-        for function, constant in named.items():
-            function.source.add_definition_after(function.source.outermost(function.node), constant)
+            if step.kernel_name not in self.launches:
+                own = [one.kernel.launch for one in steps if one.kernel_name == step.kernel_name]
+                self.launches[step.kernel_name] = add_launch(
+                    function, own, host.block, host.variant(step), helpers[function.source]
+                )
+            swapped, block = self.launches[step.kernel_name]
+            launch = block.launch("grid", "block") if block else "grid, block"
+            if swapped:
+                callee = f"{swapped.launcher}({'*' * bool(block and block.regrouping)}{launch})"
+            else:
+                callee = f"{usage.callee}[{launch}]"
+            lines += [*usage.packing, f"{callee}({usage.arguments})", *usage.unpacking]
         self.edit, self.usage = Edit(self._patch.editor.sources.edited()), tuple(dict.fromkeys(lines))
 
     @cached_property
@@ -62,8 +78,10 @@ class _NumbaCudaHandover(Handover):
         return loaded(self._patch.editor)
 
     def trial(self, step: Step) -> Trial:
+        if swapped := self.launches[step.kernel_name][0]:
+            return self._swapped_trial(step, swapped)
         if not step.layouts(self._plan):
-            return as_given(self._host, step, self._block)
+            return self._host.with_block_alone(step)
         n = [one.name for one in self._host.program.steps].index(step.name)
         function, usage = self._patch.editor.entries[n].function, self._patch.usages[n]
         arguments = self._host.arguments(step, {})
@@ -88,6 +106,16 @@ class _NumbaCudaHandover(Handover):
         except Exception as error:
             reason = f"the edited {function.name} does not compile for these arguments"
             raise function.obstacle(function.node, reason) from error
+
+    def _swapped_trial(self, step: Step, swapped: SwappedKernel) -> Trial:
+        arguments, code = self._host.arguments(step, {}), self._host.code(step)
+        flat = {place: flattened(arguments[place]) for place in (step.axes.extents if step.axes else ())}
+        args = step.kernel.arguments({place: as_numba(one) for place, one in (arguments | flat).items()})
+
+        def bind(launch: Launch, values: Mapping[str, Any]) -> Callable[[], None]:
+            return lambda: swapped.loaded(launch.grid, launch.block, 0, launch.shared_mem)(*args)
+
+        return EditedTrial(bind, code, arguments, self._block, self._host.limit)
 
 
 def _refuse_unaligned(plan: Plan, buffers: Mapping[str, Buffer]) -> None:

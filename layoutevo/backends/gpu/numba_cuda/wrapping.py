@@ -14,9 +14,9 @@ from layoutevo.backends.gpu.numba_cuda.argument_types import by_place, put_toget
 from layoutevo.backends.gpu.numba_cuda.assembly import parameters_of
 from layoutevo.backends.gpu.numba_cuda.code import NumbaCudaCode, NumbaLaunch
 from layoutevo.backends.gpu.numba_cuda.frozen import CudaFrozenGlobals
+from layoutevo.backends.gpu.numba_cuda.reading import sees_only_global_indices
 from layoutevo.backends.gpu.packing import came_from_packing
-from layoutevo.backends.gpu.wrapping import GpuWrapper
-from layoutevo.backends.interface import Layouts
+from layoutevo.backends.gpu.wrapping import GpuWrapper, Tuned
 from layoutevo.cuda.grids import Extents, grid_and_block
 from layoutevo.cuda.library import cupy
 from layoutevo.errors import InputError
@@ -40,8 +40,8 @@ def forall_grid_and_block(tasks: int, threads: int) -> tuple[Any, int]:
 class NumbaWrapper(GpuWrapper):
     """Called like its kernel, as `fast[grid, block](*args)`."""
 
-    def __init__(self, kernel: Any, layouts: Layouts, block: Extents) -> None:
-        super().__init__(kernel, parameters_of(kernel), layouts, block)
+    def __init__(self, kernel: Any, tuned: Tuned) -> None:
+        super().__init__(kernel, parameters_of(kernel), tuned, sees_only_global_indices(kernel))
         self._globals = CudaFrozenGlobals(kernel)
         self._is_stale = False
 
@@ -75,7 +75,7 @@ class NumbaWrapper(GpuWrapper):
 
     def new_code(self, args: Sequence[Any]) -> Code:
         values, outline = self.by_place(args), put_together(self.parameters, args, {})
-        code = NumbaCudaCode(NumbaLaunch(self.kernel, Launch("", (1,), (1,)), outline), values)
+        code = NumbaCudaCode(NumbaLaunch(self.kernel, Launch("", (1,), (1,)), outline), values, self.flat)
         with self._as_frozen(code):
             written = code.assembly.written
         if singles := [at for at, one in values.items() if at in written and isinstance(one, np.void)]:
@@ -89,9 +89,11 @@ class NumbaWrapper(GpuWrapper):
     def _call(self, grid: Extents, block: Extents, stream: Any, shared_mem: int, *args: Any) -> None:
         leaves = self.by_place(args)
         if len(args) != len(self.parameters) or not (
-            self.has_layouts or any(map(came_from_packing, leaves.values()))
+            self.changes_anything or any(map(came_from_packing, leaves.values()))
         ):
             return self.kernel[grid, block, stream, shared_mem](*args)
+        for place in (place for place in self.flat if not _is_flat(leaves[place])):
+            raise InputError(f"{place} was tuned as a flat buffer. Pass it with one axis, or tune again.")
         with _on_stream(stream, leaves.values()):
             foreign = {place: as_cupy(value) for place, value in leaves.items() if _is_foreign(value)}
             values = put_together(self.parameters, args, leaves | foreign) if foreign else args
@@ -116,6 +118,11 @@ class NumbaWrapper(GpuWrapper):
         except ChangedGlobals:
             self._is_stale = True
             raise
+
+
+def _is_flat(value: Any) -> bool:
+    """A trial passes the packed array behind a flat buffer."""
+    return isinstance(value, OnDevice) or getattr(value, "ndim", 1) == 1
 
 
 def _is_foreign(value: Any) -> bool:

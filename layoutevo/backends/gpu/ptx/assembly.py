@@ -21,6 +21,7 @@ from layoutevo.program.obstacle import Obstacle
 _WIDEST_TYPE = 16
 _ORDERING = {"fence", "membar", "volatile", "acquire", "release", "acq_rel", "mmio", "cv"}
 """The words of instructions by which a kernel exchanges data with others while it runs."""
+_OF_THE_HARDWARE = ("%lane", "%warpid", "%smid", "%cluster", "%ncluster")
 
 
 class Access(NamedTuple):
@@ -164,6 +165,16 @@ class Assembly:
         return any(
             one.kind not in ONE_THREAD_ALONE or one.space == "shared" for one in self.reach.instructions
         )
+
+    @cached_property
+    def thread_obstacle(self) -> Obstacle | None:
+        """Why it matters which threads form a warp or a block, beyond the indices that they see."""
+        if self.threads_cooperate:
+            return Obstacle("its threads work together")
+        for one in self.reach.instructions:
+            if one in self.reach.unknown or any(name.startswith(_OF_THE_HARDWARE) for name in one.values):
+                return Obstacle("a thread may depend on its place in the hardware", one.line)
+        return None
 
     def remainder(self, address: tuple[str, int], modulus: int) -> int | None:
         """Of an address's distance from the start of its array, if that is always the same."""

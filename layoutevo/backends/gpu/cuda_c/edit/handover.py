@@ -13,16 +13,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from layoutevo.backends.gpu.code import is_array
 from layoutevo.backends.gpu.cuda_c.edit.arrays import Array, arrays_of, merged_places
 from layoutevo.backends.gpu.cuda_c.edit.indexing import Indexing
 from layoutevo.backends.gpu.cuda_c.edit.owner import CudaSource, SourceOwner
-from layoutevo.backends.gpu.cuda_c.edit.python import Entries, PythonFile, attributes_of, kernel_name
+from layoutevo.backends.gpu.cuda_c.edit.python import (
+    Entries,
+    PythonFile,
+    Rewritten,
+    attributes_of,
+    kernel_name,
+)
 from layoutevo.backends.gpu.cuda_c.edit.shared import SharedArrayEdit
 from layoutevo.backends.gpu.cuda_c.edit.syntax import Syntax
 from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
 from layoutevo.backends.gpu.cuda_c.source import with_stubs
 from layoutevo.backends.gpu.cuda_c.state import runs_alone
-from layoutevo.backends.gpu.handover import EditedTrial, Host, Packed, as_given, block_constant
+from layoutevo.backends.gpu.handover import EditedTrial, Host, Packed, TunedBlock
 from layoutevo.backends.gpu.packing import by_memory
 from layoutevo.backends.gpu.ptx.text import edited
 from layoutevo.backends.interface import Handover, Trial
@@ -30,10 +37,11 @@ from layoutevo.cuda.grids import Extents
 from layoutevo.cuda.library import CompileError, compile_module, ptx_of
 from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.forms import distinct
-from layoutevo.handover.functions import Sources
+from layoutevo.handover.functions import Sources, free_name
 from layoutevo.handover.storage import as_tuple
 from layoutevo.layout import Layout, Plan
 from layoutevo.program import CudaProgram, Launch, Place, Step
+from layoutevo.program.axes import Axes
 
 _OWN_HEADER = re.compile(r'#\s*include\s*"')
 _ANY_HEADER = re.compile(r"#\s*include\b")
@@ -47,36 +55,39 @@ class Way(NamedTuple):
     as_tuned: bool = False
 
 
-def handovers(host: Host, plan: Plan, block: Extents) -> Iterator[Handover]:
+def handovers(host: Host, plan: Plan) -> Iterator[Handover]:
     """A kernel that waits for memory can gain or lose a third by how the compiler orders its loads."""
     ways = Way(), Way(names_rows=True), Way(names_rows=True, as_tuned=True)
-    return distinct(partial(CudaHandover, host, plan, block), ways)
+    return distinct(partial(CudaHandover, host, plan), ways)
 
 
 class CudaHandover(Handover):
-    def __init__(self, host: Host, plan: Plan, block: Extents, way: Way) -> None:
-        self._host, self._plan, self._block = host, plan, block
+    def __init__(self, host: Host, plan: Plan, way: Way) -> None:
+        self._host, self._plan, self._block = host, plan, host.block
         sources, files, steps = Sources(), dict[Path, PythonFile](), host.program.steps
-        self._parts: dict[str, _EditedSource] = {}
+        self.parts: dict[str, EditedSource] = {}
         for text in dict.fromkeys(step.kernel.source for step in steps):
             own = [step for step in steps if step.kernel.source == text]
-            if any(step.layouts(plan) for step in own) or any(_changes_launches(step, block) for step in own):
+            if any(
+                step.layouts(plan) or any(host.variant(step)) or _changes_launches(step, host.block)
+                for step in own
+            ):
                 owner = SourceOwner(_as_one_program(own), sources)
                 file = files.setdefault(owner.file.path, PythonFile(owner))
-                self._parts[text] = _EditedSource(host, own, plan, block, owner, file, sources, way)
+                self.parts[text] = EditedSource(host, own, plan, owner, file, sources, way)
         for file in files.values():
             file.add_imports()
         self.edit = Edit(sources.edited())
         self._globals = {
             part: part.source.edited_global(self.edit.files.get(part.owner.file.path, b""))
-            for part in self._parts.values()
+            for part in self.parts.values()
         }
-        self.usage = tuple(dict.fromkeys(line for part in self._parts.values() for line in part.usage()))
+        self.usage = tuple(dict.fromkeys(line for part in self.parts.values() for line in part.usage()))
 
     def trial(self, step: Step) -> Trial:
-        part = self._parts.get(step.kernel.source)
+        part = self.parts.get(step.kernel.source)
         if not part or not (part.entries or part.source.is_edited):
-            return as_given(self._host, step, self._block)
+            return self._host.with_block_alone(step)
         code, arguments = self._host.code(step), self._host.arguments(step, {})
         if not part.entries:
             kernel = _kernel_like(step.kernel, part.source.edited_text())
@@ -103,7 +114,7 @@ class CudaHandover(Handover):
     def _scopes(self) -> dict[Path, dict[str, Any]]:
         """The globals of each edited file. Only what the edit adds or changes is run."""
         scopes: dict[Path, dict[str, Any]] = {}
-        for part in self._parts.values():
+        for part in self.parts.values():
             owner, path = part.owner, part.owner.file.path
             if path not in scopes:
                 scopes[path] = {**vars(owner.module)}
@@ -115,15 +126,14 @@ class CudaHandover(Handover):
         return scopes
 
 
-class _EditedSource:
-    """One CUDA source, with the calls that use it. It has `entries` if any of their arrays is packed."""
+class EditedSource:
+    """One CUDA source, with the calls that use it. It has `entries` if its kernels are compiled otherwise."""
 
     def __init__(
         self,
         host: Host,
         steps: Sequence[Step],
         plan: Plan,
-        block: Extents,
         owner: SourceOwner,
         file: PythonFile,
         sources: Sources,
@@ -138,23 +148,26 @@ class _EditedSource:
             self._refuse_hidden_macros()
         self._edit_shared_arrays()
         texts = []
-        if any(one.is_packed for one in self._arrays):
+        variants = {kernel: host.variant(step) for step in steps for kernel in step.kernel.kernel_names}
+        if any(one.is_packed for one in self._arrays) or any(map(any, variants.values())):
             self._refuse_variables()
             lengths = {one: self._row_lengths(one) for one in self._arrays if way.names_rows}
             indexing = Indexing(self._syntax, self.source, self._arrays, lengths)
+            rewrites = Rewritten(variants, self._restricted(), self._written())
             self.entries = Entries(
-                owner, file, indexing, self._arrays, self._symbols(indexing), self._in_words()
+                owner, file, indexing, self._arrays, self._symbols(indexing), self._in_words(), rewrites
             )
             texts.append(self.entries.text.rstrip())
         if self.source.is_edited:
             self._compiled(with_stubs(replace(owner.program, source=self.source.edited_text())))
-        self._blocks = {}
+        self.blocks: dict[str, TunedBlock] = {}
         for kernel in owner.program.kernel_names:
             name = file.names.new(f"{kernel_name(owner, kernel).upper()}_BLOCK")
             launches = [one for one in owner.program.launches if one.name == kernel]
-            if constant := block_constant(name, kernel_name(owner, kernel), launches, block):
-                self._blocks[kernel] = name, constant
-        texts += ["\n".join(constant for _, constant in self._blocks.values())] * bool(self._blocks)
+            if block := TunedBlock.of(name, kernel_name(owner, kernel), launches, host.block, file.helpers):
+                self.blocks[kernel] = block
+        texts += file.helpers.new_texts()
+        texts += ["\n".join(one.definition for one in self.blocks.values())] * bool(self.blocks)
         if texts:
             file.texts += texts
             owner.add_after_the_source("\n\n\n".join(texts))
@@ -166,19 +179,46 @@ class _EditedSource:
 
     def usage(self) -> Iterator[str]:
         for step in self._steps:
-            places = [*by_memory(step.layouts(self._plan))[0]]
+            places, view = [*by_memory(step.layouts(self._plan))[0]], (step.axes or Axes()).view
             for place in places:
                 together = merged_places(step, place, self._plan)
                 packed = ", ".join(f"{one}_packed" for one in together)
-                yield f"{packed} = {self.packer_of(step, place).pack}({', '.join(together)})"
+                yield f"{packed} = {self.packer_of(step, place).pack}({', '.join(map(view, together))})"
             for kernel in step.kernel.kernel_names:
                 name = self.entries.names[kernel] if self.entries else kernel_name(self.owner, kernel)
-                block = self._blocks[kernel][0] if kernel in self._blocks else "block"
                 args = [one + "_packed" * (one in places) for one in step.kernel.parameters(kernel)]
-                grid = f"grid_for({block})" if kernel in self._blocks else "grid"
-                yield f"{name}({grid}, {block}, {as_tuple(args)})"
+                block = self.blocks.get(kernel)
+                launch = (
+                    "*" * bool(block.regrouping) + block.launch("grid", "block") if block else "grid, block"
+                )
+                yield f"{name}({launch}, {as_tuple(args)})"
             for place in filter(self._host.code(step).is_written, places):
-                yield f"{self.packer_of(step, place).unpack}({place}_packed, {place})"
+                yield f"{self.packer_of(step, place).unpack}({place}_packed, {view(place)})"
+
+    def _restricted(self) -> str:
+        """Edits the parameters, and gives the macro that stands before them, or nothing."""
+        codes: list[Any] = [
+            self._host.code(step) for step in self._steps if self._host.variant(step).restricts
+        ]
+        if not codes:
+            return ""
+        macro = free_name("RESTRICT", self.source.words)
+        for place in sorted({place for code in codes for place in code.places_to_restrict}):
+            self.source.insert(place, f"{macro} ")
+        condition = f"#ifndef {macro}  // It is __restrict__ for arrays that do not overlap."
+        self.source.add_at_the_top(f"{condition}\n#define {macro}\n#endif\n")
+        return macro
+
+    def _written(self) -> dict[str, dict[str, bool]]:
+        return {
+            kernel: {
+                name: self._host.code(step).is_written(name)
+                for name in step.kernel.parameters(kernel)
+                if is_array(step.outline().get(name))
+            }
+            for step in self._steps
+            for kernel in step.kernel.kernel_names
+        }
 
     def _edit_shared_arrays(self) -> None:
         layouts: dict[tuple[str, int], Layout] = {}
@@ -267,7 +307,10 @@ class _EditedSource:
         for array in self._arrays:
             if array.is_packed:
                 by_words.setdefault(array.form.words, []).append(array.name)
-        return " and ".join(f"{', '.join(names)} {words}" for words, names in by_words.items())
+        variants = [*map(self._host.variant, self._steps)]
+        parts = [f"{', '.join(names)} {words}" for words, names in by_words.items()]
+        parts += ["its warps along y"] * any(one.swaps for one in variants)
+        return " and ".join(parts + ["__restrict__ pointers"] * any(one.restricts for one in variants))
 
 
 def _kernel_like(program: CudaProgram, source: str) -> Any:

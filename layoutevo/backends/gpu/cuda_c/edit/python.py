@@ -15,7 +15,11 @@ from layoutevo.backends.gpu.cuda_c.edit.forms import Form
 from layoutevo.backends.gpu.cuda_c.edit.indexing import TEMPLATES, Indexing, Names
 from layoutevo.backends.gpu.cuda_c.edit.owner import SourceOwner
 from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
+from layoutevo.backends.gpu.cuda_c.rewrites import BUILT_INS
 from layoutevo.backends.gpu.cuda_c.state import ATTRIBUTES, runs_alone
+from layoutevo.backends.gpu.handover import Helpers
+from layoutevo.backends.gpu.variants import Variant
+from layoutevo.cuda.grids import MOST_ROWS_OF_BLOCKS, exchanged
 from layoutevo.cuda.library import Build
 from layoutevo.handover.storage import as_tuple, transposition
 from layoutevo.program import CudaProgram
@@ -35,6 +39,14 @@ class Packer(NamedTuple):
     flat: bool
 
 
+class Rewritten(NamedTuple):
+    """By kernel: its variant, and whether it writes each array. `restrict` is the macro for that word."""
+
+    variants: Mapping[str, Variant]
+    restrict: str
+    written: Mapping[str, Mapping[str, bool]]
+
+
 class Entry(NamedTuple):
     name: str
     kernel: str
@@ -50,7 +62,8 @@ class PythonFile:
     def __init__(self, owner: SourceOwner) -> None:
         self.source, self.names = owner.file, Names(owner.file.words)
         self.packers: dict[Form, Packer] = {}
-        self.holder = ""
+        self.holder = self.are_apart = ""
+        self.helpers = Helpers(self.names)
         self.imports: list[str] = []
         self.texts: list[str] = []
 
@@ -101,17 +114,27 @@ class Entries:
         arrays: Sequence[Array],
         symbols: Mapping[str, str],
         layouts: str,
+        rewritten: Rewritten,
     ) -> None:
+        self._file, self._rewritten = file, rewritten
+        has_packed, swaps = (
+            any(one.is_packed for one in arrays),
+            any(one.swaps for one in rewritten.variants.values()),
+        )
         self._owner, self._indexing, new = owner, indexing, file.names.new
         self._cp = file.imported("cupy", short="cp")
         self._is_named_by_expression = owner.program.build.backend == "nvrtc" and any(
             symbol != name for name, symbol in symbols.items()
         )
         self._symbols = {name: name if self._is_named_by_expression else symbols[name] for name in symbols}
-        self.compiler = new("compiled_for_packed")
-        self.names = {one: new(f"{kernel_name(owner, one)}_packed") for one in owner.program.kernel_names}
-        packers, holder_is_new = [], not file.holder
-        file.holder = file.holder or new("Packed")
+        self.compiler, suffix = (
+            (new("compiled_for_packed"), "packed") if has_packed else (new("compiled"), "fast")
+        )
+        self.names = {one: new(f"{kernel_name(owner, one)}_{suffix}") for one in owner.program.kernel_names}
+        packers, holder_is_new = [], has_packed and not file.holder
+        test_is_new = rewritten.restrict and not file.are_apart
+        file.holder = new("Packed") if holder_is_new else file.holder
+        file.are_apart = new("are_apart") if test_is_new else file.are_apart
         for array in arrays:
             if array.is_packed and array.form not in file.packers:
                 own = indexing.functions[array.form]
@@ -121,14 +144,18 @@ class Entries:
         verb = "runs" if len(self.names) == 1 else "run"
         why = f"{' and '.join(self.names.values())} {verb} faster with {layouts}."
         self.text = TEMPLATES.get_template("python.j2").render(
-            why=textwrap.wrap(f"{why} Pack once, launch many times, and then unpack.", _LINE),
-            indexing_name=new("PACKED_INDEXING"),
+            why=textwrap.wrap(why + " Pack once, launch many times, and then unpack." * has_packed, _LINE),
+            are_apart=test_is_new and file.are_apart,
+            restrict=rewritten.restrict,
+            swaps=swaps,
+            built_ins=f"({', '.join(map(_quoted, BUILT_INS))})",
+            indexing_name=indexing.shapes and new("PACKED_INDEXING"),
             indexing=indexing.text,
             integer=indexing.integer,
             cp=self._cp,
             holder=file.holder,
             holder_is_new=holder_is_new,
-            named_tuple=file.imported("typing", "NamedTuple"),
+            named_tuple=holder_is_new and file.imported("typing", "NamedTuple"),
             cache=file.imported("functools", "cache"),
             packers=packers,
             compiler=self.compiler,
@@ -156,7 +183,7 @@ class Entries:
 
     def _entry(self, kernel: str) -> Entry:
         taken = Names({*keyword.kwlist, "grid", "block", "args", "options", "kernel", "max", "is_large"})
-        taken |= {self.compiler}
+        taken |= {self.compiler, self._file.are_apart, "is_apart", "swaps", "exchanged"}
         names = {one: taken.new(one) for one in self._owner.program.parameters(kernel)}
         arrays = {
             names[one.parameters[kernel]]: one for one in self._indexing.shapes if kernel in one.parameters
@@ -180,22 +207,36 @@ class Entries:
             if one.form in self._indexing.functions
         }
         sizes = [f"{one}.size" for one in stored.values()] or ["0"]
-        lines = [
-            *(
+        lines, settings, variant = [], [], self._rewritten.variants[kernel]
+        if self._indexing.shapes:
+            lines += (
                 _call("is_large = max", sizes, " >= 2**30")
                 if sizes[1:]
                 else [f"is_large = {sizes[0]} >= 2**30"]
-            ),
-            *_call(
-                f"kernel = {self.compiler}",
-                [_quoted(self._symbols[kernel]), "is_large", *map("=".join, shapes.items())],
-            ),
-        ]
+            )
+            settings.append("is_large")
+        if variant.restricts:
+            is_written = self._rewritten.written[kernel]
+            sides = [
+                ", ".join(stored.get(names[one], names[one]) for one in is_written if is_written[one] == side)
+                for side in (True, False)
+            ]
+            lines += _call(f"is_apart = {self._file.are_apart}", [f"[{one}]" for one in sides])
+            settings.append("is_apart=is_apart")
+        if variant.swaps:
+            exchange = self._file.helpers.name_of(exchanged)
+            lines += [
+                f"if swaps := grid[0] <= {MOST_ROWS_OF_BLOCKS}:  # a grid can be longer only along x",
+                f"    grid, block = {exchange}(grid), {exchange}(block)",
+            ]
+            settings.append("swaps=swaps")
+        settings += map("=".join, shapes.items())
+        lines += _call(f"kernel = {self.compiler}", [_quoted(self._symbols[kernel]), *settings])
         args = [stored.get(one, one) for one in names.values()]
         if len(launch := _call("kernel", ["grid", "block", as_tuple(args), "**options"])) > 1:
             launch = [*_call("args = ", args), "kernel(grid, block, args, **options)"]
         lines += launch
-        packed = ", ".join(name for name, one in arrays.items() if one.is_packed) or "nothing"
+        packed = ", ".join(name for name, one in arrays.items() if one.is_packed)
         return Entry(
             self.names[kernel], kernel_name(self._owner, kernel), packed, [*names.values()], checks, lines
         )
