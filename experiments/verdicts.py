@@ -7,6 +7,7 @@ FOLDER has the packages of `experiments.outside`. Each run is a command of its o
 """
 
 import inspect
+import os
 import runpy
 import subprocess
 import sys
@@ -178,32 +179,52 @@ def repeat(only: list[str] | None = None, out: Path = _FOLDER) -> None:
 
 def _shortfall(name: str, out: Path, quick: le.Result, long: le.Result) -> float:
     """The time of the quick run's recommendation against the long one's, on fresh timings in turns."""
-    rows = {"quick": quick.recommended, "long": long.recommended}
+    results = {"quick": quick, "long": long}
     if quick.recommended.key == long.recommended.key:
         return 1.0
-    bench = Bench(open_runner(load_program(Origin(tuple(_words(name, out))), None), True, 600))
+    program, timers = load_program(Origin(tuple(_words(name, out))), None), {}
 
-    def sample(row: Candidate) -> float:
+    def sample(bench: Bench, row: Candidate) -> float:
         return bench.sample(bench.program.changes(row.plan), row.rewrites)[0]
 
-    rounds = 5 if bench.sample({})[0] > 1 else 11
-    times = in_turns({label: partial(sample, row) for label, row in rows.items()}, rounds)
+    for label, result in results.items():  # each may have given flat buffers other axes
+        bench = Bench(open_runner(program, True, 600, axes=result.axes if result.axes else None))
+        given, timers[label] = bench.sample({})[0], partial(sample, bench, result.recommended)
+    times = in_turns(timers, 5 if given > 1 else 11)
     return times["quick"] / times["long"]
 
 
+def _earlier_run(name: str, out: Path, release: Path) -> le.Result | None:
+    """None if that release does not have the application, or cannot tune the kernel."""
+    folder = (out / f"{name}.earlier").resolve()
+    if not folder.exists():
+        words = [sys.executable, "-P", "-m", "layoutevo", "evolve", *_words(name, out), "--out", folder]
+        paths = os.pathsep.join([str(release), os.getenv("PYTHONPATH", ""), os.getcwd()])
+        subprocess.run(words, env=os.environ | {"PYTHONPATH": paths}, capture_output=True)
+        folder.mkdir(exist_ok=True)
+    return le.load(folder) if (folder / "result.json").exists() else None
+
+
 @app.command()
-def regret(only: list[str] | None = None, out: Path = _FOLDER) -> None:
-    """The default run's recommendation against that of a thorough run with ten times its time."""
-    for heading, names in _groups(expanded(only or (*NAMES, *KERNELS))).items():
-        rows = []
-        for name in names:
-            quick, taken = _run(name, "default", out)
-            long, _ = _run(name, "thorough", out, "--thorough", "--budget", round(10 * taken), "--seed", 1)
-            ratio = remembered(out / f"{name}.shortfall", partial(_shortfall, name, out, quick, long))
-            rows.append((name, quick.speedup, long.speedup, ratio))
-        print(table(["kernel", "default", "ten times the time", "time / the long run's"], rows))
-        ratios = np.array([row[-1] for row in rows])
-        print(f"{heading}: {(ratios <= 1.05).sum()} of {len(rows)} within 5%, worst {ratios.max():.2f}\n")
+def regret(only: list[str] | None = None, out: Path = _FOLDER, release: Path | None = None) -> None:
+    """The default run's recommendation against that of a thorough run with ten times its time.
+
+    `release` is a folder with an earlier release's package, whose recommendation counts too.
+    """
+    rows = []
+    for name in expanded(only or (*NAMES, *KERNELS)):
+        quick, taken = _run(name, "default", out)
+        long, _ = _run(name, "thorough", out, "--thorough", "--budget", round(10 * taken), "--seed", 1)
+        ratios = [remembered(out / f"{name}.shortfall", partial(_shortfall, name, out, quick, long))]
+        earlier = release and _earlier_run(name, out, release)
+        if earlier and earlier.verdict == "switch":
+            ratios.append(
+                remembered(out / f"{name}.earlier.shortfall", partial(_shortfall, name, out, quick, earlier))
+            )
+        rows.append((name, quick.speedup, long.speedup, earlier.speedup if earlier else "", max(ratios)))
+    print(table(["kernel", "default", "ten times the time", "earlier release", "time / the best"], rows))
+    worst = np.array([row[-1] for row in rows])
+    print(f"{(worst <= 1.05).sum()} of {len(rows)} within 5%, worst {worst.max():.2f}")
 
 
 @contextmanager

@@ -12,7 +12,6 @@ import layoutevo as le
 from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
 from layoutevo.backends.registry import open_runner
 from layoutevo.pipeline.binding import from_calls
-from layoutevo.program.rewrite import in_blocks_of
 from layoutevo.trace.words import SITE_SHIFT
 from tests.support import import_file, made_up_result, run_python
 from tests.test_gpu_results import result_for
@@ -137,7 +136,9 @@ def test_a_block_that_would_leave_the_arrays_is_never_launched(cp):
         cp.RawKernel(source, "k"), (lambda block: -(-384 // block[0]), (128,), (cp.zeros(384, "f4"),))
     )
     runner = open_runner(from_calls([call]), True, 60)
-    assert [n for n in (32, 64, 256, 512) if runner.applicable((in_blocks_of((n,)),))] == [32, 64]
+    (launch,) = runner.program.steps[0].kernel.launches
+    assert [n for n in (32, 64, 256, 512) if launch.with_block((n,)).block == (n,)] == [32, 64]
+    assert all(one.rewrite.value in ("32", "64") for one in runner.quickest_blocks({}))
 
 
 @pytest.mark.parametrize(("width", "is_searched"), [("256", False), ("blockDim.x", True)])

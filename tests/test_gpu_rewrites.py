@@ -68,7 +68,7 @@ def test_every_gene_keeps_the_answer_at_other_sizes_pitches_and_overlaps(cp, tmp
     tiles = {name: le.Layout.parse("1,1,0,0/F", (2048, 2048)) for name in "AB"}
     rows = [Candidate("", plan, rewrites=combined(genes)) for plan in ({}, tiles)]
     for row in (result.recommended, *rows):
-        tuned = replace(result, candidates=(result.candidates[0], row), chosen=1)
+        tuned = replace(result, candidates=(*result.candidates, row), chosen=len(result.candidates))
         fast = tuned.wrap(kernel)
         for sizes in OTHER_LAUNCHES:
             expected = launched(kernel, *launch_of(cp, *sizes))
@@ -116,7 +116,8 @@ def test_the_trace_gives_the_axes_that_subscripts_hide(cp, tmp_path):
     kernel = cp.RawKernel(source.replace("&*A + i * n", "i * n + A"), "k")
     call = (256,), (256,), (cp.ones(65536 * 200, "f4"), cp.zeros(65536, "f4"), np.int32(200))
     assert le.evolve(kernel, call, budget=30, out=tmp_path).axes == {"A": ("-1", "n")}
-    assert le.evolve(kernel, call, machine="h100", trace=tmp_path, budget=3).axes == {"A": ("-1", "n")}
+    again = open_runner(from_calls([le.Call(kernel, call)]), False, 60, tmp_path, axes={})
+    assert again.analysis.program.buffers["A"].shape == (65536, 200)
 
 
 def test_a_struct_of_pointers_is_tuned_and_its_arrays_are_left_alone(cp):

@@ -319,7 +319,7 @@ def test_the_proof_launches_numbas_own_kernel_and_the_wrapper_on_the_same_values
         ({}, False),
         *(({"B": le.Layout.parse(TILES, (N, N))}, one) for one in (False, True)),
     ):
-        trial = runner.as_called(step, plan, (), packs)
+        trial = runner.as_called(step, plan, packs)
         trial.call()
         found = trial.outputs()["B"]
         outputs.append(found.get() if dtype == "f4" else found["y"])

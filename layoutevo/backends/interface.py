@@ -291,6 +291,10 @@ class Runner(ABC):
         """Without those that were found for other sizes, and that `wrap` would leave out at these."""
         return rewrites
 
+    def outlasts(self, plan: Plan, seconds: float) -> bool:
+        """Whether the weighted calls take longer, where they can be stopped. May raise `Unusable`."""
+        return False
+
     def code_key(self, step: Step, plan: Plan) -> Hashable:
         """Equal for plans that share a call's compiled code."""
         return step.name, plan_key(step.layouts(plan))

@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +16,13 @@ from layoutevo.errors import KernelError
 from layoutevo.measure import statistics
 from layoutevo.measure.bench import Bench
 from layoutevo.measure.drift import paces
-from layoutevo.program.obstacle import Obstacle
+from layoutevo.program.obstacle import GIVEN_UP, LOST, Obstacle
 from layoutevo.program.rewrite import Rewrites
 
 QUIET = 0.05  # the noise of a machine on which plans need fewer timings
 _NEW_PLANS_IN_A_ROW = {True: 4, False: 2}  # by whether the machine is quiet
 _PACKING = 0.05  # the price of packing, as a logarithm
+_LEAST_PATIENCE = 0.5  # seconds; a briefer call is not worth giving up
 _FIRST_COMPILATION = 0.5  # seconds that one is taken to need, until one has been seen
 
 Calls = tuple[float, ...]
@@ -52,6 +54,9 @@ class Race:
 
     def __getitem__(self, candidate: Candidate) -> Candidate:
         return self._candidates[candidate.key]
+
+    def get(self, candidate: Candidate) -> Candidate | None:
+        return self._candidates.get(candidate.key)
 
     def enter(self, candidate: Candidate) -> Candidate:
         """Add a plan, unless the same one is in already."""
@@ -152,8 +157,19 @@ class Race:
         self._timed(self, candidate, calls)
         return candidate
 
-    def try_out(self, candidate: Candidate) -> Candidate:
-        """Time a new plan. The fastest runs again between new ones, to show how the machine has drifted."""
+    @property
+    def patience(self) -> float:
+        """How long a plan that `may_give_up` is waited for."""
+        return max(LOST * self.pace(self.given), _LEAST_PATIENCE * float(self.weights.min()))
+
+    def try_out(self, candidate: Candidate, may_give_up: bool = False) -> Candidate:
+        """Time a new plan. The fastest runs again between new ones, to show how the machine has drifted.
+
+        A plan that could be many times slower than any other should be one that it `may_give_up`.
+        """
+        with suppress(Unusable):  # its timing will meet the same error
+            if may_give_up and self._runner(candidate).outlasts(candidate.plan, self.patience):
+                return self.drop(candidate, GIVEN_UP)
         if self._new_in_a_row >= _NEW_PLANS_IN_A_ROW[self.is_quiet]:
             self._new_in_a_row = 0
             self.time(self.fastest)

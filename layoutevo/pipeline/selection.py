@@ -16,7 +16,7 @@ from layoutevo.measure.repeating import Option, repeat, repeats
 from layoutevo.measure.statistics import expected_gains
 from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.pipeline.reach import HOT_SHARE
-from layoutevo.program.obstacle import OUT_OF_TIME
+from layoutevo.program.obstacle import GIVEN_UP, OUT_OF_TIME
 from layoutevo.program.rewrite import RewriteKind, in_blocks_of, kinds_of, without_kind
 from layoutevo.search.forecast import Forecast
 from layoutevo.search.loop_orders import LoopOrders
@@ -24,6 +24,7 @@ from layoutevo.search.neighbours import neighbours
 from layoutevo.search.space import Chromosome
 
 _PLANS_TO_SCORE = 1200  # breeding goes on to this many, and whenever a plan is being compiled
+_SPANS_TO_BREED = 2  # after these, a slow simulation no longer holds the verdict up
 _GENERATIONS_FOR_NEW_LOOPS = 6  # their first plan is good already, and this finds what lies near it
 _COMPILATIONS_IN_A_TRACE = 2  # what tracing new loops is taken to cost
 _LONGEST_TRACE = 4.0  # seconds, under the default budget; it seldom adds more than a few percent
@@ -65,9 +66,12 @@ class Selection:
         self._add(self._genes.guesses())
         self._add_blocks([race.given, *self._genes.guesses()])
         launches = sorted((one for one in self._pool.values() if one.block), key=lambda one: one.cost)
-        # These need no packing, so a layout has to beat them, whatever it promises.
-        for one in [*launches[:1], *islice((one for one in launches if one.keeps_the_code), 1)]:
-            self.time(one)
+        # Blocks need no packing, so they are timed first. The fittest layout then gets its own blocks too.
+        first = [*launches[:1], *islice((one for one in launches if one.keeps_the_code), 1)]
+        layouts = [one for one in self._pool.values() if one.plan and one.eligible and first]
+        for one in [*first, *sorted(layouts, key=lambda one: one.cost)[:1]]:
+            if not (race.get(one) and race[one].status != Status.NEW):
+                self.time(one)
         while True:
             while self._wants_more_plans() and self._breeding_seconds < _BREEDING_SHARE * (
                 time.monotonic() - budget.start
@@ -80,7 +84,12 @@ class Selection:
                 affordable = affordable or [one for one in options if one.candidate.eligible][:1]
             if affordable:
                 self.time(max(affordable, key=lambda one: one.promise / one.seconds).candidate)
-            elif not worthy and self._wants_more_plans() and budget.spans < 1 and budget.has_room(0):
+            elif (
+                not worthy
+                and self._wants_more_plans()
+                and budget.spans < _SPANS_TO_BREED
+                and budget.has_room(0)
+            ):
                 self._breed()
             elif self._wants_a_trace(budget) and budget.has_room(self._trace_seconds):
                 self._breed_for_new_loops(race.best)
@@ -101,7 +110,8 @@ class Selection:
             self._wants_more_plans() if entered.has_new_loops else self._bred and self.evolution.is_fertile
         )
         race.compile(entered, self._breed if is_useful else None)
-        if race.try_out(entered).seconds:
+        is_risky = entered.has_new_loops and not self._genes.is_followed(entered)
+        if race.try_out(entered, may_give_up=is_risky).seconds:
             self._breed_from_the_fastest()
         return None
 
@@ -149,7 +159,8 @@ class Selection:
             for centre in (one for one in centres if one.loops == order.first.loops):
                 children += neighbours(space, self._chromosome(centre), self._hot)
             evolution.evaluate(map(space.chromosome, children), 0, are_bred=True)
-        self._add_blocks([*timed[:_PARENTS], *(one for one in timed if not one.plan)])
+        as_launched = [one for one in timed if not one.block]
+        self._add_blocks([timed[0], *as_launched[:_PARENTS]])
         if self._genes.alleles:
             children_with_rewrites = self._rewritten_children(timed[:_PARENTS], centres)
             self._add(replace(one, generation=self.evolution.generation) for one in children_with_rewrites)
@@ -188,7 +199,11 @@ class Selection:
         return self.evolution.space.chromosome(self.evolution.chromosome(candidate))
 
     def _scored(self, candidate: Candidate) -> Candidate:
+        """A hope knows nothing of conflicts. If the layouts alone have beaten it, it comes on top of them."""
         plan, factor = self._orders.stand_in(candidate)
+        alone = self.race.get(replace(candidate, rewrites=())) if candidate.has_new_loops else None
+        if alone and alone.seconds and not self._orders.of(candidate) and self.race.gain(alone) > factor:
+            plan = candidate.plan
         (score,) = self.evolution.evaluate([self.evolution.space.chromosome_of(plan)], 0)
         return replace(candidate, fitness=factor / score.cost, costs=score.costs)
 
@@ -241,7 +256,11 @@ class Selection:
             if one.seconds or one.obstacle:
                 self._pool.pop(one.key, None)
         # Rewritten code that does not take one layout of an array is unlikely to take another.
-        failed = [one for one in race.candidates if one.rewrites and one.status == Status.NOT_TIMED]
+        failed = [
+            one
+            for one in race.candidates
+            if one.rewrites and one.status == Status.NOT_TIMED and one.obstacle != GIVEN_UP
+        ]
         plans = [
             one
             for one in self._pool.values()

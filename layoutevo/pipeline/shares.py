@@ -7,6 +7,7 @@ from dataclasses import replace
 from layoutevo.candidate import GUESS, Candidate
 from layoutevo.pipeline.budget import RaceBudget
 from layoutevo.pipeline.scorer import Scorer
+from layoutevo.program.obstacle import GIVEN_UP
 from layoutevo.program.rewrite import kinds_of, without_kind
 from layoutevo.result.record import GainShares
 from layoutevo.search.space import Space
@@ -55,10 +56,11 @@ def _shares_of_parts(winner: Candidate, budget: RaceBudget) -> GainShares | None
     ]
     for one in map(race.enter, [*parts.values(), *others]):
         if not (one.seconds or one.obstacle) and time.monotonic() + race.wall_seconds(one) < budget.end:
-            race.try_out(one)
-    if not all(race[one].seconds for one in others):
+            race.try_out(one, may_give_up=winner.has_new_loops and bool(winner.plan))
+    if not all(race[one].seconds or race[one].obstacle == GIVEN_UP for one in others):
         return None
-    return _shares([*map(str, parts)], [race.pace(one) / race.pace(winner) for one in others], timed=True)
+    paces = [race.pace(one) if race[one].seconds else race.patience for one in others]
+    return _shares([*map(str, parts)], [one / race.pace(winner) for one in paces], timed=True)
 
 
 def _without_each(winner: Candidate, space: Space) -> dict[str, Candidate]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from layoutevo.candidate import AS_GIVEN, Candidate, Status, plan_key
 from layoutevo.measure.race import Race
 from layoutevo.program import Program
-from layoutevo.program.obstacle import OUT_OF_TIME
+from layoutevo.program.obstacle import GIVEN_UP, OUT_OF_TIME
 from layoutevo.result.remark import Remark, Topic
 from layoutevo.search.space import Space
 
@@ -49,6 +49,8 @@ def untried(race: Race) -> list[Remark]:
     blocked = {
         one.label: one.obstacle
         for one in race.candidates
-        if one.status == Status.NOT_TIMED and (not one.rewrites or one.obstacle == OUT_OF_TIME)
+        if one.status == Status.NOT_TIMED
+        and one.obstacle != GIVEN_UP
+        and (not one.rewrites or one.obstacle == OUT_OF_TIME)
     }
     return [Remark(Topic.BASELINE, (label,), obstacle) for label, obstacle in blocked.items()]

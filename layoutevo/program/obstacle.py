@@ -22,6 +22,7 @@ class ObstacleKind(StrEnum):
     SOURCE = "source"  # no edit of the source can be written
     UNSTEADY = "unsteady"  # a script's results differ from run to run
     RUNS = "runs"  # a script may not run often enough
+    SLOW = "slow"
     OTHER = "other"  # no remedy is known
 
 
@@ -45,3 +46,6 @@ class Obstacle:
 
 
 OUT_OF_TIME = Obstacle("the budget ran out", kind=ObstacleKind.BUDGET)
+LOST = 3
+"""A trial that has taken so many times as long as the arrays as given has lost."""
+GIVEN_UP = Obstacle(f"it was given up at over {LOST} times the original's time", kind=ObstacleKind.SLOW)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from layoutevo.candidate import Candidate, plan_key
+from layoutevo.program.obstacle import GIVEN_UP, LOST
 from layoutevo.program.rewrite import Rewrite, RewriteKind, kinds_of
 from layoutevo.report.causes import BLOCK, Cause, line_in_words
 from layoutevo.result.record import Record
@@ -64,8 +65,9 @@ def _gains_alone(record: Record, row: Candidate) -> str:
         parts[REWRITE_NAMES[kind]] = replace(row, plan={}, rewrites=own)
     if row.block and (best := best_block_alone(record)):
         parts[BLOCK] = best
-    gains = {one.key: one.speedup.value for one in record.candidates if one.speedup}
-    alone = [f"the {name} gives {gains[one.key]:.2f}×" for name, one in parts.items() if one.key in gains]
+    gains = {one.key: f"{one.speedup.value:.2f}" for one in record.candidates if one.speedup}
+    gains |= {one.key: f"under {1 / LOST:.2f}" for one in record.candidates if one.obstacle == GIVEN_UP}
+    alone = [f"the {name} gives {gains[one.key]}×" for name, one in parts.items() if one.key in gains]
     if len(parts) < 2 or not (alone and row.speedup):
         return ""
     return f"Alone, {' and '.join(alone)}. Together they give {row.speedup.value:.2f}×."

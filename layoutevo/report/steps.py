@@ -36,6 +36,7 @@ _REMEDIES = {
     ObstacleKind.SOURCE: "Change the code that prevents the patch.",
     ObstacleKind.UNSTEADY: "Make the script's results repeatable, as by seeding its random numbers.",
     ObstacleKind.RUNS: "Raise --runs.",
+    ObstacleKind.SLOW: "Leave that plan out.",
     ObstacleKind.OTHER: "Remove what is in the way.",
 }
 

@@ -43,7 +43,7 @@ class _NoInput(io.StringIO):
     buffer = property(lambda self: self)  # type: ignore[assignment]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class FirstRun(Captured):
     """Beside a script's numba calls, the `tape` has what its NumPy lines did."""
 

@@ -1,7 +1,7 @@
 """The genes that rewrite a kernel. Each moves together with the layouts that follow it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -20,6 +20,7 @@ class Genes:
 
     def __init__(self, space: Space, alleles: Sequence[Allele]) -> None:
         self._space, self.alleles = space, sorted(alleles, key=lambda one: -one.hope)
+        self._own_hopes: dict[Hashable, float] = {}
 
     def guesses(self) -> list[Candidate]:
         """Each allele alone, and the most hopeful of all genes together.
@@ -34,10 +35,10 @@ class Genes:
         return guesses
 
     def with_new(self, parent: Candidate, allele: Allele) -> Candidate:
-        """A child with an allele that was found for this parent, and which others may now get too."""
-        others = (one for one in self.alleles if one.rewrite != allele.rewrite)
-        self.alleles = sorted([allele, *others], key=lambda one: -one.hope)
-        return self._with(Candidate(EVOLVED, parent.plan, rewrites=parent.rewrites), allele)
+        """A child with an allele that was found for this parent, and whose hope holds for no other."""
+        child = Candidate(EVOLVED, parent.plan, rewrites=combined([*parent.rewrites, allele.rewrite]))
+        self._own_hopes[child.key] = allele.hope
+        return child
 
     def mutants(self, parent: Candidate) -> Iterator[Candidate]:
         """With one other allele, without one rewrite, or with the followers padded or as they were given."""
@@ -67,7 +68,14 @@ class Genes:
         """What its rewrites are expected to gain, with their followers. The times that they save add up."""
         hopes = [self._hope_of(one, candidate.plan) for one in candidate.rewrites]
         left = 1 - sum(1 - 1 / one for one in hopes)
-        return min(1 / left if left > 0 else math.inf, math.prod(hopes))
+        return min(1 / left if left > 0 else math.inf, math.prod(hopes)) * self._own_hopes.get(
+            candidate.key, 1
+        )
+
+    def is_followed(self, candidate: Candidate) -> bool:
+        """Whether its arrays lie as one allele of each of its rewrites would have them."""
+        best = {one.rewrite: one.hope for one in reversed(self.alleles)}
+        return all(self._hope_of(one, candidate.plan) ** 2 > best.get(one, 0) for one in candidate.loops)
 
     def simulated_plan(self, candidate: Candidate) -> Plan:
         """The layouts that the stream of the loops as written can judge."""
@@ -99,6 +107,11 @@ class Genes:
         # Layouts that suited the loops as written say nothing about the new ones.
         is_reordered = allele.rewrite.reorders and not parent.has_new_loops
         plan = ({} if is_reordered else parent.plan) | allele.follows
+        plan |= {  # the parent's padding cures conflicts under any loops
+            name: own
+            for name, own in parent.plan.items()
+            if name in allele.follows and any(own.pad) and _run(own) == _run(allele.follows[name])
+        }
         return replace(parent, plan=self._allowed(plan), rewrites=rewrites)
 
     def _without(self, parent: Candidate, rewrite: Rewrite) -> Candidate:

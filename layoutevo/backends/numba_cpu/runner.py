@@ -31,7 +31,7 @@ from layoutevo.backends.numba_cpu.packer import PACKER, Unpacker
 from layoutevo.backends.numba_cpu.preparing import changed_globals
 from layoutevo.backends.numba_cpu.probing.inspector import NumbaInspector
 from layoutevo.backends.numba_cpu.probing.line_tables import line_tables
-from layoutevo.backends.numba_cpu.running import KernelThread, reseed
+from layoutevo.backends.numba_cpu.running import KernelThread, outlasts, reseed
 from layoutevo.backends.numba_cpu.survey import plain_text
 from layoutevo.backends.numba_cpu.tracer import Tracer
 from layoutevo.backends.numba_cpu.wrapping import clones_with_sites
@@ -271,6 +271,16 @@ class NumbaRunner(Runner):
         )
         thread.start()
         return thread
+
+    def outlasts(self, plan: Plan, seconds: float) -> bool:
+        """The trial is kept for its timing, since the calls are made on another process's copy of it."""
+        for step in (one for one in self.program.steps if not self._is_parallel(one)):
+            trial, key = self.prepare(step, plan), (step.name, plan_key(plan))
+            self._ready = {key: trial}
+            if outlasts(trial.call, seconds / step.weight):
+                self._ready.clear()
+                return True
+        return False
 
     def handovers(self, plan: Plan) -> Iterator[Handover]:
         def supervised(step: Step, work: Callable[[], Any]) -> Any:

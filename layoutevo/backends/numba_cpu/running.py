@@ -1,7 +1,10 @@
 """Running compiled kernels on a thread of their own, so that Ctrl-C and time limits still work."""
 
+import os
 import random
+import signal
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -23,6 +26,24 @@ def reseed() -> None:
     """Give each run the same random numbers. numba keeps one state for each thread."""
     np.random.seed(0)
     random.seed(0)
+
+
+def outlasts(call: Callable[[], object], seconds: float) -> bool:
+    """A compiled call cannot be stopped, but a process can. A parallel kernel does not survive a fork."""
+    reseed()  # a child must not need the compiler's lock
+    with warnings.catch_warnings(action="ignore"):  # of other threads, which the child does not need
+        try:
+            child = os.fork()
+        except OSError:  # as for lack of memory
+            return False
+    if not child:
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            call()
+        finally:
+            os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGALRM
 
 
 def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
