@@ -198,7 +198,7 @@ def _earlier_run(name: str, out: Path, release: Path) -> le.Result | None:
     """None if that release does not have the application, or cannot tune the kernel."""
     folder = (out / f"{name}.earlier").resolve()
     if not folder.exists():
-        words = [sys.executable, "-P", "-m", "layoutevo", "evolve", *_words(name, out), "--out", folder]
+        words = [sys.executable, "-P", "-m", "layoutevo", "evolve", *_words(name, out), "--out", str(folder)]
         paths = os.pathsep.join([str(release), os.getenv("PYTHONPATH", ""), os.getcwd()])
         subprocess.run(words, env=os.environ | {"PYTHONPATH": paths}, capture_output=True)
         folder.mkdir(exist_ok=True)

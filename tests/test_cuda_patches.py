@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -349,5 +350,8 @@ def test_evolve_writes_a_patch_that_gains(cp, case, tmp_path):
     assert (tmp_path / "run" / "layouts.patch").exists(), done.stdout + done.stderr
     print(done.stdout)
     text = (tmp_path / "run" / "layouts.patch").read_text()
-    assert ("tile" if case == "shared" else "kernel_packed") in text and "import layoutevo" not in text
+    assert (
+        re.search("tile" if case == "shared" else "kernel_(packed|fast)|KERNEL_BLOCK", text)
+        and "import layoutevo" not in text
+    )
     subprocess.run(["patch", "-p1", "-i", "run/layouts.patch"], cwd=tmp_path, check=True)

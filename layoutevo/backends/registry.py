@@ -16,6 +16,7 @@ PACKAGES = {
     "cuda_c": "gpu.cuda_c",
     "numba_cuda": "gpu.numba_cuda",
     "numpy": "numpy",
+    "cupy": "cupy_lines",
 }
 """By name, the package whose `backend.py` has a `BACKEND`. The first for a device runs the built-ins."""
 

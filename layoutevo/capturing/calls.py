@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from layoutevo.capturing.kernels import is_raw_kernel
 from layoutevo.capturing.memory import Roles
 from layoutevo.layout import format_shape
 from layoutevo.packed.clones import as_passed
@@ -64,6 +65,14 @@ class Series:
         return f"{code.co_filename}:{code.co_firstlineno}"
 
 
+def _call(kernel: Any, sample: Sample) -> Call:
+    if is_raw_kernel(kernel):
+        grid, block, _, shared_mem = sample.launch
+        return Call(kernel, (grid, block, tuple(sample.values.values()), shared_mem), weight=sample.count)
+    launched = kernel[sample.launch] if sample.launch else kernel
+    return Call(launched, *as_passed(kernel, sample.values), sample.count)
+
+
 def described(array: Any) -> str:
     return f"{format_shape(array.shape)} {'records' if array.dtype.names else array.dtype}"
 
@@ -121,11 +130,7 @@ class Captured:
     @property
     def calls(self) -> list[Call]:
         """The hot calls on copies of their arguments, each weighted by how often it was made."""
-        return [
-            Call(kernel, *as_passed(series.kernel, sample.values), sample.count)
-            for series, sample in self.hot()
-            for kernel in [series.kernel[sample.launch] if sample.launch else series.kernel]
-        ]
+        return [_call(series.kernel, sample) for series, sample in self.hot()]
 
     def rows(self) -> list[tuple[str, str, str, str, str]]:
         """Where the time goes: a name, a count, seconds, a share, and the arrays."""

@@ -20,6 +20,10 @@ def is_the_programs(dispatcher: Any) -> bool:
     return not (f"{function.__module__}.".startswith(_OTHER_MODULES) or is_accessor)
 
 
+def is_raw_kernel(kernel: Any) -> bool:
+    return type(kernel).__name__ == "RawKernel"
+
+
 def _method_name(dispatcher: Any) -> str:
     """Python calls a jitclass's method through a dispatcher that numba writes."""
     code = dispatcher.py_func.__code__

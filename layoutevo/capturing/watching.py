@@ -24,6 +24,7 @@ from numba.core import event
 from numba.core.registry import CPUDispatcher
 
 from layoutevo.backends.copies import copy_arguments
+from layoutevo.backends.gpu.cuda_c.program import by_value
 from layoutevo.capturing.calls import Captured, Sample, Series, described
 from layoutevo.capturing.kernels import (
     LOOPED_CLASSES,
@@ -32,9 +33,16 @@ from layoutevo.capturing.kernels import (
     looped_call,
     outside_numba,
 )
-from layoutevo.capturing.launches import arrays_of, copied_for_a_launch, cuda_dispatcher_class, is_cuda_kernel
+from layoutevo.capturing.launches import (
+    arrays_of,
+    copied_for_a_launch,
+    cuda_dispatcher_class,
+    installed_cupy,
+    is_cuda_kernel,
+)
 from layoutevo.capturing.memory import variables_of
-from layoutevo.cuda.library import cupy
+from layoutevo.capturing.raw_kernels import listen
+from layoutevo.cuda.library import cupy, is_capturing
 from layoutevo.errors import InputError, brief
 from layoutevo.packed.containers import arrays_in, holds_packed, is_container, memory_in
 from layoutevo.packed.objects import sealed
@@ -82,6 +90,8 @@ def watch(captured: Captured, calls: int | None, seconds: float | None, stops: b
         with event.install_listener("numba:compiler_lock", watcher.compiler), ExitStack() as stack:
             for kind in (getattr(import_module(module), name) for module, name in LOOPED_CLASSES.items()):
                 stack.enter_context(patch.object(kind, "__call__", watcher.looping(kind.__call__)))
+            if library := installed_cupy():
+                stack.callback(listen(library, watcher.raw_launch))
             CPUDispatcher.__call__ = watcher.method()  # type: ignore[method-assign]
             if cuda_class:
                 cuda_class.call = watcher.launching(launch)
@@ -163,28 +173,43 @@ class _Watcher:
         return call
 
     def launching(self, launch: Any) -> Any:
-        """The same for numba.cuda. Each launch is waited for, so that its time is known."""
+        """The same for numba.cuda."""
 
         def call(dispatcher: Any, args: tuple[Any, ...], settings: Any) -> Any:
-            kernel = self._kernel_of(dispatcher)
-            if not kernel.is_the_programs or self._is_over():
-                return launch(dispatcher, args, settings)
-            wait = cupy().cuda.runtime.deviceSynchronize
-            wait()
-            series, sample = self._noted(
-                kernel, dispatcher, args, {}, (settings.blockdim, settings.sharedmem)
-            )
-            if sample and not sample.launch:
-                sample.launch = settings.griddim, settings.blockdim, 0, settings.sharedmem
-            compiled, start = len(dispatcher.overloads), perf_counter()
-            launch(dispatcher, args, settings)
-            queued = perf_counter() if len(dispatcher.overloads) > compiled else start
-            wait()
-            self.compiler.seconds += queued - start
-            _count(series, sample, 1, perf_counter() - queued)
-            return None
+            compiled = len(dispatcher.overloads)
+            given = settings.griddim, settings.blockdim, settings.sharedmem
+            run = partial(launch, dispatcher, args, settings)
+            self._launched(dispatcher, run, args, given, lambda: len(dispatcher.overloads) > compiled)
 
         return call
+
+    def raw_launch(self, kernel: Any, run: Callable[[], None], args: tuple[Any, ...], settings: Any) -> None:
+        is_new = kernel.py_func.__code__ not in self._by_code
+        self._launched(kernel, run, tuple(map(by_value, args)), settings, lambda: is_new)
+
+    def _launched(
+        self,
+        dispatcher: Any,
+        run: Callable[[], Any],
+        args: Any,
+        settings: Any,
+        has_compiled: Callable[[], bool],
+    ) -> None:
+        """Each launch is waited for, so that its time is known. That would break the recording of a graph."""
+        kernel, (grid, block, shared_mem) = self._kernel_of(dispatcher), settings
+        if not kernel.is_the_programs or self._is_over() or is_capturing():
+            return run()
+        wait = cupy().cuda.runtime.deviceSynchronize
+        wait()
+        series, sample = self._noted(kernel, dispatcher, args, {}, (tuple(block), shared_mem))
+        if sample and not sample.launch:
+            sample.launch = grid, block, 0, shared_mem
+        start = perf_counter()
+        run()
+        queued = perf_counter() if has_compiled() else start
+        wait()
+        self.compiler.seconds += queued - start
+        return _count(series, sample, 1, perf_counter() - queued)
 
     def _kernel_of(self, dispatcher: Any) -> _Kernel:
         """Closures of one function count as one kernel, since a program may make any number of them."""
@@ -304,7 +329,7 @@ class _Watcher:
             series.obstacle = "its arrays are packed already"
             return setting
         series.arrays = series.arrays or {place: described(array) for place, array in arrays}
-        caller = sys._getframe(4 + is_cuda_kernel(series.kernel))  # numba's launch has a frame of its own
+        caller = sys._getframe(4 + 2 * is_cuda_kernel(series.kernel))  # a launch has frames of its own
         for place, array in arrays:
             self.captured.roles.add(array, [(series, place), *variables_of(array, outside_numba(caller))])
         if setting in series.samples or series.obstacle:

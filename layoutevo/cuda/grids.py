@@ -35,7 +35,7 @@ def grid_and_block(grid: Any, block: Any, preferred: Extents = ()) -> tuple[Exte
     return other if is_alike else given
 
 
-def regrouped(grid: tuple | int, block: tuple | int, wanted: tuple) -> tuple:
+def regrouped(grid: Any, block: Any, wanted: Extents) -> tuple[Any, Any]:
     """A launch of the very same threads in the wanted blocks, if those divide them. Or else the given one."""
     launch = [(*one, 1, 1)[:3] if isinstance(one, (tuple, list)) else (one, 1, 1) for one in (grid, block)]
     parts = [divmod(count * old, new) for count, old, new in zip(*launch, (*wanted, 1, 1))]
@@ -43,7 +43,7 @@ def regrouped(grid: tuple | int, block: tuple | int, wanted: tuple) -> tuple:
     return (grid, block) if any(rests) or max(counts[1:]) > 65535 else (counts, wanted)
 
 
-def exchanged(extents: tuple) -> tuple:
+def exchanged(extents: Extents) -> Extents:
     """A grid or a block, with x and y in each other's place."""
     x, y, z = (*extents, 1, 1)[:3]
     return y, x, z

@@ -79,12 +79,18 @@ PARSING_ARRAYS = _names("loadtxt genfromtxt fromfile")
 SHARING = ("numpy.memmap", "numpy.lib", "numpy.ctypeslib", "numpy.frombuffer", "numpy.ndarray")
 """Names that start so may give memory that other processes use, or whose elements overlap."""
 
-_NUMPY_NAMES = {
-    id(value): prefix + name
-    for prefix, module in (("fft.", np.fft), ("linalg.", np.linalg), ("", np))
-    for name, value in vars(module).items()
-    if callable(value) and not name.startswith("_")
-}
+
+def names_in(library: Any) -> dict[int, str]:
+    """Of the functions of NumPy or CuPy, by their identities."""
+    return {
+        id(value): prefix + name
+        for prefix, module in (("fft.", library.fft), ("linalg.", library.linalg), ("", library))
+        for name, value in vars(module).items()
+        if callable(value) and not name.startswith("_")
+    }
+
+
+_NUMPY_NAMES = names_in(np)
 
 
 def numpy_name(value: Any) -> str:
@@ -126,7 +132,7 @@ GIVING_DATA |= {"argparse.ArgumentParser", "pathlib.Path"}
 COUNTING = _names("builtins.range numba.prange tqdm.trange itertools.count")
 COLLECTING = _names("list tuple set frozenset reversed sorted iter", "builtins.")
 COLLECTING |= _names("tqdm.tqdm tqdm.auto.tqdm collections.deque itertools.cycle")
-COMPILING = _names("numba.njit numba.jit numba.cuda.jit numba.extending.register_jitable")
+COMPILING = _names("numba.njit numba.jit numba.cuda.jit numba.extending.register_jitable cupyx.jit.rawkernel")
 DRAWING = _names("imshow matshow imsave pcolormesh contour contourf plot semilogy set_data set_array")
 DRAWING |= _names("set_xdata set_ydata plot_surface scatter")
 """matplotlib draws these by indices. It may keep the array, and hand it out again."""
@@ -147,6 +153,6 @@ SEQUENTIAL_PACKAGES = _names(
     "dataclasses datetime enum functools gc glob gzip h5py hashlib imageio io itertools json logging math "
     "matplotlib mpl_toolkits numba numpy operator os pandas pathlib pickle PIL pprint random re scipy shutil "
     "skimage sklearn sqlite3 statistics string struct sys tempfile textwrap tifffile time timeit tomllib "
-    "tqdm traceback typer types typing warnings yaml zlib IPython pytest _pytest unittest"
+    "tqdm traceback typer types typing warnings yaml zlib IPython pytest _pytest unittest cupy cupyx"
 )
 """These use an array, or call a function, only while a call of theirs is under way."""

@@ -27,20 +27,20 @@ def hot_lines(profile: Profile) -> list[HotLine]:
     """The lines that took the most time, each with its worst operand."""
     shares = {row.line: row.time_share for row in sorted(profile.lines, key=lambda row: -row.time_share)}
     hot = [line for n, line in enumerate(shares) if not n or shares[line] >= _HOT_SHARE][:_MOST_LINES]
-    return [_fault([row for row in profile.lines if row.line == line]) for line in hot]
+    library = "CuPy" if profile.machine.gpu else "NumPy"
+    return [_fault([row for row in profile.lines if row.line == line], library) for line in hot]
 
 
-def _fault(rows: Sequence[LineCounts]) -> HotLine:
+def _fault(rows: Sequence[LineCounts], library: str) -> HotLine:
     row = max(rows, key=lambda one: one.accesses / max(one.inner_loop, 1))
     takes = f"takes {row.time_share:.0%} of the time"
     if row.inner_loop < _SHORT_LOOP:
-        loop = f"NumPy starts its inner loop anew for every {row.inner_loop} elements of {row.array}"
+        loop = f"{library} starts its inner loop anew for every {row.inner_loop} elements of {row.array}"
         return HotLine(SHORT_LOOPS, row.line, f"{takes}. {loop}")
     row = max(rows, key=lambda one: one.accesses * (1 / (one.used or 1) - 1))
     if row.used and row.used < 1:
-        steps = (
-            f"NumPy steps {abs(row.walks[0].stride or 0):,} bytes from one element of {row.array} to the next"
-        )
+        stride = abs(row.walks[0].stride or 0)
+        steps = f"{library} steps {stride:,} bytes from one element of {row.array} to the next"
         return HotLine(STRIDED, row.line, f"{takes}. {steps}, and uses {row.used:.0%} of what it fetches")
     return HotLine(
         CONTIGUOUS, row.line, f"{takes}, in long loops over memory without gaps. A layout has little to add"

@@ -1,5 +1,6 @@
 """The verdict in words."""
 
+from layoutevo.backends.registry import backend_named
 from layoutevo.candidate import Candidate
 from layoutevo.layout import format_shape
 from layoutevo.measure.comparison import Comparison
@@ -55,7 +56,7 @@ def when_it_pays(patch: Patch) -> str:
 
 
 def tuned_parts(record: Record) -> str:
-    return "operations on whole arrays" if record.backend == "numpy" else "kernels"
+    return "operations on whole arrays" if backend_named(record.backend).only_strides else "kernels"
 
 
 def _of_a_script(record: Record, script: ScriptRuns) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from statistics import median
 from typing import NamedTuple
 
+from layoutevo.backends.registry import backend_named
 from layoutevo.candidate import EVOLVED, Candidate
 from layoutevo.layout import format_shape
 from layoutevo.measure.comparison import Comparison
@@ -182,7 +183,7 @@ def _kernel_lines(record: Record) -> list[str]:
 def _script_lines(record: Record, script: ScriptRuns) -> list[str]:
     if script.hot_share is not None:
         return []
-    subject = "work on whole arrays" if record.backend == "numpy" else "kernels"
+    subject = "work on whole arrays" if backend_named(record.backend).only_strides else "kernels"
     lines = [f"The script ran {script.runs} times. The table is for its {subject} alone."]
     patch = record.script_patch
     if patch and (proof := patch.proof) and proof.given and proof.changed:

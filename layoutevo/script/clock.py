@@ -1,6 +1,8 @@
 """Timing the repeated part of a run, from within it. A timed run uses this, so it imports next to nothing."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -9,14 +11,19 @@ class Clock:
     """The repeated part lies between the starts of two calls, which the `window` numbers.
 
     With no window, it is the whole run. Importing libraries and compiling never count, and nor does what
-    is `set_aside`.
+    is `set_aside`. Work that is queued `on_gpu` is waited for at each end.
     """
 
-    def __init__(self, window: Sequence[int]) -> None:
+    def __init__(self, window: Sequence[int], on_gpu: bool = False) -> None:
+        self._on_gpu = on_gpu
         self.set_aside, self._window, self._depth, self._since = 0.0, window, 0, 0.0
         self._marks = [] if window else [self._now()]
 
     def _now(self) -> float:
+        cupy, cuda = sys.modules.get("cupy"), sys.modules.get("numba.cuda")
+        if self._on_gpu and (cupy or cuda):
+            with suppress(Exception):  # the program may have closed its context
+                cupy.cuda.runtime.deviceSynchronize() if cupy else cuda and cuda.synchronize()
         return perf_counter() - self.set_aside
 
     def calling(self, number: int) -> None:

@@ -7,10 +7,12 @@ from textwrap import wrap
 from typing import Any
 
 from layoutevo.handover.edit import Edit, NoEdit
-from layoutevo.handover.functions import Sources
+from layoutevo.handover.functions import Function, Sources
 from layoutevo.handover.merging import merged
 from layoutevo.handover.source import PythonSource
 from layoutevo.script.flow.files import Files, names_bound_by
+from layoutevo.script.flow.reach import Reach
+from layoutevo.script.flow.values import Module
 from layoutevo.script.launch import is_own
 
 _COMMENT_WIDTH = 100
@@ -113,3 +115,46 @@ class Editor:
         lines = [f"{source.indentation_of(first)}# {line}\n" for line in wrap(comment, _COMMENT_WIDTH)]
         start = source.lines_of(first)[0]
         source.surround_range(start, start, "", "".join(lines))  # ahead of all that is inserted there
+
+
+class Naming:
+    """How the call of a `kernel` can name something that the patch puts beside that kernel."""
+
+    def __init__(self, editor: Editor, reach: Reach) -> None:
+        self._editor, self._reach, self._files = editor, reach, editor.files
+        self._imports: set[tuple[Any, str]] = set()
+
+    def beside(self, function: Function, kernel: ast.expr, name: str) -> str:
+        files, home = self._files, function.source.path
+        if isinstance(kernel, ast.Name) and kernel.id == function.name and files.home_of(kernel).path == home:
+            if files.variable(files.scope_of(kernel), kernel.id)[0] is files.scope_of(function.node):
+                return name
+        elif function.node.col_offset == 0 and files.home_of(kernel).path != home:
+            return self.in_module(home, kernel, name)
+        raise NoEdit(
+            f"what is added beside {function.name} could not be reached from here", files.line_of(kernel)
+        )
+
+    def in_module(self, home: Path, kernel: ast.expr, name: str) -> str:
+        """For a new global of the file `home`."""
+        here = self._files.home_of(kernel)
+        if here.path == home:
+            return name
+        if isinstance(kernel, ast.Attribute):
+            is_its_module = self._reach.facts.values[kernel.value] == {Module(home)}
+            if is_its_module and self._reach.is_bound_before(kernel.value, here.statement_of(kernel)):
+                return f"{ast.unparse(kernel.value)}.{name}"
+        elif name not in here.words:
+            for statement in here.tree.body:
+                if (
+                    isinstance(statement, ast.ImportFrom)
+                    and (statement.module or "").rpartition(".")[2] == home.stem
+                ):
+                    if (statement, name) not in self._imports:
+                        self._imports.add((statement, name))
+                        module = "." * statement.level + (statement.module or "")
+                        self._editor.source_of(statement).add_after(statement, f"from {module} import {name}")
+                    return name
+        raise NoEdit(
+            f"what is added to {home.name} could not be reached from here", self._files.line_of(kernel)
+        )

@@ -120,7 +120,7 @@ def _prepare_process(spec: dict[str, Any]) -> None:
         time.process_time = partial(lambda usual: slowdown * usual(), time.process_time)
 
 
-def _after_import(name: str, work: Callable[[Any], None]) -> None:
+def _after_import(name: str, work: Callable[[Any], object]) -> None:
     """A script may set variables of the environment that must come before NumPy and numba do."""
     usual = SourceFileLoader.exec_module
 
@@ -163,6 +163,7 @@ def _seed(seed: int) -> None:
             numba._helperlib.rnd_seed(state, seed)
 
     random.seed(seed)
+    os.environ.setdefault("CUPY_SEED", str(seed))
     _after_import("numpy.random", in_numpy)
     _after_import("numba", in_numba)
 
@@ -221,8 +222,9 @@ def _intercept(intercepted: Callable[..., Any], kind: str, name: str, parts: Any
     setattr(getattr(module, kind), name, method)
 
 
-def _intercept_numba(spec: dict[str, Any], observer: Any, clock: Any) -> None:
+def _intercept_kernels(spec: dict[str, Any], observer: Any, clock: Any) -> None:
     from layoutevo.capturing.kernels import LOOPED_CLASSES, looped_call
+    from layoutevo.capturing.raw_kernels import listen
 
     def looped(args: Any, kwargs: Any) -> Any:
         found = looped_call(args[0], args[1:], kwargs)
@@ -241,6 +243,11 @@ def _intercept_numba(spec: dict[str, Any], observer: Any, clock: Any) -> None:
     ]
     for module, kind, name, parts in entries:
         _after_import(module, partial(_intercept, intercepted, kind, name, parts))
+
+    def launched(kernel: Any, launch: Callable[[], None], args: Any, settings: Any) -> None:
+        intercepted(kernel, launch, args, {}, sys._getframe(2))
+
+    _after_import("cupy", lambda cupy: listen(cupy, launched))
 
 
 def _note_written_files(written: set[str]) -> None:
@@ -273,14 +280,14 @@ def _main(spec: dict[str, Any], report_file: Path) -> None:
 
     process, os._exit = os.getpid(), leave  # type: ignore[assignment]
     atexit.register(report)
-    clock = Clock(spec["window"])
+    clock = Clock(spec["window"], spec["on_gpu"])
     _after_import("numba.core.event", clock.listen)
     _pause_for_libraries(clock, Path(spec["folder"]))
     _seed(spec["seed"])
     if spec["in_place"]:
         _note_written_files(written)
     if observer or spec["stops"] or spec["window"]:
-        _intercept_numba(spec, observer, clock)
+        _intercept_kernels(spec, observer, clock)
     run_as_main(*spec["start"])
 
 

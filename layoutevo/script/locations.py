@@ -16,10 +16,11 @@ from layoutevo.handover.forms import Form
 from layoutevo.handover.functions import Sources
 from layoutevo.handover.kernels import KernelCall
 from layoutevo.layout import Layout
-from layoutevo.program import Place, Program, Step
+from layoutevo.program import CudaProgram, Place, Program, Step
 from layoutevo.program.callables import Looped
 from layoutevo.result.record import Record
 from layoutevo.script.flow.analysis import analyse
+from layoutevo.script.flow.cupy_kernels import RAW_KERNEL
 from layoutevo.script.flow.facts import ANY_KEY, Facts
 from layoutevo.script.flow.files import Files
 from layoutevo.script.flow.indexing import common
@@ -115,7 +116,7 @@ def _library_kernels(facts: Facts, step: Step, located: Outcome) -> Iterator[tup
     """The step's kernel by its dotted name, if a library has it and the script itself calls it."""
     for call in _calls(facts, step, located):
         if isinstance(callee := common(facts.values[call.func]), Library) and not isinstance(
-            step.kernel, Looped
+            step.kernel, Looped | CudaProgram
         ):
             ranks, written = [], set()
             for place, name in step.arrays.items():
@@ -130,12 +131,15 @@ def _library_kernels(facts: Facts, step: Step, located: Outcome) -> Iterator[tup
 
 
 def _function_of(step: Step) -> Any:
-    return getattr(step.kernel, "dispatcher", step.kernel).py_func
+    kernel = step.kernel.kernel if isinstance(step.kernel, CudaProgram) else step.kernel
+    return getattr(kernel, "dispatcher", kernel).py_func
 
 
 def _uses(facts: Facts, step: Step, located: Outcome) -> Iterator[Use]:
     calls, code = _calls(facts, step, located), _function_of(step).__code__
     for (call, callee), arguments in facts.bindings.items():
+        if getattr(callee, "name", None) == RAW_KERNEL:
+            arguments = dict(zip(step.parameters, arguments.values()))
         if call in calls and (isinstance(callee, Library) or _is_source_of(facts, callee, code)):
             for text, name in step.arrays.items():
                 if not (place := Place.of(text)).is_site and place.variable in arguments:

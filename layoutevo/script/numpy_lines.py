@@ -1,4 +1,4 @@
-"""A script's NumPy lines as a program to tune, and the patched versions for what that finds."""
+"""A script's NumPy or CuPy lines as a program to tune, and the patched versions for what that finds."""
 
 import ast
 import math
@@ -41,17 +41,24 @@ _AS_GOOD = 1.05  # a patch without padding is easier to read, and wins within th
 
 
 def lines_of(captured: FirstRun, script: Script) -> Program | None:
-    """None if NumPy does too little with the script's own arrays."""
-    replay = Replay(script.name, captured.tape)
-    hot = [(one, its) for one, its in zip(replay.entries, replay.operations) if its.way is not Way.UNSEEN]
-    seconds = sum(tally.seconds for tally in {one.tally for one, _ in hot})
-    elements = sum(its.count * math.prod(part.shape) for _, its in hot for part in its.operands)
+    """NumPy's or CuPy's: on the kernels' device, or else on the busier. None if they do too little."""
+    replays = [Replay(script.name, captured.tape, on_gpu=one) for one in (False, True)]
+    replay = replays[captured.is_on_gpu] if captured.hot() else max(replays, key=lambda one: _work_of(one)[0])
+    seconds, elements = _work_of(replay)
     is_minor = seconds < _LEAST_SHARE * captured.kernel_seconds or elements < _LEAST_ELEMENTS
-    if not (hot and replay.arguments) or (captured.hot() and (is_minor or captured.hot()[0][1].launch)):
+    if not (elements and replay.arguments) or (captured.hot() and is_minor):
         return None
     largest = sorted(replay.arguments, key=lambda name: -replay.arguments[name].nbytes)[:ARRAYS]
     call = Call(replay, (), {name: one for name, one in replay.arguments.items() if name in largest})
     return replace(from_calls([call], Origin((str(script.given),))), may_merge=False)
+
+
+def _work_of(replay: Replay) -> tuple[float, float]:
+    """Its seconds and its elements, apart from numba's kernels, which have a search of their own."""
+    pairs = zip(replay.entries, replay.operations)
+    hot = [(one, its) for one, its in pairs if its.way is not Way.UNSEEN or replay.on_gpu]
+    elements = sum(its.count * math.prod(part.shape) for _, its in hot for part in its.operands)
+    return sum(tally.seconds for tally in {one.tally for one, _ in hot}), elements
 
 
 def homes_of_lines(program: Program, files: Files) -> Homes:

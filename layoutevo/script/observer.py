@@ -17,6 +17,7 @@ from layoutevo.handover.source import Span
 from layoutevo.packed.containers import leaves_in
 from layoutevo.packed.gpu.plain import as_cupy, downloaded
 from layoutevo.packed.objects import as_records, is_opaque
+from layoutevo.program import CudaProgram
 from layoutevo.records import encode
 
 _LAST_CALLS = 4
@@ -39,7 +40,8 @@ class Summary:
 
 
 def kernel_key(kernel: Any) -> str:
-    kernel = getattr(kernel, "dispatcher", kernel)
+    """Also for a kernel with its launch, as a step has it."""
+    kernel = kernel.kernel if isinstance(kernel, CudaProgram) else getattr(kernel, "dispatcher", kernel)
     return f"{kernel.__module__}.{kernel.__qualname__}"
 
 

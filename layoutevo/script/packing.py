@@ -15,19 +15,28 @@ from layoutevo.program import Buffer, Place
 from layoutevo.program.rewrite import Rewrites
 from layoutevo.rewriting.applying import rewritten
 from layoutevo.script.conversions import Lines, names_of_copies, write_region
-from layoutevo.script.editing import Editor
+from layoutevo.script.editing import Editor, Naming
 from layoutevo.script.flow.reach import Reach
-from layoutevo.script.flow.values import Module, arrays_among
+from layoutevo.script.flow.values import arrays_among
+from layoutevo.script.launches import edit_launches
 from layoutevo.script.locations import Homes, Use
 from layoutevo.script.loops import Region, regions_for, swapped
 
 
 def with_edited_kernels(
-    homes: Homes, plan: Plan, buffers: Mapping[str, Buffer], form: Form, rewrites: Rewrites = ()
+    homes: Homes,
+    plan: Plan,
+    buffers: Mapping[str, Buffer],
+    form: Form,
+    rewrites: Rewrites = (),
+    host: Any = None,
 ) -> Edit:
-    """The kernels stay as they are for all other callers, but for their `rewrites`. Raises `NoEdit`."""
+    """The kernels stay as they are for all other callers, but for their `rewrites`. Raises `NoEdit`.
+
+    The rewrites of GPU kernels come with their runner, the `host`, in place of that.
+    """
     reach, editor = Reach(homes.facts), Editor(homes.facts.files)
-    written = rewritten([step.kernel for step in homes.steps], rewrites)
+    written = rewritten([_dispatcher_of(step.kernel) for step in homes.steps], rewrites)
     sources = written.sources() if rewrites else editor.sources
     kernel_of = {step.name: kernel for step, kernel in zip(homes.steps, written.kernels)}
     uses = [use for use in homes.uses if use.buffer in plan]
@@ -47,6 +56,8 @@ def with_edited_kernels(
         f"{' and '.join(names)} {'runs' if len(names) == 1 else 'run'} faster with another layout in memory."
     )
     kernels.write([heading, *(f"    {line}" for line in layouts_in_words(plan, form.padded))])
+    if host:
+        edit_launches(editor, homes, host, are_packed=True)
     return editor.with_own_files(sources.edited(), editor.finished()) if rewrites else editor.finished()
 
 
@@ -64,7 +75,7 @@ class _Writer:
     ) -> None:
         self._editor, self._reach, self._kernels, self._entries = editor, reach, kernels, entries
         self._facts, self._files = reach.facts, reach.facts.files
-        self._imports: set[tuple[Any, str]] = set()
+        self._naming = Naming(editor, reach)
 
     def convert(self, region: Region) -> None:
         copies, uses = names_of_copies(self._editor, region), [one.use for one in region.passed]
@@ -135,32 +146,16 @@ class _Writer:
 
     def _reached(self, use: Use, name: str) -> str:
         """How the call of a kernel can name something that the patch puts beside that kernel."""
-        kernel, function = _kernel_in(use.call), Function(use.step.kernel, self._editor.sources)
-        home, here = function.source.path, self._files.home_of(kernel)
-        if isinstance(kernel, ast.Name) and kernel.id == function.name and here.path == home:
-            if self._files.variable(self._files.scope_of(kernel), kernel.id)[0] is self._files.scope_of(
-                function.node
-            ):
-                return name
-        elif function.node.col_offset == 0 and isinstance(kernel, ast.Attribute):
-            if self._facts.values[kernel.value] == {Module(home)} and self._reach.is_bound_before(
-                kernel.value, here.statement_of(kernel)
-            ):
-                return f"{ast.unparse(kernel.value)}.{name}"
-        elif function.node.col_offset == 0 and name not in here.words:
-            for statement in here.tree.body:
-                if (
-                    isinstance(statement, ast.ImportFrom)
-                    and (statement.module or "").rpartition(".")[2] == home.stem
-                ):
-                    if (statement, name) not in self._imports:
-                        self._imports.add((statement, name))
-                        module = "." * statement.level + (statement.module or "")
-                        self._editor.source_of(statement).add_after(statement, f"from {module} import {name}")
-                    return name
-        raise self._refusal(kernel, f"what is added beside {function.name} could not be reached from here")
+        return self._naming.beside(
+            Function(_dispatcher_of(use.step.kernel), self._editor.sources), _kernel_in(use.call), name
+        )
 
 
 def _kernel_in(call: ast.Call) -> ast.expr:
     """Without the brackets of a launch."""
     return call.func.value if isinstance(call.func, ast.Subscript) else call.func
+
+
+def _dispatcher_of(kernel: Any) -> Any:
+    """Without its launch, if it is one for a GPU."""
+    return getattr(kernel, "dispatcher", kernel)

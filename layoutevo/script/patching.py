@@ -80,7 +80,8 @@ def _comment(homes: Homes, plan: Plan) -> str:
         )
         by_words.setdefault(_in_words(Storage.of(layout)), {})[called] = None
     arrays = _listed([f"{_listed([*names])} {words}" for words, names in by_words.items()])
-    kernels = kernels or ["NumPy" if homes.facts.files.tape else "The kernel"]
+    on_gpu = any(getattr(step.kernel, "on_gpu", False) for step in homes.steps)
+    kernels = kernels or ["CuPy" if on_gpu else "NumPy" if homes.facts.files.tape else "The kernel"]
     return f"{_listed(kernels)} {'are' if len(kernels) > 1 else 'is'} faster with {arrays}."
 
 

@@ -16,6 +16,7 @@ from layoutevo.handover.source import Span
 from layoutevo.records import decode
 from layoutevo.script import launch
 from layoutevo.script.changes import Change, keep
+from layoutevo.script.first_run import FirstRun
 from layoutevo.script.keeper import SLOWDOWN, STORE, Job
 from layoutevo.script.observer import Summary
 from layoutevo.script.sandbox import Sandbox
@@ -24,7 +25,7 @@ from layoutevo.script.starts import Script
 _PATIENCE, _LEAST_PATIENCE = 20, 300.0  # times the run that was captured, and seconds
 _LEAST_SECONDS_A_CALL = 2e-4  # to count the calls of a timed run then adds under 1%
 _CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
-_FUNCTION, _SECOND_ENTRY = re.compile(r"\bdef +(\w+)"), re.compile(r".+_packed(_\d+)?")
+_FUNCTION, _SECOND_ENTRY = re.compile(r"\bdef +(\w+)"), re.compile(r".+_(packed|swapped)(_\d+)?")
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,9 @@ class Launcher:
     meets another's machine code, and each is warm after its first run.
     """
 
-    def __init__(self, script: Script, captured: Captured, sandbox: Sandbox) -> None:
+    def __init__(self, script: Script, captured: FirstRun, sandbox: Sandbox) -> None:
         self._script, self._sandbox, self.runs = script, sandbox, 1  # the capture was the first
         self.is_in_place = not sandbox.view
-        self._has_clock = not captured.is_on_gpu  # launches return before their work is done
         self._patience = max(_PATIENCE * captured.seconds, _LEAST_PATIENCE)
         self._folder = sandbox.scratch / "running"  # a version's folder has this name during its runs
         self._store = sandbox.outside(sandbox.scratch / STORE)
@@ -71,6 +71,7 @@ class Launcher:
             "calls": captured.count,
             "stops": captured.was_stopped,
             "window": _window_of(captured),
+            "on_gpu": captured.is_on_gpu or captured.tape.has_gpu_arrays,
             "in_place": self.is_in_place,
             "numba_cache": str(self._folder / _CACHE_VARIABLES[0]),
         }
@@ -111,7 +112,6 @@ class Launcher:
         if ending.status or not (text := (resting / launch.REPORT_FILE).read_text()):
             return Outcome(failure=f"ended with status {ending.status}{_last_error(log)}")
         report = json.loads(text)
-        report["repeated"] *= self._has_clock
         files = self._outputs(ending.changes, map(Path, report.pop("written")))
         return replace(decode(Outcome, report), seconds=ending.seconds, output=output, log=log, files=files)
 
@@ -154,7 +154,7 @@ class Launcher:
 
 
 def _window_of(captured: Captured) -> list[int]:
-    if not (series := captured.repeating) or captured.is_on_gpu:
+    if not (series := captured.repeating):
         return []
     calls, seconds = (end - start for start, end in zip(series.second, series.last))
     is_counted = not any(one.is_cut_short for one in captured.series)

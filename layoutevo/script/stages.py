@@ -160,7 +160,8 @@ def _kernels_searched(
     progress: Progress,
 ) -> tuple[Record, list[Trial], list[Patch]]:
     program = program.with_ties(homes_of(program, located, script).ties)
-    request, folder = replace(request, start=time.monotonic(), finds_axes=False), Path(request.out or "")
+    request = replace(request, start=time.monotonic(), finds_axes=program.backend == "cuda_c")
+    folder = Path(request.out or "")
     record = tune(program, replace(request, out=folder / _KERNELS), progress)
     homes = homes_of(program, located, script, record)
     advice = conclusion.advice_for_maintainers(record, homes, captured, _KERNELS)
@@ -172,7 +173,9 @@ def _kernels_searched(
             program, replace(request, settings=settings, start=start, out=folder / _PATCHABLE), progress
         )
     before = record.before and replace(record.before, compiling=compiling_of(captured, program))
-    return replace(record, remarks=(*advice, *record.remarks), before=before), *trials_of(record, homes)
+    return replace(record, remarks=(*advice, *record.remarks), before=before), *trials_of(
+        record, homes, program
+    )
 
 
 def _patchable(record: Record, homes: Homes) -> tuple[str, ...]:

@@ -29,6 +29,7 @@ _BYTE, _ELEMENT, _SCALAR_ELEMENT = (
 _INNER_LOOP, _REDUCING_LOOP, _CALL = 25, 80, 3000  # to start each
 _LINE_BYTES = 64
 _KEPT_LINES, _WAYS, _SET_SPAN = 256, 8, 4096  # what L1 keeps of one operand; such a stride has a single set
+_WARP = 32
 _ERROR = 0.25
 
 
@@ -36,6 +37,10 @@ class Operand(NamedTuple):
     shape: Ints
     strides: Ints
     itemsize: int
+
+    def transposed(self, order: Sequence[int]) -> "Operand":
+        shape, strides = (tuple(one[axis] for axis in order) for one in (self.shape, self.strides))
+        return Operand(shape, strides, self.itemsize)
 
 
 class Pass(NamedTuple):
@@ -111,7 +116,19 @@ def _pass(operands: tuple[Operand, ...], by_memory: bool, reduced: Ints | None) 
     return Pass(order, elements, inner_loop, steps, fetched, _CALL + elements * each)
 
 
+def _reducing_on_a_gpu(operand: Operand, reduced: Ints) -> Pass:
+    """Neighbouring threads share one long reduction, or each has its own result, whichever is cheaper."""
+    kept = [axis for axis in range(len(operand.shape)) if axis not in reduced]
+    orders = [[*reduced, *kept]] + [[*kept, *reduced]] * (
+        math.prod(operand.shape[n] for n in reduced) >= _WARP
+    )
+    walks = (_pass((operand.transposed(order),), False, ()) for order in orders)
+    return min(walks, key=lambda walk: walk.cycles)
+
+
 class NumpySimulator:
+    """CuPy walks nearly all operands in C order, and what it fetches is counted in the same way."""
+
     def __init__(self, trace: NumpyTrace, buffers: Mapping[str, Buffer], machine: Machine) -> None:
         self.trace, self._buffers, self._machine = trace, buffers, machine
         self._accesses: dict[str, float] = defaultdict(float)
@@ -139,7 +156,9 @@ class NumpySimulator:
             operands = [Operand(p.shape, p.strides(strides[p.slot]), stored[p.slot].itemsize) for p in parts]
             for n, part in enumerate(parts):
                 is_copied = operation.restores and strides[part.slot] != stored[part.slot].strides
-                if is_copied or operation.way is Way.BY_INDEX:
+                if self._machine.gpu and operation.reduced and not is_copied:
+                    yield operation, [part], _reducing_on_a_gpu(operands[n], operation.reduced)
+                elif is_copied or operation.way is Way.BY_INDEX:
                     yield operation, [part], _pass((operands[n],), False, ())
                 if is_copied:
                     operands[n] = operands[n]._replace(strides=part.strides(stored[part.slot].strides))

@@ -52,6 +52,15 @@ def shapes_for(axes: Axes, values: Mapping[str, Any]) -> dict[str, Shape]:
     return {place: shape for found in each for place, shape in found.items()}
 
 
+def in_rows(flat: Any, *extents: int) -> Any:
+    """A view of a flat buffer with these inner axes. Any others give the same answer, only more slowly."""
+    inner = 1
+    for one in extents:
+        inner *= max(int(one), 0)
+    fits = inner and not flat.size % inner
+    return flat.reshape(-1, *(int(one) if fits else 1 for one in extents))
+
+
 def with_axes(program: Program, stated: Stated, read: Callable[[Step, str], Subscripts] | None) -> Program:
     """The `stated` axes, and those that the subscripts show, if there is a way to `read` them."""
     flat = {name: one for name, one in program.buffers.items() if len(one.shape) == 1}

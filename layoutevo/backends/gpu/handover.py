@@ -76,13 +76,22 @@ class Helpers:
     def name_of(self, function: Any) -> str:
         if function not in self._names:
             name = self._names[function] = free_name(function.__name__, self._taken)
-            self._unwritten.append(inspect.getsource(function).rstrip().replace(function.__name__, name, 1))
+            self._unwritten.append(_without_annotations(function).replace(function.__name__, name, 1))
         return self._names[function]
 
     def new_texts(self) -> list[str]:
         """The definitions that were not yet handed out."""
         texts, self._unwritten = self._unwritten, []
         return texts
+
+
+def _without_annotations(function: Any) -> str:
+    """The user's file may not know their names."""
+    body = inspect.getsource(function).rstrip().partition("\n")[2]
+    parameters = [
+        str(one.replace(annotation=one.empty)) for one in inspect.signature(function).parameters.values()
+    ]
+    return f"def {function.__name__}({', '.join(parameters)}):\n{body}"
 
 
 class Packed(NamedTuple):

@@ -32,7 +32,7 @@ from layoutevo.machine.host import detect_cpu
 from layoutevo.packed.containers import memory_in
 from layoutevo.packed.objects import is_sealed, sealed
 from layoutevo.packed.storage import is_packable
-from layoutevo.program import Buffer, Builtin, Call, Program, Signature
+from layoutevo.program import Buffer, Builtin, Call, Device, Program, Signature
 from layoutevo.program.buffer import MALLOC_START
 from layoutevo.program.callables import Looped, bound_like, kernel_of, owners_of
 from layoutevo.program.parallel_ufuncs import is_parallel_ufunc
@@ -42,7 +42,8 @@ _RECOMPILED = "from a jitted function. numba compiles a stencil anew for each ca
 
 
 class NumbaBackend(Backend):
-    name, device, kind = "numba_cpu", "cpu", "a numba kernel"
+    name, kind = "numba_cpu", "a numba kernel"
+    device: Device = "cpu"
     export, fresh_start = ("python", "layouts.py"), MALLOC_START
 
     def __init__(self, rewrites: Rewrites = ()) -> None:

@@ -28,7 +28,7 @@ class NumpyBackend(NumbaBackend):
     name, kind, only_strides = "numpy", "a Python function", True
 
     def accepts(self, kernel: Any) -> bool:
-        return isinstance(kernel, FunctionType | Replay)
+        return isinstance(kernel, FunctionType) or (isinstance(kernel, Replay) and not kernel.on_gpu)
 
     def bind(self, call: Call) -> Binding:
         if isinstance(replay := call.kernel, Replay):

@@ -10,13 +10,13 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
+from layoutevo.backends.numpy.arrays import is_array, is_on_gpu, wait_for_the_gpu, with_strides
 from layoutevo.backends.numpy.tape import Entry, Tape, changed
 from layoutevo.handover.source import Span
 from layoutevo.packed.clones import Clones
 from layoutevo.program.obstacle import Obstacle
-from layoutevo.trace.operations import NumpyTrace, Operation, Part, Way
+from layoutevo.trace.operations import NumpyTrace, Operation, Part
 
 _COLD_SHARE = 0.002  # of the time; a colder statement is replayed only for what a hot one takes from it
 
@@ -60,6 +60,7 @@ class Replay:
     By buffer, `fixed` says why no patch can change it, and `copies` how often a patch would copy it.
     A patch would give copies in C order to the operations at the spans in `restoring`.
     `rounding` is the same for a patch that may round otherwise, if that differs.
+    One that is `on_gpu` has CuPy's lines in place of NumPy's.
     """
 
     name: str
@@ -68,6 +69,7 @@ class Replay:
     copies: dict[str, float] = field(default_factory=dict)
     restoring: Collection[Span] = ()
     rounding: "Replay | None" = None
+    on_gpu: bool = False
 
     def __post_init__(self) -> None:
         self.__name__ = self.name
@@ -75,7 +77,7 @@ class Replay:
     @cached_property
     def entries(self) -> list[Entry]:
         kept, needed = [], set[int | None]()
-        for one in reversed(self.tape.entries):
+        for one in (one for one in reversed(self.tape.entries) if one.on_gpu == self.on_gpu):
             is_hot = one.tally.seconds >= _COLD_SHARE * self.tape.seconds
             if is_hot or one.span in self.restoring or one.rounds or one.operation.result in needed:
                 kept.append(one)
@@ -113,7 +115,7 @@ class Replay:
                 if operation.result in last_uses:
                     arrays[operation.result] = result
                 if rounded is not None and entry.rounds:
-                    rounded.append(np.array(result))
+                    rounded.append(result.get() if is_on_gpu(result) else np.array(result))
                 del result
                 for part in (part for part in operation.operands if last_uses[part.slot] == n):
                     arrays.pop(part.slot, None)
@@ -124,27 +126,32 @@ class Replay:
 
         def view(part: Any) -> Any:
             if not isinstance(part, Part):
-                return part.copy() if isinstance(part, np.ndarray) else part
+                return part.copy() if is_array(part) else part
             whole, shape = wholes[part.slot], self.tape.stored[part.slot].shape
             if part[1:] == ((0,) * len(shape), (*range(len(shape)),), (1,) * len(shape), shape):
                 return whole
             if whole.shape != shape:
                 raise ValueError
-            return as_strided(
+            return with_strides(
                 whole[tuple(slice(i, None) for i in part.start)], part.shape, part.strides(whole.strides)
             )
 
-        start, wholes = perf_counter(), {part.slot: arrays[part.slot] for part in operation.operands}
+        start, wholes = self._now(), {part.slot: arrays[part.slot] for part in operation.operands}
         for slot, whole in wholes.items() if operation.restores else ():
             wholes[slot] = whole if whole.strides == self.tape.stored[slot].strides else whole.copy()
-        restoring = perf_counter() - start
+        restoring = self._now() - start
         for part, values in zip(operation.operands, entry.contents):
             view(part)[...] = values
         args, kwargs = changed(entry.args, view), changed(entry.kwargs, view)
-        function = self._clone_of(entry.function) if operation.way is Way.UNSEEN else entry.function
-        start = perf_counter()
+        function = self._clone_of(entry.function) if entry.contents and not self.on_gpu else entry.function
+        start = self._now()
         result = function(*args, **kwargs)
-        return perf_counter() - start + restoring, result
+        return self._now() - start + restoring, result
+
+    def _now(self) -> float:
+        if self.on_gpu:
+            wait_for_the_gpu()
+        return perf_counter()
 
     @cached_property
     def _clone_of(self) -> Any:

@@ -34,7 +34,7 @@ from layoutevo.packed.containers import leaves_of, with_leaves
 from layoutevo.program import Step
 from layoutevo.program.fingerprint import fingerprint
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
-from layoutevo.trace.operations import NumpyTrace
+from layoutevo.trace.operations import NumpyTrace, Way
 
 T = TypeVar("T")
 _MOST_PLAYS = 30
@@ -66,7 +66,9 @@ class _ReplayTrial(Trial):
 
     def call(self) -> float:
         start, plays = time.perf_counter(), [self._replay.play(self.arguments)]
-        has_kernels = any(one.contents for one in self._replay.entries)  # its first play may compile them
+        has_kernels = self._replay.on_gpu or any(
+            one.contents for one in self._replay.entries
+        )  # they may compile
         while len(plays) <= has_kernels or (
             len(plays) < _MOST_PLAYS and time.perf_counter() - start < BRIEF_SECONDS
         ):
@@ -228,7 +230,7 @@ class ReplayRunner(NumpyRunner):
         passed = {
             self._replay.tape.stored[p.slot].buffer
             for one in entries
-            if one.contents
+            if one.operation.way is Way.UNSEEN
             for p in one.operation.operands
         }
         untraced = dict.fromkeys(sorted(passed & step.arrays.keys()), Obstacle("a kernel uses it too"))
@@ -252,7 +254,8 @@ class ReplayRunner(NumpyRunner):
         arguments: Mapping[str, Any] = step.values()
         copies, copying = {}, 0.0
         for name, layout in step.layouts(plan).items():
-            seconds, copies[name] = self._clocked(partial(laid_out, arguments[name], layout))
+            for _ in range(1 + self._replay.on_gpu):  # CuPy compiles its copy the first time
+                seconds, copies[name] = self._clocked(partial(laid_out, arguments[name], layout))
             copying += seconds * self._replay.copies.get(name, 0)
         copies |= {name: one.copy(order="K") for name, one in arguments.items() if name not in copies}
         return _ReplayTrial(self._replay, copies, copying, self._working)

@@ -19,6 +19,14 @@ from typing import Any
 import numpy as np
 from numba.core.registry import CPUDispatcher
 
+from layoutevo.backends.numpy.arrays import (
+    is_array,
+    is_elementwise_kernel,
+    is_jit_kernel,
+    is_on_gpu,
+    library_of,
+    name_of,
+)
 from layoutevo.backends.numpy.tape import Entry, Outline, Tally, Tape, changed, is_large, leaves
 from layoutevo.handover.source import Span
 from layoutevo.program import known
@@ -33,6 +41,7 @@ _BY_MEMORY = _REDUCING | {*known.ELEMENTWISE, *known.ALLOCATING_ALIKE, "array", 
 _ROUNDING = known.ADDING | {*known.READING}
 _PURE = _BY_MEMORY | _ROUNDING | known.VIEWING | known.RESHAPING | known.SCALAR_TYPES
 _PURE |= {*known.JOINING, *known.OF_FIXED_RANK}
+_KEEPING_ORDER_ON_A_GPU = {*known.ALLOCATING_ALIKE, "copy", "astype"}  # CuPy's other results are in C order
 _SAMPLED = 61  # elements, a number that few extents share a factor with
 _BUILTINS = {abs: "absolute", len: "", int: "", float: "", slice: ""}
 _PLAIN = (np.generic, np.dtype, int, float, complex, str, slice, type, type(None), type(...))
@@ -41,8 +50,7 @@ _PLAIN = (np.generic, np.dtype, int, float, complex, str, slice, type, type(None
 def _is_plain(value: Any) -> bool:
     """Whether NumPy can take it without running any other code."""
     return all(
-        isinstance(one, _PLAIN) or (type(one) is np.ndarray and not one.dtype.hasobject)
-        for one in leaves(value)
+        isinstance(one, _PLAIN) or (is_array(one) and not one.dtype.hasobject) for one in leaves(value)
     )
 
 
@@ -152,7 +160,7 @@ class Statement:
             case ast.Name(id=name):
                 return next((scope[name] for scope in self._variables if name in scope), _UNKNOWN)
             case ast.Attribute(attr=name) if (owner := self._value(node.value)) is not _UNKNOWN:
-                if type(owner) is np.ndarray or (hasattr(type(owner), "_fields") and name in owner._fields):
+                if is_array(owner) or (hasattr(type(owner), "_fields") and name in owner._fields):
                     return getattr(owner, name)
                 is_module = isinstance(owner, ModuleType)
                 found = (
@@ -170,7 +178,7 @@ class Statement:
         match node:
             case ast.Constant():
                 return node.value
-            case ast.Subscript() if type(array := self._value(node.value)) is np.ndarray:
+            case ast.Subscript() if is_array(array := self._value(node.value)):
                 return self._do(node, operator.getitem, (array, self._value(node.slice)), {}, Way.BY_INDEX)
             case ast.Name() | ast.Attribute() | ast.Subscript():
                 return self._named(node, self._held_by(node))
@@ -221,12 +229,19 @@ class Statement:
     def _call(self, node: ast.Call) -> Any:
         function, args = self._value(node.func), (*map(self._value, node.args),)
         kwargs = {one.arg or "": self._value(one.value) for one in node.keywords}
-        if isinstance(function, CPUDispatcher) and _is_plain((args, kwargs)):
-            return self._record(node, function, args, kwargs, Way.UNSEEN, _UNKNOWN)
-        if type(array := getattr(function, "__self__", None)) is np.ndarray:
-            name, function, args = function.__name__, getattr(np.ndarray, function.__name__), (array, *args)
+        if isinstance(node.func, ast.Subscript) and is_jit_kernel(kernel := self._value(node.func.value)):
+            function, args = kernel, (*self._value(node.func.slice)[:2], args)
+        is_kernel = isinstance(function, CPUDispatcher) or is_jit_kernel(function)
+        if (is_kernel or is_elementwise_kernel(function)) and _is_plain((args, kwargs)):
+            is_seen = not is_kernel and not any(
+                one.raw for one in (*function.in_params, *function.out_params)
+            )
+            way = Way.BY_INDEX if is_seen else Way.UNSEEN
+            return self._record(node, function, args, kwargs, way, _UNKNOWN, is_kernel=True)
+        if is_array(array := getattr(function, "__self__", None)):
+            name, function, args = function.__name__, getattr(type(array), function.__name__), (array, *args)
             kwargs |= {"order": "C"} if name == "copy" and len(args) + len(kwargs) == 1 else {}
-        elif (name := _BUILTINS.get(function, known.numpy_name(function))) == "":
+        elif (name := _BUILTINS.get(function, name_of(function))) == "":
             return function(*args) if function in _BUILTINS and _is_plain(args) else _UNKNOWN
         if name not in _PURE:
             return _UNKNOWN
@@ -265,11 +280,17 @@ class Statement:
     ) -> Any:
         if function is _UNKNOWN or not _is_plain((args, kwargs)):
             return _UNKNOWN
+        if len({is_on_gpu(one) for one in leaves((args, kwargs)) if is_array(one) and one.ndim}) > 1:
+            return _UNKNOWN
         result = function(*changed(args, _read_only), **changed(kwargs, _read_only))
         first = next(filter(is_large, leaves(args)), None)
-        is_a_view = is_large(result) and first is not None and np.may_share_memory(result, first)
+        if first is not None and is_array(result) and is_on_gpu(result) != is_on_gpu(first):
+            return _UNKNOWN  # what comes to a device is a source there
+        is_a_view = (
+            is_large(result) and first is not None and library_of(first).may_share_memory(result, first)
+        )
         may_copy = getattr(function, "__name__", "") in known.RESHAPING
-        if (is_a_view and not may_copy) or (function is operator.getitem and np.ndim(result) == 0):
+        if (is_a_view and not may_copy) or (function is operator.getitem and not getattr(result, "ndim", 0)):
             return result
         return self._record(node, function, args, kwargs, way, result, reduced, rounds)
 
@@ -282,7 +303,8 @@ class Statement:
             if not _is_plain((index := self._value(target.slice), value)):
                 return _UNKNOWN
             if any(
-                isinstance(one, np.ndarray | list) for one in (index if type(index) is tuple else [index])
+                isinstance(one, np.ndarray | list) or is_array(one)
+                for one in (index if type(index) is tuple else [index])
             ):
                 return self._record(target, operator.setitem, (array, index, value), {}, Way.BY_INDEX, None)
             array = array[index]
@@ -303,11 +325,15 @@ class Statement:
         result: Any,
         reduced: Any = (),
         rounds: bool = False,
+        is_kernel: bool = False,
     ) -> Any:
         """A statement's later runs add no source, since their arrays may come from runs left out."""
         tape, arrays = self._tape, [*filter(is_large, leaves((args, kwargs)))]
         if not arrays or tape.is_full:
             return result
+        on_gpu, name = is_on_gpu(arrays[0]), getattr(function, "__name__", "")
+        follows = way is Way.BY_MEMORY and (not on_gpu or name in _KEEPING_ORDER_ON_A_GPU)
+        way = Way.BY_INDEX if on_gpu and way is Way.BY_MEMORY and not follows else way
         parts: dict[int, Part] = {}
         for array in arrays:
             if not (part := tape.part_of(array) or (tape.add_source(array) if self._is_first else None)):
@@ -315,17 +341,17 @@ class Statement:
             parts[id(array)] = part
         operands, slot = tuple(parts[id(one)] for one in arrays), None
         # The user's own view with axes of a flat array is left to become a source, so that it has a name.
-        is_shaped = self._is_own and arrays[0].ndim == 1 and getattr(function, "__name__", "") == "reshape"
+        is_shaped = self._is_own and arrays[0].ndim == 1 and name == "reshape"
         if is_large(result) and not tape.part_of(result) and not is_shaped:
             ordered = [one for one in operands if one.slot in tape.follow and sum(map(bool, one.step)) > 1]
             buffer = next(filter(None, (tape.stored[one.slot].buffer for one in (*ordered, *operands))), "")
-            slot = tape.add(result, buffer, way is Way.BY_MEMORY and bool(ordered))
-        contents = tuple(map(tape.copy_of, arrays)) if way is Way.UNSEEN else ()
+            slot = tape.add(result, buffer, follows and bool(ordered))
+        contents = tuple(map(tape.copy_of, arrays)) if is_kernel else ()
 
         def kept(value: Any) -> Any:
-            return parts.get(id(value)) or (value.copy() if isinstance(value, np.ndarray) else value)
+            return parts.get(id(value)) or (value.copy() if is_array(value) else value)
 
-        small = [one for one in args if isinstance(one, np.ndarray) and not is_large(one)]
+        small = [one for one in args if is_array(one) and not is_large(one)]
         way = way if way is not Way.BY_MEMORY or _fit_together([*arrays, *small]) else Way.BY_INDEX
         outlines = tuple(Stored(one.shape, one.strides, one.itemsize) for one in small)
         operation = Operation(way, operands, slot, f"{self._file}:{node.lineno}", reduced, outlines)
@@ -340,11 +366,12 @@ class Statement:
                 self._tally,
                 rounds,
                 contents,
+                on_gpu,
             )
         )
         self._tally.recorded += self._node not in self._values
         self._values[self._node] = None
-        if way is Way.UNSEEN:  # it is recorded once, and its result is not known
+        if is_kernel:  # it is recorded once, and its result is not known
             self._values[node] = object()
         return result
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from layoutevo.backends.numpy.arrays import library_of
 from layoutevo.backends.numpy.blindness.summary import Summary, summary_of
 from layoutevo.backends.numpy.blindness.values import ARRAY, OTHER, Reordered
 from layoutevo.handover.source import Span
@@ -20,10 +21,13 @@ from layoutevo.program import known
 def laid_out(array: np.ndarray, layout: Layout) -> np.ndarray:
     """A plain copy with the strides that a patch would give it."""
     storage = Storage.of(layout)
-    stored = np.empty([array.shape[axis] + storage.spare[axis] for axis in storage.order], array.dtype)
-    copy = stored.transpose(np.argsort(storage.order))[tuple(map(slice, array.shape))]
+    stored = library_of(array).empty(
+        [array.shape[axis] + storage.spare[axis] for axis in storage.order], array.dtype
+    )
+    copy = stored.transpose(np.argsort(storage.order).tolist())[tuple(map(slice, array.shape))]
     copy[...] = array
-    copy.flags.writeable = array.flags.writeable
+    if isinstance(array, np.ndarray):
+        copy.flags.writeable = array.flags.writeable
     return copy
 
 

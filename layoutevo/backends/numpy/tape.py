@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from layoutevo.backends.numpy.arrays import address, is_array, is_on_gpu
 from layoutevo.handover.source import Span
-from layoutevo.layout.strides import address_of, fastest_first
+from layoutevo.layout.strides import fastest_first
 from layoutevo.machine import memory
 from layoutevo.trace.operations import Ints, Operation, Part, Stored
 
@@ -47,6 +48,7 @@ class Entry(NamedTuple):
     tally: Tally
     rounds: bool = False
     contents: tuple[np.ndarray, ...] = ()
+    on_gpu: bool = False
 
 
 class Source(NamedTuple):
@@ -70,14 +72,14 @@ class _Block(NamedTuple):
 
 
 def _owner_of(array: np.ndarray) -> np.ndarray:
-    while isinstance(array.base, np.ndarray):
+    while isinstance(array.base, np.ndarray | type(array)):
         array = array.base
     return array
 
 
 def is_large(value: Any) -> bool:
     """Whether it is a plain array of numbers that has, or lies in, enough memory to be followed."""
-    is_numeric = type(value) is np.ndarray and value.dtype.kind in "biufc" and value.size > 1
+    is_numeric = is_array(value) and value.dtype.kind in "biufc" and value.size > 1
     return is_numeric and _owner_of(value).nbytes >= SMALLEST_BYTES
 
 
@@ -100,7 +102,7 @@ def changed(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def _part(view: np.ndarray, block: _Block) -> Part | None:
     """None unless slices, a transpose and broadcasting make the view of the block."""
-    offset, rank = address_of(view) - block.address, len(block.shape)
+    offset, rank = address(view) - block.address, len(block.shape)
     if view.dtype != block.dtype:
         return None
     if (offset, view.shape, view.strides) == (0, block.shape, block.strides):
@@ -140,6 +142,7 @@ class Tape:
         self.following: set[Span] = set()
         self.short_sums: dict[Span, float] = {}
         self.results: dict[Span, Any] = {}
+        self.has_gpu_arrays = False
         self.root, self.seconds = Tally(), 0.0
         self._blocks: dict[int, list[_Block]] = {}
         self._named: dict[int, tuple[Any, str, Span | None]] = {}
@@ -167,7 +170,7 @@ class Tape:
         reference, name, span = self._named.get(id(_owner_of(view)), (lambda: None, "", None))
         whole = reference()
         has_it = whole is not None and _part(
-            view, _Block(0, address_of(whole), whole.shape, whole.strides, whole.dtype)
+            view, _Block(0, address(whole), whole.shape, whole.strides, whole.dtype)
         )
         return (whole, name, span) if has_it else None
 
@@ -189,15 +192,16 @@ class Tape:
 
     def add(self, array: np.ndarray, buffer: str, follows: bool, strides: Ints = ()) -> int:
         slot = len(self.stored)
+        self.has_gpu_arrays |= is_on_gpu(array)
         self.stored.append(Stored(array.shape, strides or array.strides, array.itemsize, buffer))
         self.follow.update([slot] * follows)
-        self._know(array, _Block(slot, address_of(array), array.shape, array.strides, array.dtype))
+        self._know(array, _Block(slot, address(array), array.shape, array.strides, array.dtype))
         return slot
 
     def link(self, real: np.ndarray, twin: np.ndarray, part: Part) -> None:
         """The program's own array is what its `twin`, which was worked out for the tape, stands for."""
         block = next(one for one in self._blocks[id(_owner_of(twin))] if one.slot == part.slot)
-        self._know(real, block._replace(address=block.address + address_of(real) - address_of(twin)))
+        self._know(real, block._replace(address=block.address + address(real) - address(twin)))
 
     def _know(self, array: np.ndarray, block: _Block) -> None:
         owner = _owner_of(array)

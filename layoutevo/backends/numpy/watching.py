@@ -13,11 +13,12 @@ from typing import Any
 
 from numba.core import event
 
+from layoutevo.backends.numpy.arrays import wait_for_the_gpu
 from layoutevo.backends.numpy.source import definition_of, real_path, statements_in
 from layoutevo.backends.numpy.statements import Statement
 from layoutevo.backends.numpy.tape import Tally, Tape
 
-_UNFOLLOWED = {"numpy", "numba", "llvmlite", "layoutevo", *sys.stdlib_module_names}
+_UNFOLLOWED = {"numpy", "cupy", "cupyx", "numba", "llvmlite", "layoutevo", *sys.stdlib_module_names}
 _FINALIZERS = ("weakref", Tape.__module__)  # they run as a call frees its arguments, and are not its callee
 _RECORDED_RUNS, _BRIEF_SECONDS = (
     4,
@@ -85,9 +86,15 @@ class _Watcher(event.Listener):
 
     def switch(self, tally: Tally) -> None:
         """The time from now on is this statement's."""
+        self._wait()
         now = perf_counter()
         self._running.seconds += now - self._since
         self._running, self._since = tally, now
+
+    def _wait(self) -> None:
+        """A GPU's work belongs to the statement that queued it."""
+        if self.tape.has_gpu_arrays and self._running.has_arrays:
+            wait_for_the_gpu()
 
     def count(self, tally: Tally) -> None:
         """The statements that ran just before a rest are taken to go on during it."""
@@ -119,9 +126,11 @@ class _Watcher(event.Listener):
 
     def aside(self, work: Callable[..., None], *args: Any) -> None:
         """Our own work counts for no statement, and no fault of it may reach the program."""
+        self._wait()
         start = perf_counter()
         with suppress(Exception):
             work(*args)
+        self._wait()
         taken = perf_counter() - start
         self.seconds, self._since = self.seconds + taken, self._since + taken
         self._spent(taken)

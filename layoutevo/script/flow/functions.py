@@ -38,7 +38,11 @@ def function_named(dotted: str) -> FunctionType | None:
         found = reduce(getattr, names, sys.modules[package])
     except Exception:  # a lazy package imports on demand, which may fail in any way
         return None
-    return found if isinstance(found, FunctionType) and package not in ("numpy", "numba") else None
+    return (
+        found
+        if isinstance(found, FunctionType) and package not in ("numpy", "numba", "cupy", "cupyx")
+        else None
+    )
 
 
 def call_function(facts: Facts, call: Call, function: FunctionType) -> Values | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from layoutevo.program import known
-from layoutevo.script.flow import looped
+from layoutevo.script.flow import cupy_kernels, looped
 from layoutevo.script.flow.facts import ANY_KEY, KEYS, Facts, held
 from layoutevo.script.flow.functions import call_function, function_named
 from layoutevo.script.flow.indexing import elementwise, holds_only_numbers
@@ -59,7 +59,7 @@ class Libraries(Operations):
 
     def named(self, node: Any, name: str) -> Values:
         """What a library has under a dotted name."""
-        facts = self.facts
+        facts, name = self.facts, cupy_kernels.as_numba_would_say(name)
         has_argument = bool(getattr(facts.files.parents.get(node), "args", None))
         is_of_one_object = name in ("builtins.vars", "builtins.dir") and has_argument
         if name in known.REFLECTING and not is_of_one_object:
@@ -150,6 +150,8 @@ class Libraries(Operations):
             return found
         if package == "matplotlib":
             return self._plot(call, name.rpartition(".")[2])
+        if package == "cupy" and (found := cupy_kernels.call_of(facts, call, function)):
+            return found
         if package in ("numpy", "cupy"):
             return self._call_numpy(call, name.partition(".")[2], package)
         if name in known.COMPILING:
@@ -258,8 +260,9 @@ class Libraries(Operations):
         options = Options(
             decorator.options.has_signature or not takes_any_order or "locals" in call.keywords,
             decorator.options.has_fastmath or call.spreads or "fastmath" in call.keywords,
+            takes_a_launch=decorator.name == cupy_kernels.JIT,
         )
-        if signatures and (functions or decorator.options != Options()):
+        if signatures and (functions or decorator.options != Options(takes_a_launch=options.takes_a_launch)):
             return None
         self.facts.grow(self.facts.compiled, (one.node for one in functions))
         return {Code(one.node, options) for one in functions} or {replace(decorator, options=options)}

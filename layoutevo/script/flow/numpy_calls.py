@@ -160,7 +160,9 @@ class NumpyCall:
                 self._facts.depends_on_order(
                     self._node, self._first, "whether it is copied depends on its order"
                 )
-            return self._ordered(made) | {*arrays_among(self._first)}
+            is_upload = self._library == "cupy" and not self._is_method
+            same = {one for one in arrays_among(self._first) if not (is_upload and one.library == "numpy")}
+            return self._ordered(made) | same
         if name == "asnumpy":  # it makes no copy of what is on the host already
             made |= {one for one in arrays_among(self._first) if one.library == "numpy"}
         if name == "roll" and len(self._call.positional) < 3 and "axis" not in keywords:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from layoutevo.script.flow import indexing, looped
+from layoutevo.script.flow.cupy_kernels import launch_arguments
 from layoutevo.script.flow.facts import ANY_KEY, KEYS, RESULT, Facts, held
 from layoutevo.script.flow.files import is_generator, parameters_of
 from layoutevo.script.flow.values import (
@@ -312,6 +313,15 @@ class Operations:
         facts, function = self.facts, code.node
         facts.grow(self.reached, [function])
         facts.calls[call.node].add(function)
+        is_configured = isinstance(getattr(call.node, "func", None), ast.Subscript)
+        if code.options.takes_a_launch and not (is_configured or facts.is_compiled(call.node)):
+            if not (passed := launch_arguments(facts, call)):
+                return (
+                    self.escape(call.node, call.values)
+                    if all(one.values for one in call.arguments)
+                    else set()
+                )
+            call = passed
         if code.options.has_signature:
             facts.depends_on_order(
                 call.node, call.values, f"the signature of `{_brief(call.node)}` fixes the order"

@@ -118,12 +118,14 @@ class Options:
     """numba refuses other strides if a function `has_signature`, and rounds by them if it `has_fastmath`.
 
     For a ufunc or a stencil, `loops` is the name of its decorator. `cores` is a text such as `(n)->()`.
+    A kernel of `cupyx.jit` `takes_a_launch`, as in `kernel(grid, block, args)`.
     """
 
     has_signature: bool = False
     has_fastmath: bool = False
     loops: str = ""
     cores: str = ""
+    takes_a_launch: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,10 +161,14 @@ class Module:
 
 @dataclass(frozen=True)
 class Library:
-    """Something of a library, by its dotted name, such as `numpy.zeros`. A decorator may have `options`."""
+    """Something of a library, by its dotted name, such as `numpy.zeros`. A decorator may have `options`.
+
+    A `RawKernel` has the `site` that makes it.
+    """
 
     name: str
     options: Options = Options()
+    site: Any = None
 
     @property
     def package(self) -> str:

@@ -25,7 +25,6 @@ from layoutevo.backends.interface import Binding, Handover, Layouts
 from layoutevo.cuda.library import Build
 from layoutevo.digests import digest
 from layoutevo.errors import InputError
-from layoutevo.handover.edit import NoEdit
 from layoutevo.layout import Layout, Plan, Shape
 from layoutevo.packed.gpu.packing import is_on_device
 from layoutevo.packed.gpu.plain import as_cupy, is_whole_allocation
@@ -83,9 +82,6 @@ class CudaBackend(GpuBackend):
     def handovers(self, host: Host, plan: Plan) -> Iterable[Handover]:
         from layoutevo.backends.gpu.cuda_c.edit.handover import handovers  # its parser comes with the extras
 
-        for step in (step for step in host.program.steps if step.kernel.members):
-            reason = f"the kernel gets its arrays in the struct {step.kernel.members[0].struct}"
-            raise NoEdit(reason, host.code(step).line)
         return handovers(host, plan)
 
     def digests(self, step: Step) -> tuple[str, str]:

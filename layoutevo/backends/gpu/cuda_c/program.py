@@ -39,10 +39,10 @@ def by_name(kernel: str, parameters: Sequence[str], args: Sequence[Any]) -> dict
             f"The kernel {kernel}({', '.join(parameters)}) takes {len(parameters)} arguments, "
             f"not {len(args)}. Pass one for each."
         )
-    return dict(zip(parameters, map(_by_value, args)))
+    return dict(zip(parameters, map(by_value, args)))
 
 
-def _by_value(value: Any) -> Any:
+def by_value(value: Any) -> Any:
     """CuPy passes a host array of one record as a struct."""
     is_struct = isinstance(value, np.ndarray) and value.size == 1 and value.dtype.names
     return value.ravel()[0] if is_struct else value

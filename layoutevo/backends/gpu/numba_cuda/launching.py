@@ -1,7 +1,6 @@
 """What a patch adds for launching a numba.cuda kernel: its block, and a copy with x and y swapped."""
 
 import ast
-import inspect
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -70,8 +69,7 @@ class SwappedKernel:
     @cached_property
     def loaded(self) -> Any:
         """The launcher. Its copy is not cached, since it lies in no file."""
-        scope = {**self._function.scope}
-        exec(inspect.getsource(exchanged).replace(exchanged.__name__, self._exchange, 1), scope)
+        scope = self._function.scope | {self._exchange: exchanged}
         exec("\n".join(self.texts).replace("cache=True", "cache=False"), scope)
         return scope[self.launcher]
 

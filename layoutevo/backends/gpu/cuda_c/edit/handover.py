@@ -62,9 +62,17 @@ def handovers(host: Host, plan: Plan) -> Iterator[Handover]:
 
 
 class CudaHandover(Handover):
-    def __init__(self, host: Host, plan: Plan, way: Way) -> None:
+    def __init__(self, host: Host, plan: Plan, way: Way, sources: Sources | None = None) -> None:
+        """A script's patch has its own `sources`, in which it goes on to edit the launches."""
         self._host, self._plan, self._block = host, plan, host.block
-        sources, files, steps = Sources(), dict[Path, PythonFile](), host.program.steps
+        sources, files, steps = (
+            Sources() if sources is None else sources,
+            dict[Path, PythonFile](),
+            host.program.steps,
+        )
+        for step in (step for step in steps if step.kernel.members):
+            reason = f"the kernel gets its arrays in the struct {step.kernel.members[0].struct}"
+            raise NoEdit(reason, host.code(step).line)
         self.parts: dict[str, EditedSource] = {}
         for text in dict.fromkeys(step.kernel.source for step in steps):
             own = [step for step in steps if step.kernel.source == text]
