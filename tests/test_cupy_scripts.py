@@ -69,7 +69,7 @@ def evolved(folder, text):
         "-m", "layoutevo", "evolve", "main.py", "--out", "run", "--runs", "10", "--json", cwd=folder
     )
     assert done.returncode == 0, done.stderr
-    print(done.stdout, done.stderr)
+    print(done.stderr)
     return json.loads(done.stdout), sorted((folder / "run" / "tried").glob("*.patch"))
 
 

@@ -285,7 +285,8 @@ def test_a_script_gets_a_patch_that_keeps_its_output(cp, tmp_path, make, blank):
         run_python("main.py", cwd=tmp_path).stdout,
         cli(tmp_path, "evolve", "main.py", "--runs", "10", "--out", "run"),
     )
-    assert found["script"]["patched"] and found["script"]["check"] is not None, found
+    assert found["script"]["patched"] and found["script"]["check"] is not None, found["notes"]
+    print(*(path.read_text() for path in (tmp_path / "run" / "tried").iterdir()), found["notes"])
     if found["patch"]:  # which a busy GPU may not be able to prove
         subprocess.run(["patch", "-p1", "-i", "run/layouts.patch"], cwd=tmp_path, check=True)
         assert run_python("main.py", cwd=tmp_path).stdout == before != ""

@@ -23,6 +23,7 @@ def listen(cupy: Any, listener: Listener) -> Callable[[], None]:
 
     class RawKernel(usual_kernel):  # type: ignore[misc, valid-type]
         py_func = cached_property(_outline_of)
+        __name__ = property(lambda self: self.py_func.__name__ if self.py_func else self.name)
 
         def __call__(self, grid: Any, block: Any, args: Any, **options: Any) -> None:
             launch = partial(usual_kernel.__call__, self, grid, block, args, **options)
@@ -72,6 +73,6 @@ def _outline_of(kernel: Any) -> FunctionType | None:
         co_varnames=parameters,
         co_consts=(None, kernel.name, kernel.code, kernel.options),
     )
-    kernel.__name__ = kernel.__qualname__ = name
+    kernel.__qualname__ = name
     kernel.__module__ = f"CUDA C {digest([kernel.name, kernel.code, kernel.options])}"
     return FunctionType(code, {"__name__": kernel.__module__})

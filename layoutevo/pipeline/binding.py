@@ -24,8 +24,8 @@ def from_captured(captured: Captured) -> Program:
         reasons = [f"{one.name} cannot be tuned: {one.obstacle}." for one in captured.series if one.obstacle]
         raise InputError(
             " ".join(reasons)
-            or "No numba function or CUDA kernel was called from Python, and neither NumPy nor CuPy worked on "
-            "a script's arrays, so there is nothing to tune. Calls in other processes, "
+            or "No numba function was called from Python, nor any CUDA kernel, and neither NumPy nor CuPy "
+            "worked on a script's arrays, so there is nothing to tune. Calls in other processes, "
             "and of ufuncs with target='parallel', are not seen. "
             "To name a kernel, write FILE.py:KERNEL."
         )

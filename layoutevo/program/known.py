@@ -81,11 +81,11 @@ SHARING = ("numpy.memmap", "numpy.lib", "numpy.ctypeslib", "numpy.frombuffer", "
 
 
 def names_in(library: Any) -> dict[int, str]:
-    """Of the functions of NumPy or CuPy, by their identities."""
+    """Of the functions of NumPy or CuPy, by their identities. `single` goes by the name `float32`."""
     return {
         id(value): prefix + name
         for prefix, module in (("fft.", library.fft), ("linalg.", library.linalg), ("", library))
-        for name, value in vars(module).items()
+        for name, value in sorted(vars(module).items(), key=lambda item: item[0] in SCALAR_TYPES)
         if callable(value) and not name.startswith("_")
     }
 

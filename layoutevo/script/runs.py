@@ -144,9 +144,9 @@ class Launcher:
         """In place, the keeper sees only two folders, and the script reports what Python has `written`."""
         elsewhere = [path for path in written if path not in changes and path.is_file()]
         changes |= {path: Change("written", keep(path, self._store)) for path in elsewhere}
-        outputs = {}
+        outputs, caches = {}, [self._sandbox.scratch, *filter(None, [sys.pycache_prefix])]
         for path, (state, kept) in changes.items():
-            if "__pycache__" not in path.parts and not path.is_relative_to(self._sandbox.scratch):
+            if "__pycache__" not in path.parts and not any(map(path.is_relative_to, caches)):
                 content = kept and self._store / kept.name
                 # A script may file a copy of its own source with its results.
                 outputs[path] = Change(state, self._unpatched.get(content, content))
