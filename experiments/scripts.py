@@ -5,7 +5,7 @@
     python -m experiments.scripts capture
     python -m experiments.scripts calls
 
-FOLDER has the packages of `experiments.outside`.
+FOLDER has the packages of `experiments.outside`. The scripts in `experiments/cupy_programs` need a GPU.
 """
 
 import os
@@ -66,11 +66,17 @@ def patches(
             result["verdict"],
             result["speedup"],
             found.get("repeated", ""),
+            result["script"]["repeated"] or "",
             lines,
             result["script"]["runs"],
         )
         rows.append((name, *figures, round(found["seconds"])))
-    print(table(["script", "verdict", "claimed", "repeated", "lines changed", "runs", "seconds"], rows))
+    print(
+        table(
+            ["script", "verdict", "claimed", "repeated", "repeated part", "lines changed", "runs", "seconds"],
+            rows,
+        )
+    )
 
 
 @app.command()

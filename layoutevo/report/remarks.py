@@ -3,6 +3,7 @@
 from layoutevo.candidate import EVOLVED, GUESS, Candidate, Status
 from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.program.rewrite import kinds_of
+from layoutevo.report.rewrites import REWRITE_NAMES
 from layoutevo.result.patch import Patch
 from layoutevo.result.record import Record
 from layoutevo.result.remark import Remark, Topic
@@ -85,7 +86,7 @@ def status_of(row: Candidate) -> str:
 def failure_of(record: Record, patch: Patch) -> str:
     """Of a patch that has an obstacle, or does not gain."""
     layouts = ", ".join(f"{name} in {text}" for name, text in record.candidates[patch.row].layouts.items())
-    others = [f"the new {kind}" for kind in kinds_of(record.candidates[patch.row].rewrites)]
+    others = [f"the new {REWRITE_NAMES[kind]}" for kind in kinds_of(record.candidates[patch.row].rewrites)]
     layouts, obstacle = " with ".join(filter(None, [layouts, *others])) or "the block shape", patch.obstacle
     subject = "The patch" if patch.text or patch.of_script else "Plain arrays" if patch.only_strides else ""
     if obstacle and (obstacle.kind == ObstacleKind.SOURCE or not subject):
