@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import layoutevo as le
+from layoutevo.backends.numba_cpu.runner import NumbaRunner
 from layoutevo.backends.registry import open_runner
 from layoutevo.handover.edit import NoEdit
 from layoutevo.measure.bench import Bench
@@ -105,6 +106,21 @@ def test_lanes_win_with_their_layouts_and_are_handed_over_every_way(tmp_path, mo
     variables = vars(import_file(tmp_path / "loops.py")) | dict(zip("xy", random(*[(70, 9)] * 2)))
     exec("\n".join(result.offered_edit.usage), variables)
     assert behaviour(lambda *_: None, [variables["x"], variables["y"]]) == expected
+
+
+def test_lanes_without_their_layouts_are_given_up_and_still_get_their_share(tmp_path, monkeypatch):
+    def sample(bench, step, plan):
+        assert plan or not bench.rewrites, "a plan that was given up is timed"
+        return 0.25 if bench.rewrites and {*map(str, plan.values())} == {"F"} and len(plan) == 2 else 1.0
+
+    simulate(monkeypatch.setattr)
+    monkeypatch.setattr(Bench, "_sample", sample)
+    monkeypatch.setattr(Bench, "packing_seconds", lambda bench, plan: (1.0, 1.0))
+    monkeypatch.setattr(NumbaRunner, "outlasts", lambda runner, plan, seconds: not plan)
+    kernel = kernel_of(tmp_path, FILTERS)
+    result = le.evolve(kernel, random(*[(64, 2000)] * 2), generations=0, budget=3000, progress=False)
+    assert result.verdict == "switch" and not result.untried
+    assert "gives under 0.33×" in str(result) and result.shares.timed
 
 
 def test_a_zero_divisor_leaves_what_the_original_leaves_and_overlap_takes_the_old_loops(tmp_path):

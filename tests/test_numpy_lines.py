@@ -123,6 +123,10 @@ def test_a_temporary_is_told_from_a_like_argument_and_a_new_axis_loses_no_operat
     assert product.operands[0].slot == halving.result
 
 
+def test_a_scalar_type_is_known_under_each_of_its_aliases():
+    assert [*map(known.numpy_name, (np.single, np.float32, np.intc))] == ["float32", "float32", "int32"]
+
+
 def test_explain_names_the_short_inner_loop_and_not_once_it_is_cured():
     def scaled(frame):
         return frame - np.array([0.4, 0.5, 0.6])

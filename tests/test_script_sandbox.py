@@ -27,15 +27,14 @@ from layoutevo.cli.script import protect_files, script_named
 @console.command
 def command(prog_name):
     protect_files(["main.py"], "--in-place" in options, Path("runs/new"))
-    from layoutevo.capturing.calls import Captured
     from layoutevo.handover.edit import Edit
-    from layoutevo.script.first_run import captured_run
+    from layoutevo.script.first_run import FirstRun, captured_run
     from layoutevo.script.runs import Launcher
     script, sandbox = script_named(["main.py"])
     results = sandbox.outside(Path("runs/new"))
     results.mkdir(parents=True)
     captured_run(script, sandbox, None, None)
-    launcher = Launcher(script, Captured(), sandbox)
+    launcher = Launcher(script, FirstRun(), sandbox)
     files = [path for path in script.folder.glob("*.py") if b"OLD" in path.read_bytes()]
     edit = Edit({path: path.read_bytes().replace(b"OLD", b"NEW") for path in files})
     runs = []
@@ -173,6 +172,14 @@ def test_spawned_workers_run_the_patch_and_no_cache_is_stale(home, options):
     runs = json.loads(run(sys.executable, "-c", RUNS, *options).stdout)
     assert [one["output"] for one in runs] == [["NEW NEW NEW NEW"], ["OLD OLD OLD OLD"]]
     assert files_in(home) == before
+
+
+def test_bytecode_is_no_output_wherever_python_keeps_it(home, monkeypatch):
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(home / "elsewhere"))
+    Path("helper.py").write_text("WORD = 'OLD'\n")
+    Path("main.py").write_text("import helper, wave\nopen('word', 'w').write(helper.WORD)\n")
+    runs = json.loads(run(sys.executable, "-c", RUNS).stdout)
+    assert [[*one["files"].values()] for one in runs] == [["NEW"], ["OLD"]]
 
 
 def test_a_script_that_opens_its_standard_streams_empties_no_log(home):

@@ -15,11 +15,12 @@ from typer.testing import CliRunner
 
 import layoutevo as le
 from layoutevo.capturing import watching
-from layoutevo.capturing.calls import Captured, Series
+from layoutevo.capturing.calls import Series
 from layoutevo.cli.app import app
 from layoutevo.handover.edit import Edit
 from layoutevo.report.steps import next_steps
 from layoutevo.script import stages
+from layoutevo.script.first_run import FirstRun
 from layoutevo.script.runs import Launcher, Script
 from layoutevo.script.sandbox import Sandbox
 from tests import scripted_clock
@@ -315,7 +316,7 @@ def test_a_stop_counts_the_calls_of_a_second_entry_and_not_those_that_pack(tmp_p
         functions.format("step_packed") + functions.format("pack_u") + loop.format("pack_u(), step_packed()")
     )
     with closing(Sandbox()) as sandbox:
-        launcher = Launcher(Script(main), Captured(count=3, was_stopped=True), sandbox)
+        launcher = Launcher(Script(main), FirstRun(count=3, was_stopped=True), sandbox)
         assert launcher.run(Edit({main: patched.encode()})).output == ("0", "1", "2", "3")
 
 
@@ -326,5 +327,5 @@ def test_a_timed_run_times_its_calls_from_the_second_to_the_last(tmp_path):
         "step = numba.njit(lambda: 0)\nfor now in (1, 20, 300, 4000):\n    step()\nnow = 50000"
     )
     with closing(Sandbox()) as sandbox:
-        captured = Captured([Series(None, {}, second=(2, 0.0), last=(4, 1.0))])
+        captured = FirstRun([Series(None, {}, second=(2, 0.0), last=(4, 1.0))])
         assert Launcher(Script(main), captured, sandbox).run().repeated == 4000 - 20

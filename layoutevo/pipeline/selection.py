@@ -48,7 +48,7 @@ class Selection:
     ) -> None:
         evolution, genes = orders.written, orders.genes
         self.race, self.evolution, self._bred = race, evolution, bred
-        self._orders, self._genes = orders, genes
+        self._orders, self.genes = orders, genes
         self._hot = [n for n in np.argsort(np.negative(heat), stable=True) if heat[n] >= HOT_SHARE]
         blocks = [in_blocks_of(())] * race.bench.runner.has_other_blocks
         rewrites = [*blocks, *(one.rewrite for one in genes.alleles)]
@@ -62,9 +62,9 @@ class Selection:
         """Time plans until none promises a gain. A baseline that is not eligible can still give a hint."""
         race = self.race
         for entered in map(race.enter, baselines):
-            self._pool.setdefault(entered.key, self._scored(entered))
-        self._add(self._genes.guesses())
-        self._add_blocks([race.given, *self._genes.guesses()])
+            self._pool.setdefault(entered.key, self.scored(entered))
+        self._add(self.genes.guesses())
+        self._add_blocks([race.given, *self.genes.guesses()])
         launches = sorted((one for one in self._pool.values() if one.block), key=lambda one: one.cost)
         # Blocks need no packing, so they are timed first. The fittest layout then gets its own blocks too.
         first = [*launches[:1], *islice((one for one in launches if one.keeps_the_code), 1)]
@@ -110,7 +110,7 @@ class Selection:
             self._wants_more_plans() if entered.has_new_loops else self._bred and self.evolution.is_fertile
         )
         race.compile(entered, self._breed if is_useful else None)
-        is_risky = entered.has_new_loops and not self._genes.is_followed(entered)
+        is_risky = entered.has_new_loops and not self.genes.is_followed(entered)
         if race.try_out(entered, may_give_up=is_risky).seconds:
             self._breed_from_the_fastest()
         return None
@@ -144,7 +144,7 @@ class Selection:
             for _ in range(_GENERATIONS_FOR_NEW_LOOPS * order.evolution.is_fertile):
                 order.evolution.step()
             hoped = [one for one in self._pool.values() if one.loops == leader.loops]
-            self._pool |= {one.key: self._scored(one) for one in hoped}
+            self._pool |= {one.key: self.scored(one) for one in hoped}
             self._centres.discard(leader.key)
             self._breed_from_the_fastest()
 
@@ -161,7 +161,7 @@ class Selection:
             evolution.evaluate(map(space.chromosome, children), 0, are_bred=True)
         as_launched = [one for one in timed if not one.block]
         self._add_blocks([timed[0], *as_launched[:_PARENTS]])
-        if self._genes.alleles:
+        if self.genes.alleles:
             children_with_rewrites = self._rewritten_children(timed[:_PARENTS], centres)
             self._add(replace(one, generation=self.evolution.generation) for one in children_with_rewrites)
 
@@ -173,14 +173,14 @@ class Selection:
                 self._with_blocks.add(parent.key)
                 with suppress(Unusable):
                     alleles = self.race.bench.runner.rewritten(parent.rewrites).quickest_blocks(parent.plan)
-                    children = [self._genes.with_new(parent, one) for one in islice(alleles, _BLOCKS)]
+                    children = [self.genes.with_new(parent, one) for one in islice(alleles, _BLOCKS)]
                     self._add(replace(one, generation=self.evolution.generation) for one in children)
 
     def _rewritten_children(
         self, parents: Sequence[Candidate], centres: Sequence[Candidate]
     ) -> list[Candidate]:
         """The leader's rewrites also join the layouts that simulate best on its loops."""
-        genes, best = self._genes, self.race.best
+        genes, best = self.genes, self.race.best
         children = [genes.crossed(self.evolution.rng, *pair) for pair in permutations(parents, 2)]
         children += [mutant for one in centres for mutant in genes.mutants(one)]
         if best.rewrites and (order := self._orders.of(best)):
@@ -192,13 +192,13 @@ class Selection:
         for one in candidates:
             changed = replace(one, plan=self.race.bench.program.changes(one.plan))
             if changed.key not in self._pool and self.evolution.space.allows(one.plan):
-                self._pool[changed.key] = self._scored(changed)
+                self._pool[changed.key] = self.scored(changed)
 
     def _chromosome(self, candidate: Candidate) -> Chromosome:
         """The nearest that the space allows."""
         return self.evolution.space.chromosome(self.evolution.chromosome(candidate))
 
-    def _scored(self, candidate: Candidate) -> Candidate:
+    def scored(self, candidate: Candidate) -> Candidate:
         """A hope knows nothing of conflicts. If the layouts alone have beaten it, it comes on top of them."""
         plan, factor = self._orders.stand_in(candidate)
         alone = self.race.get(replace(candidate, rewrites=())) if candidate.has_new_loops else None
@@ -211,12 +211,12 @@ class Selection:
         """The fastest plans so far, eligible or not, with their scores, and their pace as each timing."""
         race = self.race
         rows = sorted((one for one in race.candidates if one.seconds), key=race.pace)[:_MOST_IN_A_FORECAST]
-        return [replace(self._scored(one), seconds=(race.pace(one),) * len(one.seconds)) for one in rows]
+        return [replace(self.scored(one), seconds=(race.pace(one),) * len(one.seconds)) for one in rows]
 
     def _options(self) -> list[Option]:
         """New plans, the most promising first, and then another timing of each that could still lead."""
         again = repeats(self.race)
-        bonuses = _SHORTER_PATCH * self._are_simpler([self._scored(one.candidate) for one in again])
+        bonuses = _SHORTER_PATCH * self._are_simpler([self.scored(one.candidate) for one in again])
         return self._new_options() + [
             replace(one, promise=one.promise + bonus * (len(one.candidate.seconds) == 1))
             for one, bonus in zip(again, bonuses)
@@ -228,9 +228,9 @@ class Selection:
         They lack one array's change, or have its fields apart, at no loss in simulation. The arrays as given,
         and a plan that NumPy cannot express, also face an axis order and padded rows that simulate no slower.
         """
-        space, best = self.evolution.space, self._scored(self.race.best)
+        space, best = self.evolution.space, self.scored(self.race.best)
         keys = {replace(best, plan=space.without(best.plan, [name])).key for name in best.plan}
-        keys |= {one.key for one in self._genes.simpler(best)}
+        keys |= {one.key for one in self.genes.simpler(best)}
         for slot in space.slots:
             grouped = {name: one for name, one in best.plan.items() if name in slot.names and one.groups}
             apart = {name: replace(one, groups=slot.forms.apart) for name, one in grouped.items()}
@@ -243,7 +243,7 @@ class Selection:
         owed = {AXIS_ORDER, PADDED} - {_labelled(one).label for one in self.race.contenders}
         if not owed:
             return are_simpler
-        as_given = self._scored(self.race.given).cost * LEAST_GAIN
+        as_given = self.scored(self.race.given).cost * LEAST_GAIN
         are_owed = [one.cost <= as_given and _labelled(one).label in owed for one in plans]
         return are_simpler | np.array(are_owed, bool)
 
@@ -251,7 +251,7 @@ class Selection:
         race, space = self.race, self.evolution.space
         for one in (one for order in self._orders for one in order.new_plans() if space.allows(one.plan)):
             changed = replace(one, plan=race.bench.program.changes(one.plan))
-            self._pool.setdefault(changed.key, self._scored(changed) if changed.rewrites else changed)
+            self._pool.setdefault(changed.key, self.scored(changed) if changed.rewrites else changed)
         for one in race.candidates:
             if one.seconds or one.obstacle:
                 self._pool.pop(one.key, None)

@@ -1,0 +1,49 @@
+"""Rewrites as genes beside layouts, and trials that are given up."""
+
+import time
+
+import pytest
+
+import layoutevo as le
+from layoutevo.backends.numba_cpu.running import outlasts
+from layoutevo.candidate import Candidate
+from layoutevo.program.rewrite import Rewrite, RewriteKind, in_blocks_of
+from layoutevo.rewriting.interface import Allele
+from layoutevo.search.genes import Genes
+from layoutevo.search.space import Slot, Space
+
+SHAPE = (512, 512)
+LANES = Rewrite(RewriteKind.LOOPS, "kernel:1", "lanes")
+
+
+def layout(text):
+    return le.Layout.parse(text, SHAPE)
+
+
+def genes_that_follow(text):
+    space = Space((Slot(("A",), layout("C"), 16),), 1.25)
+    return Genes(space, [Allele(LANES, 4, {"A": layout(text)})])
+
+
+@pytest.mark.parametrize(("follower", "expected"), [("C", "C+16"), ("F", "F")])
+def test_new_loops_keep_a_parents_padding_only_along_their_own_axis(follower, expected):
+    child = next(genes_that_follow(follower).mutants(Candidate("", {"A": layout("C+16")})))
+    assert child.rewrites == (LANES,) and child.layouts == {"A": expected}
+
+
+@pytest.mark.parametrize(("text", "is_followed"), [("F", True), ("F+16", True), ("C", False)])
+def test_loops_on_layouts_that_do_not_follow_them_are_a_risk(text, is_followed):
+    candidate = Candidate("", {"A": layout(text)}, rewrites=(LANES,))
+    assert genes_that_follow("F").is_followed(candidate) == is_followed
+
+
+def test_the_hope_of_a_block_holds_only_for_the_plan_that_it_was_timed_with():
+    genes, block = genes_that_follow("F"), Allele(in_blocks_of((32,)), 3)
+    assert genes.hope(genes.with_new(Candidate("", {}), block)) == 3
+    assert genes.hope(Candidate("", {"A": layout("F")}, rewrites=(block.rewrite,))) == 1
+
+
+def test_a_call_that_outlasts_its_time_is_stopped_and_no_call_changes_this_process():
+    seen = []
+    assert outlasts(lambda: time.sleep(600), 0.05)
+    assert not outlasts(lambda: seen.append(1), 600) and not outlasts(lambda: 1 / 0, 600) and not seen
