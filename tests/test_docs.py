@@ -19,7 +19,7 @@ from tests.support import PATIENCE, ROOT, doc_blocks, mdspan_flags, run_example,
 @pytest.mark.parametrize(
     "page",
     [
-        "README.md",
+        "docs/start.md",
         "docs/explain.md",
         "docs/kernels.md",
         "docs/numpy.md",
@@ -36,12 +36,14 @@ def test_python_examples(page, tmp_path):
 
 
 @pytest.mark.slow
-def test_readme_commands(tmp_path, monkeypatch):
+def test_the_first_commands(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for limit in ("_LEAST_PATIENCE", "_LEAST_BEFORE_GIVING_UP"):
         monkeypatch.setattr(budget, limit, 600)
     commands = re.findall(
-        r"(?:^|bin/)layoutevo ([^#\n]+)", "".join(doc_blocks("README.md", "sh")), re.MULTILINE
+        r"(?:^|bin/)layoutevo ([^#\n]+)",
+        "".join(doc_blocks("README.md", "sh") + doc_blocks("docs/start.md", "sh")),
+        re.MULTILINE,
     )
     assert len(commands) >= 4
     for command in commands:

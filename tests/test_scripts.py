@@ -130,9 +130,9 @@ def test_buffers_that_swap_share_a_layout_and_the_whole_program_is_proved(evolve
     assert resumed.exit_code == 2 and "cannot be resumed" in resumed.stderr
 
 
-def test_the_readmes_script_gets_the_readmes_patch(evolve):
-    write(doc_blocks("README.md", "py")[0].replace("3000", "60"))
-    shown = added_code(doc_blocks("README.md", "diff")[0])
+def test_the_manuals_first_script_gets_the_patch_that_it_shows(evolve):
+    write(doc_blocks("docs/start.md", "py")[0].replace("3000", "60"))
+    shown = added_code(doc_blocks("docs/start.md", "diff")[0])
     assert applied(evolve("--keep-loops")) == [line.replace("3000", "60") for line in shown]
 
 
