@@ -12,6 +12,7 @@ from layoutevo.layout import Layout
 from layoutevo.script import births
 from layoutevo.script.flow.analysis import analyse
 from layoutevo.script.flow.files import Files
+from layoutevo.script.flow.fixed import is_fixed
 from layoutevo.script.starts import script_from
 from tests.support import ROOT, run_python
 
@@ -46,6 +47,7 @@ RAW = "cp.ElementwiseKernel('raw T x', 'T y', {!r})(A, A[0])"
         (RAW.format("y = x.strides()[0]"), False),
         ("cp.ElementwiseKernel('T x', 'T y', 'y = _ind.get()[0]')(A)", False),
         ("cp.ElementwiseKernel('T x', 'T y', 'y = *((const T*)&x + 1)')(A)", False),
+        (RAW.format("y = ((const double2&)x[i]).y"), False),
         ("cp.RawKernel('', 'k')((1,), (1,), (A,))", False),
         ("print(A.data.ptr)", False),
     ],
@@ -62,6 +64,34 @@ def test_an_array_gets_other_strides_only_if_no_kernel_can_tell(tmp_path, use, i
         assert not is_blind
     else:
         assert is_blind
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("N, T = 4, 'float'\nS = f'{T} a[{N}];'.replace('a', 'b')\ncp.RawKernel(S, 'k', ('-O3',))", True),
+        ("m = cp.RawModule(code=open('k.cu').read(), name_expressions=['k'])\nm.get_function('k')", True),
+        ("cp.RawKernel('', 'k' if sys.argv[1:] else 'l')", False),
+        ("S = sys.argv[1]\nT = 'a'.replace('a', S)\ncp.RawKernel(T, 'k')", False),
+        ("N = 1\nif sys.argv:\n    N = 2\ncp.RawKernel(f'{N}', 'k')", False),
+        ("flags = []\nflags.extend(sys.argv)\ncp.RawKernel('', 'k', (*flags,))", False),
+        ("cp.RawKernel(f'{cp.random.rand()}', 'k')", False),
+    ],
+)
+def test_a_kernel_is_the_tuned_one_only_if_every_run_makes_it_alike(text, expected):
+    tree = ast.parse(f"import sys\nimport cupy as cp\n{text}")
+    assert is_fixed(tree.body[-1].value, tree) == expected
+
+
+@pytest.mark.parametrize(
+    ("made", "is_whole"),
+    [("cp.zeros(8).reshape(2, 4)", True), ("cp.ascontiguousarray(cp.zeros(8)[2:])", False)],
+)
+def test_a_contiguous_part_of_an_array_is_no_whole_one(tmp_path, made, is_whole):
+    (tmp_path / "main.py").write_text(f"import cupy as cp\n{made}\n")
+    facts = analyse(Files(script_from([str(tmp_path / "main.py")], tmp_path), []))
+    (node,) = [one for one in facts.values if isinstance(one, ast.Call) and ast.unparse(one) == made]
+    assert {one.is_whole for one in facts.values[node]} == {is_whole}
 
 
 def evolved(folder, text):
@@ -98,4 +128,4 @@ def test_a_view_with_ghost_cells_is_never_packed_by_a_script(cp, tmp_path):
         "phase = cp.zeros(rows * columns, np.float32)", "phase = cp.zeros(rows * columns + 8, 'f4')[4:-4]"
     )
     _, tried = evolved(tmp_path, text.replace("    signal, phase = phase, signal\n", ""))
-    assert not any("pack_phase" in one.read_text() or "(phase, columns)" in one.read_text() for one in tried)
+    assert not any("pack_phase" in one.read_text() or "phase.view(" in one.read_text() for one in tried)

@@ -11,9 +11,13 @@ from layoutevo.backends.gpu.cuda_c.compiler import Compiler
 from layoutevo.backends.gpu.cuda_c.rewrites import sees_only_global_indices
 from layoutevo.backends.gpu.flat import with_axes
 from layoutevo.backends.gpu.numba_cuda import reading
+from layoutevo.backends.gpu.numba_cuda.argument_types import numba_cuda
+from layoutevo.backends.gpu.numba_cuda.launching import SwappedKernel
 from layoutevo.backends.gpu.variants import Variant
 from layoutevo.backends.registry import backend_for
 from layoutevo.cuda.grids import regrouped
+from layoutevo.handover.edit import NoEdit
+from layoutevo.handover.functions import Function, Sources
 from layoutevo.pipeline.binding import from_calls
 from layoutevo.program import CudaProgram, Launch
 from layoutevo.program.cuda import Member
@@ -118,6 +122,12 @@ def test_regrouping_keeps_the_very_same_threads():
         ("for (int k = 1; k < n; k++) C[k] = C[k - 1] * 0.5f + A[k], B[k] = A[k] + 1;", True),
         ("B[i] = A[i] * A[i]; C[j] = 1; A[i] = B[i] + 1;", False),  # the product would be fused
         ("for (int k = 0; k < n; k++) C[k] += A[0] * B[0];", False),  # it would leave the loop
+        ("for (int k = 0; k < n; k++) C[i] -= A[i * n + k] * B[k];", True),
+        ("for (int k = 0; k < n; k++) C[i] += A[k] * B[k];\n C[i] = 2.1f * C[i] + 3.1f * B[i];", True),
+        # The other of two products would be fused, or one that is shared would no longer be.
+        ("for (int k = 0; k < n; k++) C[i * n + k] = A[i] * B[i] + A[k] * B[k];", False),
+        ("C[i] = A[i] * B[i]; C[j] = A[i] * B[i] + A[i + 1] * B[i + 1];", False),
+        ("C[i] = A[i] * B[i]; C[j] = A[i] * B[i] - A[i + 1];", False),
         ("for (int k = 0; k < n; k++) { C[i] += A[k]; __threadfence(); }", False),
         ("for (int k = 0; k < n; k++) C[i] += A[k + (B - A)];", False),
     ],
@@ -148,6 +158,16 @@ def test_threads_are_swapped_only_if_none_can_tell(body, may_swap):
     assert code.allowed(Variant(swaps=True)).swaps == may_swap
     if may_swap:
         assert code.as_variant(Variant(swaps=True)).assemblies[0].written == {"A"}
+
+
+def test_a_patch_swaps_no_threads_whose_indices_a_device_function_reads(tmp_path):
+    numba_cuda()
+    (tmp_path / "user.py").write_text(
+        "from numba import cuda\n@cuda.jit(device=True)\ndef where():\n    return cuda.grid(2)\n"
+        "@cuda.jit\ndef k(A):\n    i, j = where()\n    A[i, j] = 1\n"
+    )
+    with pytest.raises(NoEdit, match="a device function"):
+        SwappedKernel(Function(import_file(tmp_path / "user.py").k, Sources()), "exchanged")
 
 
 def test_the_pointers_in_a_struct_are_followed():

@@ -34,10 +34,11 @@ SELECTING = _names("min max amin amax nanmin nanmax ptp any all argmin argmax co
 ADDING = _names("sum mean std var prod nansum nanmean nanstd average median")
 """Reductions that round by the order of memory."""
 JOINING = {"stack": 2, "concatenate": 2, "hstack": 1, "vstack": 1, "dstack": 1, "column_stack": 1}
-JOINING |= {"cross": 2, "choose": 2, "select": 3, "take": 3, "take_along_axis": 3, "interp": 3}
+JOINING |= {"cross": 2, "choose": 2, "select": 3, "take": 3, "take_along_axis": 3}
 JOINING |= {"tile": 2, "repeat": 3, "sort": 2, "cumsum": 2, "flatten": 1, "outer": 2, "argwhere": 1}
 """These give a new array with values that do not depend on order."""
 READING = {"dot": 2, "matmul": 2, "vdot": 2, "trace": 2, "percentile": 3, "quantile": 3, "pad": 3}
+READING |= {"interp": 3}  # CuPy's takes only C order
 READING |= {"linalg.norm": 3, "linalg.solve": 2, "linalg.inv": 1, "linalg.det": 1, "linalg.eigvalsh": 1}
 READING |= dict.fromkeys(_names("fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 fftshift", "fft."), 2)
 """These only read their arguments, perhaps in the order of memory, and give a new array."""

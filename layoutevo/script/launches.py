@@ -15,6 +15,7 @@ from layoutevo.program import Step
 from layoutevo.script.conversions import Lines, names_of_copies, write_region
 from layoutevo.script.editing import Editor, Naming
 from layoutevo.script.flow.files import names_bound_by
+from layoutevo.script.flow.fixed import is_fixed
 from layoutevo.script.flow.reach import Reach
 from layoutevo.script.flow.values import Array, Order, is_number
 from layoutevo.script.locations import Homes, Use
@@ -182,11 +183,15 @@ class _CudaWriter:
         buffer = step.buffers[use.buffer]
         wanted = "cupy", Order.C, 1 if extents else len(buffer.shape)
         is_whole = all(
-            isinstance(one, Array) and (one.library, one.order, one.rank) == wanted and one.is_certain
+            isinstance(one, Array)
+            and (one.library, one.order, one.rank) == wanted
+            and one.is_certain
+            and one.is_whole
             for one in self._facts.values[node]
         )
         if not is_whole or buffer.fields or [*buffer.order] != sorted(buffer.order):
             raise self._refusal(node, f"{text} may be a view, or have another order or other axes")
+        text = f'{text}.view("{buffer.dtype}")'  # the pointer's type decides what an element is
         if not extents:
             return text
         part = self._part(use)
@@ -201,10 +206,10 @@ class _CudaWriter:
         name, _, rest = text.partition(" ")
         node = use.arguments[name].node if name in use.arguments else None
         node = node.args[0] if isinstance(node, ast.Call) and len(node.args) == 1 else node
-        is_fixed = isinstance(node, ast.Name) and not self._reach.rebinding(region.statement, node)
+        is_steady = isinstance(node, ast.Name) and not self._reach.rebinding(region.statement, node)
         if (
             node
-            and is_fixed
+            and is_steady
             and self._reach.is_bound_before(node, region.statement)
             and all(map(is_number, self._facts.values[node]))
         ):
@@ -222,6 +227,8 @@ class _CudaWriter:
         stores = [name for one in ast.walk(tree) for name in names_bound_by(one) if name in owner.statements]
         if not (is_the_global or is_of_the_global) or len(stores) > len(owner.statements):
             raise self._refusal(call, f"`{ast.unparse(call.func)}` may be compiled from another source")
+        if not all(is_fixed(one, tree) for one in (site, ast.Name(owner.name))):
+            raise self._refusal(site, "the kernel's source, name or options may differ from run to run")
 
     def _reached(self, step: Step, call: ast.Call, name: str) -> str:
         return self._naming.in_module(self._parts[step.kernel.source].owner.file.path, call.func, name)

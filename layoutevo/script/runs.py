@@ -144,7 +144,7 @@ class Launcher:
         """In place, the keeper sees only two folders, and the script reports what Python has `written`."""
         elsewhere = [path for path in written if path not in changes and path.is_file()]
         changes |= {path: Change("written", keep(path, self._store)) for path in elsewhere}
-        outputs, caches = {}, [self._sandbox.scratch, *filter(None, [sys.pycache_prefix])]
+        outputs, caches = {}, [self._sandbox.scratch, *map(Path, filter(None, [sys.pycache_prefix]))]
         for path, (state, kept) in changes.items():
             if "__pycache__" not in path.parts and not any(map(path.is_relative_to, caches)):
                 content = kept and self._store / kept.name

@@ -26,9 +26,9 @@ RAW_KERNEL, _MODULE, _ELEMENTWISE = "cupy.<raw kernel>", "cupy.<module>", "cupy.
 JIT = "cupyx.jit.rawkernel"
 _LIKE_NUMBAS = {"range": "builtins.range"}
 _SEES_MEMORY = re.compile(
-    r"(^|[^\w\]&\s])\s*&(?!&)|\breturn\s*&|_ind\b(?!\.size\b)|_raw_|#\s*(include|define)"
+    r"(^|[^\w\]&\s])\s*&(?!&)|&\s*[)>]|addressof|\breturn\s*&|_ind\b(?!\.size\b)|_raw_|#\s*(include|define)"
 )
-"""An address, the shape of the loop, or code that could hide either."""
+"""An address, a cast to a reference, the shape of the loop, or code that could hide either."""
 
 
 def as_numba_would_say(name: str) -> str:

@@ -114,8 +114,8 @@ def _rank(value: Any) -> int | None:
 
 def view(array: Array, shape: Any, order: Order = Order.ANY) -> Array:
     if shape == ():  # one record
-        return replace(array, shape=(), order=order, birthplace=None, is_reordered=False)
-    return replace(array, shape=shape, order=order, birthplace=None)
+        return replace(array, shape=(), order=order, birthplace=None, is_reordered=False, is_whole=False)
+    return replace(array, shape=shape, order=order, birthplace=None, is_whole=False)
 
 
 def attribute(facts: Facts, node: Any, array: Array, name: str) -> Values | None:
@@ -183,7 +183,7 @@ def _sliced(array: Array, kinds: list[_Index]) -> Any:
     if shape == () and _Index.ELLIPSIS not in kinds and array.elements is not Elements.ANY:
         return NUMBER
     if {*kinds} <= {_Index.SLICE, _Index.WHOLE, _Index.ELLIPSIS}:
-        return replace(array, shape=shape, order=order)
+        return replace(array, shape=shape, order=order, is_whole=False)
     return view(array, shape, order)
 
 

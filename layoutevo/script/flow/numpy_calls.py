@@ -327,7 +327,8 @@ class NumpyCall:
                 is_c = one.order is Order.C and self._name != "view"
                 elements = Elements.ANY if self._name == "view" else one.elements
                 shape = tuple(n if n and n > 0 else None for n in shape) if shape else None
-                made.add(replace(view(one, shape, Order.C if is_c else Order.ANY), elements=elements))
+                reshaped = view(one, shape, Order.C if is_c else Order.ANY)
+                made.add(replace(reshaped, elements=elements, is_whole=one.is_whole))
         return made
 
 

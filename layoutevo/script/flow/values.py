@@ -63,6 +63,7 @@ class Array:
     It `is_temporary` until a variable or a container holds it. The last expression at which it was so is its
     `birthplace`: a copy made there leaves no alias behind. A view with other axes has none.
     One that is not `is_certain` may be something else that holds arrays, such as an open `.npz` file.
+    One that is not `is_whole` may be a part of its memory.
     """
 
     memory: Any
@@ -74,6 +75,7 @@ class Array:
     birthplace: ast.expr | None = None
     library: str = "numpy"
     is_certain: bool = True
+    is_whole: bool = True
 
     @property
     def rank(self) -> int | None:

@@ -41,7 +41,7 @@ from layoutevo.backends.gpu.cuda_c.uses import find_uses
 from layoutevo.backends.gpu.ptx.arithmetic import SeenArray
 from layoutevo.backends.gpu.ptx.assembly import Assembly, Parameter, SharedArray, packed_in_vain
 from layoutevo.backends.gpu.ptx.mapping import Move, moved
-from layoutevo.backends.gpu.ptx.rounding import fusing_of
+from layoutevo.backends.gpu.ptx.rounding import round_alike
 from layoutevo.backends.gpu.variants import AS_WRITTEN, Variant
 from layoutevo.backends.interface import Unusable
 from layoutevo.cuda.library import CompileError, compile_module, cupy, loaded_module, ptx_of
@@ -111,23 +111,16 @@ class Compiler(Code):
 
     @cached_property
     def may_restrict(self) -> bool:  # type: ignore[override]
-        """Blanks keep each operator of the unchanged source in the same column."""
         if not self.places_to_restrict or not any(
             one.written and len(one.parameters) > 1 for one in self.assemblies
         ):
             return False
         try:
-            old, new = (
-                self._assemblies_of(with_word_at(self.program, self.places_to_restrict, word))
-                for word in (" " * len(RESTRICT), RESTRICT)
-            )
+            new = self._assemblies_of(with_word_at(self.program, self.places_to_restrict, RESTRICT))
         except CompileError:
             return False
-        rounds_alike = all(
-            fusing_of(before.reach.instructions) == fusing_of(after.reach.instructions)
-            for before, after in zip(old, new)
-        )
-        return old[0].text != new[0].text and (rounds_alike or self.may_round)
+        old = self._assemblies_of(self.program)
+        return old[0].text != new[0].text and (self.may_round or all(map(round_alike, old, new)))
 
     @cached_property
     def thread_obstacle(self) -> Obstacle | None:  # type: ignore[override]

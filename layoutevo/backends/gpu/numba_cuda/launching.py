@@ -49,14 +49,10 @@ class SwappedKernel:
         self._function, self._exchange = function, exchange
         if node.col_offset or not node.decorator_list:
             raise function.obstacle(node, f"{function.name} is no decorated function of its module")
-        if (
-            sum(
-                not names.isdisjoint([*BUILT_INS, *_WHOLE_GRID])
-                for names in names_in_reach(function.dispatcher)
-            )
-            > 1
-        ):
-            raise function.obstacle(node, "a device function reads the thread's indices too")
+        in_reach = names_in_reach(function.dispatcher)
+        del in_reach[function.dispatcher.py_func]
+        if any(names & {*BUILT_INS, *_WHOLE_GRID} for names in in_reach.values()):
+            raise function.obstacle(node, "a device function reads the thread's indices")
         self.launcher, copy = (free_name(f"{node.name}_{word}", source.words) for word in ("fast", "swapped"))
         self._draft = source.draft()
         for one in ast.walk(node):

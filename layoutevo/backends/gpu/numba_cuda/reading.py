@@ -14,18 +14,18 @@ BUILT_INS = {"threadIdx", "blockIdx", "blockDim", "gridDim"}
 _OTHER_WAYS = {"cg", "this_grid", "getattr", "intrinsic", "overload", "declare_device"}
 
 
-def names_in_reach(dispatcher: Any) -> list[set[str]]:
+def names_in_reach(dispatcher: Any) -> dict[Any, set[str]]:
     """The globals and attributes that each function mentions, with the names of what those hold."""
-    found = []
+    found = {}
     for function in Reach(dispatcher).functions:
         names, scope = {*global_names(function.__code__), *function.__code__.co_freevars}, scope_of(function)
-        found.append(names | {str(getattr(scope.get(name), "__name__", "")) for name in names})
+        found[function] = names | {str(getattr(scope.get(name), "__name__", "")) for name in names}
     return found
 
 
 def sees_only_global_indices(dispatcher: Any) -> bool:
     """Whether its threads use only `cuda.grid` and `cuda.gridsize`, and so do the same in any blocks."""
-    names = set[str]().union(*names_in_reach(dispatcher))
+    names = set[str]().union(*names_in_reach(dispatcher).values())
     return "grid" in names and names.isdisjoint(BUILT_INS | _OTHER_WAYS)
 
 

@@ -29,7 +29,7 @@ Edit = tuple[int, int, str]
 class Instruction:
     """`words` are the parts of its name, as in `ld.global.f32`. `line` is a `file:line` of the user's.
 
-    A branch may lead to one that `is_labelled`. `spot` tells apart the operators of the source.
+    A branch may lead to one that `is_labelled`.
     """
 
     span: tuple[int, int]
@@ -39,7 +39,6 @@ class Instruction:
     line: str
     comment: str
     is_labelled: bool
-    spot: str
 
     @property
     def kind(self) -> str:
@@ -136,19 +135,16 @@ def functions_in(text: str, users_file: Callable[[str], str]) -> Iterator[Functi
 
 
 def _instructions(text: str, at: int, files: dict[str, str]) -> Iterator[Instruction]:
-    depth, line, is_labelled, spot = 1, "", False, ""
+    depth, line, is_labelled = 1, "", False
     while depth and (piece := _PIECE.match(text, at)):
         at = piece.end()
         depth += {"{": 1, "}": -1}.get(piece["brace"], 0)
         is_labelled |= bool(piece["label"])
         places = _PLACE.findall(piece["place"] or "")
         line = next((f"{files[file]}:{n}" for file, n in places if file in files and int(n)), line)
-        spot = piece["place"].partition(",")[0] if piece["place"] else spot
         parts = _STATEMENT.fullmatch(piece["statement"] or "")
         if parts and not parts[2].startswith("."):
             words, operands = parts[2].split("."), map(str.strip, _OPERAND.findall(parts[3]))
             span, comment = piece.span("statement"), piece["comment"] or ""
-            yield Instruction(
-                span, parts[1] or "", tuple(words), tuple(operands), line, comment, is_labelled, spot
-            )
+            yield Instruction(span, parts[1] or "", tuple(words), tuple(operands), line, comment, is_labelled)
             is_labelled = False
