@@ -66,7 +66,7 @@ def patches(
             result["verdict"],
             result["speedup"],
             found.get("repeated", ""),
-            result["script"]["repeated"] or "",
+            (result["script"]["repeated"] or {}).get("value", ""),
             lines,
             result["script"]["runs"],
         )

@@ -53,7 +53,8 @@ def _row(name: str, case: Case, out: Path | None) -> list[Any]:
         "given": case.launcher(case.kernel, case.args),
         "ours": case.launcher(result.wrap(case.kernel), packed),
     }
-    launchers |= {"accessors": case.launcher(case.with_accessors, packed)} if case.with_accessors else {}
+    if case.with_accessors and not result.rewrites:  # they would be launched as written
+        launchers["accessors"] = case.launcher(case.with_accessors, packed)
     if not hasattr(case.kernel, "forall") and any(np.ndim(one) > 1 for one in case.args):
         flat = tuple(one.ravel() if np.ndim(one) > 1 else one for one in case.args)
         found = le.evolve(case.kernel, (case.grid, case.block, flat))
@@ -69,7 +70,7 @@ def _row(name: str, case: Case, out: Path | None) -> list[Any]:
         times["given"] / times["ours"],
         f"{times['given'] / times[best]:.2f} ({best})",
         times[best] / times["ours"],
-        times["accessors"] / times["ours"] if case.with_accessors else "",
+        times["accessors"] / times["ours"] if "accessors" in times else "",
         times["given"] / times["flat"] if "flat" in times else "",
         f"{wait:.1f}",
         "; ".join(changes).replace("|", "\\|"),
