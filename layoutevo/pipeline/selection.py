@@ -20,7 +20,7 @@ from layoutevo.program.obstacle import GIVEN_UP, OUT_OF_TIME
 from layoutevo.program.rewrite import RewriteKind, in_blocks_of, kinds_of, without_kind
 from layoutevo.search.forecast import Forecast
 from layoutevo.search.loop_orders import LoopOrders
-from layoutevo.search.neighbours import neighbours
+from layoutevo.search.neighbours import flipped, neighbours
 from layoutevo.search.space import Chromosome
 
 _PLANS_TO_SCORE = 1200  # breeding goes on to this many, and whenever a plan is being compiled
@@ -31,6 +31,7 @@ _LONGEST_TRACE = 4.0  # seconds, under the default budget; it seldom adds more t
 _BREEDING_SHARE = 0.4  # of the loop's time, beyond which it breeds only beside the compiler
 _PARENTS, _CHILDREN = 4, 8  # the fastest plans, and their children after each timing
 _BLOCKS = 2  # for each parent; the second serves if the first changes the answer
+_FLIPPED = 3  # arrays whose other order a GPU times whatever it promises
 _PRICED = 16  # the most promising plans, whose time to compile and run is looked up
 _MOST_IN_A_FORECAST = 100  # the fastest timed plans; more would make it slow
 _SHORTER_PATCH = 0.04  # what a shorter patch is worth trying for, as a gain
@@ -70,7 +71,10 @@ class Selection:
         first = [*launches[:1], *islice((one for one in launches if one.keeps_the_code), 1)]
         layouts = [one for one in self._pool.values() if one.plan and one.eligible and first]
         for one in [*first, *sorted(layouts, key=lambda one: one.cost)[:1]]:
-            if not (race.get(one) and race[one].status != Status.NEW):
+            if self._is_new(one):
+                self.time(one)
+        for one in filter(self._is_new, self._owed_on_a_gpu()):
+            if budget.has_room(race.new_plan_seconds(one)):
                 self.time(one)
         while True:
             while self._wants_more_plans() and self._breeding_seconds < _BREEDING_SHARE * (
@@ -114,6 +118,20 @@ class Selection:
         if race.try_out(entered, may_give_up=is_risky).seconds:
             self._breed_from_the_fastest()
         return None
+
+    def _is_new(self, candidate: Candidate) -> bool:
+        return (self.race.get(candidate) or candidate).status == Status.NEW
+
+    def _owed_on_a_gpu(self) -> list[Candidate]:
+        """The hottest arrays, each flipped, since plans that simulate alike can differ widely there."""
+        space, runner = self.evolution.space, self.race.bench.runner
+        if runner.backend.device != "gpu":
+            return []
+        given, as_given = self._chromosome(self.race.given), self.scored(self.race.given).cost
+        hot = [n for n in self._hot if not space.slots[n].cures][:_FLIPPED]
+        plans = [space.plan(space.changed(given, n, flipped(space.slots[n]))) for n in hot]
+        flips = [self.scored(Candidate(AXIS_ORDER, runner.program.changes(one))) for one in plans]
+        return [one for one in flips if one.plan and one.cost <= as_given * LEAST_GAIN]
 
     def _wants_more_plans(self) -> bool:
         evolution = self.evolution
