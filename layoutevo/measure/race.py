@@ -125,7 +125,8 @@ class Race:
         if not candidate.seconds or not candidate.is_change:
             return None
         counts = len(self.given.seconds), len(candidate.seconds)
-        return statistics.unpaired(self.gain(candidate), counts, self.noise)
+        repeats = len(self._history) - len(self._numbers)
+        return statistics.unpaired(self.gain(candidate), counts, self.noise, repeats)
 
     def calls(self, candidate: Candidate) -> np.ndarray:
         """A row for each timing, and a column for each call."""

@@ -53,10 +53,10 @@ def noise(samples: Iterable[Sequence[float]]) -> float:
     return math.sqrt((squares + _ASSUMED_NOISE**2) / (degrees + 1))
 
 
-def unpaired(ratio: float, counts: tuple[int, int], spread: float) -> Speedup:
-    """From so many timings of each side. A row may have one only, so the spread is that of the whole race."""
+def unpaired(ratio: float, counts: tuple[int, int], spread: float, repeats: int) -> Speedup:
+    """From so many timings of each side. A row may have only one, so the spread is from all `repeats`."""
     error = 1.25 * spread * math.sqrt(sum(1 / count for count in counts))  # a median's is 1.25 times a mean's
-    return _interval(math.log(ratio), student(sum(counts) - 1) * error)
+    return _interval(math.log(ratio), student(repeats + 1) * error)
 
 
 def clears(speedup: Speedup) -> bool:

@@ -115,7 +115,8 @@ def _timed(race: Race, candidate: Candidate, handover: Handover, hoped: float) -
             seconds.append(float(race.weights @ race.time_apart(bench, candidate)))
     except (NoEdit, Unusable, KernelError) as error:
         return Attempt(candidate, handover, obstacle=_obstacle(error))
-    speedup = statistics.unpaired(given / min(seconds), (len(race.given.seconds), len(seconds)), race.noise)
+    counts = len(race.given.seconds), len(seconds)
+    speedup = statistics.unpaired(given / min(seconds), counts, race.noise, sum(counts) - 2)
     return Attempt(
         candidate, handover, bench, Comparison(speedup, race.given.seconds, tuple(seconds), bench.check)
     )

@@ -55,9 +55,9 @@ def next_steps(record: Record, source: str = "RESULT") -> list[Action]:
     elif record.verdict == "simulated":
         steps = _unproved_steps(record, source)
     else:
-        steps = [
-            step for patch in record.offered[:_MOST_OFFERED] for step in _patch_steps(record, patch, source)
-        ]
+        # A block alone has a step of its own.
+        edits = [one for one in record.offered if one.text or record.candidates[one.row].plan]
+        steps = [step for patch in edits[:_MOST_OFFERED] for step in _patch_steps(record, patch, source)]
         steps += [] if record.script else _other_ways(record, source, is_first=not steps)
     profile, causes = record.profile(record.before), [cause for cause in reasons(record) if cause.line]
     advice = swap_advice(profile, causes[0]) if profile and causes and not record.rewrites else ""

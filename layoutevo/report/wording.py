@@ -124,9 +124,15 @@ def cells(record: Record, shown: Row) -> list[str]:
     return [
         f"{row.overhead:.2f}×",
         f"{row.fitness:.4g} ±{row.fitness_error or 0:.0%}" if row.fitness else "",
-        duration(row.time) if row.seconds else "",
+        duration(_time_of(record, row)) if row.seconds else "",
         "; ".join(filter(None, [str(row.speedup or ""), remark])),
     ][: len(headers(record))]
+
+
+def _time_of(record: Record, row: Candidate) -> float:
+    """As its speed-up has it, which is corrected for drift."""
+    given = record.candidates[0]
+    return given.time / row.speedup.value if row.speedup and given.seconds else row.time
 
 
 def proof_lines(proof: Comparison) -> list[str]:
