@@ -31,6 +31,13 @@ def test_new_loops_keep_a_parents_padding_only_along_their_own_axis(follower, ex
     assert child.rewrites == (LANES,) and child.layouts == {"A": expected}
 
 
+@pytest.mark.parametrize(("rows", "expected"), [(1024, "F+16"), (1000, "F")])
+def test_a_guess_pads_the_rows_that_would_share_their_cache_sets(rows, expected):
+    given, moved = (le.Layout.parse(text, (rows, 100)) for text in "CF")
+    genes = Genes(Space((Slot(("A",), given, 16),), 1.25), [Allele(LANES, 4, {"A": moved})])
+    assert [one.layouts for one in genes.guesses()] == [{"A": expected}]
+
+
 @pytest.mark.parametrize(("text", "is_followed"), [("F", True), ("F+16", True), ("C", False)])
 def test_loops_on_layouts_that_do_not_follow_them_are_a_risk(text, is_followed):
     candidate = Candidate("", {"A": layout(text)}, rewrites=(LANES,))

@@ -12,6 +12,7 @@ from layoutevo.rewriting.interface import Allele
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Space, padded
 
+_CONFLICTING_LINES = 64  # rows of a multiple of so many cache lines all start in one set of L1
 _OFF_THE_LANES = 0.5  # the part of a hope that is left when none of its arrays follow it
 
 
@@ -19,7 +20,8 @@ class Genes:
     """The `alleles` name their followers by buffer, and their hopes are for the whole program."""
 
     def __init__(self, space: Space, alleles: Sequence[Allele]) -> None:
-        self._space, self.alleles = space, sorted(alleles, key=lambda one: -one.hope)
+        self._space, self._lines = space, {name: slot.line for slot in space.slots for name in slot.names}
+        self.alleles = sorted(map(self._without_conflicts, alleles), key=lambda one: -one.hope)
         self._own_hopes: dict[Hashable, float] = {}
 
     def guesses(self) -> list[Candidate]:
@@ -46,8 +48,7 @@ class Genes:
         yield from (self._with(parent, one) for one in self.alleles)
         yield from self.simpler(parent)
         if followers := self._followers(parent):
-            lines = {name: slot.line for slot in self._space.slots for name in slot.names}
-            rows = {name: padded(parent.plan[name], lines[name]) for name in followers & parent.plan.keys()}
+            rows = {n: padded(parent.plan[n], self._lines[n]) for n in followers & parent.plan.keys()}
             yield replace(parent, plan=self._allowed(parent.plan | rows))
 
     def simpler(self, parent: Candidate) -> Iterator[Candidate]:
@@ -80,6 +81,17 @@ class Genes:
     def simulated_plan(self, candidate: Candidate) -> Plan:
         """The layouts that the stream of the loops as written can judge."""
         return self._space.without(candidate.plan, [*self._followers(candidate)])
+
+    def _without_conflicts(self, allele: Allele) -> Allele:
+        """New loops have no trace yet that could show conflicts, so rows that invite them are padded."""
+        rows = {
+            name: padded(one, self._lines[name])
+            for name, one in allele.follows.items()
+            if name in self._lines
+            and one.strides
+            and not one.shape[one.order[-1]] % (_CONFLICTING_LINES * self._lines[name])
+        }
+        return replace(allele, follows=allele.follows | rows)
 
     def _hope_of(self, rewrite: Rewrite, plan: Plan) -> float:
         def hope(allele: Allele) -> float:
