@@ -123,6 +123,17 @@ def test_a_temporary_is_told_from_a_like_argument_and_a_new_axis_loses_no_operat
     assert product.operands[0].slot == halving.result
 
 
+def in_a_comprehension(frame):
+    return [(frame * gain).max(axis=2) for gain in range(1, 6)]
+
+
+def test_a_comprehension_counts_with_all_its_turns():
+    frame = picture()
+    profile = le.explain(in_a_comprehension, (frame,))
+    assert profile.causes[0].kind == "short inner loops"
+    assert sum(row.accesses for row in profile.lines) == 5 * 2 * frame.size
+
+
 def test_a_scalar_type_is_known_under_each_of_its_aliases():
     assert [*map(known.numpy_name, (np.single, np.float32, np.intc))] == ["float32", "float32", "int32"]
 

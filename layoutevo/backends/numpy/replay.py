@@ -29,7 +29,7 @@ def operations_of(tape: Tape, entries: Sequence[Entry], restoring: Collection[Sp
     return [
         replace(
             one.operation,
-            count=one.tally.count / recorded[one.tally, one.span],
+            count=one.turns * one.tally.count / recorded[one.tally, one.span],
             share=round(min(seconds[one.tally.line] / tape.seconds, 1), 4),
             restores=one.span in restoring,
         )

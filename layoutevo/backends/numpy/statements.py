@@ -43,7 +43,7 @@ _PURE = _BY_MEMORY | _ROUNDING | known.VIEWING | known.RESHAPING | known.SCALAR_
 _PURE |= {*known.JOINING, *known.OF_FIXED_RANK}
 _KEEPING_ORDER_ON_A_GPU = {*known.ALLOCATING_ALIKE, "copy", "astype"}  # CuPy's other results are in C order
 _SAMPLED = 61  # elements, a number that few extents share a factor with
-_BUILTINS = {abs: "absolute", len: "", int: "", float: "", slice: ""}
+_BUILTINS = {abs: "absolute", len: "", int: "", float: "", slice: "", range: ""}
 _PLAIN = (np.generic, np.dtype, int, float, complex, str, slice, type, type(None), type(...))
 
 
@@ -84,7 +84,7 @@ class Statement:
         self._tape, self._node, self._file, self._tally, self._is_own = tape, node, file, tally, is_own
         self._values: dict[Any, Any] = {}
         self._variables: tuple[Any, ...] = ()
-        self._is_first = not tally.recorded
+        self._is_first, self._turns = not tally.recorded, 1
 
     def work_out(self, frame: FrameType) -> None:
         """As far as it can be by now."""
@@ -211,9 +211,23 @@ class Statement:
                 self._value(part)
             case ast.JoinedStr(values=parts) | ast.Dict(values=parts):
                 [*map(self._value, parts)]
-            case ast.ListComp(generators=[first, *_]):
-                self._value(first.iter)
+            case ast.ListComp() | ast.GeneratorExp():
+                self._first_turn(node)
         return _UNKNOWN
+
+    def _first_turn(self, node: ast.ListComp | ast.GeneratorExp) -> None:
+        """That of a comprehension stands for all its turns."""
+        (loop, *inner), outer = node.generators, (self._variables, self._turns)
+        items = self._value(loop.iter)
+        is_sequence = type(items) in (range, list, tuple) or is_array(items)
+        if inner or loop.ifs or not (is_sequence and len(items) and isinstance(loop.target, ast.Name)):
+            return
+        self._variables, self._turns = (
+            ({loop.target.id: items[0]}, *self._variables),
+            self._turns * len(items),
+        )
+        self._value(node.elt)
+        self._variables, self._turns = outer
 
     def _named(self, node: ast.expr, value: Any) -> Any:
         self._tally.has_arrays |= any(map(is_large, leaves(value)))
@@ -367,6 +381,7 @@ class Statement:
                 rounds,
                 contents,
                 on_gpu,
+                self._turns,
             )
         )
         self._tally.recorded += self._node not in self._values

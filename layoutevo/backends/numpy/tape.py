@@ -38,6 +38,7 @@ class Entry(NamedTuple):
     """A call of `function`, with a `Part` for each large array among its arguments.
 
     It `rounds` if its result may depend on the order of memory. A kernel has the `contents` of its operands.
+    In a comprehension, it stands for so many `turns`.
     """
 
     function: Callable[..., Any]
@@ -49,6 +50,7 @@ class Entry(NamedTuple):
     rounds: bool = False
     contents: tuple[np.ndarray, ...] = ()
     on_gpu: bool = False
+    turns: int = 1
 
 
 class Source(NamedTuple):
