@@ -165,11 +165,13 @@ class MadeUpRuns:
         return Outcome(output=(f"took {seconds} s", f"flow {result} m/s"), seconds=seconds)
 
 
+def trial(version, hope=2):
+    return Trial(SimpleNamespace(recommended=SimpleNamespace(speedup=SimpleNamespace(value=hope))), version)
+
+
 def proved(*versions, most=24):
     launcher, reference = MadeUpRuns(), MadeUpRuns().run()
-    found = Prover(launcher, reference, False, most, lambda *_: None).prove(
-        [Trial(None, v) for v in versions]
-    )
+    found = Prover(launcher, reference, False, most, lambda *_: None).prove([trial(v) for v in versions])
     assert launcher.runs <= most
     return [getattr(one, "whole", one) for one in found.values()], launcher.runs
 
@@ -187,6 +189,17 @@ def test_the_fastest_version_that_agrees_is_proved_and_a_slower_one_is_dropped_e
     assert len(loss.given) == 1 and loss.speedup.value == pytest.approx(0.75)
 
 
+@pytest.mark.parametrize(("hope", "is_proved"), [(4, True), (1, False)])
+def test_after_a_loss_a_version_whose_kernels_gained_more_gets_its_turn(hope, is_proved):
+    class SlowWhenObserved(MadeUpRuns):
+        def run(self, edit=None, observed=False, slowed=False):
+            return super().run((5, 7) if observed and edit == (1, 7) else edit, observed, slowed)
+
+    launcher, trials = SlowWhenObserved(), [trial((4, 7), 1), trial((1, 7), hope)]
+    found = Prover(launcher, launcher.run(), False, 24, lambda *_: None).prove(trials)
+    assert getattr(found[trials[1]], "gains", False) == is_proved
+
+
 class ModelledRuns:
     """A version is the seconds of its start and of its repeated part. Every run is a little off."""
 
@@ -201,7 +214,7 @@ class ModelledRuns:
         return Outcome(seconds=start + part, repeated=part)
 
     def patches(self, *versions):
-        found = Prover(self, self.run(), False, 24, lambda *_: None).prove([Trial(None, v) for v in versions])
+        found = Prover(self, self.run(), False, 24, lambda *_: None).prove([trial(v) for v in versions])
         return [isinstance(one, tuple) and Patch(0, proof=one[0], repeated=one[1]) for one in found.values()]
 
 

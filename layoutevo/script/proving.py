@@ -11,6 +11,7 @@ from layoutevo.measure.comparison import Comparison
 from layoutevo.measure.statistics import LEAST_GAIN, LEAST_PAIRS
 from layoutevo.pipeline.journal import Progress
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
+from layoutevo.result.patch import Patch
 from layoutevo.result.record import Record
 from layoutevo.script.agreement import Disagreement, compare_calls, compare_outputs
 from layoutevo.script.runs import Launcher, Outcome
@@ -34,12 +35,22 @@ class Trial:
     record: Record
     version: Edit
 
+    @property
+    def hope(self) -> float:
+        """What its plan gained in the search."""
+        speedup = self.record.recommended.speedup
+        return speedup.value if speedup else 1
+
 
 class Proof(NamedTuple):
     """Of the whole run and, where that could be timed, of its repeated part."""
 
     whole: Comparison
     repeated: Comparison | None = None
+
+    @property
+    def gains(self) -> bool:
+        return Patch(0, proof=self.whole, repeated=self.repeated).gains_in_a_script
 
 
 class Prover:
@@ -77,12 +88,13 @@ class Prover:
         while waiting and self._left >= _RUNS_OF_A_PROOF - self._has_slowed:
             trial = waiting.pop(0)
             try:
-                found[trial] = self._in_pairs(trial, *checks[trial])
+                found[trial] = proof = self._in_pairs(trial, *checks[trial])
             except Disagreement as error:
                 found[trial] = _rejection(error)
                 continue
             found |= dict.fromkeys(waiting, _OUTRUN)
-            break
+            # A checking run compiles, and fills all fresh memory. So it can rank a better version too low.
+            waiting = [one for one in waiting if not proof.gains and one.hope > trial.hope * _HOPELESS]
         if self._launcher.is_in_place and not self._is_original_last:
             self._run(None)  # so that the files that are left are the original's
         return found
