@@ -248,7 +248,7 @@ def test_a_call_in_a_parallel_loop(clock):
     clock(60 * N)
     profile = explain(sines, np.ones(N), parallel=True)
     assert kinds(profile) == ["library calls"] and "erf" in text_at(profile, profile.causes[0].line)
-    assert "Calls of erf" in repr(profile) and "on one thread" in repr(profile)
+    assert "above all of erf" in repr(profile) and "on one thread" in repr(profile)
 
 
 @jitclass([("x", float64), ("v", float64)])

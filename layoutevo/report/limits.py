@@ -156,7 +156,8 @@ def _call(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:
     name = hotspot.callee.removeprefix("llvm.").partition(".")[0]
     name = "BLAS or LAPACK" if name.startswith(("numba_xx", "numba_ez")) else name
     scalar = " and keep its loop scalar" * (Hindrance.CALL in hotspot.loop.hindrances)
-    return f"Calls of {name} take {hotspot.calling / hotspot.seconds:.0%} of that time{scalar}. Make fewer."
+    share = hotspot.calling / hotspot.seconds
+    return f"Library calls, above all of {name}, take {share:.0%} of that time{scalar}. Make fewer."
 
 
 def _vectors(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:

@@ -95,9 +95,8 @@ def costs(result: Record) -> Figure:
     whole = words.whole_time(before.values())
     figure, axes = _axes(height=1.3 + 0.45 * len(before), xlabel=f"simulated {words.share}")
     sides = [(before, -0.2, _LIGHT, "as given"), (after, 0.2, _DARK, "new layout")]
-    for side, shift, colour, name in (
-        sides if result.recommended.plan else [(before, 0.0, _LIGHT, "as given")]
-    ):
+    is_simulated = result.recommended.plan and not result.recommended.has_new_loops
+    for side, shift, colour, name in sides if is_simulated else [(before, 0.0, _LIGHT, "as given")]:
         widths = [100 * side.get(part, 0) / whole for part in before]
         bars = axes.barh(
             np.arange(len(before)) + shift, widths, 0.36, color=colour, edgecolor=_DARK, label=name
