@@ -55,7 +55,8 @@ def with_edited_kernels(
     heading = (
         f"{' and '.join(names)} {'runs' if len(names) == 1 else 'run'} faster with another layout in memory."
     )
-    kernels.write([heading, *(f"    {line}" for line in layouts_in_words(plan, form.padded))])
+    edited = {name: one for name, one in plan.items() if any(name in step.arrays.values() for step in steps)}
+    kernels.write([heading, *(f"    {line}" for line in layouts_in_words(edited, form.padded))])
     if host:
         edit_launches(editor, homes, host, are_packed=True)
     return editor.with_own_files(sources.edited(), editor.finished()) if rewrites else editor.finished()
