@@ -67,7 +67,7 @@ def _outline_of(kernel: Any) -> FunctionType | None:
         co_name=name,
         co_qualname=name,
         co_filename=SOURCE_NAME,
-        co_firstlineno=program.code.count("\n", 0, program.definition(program.kernel_names[0]).start()) + 1,
+        co_firstlineno=program.first_line,
         co_argcount=len(parameters),
         co_nlocals=len(parameters),
         co_varnames=parameters,

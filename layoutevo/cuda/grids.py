@@ -6,6 +6,7 @@ from typing import Any
 from layoutevo.errors import InputError, brief
 
 Extents = tuple[int, ...]
+BUILT_INS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 MOST_ROWS_OF_BLOCKS = 65535  # a grid may be longer only along x
 
 

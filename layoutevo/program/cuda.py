@@ -101,6 +101,11 @@ class CudaProgram:
     kernel: Any = field(default=None, compare=False, repr=False)
     members: tuple[Member, ...] = ()
 
+    @property
+    def first_line(self) -> int:
+        """The number of the line on which its first kernel begins."""
+        return self.code.count("\n", 0, self.definition(self.kernel_names[0]).start()) + 1
+
     @cached_property
     def code(self) -> str:
         """The source with its comments blanked and every character where it was."""

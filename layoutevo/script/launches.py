@@ -148,11 +148,12 @@ class _CudaWriter:
 
     def edit_launch(self, step: Step, call: ast.Call) -> None:
         part, (kernel,) = self._parts[step.kernel.source], step.kernel.kernel_names
+        block = part.blocks.get(kernel)
+        if part.entries or block:
+            self._require_the_tuned_kernel(step, call)
         if part.entries:
-            self._require_the_tuned_kernel(step, call)
             self._editor.replace(call.func, self._reached(step, call, part.entries.names[kernel]))
-        if block := part.blocks.get(kernel):
-            self._require_the_tuned_kernel(step, call)
+        if block:
             if len(call.args) < 2:
                 raise self._refusal(call, "the grid and the block are passed by keyword")
             grid, width = call.args[:2]

@@ -26,7 +26,7 @@ from layoutevo.script.flow.files import Files
 from layoutevo.script.flow.indexing import common
 from layoutevo.script.flow.reach import Reach
 from layoutevo.script.flow.values import Argument, Array, Container, Library, LibraryKernel, Values
-from layoutevo.script.observer import kernel_key
+from layoutevo.script.observer import kernel_key, without_launch
 from layoutevo.script.runs import Outcome
 from layoutevo.script.starts import Script
 
@@ -131,8 +131,7 @@ def _library_kernels(facts: Facts, step: Step, located: Outcome) -> Iterator[tup
 
 
 def _function_of(step: Step) -> Any:
-    kernel = step.kernel.kernel if isinstance(step.kernel, CudaProgram) else step.kernel
-    return getattr(kernel, "dispatcher", kernel).py_func
+    return without_launch(step.kernel).py_func
 
 
 def _uses(facts: Facts, step: Step, located: Outcome) -> Iterator[Use]:

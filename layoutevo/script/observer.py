@@ -39,9 +39,13 @@ class Summary:
     values: str
 
 
+def without_launch(kernel: Any) -> Any:
+    """The user's own object. A step has a GPU kernel together with its launch."""
+    return kernel.kernel if isinstance(kernel, CudaProgram) else getattr(kernel, "dispatcher", kernel)
+
+
 def kernel_key(kernel: Any) -> str:
-    """Also for a kernel with its launch, as a step has it."""
-    kernel = kernel.kernel if isinstance(kernel, CudaProgram) else getattr(kernel, "dispatcher", kernel)
+    kernel = without_launch(kernel)
     return f"{kernel.__module__}.{kernel.__qualname__}"
 
 

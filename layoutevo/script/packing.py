@@ -21,6 +21,7 @@ from layoutevo.script.flow.values import arrays_among
 from layoutevo.script.launches import edit_launches
 from layoutevo.script.locations import Homes, Use
 from layoutevo.script.loops import Region, regions_for, swapped
+from layoutevo.script.observer import without_launch
 
 
 def with_edited_kernels(
@@ -36,7 +37,7 @@ def with_edited_kernels(
     The rewrites of GPU kernels come with their runner, the `host`, in place of that.
     """
     reach, editor = Reach(homes.facts), Editor(homes.facts.files)
-    written = rewritten([_dispatcher_of(step.kernel) for step in homes.steps], rewrites)
+    written = rewritten([without_launch(step.kernel) for step in homes.steps], rewrites)
     sources = written.sources() if rewrites else editor.sources
     kernel_of = {step.name: kernel for step, kernel in zip(homes.steps, written.kernels)}
     uses = [use for use in homes.uses if use.buffer in plan]
@@ -148,15 +149,10 @@ class _Writer:
     def _reached(self, use: Use, name: str) -> str:
         """How the call of a kernel can name something that the patch puts beside that kernel."""
         return self._naming.beside(
-            Function(_dispatcher_of(use.step.kernel), self._editor.sources), _kernel_in(use.call), name
+            Function(without_launch(use.step.kernel), self._editor.sources), _kernel_in(use.call), name
         )
 
 
 def _kernel_in(call: ast.Call) -> ast.expr:
     """Without the brackets of a launch."""
     return call.func.value if isinstance(call.func, ast.Subscript) else call.func
-
-
-def _dispatcher_of(kernel: Any) -> Any:
-    """Without its launch, if it is one for a GPU."""
-    return getattr(kernel, "dispatcher", kernel)

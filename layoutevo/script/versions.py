@@ -31,9 +31,7 @@ def trials_of(record: Record, homes: Homes, program: Program) -> tuple[list[Tria
     trials: list[Trial] = []
     unwritten: list[Patch] = []
     # Only the rewrites of GPU kernels, and all edits of CUDA C, need the compiled code.
-    runner = cache(
-        lambda: open_runner(program, True, SCORE_PATIENCE, axes=record.axes if record.axes else None)
-    )
+    runner = cache(lambda: open_runner(program, True, SCORE_PATIENCE, axes=record.axes or None))
 
     def host(rewrites: Rewrites) -> Runner:
         assert runner().analysis  # which adds the arrays in shared memory to its program

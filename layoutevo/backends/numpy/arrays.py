@@ -66,5 +66,6 @@ def _names_in(cupy: Any) -> dict[int, str]:
 
 
 def _is_capturing() -> bool:
+    """`cuda.library` launches a kernel when it is first used, which must not land in the program's graph."""
     stream = sys.modules["cupy"].cuda.get_current_stream()
     return bool(stream.ptr) and stream.is_capturing()

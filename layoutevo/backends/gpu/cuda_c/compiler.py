@@ -20,12 +20,11 @@ from layoutevo.backends.gpu.accessors import (
 from layoutevo.backends.gpu.code import Code, Launcher, Loaded, Rewrite, is_array
 from layoutevo.backends.gpu.cuda_c.compiled import Compiled, WithArguments
 from layoutevo.backends.gpu.cuda_c.rewrites import (
-    RESTRICT,
     has_hidden_code,
     places_to_restrict,
     restrictable,
+    with_restrict_at,
     with_swapped_axes,
-    with_word_at,
 )
 from layoutevo.backends.gpu.cuda_c.shared import shared_arrays
 from layoutevo.backends.gpu.cuda_c.source import (
@@ -94,11 +93,10 @@ class Compiler(Code):
 
     @property
     def line(self) -> str:
-        start = self.program.definition(self.program.kernel_names[0]).start()
-        return f"{SOURCE_NAME}:{self.program.code.count(chr(10), 0, start) + 1}"
+        return f"{SOURCE_NAME}:{self.program.first_line}"
 
     def new_variant(self, variant: Variant) -> Code:
-        program = with_word_at(self.program, self.places_to_restrict if variant.restricts else (), RESTRICT)
+        program = with_restrict_at(self.program, self.places_to_restrict if variant.restricts else ())
         program = with_swapped_axes(program) if variant.swaps else program
         changed = Compiler(program, self._outline, self._shares_variables, variant)
         changed.shared = self.shared  # which are found by their lines
@@ -116,10 +114,10 @@ class Compiler(Code):
         ):
             return False
         try:
-            new = self._assemblies_of(with_word_at(self.program, self.places_to_restrict, RESTRICT))
+            new = self._assemblies_of(with_restrict_at(self.program, self.places_to_restrict))
         except CompileError:
             return False
-        old = self._assemblies_of(self.program)
+        old = self.assemblies
         return old[0].text != new[0].text and (self.may_round or all(map(round_alike, old, new)))
 
     @cached_property

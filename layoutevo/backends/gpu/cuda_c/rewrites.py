@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from layoutevo.backends.gpu.ptx.assembly import Assembly
 from layoutevo.backends.gpu.ptx.text import edited
+from layoutevo.cuda.grids import BUILT_INS
 from layoutevo.program import CudaProgram
 from layoutevo.program.cuda import SOURCE_NAME
 
-RESTRICT = "__restrict__ "
-BUILT_INS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 _CAST = r"(?:\(\s*(?:(?:unsigned|long|int|size_t|ptrdiff_t|u?int(?:32|64)_t)\b\s*)+\)\s*)?"
 _BLOCKS_BEFORE = (
     rf"(?:{_CAST}blockIdx\.A\s*\*\s*{_CAST}blockDim\.A|{_CAST}blockDim\.A\s*\*\s*{_CAST}blockIdx\.A)"
@@ -73,5 +72,5 @@ def places_to_restrict(program: CudaProgram, names: Mapping[str, Collection[str]
     ]
 
 
-def with_word_at(program: CudaProgram, places: Collection[int], word: str) -> CudaProgram:
-    return replace(program, source=edited(program.source, [(at, at, word) for at in places]))
+def with_restrict_at(program: CudaProgram, places: Collection[int]) -> CudaProgram:
+    return replace(program, source=edited(program.source, [(at, at, "__restrict__ ") for at in places]))

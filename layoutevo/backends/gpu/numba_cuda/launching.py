@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from layoutevo.backends.gpu.handover import Helpers, TunedBlock
-from layoutevo.backends.gpu.numba_cuda.reading import BUILT_INS, names_in_reach
+from layoutevo.backends.gpu.numba_cuda.reading import names_in_reach
 from layoutevo.backends.gpu.variants import Variant
-from layoutevo.cuda.grids import MOST_ROWS_OF_BLOCKS, Extents, exchanged
+from layoutevo.cuda.grids import BUILT_INS, MOST_ROWS_OF_BLOCKS, Extents, exchanged
 from layoutevo.handover.functions import Function, free_name
 from layoutevo.program import Launch
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any
 
 from layoutevo.backends.gpu.flat import Subscripts, whole_numbers
+from layoutevo.cuda.grids import BUILT_INS
 from layoutevo.handover.functions import scope_of
 from layoutevo.program.fingerprint import Reach, global_names
 
-BUILT_INS = {"threadIdx", "blockIdx", "blockDim", "gridDim"}
 _OTHER_WAYS = {"cg", "this_grid", "getattr", "intrinsic", "overload", "declare_device"}
 
 
@@ -26,7 +26,7 @@ def names_in_reach(dispatcher: Any) -> dict[Any, set[str]]:
 def sees_only_global_indices(dispatcher: Any) -> bool:
     """Whether its threads use only `cuda.grid` and `cuda.gridsize`, and so do the same in any blocks."""
     names = set[str]().union(*names_in_reach(dispatcher).values())
-    return "grid" in names and names.isdisjoint(BUILT_INS | _OTHER_WAYS)
+    return "grid" in names and names.isdisjoint({*BUILT_INS, *_OTHER_WAYS})
 
 
 def read_subscripts(dispatcher: Any, array: str) -> Subscripts:

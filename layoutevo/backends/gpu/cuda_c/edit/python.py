@@ -15,11 +15,10 @@ from layoutevo.backends.gpu.cuda_c.edit.forms import Form
 from layoutevo.backends.gpu.cuda_c.edit.indexing import TEMPLATES, Indexing, Names
 from layoutevo.backends.gpu.cuda_c.edit.owner import SourceOwner
 from layoutevo.backends.gpu.cuda_c.kernel import CudaKernel
-from layoutevo.backends.gpu.cuda_c.rewrites import BUILT_INS
 from layoutevo.backends.gpu.cuda_c.state import ATTRIBUTES, runs_alone
 from layoutevo.backends.gpu.handover import Helpers
 from layoutevo.backends.gpu.variants import Variant
-from layoutevo.cuda.grids import MOST_ROWS_OF_BLOCKS, exchanged
+from layoutevo.cuda.grids import BUILT_INS, MOST_ROWS_OF_BLOCKS, exchanged
 from layoutevo.cuda.library import Build
 from layoutevo.handover.storage import as_tuple, transposition
 from layoutevo.program import CudaProgram
