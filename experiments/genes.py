@@ -2,8 +2,8 @@
 
     PYTHONPATH=FOLDER python -m experiments.genes [--only NAME ...] [--points notebooks/gene-points.json]
 
-None of the kernels had a part in fitting the model's weights. They are the two built-ins that show lanes, and
-those of the first draw that gain by new loops or a placement. The fitness is the one before any timing.
+None of the kernels had a part in fitting the simulation's weights. The estimate for new loops was shaped on
+other plans of the first group. The fitness is the one before any timing.
 """
 
 import json
@@ -25,11 +25,18 @@ from layoutevo.backends.interface import Unusable
 from layoutevo.candidate import GUESS, Candidate
 from layoutevo.pipeline.selection import Selection
 
-NAMES = (
-    *("biquad", "backproject", "abacus-tidal", "algotom-vertical", "algotom-correlation", "sigpy-blocks"),
-    *("tslearn-dtw", "xrspatial-convolve", "xrspatial-mean", "quantecon-gth", "quantecon-simulate"),
-)
-_PLANS, _ROUNDS = 12, 4
+GROUPS = {
+    "shaped the estimate": (
+        *("biquad", "backproject", "algotom-vertical", "algotom-correlation", "sigpy-blocks", "tslearn-dtw"),
+        *("xrspatial-convolve", "xrspatial-mean", "quantecon-gth", "quantecon-simulate"),
+    ),
+    # The other outside kernels that get a gain.
+    "left out of every fit": (
+        *("abacus-tidal", "pylops-spread", "pysheds-flowdir", "pysheds-accumulation", "sigpy-gridding"),
+        *("pyts-recurrence", "pyts-markov", "pyts-rocket"),
+    ),
+}
+_PLANS, _ROUNDS, _SEED = 16, 4, 1
 
 
 class _Drawn(Exception):
@@ -38,9 +45,9 @@ class _Drawn(Exception):
 
 def _drawn(selection: Selection) -> list[Candidate]:
     """The arrays as given, the guesses, and each of those with random layouts for none or for some arrays."""
-    program, rng = selection.race.bench.program, random.Random(0)
+    program, rng = selection.race.bench.program, random.Random(_SEED)
     guesses = [Candidate(GUESS, {}), *selection.genes.guesses()]
-    plans = random_plans(selection.evolution.space, program, _PLANS, 0)
+    plans = random_plans(selection.evolution.space, program, _PLANS, _SEED)
     others = [replace(one, plan={}) for one in guesses]
     for plan in plans:
         one = rng.choice(guesses)
@@ -89,18 +96,15 @@ def _points(name: str) -> dict[str, Any]:
 
 
 def main(only: list[str] | None = None, out: Path = OUT / "genes", points: Path | None = None) -> None:
-    found = {name: remembered(out / f"{name}.json", partial(_points, name)) for name in only or NAMES}
-    rows = [
-        (name, len(one["fitness"]), -spearman(one["fitness"], one["seconds"]), one["with themselves"])
-        for name, one in found.items()
-    ]
-    means = np.mean([row[2:] for row in rows], axis=0).tolist()
-    print(
-        table(
-            ["kernel", "plans", "fitness with speed", "timings with themselves"],
-            [*rows, ("mean", "", *means)],
-        )
-    )
+    found, rows = {}, list[tuple[Any, ...]]()
+    for group, names in GROUPS.items():
+        figures = []
+        for name in (one for one in names if not only or one in only):
+            one = found[name] = remembered(out / f"{name}.json", partial(_points, name))
+            figures.append((-spearman(one["fitness"], one["seconds"]), one["with themselves"]))
+            rows.append((name, len(one["fitness"]), *figures[-1]))
+        rows += [(f"mean, {group}", "", *np.mean(figures, axis=0).tolist())] if figures else []
+    print(table(["kernel", "plans", "fitness with speed", "timings with themselves"], rows))
     if points:
         points.write_text(json.dumps(found) + "\n")
 

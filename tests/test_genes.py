@@ -5,10 +5,15 @@ import time
 import pytest
 
 import layoutevo as le
+from experiments.harness import application
 from layoutevo.backends.numba_cpu.running import outlasts
+from layoutevo.backends.registry import open_runner
 from layoutevo.candidate import Candidate
+from layoutevo.pipeline.surveying import alleles_of, surveys_of
 from layoutevo.program.rewrite import Rewrite, RewriteKind, in_blocks_of
-from layoutevo.rewriting.interface import Allele
+from layoutevo.result.settings import Settings
+from layoutevo.rewriting.interface import Allele, Outlook
+from layoutevo.rewriting.loops.steps import step_cycles
 from layoutevo.search.genes import Genes
 from layoutevo.search.space import Slot, Space
 
@@ -22,7 +27,8 @@ def layout(text):
 
 def genes_that_follow(text):
     space = Space((Slot(("A",), layout("C"), 16),), 1.25)
-    return Genes(space, [Allele(LANES, 4, {"A": layout(text)})])
+    outlook = Outlook(frozenset("A"), lambda plan: 4 if plan.get("A", layout("C")).order == (1, 0) else 1)
+    return Genes(space, [Allele(LANES, 4, {"A": layout(text)}, outlook=outlook)])
 
 
 @pytest.mark.parametrize(("follower", "expected"), [("C", "C+16"), ("F", "F")])
@@ -42,6 +48,29 @@ def test_a_guess_pads_the_rows_that_would_share_their_cache_sets(rows, expected)
 def test_loops_on_layouts_that_do_not_follow_them_are_a_risk(text, is_followed):
     candidate = Candidate("", {"A": layout(text)}, rewrites=(LANES,))
     assert genes_that_follow("F").is_followed(candidate) == is_followed
+
+
+def test_a_step_costs_more_the_less_its_elements_share():
+    texts = "F", "0,0,0/C", "C+16", "C"  # neighbours, short runs, a line each, and lines of one cache set
+    cycles = [step_cycles(layout(text), (0,), 4) for text in texts]
+    assert 0 == cycles[0] < cycles[1] < cycles[2] < cycles[3]
+    assert step_cycles(layout("F@A,B"), (0,), 4) > 0 == step_cycles(layout("C"), (), 4)
+
+
+def test_lanes_promise_a_gain_only_on_layouts_that_suit_them():
+    runner = open_runner(application("biquad"), True, 60)
+    runner.prepare(runner.program.steps[0], {})
+    genes = alleles_of(runner, surveys_of(runner, Settings()), [1])
+    allele = next(one for one in genes if one.follows and one.follows["X"].strides)
+    hope_with, rows = allele.outlook.hope_with, le.Layout.parse("C", allele.follows["X"].shape)
+    assert hope_with(allele.follows) == pytest.approx(allele.hope) and allele.hope > 4
+    assert hope_with({}) < hope_with(allele.follows | {"X": rows}) < allele.hope / 2
+
+
+def test_the_times_that_two_nests_save_add_up():
+    nests = [Allele(Rewrite(RewriteKind.LOOPS, f"kernel:{n}", "lanes"), 1 / 0.6) for n in (1, 2)]
+    genes = Genes(Space((), 1.25), nests)
+    assert genes.hope(genes.guesses()[-1]) == pytest.approx(5)
 
 
 def test_the_hope_of_a_block_holds_only_for_the_plan_that_it_was_timed_with():

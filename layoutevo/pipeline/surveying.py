@@ -1,17 +1,21 @@
 """From what the rewriters offer for each call to the alleles of a whole program."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from layoutevo.backends.interface import Runner
 from layoutevo.candidate import LEAST_GAIN, plan_key
-from layoutevo.layout import DEFAULT_OVERHEAD
+from layoutevo.layout import DEFAULT_OVERHEAD, Plan
 from layoutevo.program.model import carried, with_ties
 from layoutevo.program.rewrite import RewriteKind
 from layoutevo.result.settings import Settings
-from layoutevo.rewriting.interface import Allele, Survey
+from layoutevo.rewriting.interface import Allele, Outlook, Survey
+
+_LEAST_LEFT = 0.01  # of the time, however often a call offers one allele
 
 
 def surveys_of(runner: Runner, settings: Settings) -> list[Survey]:
@@ -28,7 +32,7 @@ def surveys_of(runner: Runner, settings: Settings) -> list[Survey]:
 def alleles_of(runner: Runner, surveys: Sequence[Survey], seconds: Sequence[float]) -> list[Allele]:
     """`seconds` is the time that the program spends in each call. Followers are named by buffer."""
     program, alleles = runner.program, dict[Hashable, Allele]()
-    saved: dict[Hashable, float] = defaultdict(float)
+    offers: dict[Hashable, list[_Offer]] = defaultdict(list)
     for step, survey, spent in zip(program.steps, surveys, seconds):
         for one in survey.alleles:
             named = {step.arrays[place]: to for place, to in one.follows.items() if place in step.arrays}
@@ -37,6 +41,37 @@ def alleles_of(runner: Runner, surveys: Sequence[Survey], seconds: Sequence[floa
             # A result names files as its counts by line do, without their folders.
             rewrite = replace(one.rewrite, line=Path(one.rewrite.line).name)
             alleles.setdefault(key, Allele(rewrite, one.hope, follows))
-            saved[key] += spent / sum(seconds) * (1 - 1 / one.hope)
-    hoped = [replace(one, hope=1 / (1 - saved[key])) for key, one in alleles.items() if saved[key] < 1]
-    return [one for one in hoped if one.hope > LEAST_GAIN]
+            offers[key].append(_Offer(one, step.arrays, spent / sum(seconds)))
+    whole = [
+        replace(one, hope=_hope(offers[key], None), outlook=_outlook(offers[key]))
+        for key, one in alleles.items()
+    ]
+    return [one for one in whole if one.hope > LEAST_GAIN]
+
+
+class _Offer(NamedTuple):
+    """An allele of one call, with that call's buffers by place, and its share of the program's time."""
+
+    allele: Allele
+    buffers: Mapping[str, str]
+    share: float
+
+    def hope(self, plan: Plan | None) -> float:
+        if plan is None or not self.allele.outlook:
+            return self.allele.hope
+        return self.allele.outlook.hope_with({at: plan[n] for at, n in self.buffers.items() if n in plan})
+
+
+def _hope(offers: Sequence[_Offer], plan: Plan | None) -> float:
+    """Without a plan, for the layouts that follow the allele."""
+    return 1 / max(1 - sum(one.share * (1 - 1 / one.hope(plan)) for one in offers), _LEAST_LEFT)
+
+
+def _outlook(offers: Sequence[_Offer]) -> Outlook | None:
+    walked = [
+        name
+        for one in offers
+        for place, name in one.buffers.items()
+        if one.allele.outlook and place in one.allele.outlook.walked
+    ]
+    return Outlook(frozenset(walked), partial(_hope, offers)) if walked else None

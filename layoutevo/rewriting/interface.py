@@ -15,6 +15,14 @@ Prepare = Callable[[Any], Callable[[], Any]]
 
 
 @dataclass(frozen=True)
+class Outlook:
+    """New loops have no trace at first, so they judge the layouts of the arrays that they have `walked`."""
+
+    walked: frozenset[str]
+    hope_with: Callable[[Plan], float]
+
+
+@dataclass(frozen=True)
 class Allele:
     """A rewrite with the layouts that suit it, which it `follows` in the search. It may have none.
 
@@ -26,6 +34,7 @@ class Allele:
     hope: float
     follows: Plan = field(default_factory=dict)
     overhead: float = 1  # the most by which the rewrite enlarges an array's storage
+    outlook: Outlook | None = None  # without one, the hope holds for any layouts
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,19 @@
 """The genes that rewrite a kernel. Each moves together with the layouts that follow it."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
 from layoutevo.candidate import EVOLVED, GUESS, Candidate
 from layoutevo.layout import Layout, Plan
-from layoutevo.program.rewrite import Rewrite, combined
+from layoutevo.program.rewrite import Rewrite, RewriteKind, combined
 from layoutevo.rewriting.interface import Allele
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Space, padded
 
 _CONFLICTING_LINES = 64  # rows of a multiple of so many cache lines all start in one set of L1
-_OFF_THE_LANES = 0.5  # the part of a hope that is left when none of its arrays follow it
+_LEAST_LEFT = 0.05  # of the time, since nests of several calls may each count the same work
 
 
 class Genes:
@@ -66,21 +66,21 @@ class Genes:
         return child
 
     def hope(self, candidate: Candidate) -> float:
-        """What its rewrites are expected to gain, with their followers. The times that they save add up."""
-        hopes = [self._hope_of(one, candidate.plan) for one in candidate.rewrites]
-        left = 1 - sum(1 - 1 / one for one in hopes)
-        return min(1 / left if left > 0 else math.inf, math.prod(hopes)) * self._own_hopes.get(
-            candidate.key, 1
-        )
+        """What its rewrites are expected to gain. Nests take turns, so the times that they save add up."""
+        hopes = {one: self._hope_of(one, candidate.plan) for one in candidate.rewrites}
+        of_nests = [hopes.pop(one) for one in candidate.rewrites if one.kind == RewriteKind.LOOPS]
+        left = max(1 - sum(1 - 1 / one for one in of_nests), _LEAST_LEFT)
+        return math.prod(hopes.values()) * self._own_hopes.get(candidate.key, 1) / left
 
     def is_followed(self, candidate: Candidate) -> bool:
-        """Whether its arrays lie as one allele of each of its rewrites would have them."""
+        """Whether its layouts leave each of its loops most of their hope."""
         best = {one.rewrite: one.hope for one in reversed(self.alleles)}
         return all(self._hope_of(one, candidate.plan) ** 2 > best.get(one, 0) for one in candidate.loops)
 
     def simulated_plan(self, candidate: Candidate) -> Plan:
         """The layouts that the stream of the loops as written can judge."""
-        return self._space.without(candidate.plan, [*self._followers(candidate)])
+        own = [one.outlook for one in self.alleles if one.rewrite in candidate.rewrites and one.outlook]
+        return self._space.without(candidate.plan, [*self._tied(name for one in own for name in one.walked)])
 
     def _without_conflicts(self, allele: Allele) -> Allele:
         """New loops have no trace yet that could show conflicts, so rows that invite them are padded."""
@@ -94,22 +94,16 @@ class Genes:
         return replace(allele, follows=allele.follows | rows)
 
     def _hope_of(self, rewrite: Rewrite, plan: Plan) -> float:
-        def hope(allele: Allele) -> float:
-            names = self._followers(Candidate(GUESS, {}, rewrites=(rewrite,)))
-            wanted = self._allowed(allele.follows)
-            agree = [_run(self._layout(n, plan)) == _run(self._layout(n, wanted)) for n in names]
-            return allele.hope if all(agree) else allele.hope ** (_OFF_THE_LANES * sum(agree) / len(agree))
-
-        return max((hope(one) for one in self.alleles if one.rewrite == rewrite), default=1)
-
-    def _layout(self, name: str, plan: Plan) -> Layout:
-        slot = next(slot for slot in self._space.slots if name in slot.names)
-        return plan.get(slot.names[0], slot.given)
+        own = [one for one in self.alleles if one.rewrite == rewrite]
+        return max((one.outlook.hope_with(plan) if one.outlook else one.hope for one in own), default=1)
 
     def _followers(self, candidate: Candidate) -> set[str]:
-        """The arrays that the candidate's loops walk in a new order."""
+        """The arrays that move with the candidate's loops."""
         own = [one for one in self.alleles if one.rewrite in candidate.rewrites]
-        names = {name for one in own if one.rewrite.reorders for name in one.follows}
+        return self._tied(name for one in own if one.rewrite.reorders for name in one.follows)
+
+    def _tied(self, buffers: Iterable[str]) -> set[str]:
+        names = {*buffers}
         return {name for slot in self._space.slots if names & {*slot.names} for name in slot.names}
 
     def _with(self, parent: Candidate, allele: Allele) -> Candidate:

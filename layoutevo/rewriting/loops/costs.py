@@ -1,16 +1,17 @@
 """What lanes are likely to gain: by vectors, by chains that overlap, and by work done once for all."""
 
 import ast
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 from numba import types
 
+from layoutevo.layout import Layout, Plan
 from layoutevo.rewriting.loops.expressions import ROUNDED
 from layoutevo.rewriting.loops.lanes import Lanes
 from layoutevo.rewriting.loops.sizes import USUAL_TURNS, Outline, Values, estimate, turns_of
+from layoutevo.rewriting.loops.steps import STRIDED, step_cycles
 from layoutevo.rewriting.loops.syntax import (
     Allocate,
     Block,
@@ -26,14 +27,17 @@ from layoutevo.rewriting.loops.syntax import (
 
 # In cycles of a recent core. Only their ratios matter, since the hardware decides.
 _OPERATION, _DIVISION, _LIBRARY_CALL, _BRANCH = 0.4, 4, 25, 1
-_STRIDED, _FAR_STRIDED = 1, 4  # an element that is not beside the last one, in a small array and a large one
 _STREAMED_BYTE = 0.12  # what memory delivers, however well the loops run
 _LATENCY = 3.5  # of an operation on real numbers that waits for the one before
+_WAIT_FOR_A_STORE = 4  # of a lane that reads what the lane before it wrote
+_GATHER = 2  # an element whose index is data
 _LOOP_START, _CALL = 12, 80
 _SLICE, _ALLOCATION = 40, 100  # making a view and starting to walk it; a new array
 _VECTOR_BYTES = 32
 _SHORTEST_VECTOR_LOOP = 24
-_NEAR_ELEMENTS, _CACHED_BYTES = 1 << 15, 1 << 23
+_CACHED_BYTES = 1 << 23
+Walk = tuple[str, tuple[int, ...]]
+"""An array, and the axes whose indices move in a loop."""
 
 
 @dataclass
@@ -42,6 +46,8 @@ class Tally:
 
     numba's own `slices` and small arrays come on top of the first.
     `across` counts, by array and axis, the accesses whose index on that axis is the lane's.
+    `each` holds if all `walks` of the lanes go from neighbour to neighbour. One that does not also takes
+    the vectors from its loop, and `by_vectors` has what those save, by the walks of that loop.
     """
 
     as_written: float = 0
@@ -49,6 +55,8 @@ class Tally:
     all: float = 0
     slices: float = 0
     across: Counter[tuple[str, int]] = field(default_factory=Counter)
+    walks: dict[Walk, float] = field(default_factory=lambda: defaultdict(float))
+    by_vectors: dict[frozenset[Walk], float] = field(default_factory=lambda: defaultdict(float))
 
     def add(self, other: "Tally", times: float) -> None:
         self.as_written += times * other.as_written
@@ -56,13 +64,17 @@ class Tally:
         self.all += times * other.all
         self.slices += times * other.slices
         self.across.update({key: int(times * count) for key, count in other.across.items()})
+        for walk, count in other.walks.items():
+            self.walks[walk] += times * count
+        for walks, cycles in other.by_vectors.items():
+            self.by_vectors[walks] += times * cycles
 
 
 class Costs:
-    """For lanes whose function has these `values`. `inner` has the innermost axis of arrays that move."""
+    """For lanes whose function has these `values`."""
 
-    def __init__(self, lanes: Lanes, values: Values, inner: Mapping[str, int]) -> None:
-        self._lanes, self._body, self._inner = lanes, lanes.body, inner
+    def __init__(self, lanes: Lanes, values: Values) -> None:
+        self._lanes, self._body = lanes, lanes.body
         function = self._body.nest.function
         self._values = {
             name: estimate(ast.Name(one.text), values, function) for name, one in self._body.inputs.items()
@@ -74,7 +86,7 @@ class Costs:
             self.state_bytes += self._bytes(array) * self.arrays[array].size
         sizes = [self._bytes(one.value.id) for one in found(lanes.lockstep.block, ast.Subscript)]
         self.vector = _VECTOR_BYTES // max(sizes, default=8)
-        self._in_segment = False
+        self._in_segment, self._own_arrays = False, {*self._body.local, *lanes.lockstep.private}
         self.tally = self._block(lanes.lockstep.block, self._body.loop)
         self.tally.as_written = max(self.tally.as_written, _OPERATION)  # a turn may only move variables
         if not found(self._body.loop.body, ast.For | ast.While):
@@ -82,15 +94,20 @@ class Costs:
                 self.tally.as_written /= self.vector
             elif self._carried(self._body.loop):
                 self.tally.each = self.tally.as_written
+                self.tally.by_vectors.clear()
 
     @property
     def as_written(self) -> float:
         return self.tally.as_written + self.tally.slices
 
-    def in_lanes(self, width: int) -> float:
+    def in_lanes(self, width: int, plan: Plan) -> float:
+        """With these layouts, by place."""
+        steps = {walk: self._step(walk, plan) for walk in self.tally.walks}
+        each = self.tally.each + sum(count * steps[walk] for walk, count in self.tally.walks.items())
+        each += sum(saved for walks, saved in self.tally.by_vectors.items() if any(map(steps.get, walks)))
         lanes = max(min(width or self.turns, self.turns), 1)
         idle = max(self.vector / lanes, 1)
-        return self.tally.each * idle + self.tally.all / lanes + _CALL / max(self.turns, 1)
+        return each * idle + self.tally.all / lanes + _CALL / max(self.turns, 1)
 
     @property
     def is_streamed(self) -> bool:
@@ -139,11 +156,18 @@ class Costs:
         tally = self._block(segment.body, loop)
         calls = {self._body.callee_of(one) for one in found(segment, ast.Call)}
         stores = [one for one in found(segment, ast.Subscript) if is_store(one)]
-        is_serial = names_in(segment) & self._lanes.variables.shared or any(map(self._is_gathered, stores))
+        shared = self._carried_arrays(segment.body, self._body.lane) - self._own_arrays
+        is_a_chain = shared or names_in(segment) & self._lanes.variables.shared
+        scalar = max(tally.each, sum(map(self._cycles, found(segment, ast.expr))))
         if found(segment, ast.For | ast.While):
             tally.each = tally.as_written
-        elif calls & ROUNDED or is_serial or self._has_nested_masks(segment):
-            tally.each = max(tally.each, sum(map(self._cycles, found(segment, ast.expr))))
+            tally.walks.clear()
+        elif is_a_chain:
+            tally.each = scalar + _WAIT_FOR_A_STORE
+        elif calls & ROUNDED or any(map(self._is_gathered, stores)) or self._has_nested_masks(segment):
+            tally.each = scalar
+        else:
+            tally.by_vectors[frozenset(tally.walks)] += scalar - tally.each
         return tally
 
     def _has_nested_masks(self, segment: Segment) -> bool:
@@ -186,13 +210,12 @@ class Costs:
             tally.each = cycles / self.vector
         for access in found(parts, ast.Subscript):
             array, counter = access.value.id, getattr(getattr(loop, "target", None), "id", "")
-            given = getattr(self.arrays.get(array), "inner", len(access.slice.elts) - 1)
-            tally.as_written += self._stride(access, counter, given)
-            if self._in_segment and array not in {*self._body.local, *self._lanes.lockstep.private}:
-                axes = [n for n, one in enumerate(access.slice.elts) if self._body.lane in self._roots(one)]
+            tally.as_written += self._step(self._walk(access, counter), {})
+            if self._in_segment and array not in self._own_arrays:
+                _, axes = walk = self._walk(access, self._body.lane)
                 tally.across.update((array, axis) for axis in axes if len(axes) == 1)
-                tally.each += self._stride(access, self._body.lane, self._inner.get(array, given))
-                tally.each += _STRIDED * self._is_gathered(access)
+                tally.walks[walk] += 1
+                tally.each += _GATHER * self._is_gathered(access)
         return tally
 
     def _roots(self, node: Node) -> set[str]:
@@ -205,17 +228,18 @@ class Costs:
             return _LIBRARY_CALL
         return _OPERATION * isinstance(node, ast.BinOp | ast.Compare | ast.Call | ast.Subscript | ast.IfExp)
 
-    def _stride(self, access: Node, counter: str, inner: int | None) -> float:
-        """What an access costs beyond one of neighbours, in a loop with this counter."""
-        if not any(
-            counter in self._roots(one) for axis, one in enumerate(access.slice.elts) if axis != inner
-        ):
-            return 0
-        return (
-            _FAR_STRIDED
-            if getattr(self.arrays.get(access.value.id), "size", 0) > _NEAR_ELEMENTS
-            else _STRIDED
-        )
+    def _walk(self, access: Node, counter: str) -> Walk:
+        axes = [axis for axis, one in enumerate(access.slice.elts) if counter in self._roots(one)]
+        return access.value.id, tuple(axes)
+
+    def _step(self, walk: Walk, plan: Plan) -> float:
+        array, axes = walk
+        if not (outline := self.arrays.get(array)):
+            return STRIDED * any(axis < getattr(self._body.arrays[array], "ndim", 1) - 1 for axis in axes)
+        layout: Layout | None = plan.get(outline.place)
+        if layout is None or len(layout.shape) != len(outline.shape):
+            layout = outline.layout
+        return step_cycles(layout, axes, self._bytes(array))
 
     def _carried(self, loop: Node) -> set[str]:
         """The variables and arrays through which a turn of an innermost loop hands a value to the next."""
@@ -224,8 +248,10 @@ class Costs:
         for statement in assignments:
             carried |= names_in(statement.value) - done
             done |= {getattr(statement.targets[0], "id", "")}
-        carried &= done
-        accesses = found(loop.body, ast.Subscript)
+        return carried & done | self._carried_arrays(loop.body, counter)
+
+    def _carried_arrays(self, block: Block, counter: str) -> set[str]:
+        accesses, carried = found(block, ast.Subscript), set[str]()
         for write in filter(is_store, accesses):
             for read in (one for one in accesses if one.value.id == write.value.id and not is_store(one)):
                 moving = [
@@ -263,7 +289,6 @@ class Costs:
         for access in found(loop, ast.Subscript):
             if self._roots(access.slice) & computed:
                 return False
-            inner = getattr(self.arrays.get(access.value.id), "inner", len(access.slice.elts) - 1)
-            if self._stride(access, loop.target.id, inner) or found(access.slice, ast.Subscript):
+            if self._step(self._walk(access, loop.target.id), {}) or found(access.slice, ast.Subscript):
                 return False
         return True

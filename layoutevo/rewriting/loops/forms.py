@@ -1,8 +1,10 @@
 """The few forms in which a loop is tried, each with the layouts that suit it and its likely gain."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from layoutevo.handover.edit import NoEdit
 from layoutevo.layout import Layout, Plan
@@ -24,12 +26,17 @@ Build = Callable[[Style], Lanes]
 
 @dataclass(frozen=True)
 class Form:
-    """A `width` of 0 makes one block of all turns."""
+    """A `width` of 0 makes one block of all turns. The arrays at the places in `walked` get a new order."""
 
     width: int
     style: Style
-    gain: float = 1
+    gain_with: Callable[[Plan], float]
     follows: Plan = field(default_factory=dict)
+    walked: frozenset[str] = frozenset()
+
+    @property
+    def gain(self) -> float:
+        return self.gain_with(self.follows)
 
 
 def forms_of(build: Build, values: Values) -> list[Form]:
@@ -40,7 +47,7 @@ def forms_of(build: Build, values: Values) -> list[Form]:
         if forms := _in_order(build, values):
             return forms
         raise
-    given = Costs(lanes, values, {})
+    given = Costs(lanes, values)
     return [
         *_in_lanes(build, values, lanes, given),
         *(_in_order(build, values) if given.tally.slices else []),
@@ -49,10 +56,15 @@ def forms_of(build: Build, values: Values) -> list[Form]:
 
 def _in_order(build: Build, values: Values) -> list[Form]:
     with suppress(NoEdit):
-        costs = Costs(lanes := build(Style(Way.IN_ORDER)), values, {})
+        costs = Costs(lanes := build(Style(Way.IN_ORDER)), values)
         if costs.tally.slices:
-            gain = costs.as_written / costs.tally.as_written
-            return [Form(_NARROWEST * Printer(lanes).has_state, Style(Way.IN_ORDER), gain)]
+            return [
+                Form(
+                    _NARROWEST * Printer(lanes).has_state,
+                    Style(Way.IN_ORDER),
+                    lambda plan: costs.as_written / costs.tally.as_written,
+                )
+            ]
     return []
 
 
@@ -64,17 +76,22 @@ def _in_lanes(build: Build, values: Values, lanes: Lanes, given: Costs) -> Itera
         {} if apart.keys() & lanes.body.ordered else {one: apart[one] for one in apart if arrays[one].place}
     )
     passed = {one: axis for one, axis in movable.items() if not Place.of(arrays[one].place).is_site}
+    walked = frozenset(one.place for one in arrays.values() if one.place)
 
     def form(inner: dict[str, int], style: Style) -> Form:
-        costs = Costs(own := build(style) if style.staged else lanes, values, inner)
+        costs = Costs(own := build(style) if style.staged else lanes, values)
         width = (
             _width(costs, _STATE_BESIDE_ROWS if inner and given.is_streamed else _STATE_BYTES)
             if Printer(own).has_state
             else 0
         )
-        gain = given.as_written / max(costs.in_lanes(width), given.streaming)
-        follows = {arrays[one].place: _innermost(arrays[one].shape, axis) for one, axis in inner.items()}
-        return Form(width, style, gain * (_UNPACKING if inner.keys() - passed.keys() else 1), follows)
+        kept = _UNPACKING if inner.keys() - passed.keys() else 1
+        follows = {arrays[one].place: arrays[one].with_innermost(axis) for one, axis in inner.items()}
+
+        def gain_with(plan: Plan) -> float:
+            return kept * given.as_written / math.hypot(costs.in_lanes(width, plan), given.streaming)
+
+        return Form(width, style, gain_with, follows, walked)
 
     for inner in {frozenset(one): one for one in (movable, passed, {})}.values():
         forms = [form(inner, Style())]
@@ -100,14 +117,20 @@ def _in_lanes(build: Build, values: Values, lanes: Lanes, given: Costs) -> Itera
                 tiles = {
                     arrays[one].place: _lane_tiles(arrays[one].shape, axis) for one, axis in inner.items()
                 }
-                yield Form(1 << LANE_BITS, style, best.gain * _ONE_STREAM, tiles)
+                yield Form(1 << LANE_BITS, style, partial(_gain_in_tiles, best, tiles), tiles, walked)
+
+
+def _gain_in_tiles(in_rows: Form, tiles: Plan, plan: Plan) -> float:
+    """Such a tile is a short row. The next lies beside it, which helps once all the arrays are tiled."""
+    rows = {at: in_rows.follows[at] for at, one in tiles.items() if at in plan and plan[at].tile == one.tile}
+    return in_rows.gain_with(plan | rows) * (_ONE_STREAM if len(rows) == len(tiles) else 1)
 
 
 def _shared_out(build: Build, values: Values, form: Form) -> Form:
     """With few lanes, each thread had better take them all, if another loop is long enough to share out."""
     with suppress(NoEdit):
         style = form.style._replace(way=Way.SHARED_OUT)
-        costs = Costs(lanes := build(style), values, {})
+        costs = Costs(lanes := build(style), values)
         if all((costs.estimate(extent) or 0) >= _LEAST_TO_SHARE_OUT for extent in lanes.shared_out):
             return replace(form, style=style)
     return form
@@ -117,10 +140,6 @@ def _width(costs: Costs, room: int) -> int:
     fitting = 1 << max(room // costs.state_bytes, 1).bit_length() - 1
     needed = 1 << max(costs.turns - 1, 1).bit_length()
     return max(min(fitting, needed, _WIDEST), _NARROWEST)
-
-
-def _innermost(shape: tuple[int, ...], axis: int) -> Layout:
-    return Layout.ordered(shape, [*(one for one in range(len(shape)) if one != axis), axis])
 
 
 def _lane_tiles(shape: tuple[int, ...], axis: int) -> Layout:

@@ -12,11 +12,12 @@ from numba.core import ir
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Function, Sources
 from layoutevo.handover.source import PythonSource
+from layoutevo.layout import Plan
 from layoutevo.program.fingerprint import Reach
 from layoutevo.program.guards import is_has_types
 from layoutevo.program.obstacle import Obstacle, ObstacleKind
 from layoutevo.program.rewrite import Rewrite, RewriteKind, Rewrites
-from layoutevo.rewriting.interface import Allele, Rewriter, Survey
+from layoutevo.rewriting.interface import Allele, Outlook, Rewriter, Survey
 from layoutevo.rewriting.loops.body import Kinds, kind_from, spelled
 from layoutevo.rewriting.loops.forms import Form, forms_of
 from layoutevo.rewriting.loops.lanes import Style, Way, lanes_of
@@ -28,7 +29,7 @@ from layoutevo.rewriting.loops.writing import Support, Writer
 _LEAST_WORK = 200_000  # operations; a shorter call takes about as long as entering the lanes from Python
 _LEAST_SHARE = 0.1  # of a call's work, for a loop to be looked at
 _LEAST_HOPE = 1.15  # each form costs a compilation, and the estimate is rough
-_MOST_GAIN = 8  # memory mostly allows no more
+_MOST_GAIN = 24  # ever larger estimates approach this, since memory mostly allows no more
 _FORMS_OF_A_NEST = 4
 _MOST_LOOPS = 12
 
@@ -46,8 +47,7 @@ class LoopRewriter(Rewriter):
         for visit in sorted(hot, key=lambda one: -one.work)[:_MOST_LOOPS]:
             try:
                 for form, kinds in _forms(kernel, visit, typed, sources):
-                    share = visit.work / sizes.work
-                    offers.append((1 / (1 - share + share / min(form.gain, _MOST_GAIN)), visit, form, kinds))
+                    offers.append((_hope(form, visit.work / sizes.work, form.follows), visit, form, kinds))
             except NoEdit as error:
                 refused[visit.loop] = error
         nests: dict[ast.For, list[Allele]] = {}
@@ -55,9 +55,9 @@ class LoopRewriter(Rewriter):
             if hope >= _LEAST_HOPE:
                 best = next((one for one in nests if _overlap(one, visit.loop)), visit.loop)
                 site = f"{visit.function.name}:{loops_of(visit.function).index(best)}"
-                nests.setdefault(best, []).append(
-                    Allele(_rewrite(site, visit, form, kinds), hope, form.follows)
-                )
+                outlook = Outlook(form.walked, partial(_hope, form, visit.work / sizes.work))
+                allele = Allele(_rewrite(site, visit, form, kinds), hope, form.follows, outlook=outlook)
+                nests.setdefault(best, []).append(allele)
         obstacles = {
             error.line: Obstacle(error.reason, error.line, kind=ObstacleKind.SOURCE)
             for loop, error in reversed(refused.items())
@@ -87,6 +87,12 @@ class LoopRewriter(Rewriter):
             Writer(lanes, int(facts["width"]), supports[source]).write()
         for support in supports.values():
             support.add_imports()
+
+
+def _hope(form: Form, share: float, plan: Plan) -> float:
+    """For a call that has this share of its work in the form's loop."""
+    left = 1 / _MOST_GAIN + (1 - 1 / _MOST_GAIN) / form.gain_with(plan)
+    return 1 / (1 - share + share * left)
 
 
 def _has_lanes(kernel: Any) -> bool:

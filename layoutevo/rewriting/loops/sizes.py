@@ -13,6 +13,7 @@ import numpy as np
 from layoutevo.handover.edit import NoEdit
 from layoutevo.handover.functions import Function, Sources, is_jitted
 from layoutevo.handover.operations import ALLOCATORS, ALLOCATORS_LIKE
+from layoutevo.layout import Layout
 from layoutevo.program.places import Place
 from layoutevo.rewriting.loops.syntax import Block, Node, blocks_of, expressions_of, found
 
@@ -42,6 +43,17 @@ class Outline:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def layout(self) -> Layout:
+        """A view with no neighbours is taken to lack the last axis of its array."""
+        if self.inner is None:
+            return Outline((*self.shape, USUAL_TURNS), len(self.shape)).layout
+        return self.with_innermost(self.inner)
+
+    def with_innermost(self, axis: int) -> Layout:
+        others = [one for one in range(len(self.shape)) if one != axis]
+        return Layout.ordered(tuple(max(extent, 1) for extent in self.shape), [*others, axis])
 
 
 @dataclass

@@ -132,10 +132,11 @@ def _has_the_usual_compiler(clones: Any) -> bool:
 def _share_of_faults(typed: Any, prepare: Prepare) -> float:
     """Of a call's time. A first call also faults in memory that the next one finds ready."""
     for _ in range(2):
-        faults, seconds = page_faults(prepare(typed))
+        faults, seconds, in_the_system = page_faults(prepare(typed))
         if faults < LARGE // mmap.PAGESIZE:
             return 0
-    return min(faults * seconds_per_fault() / seconds, _MOST_SHARE)
+    # The system's own clock is coarse, but it also sees pages that a hypervisor had to fetch.
+    return min(max(faults * seconds_per_fault(), in_the_system) / seconds, _MOST_SHARE)
 
 
 def _sites_of(kernels: Sequence[Any], sources: Sources) -> Iterator[Site]:

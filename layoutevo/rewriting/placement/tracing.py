@@ -52,12 +52,13 @@ class Allocation:
     escapes: bool = False
 
 
-def page_faults(call: Callable[[], Any]) -> tuple[int, float]:
-    """Their number in a call, and its seconds on all cores."""
-    faults, start = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, time.process_time()
+def page_faults(call: Callable[[], Any]) -> tuple[int, float, float]:
+    """Their number in a call, its seconds on all cores, and those of them in the operating system."""
+    before, start = resource.getrusage(resource.RUSAGE_SELF), time.process_time()
     returned = call()
     del returned  # giving its pages back is part of their price
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults, time.process_time() - start
+    seconds, after = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF)
+    return after.ru_minflt - before.ru_minflt, seconds, after.ru_stime - before.ru_stime
 
 
 @cache
