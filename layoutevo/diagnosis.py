@@ -17,6 +17,7 @@ class Hindrance(StrEnum):
 
     ZERO_DIVISOR = "zero divisor"
     CALL = "call"
+    FLAT_INDEX = "flat index"
     INNER_LOOP = "inner loop"
     SHORT = "short loop"
     OVERLAP = "overlap"
@@ -69,7 +70,7 @@ class Hotspot:
     """The `lines` of one loop, slowest first. An empty line stands for taking the arguments from Python.
 
     All amounts are for all calls. Of the `seconds`, some go into `allocating` and freeing, some into
-    `referring`, which is counting references, and some into `calling` a library, mostly the `callee`.
+    `referring`, which is counting references, and some into `calling` a library, above all the `callees`.
     By the simulation, each cache fetches the bytes in `traffic`, and misses that no prefetcher foresees cost
     the cycles of `stalls`.
     """
@@ -81,7 +82,7 @@ class Hotspot:
     allocating: float = 0.0
     referring: float = 0.0
     calling: float = 0.0
-    callee: str = ""
+    callees: tuple[str, ...] = ()
     faults: float = 0.0
     traffic: dict[str, float] = field(default_factory=dict)
     stalls: float = 0.0

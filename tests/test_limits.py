@@ -161,6 +161,11 @@ def until(x, out):
         out[i] = 3 * x[i]
 
 
+def by_flat_index(x, where):
+    for i in range(len(where)):
+        x.flat[where[i]] += 1
+
+
 def overlapping():
     x = np.zeros(N + 2)
     return x[:-2], x[2:]
@@ -172,7 +177,8 @@ def overlapping():
         (scale, lambda: (np.ones(2 * N)[::2], np.ones(N)), Hindrance.UNKNOWN_STRIDES, "know the strides"),
         (scale, overlapping, Hindrance.OVERLAP, "may overlap"),
         (shifted, lambda: (np.ones(N), np.ones(N), 3), Hindrance.NEGATIVE_INDEX, "being negative"),
-        (by_rows, lambda: np.ones((2, N // 3, 3)), Hindrance.SHORT, "after 3 turns"),
+        (by_rows, lambda: np.ones((2, N // 3, 3)), Hindrance.SHORT, "too few turns"),
+        (by_flat_index, lambda: (np.ones((60, 140))[:, ::2], np.arange(N)), Hindrance.FLAT_INDEX, "divides"),
         (until, lambda: np.ones((2, N)), Hindrance.EARLY_EXIT, "end early"),
     ],
 )
@@ -181,6 +187,11 @@ def test_why_a_loop_is_scalar(clock, function, arguments, hindrance, words):
     profile = explain(function, *arguments())
     assert profile.causes[0].kind == "scalar code" and words in profile.causes[0].sentence
     assert profile.explanation.diagnosis.hotspots[0].loop.hindrances[0] == hindrance
+
+
+def test_a_flat_index_into_a_contiguous_array_needs_no_division(clock):
+    clock(30 * N)
+    assert "divides" not in str(explain(by_flat_index, np.ones((60, 70)), np.arange(N)))
 
 
 def test_bandwidth_is_the_limit_only_near_it(clock):

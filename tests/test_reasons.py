@@ -77,6 +77,15 @@ def test_a_gain_from_vectors_says_so(hardware):  # noqa: F811
     assert "The compiled kernel shows vector instructions" in result.causes[0].sentence
 
 
+@pytest.mark.slow
+def test_vectors_are_no_cause_where_fewer_misses_explain_the_whole_gain(hardware):  # noqa: F811
+    hardware(lambda kind, shape: 0.9 if kind["P"] == kind["Q"] == "F" else 1, real=True)
+    P, Q = np.ones((2, 4096, 128), np.float32)
+    result = le.evolve(two_column_walks, (P, Q, np.ones((64, 64))), family="strided", **QUICK)
+    assert result.verdict == "switch" and result.after.vector_loops > result.before.vector_loops
+    assert kinds_of(result)[0] == causes.COLUMN_WALK and causes.VECTORS not in kinds_of(result)
+
+
 def test_a_gain_that_the_simulation_does_not_see_is_said_to_be_unexplained(hardware):  # noqa: F811
     hardware(lambda kind, shape: 0.125 if kind["P"] == kind["Q"] == "F" else 1)
     result = le.evolve(mix, arrays(), family="strided", **QUICK)

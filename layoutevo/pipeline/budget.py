@@ -24,6 +24,7 @@ _SLOWEST_LAYOUT = 100  # times the arrays as given; a bad layout is no reason to
 _CALLS_TO_PROVE, _COMFORTABLE_CALLS = LEAST_PAIRS + 2, 16  # the second is suggested for a slow kernel
 _LEAST_BEFORE_GIVING_UP = 10.0  # loading numba and making a trace take seconds whatever the budget
 _EFFORT_OF_NEXT_FIDELITY = 8
+_CAUSE_SHARE = 0.3  # of the wait so far, which it is worth adding to name what limits a kernel
 
 # A search by simulation alone: its share of what is left, by whether timings follow, and what is enough.
 _SEARCH_SHARE = {True: 0.3, False: 0.8}
@@ -72,6 +73,9 @@ class Budget:
     @property
     def left(self) -> float:
         return self.seconds * (1 - _CLOSING_SHARE) - _CLOSING_SECONDS - self.elapsed
+
+    def for_a_cause(self, least: float) -> float:
+        return max(min(_CAUSE_SHARE * self.elapsed, self.left), least)
 
     @property
     def compiling_ends(self) -> float:

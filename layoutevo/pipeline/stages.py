@@ -353,7 +353,7 @@ def _allowance(run: Run, simulators: Sequence[Simulator], given: Candidate | Non
         if given and given.seconds
         else sum(one.accesses for one in simulators) * _ACCESS_SECONDS
     )
-    return AFTER_KEEP._replace(calls=calls) if run.timed else None
+    return AFTER_KEEP._replace(all=run.budget.for_a_cause(AFTER_KEEP.all), calls=calls) if run.timed else None
 
 
 def _fidelity(run: Run, scorer: Scorer, count: int, seconds: float) -> int:

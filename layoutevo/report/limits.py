@@ -14,8 +14,10 @@ _MOST_REASONS = 2
 _REASONS = {
     Hindrance.ZERO_DIVISOR: "it tests each divisor for zero, so that it can raise ZeroDivisionError",
     Hindrance.CALL: "it calls a function in each turn",
+    Hindrance.FLAT_INDEX: "it divides to find each element of .flat, since numba does not know the strides. "
+    "Pass contiguous arrays, and write [::1] for the last [:] in any signature",
     Hindrance.INNER_LOOP: "its time goes into the work around short inner loops. Put a longer loop innermost",
-    Hindrance.SHORT: "it ends after {turns:.0f} turns or so, which is too few. Put a longer loop innermost",
+    Hindrance.SHORT: "it ends after too few turns. Put a longer loop innermost",
     Hindrance.OVERLAP: "its vector form is passed over, as when the arrays that it writes and reads may "
     "overlap. Write to another array, or take a view of each row before the loop",
     Hindrance.EARLY_EXIT: "it can end early, by a break, a raise or a check of bounds",
@@ -104,7 +106,7 @@ def _scalar(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:
         )
     ][: {Hindrance.SHORT, Hindrance.INNER_LOOP}.isdisjoint(hotspot.loop.hindrances)]
     kinds = [kind for kind in hotspot.loop.hindrances if not (strided and kind == Hindrance.OVERLAP)]
-    reasons = [_REASONS[kind].format(turns=hotspot.loop.turns) for kind in kinds]
+    reasons = [_REASONS[kind] for kind in kinds]
     at = len(reasons) - (Hindrance.BRANCHES in kinds)
     reasons[at:at] = strided
     if not hotspot.loop.turns and diagnosis.is_parallel:
@@ -112,6 +114,7 @@ def _scalar(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:
     if not hotspot.loop.turns:
         return "Scalar code limits it: it is in no loop that could have vector instructions."
     lack = "fills its vectors one element at a time" if hotspot.loop.gathers else "has no vector instructions"
+    reasons = reasons or ["their indices are computed in each turn"] * hotspot.loop.gathers
     why = f"because {'. Also, '.join(reasons[:_MOST_REASONS])}" if reasons else "for no reason that was found"
     return f"Scalar code limits it. The loop {lack}, {why}."
 
@@ -153,11 +156,12 @@ def _faults(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:
 
 
 def _call(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:
-    name = hotspot.callee.removeprefix("llvm.").partition(".")[0]
-    name = "BLAS or LAPACK" if name.startswith(("numba_xx", "numba_ez")) else name
+    names = [one.removeprefix("llvm.").partition(".")[0] for one in hotspot.callees]
+    names = ["BLAS or LAPACK" if one.startswith(("numba_xx", "numba_ez")) else one for one in names]
+    above_all = f", above all of {' and '.join(dict.fromkeys(names))}," * bool(names)
     scalar = " and keep its loop scalar" * (Hindrance.CALL in hotspot.loop.hindrances)
     share = hotspot.calling / hotspot.seconds
-    return f"Library calls, above all of {name}, take {share:.0%} of that time{scalar}. Make fewer."
+    return f"Library calls{above_all} take {share:.0%} of that time{scalar}. Make fewer."
 
 
 def _vectors(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:

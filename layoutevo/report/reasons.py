@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from layoutevo.candidate import Candidate, plan_key
 from layoutevo.measure.statistics import LEAST_GAIN
+from layoutevo.program.rewrite import kinds_of
 from layoutevo.report import causes
 from layoutevo.report.causes import Cause, fault_of, line_in_words, page_cause
 from layoutevo.report.limits import COMPILING, compiling_cause, main_causes
@@ -42,10 +43,14 @@ def _of_the_kernels(record: Record) -> list[Cause]:
     row = record.challenger
     found = [*rewrite_causes(record, row)]
     if row.plan and not row.has_new_loops and _are_comparable(before, after):
-        explained, simulated = (_gpu_gain if record.machine.gpu else _cpu_gain)(record, before, after)
         alone = _without_rewrites(record, row)
         measured = alone.speedup.value if alone and alone.speedup else None
-        found = [*explained, *found, *_shortfall(simulated, measured, bool(explained))]
+        explained, simulated = (
+            _gpu_gain(record, before, after) if record.machine.gpu else _cpu_gain(before, after, measured)
+        )
+        largest = next(iter(record.shares.parts)) if record.shares else ""
+        found = [*found, *explained] if largest in kinds_of(row.rewrites) else [*explained, *found]
+        found += _shortfall(simulated, measured, bool(explained))
     renumber = [one for one in main_causes(before) if one.kind == causes.NUMBERING]
     return found + renumber if found else main_causes(before)
 
@@ -86,21 +91,30 @@ def _most_saved(
     return max(pairs, key=lambda pair: pair[-1])
 
 
-def _cpu_gain(record: Record, before: Profile, after: Profile) -> tuple[list[Cause], float]:
-    """The causes, and the gain that the simulation accounts for. Vectors count if the compiler made them."""
+def _cpu_gain(before: Profile, after: Profile, measured: float | None) -> tuple[list[Cause], float]:
+    """The causes, and the gain that the simulation accounts for.
+
+    Vectors count if the compiler made them, and if fewer misses do not explain the whole `measured` gain.
+    """
     old, new = before.explanation, after.explanation
     saved = Counter({part: old.costs[part] - new.costs[part] for part in (MISSES, PAGES, SCALAR_LOOPS)})
-    remaining = sum(new.costs.values())
-    if new.vector_loops == 0 and saved[SCALAR_LOOPS] > 0:
+    whole, remaining = sum(old.costs.values()), sum(new.costs.values())
+    by_misses = (saved[MISSES] + saved[PAGES]) / whole
+    needs_no_vectors = measured is not None and measured > LEAST_GAIN and by_misses >= 1 - 1 / measured
+    if (new.vector_loops == 0 or needs_no_vectors) and saved[SCALAR_LOOPS] > 0:
         remaining += saved.pop(SCALAR_LOOPS)
     most = max(saved.values())
     parts = [part for part, amount in saved.most_common(2) if amount > max(_SECOND_CAUSE * most, 0)]
-    parts = parts if sum(old.costs.values()) > remaining else []
-    if SCALAR_LOOPS not in parts and (new.vector_loops or 0) > (old.vector_loops or 0):
+    parts = parts if whole > remaining else []
+    if (
+        SCALAR_LOOPS not in parts
+        and not needs_no_vectors
+        and (new.vector_loops or 0) > (old.vector_loops or 0)
+    ):
         parts.append(SCALAR_LOOPS)
     explain = {MISSES: _miss_cause, PAGES: _page_cause, SCALAR_LOOPS: _vector_cause}
     found = [cause for part in parts if (cause := explain[part](before, after))]
-    return found, sum(old.costs.values()) / remaining
+    return found, whole / remaining
 
 
 def _miss_cause(before: Profile, after: Profile) -> Cause | None:

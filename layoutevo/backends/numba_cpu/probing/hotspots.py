@@ -11,6 +11,7 @@ from layoutevo.diagnosis import Hotspot, Loop
 
 _LEAST_SHARE = 0.05  # of a call's time
 _ALLOCATORS = ("NRT_MemInfo_alloc", "NRT_MemInfo_new", "NRT_Allocate")
+_NAMED = 0.2  # of the time in library calls, for a callee to be named
 _COUNTERS = ("NRT_incref", "NRT_decref")  # the second also frees
 
 
@@ -52,7 +53,7 @@ def hotspots_of(
             allocating + counting * bool(allocations),
             counting * (not allocations),
             sum(by_callee.values()),
-            max(by_callee, key=by_callee.__getitem__, default=""),
+            tuple(name for name, time in by_callee.most_common() if time > _NAMED * by_callee.total()),
             calls * sum(readings.faults.get(spot, 0) for spot in times),
         )
 

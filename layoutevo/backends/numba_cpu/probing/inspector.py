@@ -24,6 +24,7 @@ from layoutevo.packed.storage import copy_whole_elements
 from layoutevo.program import Step
 
 _PLAIN_SHARE = 0.25  # of the time for measuring goes into the unchanged code, which gives the seconds
+_MANY_FAULTS = 1000
 
 
 class _Arguments:
@@ -111,7 +112,7 @@ class NumbaInspector(Inspector):
         return hotspots_of(probe, readings, each, self._step.weight, carried, unknown)
 
     def _measured(self, probe: Probe, seconds: float) -> tuple[float, Readings]:
-        """A call that takes all the time there is runs only once, and with the probe."""
+        """A call that takes all the time there is runs only with the probe."""
         if self.is_parallel:  # several threads would fight for the probe's counters
             numba.set_num_threads(1)
         times: list[float] = []
@@ -130,7 +131,9 @@ class NumbaInspector(Inspector):
             plain = times[1:]
             readings = probe.read(lambda: repeat(probed, (1 - _PLAIN_SHARE) * seconds))
             return float(np.quantile(plain, 0.25)), readings
-        return times[0], readings
+        if sum(readings.faults.values()) > _MANY_FAULTS:  # a hypervisor may have had to fetch those pages
+            readings = probe.read(lambda: repeat(probed, 0))
+        return times[-1], readings
 
     def pace(self, machine: Machine, levels: Collection[str]) -> Pace:
         return pace_of(machine, frozenset(levels))

@@ -62,8 +62,9 @@ class CompiledLoop:
         found = {
             Hindrance.ZERO_DIVISOR: self._tests_a_divisor(),
             Hindrance.CALL: bool(calls),
+            Hindrance.FLAT_INDEX: has_unknown_strides and any(one.opcode == "urem" for one in self._usual),
             Hindrance.INNER_LOOP: self.has_inner_loops,
-            Hindrance.SHORT: is_short,
+            Hindrance.SHORT: is_short and not self.has_inner_loops,
             Hindrance.OVERLAP: has_vector_form
             and not (is_short or self.has_inner_loops or has_unknown_strides),
             Hindrance.EARLY_EXIT: self._can_end_early() and not self._tests_a_divisor() and not calls,
