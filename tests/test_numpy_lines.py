@@ -134,6 +134,26 @@ def test_a_comprehension_counts_with_all_its_turns():
     assert sum(row.accesses for row in profile.lines) == 5 * 2 * frame.size
 
 
+def over_three_lines(first, second):
+    return np.minimum(
+        first.max(axis=2),
+        second.max(axis=2),
+    )
+
+
+def test_a_statement_over_several_lines_has_one_cause():
+    profile = le.explain(over_three_lines, (picture(), picture() + 1))
+    assert len({row.line for row in profile.lines}) > 1 and len(profile.causes) == 1
+
+
+def test_a_cross_product_steps_from_vector_to_vector():
+    def normals(frame):
+        return np.cross(frame, frame[::-1])
+
+    before, after = (le.explain(normals, (picture(),), layout=one) for one in (None, PLANES))
+    assert before.causes[0].kind == "strided operands" != after.causes[0].kind
+
+
 def test_a_scalar_type_is_known_under_each_of_its_aliases():
     assert [*map(known.numpy_name, (np.single, np.float32, np.intc))] == ["float32", "float32", "int32"]
 

@@ -24,11 +24,13 @@ def is_of_numpy(profile: Profile) -> bool:
 
 
 def hot_lines(profile: Profile) -> list[HotLine]:
-    """The lines that took the most time, each with its worst operand."""
-    shares = {row.line: row.time_share for row in sorted(profile.lines, key=lambda row: -row.time_share)}
-    hot = [line for n, line in enumerate(shares) if not n or shares[line] >= _HOT_SHARE][:_MOST_LINES]
+    """The statements that took the most time, each with its worst operand. All their lines have one share."""
+    statements: dict[tuple[str, float], list[LineCounts]] = {}
+    for row in sorted(profile.lines, key=lambda row: -row.time_share):
+        statements.setdefault((row.line.rpartition(":")[0], row.time_share), []).append(row)
+    hot = [rows for n, rows in enumerate(statements.values()) if not n or rows[0].time_share >= _HOT_SHARE]
     library = "CuPy" if profile.machine.gpu else "NumPy"
-    return [_fault([row for row in profile.lines if row.line == line], library) for line in hot]
+    return [_fault(rows, library) for rows in hot[:_MOST_LINES]]
 
 
 def _fault(rows: Sequence[LineCounts], library: str) -> HotLine:
@@ -43,5 +45,7 @@ def _fault(rows: Sequence[LineCounts], library: str) -> HotLine:
         steps = f"{library} steps {stride:,} bytes from one element of {row.array} to the next"
         return HotLine(STRIDED, row.line, f"{takes}. {steps}, and uses {row.used:.0%} of what it fetches")
     return HotLine(
-        CONTIGUOUS, row.line, f"{takes}, in long loops over memory without gaps. A layout has little to add"
+        CONTIGUOUS,
+        row.line,
+        f"{takes}, in long loops over memory without gaps. A layout has little to add there",
     )

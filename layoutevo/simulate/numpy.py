@@ -160,6 +160,9 @@ class NumpySimulator:
                     yield operation, [part], _reducing_on_a_gpu(operands[n], operation.reduced)
                 elif is_copied or operation.way is Way.BY_INDEX:
                     yield operation, [part], _pass((operands[n],), False, ())
+                elif operation.way is Way.BY_COMPONENT:
+                    last, *others = np.roll(range(len(part.shape)), 1).tolist()
+                    yield operation, [part], _pass((operands[n].transposed([last, *others]),), False, ())
                 if is_copied:
                     operands[n] = operands[n]._replace(strides=part.strides(stored[part.slot].strides))
             if operation.way is Way.BY_MEMORY:

@@ -39,6 +39,7 @@ class Way(Enum):
 
     BY_MEMORY = auto()  # all together, in their order in memory, which the result takes too
     BY_INDEX = auto()  # each in C order
+    BY_COMPONENT = auto()  # each in C order, once for every index of its last axis
     UNSEEN = auto()  # in a kernel
 
 
