@@ -73,7 +73,7 @@ def untried(record: Record) -> tuple[str, ...]:
 
 def notes(record: Record) -> tuple[str, ...]:
     is_said = any(one.topic == Topic.NO_PATCH for one in record.omissions)
-    return (*([] if is_said else _script_failures(record)), *map(sentence_on, record.remarks))
+    return (*([] if is_said else _script_failures(record)), *dict.fromkeys(map(sentence_on, record.remarks)))
 
 
 def status_of(row: Candidate) -> str:

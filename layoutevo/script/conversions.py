@@ -15,6 +15,7 @@ from layoutevo.script.births import order_of
 from layoutevo.script.editing import Editor
 from layoutevo.script.flow.files import evaluated_in
 from layoutevo.script.flow.reach import Reach
+from layoutevo.script.locations import Use
 from layoutevo.script.loops import NUMPY, Region
 
 
@@ -35,6 +36,27 @@ def names_of_copies(editor: Editor, region: Region) -> dict[str, str]:
         words = re.findall(r"[^\W\d]\w*", text)
         names[text] = free_name(f"{words[-1]}_packed", taken)
     return names
+
+
+def packing_lines(
+    region: Region,
+    copies: Mapping[str, str],
+    is_written: Callable[[Use], object],
+    packing: Callable[[str, bool], tuple[str, str, str]],
+) -> Lines:
+    """`packing` gives a variable as a plain array, its function that packs, and the one that unpacks.
+
+    It is told whether the variable is written, since only then is the last needed.
+    """
+    written = region.with_their_partners(
+        {ast.unparse(one.node) for one in region.passed if is_written(one.use)}
+    )
+    packs, write_back = [], []
+    for text, copy in copies.items():
+        plain, pack, unpack = packing(text, text in written)
+        packs.append(f"{copy} = {pack}({plain})")
+        write_back += [f"{unpack}({copy}, {plain})"] * (text in written)
+    return Lines(packs, write_back, packs)
 
 
 def convert_strides(editor: Editor, reach: Reach, region: Region, plan: Plan) -> None:

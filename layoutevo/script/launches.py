@@ -12,7 +12,7 @@ from layoutevo.handover.edit import Edit, NoEdit
 from layoutevo.handover.functions import Function
 from layoutevo.layout import Plan
 from layoutevo.program import Step
-from layoutevo.script.conversions import Lines, names_of_copies, write_region
+from layoutevo.script.conversions import names_of_copies, packing_lines, write_region
 from layoutevo.script.editing import Editor, Naming
 from layoutevo.script.flow.files import names_bound_by
 from layoutevo.script.flow.fixed import is_fixed
@@ -128,23 +128,26 @@ class _CudaWriter:
     def convert(self, region: Region) -> None:
         if any(_OTHER_STREAMS & one.words for one in self._files.sources.values()):
             self._refuse_other_streams(region)
-        copies, pack, write_back = names_of_copies(self._editor, region), [], []
-        written = region.with_their_partners(
-            {ast.unparse(one.node) for one in region.passed if self._is_written(one.use)}
-        )
-        for text, variable in region.variables.items():
+
+        def packing(text: str, _: bool) -> tuple[str, str, str]:
+            variable = region.variables[text]
             use, step = variable.use, self._steps[variable.use.step.name]
             uses = [use, *(one.use for one in region.passed if ast.unparse(one.node) == text)]
             if len({(self._plan[one.buffer].key, self._part(one).source) for one in uses}) > 1:
                 raise self._refusal(variable.node, f"{text} would need two layouts")
             packer = self._part(use).packer_of(step, str(use.place))
             plain = self._with_its_axes(region, text, step)
-            pack.append(f"{copies[text]} = {self._reached(step, use.call, packer.pack)}({plain})")
-            unpack = f"{self._reached(step, use.call, packer.unpack)}({copies[text]}, {plain})"
-            write_back += [unpack] * (text in written)
+            return (
+                plain,
+                self._reached(step, use.call, packer.pack),
+                self._reached(step, use.call, packer.unpack),
+            )
+
+        copies = names_of_copies(self._editor, region)
+        lines = packing_lines(region, copies, self._is_written, packing)
         for node in {one.node for one in region.passed}:
             self._editor.replace(node, copies[ast.unparse(node)])
-        write_region(self._editor, self._reach, region, copies, Lines(pack, write_back, pack))
+        write_region(self._editor, self._reach, region, copies, lines)
 
     def edit_launch(self, step: Step, call: ast.Call) -> None:
         part, (kernel,) = self._parts[step.kernel.source], step.kernel.kernel_names

@@ -14,7 +14,7 @@ from layoutevo.layout import Plan
 from layoutevo.program import Buffer, Place
 from layoutevo.program.rewrite import Rewrites
 from layoutevo.rewriting.applying import rewritten
-from layoutevo.script.conversions import Lines, names_of_copies, write_region
+from layoutevo.script.conversions import names_of_copies, packing_lines, write_region
 from layoutevo.script.editing import Editor, Naming
 from layoutevo.script.flow.reach import Reach
 from layoutevo.script.flow.values import arrays_among
@@ -82,20 +82,17 @@ class _Writer:
     def convert(self, region: Region) -> None:
         copies, uses = names_of_copies(self._editor, region), [one.use for one in region.passed]
         arrays = {text: self._array_of(region, text) for text in region.variables}
-        written = region.with_their_partners(
-            {ast.unparse(one.node) for one in region.passed if self._kernels.arrays[one.use.buffer].written}
-        )
-        pack, write_back = [], []
-        for text, array in arrays.items():
+
+        def packing(text: str, is_written: bool) -> tuple[str, str, str]:
             use = region.variables[text].use
             support = self._kernels.support(self._entries[use.step.name].function.source)
-            plain = self._as_plain(region, text)
-            pack.append(f"{copies[text]} = {self._reached(use, support.pack(array))}({plain})")
-            if text in written:
-                write_back.append(f"{self._reached(use, support.unpack(array))}({copies[text]}, {plain})")
+            plain, pack = self._as_plain(region, text), self._reached(use, support.pack(arrays[text]))
+            return plain, pack, self._reached(use, support.unpack(arrays[text])) if is_written else ""
+
+        lines = packing_lines(region, copies, lambda use: self._kernels.arrays[use.buffer].written, packing)
         for call in dict.fromkeys(use.call for use in uses):
             self._call_entry([use for use in uses if use.call is call], copies)
-        write_region(self._editor, self._reach, region, copies, Lines(pack, write_back, pack))
+        write_region(self._editor, self._reach, region, copies, lines)
 
     def _refusal(self, node: Any, reason: str) -> NoEdit:
         return NoEdit(reason, self._files.line_of(node))

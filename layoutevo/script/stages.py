@@ -37,6 +37,7 @@ from layoutevo.script.versions import trials_of
 MOST_RUNS = 24
 LEAST_HOT_SHARE = 1 / 8  # with less, even kernels that ran three times as fast would gain a program under 10%
 _KERNELS, _PATCHABLE, _LINES = "kernels", "patchable", "numpy"  # the folders of the searches
+_SEARCHING = 0.5  # of the progress that is shown; the proof has the rest
 
 
 @dataclass(frozen=True)
@@ -128,11 +129,12 @@ def _stages(
             "again. If it cannot, capture its calls with layoutevo.capture."
         )
     folder, searches = Path(request.out or ""), []
+    searching, proving = _between(0, _SEARCHING, progress), _between(_SEARCHING, 1, progress)
     if program:
-        searches.append(_kernels_searched(program, located, script, captured, request, progress))
+        searches.append(_kernels_searched(program, located, script, captured, request, searching))
     if lines:
         files = facts_of(program.steps if program else (), located, script).files
-        searches.append(searched(lines, files, replace(request, out=folder / _LINES), progress))
+        searches.append(searched(lines, files, replace(request, out=folder / _LINES), searching))
     searches = [(one, *deliverable(script, some, unwritten)) for one, some, unwritten in searches]
     trials = [trial for _, some, _ in reversed(searches) for trial in some]
     record, kernels = searches[0][0], [series.kernel for series in captured.series]
@@ -140,7 +142,7 @@ def _stages(
     may_round = any(Clones(kernel).uses(flag) for kernel in on_cpu for flag in ("fastmath", "parallel"))
     may_round |= bool(record.machine.gpu and record.proof and not record.proof.is_exact)
     rounds = any(one.topic == Topic.ROUNDED for one in searches[-1][0].remarks)
-    found = Prover(launcher, located, may_round or rounds, most_runs, progress, rounds).prove(trials)
+    found = Prover(launcher, located, may_round or rounds, most_runs, proving, rounds).prove(trials)
     record = conclusion.best_of(
         [
             conclusion.concluded(one, script, captured, launcher.runs, {t: found[t] for t in some}, unwritten)
@@ -149,6 +151,18 @@ def _stages(
     )
     save_copy(script, trials, record, folder)
     return record
+
+
+def _between(start: float, end: float, progress: Progress) -> Progress:
+    """It never goes back, although each search and each proof counts from 0."""
+    most = 0.0
+
+    def report(doing: str, done: float) -> None:
+        nonlocal most
+        most = max(most, done)
+        progress(doing, start + (end - start) * most)
+
+    return report
 
 
 def _kernels_searched(

@@ -60,11 +60,10 @@ def restricted_pointers(kernel: str, line: str) -> Rewrite:
 def are_apart(args: Sequence[Any], written: Collection[int]) -> bool:
     """Whether each array that is written has an allocation to itself, since a kernel may reach past a view.
 
-    Memory that CuPy did not allocate could be a part of anything.
+    Memory that is not from CuPy's pool could be a part of anything.
     """
-    memory = cupy().cuda.memory
     arrays = [one.storage if isinstance(one, OnDevice) else one for one in args]
     owners = [one.data.mem if isinstance(one, cupy().ndarray) else None for one in arrays]
-    if not all(isinstance(one, memory.PooledMemory | memory.Memory | None) for one in owners):
+    if not all(isinstance(one, cupy().cuda.memory.PooledMemory | None) for one in owners):
         return False
     return all(owners.count(owners[n]) == 1 for n in written)

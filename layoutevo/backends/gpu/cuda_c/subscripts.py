@@ -4,7 +4,6 @@ The code corrects each guess as it runs, so this may read the source as loosely 
 """
 
 import ast
-import copy
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -73,7 +72,7 @@ def subscript_edits(
 
 def read_subscripts(program: CudaProgram, array: str) -> Subscripts:
     """Wherever that name is indexed or has something added, in device functions too."""
-    code, reader = program.code, _Reader(program.code, {}, (1,))
+    code, reader = program.code, _MacroReader(program.code, {}, (1,))
     fields = [one.field for one in program.members if one.place == array]
     name = rf"(?:\.|->){fields[0]}" if fields else rf"(?<![\w.])(?<!->){re.escape(array)}"
     texts = [
@@ -145,15 +144,6 @@ class _Reader:
         except (SyntaxError, ValueError):
             raise _Unreadable from None
 
-    def with_macros(self, text: str) -> ast.expr | None:
-        """Only the macros that take arguments are replaced."""
-        reader = copy.copy(self)
-        reader._meaning = lambda name, depth: None  # type: ignore[method-assign]
-        try:
-            return reader.spelled_out(text)
-        except _Unreadable:
-            return None
-
     def terms(self, node: ast.expr) -> list[_Term]:
         match node:
             case ast.Constant(value=int(number)):
@@ -202,6 +192,19 @@ class _Reader:
         is_constant = not any(term.factors for term in terms)
         is_changed = re.search(rf"(\+\+|--)\s*{name}\b|\b{name}\s*(\+\+|--|[-+*]=)", self._before)
         return meaning if (is_flat or is_constant) and not is_changed else None
+
+
+class _MacroReader(_Reader):
+    """Replaces only the macros that take arguments."""
+
+    def with_macros(self, text: str) -> ast.expr | None:
+        try:
+            return self.spelled_out(text)
+        except _Unreadable:
+            return None
+
+    def _meaning(self, name: str, depth: int) -> None:
+        return None
 
 
 def _times(lefts: Sequence[_Term], rights: Sequence[_Term]) -> list[_Term]:
