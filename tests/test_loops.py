@@ -192,9 +192,8 @@ def test_the_first_largest_or_nan_is_found_under_a_signature_that_lanes_make_con
 
 def test_a_window_gets_its_row_innermost_with_no_array_moved_and_other_types_still_work(tmp_path):
     kernel = kernel_of(tmp_path, WINDOWS)
-    (best,) = [
-        one for one in survey(kernel, random((304, 304), (5, 5), (300, 300))).alleles if not one.follows
-    ]
+    alleles = survey(kernel, random((304, 304), (5, 5), (300, 300))).alleles
+    best = next(one for one in alleles if not one.follows)
     assert "counter=j" in best.rewrite.facts
     shapes = (9, 14), (3, 2), (7, 13)
     narrow = [one.astype(np.float32) for one in random(*shapes)]

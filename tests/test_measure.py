@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numba import njit
 from numpy.lib.array_utils import byte_bounds
 from scipy import stats
 
@@ -200,3 +201,12 @@ def test_slow_pairs_go_on_while_a_real_gain_is_still_in_doubt():
     assert not statistics.clears(statistics.paired(given, faster))
     assert not statistics.is_enough(given, faster, 60, thorough=False)
     assert statistics.is_enough(given * 6, faster * 6, 60, thorough=False)
+
+
+@pytest.mark.parametrize(("in_the_system", "expected"), [(0.0, 0.4), (0.3, 0.1)])
+def test_a_first_call_that_waited_for_the_system_is_no_timing(monkeypatch, in_the_system, expected):
+    times, clock = iter([0.4, *[0.1] * 1000]), iter([0, in_the_system])
+    runner = open_runner(program_of(njit(lambda A: A.sum()), (np.ones((40, 40)),), None), True, 60)
+    monkeypatch.setattr(type(runner.prepare(runner.program.steps[0], {})), "call", lambda _: next(times))
+    monkeypatch.setattr("layoutevo.measure.bench._system_seconds", lambda: next(clock))
+    assert Bench(runner).sample({}) == (expected,)

@@ -1,6 +1,7 @@
 """Timing a plan, and checking its output."""
 
 import copy
+import resource
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 
@@ -18,6 +19,8 @@ from layoutevo.program.obstacle import ObstacleKind
 from layoutevo.program.rewrite import RewriteKind, Rewrites, kinds_of
 
 _SHORTEST_SECONDS = 1e-9  # times are divided, and a clock can give 0
+# A hypervisor may have to fetch the pages that a first call touches, which can take many times the call.
+_COLD_SHARE, _LONGEST_COLD_CALL = 0.15, 2.0  # of a call's time in the operating system; seconds
 Prepare = Callable[[Runner, Step, Plan], Trial]
 
 
@@ -106,38 +109,40 @@ class Bench:
         key = step.name, plan_key(layouts), self.rewrites
         prepare = partial(self._prepare, self.runner, step, plan)
         if key not in self._is_repeated:
-            seconds = self._checked_call(prepare, step, plan)
+            seconds, was_cold = self._checked_call(prepare, step, plan)
             self.runner.note_compiled(step, plan)
             # The system can take far longer to find its first huge pages, and reuse needs a call before it.
-            self._is_repeated[key] = seconds < BRIEF_SECONDS or RewriteKind.PLACEMENT in kinds_of(
-                self.rewrites
-            )
+            is_placed = RewriteKind.PLACEMENT in kinds_of(self.rewrites)
+            self._is_repeated[key] = seconds < BRIEF_SECONDS or is_placed or was_cold
             if not self._is_repeated[key]:
                 return seconds
         trial = prepare()
         work = partial(trial.back_to_back, self._written[step.name]) if self._is_repeated[key] else trial.call
         return max(trial.supervised(work), _SHORTEST_SECONDS)
 
-    def _checked_call(self, prepare: Callable[[], Trial], step: Step, plan: Plan) -> float:
-        seconds, outputs = _call_once(prepare())
+    def _checked_call(self, prepare: Callable[[], Trial], step: Step, plan: Plan) -> tuple[float, bool]:
+        """Its seconds, and whether it may have met cold memory."""
+        trial, before = prepare(), _system_seconds()
+        seconds = _call(trial)
+        was_cold = seconds < _LONGEST_COLD_CALL and _system_seconds() - before > _COLD_SHARE * seconds
+        outputs = trial.outputs()
+        del trial  # its copies are not needed while the reference is made
         self._fastest[step.name] = min(self._fastest.get(step.name, seconds), seconds)
-        if not self._checks_losers and seconds > max(self._fastest[step.name], BRIEF_SECONDS):
-            return seconds
         if step.name not in self._references:
             assert not plan, "the arrays as given are timed first"
             self._expect(step, outputs)
-            return seconds
-        try:
-            self._references[step.name].verify(outputs)
-        except WrongOutput as error:
-            raise Unusable(str(error), ObstacleKind.WRONG_OUTPUT) from None
-        return seconds
+        elif self._checks_losers or was_cold or seconds <= max(self._fastest[step.name], BRIEF_SECONDS):
+            try:
+                self._references[step.name].verify(outputs)
+            except WrongOutput as error:
+                raise Unusable(str(error), ObstacleKind.WRONG_OUTPUT) from None
+        return seconds, was_cold
 
     def _expect(self, step: Step, outputs: Outputs) -> None:
         runner, inputs = self.runner, Outputs(leaves(self.runner.inputs(step)))
         # The function must not refer to the bench: in a cycle, the copies would outlive the run.
         reference = Reference(
-            inputs, outputs, runner.reordering(step), lambda: _call_once(runner.prepare(step, {}))[1]
+            inputs, outputs, runner.reordering(step), lambda: _outputs_of(runner.prepare(step, {}))
         )
         self._references[step.name] = reference
         self._written[step.name] = {name for name in reference.changed if not name.startswith(RETURNED)}
@@ -147,5 +152,14 @@ def _as_called(runner: Runner, step: Step, plan: Plan, packs: bool) -> Trial:
     return runner.as_called(step, plan, packs)
 
 
-def _call_once(trial: Trial) -> tuple[float, Outputs]:
-    return max(trial.supervised(trial.call), _SHORTEST_SECONDS), trial.outputs()
+def _call(trial: Trial) -> float:
+    return max(trial.supervised(trial.call), _SHORTEST_SECONDS)
+
+
+def _outputs_of(trial: Trial) -> Outputs:
+    _call(trial)
+    return trial.outputs()
+
+
+def _system_seconds() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_stime
