@@ -33,6 +33,7 @@ class Limit(StrEnum):
     MEMORY = "memory"
     SCALAR = "scalar code"
     CHAIN = "chain"
+    BRANCHES = "branches"
     ALLOCATION = "allocation"
     REFERENCES = "reference counts"
     PAGE_FAULTS = "page faults"
@@ -56,6 +57,8 @@ class Loop:
 
     One that `gathers` has vector instructions, but fills them an element at a time, and `is_vector` is false.
     `chain` has the cycles, in all calls, of the operations that wait for each other from turn to turn.
+    `guessing` has those that its branches would cost if they had no pattern, and `issuing` those that its
+    instructions need at the least. One that `is_numbas` lies in a function of numba's, such as its sort.
     """
 
     is_vector: bool = False
@@ -63,6 +66,9 @@ class Loop:
     hindrances: tuple[Hindrance, ...] = ()
     turns: float = 0.0
     chain: float = 0.0
+    guessing: float = 0.0
+    issuing: float = 0.0
+    is_numbas: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,7 +115,11 @@ class Hotspot:
         if max(chain, memory) >= _BOUND:  # the stalls are the rougher estimate
             return Limit.CHAIN if chain >= min(memory, _TIGHT_BOUND) else Limit.MEMORY
         if not self.loop.is_vector:
-            return Limit.SCALAR
+            guessing, issuing = (
+                n * pace.cycle / self.seconds for n in (self.loop.guessing, self.loop.issuing)
+            )
+            # Branches that would cost far more than the loop takes must have a pattern.
+            return Limit.BRANCHES if issuing < _OVERHEAD and _BOUND <= guessing < 2 else Limit.SCALAR
         return Limit.MEMORY if stalls >= _OVERHEAD else Limit.ARITHMETIC
 
 

@@ -82,6 +82,10 @@ def test_more_than_2_to_the_32_elements_round_trip(cp):
     assert int(out[0]) == int(values[65990, 65995])
 
 
+def test_a_built_in_whose_one_call_repays_its_packing_gets_a_verdict(cp):
+    assert le.evolve("mmt-ijk", device="gpu", shape="2048", budget=40).verdict == "switch"
+
+
 def test_users_kernel_is_tuned_and_used(cp):
     n, kernel = 4096, le.CudaKernel(FLIP, "flip")
     A = cp.asarray(np.random.default_rng(0).random((n, n), np.float32))

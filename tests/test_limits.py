@@ -194,6 +194,35 @@ def test_a_flat_index_into_a_contiguous_array_needs_no_division(clock):
     assert "divides" not in str(explain(by_flat_index, np.ones((60, 70)), np.arange(N)))
 
 
+def the_large_ones(x, out):
+    n = 0
+    for value in x:
+        if value > 0.5:
+            out[n] = value
+            n += 1
+    return n
+
+
+@pytest.mark.parametrize(("cycles", "is_the_limit"), [(19, True), (2, False)])
+def test_branches_are_the_limit_only_if_the_loop_is_as_slow_as_wrong_guesses_make_it(
+    clock, cycles, is_the_limit
+):
+    """The second time is that of sorted data."""
+    clock(cycles * N)
+    profile = explain(the_large_ones, np.random.default_rng(0).random(N), np.zeros(N))
+    assert (kinds(profile)[0] == "branches") == is_the_limit
+
+
+def test_a_sort_gets_no_advice_on_loops():
+    """The real sampler runs, since all the time lies outside the kernel's own lines."""
+
+    def in_order(x):
+        return np.sort(x)
+
+    profile = explain(in_order, np.random.default_rng(0).random(20 * N))
+    assert kinds(profile)[0] == "library calls" and "innermost" not in profile.causes[0].sentence
+
+
 def test_bandwidth_is_the_limit_only_near_it(clock):
     """Each of the two arrays has 2 MiB, which L2 must fetch."""
     x, out = np.ones((2, 1 << 18))

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from scipy import stats
 
 import layoutevo as le
+from layoutevo.backends.copies import copy_arguments
 from layoutevo.backends.interface import Unusable
 from layoutevo.backends.numba_cpu.running import KernelThread
 from layoutevo.backends.registry import open_runner
@@ -210,3 +211,15 @@ def test_a_first_call_that_waited_for_the_system_is_no_timing(monkeypatch, in_th
     monkeypatch.setattr(type(runner.prepare(runner.program.steps[0], {})), "call", lambda _: next(times))
     monkeypatch.setattr("layoutevo.measure.bench._system_seconds", lambda: next(clock))
     assert Bench(runner).sample({}) == (expected,)
+
+
+@pytest.mark.parametrize("cut", [100, 512, 1000])
+def test_copies_of_neighbours_in_one_page_keep_their_values_and_their_overlaps(cut):
+    memory = np.arange(2000.0)
+    given = {"reversed": memory[:cut][::-1], "last": memory[cut - 1 : cut], "rest": memory[cut:]}
+    copies = copy_arguments(given)
+    assert all((copies[name] == given[name]).all() for name in given)
+    assert all((copies[name].ctypes.data - given[name].ctypes.data) % 4096 == 0 for name in given)
+    assert np.shares_memory(copies["reversed"], copies["last"]) and not np.shares_memory(
+        memory, copies["last"]
+    )

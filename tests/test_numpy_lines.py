@@ -146,9 +146,16 @@ def test_a_statement_over_several_lines_has_one_cause():
     assert len({row.line for row in profile.lines}) > 1 and len(profile.causes) == 1
 
 
+def test_a_line_of_two_statements_gets_no_all_clear():
+    def both(frame):
+        double = frame * 2; return double.max(axis=2)  # noqa: E702  # fmt: skip
+
+    assert le.explain(both, (picture(),)).causes[0].kind == "several statements"
+
+
 def test_a_cross_product_steps_from_vector_to_vector():
     def normals(frame):
-        return np.cross(frame, frame[::-1])
+        return np.cross(frame, frame[::-1], axis=-1)
 
     before, after = (le.explain(normals, (picture(),), layout=one) for one in (None, PLANES))
     assert before.causes[0].kind == "strided operands" != after.causes[0].kind

@@ -30,8 +30,9 @@ def copy_arguments(values: Mapping[str, Any], keep: Collection[str] = ()) -> dic
         if spans and low < spans[-1][1]:
             spans[-1][1] = max(spans[-1][1], high)
         else:
-            spans.append([low - low % _PAGE, high])
-    copier = _Copier([(low, high, aligned_zeros(high - low, np.uint8)) for low, high in spans], keep)
+            spans.append([low, high])
+    blocks = [(low, aligned_zeros(high - low + low % _PAGE, np.uint8)) for low, high in spans]
+    copier = _Copier(blocks, keep)
     return {name: copier.copied(value, name) for name, value in values.items()}
 
 
@@ -40,9 +41,9 @@ def _needs_copy(value: Any) -> bool:
 
 
 class _Copier:
-    """`blocks` are new memory for each range of addresses that holds arrays."""
+    """`blocks` are new memory for each range of addresses that holds arrays, by its first address."""
 
-    def __init__(self, blocks: list[tuple[int, int, np.ndarray]], keep: Collection[str]) -> None:
+    def __init__(self, blocks: list[tuple[int, np.ndarray]], keep: Collection[str]) -> None:
         self._blocks, self._keep = blocks, keep
         self._containers: dict[Hashable, Any] = {}
 
@@ -70,8 +71,8 @@ class _Copier:
 
     def _array(self, value: np.ndarray) -> np.ndarray:
         address = value.ctypes.data
-        low, _, block = self._blocks[bisect_right(self._blocks, address, key=itemgetter(0)) - 1]
-        view = np.ndarray(value.shape, value.dtype, block, address - low, value.strides)
+        low, block = self._blocks[bisect_right(self._blocks, address, key=itemgetter(0)) - 1]
+        view = np.ndarray(value.shape, value.dtype, block, address - low + low % _PAGE, value.strides)
         copy_whole_elements(view, value)
         view.flags.writeable = value.flags.writeable
         return view

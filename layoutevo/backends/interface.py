@@ -206,6 +206,8 @@ class Inspector(ABC):
 class Runner(ABC):
     """`limit` is how long one call may take, and `compiling` counts the seconds spent on compiling."""
 
+    has_wrapper = True
+    """Whether a user could call the kernels through `wrap`. A GPU's built-ins are only ever launched here."""
     has_other_blocks = False
     """Whether a GPU's kernels could be launched in blocks of another shape."""
     with_axes: "Callable[[Stated], Runner] | None" = None

@@ -79,7 +79,8 @@ def _proved(
     by_name = packing_by_itself(offered, race, budget) if offered and may_pay else None
     ways = {"wrap": wrapped} if not proof else {}
     ways |= {name: one.way for name, one in (("edit", offered), ("by name", by_name)) if one}
-    ways |= {"plain arrays": (race.bench.packing_each_call(), leader)} if may_pay else {}
+    if may_pay and race.bench.runner.has_wrapper:
+        ways["plain arrays"] = race.bench.packing_each_call(), leader
     found = dict(
         zip(ways, confirm(race, [*ways.values()], budget.end, budget.whole.thorough) if ways else ())
     )

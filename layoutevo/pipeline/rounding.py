@@ -17,7 +17,7 @@ def with_rounding(record: Record, runner: Runner, search: Callable[[], tuple[Rec
         return record
     if record.settings.allow_rounding:
         plan = record.recommended.plan
-        remarks = [Remark(Topic.ROUNDED, (f"{runner.largest_difference(plan):.1e}",))] if plan else []
+        remarks = [Remark(Topic.ROUNDED, (f"{runner.largest_difference(plan):.2g}",))] if plan else []
         return replace(record, remarks=(*record.remarks, *remarks))
     other, its_runner = search()
     if other.interval and other.interval.low > LEAST_GAIN * (record.speedup or 1):
@@ -25,7 +25,7 @@ def with_rounding(record: Record, runner: Runner, search: Callable[[], tuple[Rec
         subjects = (
             layouts,
             str(other.interval),
-            f"{its_runner.largest_difference(other.recommended.plan):.1e}",
+            f"{its_runner.largest_difference(other.recommended.plan):.2g}",
         )
         return replace(record, remarks=(*record.remarks, Remark(Topic.ROUNDING, subjects)))
     if other.verdict != "keep":

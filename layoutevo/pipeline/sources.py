@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from inspect import isfunction
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -173,7 +174,12 @@ def _kernel(module: ModuleType, path: Path, name: str) -> Any:
     if method and callable(getattr(members.get(owner), method, None)):  # of a jitclass
         members[name] = getattr(members[owner], method)
     if name not in members:
-        kernels = [key for key, value in members.items() if any(b.accepts(value) for b in backends())]
+        own = {
+            key: one
+            for key, one in members.items()
+            if not isfunction(one) or one.__module__ == module.__name__
+        }
+        kernels = [key for key, value in own.items() if any(b.accepts(value) for b in backends())]
         raise InputError(
             f"{path} has no kernel {brief(name)}. Its kernels are: {', '.join(kernels) or 'none'}."
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from layoutevo.diagnosis import Advice, Change, Compiling, Diagnosis, Hindrance, Hotspot, Limit
 from layoutevo.report.causes import Cause, faults_among, findings, line_in_words
+from layoutevo.report.loops import loops_around
 from layoutevo.report.numbers import count_in_words, duration
 from layoutevo.result.profile import Profile
 
@@ -30,6 +31,10 @@ _REASONS = {
     Hindrance.BRANCHES: "its turns take different branches",
 }
 _OBJECTS = "The list {0} limits it: each object lies apart, and is reached by a call and a pointer."
+_IN_NUMBA = (
+    "That goes into numba's own code for what the line calls, which has no vector instructions. NumPy's, "
+    "outside the kernel, may be faster."
+)
 _RISKS = {
     Change.ERROR_MODEL: "A division by zero then gives inf or NaN, and raises nothing.",
     Change.FASTMATH: "Sums are then added in another order, and round differently.",
@@ -67,7 +72,13 @@ def _measured(profile: Profile, diagnosis: Diagnosis) -> Iterator[Cause]:
             yield faults[0]._replace(sentence=f"{opening} Memory limits it. {faults[0].sentence}")
         else:
             kind = BANDWIDTH if limit == Limit.MEMORY else limit.value
-            yield Cause(kind, hotspot.lines[0], f"{opening} {_LIMITS[limit](profile, diagnosis, hotspot)}")
+            is_a_call = hotspot.loop.is_numbas and not loops_around(profile.source, hotspot.lines[0])
+            if is_a_call and limit in (Limit.SCALAR, Limit.BRANCHES):
+                yield Cause(Limit.CALL.value, hotspot.lines[0], f"{opening} {_IN_NUMBA}")
+            else:
+                yield Cause(
+                    kind, hotspot.lines[0], f"{opening} {_LIMITS[limit](profile, diagnosis, hotspot)}"
+                )
         yield from faults[limit == Limit.MEMORY :] if hotspot.traffic else ()
 
 
@@ -132,6 +143,13 @@ def _chain(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:
     )
 
 
+def _branches(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:
+    return (
+        "Mispredicted branches most likely limit it: its turns take different ways, and its instructions "
+        "account for little of that time. Turn the branch into arithmetic, or sort the data."
+    )
+
+
 def _allocation(profile: Profile, diagnosis: Diagnosis, hotspot: Hotspot) -> str:
     return (
         f"Allocation limits it: it makes {count_in_words(hotspot.allocations)} arrays or lists, and getting "
@@ -177,6 +195,7 @@ _LIMITS = {
     Limit.MEMORY: _memory,
     Limit.SCALAR: _scalar,
     Limit.CHAIN: _chain,
+    Limit.BRANCHES: _branches,
     Limit.ALLOCATION: _allocation,
     Limit.REFERENCES: _references,
     Limit.PAGE_FAULTS: _faults,

@@ -38,8 +38,8 @@ _SENTENCES = {
     ),
     Topic.NO_PATCH: "No patch could be proved{because}.",
     Topic.ROUNDING: (
-        "With {0}, the work on arrays would be {1} as fast, but its sums would round otherwise: "
-        "they differed by at most {2} of their largest value. Pass --allow-rounding to have that."
+        "With {0}, the work on arrays would be {1} as fast, but its sums could round otherwise: "
+        "here they differed by at most {2} of their largest value. Pass --allow-rounding to have that."
     ),
     Topic.ROUNDED: "Sums may now round otherwise. They differed by at most {0} of their largest value.",
     Topic.TEXT: "{0}",

@@ -41,7 +41,7 @@ from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.plain import as_cupy, copy_alike, is_whole_allocation, marked_as_packed
 from layoutevo.program import Buffer, Launch, Place, Program, Step
 from layoutevo.program.model import axes_by_buffer
-from layoutevo.program.obstacle import Obstacle, ObstacleKind
+from layoutevo.program.obstacle import Obstacle
 from layoutevo.program.rewrite import RewriteKind, Rewrites, block_in, in_blocks_of, without_kind
 from layoutevo.records import decode, encode
 from layoutevo.rewriting.interface import Allele, Survey
@@ -153,10 +153,12 @@ class GpuRunner(Runner):
         trial.use_block(self.block)
         return trial
 
+    @property
+    def has_wrapper(self) -> bool:  # type: ignore[override]
+        return all(self.code(step).kernel is not None for step in self.program.steps)
+
     def as_called(self, step: Step, plan: Plan, packs: bool) -> GpuTrial:
         if self.code(step).kernel is None:  # nobody calls a built-in application
-            if packs:
-                raise Unusable("a built-in application has no wrapper", ObstacleKind.OTHER)
             return self.prepare(step, plan)
         least = self._seconds_to_launch(step)
         trial = self._called(step, plan, packs)

@@ -266,7 +266,8 @@ class Statement:
 
     def _do_by_name(self, node: ast.expr, function: Any, args: Any, kwargs: Any, name: str) -> Any:
         way = Way.BY_MEMORY if name in _BY_MEMORY and kwargs.get("order", "K") == "K" else Way.BY_INDEX
-        way = Way.BY_COMPONENT if name == "cross" and len(args) == 2 and not kwargs else way
+        if name == "cross" and {*args[2:], *map(kwargs.get, ("axis", "axisa", "axisb"))} <= {None, -1}:
+            way = Way.BY_COMPONENT
         if name not in _REDUCING or not is_large(array := args[0]):
             return self._do(node, function, args, kwargs, way, rounds=name in _ROUNDING)
         axis = [*args[1 + (name == "linalg.norm") :], kwargs.get("axis")][0]

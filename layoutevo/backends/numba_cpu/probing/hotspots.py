@@ -48,7 +48,9 @@ def hotspots_of(
         return Hotspot(
             tuple(lines),
             sum(times.values()),
-            replace(facts, chain=facts.chain * calls),
+            replace(
+                facts, **{name: getattr(facts, name) * calls for name in ("chain", "guessing", "issuing")}
+            ),
             allocations,
             allocating + counting * bool(allocations),
             counting * (not allocations),

@@ -17,6 +17,7 @@ _LATENCY |= dict.fromkeys(("fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fp
 _FREE = ("phi", "getelementptr", "bitcast", "freeze", "trunc", "zext", "inttoptr", "ptrtoint")
 _LATENCY |= dict.fromkeys(_FREE, 0)
 _ROOT, _LIBRARY_CALL, _THROUGH_MEMORY = 16, 40, 7
+_ISSUING, _DIVIDING, _WRONG_GUESS = 0.25, 5, 30  # among other instructions; and a mispredicted branch
 _SHORTEST_CHAIN = 3  # a counter's is shorter
 _FEW_TURNS = 12  # vectors do not pay for these, and the core overlaps one start's chain with the next
 _USUAL = 0.25  # of a loop's turns; a block that runs less often is left out of its chains
@@ -75,9 +76,29 @@ class CompiledLoop:
             Hindrance.BRANCHES: any(0.05 < block.count / self._turns < 0.95 for block in self.blocks),
         }
         possible = () if is_vector else _OF_ADDRESSES if gathers else found
-        return Loop(
-            is_vector, gathers, tuple(kind for kind in possible if found[kind]), turns, chain * (not is_short)
+        if found[Hindrance.FLAT_INDEX]:
+            found[Hindrance.UNKNOWN_STRIDES] = False
+        hindrances = tuple(kind for kind in possible if found[kind])
+        issuing = sum(
+            n * (_DIVIDING if one.opcode in _DIVISIONS else _ISSUING)
+            for n, one in work
+            if one.opcode not in _FREE
         )
+        guessing, is_numbas = _WRONG_GUESS * self._rarer_ways, not any(self._lines)
+        return Loop(
+            is_vector, gathers, hindrances, turns, chain * (not is_short), guessing, issuing, is_numbas
+        )
+
+    @property
+    def _rarer_ways(self) -> float:
+        """How often a branch within a turn goes its less usual way."""
+        forks = [one for one in self.blocks if len(one.successors) == 2]
+        least = (
+            (fork.count, min(one.count for one in fork.successors))
+            for fork in forks
+            if {*fork.successors} <= {*self.blocks}
+        )
+        return sum(max(min(taken, count - taken), 0) for count, taken in least)
 
     @property
     def is_widened(self) -> bool:
