@@ -58,7 +58,13 @@ def constants() -> None:
     rows = []
     for name in NAMES:
         result = le.load(f"{name}/{MACHINE}") if f"{name}/{MACHINE}" in le.catalogue() else None
-        if result and result.verdict == "switch" and result.origin and result.origin.shape:
+        if (
+            result
+            and result.verdict == "switch"
+            and not result.rewrites
+            and result.origin
+            and result.origin.shape
+        ):
             app, plan = builtin(name), result.candidates[result.chosen].plan
             if any(one.groups or result.arrays[key].site for key, one in plan.items()):
                 continue  # these are not packed one argument at a time

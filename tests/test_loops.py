@@ -190,6 +190,18 @@ def test_the_first_largest_or_nan_is_found_under_a_signature_that_lanes_make_con
     assert behaviour(done.kernels[0], arguments()) == behaviour(kernel.py_func, arguments())
 
 
+def test_a_temporary_that_broadcasts_to_more_axes_can_be_surveyed(tmp_path):
+    text = """
+@njit
+def kernel(x, table, y):
+    sums = x + table.T
+    for j in range(len(y)):
+        for i in range(len(x)):
+            y[j] = 0.5 * y[j] + sums[j, i]
+"""
+    assert survey(kernel_of(tmp_path, text), random((600,), (600, 600), (600,))).alleles
+
+
 def test_a_window_gets_its_row_innermost_with_no_array_moved_and_other_types_still_work(tmp_path):
     kernel = kernel_of(tmp_path, WINDOWS)
     alleles = survey(kernel, random((304, 304), (5, 5), (300, 300))).alleles

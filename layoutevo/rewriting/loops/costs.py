@@ -8,6 +8,7 @@ from typing import Any
 from numba import types
 
 from layoutevo.layout import Layout, Plan
+from layoutevo.layout.shapes import MAX_ELEMENTS, MAX_RANK
 from layoutevo.rewriting.loops.expressions import ROUNDED
 from layoutevo.rewriting.loops.lanes import Lanes
 from layoutevo.rewriting.loops.sizes import USUAL_TURNS, Outline, Values, estimate, turns_of
@@ -234,8 +235,10 @@ class Costs:
 
     def _step(self, walk: Walk, plan: Plan) -> float:
         array, axes = walk
-        if not (outline := self.arrays.get(array)):
-            return STRIDED * any(axis < getattr(self._body.arrays[array], "ndim", 1) - 1 for axis in axes)
+        outline, rank = self.arrays.get(array), getattr(self._body.arrays[array], "ndim", 1)
+        # An outline is only a guess.
+        if not (axes and outline and len(outline.shape) == rank <= MAX_RANK and outline.size < MAX_ELEMENTS):
+            return STRIDED * any(axis < rank - 1 for axis in axes)
         layout: Layout | None = plan.get(outline.place)
         if layout is None or len(layout.shape) != len(outline.shape):
             layout = outline.layout
