@@ -4,6 +4,7 @@
 here, and are saved under the label that you give.
 """
 
+import re
 import shlex
 import tempfile
 from dataclasses import replace
@@ -32,15 +33,11 @@ def make(arguments: list[str], path: Path) -> le.Result:
         with tempfile.TemporaryDirectory() as folder:
             command("evolve", *arguments, "--out", folder)
             result = le.load(folder)
-        arrays = {
-            name: replace(
-                one, site=one.site and "/".join(Path(one.site).parts[-2:])
-            )  # no path of this machine
-            for name, one in result.arrays.items()
-        }
         patches = tuple(replace(one, folder=Path(one.folder).name) for one in result.patches)
         again = shlex.join(["layoutevo", "evolve", *arguments])
-        replace(result, arrays=arrays, patches=patches, command=again).save(path)
+        replace(result, patches=patches, command=again).save(path)
+        # An entry names no path of this machine.
+        path.write_text(re.sub(r'"/[^"]*/(applications/)', r'"\1', path.read_text()))
     return le.load(path)
 
 
