@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from itertools import permutations
 
 import pytest
@@ -10,6 +11,7 @@ from layoutevo.search import operators
 from layoutevo.search.forecast import Forecast
 from layoutevo.search.genetic import Evolution
 from layoutevo.search.neighbours import in_strips
+from layoutevo.search.operators import mutate
 from layoutevo.search.paper import PaperSpace
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Slot, Space, padded
@@ -119,3 +121,12 @@ def test_strips_keep_the_given_order_and_the_new_orders_cache_lines():
     strips, unchanged = in_strips(space, (other, given))
     assert [strips.offset(i, 0) for i in range(32)] == [*range(32)]
     assert (strips.offset(0, 1), strips.offset(32, 0), unchanged) == (32, 32 * 256, given)
+
+
+def test_no_padding_grows_so_large_that_a_smaller_tile_could_not_hold_it():
+    shape, rng = (512, 512, 512), Randomness(0)
+    space = Space((Slot(("A",), le.Layout.parse("C", shape), 32),), 1.25)
+    parent = space.chromosome([le.Layout.parse(",".join("012" * 8) + "/C+0,32,32", shape)])
+    for _ in range(200):
+        (child,) = mutate(rng, space, parent)
+        assert replace(child, tile=(), order=(0, 1, 2)).size < 2**40

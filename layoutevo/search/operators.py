@@ -1,5 +1,6 @@
 """Crossover and mutation. Every child is a valid layout of the space."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -7,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from layoutevo.layout import Layout
-from layoutevo.layout.shapes import has_components
+from layoutevo.layout.shapes import MAX_ELEMENTS, has_components
 from layoutevo.search import form_operators
 from layoutevo.search.randomness import Randomness
 from layoutevo.search.space import Chromosome, Slot, Space, all_bits, padded
@@ -22,6 +23,9 @@ _LOW_BIT_BIAS = 1.4  # low bits decide the most, so they come up more often
 _NEIGHBOUR_SWAP = 0.6  # the chance that a swap is of neighbouring bits
 _MOVED_BITS = (2, 5)  # the fewest and the most that move together
 _PAD_LINES = (1, 2, 3, 5, 9, 17)
+_MOST_PADDING = (
+    4 * MAX_ELEMENTS
+)  # in all, since a child with a smaller tile has that padding after many more runs
 
 
 def crossover(rng: Randomness, space: Space, mother: Chromosome, father: Chromosome) -> Chromosome:
@@ -159,7 +163,7 @@ def _pad(rng: Randomness, slot: Slot, layout: Layout) -> Layout:
     if not any(layout.pad):
         return padded(layout, slot.line)
     # A whole tile more moves a row of tiles to other sets, and keeps every tile aligned.
-    tile = layout.cell_size << len(layout.tile)
+    tile = min(layout.cell_size << len(layout.tile), _MOST_PADDING // math.prod(layout.shape))
     amount = rng.choice((0, 0, max(tile, slot.line), slot.line * rng.choice(_PAD_LINES)))
     axis = rng.choice([axis for axis, pad in enumerate(layout.pad) if pad])
     return replace(layout, pad=tuple(amount if a == axis else pad for a, pad in enumerate(layout.pad)))
