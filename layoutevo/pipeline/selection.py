@@ -31,7 +31,7 @@ _LONGEST_TRACE = 4.0  # seconds, under the default budget; it seldom adds more t
 _BREEDING_SHARE = 0.4  # of the loop's time, beyond which it breeds only beside the compiler
 _PARENTS, _CHILDREN = 4, 8  # the fastest plans, and their children after each timing
 _BLOCKS = 2  # for each parent; the second serves if the first changes the answer
-_FLIPPED = 3  # arrays whose other order a GPU times whatever it promises
+_FLIPPED, _TILED = 3, 2  # the flipped arrays and the tiled baselines that a GPU times whatever they promise
 _PRICED = 16  # the most promising plans, whose time to compile and run is looked up
 _MOST_IN_A_FORECAST = 100  # the fastest timed plans; more would make it slow
 _SHORTER_PATCH = 0.04  # what a shorter patch is worth trying for, as a gain
@@ -62,20 +62,13 @@ class Selection:
     def run(self, baselines: Iterable[Candidate], budget: RaceBudget) -> None:
         """Time plans until none promises a gain. A baseline that is not eligible can still give a hint."""
         race = self.race
-        for entered in map(race.enter, baselines):
-            self._pool.setdefault(entered.key, self.scored(entered))
+        entered = [*map(race.enter, baselines)]
+        for one in entered:
+            self._pool.setdefault(one.key, self.scored(one))
         self._add(self.genes.guesses())
         self._add_blocks([race.given, *self.genes.guesses()])
-        launches = sorted((one for one in self._pool.values() if one.block), key=lambda one: one.cost)
-        # Blocks need no packing, so they are timed first. The fittest layout then gets its own blocks too.
-        first = [*launches[:1], *islice((one for one in launches if one.keeps_the_code), 1)]
-        layouts = [one for one in self._pool.values() if one.plan and one.eligible and first]
-        for one in [*first, *sorted(layouts, key=lambda one: one.cost)[:1]]:
-            if self._is_new(one):
-                self.time(one)
-        for one in filter(self._is_new, self._owed_on_a_gpu()):
-            if budget.has_room(race.new_plan_seconds(one)):
-                self.time(one)
+        if race.bench.runner.backend.device == "gpu":
+            self._time_what_a_gpu_is_owed(entered, budget)
         while True:
             while self._wants_more_plans() and self._breeding_seconds < _BREEDING_SHARE * (
                 time.monotonic() - budget.start
@@ -122,16 +115,36 @@ class Selection:
     def _is_new(self, candidate: Candidate) -> bool:
         return (self.race.get(candidate) or candidate).status == Status.NEW
 
-    def _owed_on_a_gpu(self) -> list[Candidate]:
-        """The hottest arrays, each flipped, since plans that simulate alike can differ widely there."""
-        space, runner = self.evolution.space, self.race.bench.runner
-        if runner.backend.device != "gpu":
-            return []
-        given, as_given = self._chromosome(self.race.given), self.scored(self.race.given).cost
+    def _time_what_a_gpu_is_owed(self, baselines: Sequence[Candidate], budget: RaceBudget) -> None:
+        """Plans that simulate alike can differ widely there, so some are timed whatever they promise."""
+        launches = self._fittest(lambda one: one.block)
+        # Blocks need no packing, so they are timed first. The fittest layout then gets its own blocks too.
+        first = [*launches[:1], *islice((one for one in launches if one.keeps_the_code), 1)]
+        for one in filter(self._is_new, first + self._fittest(lambda one: one.plan and first)[:1]):
+            self.time(one)
+        as_given = self.scored(self.race.given).cost
+        flips = [one for one in self._flipped() if one.cost <= as_given * LEAST_GAIN]
+        tiled = [self.scored(one) for one in baselines if one.eligible and not one.is_strided]
+        tiled = sorted((one for one in tiled if one.cost * LEAST_GAIN < as_given), key=lambda one: one.cost)
+        for one in filter(self._is_new, flips + tiled[:_TILED]):
+            if budget.has_room(self.race.new_plan_seconds(one)):
+                self.time(one)
+        fastest = self._timed()[0]
+        for one in self._fittest(lambda one: one.block and one.plan == fastest.plan)[:1]:
+            if self._is_new(one) and budget.has_room(self.race.new_plan_seconds(one)):
+                self.time(one)
+
+    def _fittest(self, is_wanted: Callable[[Candidate], object]) -> list[Candidate]:
+        wanted = [one for one in self._pool.values() if one.eligible and is_wanted(one)]
+        return sorted(wanted, key=lambda one: one.cost)
+
+    def _flipped(self) -> list[Candidate]:
+        """The hottest arrays, each with its axes reversed."""
+        space, given = self.evolution.space, self._chromosome(self.race.given)
         hot = [n for n in self._hot if not space.slots[n].cures][:_FLIPPED]
         plans = [space.plan(space.changed(given, n, flipped(space.slots[n]))) for n in hot]
-        flips = [self.scored(Candidate(AXIS_ORDER, runner.program.changes(one))) for one in plans]
-        return [one for one in flips if one.plan and one.cost <= as_given * LEAST_GAIN]
+        changes = filter(None, map(self.race.bench.program.changes, plans))
+        return [self.scored(Candidate(AXIS_ORDER, one)) for one in changes]
 
     def _wants_more_plans(self) -> bool:
         evolution = self.evolution
