@@ -110,9 +110,9 @@ def _published_terms(name: str, machine: str, layouts: list[str]) -> list[dict[s
     return [simulator.terms(target.program.changes(plan), 1) for plan in plans_for(target.program, layouts)]
 
 
-def _training(out: Path, published: Path | None) -> list[tuple[str, dict[str, np.ndarray]]]:
-    """Our own timings, and those of the paper on two other CPUs, so that the weights suit more than one."""
-    sets = [item for size, seed in _TRAINING.items() for item in gather(size, seed, out).items()]
+def _published_sets(out: Path, published: Path | None) -> list[tuple[str, dict[str, np.ndarray]]]:
+    """The timings of the paper on two other CPUs, so that the weights suit more than one."""
+    sets = []
     paper = Reproduction(published, out, 0)
     for name, machine in paper.problems if published else ():
         given = paper.validation(name, machine)
@@ -177,8 +177,9 @@ def _corrected(name: str, size: Size, one: dict[str, np.ndarray], costs: np.ndar
 
 @app.command()
 def fit(published: Path | None = None, out: Path = OUT / "model") -> None:
-    """Print weights for `fitness/models.py`."""
-    for key, weight in zip(WEIGHTS, fitted([one for _, one in _training(out, published)])):
+    """Print weights for `simulate/cpu/models.py`."""
+    sets = [item for size, seed in _TRAINING.items() for item in gather(size, seed, out).items()]
+    for key, weight in zip(WEIGHTS, fitted([one for _, one in sets + _published_sets(out, published)])):
         print(f'    "{key}": {weight:.2g},')
 
 
@@ -186,8 +187,9 @@ def fit(published: Path | None = None, out: Path = OUT / "model") -> None:
 def judge(
     size: Size = Size.default, seed: int = 4, published: Path | None = None, out: Path = OUT / "model"
 ) -> None:
-    """The paper's model, weights fitted without that application, and the shipped weights."""
-    data, training, rows = gather(size, seed, out), _training(out, published), []
+    """The paper's model, weights fitted on the other applications, and the shipped weights."""
+    data, rows = gather(size, seed, out), []
+    training = [*data.items(), *_published_sets(out, published)]
     for name, one in data.items():
         alike = _PRODUCTS if name in _PRODUCTS else (name,)
         held_out = one["terms"] @ fitted([other for key, other in training if key not in alike])
