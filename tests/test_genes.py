@@ -2,13 +2,16 @@
 
 import time
 
+import numpy as np
 import pytest
+from numba import njit
 
 import layoutevo as le
 from experiments.harness import application
 from layoutevo.backends.numba_cpu.running import outlasts
 from layoutevo.backends.registry import open_runner
 from layoutevo.candidate import Candidate
+from layoutevo.pipeline.selection import Selection
 from layoutevo.pipeline.surveying import alleles_of, surveys_of
 from layoutevo.program.rewrite import Rewrite, RewriteKind, in_blocks_of
 from layoutevo.result.settings import Settings
@@ -83,3 +86,24 @@ def test_a_call_that_outlasts_its_time_is_stopped_and_no_call_changes_this_proce
     seen = []
     assert outlasts(lambda: time.sleep(600), 0.05)
     assert not outlasts(lambda: seen.append(1), 600) and not outlasts(lambda: 1 / 0, 600) and not seen
+
+
+def test_a_gpu_is_owed_the_tiles_that_fit_although_another_array_would_waste_too_much(monkeypatch):
+    """The rule is the same on any device, so the CPU stands in."""
+
+    @njit
+    def mirror(A, points):
+        for i in range(len(A)):
+            for j in range(i):
+                A[i, j], A[j, i] = A[j, i], A[i, j] + points[j, 0]
+
+    def owed(selection, baselines, budget):
+        baselines = [*map(selection.race.enter, baselines)]
+        assert not any(one.eligible for one in baselines if not one.is_strided)
+        selection._time_what_a_gpu_is_owed(baselines, budget)
+        raise LookupError([one for one in selection.race.contenders if not one.is_strided])
+
+    monkeypatch.setattr(Selection, "run", owed)
+    with pytest.raises(LookupError) as ended:
+        le.evolve(mirror, (np.ones((1024, 1024)), np.ones((1024, 3))), keep_loops=True, budget=3000)
+    assert ended.value.args[0]

@@ -8,6 +8,7 @@ from rich.console import Console
 
 import layoutevo as le
 from layoutevo.report.terminal import result_view
+from layoutevo.report.usage import usage_lines
 from layoutevo.result.document import parse_record
 from tests.support import ROOT, made_up_result
 
@@ -74,3 +75,10 @@ def test_frames():
     timings = result.timings_frame()
     assert timings[timings.chosen].speedup.item() == result.speedup and timings.label[0] == "as given"
     assert [*result.ranking_frame().fitness] == [row.fitness for row in result.ranking]
+
+
+def test_the_usage_of_several_kernels_wraps_each_once():
+    result = made_up_result({"A": le.Layout.parse("F", (64, 64))})
+    calls = tuple(replace(result.calls[0], name=name) for name in ("rows", "columns", "rows#2"))
+    text = "\n".join(usage_lines(replace(result, calls=calls), "run"))
+    assert re.findall(r"wrap\((\w+)", text) == re.findall(r"pack_for\((\w+)", text) == ["rows", "columns"]

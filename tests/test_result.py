@@ -66,8 +66,7 @@ def test_pack_copies_every_tuned_array_and_checks_the_arguments():
 def test_the_catalogue_has_every_application(machine):
     entries = [entry for entry in le.catalogue() if entry.split("/")[1] == machine]
     assert not any('"/' in path.read_text() for path in ROOT.glob(f"chromosomes/*.{machine}.json"))
-    for_loops = {"biquad", "backproject"} if machine == "h100" else set()  # a GPU has no loop genes
-    assert {entry.split("/")[0] for entry in entries} | for_loops == set(NAMES)
+    assert {entry.split("/")[0] for entry in entries} == set(NAMES)
     for entry in entries:
         result, name = le.load(entry), entry.split("/")[0]
         assert (

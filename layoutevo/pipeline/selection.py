@@ -10,7 +10,7 @@ from itertools import islice, permutations
 import numpy as np
 
 from layoutevo.backends.interface import Unusable
-from layoutevo.candidate import AXIS_ORDER, BLOCK_SHAPE, EVOLVED, LEAST_GAIN, PADDED, Candidate, Status
+from layoutevo.candidate import AXIS_ORDER, BLOCK_SHAPE, EVOLVED, GUESS, LEAST_GAIN, PADDED, Candidate, Status
 from layoutevo.measure.race import Race
 from layoutevo.measure.repeating import Option, repeat, repeats
 from layoutevo.measure.statistics import expected_gains
@@ -124,7 +124,7 @@ class Selection:
             self.time(one)
         as_given = self.scored(self.race.given).cost
         flips = [one for one in self._flipped() if one.cost <= as_given * LEAST_GAIN]
-        tiled = [self.scored(one) for one in baselines if one.eligible and not one.is_strided]
+        tiled = [self.scored(one) for one in map(self._nearest_eligible, baselines) if not one.is_strided]
         tiled = sorted((one for one in tiled if one.cost * LEAST_GAIN < as_given), key=lambda one: one.cost)
         for one in filter(self._is_new, flips + tiled[:_TILED]):
             if budget.has_room(self.race.new_plan_seconds(one)):
@@ -137,6 +137,11 @@ class Selection:
     def _fittest(self, is_wanted: Callable[[Candidate], object]) -> list[Candidate]:
         wanted = [one for one in self._pool.values() if one.eligible and is_wanted(one)]
         return sorted(wanted, key=lambda one: one.cost)
+
+    def _nearest_eligible(self, baseline: Candidate) -> Candidate:
+        """Tiles may waste too much of one array, such as a table of three columns, and still suit the rest."""
+        plan = self.race.bench.program.changes(self.evolution.space.plan(self._chromosome(baseline)))
+        return baseline if baseline.eligible else Candidate(GUESS, plan)
 
     def _flipped(self) -> list[Candidate]:
         """The hottest arrays, each with its axes reversed."""

@@ -56,6 +56,11 @@ class Signature:
     weight: float = 1.0
     axes: Axes | None = None
 
+    @property
+    def kernel_name(self) -> str:
+        """A kernel's second call is named `kernel#2`."""
+        return self.name.partition("#")[0]
+
 
 @dataclass(frozen=True)
 class Step:
@@ -84,8 +89,7 @@ class Step:
 
     @property
     def kernel_name(self) -> str:
-        """A kernel's second call is named `kernel#2`."""
-        return self.name.partition("#")[0]
+        return self.signature.kernel_name
 
     @property
     def signature(self) -> Signature:

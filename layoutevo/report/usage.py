@@ -11,20 +11,22 @@ def usage_lines(record: Record, source: str) -> list[str]:
 
     A call on plain arrays pays for its copies each time, so it is shown only where it was seen to gain.
     """
-    row, call = record.recommended, record.calls[0]
-    arguments = [variable(name, f"argument{n}") for n, name in enumerate(call.parameters)]
-    listed, fast = ", ".join(arguments), backend_named(record.backend).call_text("fast", arguments)
-    lines = [
-        f"result = layoutevo.load({source!r})",
-        f"fast = result.wrap({variable(call.name, 'kernel')})",
-    ]
-    if all(record.arrays[name].site for name in row.plan):  # the kernel makes them all itself
-        return [*lines, fast]
-    lines += [
-        f"{listed}{',' * (len(arguments) == 1)} = result.pack({listed})  # once; .unpack() undoes it",
-        f"{fast}  # as often as you like, with no copy",
-    ]
-    if record.with_packing and record.with_packing.shows_gain:
+    calls = {call.kernel_name: call for call in record.calls}
+    # Otherwise the kernels make all the arrays that change.
+    packs = not all(record.arrays[name].site for name in record.recommended.plan)
+    lines = [f"result = layoutevo.load({source!r})"]
+    for name, call in calls.items():
+        kernel = variable(name, "kernel")
+        fast, pack = (f"fast_{kernel}", f"pack_for({kernel}, ") if len(calls) > 1 else ("fast", "pack(")
+        arguments = [variable(one, f"argument{n}") for n, one in enumerate(call.parameters)]
+        listed, called = ", ".join(arguments), backend_named(record.backend).call_text(fast, arguments)
+        lines.append(f"{fast} = result.wrap({kernel})")
+        if packs:
+            lines.append(
+                f"{listed}{',' * (len(arguments) == 1)} = result.{pack}{listed})  # once; .unpack() undoes it"
+            )
+        lines.append(called + "  # as often as you like, with no copy" * packs)
+    if packs and record.with_packing and record.with_packing.shows_gain:
         lines.append(
             f"# On plain arrays, fast packs and writes back each time: {record.with_packing.speedup}."
         )

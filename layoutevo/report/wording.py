@@ -121,9 +121,10 @@ def headers(record: Record) -> list[str]:
 def cells(record: Record, shown: Row) -> list[str]:
     row = shown.candidate
     remark = status_of(row) or f"{shown.ties} more tie{'s' * (shown.ties == 1)}" * bool(shown.ties)
+    error = " (estimated)" if row.rewrites else f" ±{row.fitness_error or 0:.0%}"
     return [
         f"{row.overhead:.2f}×",
-        f"{row.fitness:.4g} ±{row.fitness_error or 0:.0%}" if row.fitness else "",
+        f"{row.fitness:.4g}{error}" if row.fitness else "",
         duration(_time_of(record, row)) if row.seconds else "",
         "; ".join(filter(None, [str(row.speedup or ""), remark])),
     ][: len(headers(record))]
