@@ -139,7 +139,7 @@ class Selection:
         return sorted(wanted, key=lambda one: one.cost)
 
     def _nearest_eligible(self, baseline: Candidate) -> Candidate:
-        """Tiles may waste too much of one array, such as a table of three columns, and still suit the rest."""
+        """Tiles may waste too much of one array, such as one of three columns, and still suit the rest."""
         plan = self.race.bench.program.changes(self.evolution.space.plan(self._chromosome(baseline)))
         return baseline if baseline.eligible else Candidate(GUESS, plan)
 
