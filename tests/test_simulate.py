@@ -1,6 +1,7 @@
 """The compiled replay against pycachesim's Python API, and sampling against exact replay."""
 
 import random
+from dataclasses import replace
 
 import cachesim
 import numpy as np
@@ -10,8 +11,8 @@ from numba import njit
 import layoutevo as le
 from layoutevo.backends.registry import open_runner
 from layoutevo.machine import Cache, Machine, find_machine
-from layoutevo.pipeline.sources import program_of
-from layoutevo.program import Buffer
+from layoutevo.pipeline.sources import load_program, program_of
+from layoutevo.program import Buffer, Origin
 from layoutevo.simulate import replay
 from layoutevo.simulate.cpu import sweeps
 from layoutevo.simulate.cpu.arithmetic import Arithmetic
@@ -349,3 +350,14 @@ def test_gpu_traces_are_saved_whole(tmp_path):
     np.testing.assert_array_equal(loaded.samples[0].words, trace.samples[0].words)
     with pytest.raises(le.InputError, match="recorded for k, not for other"):
         GpuRecording.load(path, "other", "")
+
+
+def test_a_count_is_right_although_its_time_runs_out_at_once():
+    """The first run after an install loses that time to compiling our own loops."""
+    runner = open_runner(load_program(Origin(("transpose",), shape=(64, 64)), "cpu"), False, 60)
+    (tracer,) = runner._tracers.values()
+    build = tracer._build(tracer.selection, tracer._mode)
+    tracer._build = lambda *key, real=tracer._build: (
+        replace(real(*key), seconds=-1) if real(*key) is build else real(*key)
+    )
+    assert tracer.count(60) == 4 * 64 * 63 // 2

@@ -69,7 +69,8 @@ class Tape:
         self._consumer = consumer
         self._error: Exception | None = None
         self.state[FAULT_SLOT] = 0
-        self._seek(0)
+        if not self._seek(0):
+            return 0
         try:
             call()
         except Stop:

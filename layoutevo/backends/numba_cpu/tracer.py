@@ -97,11 +97,12 @@ class Tracer:
         """Code that only counts is far faster. It is compiled once the run has taken as long as that will."""
         if self._has_data:
             return self._run(None, limit)
-        start, gave_up = time.monotonic(), False
+        start, gave_up = 0.0, False
         patience = min(self._build(self.selection, self._mode).seconds, limit / 4)
 
         def wants(position: int) -> tuple[int, int] | None:
-            nonlocal gave_up
+            nonlocal start, gave_up
+            start = start or time.monotonic()  # not before, since the first copies of a process may compile
             gave_up = time.monotonic() - start > patience
             return None if gave_up else (position + _BETWEEN_LOOKS, 1)
 
