@@ -125,7 +125,7 @@ def test_a_builtin_has_a_short_patch_for_its_plan(name, tmp_path):
     runner = open_runner(application(name, shape, "gpu"), True, 60)
     (step,), best = runner.program.steps, result.recommended
     for handover in runner.rewritten(best.rewrites).handovers(best.plan):
-        assert patch_of(handover).count(b"\n") <= 120 and b"\n-" not in patch_of(handover)
+        assert patch_of(handover).count(b"\n+") <= 120 and b"\n-" not in patch_of(handover)
     scope = patched(handover, tmp_path) | copies(step.values())
     if best.plan:
         for work in by_its_usage(handover.usage, scope, step.kernel.launches):

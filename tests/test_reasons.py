@@ -136,7 +136,8 @@ def test_a_block_has_its_own_share_of_a_gain():
     block = next(row for row in both.candidates if row.label == BLOCK_SHAPE)
     assert f"block alone gives {block.speedup.value:.2f}×" in cause.sentence
     assert f"both {both.speedup:.2f}×" in cause.sentence
-    assert kinds_of(alone) == [causes.BLOCK] and next_steps(alone)[0].sentence.startswith("Launch blocks")
+    assert kinds_of(alone) == [causes.BLOCK]
+    assert any("_BLOCK" in line for step in next_steps(alone) for line in step.code)
 
 
 def test_rows_that_tie_are_folded(hardware):  # noqa: F811

@@ -48,7 +48,7 @@ def _of_the_kernels(record: Record) -> list[Cause]:
         explained, simulated = (
             _gpu_gain(record, before, after) if record.machine.gpu else _cpu_gain(before, after, measured)
         )
-        largest = next(iter(record.shares.parts)) if record.shares else ""
+        largest = next(iter(record.shares.parts), "") if record.shares else ""
         found = [*found, *explained] if largest in kinds_of(row.rewrites) else [*explained, *found]
         found += _shortfall(simulated, measured, bool(explained))
     renumber = [one for one in main_causes(before) if one.kind == causes.NUMBERING]
