@@ -77,9 +77,11 @@ def _in_lanes(build: Build, values: Values, lanes: Lanes, given: Costs) -> Itera
     )
     passed = {one: axis for one, axis in movable.items() if not Place.of(arrays[one].place).is_site}
     walked = frozenset(one.place for one in arrays.values() if one.place)
+    streaming = given.streaming
 
     def form(inner: dict[str, int], style: Style) -> Form:
-        costs = Costs(own := build(style) if style.staged else lanes, values)
+        own = build(style) if style.staged else lanes
+        costs = Costs(own, values) if style.staged else given
         width = (
             _width(costs, _STATE_BESIDE_ROWS if inner and given.is_streamed else _STATE_BYTES)
             if Printer(own).has_state
@@ -89,7 +91,7 @@ def _in_lanes(build: Build, values: Values, lanes: Lanes, given: Costs) -> Itera
         follows = {arrays[one].place: arrays[one].with_innermost(axis) for one, axis in inner.items()}
 
         def gain_with(plan: Plan) -> float:
-            return kept * given.as_written / math.hypot(costs.in_lanes(width, plan), given.streaming)
+            return kept * given.as_written / math.hypot(costs.in_lanes(width, plan), streaming)
 
         return Form(width, style, gain_with, follows, walked)
 
