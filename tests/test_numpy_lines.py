@@ -146,11 +146,37 @@ def test_a_statement_over_several_lines_has_one_cause():
     assert len({row.line for row in profile.lines}) > 1 and len(profile.causes) == 1
 
 
-def test_a_line_of_two_statements_gets_no_all_clear():
-    def both(frame):
-        double = frame * 2; return double.max(axis=2)  # noqa: E702  # fmt: skip
+# fmt: off
+def after_a_semicolon(frame):
+    double = frame * 2; return double.max(axis=2)  # noqa: E702
 
-    assert le.explain(both, (picture(),)).causes[0].kind == "several statements"
+
+def after_a_test(frame):
+    if frame.ndim > 2: return (frame * 2).max(axis=2)  # noqa: E701
+
+
+def after_a_loop_head(frame):
+    for _ in range(3): top = (frame * 2).max(axis=2)  # noqa: E701
+    return top
+
+
+def after_its_def(frame): return (frame * 2).max(axis=2)
+# fmt: on
+
+
+def in_a_case(frame):
+    match frame.ndim:
+        case 3:
+            return (frame * 2).max(axis=2)
+
+
+@pytest.mark.parametrize(
+    "function", [after_a_semicolon, after_a_test, after_a_loop_head, after_its_def, in_a_case]
+)
+def test_every_statement_is_followed_wherever_it_stands(function):
+    assert le.explain(function, (picture(),)).causes[0].kind == "short inner loops"
+    planes = np.ascontiguousarray(picture().transpose(2, 0, 1)).transpose(1, 2, 0)
+    assert le.explain(function, (planes,)).causes[0].kind == "contiguous operands"
 
 
 def test_a_cross_product_steps_from_vector_to_vector():

@@ -23,13 +23,9 @@ def baselines_for(program: Program, backend: Backend, space: Space, order: Chrom
     ]
     shapes = {name: program.buffers[name].shape for slot in tiled for name in slot.names}
     baselines = space.baselines() | backend.baselines(shapes)
-
-    def nearest(plan: Plan) -> Plan:
-        return space.plan(space.chromosome(space.chromosome_of(plan)))
-
     plans = [(AXIS_ORDER, space.plan(order))]
     for label, plan in baselines.items():
-        plans.append((label, plan if _fits_in_memory(plan, program.buffers, space) else nearest(plan)))
+        plans.append((label, plan if _fits_in_memory(plan, program.buffers, space) else space.nearest(plan)))
     return [Candidate(label, plan, eligible=space.allows(plan)) for label, plan in plans]
 
 

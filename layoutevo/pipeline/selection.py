@@ -140,7 +140,7 @@ class Selection:
 
     def _nearest_eligible(self, baseline: Candidate) -> Candidate:
         """Tiles may waste too much of one array, such as one of three columns, and still suit the rest."""
-        plan = self.race.bench.program.changes(self.evolution.space.plan(self._chromosome(baseline)))
+        plan = self.race.bench.program.changes(self.evolution.space.nearest(baseline.plan))
         return baseline if baseline.eligible else Candidate(GUESS, plan)
 
     def _flipped(self) -> list[Candidate]:

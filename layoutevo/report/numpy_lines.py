@@ -1,14 +1,12 @@
 """What holds whole-array NumPy lines back, in words."""
 
-import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from layoutevo.result.profile import Profile
 from layoutevo.simulate.explanation import LineCounts
 
 SHORT_LOOPS, STRIDED, CONTIGUOUS = "short inner loops", "strided operands", "contiguous operands"
-UNFOLLOWED = "several statements"
 _SHORT_LOOP = 32  # elements; starting such a loop takes as long as running it
 _HOT_SHARE, _MOST_LINES = 0.05, 5
 
@@ -32,10 +30,10 @@ def hot_lines(profile: Profile) -> list[HotLine]:
         statements.setdefault((row.line.rpartition(":")[0], row.time_share), []).append(row)
     hot = [rows for n, rows in enumerate(statements.values()) if not n or rows[0].time_share >= _HOT_SHARE]
     library = "CuPy" if profile.machine.gpu else "NumPy"
-    return [_fault(rows, library, profile.source) for rows in hot[:_MOST_LINES]]
+    return [_fault(rows, library) for rows in hot[:_MOST_LINES]]
 
 
-def _fault(rows: Sequence[LineCounts], library: str, source: Mapping[str, str]) -> HotLine:
+def _fault(rows: Sequence[LineCounts], library: str) -> HotLine:
     row = max(rows, key=lambda one: one.accesses / max(one.inner_loop, 1))
     takes = f"takes {row.time_share:.0%} of the time"
     if row.inner_loop < _SHORT_LOOP:
@@ -46,19 +44,8 @@ def _fault(rows: Sequence[LineCounts], library: str, source: Mapping[str, str]) 
         stride = abs(row.walks[0].stride or 0)
         steps = f"{library} steps {stride:,} bytes from one element of {row.array} to the next"
         return HotLine(STRIDED, row.line, f"{takes}. {steps}, and uses {row.used:.0%} of what it fetches")
-    if _has_several_statements(source.get(row.line, "")):
-        return HotLine(
-            UNFOLLOWED, row.line, f"{takes}. Only its first statement was followed, so give each a line"
-        )
     return HotLine(
         CONTIGUOUS,
         row.line,
         f"{takes}, in long loops over memory without gaps. A layout has little to add there",
     )
-
-
-def _has_several_statements(line: str) -> bool:
-    try:
-        return len(ast.parse(line.strip()).body) > 1
-    except (SyntaxError, ValueError):
-        return False

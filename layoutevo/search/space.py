@@ -107,6 +107,10 @@ class Space:
         """The inverse of `plan`. A slot that the plan leaves out is as given."""
         return tuple(plan.get(slot.names[0], slot.given) for slot in self.slots)
 
+    def nearest(self, plan: Plan) -> Plan:
+        """The most similar plan that the space allows."""
+        return self.plan(self.chromosome(self.chromosome_of(plan)))
+
     def changed(self, chromosome: Chromosome, n: int, layout: Layout) -> Chromosome:
         return self._agreed([*chromosome[:n], self._repairs[n](layout), *chromosome[n + 1 :]], n)
 

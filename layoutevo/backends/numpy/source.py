@@ -39,11 +39,22 @@ def definition_of(code: CodeType, file: str) -> Any:
     return found[0] if len(found) == 1 else None
 
 
-def statements_in(file: str) -> dict[int, ast.stmt]:
-    """By line. A compound statement has the lines before its body."""
-    found: dict[int, ast.stmt] = {}
-    for node in (one for one in _nodes_in(file) if isinstance(one, ast.stmt)):
-        last = max(node.body[0].lineno - 1, node.lineno) if hasattr(node, "body") else node.end_lineno
+def start_of(node: ast.stmt) -> tuple[int, int]:
+    return node.lineno, node.col_offset
+
+
+def statements_in(file: str) -> dict[int, list[ast.stmt]]:
+    """Those on each line, from left to right. A compound statement has the lines before its body."""
+    found: dict[int, list[ast.stmt]] = {}
+    for node in sorted((one for one in _nodes_in(file) if isinstance(one, ast.stmt)), key=start_of):
+        body = node.cases[0].body if isinstance(node, ast.Match) else getattr(node, "body", None)
+        last = max(body[0].lineno - 1, node.lineno) if body else node.end_lineno
         for line in range(node.lineno, (last or 0) + 1):
-            found.setdefault(line, node)
+            found.setdefault(line, []).append(node)
     return found
+
+
+@lru_cache(maxsize=64)
+def positions_in(code: CodeType) -> dict[int, Any]:
+    """By an instruction's offset: its first and last line, and then its first and last column."""
+    return {2 * n: position for n, position in enumerate(code.co_positions())}

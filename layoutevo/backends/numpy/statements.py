@@ -27,6 +27,7 @@ from layoutevo.backends.numpy.arrays import (
     library_of,
     name_of,
 )
+from layoutevo.backends.numpy.source import positions_in
 from layoutevo.backends.numpy.tape import Entry, Outline, Tally, Tape, changed, is_large, leaves
 from layoutevo.handover.source import Span
 from layoutevo.program import known
@@ -97,7 +98,7 @@ class Statement:
         self._variables = ()
 
     def returned(self, caller: FrameType, value: Any, by_a_library: bool) -> None:
-        end = [*caller.f_code.co_positions()][caller.f_lasti // 2][1::2]
+        end = positions_in(caller.f_code)[caller.f_lasti][1::2]
         for node in ast.walk(self._node):
             if (
                 isinstance(node, ast.Call | ast.ListComp | ast.Attribute | ast.Subscript)

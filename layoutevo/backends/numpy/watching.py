@@ -14,7 +14,7 @@ from typing import Any
 from numba.core import event
 
 from layoutevo.backends.numpy.arrays import wait_for_the_gpu
-from layoutevo.backends.numpy.source import definition_of, real_path, statements_in
+from layoutevo.backends.numpy.source import definition_of, positions_in, real_path, start_of, statements_in
 from layoutevo.backends.numpy.statements import Statement
 from layoutevo.backends.numpy.tape import Tally, Tape
 
@@ -146,6 +146,7 @@ class _Frame:
         self.tally = self._above = caller.tally if caller else watcher.tape.root
         self.statement: Statement | None = None
         self._node: Any = None
+        self._positions: dict[int, Any] = {}
         is_followed = self._is_own or (self._above.has_arrays and package not in _UNFOLLOWED)
         frame.f_trace_lines = is_followed and (
             code.co_name in ("<module>", "<lambda>") or code.co_name.isidentifier()
@@ -155,11 +156,8 @@ class _Frame:
 
     def __call__(self, frame: FrameType, what: str, value: Any) -> "_Frame":
         watcher, caller = self._watcher, self._caller
-        if what == "line":
-            node = watcher.statements_in(frame.f_code.co_filename).get(frame.f_lineno)
-            if frame.f_code.co_name == "<lambda>":
-                node = (found := definition_of(frame.f_code, frame.f_code.co_filename)) and found.body[0]
-            if node and node is not self._node:
+        if what in ("line", "opcode"):
+            if (node := self._running_node(frame)) and node is not self._node:
                 self._begin(frame, node)
         elif what == "return":
             if self.statement:
@@ -170,6 +168,23 @@ class _Frame:
             watcher.switch(self._above)
         return self
 
+    def _running_node(self, frame: FrameType) -> ast.stmt | None:
+        """Python reports a line once, so one of several statements is followed instruction by instruction."""
+        code = frame.f_code
+        if code.co_name == "<lambda>":
+            return (found := definition_of(code, code.co_filename)) and found.body[0]
+        nodes = self._watcher.statements_in(code.co_filename).get(frame.f_lineno, ())
+        if len(nodes) < 2:
+            frame.f_trace_opcodes = False
+            return nodes[0] if nodes else None
+        self._positions = self._positions or positions_in(code)
+        if not frame.f_trace_opcodes:
+            frame.f_trace_opcodes = True
+            sys.settrace(sys.gettrace())  # Python 3.12 notices that only now
+        line, _, column, _ = self._positions[frame.f_lasti]
+        started = [one for one in nodes if column is not None and start_of(one) <= (line, column)]
+        return started[-1] if started else None
+
     def _finish(self, frame: FrameType) -> None:
         if self.statement:
             self._watcher.aside(self.statement.finish, frame)
@@ -179,7 +194,8 @@ class _Frame:
         watcher, file, before = self._watcher, real_path(frame.f_code.co_filename), self._node
         self._finish(frame)
         self._node = node
-        if isinstance(node, ast.For) and before and node.lineno < before.lineno <= (node.end_lineno or 0):
+        end = node.end_lineno, node.end_col_offset
+        if isinstance(node, ast.For) and before and start_of(node) < start_of(before) < end:
             return  # only the next turn
         if not (tally := self._above.below.get(node)):
             tally = self._above.below[node] = Tally(f"{file}:{node.lineno}")
