@@ -1,11 +1,14 @@
-"""Compiling our own numba functions."""
+"""Compiling quickly: a cache for our own numba functions, and less collecting of garbage."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from numba import njit
 from numba.core.caching import FunctionCache
+
+_OBJECTS_TO_COLLECT = 50_000
 
 
 class _OptionalCache(FunctionCache):
@@ -24,3 +27,14 @@ def cached_jit(**options: Any) -> Callable[[Any], Any]:
         return dispatcher
 
     return decorate
+
+
+@contextmanager
+def few_collections() -> Iterator[None]:
+    """Compiling and breeding make many objects, and each full collection of garbage takes up to 0.4 s."""
+    young, *older = thresholds = gc.get_threshold()
+    gc.set_threshold(young and max(young, _OBJECTS_TO_COLLECT), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

@@ -14,6 +14,7 @@ from typing import Any
 from layoutevo.backends.interface import Analysis, Runner
 from layoutevo.backends.registry import open_runner
 from layoutevo.capturing.calls import Captured
+from layoutevo.compiling import few_collections
 from layoutevo.files import PathLike
 from layoutevo.layout import Layout, Plan
 from layoutevo.machine import Machine
@@ -36,6 +37,7 @@ _LINES_AROUND = 6  # of a counted line, where no function can be found around it
 _LONGEST_LINE = 400
 
 
+@few_collections()
 def profile_of(
     program: Program,
     layout: str | Layout | None,

@@ -1,8 +1,6 @@
 """One run from start to end. `_stages` is the whole story, and each stage is a function below it."""
 
-import gc
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple
 from layoutevo.backends.interface import Runner, Unusable
 from layoutevo.backends.registry import backend_named
 from layoutevo.candidate import AS_GIVEN, Candidate
+from layoutevo.compiling import few_collections
 from layoutevo.errors import KernelError, OutOfTime
 from layoutevo.layout import Plan
 from layoutevo.machine import Machine
@@ -52,7 +51,6 @@ from layoutevo.simulate.gpu.banks import bank_cures
 from layoutevo.simulate.simulators import simulators_for
 from layoutevo.simulate.workers import Workers
 
-_OBJECTS_TO_COLLECT = 50_000
 _ACCESS_SECONDS = 1e-9
 _RANKED_IN_RESULT = 20
 _TABLE_SHARE = 0.15  # of the time so far, for scoring the rows of a simulated result more closely
@@ -85,7 +83,7 @@ def complete(run: Run) -> Record:
     """Go through the stages, and save the result. After Ctrl-C, save the best so far."""
     known, folder = Known(blank_record(run.runner.program, run.machine, run.settings)), run.journal.folder
     try:
-        with _few_collections():
+        with few_collections():
             run, simulators = _traced(run)
             for known in _stages(run, simulators):  # noqa: B007
                 pass
@@ -104,17 +102,6 @@ def complete(run: Run) -> Record:
     if folder:
         folder.save(record, ranking)
     return record
-
-
-@contextmanager
-def _few_collections() -> Iterator[None]:
-    """Compiling and breeding make many objects, and each full collection of garbage takes up to 0.4 s."""
-    young, *older = thresholds = gc.get_threshold()
-    gc.set_threshold(young and max(young, _OBJECTS_TO_COLLECT), *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _traced(run: Run) -> tuple[Run, list[Any]]:
