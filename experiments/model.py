@@ -32,29 +32,28 @@ from layoutevo.simulate.simulators import simulators_for
 from layoutevo.simulate.workers import cores
 
 app = typer.Typer()
-# The weights are fitted at half the default extents, and at sizes that are not powers of two. They are
-# judged at the default sizes, on other plans. Sixteen rows of a product stand for all of it, so its
-# half size is its default too, and the products are left out together.
+# Each application has a size that is no power of two, and its default size. The weights are fitted at both,
+# and judged on other plans. Sixteen rows of a product stand for all of it.
 _PRODUCTS = ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj")
 _SHAPES = {
-    **dict.fromkeys(_PRODUCTS, ("16x1024x1024", "16x900x900", "16x1024x1024")),
-    "crout": ("512", "450", None),
-    "cholesky": ("512", "600", None),
-    "jacobi2d": ("2048", "1500", None),
-    "himeno": ("128x64x64", "100x75x75", None),
-    **dict.fromkeys(("transpose", "adi", "rotate"), ("2048", "1500", None)),
-    "raymarch": ("128", "100", None),
-    "lorentz": ("100x100x150", "80", None),
-    "deposit": ("128", "120", None),
-    "lbm": ("512x512x9", "450x450x9", None),
-    "dtw": ("3x1024x1024", "3x700x1100", None),
-    "nbody": ("2048", "1500", None),
-    "push": ("64", "75", None),
-    "align": ("2048", "1500", None),
+    **dict.fromkeys(_PRODUCTS, ("16x900x900", "16x1024x1024")),
+    "crout": ("450", None),
+    "cholesky": ("600", None),
+    "jacobi2d": ("1500", None),
+    "himeno": ("100x75x75", None),
+    **dict.fromkeys(("transpose", "adi", "rotate"), ("1500", None)),
+    "raymarch": ("100", None),
+    "lorentz": ("80", None),
+    "deposit": ("120", None),
+    "lbm": ("450x450x9", None),
+    "dtw": ("3x700x1100", None),
+    "nbody": ("1500", None),
+    "push": ("75", None),
+    "align": ("1500", None),
 }
-Size = StrEnum("Size", ["half", "ragged", "default"])
-_TRAINING = {Size.half: 2, Size.ragged: 3}  # the seeds of their plans
-_PUBLISHED_WEIGHT = 3  # so that the paper's 16 sets count about as much as our 38
+Size = StrEnum("Size", ["ragged", "default"])
+_TRAINING = {Size.ragged: 3, Size.default: 4}  # the seeds of their plans
+_JUDGED_SEED = 5
 _PLANS, _ROUNDS = 30, 8
 _CORRECTED_BY, _DRAWS = 8, 10  # timed plans from which the forecast ranks the others, and how often
 # Ranks fix only the ratios of the weights. These give the scale: a core does four operations a cycle, or
@@ -111,7 +110,7 @@ def _published_terms(name: str, machine: str, layouts: list[str]) -> list[dict[s
 
 
 def _published_sets(out: Path, published: Path | None) -> list[tuple[str, dict[str, np.ndarray]]]:
-    """The timings of the paper on two other CPUs, so that the weights suit more than one."""
+    """The paper's timings on two other CPUs, which count about as much as ours at one size."""
     sets = []
     paper = Reproduction(published, out, 0)
     for name, machine in paper.problems if published else ():
@@ -119,8 +118,13 @@ def _published_sets(out: Path, published: Path | None) -> list[tuple[str, dict[s
         compute = partial(_published_terms, name, machine, [*given.layout])
         rows = remembered(out / f"{name}-{machine}-{model_digest()}.json", compute)
         terms = np.array([[row[term] for term in WEIGHTS] for row in rows])
-        sets += [(name, {"terms": terms, "seconds": given.runtime.to_numpy()})] * _PUBLISHED_WEIGHT
+        sets.append((name, {"terms": terms, "seconds": given.runtime.to_numpy()}))
     return sets
+
+
+def _training_sets(out: Path, published: Path | None) -> list[tuple[str, dict[str, np.ndarray]]]:
+    theirs = _published_sets(out, published)
+    return [item for size, seed in _TRAINING.items() for item in (*gather(size, seed, out).items(), *theirs)]
 
 
 def fitted(data: list[dict[str, np.ndarray]]) -> np.ndarray:
@@ -178,18 +182,20 @@ def _corrected(name: str, size: Size, one: dict[str, np.ndarray], costs: np.ndar
 @app.command()
 def fit(published: Path | None = None, out: Path = OUT / "model") -> None:
     """Print weights for `simulate/cpu/models.py`."""
-    sets = [item for size, seed in _TRAINING.items() for item in gather(size, seed, out).items()]
-    for key, weight in zip(WEIGHTS, fitted([one for _, one in sets + _published_sets(out, published)])):
+    for key, weight in zip(WEIGHTS, fitted([one for _, one in _training_sets(out, published)])):
         print(f'    "{key}": {weight:.2g},')
 
 
 @app.command()
 def judge(
-    size: Size = Size.default, seed: int = 4, published: Path | None = None, out: Path = OUT / "model"
+    size: Size = Size.default,
+    seed: int = _JUDGED_SEED,
+    published: Path | None = None,
+    out: Path = OUT / "model",
 ) -> None:
     """The paper's model, weights fitted on the other applications, and the shipped weights."""
     data, rows = gather(size, seed, out), []
-    training = [*data.items(), *_published_sets(out, published)]
+    training = _training_sets(out, published)
     for name, one in data.items():
         alike = _PRODUCTS if name in _PRODUCTS else (name,)
         held_out = one["terms"] @ fitted([other for key, other in training if key not in alike])

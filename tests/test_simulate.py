@@ -189,17 +189,23 @@ def delays_of(stream, shape, operations=0, names="A", caches=CHAINS["plain"]):
 
 
 @pytest.mark.parametrize("direction", [1, -1])
-def test_a_sweep_along_rows_waits_only_until_the_prefetcher_follows_a_page(direction):
+def test_a_sweep_along_rows_opens_each_page_once(direction):
     counts = delays_of([(i, j, False) for i, j in np.ndindex(16, 2048)][::direction], (16, 2048))
-    assert [*misses_at(counts, 2)[0]] == [32 * 63, 32]
-    assert counts[0, replay.NEAR_TLB_WAITS] == counts[0, replay.TLB_MISSES] == 32
+    assert misses_at(counts, 2).sum() == 32 * 64 and misses_at(counts, 2)[0, replay.LEADING] <= 1
+    assert [*counts[0, [replay.NEW_PAGES, replay.NEAR_TLB_WAITS, replay.TLB_MISSES]]] == [32] * 3
+
+
+@pytest.mark.parametrize("width", [1024, 1500])
+def test_a_constant_stride_is_foreseen_once_it_has_been_seen(width):
+    counts = delays_of([(i, 0, False) for i in range(2, 502)], (502, width), 77)
+    assert misses_at(counts, 2)[0, replay.LEADING] == 2 and counts[0, replay.NEW_PAGES] == 500
 
 
 @pytest.mark.parametrize("line", [16, 64, 128])
 def test_a_prefetcher_follows_several_arrays_at_once(line):
     caches = (Cache("L1", 4, 8, line, 4), Cache("L2", 8, 8, line, 12))
     counts = delays_of([(0, j, False) for j in range(4096)], (1, 4096), 77, "ABC", caches)
-    assert [*misses_at(counts, 1)[:, replay.LEADING]] == [4 * 4096 / line / 64] * 3
+    assert [*counts[:, replay.NEW_PAGES]] == [4 * 4096 / line / 64] * 3
 
 
 def test_a_few_pages_of_many_arrays_fit_the_first_tlb():
@@ -211,13 +217,14 @@ def test_a_few_pages_of_many_arrays_fit_the_first_tlb():
 @pytest.mark.parametrize("levels", [1, 2, 3])
 def test_a_leading_miss_to_memory_costs_the_same_through_any_number_of_levels(levels):
     caches = CHAINS["plain"][:levels]
-    counts = delays_of([(i, 0, False) for i in range(100)], (100, 1024), 77, caches=caches)
+    counts = delays_of([(i * i, 0, False) for i in range(2, 102)], (102**2, 1024), 77, caches=caches)
     assert delays(Machine("test", caches, 225), counts)["leading miss"] == pytest.approx(100 * 15)
 
 
 @pytest.mark.parametrize(("operations", "in_flight"), [(1, 20), (5, 10)])
 def test_index_arithmetic_lets_fewer_misses_overlap(operations, in_flight):
-    counts = delays_of([(i, j, False) for j in range(4) for i in range(2000)], (2000, 1024), operations)
+    rows = [i + half for i in range(1000) for half in (0, 1000)]
+    counts = delays_of([(i, j, False) for j in range(4) for i in rows], (2000, 1024), operations)
     assert misses_at(counts, 2)[0, replay.LEADING] == counts[0, replay.NEAR_TLB_WAITS] == 8000 / in_flight
     assert misses_at(counts, 2).sum() == counts[0, replay.TLB_MISSES] == 8000
 

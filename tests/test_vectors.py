@@ -1,5 +1,7 @@
 """What the fitness expects of the compiler, against what LLVM really makes of each kernel."""
 
+import re
+
 import numpy as np
 import pytest
 from numba import njit
@@ -70,3 +72,22 @@ def test_an_n_body_kernel_that_fits_the_cache_is_much_fitter_in_f_order():
     P = np.random.default_rng(0).random((500, 3))
     rows, columns = le.score(potential, (P,), layouts=["C", "F"], machine="zen3")
     assert columns.fitness > 1.5 * rows.fitness
+
+
+@njit(fastmath=True)
+def spread(P):
+    found = np.float32(0)
+    for j in range(len(P)):
+        found += P[j].x * P[j].y
+    return found
+
+
+@pytest.mark.parametrize(("text", "is_scalar"), [("C@x|y|z", False), ("C@x,y*8|z", True)])
+def test_fields_apart_get_vectors_and_fields_in_blocks_get_no_vector_loads(text, is_scalar):
+    P = np.ones(5000, [(name, "f4") for name in "xyz"])
+    runner = open_runner(program_of(spread, (P,), None), False, 60)
+    (step,), plan = runner.program.steps, parse_plan({"P": text}, runner.program.buffers)
+    runner.prepare(step, plan)
+    code = runner._libraries[runner.code_key(step, plan)].get_llvm_str()
+    assert bool(re.search(r"load <\d+ x float>", code)) != is_scalar
+    assert round(terms_of(spread, P, text)[0]["scalar access"]) == is_scalar

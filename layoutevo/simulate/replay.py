@@ -13,8 +13,8 @@ from layoutevo.trace.words import ARRAY_SHIFT, ARRAYS, COORDINATE_BITS, SITE_SHI
 
 SKIPPED_LOADS, SKIPPED_STORES = range(2)
 # Columns of the default model's counts. From MISSES on, each level has one for each kind of miss.
-STORE_LINES, ALIASES, NEAR_TLB_WAITS, TLB_MISSES, MISSES = range(5)
-HIDDEN, LEADING = range(2)
+STORE_LINES, ALIASES, NEAR_TLB_WAITS, TLB_MISSES, NEW_PAGES, MISSES = range(6)
+HIDDEN, LEADING = range(2)  # a leading miss follows a jump, and the core waits for it
 KINDS = 2
 COLUMNS = MISSES + KINDS * MAX_LEVELS
 # Columns of the GPU's counts. A request waits for L1, for L2 or for memory, in that order of columns.
@@ -41,14 +41,15 @@ _RECENT_STORES = 4096
 SMALL_PAGE_BITS, LINE_BYTES = 12, 64
 STORAGE_BITS = 44  # an address has the number of its storage above these
 SWEEP = 1 << 10  # indices in a table of `Sweeps`
-PAGE_SLOTS, STORE_SLOTS = 4096, 1024
-_OPEN_PAGES, _AHEAD = 32, 8  # that a prefetcher follows at once, and the lines that it runs ahead
+PAGE_SLOTS, STORE_SLOTS = 1024, 1024
+_OPEN_PAGES, _PAGE_LINE_BITS = 32, 6  # that a prefetcher follows at once, each of 64 lines
 _TLB_SPACING = (1 << 32) + 5  # pages between storages, which so start in different sets
 _STORE_QUEUE = 32  # accesses for which a store may be mistaken for one to the same place in another page
-# What is kept for the whole core, for each page that missed lately, and for each place in a page.
-CORE_FIELDS, PAGE_FIELDS, STORE_FIELDS = 5 + MAX_LEVELS, 5, 2
-_STORED_LINE, _TLB_WAIT, _MISS_WAIT, _OPENED, _MISSED, _SEEN = range(6)
-_PAGE, _WHEN_OPENED, _WHEN_MISSED, _LINE, _FETCHED = range(PAGE_FIELDS)
+# What is kept for the whole core, each site, each page that missed lately, and each place in a page.
+CORE_FIELDS, SITE_FIELDS, PAGE_FIELDS, STORE_FIELDS = 4 + MAX_LEVELS, 3, 2, 2
+_STORED_LINE, _TLB_WAIT, _MISS_WAIT, _OPENED, _SEEN = range(5)
+_LAST_PAGE, _LAST_LINE, _LAST_STEP = range(SITE_FIELDS)
+_PAGE, _WHEN_MISSED = range(PAGE_FIELDS)
 _ADDRESS, _UNTIL = range(STORE_FIELDS)
 # Without `_nrt=False`, each call of a helper would count references to its arrays, atomically.
 _hot = cached_jit(nogil=True, _nrt=False)
@@ -133,27 +134,25 @@ def _missed(cache: int, address: int) -> int:
 
 
 @njit(inline="always")
-def _prefetched(number: int, core: np.ndarray, recent: np.ndarray) -> bool:
-    """Whether a missing line was on its way already.
+def _jumps(sites: np.ndarray, site: int, line: int) -> bool:
+    """Whether a site goes where no prefetcher expects it: neither to a neighbour, nor by its last step.
 
-    A miss also fetches the other line of its pair and, in a page that is being followed, the next lines in
-    its direction. A page is 64 lines here, with a bit for each that was so fetched and is not yet used.
+    A constant stride that is no whole number of lines varies by one.
     """
-    page, line = number >> 6, number & 63
+    step, last_step = line - sites[site, _LAST_LINE], sites[site, _LAST_STEP]
+    sites[site, _LAST_LINE], sites[site, _LAST_STEP] = line, step if step else last_step
+    return abs(step) > 1 and abs(step - last_step) > 1
+
+
+@njit(inline="always")
+def _opens_a_page(line: int, core: np.ndarray, recent: np.ndarray) -> bool:
+    """Whether a missing line lies in none of the pages that a prefetcher is following."""
+    page = line >> _PAGE_LINE_BITS
     slot = uint64(page * 0x9E3779B97F4A7C1 >> 48 & PAGE_SLOTS - 1)
-    known = recent[slot, _PAGE] == page and core[_MISSED] - recent[slot, _WHEN_MISSED] < PAGE_SLOTS
-    fetched = recent[slot, _FETCHED] if known else 0
-    found = fetched >> line & 1
-    fetched |= 1 - found << (line ^ 1)
-    if known and core[_OPENED] - recent[slot, _WHEN_OPENED] < _OPEN_PAGES:
-        lowest, lines = line if line > recent[slot, _LINE] else line - _AHEAD, (2 << _AHEAD) - 1
-        fetched |= lines << lowest if lowest >= 0 else lines >> -lowest
-    else:
-        core[_OPENED] += 1
-    core[_MISSED] += 1
-    recent[slot, _PAGE], recent[slot, _LINE], recent[slot, _FETCHED] = page, line, fetched & ~(1 << line)
-    recent[slot, _WHEN_OPENED], recent[slot, _WHEN_MISSED] = core[_OPENED], core[_MISSED]
-    return found == 1
+    is_new = recent[slot, _PAGE] != page or core[_OPENED] - recent[slot, _WHEN_MISSED] >= _OPEN_PAGES
+    core[_OPENED] += is_new
+    recent[slot, _PAGE], recent[slot, _WHEN_MISSED] = page, core[_OPENED]
+    return is_new
 
 
 @njit(inline="always")
@@ -224,7 +223,7 @@ def replay_with_causes(
     era: int,
     newest: np.ndarray,
     core: np.ndarray,
-    site_pages: np.ndarray,
+    sites: np.ndarray,
     recent: np.ndarray,
     stores: np.ndarray,
     counts: np.ndarray,
@@ -252,8 +251,9 @@ def replay_with_causes(
             continue
         newest[group] = 2 * line
         page, site = address >> pages[array], uint64(word >> SITE_SHIFT & SITES - 1)
-        if site_pages[site] != page:
-            site_pages[site], before = page, misses(tlbs[1])
+        jumps = _jumps(sites, site, line)
+        if sites[site, _LAST_PAGE] != page:
+            sites[site, _LAST_PAGE], before = page, misses(tlbs[1])
             entry = (page & 0xFFFFFFFF) + (address >> STORAGE_BITS) * _TLB_SPACING
             if _missed(tlbs[0], entry << SMALL_PAGE_BITS | era << _ERA_SHIFT):
                 counts[array, NEAR_TLB_WAITS] += _waits(core, _TLB_WAIT, now, in_flight)
@@ -264,8 +264,9 @@ def replay_with_causes(
             if misses(caches[level]) == core[_SEEN + level]:
                 break
             core[_SEEN + level] += 1
-            if level == prefetching and not _prefetched(line, core, recent):
-                kind = LEADING if _waits(core, _MISS_WAIT, now, in_flight) else HIDDEN
+            if level == prefetching:
+                counts[array, NEW_PAGES] += _opens_a_page(line, core, recent)
+                kind = LEADING if jumps and _waits(core, _MISS_WAIT, now, in_flight) else HIDDEN
             counts[array, MISSES + KINDS * level + kind] += 1
 
 
@@ -285,7 +286,7 @@ def screen(
     """
     (words, bounds, weights), (caches, tlbs, line_bits, prefetching) = sample, machine
     tables, elements, copy, stretches, pages = scratch
-    newest, core, site_pages, recent, stores, counts = state
+    newest, core, sites, recent, stores, counts = state
     memory = (tables, stretches, caches, tlbs, pages, line_bits, prefetching)
     for plan in range(len(outlines)):
         rows, is_rewritten = outlines[plan], False
@@ -296,7 +297,7 @@ def screen(
         for n in range(len(bounds) - 1):
             part, window = words[bounds[n] : bounds[n + 1]], n // 2
             if n % 2 == 0:
-                newest[:], core[:], site_pages[:], recent[:, _PAGE], stores[:] = -1, 0, -1, -1, 0
+                newest[:], core[:], sites[:], recent[:, _PAGE], stores[:] = -1, 0, -1, -1, 0
                 for level in range(len(caches)):
                     core[_SEEN + level] = misses(caches[level])
             if is_rewritten:

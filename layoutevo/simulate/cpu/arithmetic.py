@@ -18,13 +18,9 @@ _ALWAYS, _RARELY = 0.9, 0.05  # shares of the visits to a place in the code
 
 
 class Operations(NamedTuple):
-    """Instructions for each access. Those that find a place in a `block` are shared by a vector's lanes.
-
-    Some of the `plain` ones are `divisions`, which take longer.
-    """
+    """Instructions for each access. Some of the `plain` ones are `divisions`, which take longer."""
 
     plain: float = 0.0
-    block: float = 0.0
     divisions: float = 0.0
 
 
@@ -76,7 +72,7 @@ class Arithmetic:
             count = max(len(term.operations), stride_is_unknown)
             # A multiple of a loop counter becomes a running sum, which the loop has anyway.
             plain += other * count + (0 if term.is_linear else counted * count)
-        return Operations(plain, max(map(sum, terms)) * len(block_operations(layout.groups)), divisions)
+        return Operations(plain + max(map(sum, terms)) * len(block_operations(layout.groups)), divisions)
 
     def _twisted_terms(self, name: str, layout: Layout) -> float:
         """How often the twisted index is worked out. A skewed one can stand still while both others move."""

@@ -16,18 +16,19 @@ from layoutevo.trace.words import SITES
 WEIGHTS = {
     "access": 0.125,
     "operation": 0.25,
-    "division": 0.41,
-    "scalar access": 0.25,
-    "gather": 0.29,
-    "scalar arithmetic": 0.25,
-    "store line": 0.33,
-    "alias": 0.24,
+    "division": 0.36,
+    "scalar access": 0.26,
+    "gather": 0.32,
+    "scalar arithmetic": 0.26,
+    "store line": 0.41,
+    "alias": 0.27,
     "near miss": 0.27,
-    "far miss": 1.5,
-    "leading miss": 0.44,
-    "memory traffic": 0.31,
-    "near tlb miss": 0.25,
-    "tlb miss": 0.093,
+    "far miss": 0.91,
+    "new page": 0.25,
+    "leading miss": 1.3,
+    "memory traffic": 0.16,
+    "near tlb miss": 0.31,
+    "tlb miss": 0.1,
 }
 GOES_INTO = dict.fromkeys(WEIGHTS, MISSES) | dict.fromkeys(("near tlb miss", "tlb miss"), PAGES)
 GOES_INTO |= dict.fromkeys(("access", "operation", "division"), ARITHMETIC)
@@ -67,7 +68,7 @@ def cold_core(first: Cache, arrays: int) -> tuple[np.ndarray, ...]:
     return (
         no_newest_lines(first),
         np.zeros(replay.CORE_FIELDS, np.int64),
-        np.full(SITES, -1),
+        np.full((SITES, replay.SITE_FIELDS), -1),
         np.full((replay.PAGE_SLOTS, replay.PAGE_FIELDS), -1),
         np.zeros((replay.STORE_SLOTS, replay.STORE_FIELDS), np.int64),
         np.zeros((arrays, replay.COLUMNS), np.int64),
@@ -149,15 +150,13 @@ def delays(machine: Machine, counts: np.ndarray) -> dict[str, float]:
     """What the weights multiply. A latency counts by its root, since a core overlaps more of a long one."""
     missed = np.array([misses_at(counts, level).sum(axis=0) for level in range(len(machine.caches))])
     waits = np.sqrt([*(cache.latency for cache in machine.caches[1:]), machine.memory_latency])
-    # Each further level adds to the wait for the one before. A core never waits for L2 alone.
-    far = min(len(missed) - 1, 1)
-    leading = np.maximum(np.diff(waits[far:], prepend=0), 0) @ missed[far:, replay.LEADING]
     return {
         "store line": counts[:, replay.STORE_LINES].sum(),
         "alias": counts[:, replay.ALIASES].sum(),
         "near miss": missed[0].sum() * waits[0],
         "far miss": missed[1:2].sum(),
-        "leading miss": leading,
+        "new page": counts[:, replay.NEW_PAGES].sum() * waits[prefetching(machine)],
+        "leading miss": missed[-1, replay.LEADING] * waits[-1],
         "memory traffic": missed[-1].sum() * machine.stream_latency,
         "near tlb miss": counts[:, replay.NEAR_TLB_WAITS].sum(),
         "tlb miss": counts[:, replay.TLB_MISSES].sum() * machine.tlb_latency**0.5,

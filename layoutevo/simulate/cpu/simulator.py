@@ -262,13 +262,13 @@ class DefaultSimulator(CpuSimulator):
         return replay
 
     def _counts_of(self, replay: Replay) -> np.ndarray:
-        counts = replay.counts()
+        """As in a sample, the last level's misses are taken to lead as often as those of the level before."""
+        counts = replay.counts().astype(float)
+        missed = misses_at(counts, len(self.machine.caches) - 1)
         if self._stays_cached:
-            counts = counts.astype(float)
-            missed = misses_at(counts, len(self.machine.caches) - 1)
             first_touches = replay.placement.footprints.sum() / self.machine.caches[-1].line
             missed *= max(1 - first_touches / max(missed.sum(), 1), 0)
-        return counts
+        return self._complete(counts, missed.sum(axis=1))
 
     def explain(self, plan: Plan, repeats: Repeats = ONCE) -> Explanation:
         """Misses that remain when any line may go anywhere count as capacity."""
@@ -327,8 +327,7 @@ class DefaultSimulator(CpuSimulator):
 
     def _operations(self, plan: Plan) -> float:
         """Beside each access."""
-        plain, block, _ = self._arithmetic.operations(plan)
-        return plain + block + self.trace.compiled.arithmetic
+        return self._arithmetic.operations(plan).plain + self.trace.compiled.arithmetic
 
     def _replay(self, plan: Plan, caches: Sequence[Cache], placement: Placement) -> DefaultReplay:
         return DefaultReplay(self.machine, caches, placement, self._operations(plan))
@@ -355,7 +354,7 @@ class DefaultSimulator(CpuSimulator):
     def _terms_for(self, operations: Operations, scalar: float, gathered: float) -> dict[str, float]:
         return {
             "access": 1.0,
-            "operation": operations.plain + scalar * operations.block,
+            "operation": operations.plain,
             "division": operations.divisions,
             "scalar access": scalar,
             "gather": gathered,

@@ -115,8 +115,9 @@ def _kind(access: Access, buffer: Buffer, layout: Layout | None) -> int:
         return ADJACENT
     name = access.field or access.buffer
     group = next((group for group in layout.groups if name in group.names), None)
-    fills_a_vector = group and (len(group.names) == 1 or 1 << group.block >= _TURNS_IN_A_VECTOR)
-    return ADJACENT if fills_a_vector else GATHERED
+    if group and len(group.names) == 1:
+        return ADJACENT
+    return SCALAR if group and group.block else GATHERED  # in blocks, the step is no constant
 
 
 def _is_adjacent(layout: Layout, step: tuple[int, ...]) -> bool:
