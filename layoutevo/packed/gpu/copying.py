@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,30 @@ ITEMS = {1: "char", 2: "short", 4: "int", 8: "int2", 16: "double2"}
 _THREADS = 256
 _BOX_BITS = 11  # a box of 16-byte elements then fits the 48 KiB of shared memory that every block may have
 _MOST_BLOCKS = 4096  # enough to fill a device; with fewer, each block reads the tables for more boxes
+_TWISTED_PLACE = """
+long long twisted = flips ? own ^ move : own + move - (own + move >= span) * span;
+long long element = terms[twisted] + {shares};
+long long place = (element >> block) * between + (element & (1 << block) - 1) * within + inner;
+"""
+
+
+class Twisted(NamedTuple):
+    """What leads to an element's place in a layout with a twist or with blocks.
+
+    `own` is its index on the twisted axis, and `move` what the twist adds to that, or `flips` in it.
+    `terms` has that axis's share of the element's number, for each index below `span`. The rest are
+    distances: `between` blocks of 2**`block` elements, `within` a block, and in an `inner` subarray.
+    """
+
+    own: Any
+    move: Any
+    inner: Any
+    terms: Any
+    flips: int
+    span: int
+    block: int
+    between: int
+    within: int
 
 
 def copy_whole(geometry: Geometry, storage: Any, plain: Any, *, packing: bool) -> None:
@@ -24,9 +48,15 @@ def copy_whole(geometry: Geometry, storage: Any, plain: Any, *, packing: bool) -
     function((blocks,), (_THREADS,), (*((plain, storage) if packing else (storage, plain)), *rest))
 
 
-def copy_at(shares: Sequence[Any], storage: Any, plain: Any, *, packing: bool) -> None:
-    """The same for the elements whose places are the sum of some arrays, which have the shape of `plain`."""
-    _elementwise(len(shares), packing)(*shares, *((plain, storage) if packing else (storage, plain)))
+def copy_at(
+    shares: Sequence[Any], storage: Any, plain: Any, *, packing: bool, twisted: Twisted | None = None
+) -> None:
+    """The same for the elements whose places are the sum of some arrays, which have the shape of `plain`.
+
+    With `twisted`, that sum is what the other axes add to an element's number.
+    """
+    arrays = (plain, storage) if packing else (storage, plain)
+    _elementwise(len(shares), packing, bool(twisted))(*shares, *(twisted or ()), *arrays)
 
 
 def copy_source(itemsize: int, rank: int, wide: bool) -> str:
@@ -57,11 +87,12 @@ def _launcher(geometry: Geometry, strides: tuple[int, ...], itemsize: int, packi
 
 
 @cache
-def _elementwise(count: int, packing: bool) -> Any:
+def _elementwise(count: int, packing: bool, is_twisted: bool) -> Any:
     names = [f"share{n}" for n in range(count)]
-    shares, element = ", ".join(f"int64 {name}" for name in names), f"storage[{' + '.join(names)}]"
+    others = [f"{'raw ' * (name == 'terms')}int64 {name}" for name in Twisted._fields] * is_twisted
+    inputs = ", ".join([*(f"int64 {name}" for name in names), *others])
+    code = (_TWISTED_PLACE if is_twisted else "long long place = {shares};").format(shares=" + ".join(names))
+    kernel = cupy().ElementwiseKernel
     if packing:
-        return cupy().ElementwiseKernel(
-            f"{shares}, T plain", "raw T storage", f"{element} = plain", "le_store"
-        )
-    return cupy().ElementwiseKernel(f"{shares}, raw T storage", "T plain", f"plain = {element}", "le_load")
+        return kernel(f"{inputs}, T plain", "raw T storage", f"{code} storage[place] = plain", "le_store")
+    return kernel(f"{inputs}, raw T storage", "T plain", f"{code} plain = storage[place]", "le_load")

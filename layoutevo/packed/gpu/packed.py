@@ -8,12 +8,11 @@ import numpy as np
 from layoutevo.cuda.library import cupy, refuse_capture
 from layoutevo.layout.scheme import Geometry
 from layoutevo.layout.strides import Ints, reach_of
-from layoutevo.packed.gpu.copying import copy_at, copy_whole
+from layoutevo.layout.twists import Swizzle
+from layoutevo.packed.gpu.copying import Twisted, copy_at, copy_whole
 from layoutevo.packed.gpu.methods import OnDevice
 from layoutevo.packed.gpu.stand_ins import is_view_of, plain_values, run_on_stand_ins
 from layoutevo.packed.view import Frame, View, sliced_view
-
-_PLACES_AT_ONCE = 1 << 22  # working them out takes a few temporaries, of 8 bytes for each
 
 
 class DevicePacked(OnDevice):
@@ -80,9 +79,8 @@ class DevicePacked(OnDevice):
         if not self.size:
             return
         if not self.geometry.scheme.is_additive:
-            rows = max(_PLACES_AT_ONCE * len(self) // self.size, 1)
-            for part in (slice(start, start + rows) for start in range(0, len(self), rows)):
-                copy_at([self._places_at(part)], self.storage, plain[part], packing=packing)
+            shares, twisted = self._twisted_places
+            copy_at(shares, self.storage, plain, packing=packing, twisted=twisted)
         elif self._is_whole():
             copy_whole(self.geometry, self.storage, plain, packing=packing)
         else:
@@ -96,7 +94,33 @@ class DevicePacked(OnDevice):
     @cached_property
     def _axis_places(self) -> list[Any]:
         """Broadcast arrays whose sum is every element's place, in a scheme that `is_additive`."""
-        terms = [self.geometry.term(axis, i) for axis, i in enumerate(self._indices_on_host())]
+        return self._shares([self.geometry.term(axis, i) for axis, i in enumerate(self._indices_on_host())])
+
+    @cached_property
+    def _twisted_places(self) -> tuple[list[Any], Twisted]:
+        """The same for any other scheme. Without a twist, no axis is the twisted one."""
+        geometry, index = self.geometry, self._indices_on_host()
+        twist, lane = geometry.scheme.twist, geometry.scheme.lane
+        rank = len(geometry.bits) + geometry.scheme.cell  # any further axes are a subarray's
+        own, move, span, terms = 0, 0, 1, 0
+        if twist:
+            own, index[twist.axis], span = index[twist.axis], 0, twist.span(geometry.shape)
+            move = twist.changed(index, geometry.shape)
+            terms = geometry.untwisted_term(twist.axis, np.arange(span))
+        shares = self._shares([geometry.untwisted_term(axis, i) for axis, i in enumerate(index[:rank])])
+        return shares, Twisted(
+            own=self._uploaded(own),
+            move=self._uploaded(move),
+            inner=self._uploaded(lane.place(0, index[rank:])),
+            terms=cupy().asarray(terms + np.zeros(span, np.int64)),
+            flips=int(isinstance(twist, Swizzle)),
+            span=span,
+            block=lane.block,
+            between=lane.place(1 << lane.block),
+            within=lane.place(1),
+        )
+
+    def _shares(self, terms: list[Any]) -> list[Any]:
         first, *others = [term for term in terms if np.ndim(term)] or [0]
         return [*map(self._uploaded, [first + sum(term for term in terms if not np.ndim(term)), *others])]
 
