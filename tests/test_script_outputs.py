@@ -249,6 +249,19 @@ def test_versions_are_ranked_for_longer_runs_unless_that_loses_this_one():
     assert [*map(bool, ModelledRuns((2, 4)).patches((2, 2), (6, 1)))] == [True, False]
 
 
+@pytest.mark.parametrize(("start", "offered"), [(0.8, 1), (2, 0)])
+def test_a_small_gain_does_not_hide_a_large_one_that_compiled_in_its_first_run(start, offered):
+    class ColdAtFirst(ModelledRuns):
+        def run(self, edit=None, observed=False, **_):
+            return super().run((3, edit[1]) if observed and edit[0] == start else edit)
+
+    launcher = ColdAtFirst((0.75, 0.5), noise=0)
+    trials = [trial((0.75, 0.4), 1.2), trial((start, 0.06), 8)]
+    found = Prover(launcher, launcher.run(), False, 24, lambda *_: None).prove(trials)
+    merits = [Patch(0, proof=one.whole, repeated=one.repeated).merit_in_a_script for one in found.values()]
+    assert merits.index(max(merits)) == offered
+
+
 def test_the_repeated_part_leaves_out_the_start_and_compiling(monkeypatch):
     monkeypatch.setattr(clock, "perf_counter", lambda: now)
     now = 0

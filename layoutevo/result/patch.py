@@ -63,6 +63,13 @@ class Patch:
         return bool(self.pays_from or (self.proof and self.proof.shows_gain and not loses_later))
 
     @property
+    def merit_in_a_script(self) -> tuple[bool, bool, float]:
+        """Higher is better. A gain at the length that was given goes before a larger one in longer runs."""
+        longer = self.repeated or self.proof
+        gains_now = bool(self.proof and self.proof.shows_gain)
+        return self.gains_in_a_script, gains_now, longer.speedup.value if longer else 0
+
+    @property
     def content(self) -> bytes:
         return self.text.encode(errors="surrogateescape")
 

@@ -68,21 +68,22 @@ def concluded(
     ]
     if record.interval and patches and not any(patch.proof for patch in patches):
         omissions.append(Remark(Topic.NO_PATCH))
-    offered = next((patch for patch in patches if patch.is_offered), None)
+    gaining = [patch for patch in patches if patch.gains_in_a_script]
+    offered = max(gaining, key=lambda patch: patch.merit_in_a_script, default=None)
     verdict: Verdict = "switch" if offered else "undecided" if omissions else "keep"
     return replace(
         record,
         verdict=verdict,
         chosen=offered.row if offered else 0,
         script=ScriptRuns(str(script.given), script.args, runs, tuple(captured.rows()), calls),
-        patches=tuple(patches),
+        patches=tuple(replace(patch, is_offered=patch is offered) for patch in patches),
         omissions=tuple(omissions),
     )
 
 
 def best_of(records: Sequence[Record]) -> Record:
     """Of the kernels' record and that of the NumPy lines. It says what the other left untried, too."""
-    best = max(records, key=lambda one: (one.verdict == "switch", bool(one.script_patch)))
+    best = max(records, key=lambda one: one.script_patch.merit_in_a_script if one.script_patch else ())
     others = [one for one in records if one is not best]
     omissions = (
         *best.omissions,
@@ -97,5 +98,4 @@ def _patch(trial: Trial, finding: Proof | Obstacle, script: Script) -> Patch:
     patch = patch_of(script, trial)
     if isinstance(finding, Obstacle):
         return replace(patch, obstacle=finding)
-    patch = replace(patch, proof=finding.whole, repeated=finding.repeated)
-    return replace(patch, is_offered=patch.gains_in_a_script)
+    return replace(patch, proof=finding.whole, repeated=finding.repeated)

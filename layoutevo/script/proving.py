@@ -94,7 +94,10 @@ class Prover:
                 continue
             found |= dict.fromkeys(waiting, _OUTRUN)
             # A checking run compiles, and fills all fresh memory. So it can rank a better version too low.
-            waiting = [one for one in waiting if not proof.gains and one.hope > trial.hope * _HOPELESS]
+            waiting = [one for one in waiting if one.hope > trial.hope * _HOPELESS]
+            if proof.gains:
+                repeated = checks[trial][1].repeated
+                waiting = [one for one in waiting if 0 < checks[one][1].repeated * _HOPELESS < repeated]
         if self._launcher.is_in_place and not self._is_original_last:
             self._run(None)  # so that the files that are left are the original's
         return found
