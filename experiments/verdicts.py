@@ -99,6 +99,9 @@ def _run(name: str, label: str, out: Path, *options: Any) -> tuple[le.Result, fl
     stem = out / f"{Path(name.split()[0]).stem}.{label}"
 
     def run() -> float:
+        if name in KERNELS and label == "default":  # only a plain call fills its package's cache
+            plain_call = f"{_OUTSIDE.format(name=name)}\nkernel(*inputs())"
+            subprocess.run([sys.executable, "-c", plain_call], check=True)
         with tempfile.TemporaryDirectory() as folder:
             taken = command("evolve", *_words(name, out), *options, "--out", folder)["seconds"]
             le.load(folder).save(f"{stem}.json")
