@@ -49,7 +49,7 @@ class Genes:
         yield from self.simpler(parent)
         if followers := self._followers(parent):
             rows = {n: padded(parent.plan[n], self._lines[n]) for n in followers & parent.plan.keys()}
-            yield replace(parent, plan=self._allowed(parent.plan | rows))
+            yield replace(parent, plan=self._space.nearest(parent.plan | rows))
 
     def simpler(self, parent: Candidate) -> Iterator[Candidate]:
         for one in parent.rewrites:
@@ -118,15 +118,12 @@ class Genes:
             for name, own in parent.plan.items()
             if name in allele.follows and any(own.pad) and _run(own) == _run(allele.follows[name])
         }
-        return replace(parent, plan=self._allowed(plan), rewrites=rewrites)
+        return replace(parent, plan=self._space.nearest(plan), rewrites=rewrites)
 
     def _without(self, parent: Candidate, rewrite: Rewrite) -> Candidate:
         rest = replace(parent, rewrites=tuple(one for one in parent.rewrites if one != rewrite))
         freed = self._followers(parent) - self._followers(rest)
         return replace(rest, plan=self._space.without(parent.plan, [*freed]))
-
-    def _allowed(self, plan: Plan) -> Plan:
-        return self._space.plan(self._space.chromosome(self._space.chromosome_of(plan)))
 
 
 def _run(layout: Layout) -> tuple[tuple[int, ...], int]:
