@@ -148,11 +148,16 @@ def _repeated(name: str, result: le.Result) -> tuple[float, str]:
         Trial(call.kernel, copies(call.args), call.args).outputs(),
         Trial(fast, result.pack(*copies(call.args)), call.args).outputs(),
     )
-    timers = {
-        "given": lambda: seconds(partial(call.kernel, *copy_arguments({"all": call.args})["all"])),
-        "tuned": lambda: seconds(partial(fast, *result.pack(*copy_arguments({"all": call.args})["all"]))),
-    }
-    times = in_turns(timers, _REPEATS)
+
+    def timing(is_tuned: bool) -> float:
+        """Both make the same copies, since those decide which of a kernel's own arrays get fresh pages."""
+        plain, packed = fresh(), result.pack(*fresh())
+        return seconds(partial(fast, *packed) if is_tuned else partial(call.kernel, *plain))
+
+    def fresh() -> Any:
+        return copy_arguments({"all": call.args})["all"]
+
+    times = in_turns({"given": partial(timing, False), "tuned": partial(timing, True)}, _REPEATS)
     return times["given"] / times["tuned"], answer
 
 

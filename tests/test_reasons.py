@@ -12,6 +12,7 @@ from numba import njit
 import layoutevo as le
 from layoutevo.candidate import BLOCK_SHAPE, EVOLVED
 from layoutevo.report import causes, wording
+from layoutevo.report.causes import line_in_words
 from layoutevo.report.steps import next_steps
 from layoutevo.systems import require_a_supported_system
 from tests.test_verdicts import QUICK, arrays, hardware, mix  # noqa: F401
@@ -164,3 +165,8 @@ def test_other_systems_are_refused(system, processor, monkeypatch):
         patched.setattr(platform, "machine", lambda: processor)
         with pytest.raises(le.InputError, match=f"needs Linux .* on {processor}"):
             require_a_supported_system()
+
+
+def test_a_line_of_a_notebook_names_its_cell_and_not_its_made_up_file():
+    assert line_in_words("645724115.py:23") == "Line 23 of its cell"
+    assert line_in_words("2048.py:23") == "Line 23 of 2048.py"

@@ -1,5 +1,6 @@
 """What holds a kernel back, in words, from the counts on its lines."""
 
+import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -27,6 +28,7 @@ OF_LAYOUTS = {CONFLICTS, COLUMN_WALK, DIAGONAL_WALK, SKIPPING, SCATTERED, UNEVEN
 OF_LAYOUTS |= {UNCOALESCED, BANK_CONFLICTS}
 """The faults that a layout might cure."""
 
+_CELL_FILE = re.compile(r"\d{6,}\.py")  # Jupyter names a cell's file by a hash of its text
 _MOSTLY = 0.5
 _WASTEFUL = 1.5  # times the sectors or passes that would do
 _RARE_MISSES = 0.02  # of a line's accesses
@@ -50,6 +52,7 @@ class Cause(NamedTuple):
 
 def line_in_words(line: str) -> str:
     file, _, number = line.rpartition(":")
+    file = "its cell" if _CELL_FILE.fullmatch(file) else file
     return f"Line {number}" + f" of {file}" * (file != SOURCE_NAME) if number else "The kernel"
 
 
