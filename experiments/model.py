@@ -1,6 +1,7 @@
 """How well fitness ranks measured speed on this machine, and where the default model's weights come from."""
 
 import random
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from enum import StrEnum
 from functools import partial
@@ -35,23 +36,27 @@ app = typer.Typer()
 # Each application has a size that is no power of two, and its default size. The weights are fitted at both,
 # and judged on other plans. Sixteen rows of a product stand for all of it.
 _PRODUCTS = ("mm-ijk", "mmt-ijk", "mm-ikj", "mmt-ikj")
-_SHAPES = {
-    **dict.fromkeys(_PRODUCTS, ("16x900x900", "16x1024x1024")),
-    "crout": ("450", None),
-    "cholesky": ("600", None),
-    "jacobi2d": ("1500", None),
-    "himeno": ("100x75x75", None),
-    **dict.fromkeys(("transpose", "adi", "rotate"), ("1500", None)),
-    "raymarch": ("100", None),
-    "lorentz": ("80", None),
-    "deposit": ("120", None),
-    "lbm": ("450x450x9", None),
-    "dtw": ("3x700x1100", None),
-    "nbody": ("1500", None),
-    "push": ("75", None),
-    "align": ("1500", None),
+_RAGGED_SHAPES = {
+    **dict.fromkeys(_PRODUCTS, "16x900x900"),
+    "crout": "450",
+    "cholesky": "600",
+    "jacobi2d": "1500",
+    "himeno": "100x75x75",
+    **dict.fromkeys(("transpose", "adi", "rotate"), "1500"),
+    "raymarch": "100",
+    "lorentz": "80",
+    "deposit": "120",
+    "lbm": "450x450x9",
+    "dtw": "3x700x1100",
+    "nbody": "1500",
+    "push": "75",
+    "align": "1500",
 }
 Size = StrEnum("Size", ["ragged", "default"])
+_SHAPES: dict[Size, Mapping[str, str | None]] = {
+    Size.ragged: _RAGGED_SHAPES,
+    Size.default: {name: "16x1024x1024" if name in _PRODUCTS else None for name in _RAGGED_SHAPES},
+}
 _TRAINING = {Size.ragged: 3, Size.default: 4}  # the seeds of their plans
 _JUDGED_SEED = 5
 _PLANS, _ROUNDS = 30, 8
@@ -83,7 +88,7 @@ def _time(name: str, shape: str | None, seed: int) -> object:
 
 def gather(size: Size, seed: int, out: Path) -> dict[str, dict[str, np.ndarray]]:
     """For each application: the model's terms, the paper's cost, and the times, whole and by halves."""
-    shapes, data = {name: row[[*Size].index(size)] for name, row in _SHAPES.items()}, {}
+    shapes, data = _SHAPES[size], {}
     timings = {
         name: remembered(out / f"{name}-{size}-{seed}.json", partial(_time, name, shape, seed))
         for name, shape in shapes.items()
@@ -159,7 +164,7 @@ def _corrected(name: str, size: Size, one: dict[str, np.ndarray], costs: np.ndar
     if len(costs) < 2 * _CORRECTED_BY:
         return spearman(costs, one["seconds"])
     target, machine = (
-        open_runner(application(name, _SHAPES[name][[*Size].index(size)]), False, 600),
+        open_runner(application(name, _SHAPES[size][name]), False, 600),
         find_machine("host"),
     )
     simulators = simulators_for(target, machine, "default", 600)
