@@ -191,7 +191,8 @@ def delays_of(stream, shape, operations=0, names="A", caches=CHAINS["plain"]):
 @pytest.mark.parametrize("direction", [1, -1])
 def test_a_sweep_along_rows_opens_each_page_once(direction):
     counts = delays_of([(i, j, False) for i, j in np.ndindex(16, 2048)][::direction], (16, 2048))
-    assert misses_at(counts, 2).sum() == 32 * 64 and misses_at(counts, 2)[0, replay.LEADING] <= 1
+    jumps = int(direction < 0)  # to the end of the array
+    assert [*misses_at(counts, 2)[0]] == [32 * 64 - jumps, jumps]
     assert [*counts[0, [replay.NEW_PAGES, replay.NEAR_TLB_WAITS, replay.TLB_MISSES]]] == [32] * 3
 
 
